@@ -1,0 +1,56 @@
+package api
+
+// Stack is a set of releases for one cluster, ordered by their Needs.
+type Stack struct {
+	Name        string `json:"name"`
+	Environment string `json:"environment,omitempty"`
+	// Cluster selects the workers that run the stack.
+	Cluster      string       `json:"cluster,omitempty"`
+	Repositories []Repository `json:"repositories,omitempty"`
+	Releases     []Release    `json:"releases"`
+}
+
+// Rollout is one stack on several clusters. Each wave starts when the one
+// before it has succeeded.
+type Rollout struct {
+	Waves []Wave `json:"waves"`
+	// ApprovalTimeout bounds each wait for approval. Zero means 24 hours.
+	ApprovalTimeout Duration `json:"approvalTimeout,omitempty"`
+}
+
+// Wave is a group of clusters that deploy side by side.
+type Wave struct {
+	Number int `json:"number"`
+	// NeedsApproval holds the wave until the approve signal arrives.
+	NeedsApproval bool    `json:"needsApproval,omitempty"`
+	Stacks        []Stack `json:"stacks"`
+}
+
+// Repository is an HTTP chart repository or an OCI registry path. It serves
+// the charts that name it ("corp/postgres") and those whose URL lies under its own.
+type Repository struct {
+	Name string `json:"name,omitempty"`
+	URL  string `json:"url"`
+	Access
+}
+
+// Access says how to reach a repository. Certificates and keys are PEM.
+type Access struct {
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+	// Token is sent as a bearer token.
+	Token string `json:"token,omitempty"`
+	// Secret is the NAMESPACE/NAME of a Secret in the cluster that holds the
+	// credentials. A bare name lies in the release's namespace.
+	Secret string `json:"secret,omitempty"`
+
+	CA   []byte `json:"ca,omitempty"`
+	Cert []byte `json:"cert,omitempty"`
+	Key  []byte `json:"key,omitempty"`
+
+	PlainHTTP             bool `json:"plainHttp,omitempty"`
+	InsecureSkipTLSVerify bool `json:"insecureSkipTlsVerify,omitempty"`
+	// PassCredentials also sends the credentials to another host that the
+	// repository's index names. They never follow a redirect to another host.
+	PassCredentials bool `json:"passCredentials,omitempty"`
+}

@@ -1,0 +1,124 @@
+package api
+
+import "time"
+
+// Phase is where a release, a cluster or a run stands.
+type Phase string
+
+// The phases of work that is still open.
+const (
+	PhaseWaiting     Phase = "waiting"
+	PhaseProgressing Phase = "progressing"
+	PhasePaused      Phase = "paused"
+)
+
+// The final phases.
+const (
+	PhaseDeployed    Phase = "deployed"
+	PhaseUnchanged   Phase = "unchanged"
+	PhaseUninstalled Phase = "uninstalled"
+	PhaseSkipped     Phase = "skipped"
+	PhaseFailed      Phase = "failed"
+	PhaseRolledBack  Phase = "rolled-back"
+	PhaseCancelled   Phase = "cancelled"
+	PhaseSuperseded  Phase = "superseded"
+	PhaseInterrupted Phase = "interrupted"
+	PhaseBlocked     Phase = "blocked"
+)
+
+// Final reports whether the phase can no longer change.
+func (p Phase) Final() bool {
+	return p != "" && p != PhaseWaiting && p != PhaseProgressing && p != PhasePaused
+}
+
+// Succeeded reports whether the phase is final and lets dependents go on.
+func (p Phase) Succeeded() bool {
+	return p == PhaseDeployed || p == PhaseUnchanged || p == PhaseUninstalled || p == PhaseSkipped
+}
+
+// ExitCode is the exit code of a command whose run ended in this phase.
+func (p Phase) ExitCode() int {
+	switch {
+	case p.Succeeded(), !p.Final():
+		return 0
+	case p == PhaseCancelled, p == PhaseSuperseded:
+		return 3
+	case p == PhaseInterrupted:
+		return 4
+	default:
+		return 1
+	}
+}
+
+// Operation is what a run does to its releases.
+type Operation string
+
+// The operations of a run.
+const (
+	OperationDeploy    Operation = "deploy"
+	OperationRollback  Operation = "rollback"
+	OperationUninstall Operation = "uninstall"
+	OperationRepair    Operation = "repair"
+)
+
+// ReleaseStatus is where one release of a run stands.
+type ReleaseStatus struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	Cluster   string `json:"cluster,omitempty"`
+	Phase     Phase  `json:"phase"`
+	// Cause is the final phase of the dependency that a blocked release is blocked by.
+	Cause Phase `json:"cause,omitempty"`
+	// Step is the step under way, or the one that failed.
+	Step string `json:"step,omitempty"`
+	// Message says what the release waits for, or why it ended as it did.
+	Message string   `json:"message,omitempty"`
+	Needs   []string `json:"needs,omitempty"`
+
+	// Chart is the chart's NAME-VERSION.
+	Chart    string `json:"chart,omitempty"`
+	Revision int    `json:"revision,omitempty"`
+	// PreviousRevision was the last good revision before this run made a new one.
+	PreviousRevision int `json:"previousRevision,omitempty"`
+
+	StartedAt  time.Time `json:"startedAt,omitzero"`
+	FinishedAt time.Time `json:"finishedAt,omitzero"`
+}
+
+// ID is the release's NAMESPACE/NAME.
+func (s ReleaseStatus) ID() string { return s.Namespace + "/" + s.Name }
+
+// ClusterStatus is where one cluster of a rollout stands.
+type ClusterStatus struct {
+	Name    string `json:"name"`
+	Wave    int    `json:"wave"`
+	Phase   Phase  `json:"phase"`
+	Message string `json:"message,omitempty"`
+}
+
+// RunStatus is where a run stands.
+type RunStatus struct {
+	ID          string    `json:"id"`
+	Operation   Operation `json:"operation"`
+	Stack       string    `json:"stack,omitempty"`
+	Environment string    `json:"environment,omitempty"`
+	// Cluster is empty for a rollout, which has Clusters.
+	Cluster string `json:"cluster,omitempty"`
+	// Phase of a finished run is that of its worst release.
+	Phase   Phase  `json:"phase"`
+	Message string `json:"message,omitempty"`
+	Origin  Origin `json:"origin,omitzero"`
+
+	StartedAt  time.Time `json:"startedAt,omitzero"`
+	FinishedAt time.Time `json:"finishedAt,omitzero"`
+
+	Clusters []ClusterStatus `json:"clusters,omitempty"`
+	Releases []ReleaseStatus `json:"releases,omitempty"`
+}
+
+// Origin says who started a run, and from where.
+type Origin struct {
+	Actor    string `json:"actor,omitempty"`
+	Commit   string `json:"commit,omitempty"`
+	Pipeline string `json:"pipeline,omitempty"`
+}
