@@ -1,0 +1,118 @@
+// Package yamlfile reads YAML as people save it, within limits, and reports
+// faults by line without quoting the text, which may hold secrets.
+package yamlfile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// Error is a fault in a text. Line counts from 1, and is 0 for the whole text.
+type Error struct {
+	Line    int
+	Message string
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return e.Message
+	}
+	return fmt.Sprintf("line %d: %s", e.Line, e.Message)
+}
+
+// ReadAll reads r, and refuses more than limit bytes.
+func ReadAll(r io.Reader, limit int) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > limit {
+		return nil, TooLarge(limit)
+	}
+	return data, nil
+}
+
+// TooLarge is the error for a text of more than limit bytes.
+func TooLarge(limit int) error {
+	return &Error{Message: fmt.Sprintf("larger than the limit of %d MiB: split it, or check that it is the right file", limit>>20)}
+}
+
+// ReadFile reads a file of at most limit bytes. Its errors leave out the path.
+func ReadFile(path string, limit int) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, WithoutPath(err)
+	}
+	defer func() { _ = f.Close() }()
+	data, err := ReadAll(f, limit)
+	return data, WithoutPath(err)
+}
+
+// WithoutPath strips the operation and the path from a file error, for callers
+// that name the file as the user wrote it.
+func WithoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+// Normalize returns the text as UTF-8 with LF line ends and no byte order mark.
+func Normalize(data []byte) ([]byte, error) {
+	if order := utf16Order(data); order != nil {
+		if len(data)%2 != 0 {
+			return nil, &Error{Message: "the UTF-16 text is cut short: save it again, as UTF-8"}
+		}
+		units := make([]uint16, len(data)/2)
+		for i := range units {
+			units[i] = order.Uint16(data[2*i:])
+		}
+		data = []byte(string(utf16.Decode(units)))
+	}
+	for bytes.HasPrefix(data, []byte("\ufeff")) {
+		data = data[len("\ufeff"):]
+	}
+	if bytes.IndexByte(data, '\r') >= 0 {
+		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	}
+	return data, checkCharacters(data)
+}
+
+// utf16Order also recognises UTF-16 without a byte order mark, by the zero half
+// of its first character.
+func utf16Order(data []byte) binary.ByteOrder {
+	switch {
+	case len(data) < 2:
+		return nil
+	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
+		return binary.LittleEndian
+	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
+		return binary.BigEndian
+	}
+	return nil
+}
+
+// checkCharacters finds the line, which the YAML parser does not report for these faults.
+func checkCharacters(data []byte) error {
+	line := 1
+	for len(data) > 0 {
+		r, size := utf8.DecodeRune(data)
+		switch {
+		case r == '\n':
+			line++
+		case r == utf8.RuneError && size == 1:
+			return &Error{line, "the text is not UTF-8 or UTF-16: save it as UTF-8"}
+		case r < ' ' && r != '\t', r >= 0x7f && r < 0xa0 && r != 0x85:
+			return &Error{line, fmt.Sprintf("YAML does not allow the control character U+%04X: remove it", r)}
+		}
+		data = data[size:]
+	}
+	return nil
+}
