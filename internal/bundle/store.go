@@ -1,0 +1,171 @@
+package bundle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/helmflow/helmflow/internal/fault"
+)
+
+const (
+	cacheEntries = 16
+	cacheBytes   = 256 << 20
+	fetchTimeout = 2 * time.Minute
+)
+
+var idPattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
+
+// Store finds bundles by their IDs. A missing bundle is a permanent error.
+type Store interface {
+	Load(ctx context.Context, id string) (*Bundle, error)
+}
+
+// Missing is the error for a bundle that a Store does not have.
+func Missing(id string) error {
+	return fault.Permanentf("bundle %.40q with the run's charts and values does not exist: start the run again", id)
+}
+
+// Cache is a Store that keeps the bundles last used, and fetches and decodes
+// each once however many callers ask at a time.
+type Cache struct {
+	fetch   func(ctx context.Context, id string) ([]byte, error)
+	flights singleflight.Group
+
+	mu     sync.Mutex
+	recent []cached // the newest first
+}
+
+type cached struct {
+	id     string
+	bundle *Bundle
+}
+
+// NewCache returns a cache over fetch, which reads an encoded bundle and is
+// only given well-formed IDs.
+func NewCache(fetch func(ctx context.Context, id string) ([]byte, error)) *Cache {
+	return &Cache{fetch: fetch}
+}
+
+// Load implements Store. Errors are not cached.
+func (c *Cache) Load(ctx context.Context, id string) (*Bundle, error) {
+	if b := c.get(id); b != nil {
+		return b, nil
+	}
+	if !idPattern.MatchString(id) {
+		return nil, Missing(id)
+	}
+	// One caller that gives up must not fail the others.
+	flight := c.flights.DoChan(id, func() (any, error) { return c.load(context.WithoutCancel(ctx), id) })
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case result := <-flight:
+		return result.Val.(*Bundle), result.Err
+	}
+}
+
+func (c *Cache) load(ctx context.Context, id string) (*Bundle, error) {
+	if b := c.get(id); b != nil {
+		return b, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	encoded, err := c.fetch(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	b, err := Decode(encoded)
+	if err == nil {
+		c.put(id, b)
+	}
+	return b, err
+}
+
+func (c *Cache) get(id string) *Bundle {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, entry := range c.recent {
+		if entry.id == id {
+			copy(c.recent[1:], c.recent[:i])
+			c.recent[0] = entry
+			return entry.bundle
+		}
+	}
+	return nil
+}
+
+func (c *Cache) put(id string, b *Bundle) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.recent = slices.Insert(c.recent, 0, cached{id, b})
+	total := 0
+	for i, entry := range c.recent {
+		if total += entry.bundle.size; i == cacheEntries || i > 0 && total > cacheBytes {
+			c.recent = slices.Delete(c.recent, i, len(c.recent))
+			return
+		}
+	}
+}
+
+// DirStore is the Store of local mode. It keeps bundles unsealed, so its folder must be private.
+type DirStore struct {
+	*Cache
+	dir string
+	key []byte
+}
+
+// NewDirStore returns the store in dir, whose IDs are keyed with key.
+func NewDirStore(dir string, key []byte) *DirStore {
+	s := &DirStore{dir: dir, key: key}
+	s.Cache = NewCache(s.read)
+	return s
+}
+
+// Put stores an encoded bundle and returns its ID.
+func (s *DirStore) Put(encoded []byte) (string, error) {
+	id := ID(s.key, encoded)
+	if err := s.write(id, encoded); err != nil {
+		return "", fmt.Errorf("store the bundle: %w", err)
+	}
+	return id, nil
+}
+
+func (s *DirStore) path(id string) string { return filepath.Join(s.dir, id+".bundle") }
+
+func (s *DirStore) write(id string, encoded []byte) error {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(s.dir, "new-*")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(encoded)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	return os.Rename(file.Name(), s.path(id))
+}
+
+func (s *DirStore) read(_ context.Context, id string) ([]byte, error) {
+	encoded, err := os.ReadFile(s.path(id))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, Missing(id)
+	case err != nil:
+		return nil, fmt.Errorf("read the bundle: %w", err)
+	case ID(s.key, encoded) != id:
+		return nil, errDamaged
+	}
+	return encoded, nil
+}
