@@ -1,0 +1,135 @@
+package testcluster
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+)
+
+// controllers leaves out those that need real nodes, volumes or pod addresses.
+var controllers = []string{
+	"clusterrole-aggregation", "cronjob", "daemonset", "deployment", "disruption", "garbagecollector",
+	"job", "namespace", "replicaset", "replicationcontroller", "resourcequota", "serviceaccount",
+	"serviceaccount-token", "statefulset", "ttl-after-finished",
+}
+
+// KillAPIServer kills the apiserver with SIGKILL and returns once it is gone.
+func (c *Cluster) KillAPIServer() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.killControlPlane()
+}
+
+// killControlPlane takes the controllers down with the apiserver. Left running, they would
+// back off for up to half a minute after its return; new ones are at work in about a second.
+func (c *Cluster) killControlPlane() {
+	c.apiServer.kill()
+	for _, controller := range c.controllers {
+		controller.kill()
+	}
+	c.apiServer, c.controllers = nil, nil
+}
+
+// StartAPIServer starts the apiserver on the port that it had, and returns once it is ready.
+// Simulated pods keep their deadlines across the outage.
+func (c *Cluster) StartAPIServer(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopped {
+		return errStopped
+	}
+	if c.apiServer != nil {
+		return errors.New("the apiserver is running already: call KillAPIServer first")
+	}
+	err := c.startControlPlane(ctx)
+	if err != nil {
+		c.killControlPlane()
+	}
+	return err
+}
+
+func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
+	if c.apiServer, err = c.run("kube-apiserver", "kube-apiserver", c.apiServerArgs()...); err != nil {
+		return err
+	}
+	err = await(ctx, "the apiserver", append(c.etcdProcesses(), c.apiServer), func(ctx context.Context) error {
+		return c.client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	})
+	if err != nil {
+		return err
+	}
+	for _, command := range c.controllerCommands() {
+		controller, err := c.run(command[0], command[0], command[1:]...)
+		if err != nil {
+			return err
+		}
+		c.controllers = append(c.controllers, controller)
+	}
+	return nil
+}
+
+func (c *Cluster) apiServerArgs() []string {
+	var etcd []string
+	for _, member := range c.etcd {
+		etcd = append(etcd, member.clientURL)
+	}
+	return []string{
+		"--etcd-servers=" + strings.Join(etcd, ","),
+		"--bind-address=127.0.0.1",
+		"--secure-port=" + strconv.Itoa(c.apiPort),
+		// With Services on loopback, webhooks and APIServices can dial nothing else.
+		"--service-cluster-ip-range=127.1.0.0/16",
+		"--advertise-address=127.0.0.1",
+		"--endpoint-reconciler-type=none",
+		"--kubelet-preferred-address-types=InternalIP",
+		"--kubelet-certificate-authority=ca.crt",
+		"--tls-cert-file=server.crt",
+		"--tls-private-key-file=server.key",
+		"--client-ca-file=ca.crt",
+		"--authorization-mode=RBAC",
+		"--service-account-issuer=" + c.URL(),
+		"--service-account-key-file=tokens.key",
+		"--service-account-signing-key-file=tokens.key",
+		// Each adds a taint or a finalizer that only an absent controller would remove.
+		"--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection",
+		"--allow-privileged",
+		"--enable-priority-and-fairness=false",
+		"--max-requests-inflight=0",
+		"--max-mutating-requests-inflight=0",
+		"--profiling=false",
+		"--audit-policy-file=audit-policy.yaml",
+		"--audit-log-path=" + c.audit.path,
+		"--audit-log-mode=blocking",
+		"--audit-log-maxsize=1000000", // megabytes: Audit does not follow rotation
+	}
+}
+
+func (c *Cluster) controllerCommands() [][]string {
+	return [][]string{{
+		"kube-controller-manager",
+		"--kubeconfig=" + systemKubeconfig,
+		"--controllers=" + strings.Join(controllers, ","),
+		"--service-account-private-key-file=tokens.key",
+		"--root-ca-file=ca.crt",
+		"--leader-elect=false",
+		"--secure-port=0",
+		"--kube-api-qps=5000",
+		"--kube-api-burst=10000",
+		"--concurrent-deployment-syncs=20",
+		"--concurrent-replicaset-syncs=20",
+		"--concurrent-job-syncs=20",
+	}, {
+		"kube-scheduler",
+		"--config=scheduler.yaml",
+		"--secure-port=0",
+	}, {
+		"kwok",
+		"--kubeconfig=" + c.path(systemKubeconfig),
+		"--config=" + c.path("kwok.yaml"),
+		"--server-address=" + loopback(c.kubeletPort),
+		"--tls-cert-file=server.crt",
+		"--tls-private-key-file=server.key",
+		"--v=WARN",
+	}}
+}
