@@ -1,0 +1,96 @@
+package clusterstore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helmflow/helmflow/internal/fault"
+)
+
+// pageSize bounds the memory of a listing, as a typed client also gets the chunks' data.
+const pageSize = 20
+
+// Collect removes the bundles that are not in use and were last committed more
+// than olderThan ago, and the chunks of that age that belong to no bundle.
+// olderThan must exceed the time from the first chunk of an upload to the moment
+// when inUse knows of its run, plus the skew of the workers' clocks.
+func (s *Store) Collect(ctx context.Context, inUse func(id string) bool, olderThan time.Duration) error {
+	cutoff := s.now().Add(-olderThan)
+	// Chunks are listed first. A commit that the list of indexes misses has then
+	// either renewed its chunks before, or changes the versions listed here.
+	chunks, err := s.list(ctx, partChunk)
+	if err != nil {
+		return err
+	}
+	indexes, err := s.list(ctx, partIndex)
+	if err != nil {
+		return err
+	}
+	needed := map[string]bool{}
+	for _, index := range indexes {
+		removed := false
+		if usedBefore(index, cutoff) && !inUse(strings.TrimPrefix(index.Name, s.name(partIndex, "")+"-")) {
+			if removed, err = s.remove(ctx, index); err != nil {
+				return err
+			}
+		}
+		if !removed {
+			needed[index.Annotations[annotationUpload]] = true
+		}
+	}
+	for _, chunk := range chunks {
+		if usedBefore(chunk, cutoff) && !needed[chunk.Annotations[annotationUpload]] {
+			if _, err := s.remove(ctx, chunk); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) list(ctx context.Context, part string) (found []metav1.ObjectMeta, err error) {
+	options := metav1.ListOptions{
+		LabelSelector: labelStore + "=" + s.scope + "," + labelPart + "=" + part,
+		FieldSelector: "type=" + secretType,
+		Limit:         pageSize,
+	}
+	for {
+		page, err := s.secrets.List(ctx, options)
+		if err != nil {
+			return nil, fmt.Errorf("list bundles: %w", err)
+		}
+		for _, secret := range page.Items {
+			found = append(found, secret.ObjectMeta)
+		}
+		if options.Continue = page.Continue; options.Continue == "" {
+			return found, nil
+		}
+	}
+}
+
+func usedBefore(secret metav1.ObjectMeta, cutoff time.Time) bool {
+	used, err := time.Parse(time.RFC3339Nano, secret.Annotations[annotationUsed])
+	if err != nil {
+		used = secret.CreationTimestamp.Time
+	}
+	return used.Before(cutoff)
+}
+
+// remove deletes a Secret unless it has changed since it was listed.
+func (s *Store) remove(ctx context.Context, secret metav1.ObjectMeta) (removed bool, err error) {
+	err = s.secrets.Delete(ctx, secret.Name, metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &secret.UID, ResourceVersion: &secret.ResourceVersion},
+	})
+	switch {
+	case err == nil, fault.Absent(err):
+		return true, nil
+	case apierrors.IsConflict(err):
+		return false, nil
+	}
+	return false, fmt.Errorf("delete Secret %s: %w", secret.Name, err)
+}
