@@ -1,0 +1,10 @@
+image:
+  repository: registry.example.com/shop/frontend
+  tag: "" # defaults to the chart's appVersion
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+
+replicas: 1
+
+apiURL: "" # required

@@ -1,0 +1,3 @@
+image:
+  tag: "2.1.0"
+apiURL: http://api
