@@ -25,10 +25,15 @@ func (c *Cluster) KillAPIServer() {
 // back off for up to half a minute after its return; new ones are at work in about a second.
 func (c *Cluster) killControlPlane() {
 	c.apiServer.kill()
+	c.apiServer = nil
+	c.killControllers()
+}
+
+func (c *Cluster) killControllers() {
 	for _, controller := range c.controllers {
 		controller.kill()
 	}
-	c.apiServer, c.controllers = nil, nil
+	c.controllers = nil
 }
 
 // StartAPIServer starts the apiserver on the port that it had, and returns once it is ready.
@@ -59,6 +64,11 @@ func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	return c.restartControllers()
+}
+
+func (c *Cluster) restartControllers() error {
+	c.killControllers()
 	for _, command := range c.controllerCommands() {
 		controller, err := c.run(command[0], command[0], command[1:]...)
 		if err != nil {

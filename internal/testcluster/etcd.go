@@ -85,7 +85,11 @@ func (c *Cluster) KillEtcdLeader(ctx context.Context) error {
 	leader.process.kill()
 	leader.process = nil
 	_, err = c.awaitEtcdLeader(ctx)
-	return errors.Join(err, c.startMissingEtcdMembers())
+	if err := errors.Join(err, c.startMissingEtcdMembers()); err != nil || c.apiServer == nil {
+		return err
+	}
+	// kwok does not retry after etcd's errors, so a pod caught by the election would hang for good.
+	return c.restartControllers()
 }
 
 func (c *Cluster) awaitEtcdLeader(ctx context.Context) (*etcdMember, error) {

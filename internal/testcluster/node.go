@@ -33,21 +33,25 @@ func (c *Cluster) Finish(ctx context.Context, namespace, labelSelector string, s
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, outcomeAnnotation, outcome)
 	pods := c.client.CoreV1().Pods(namespace)
+	found := false
 	return await(ctx, fmt.Sprintf("a held pod with %q in %s", labelSelector, namespace), nil, func(ctx context.Context) error {
 		list, err := pods.List(ctx, metav1.ListOptions{LabelSelector: labelSelector, FieldSelector: "status.phase=Running"})
 		if err != nil {
 			return err
 		}
-		result := errors.New("none is running")
 		for _, pod := range list.Items {
 			if pod.Annotations[outcomeAnnotation] != "hold" || pod.DeletionTimestamp != nil {
 				continue
 			}
-			if _, result = pods.Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}); result != nil {
-				break
+			found = true // even if the patch fails: it may have been committed
+			if _, err := pods.Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+				return err
 			}
 		}
-		return result
+		if !found {
+			return errors.New("none is running")
+		}
+		return nil
 	})
 }
 
