@@ -19,6 +19,9 @@ type Flags struct {
 	SetFile    []string
 	SetJSON    []string
 	SetLiteral []string
+
+	// KeepEncrypted leaves SOPS files as they are, for a check without keys.
+	KeepEncrypted bool
 }
 
 // Layers reads what the flags name (files, http and https URLs, and "-" for
@@ -30,9 +33,11 @@ func (f Flags) Layers(ctx context.Context, stdin io.Reader) ([]api.Values, error
 		if err != nil {
 			return nil, err
 		}
-		layer, err := Decode(ctx, name, data)
-		if err != nil {
-			return nil, err
+		layer := api.Values{Name: name, Data: data, Sensitive: true}
+		if !f.KeepEncrypted || !Encrypted(data) {
+			if layer, err = Decode(ctx, name, data); err != nil {
+				return nil, err
+			}
 		}
 		layers = append(layers, layer)
 	}

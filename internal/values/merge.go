@@ -44,51 +44,6 @@ func Merge(layers []api.Values) (map[string]any, error) {
 	return merge(layers, parseYAML)
 }
 
-// Cache merges like Merge, but parses each distinct YAML text once. Its zero
-// value is ready, and it is not safe for concurrent use.
-type Cache struct{ parsed map[string]map[string]any }
-
-// Merge is the package's Merge. The result shares nothing with the cache.
-func (c *Cache) Merge(layers []api.Values) (map[string]any, error) {
-	return merge(layers, func(data []byte) (map[string]any, error) {
-		parsed, err := c.parse(data)
-		return clone(parsed).(map[string]any), err
-	})
-}
-
-// Check returns the error that Merge would return for the layers. It is far
-// cheaper than Merge where all are YAML.
-func (c *Cache) Check(layers []api.Values) error {
-	parse := func(data []byte) (map[string]any, error) {
-		_, err := c.parse(data)
-		return nil, err
-	}
-	for _, layer := range layers {
-		// Only a path can clash with what earlier layers hold.
-		if layer.Format != api.FormatYAML || layer.TargetPath != "" {
-			_, err := c.Merge(layers)
-			return err
-		}
-	}
-	_, err := merge(layers, parse)
-	return err
-}
-
-func (c *Cache) parse(data []byte) (map[string]any, error) {
-	if parsed, ok := c.parsed[string(data)]; ok {
-		return parsed, nil
-	}
-	parsed, err := parseYAML(data)
-	if err != nil {
-		return nil, err
-	}
-	if c.parsed == nil {
-		c.parsed = map[string]map[string]any{}
-	}
-	c.parsed[string(data)] = parsed
-	return parsed, nil
-}
-
 func merge(layers []api.Values, parse func([]byte) (map[string]any, error)) (map[string]any, error) {
 	merged := map[string]any{}
 	total := 0

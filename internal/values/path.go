@@ -41,17 +41,6 @@ func Missing(merged map[string]any, paths []string) []string {
 	return missing
 }
 
-// Overlap reports whether one of two paths is the other or lies under it.
-func Overlap(a, b string) bool {
-	left, right := pathStep.FindAllString(a, -1), pathStep.FindAllString(b, -1)
-	for i := range min(len(left), len(right)) {
-		if unescape(left[i]) != unescape(right[i]) {
-			return false
-		}
-	}
-	return true
-}
-
 func lookup(value any, path string) any {
 	if !wholePath.MatchString(path) {
 		return nil

@@ -57,6 +57,8 @@ func locate(n *yaml.Node) *yamlfile.Error {
 			return &yamlfile.Error{Line: child.Line, Message: "a key is a map or a list, as in an unquoted {{ template }}: values are not templated, so quote it"}
 		case isKey && yamlfile.IsNull(target):
 			return &yamlfile.Error{Line: child.Line, Message: "a key is null: quote it"}
+		case isKey && child.ShortTag() == "!!merge" && yamlfile.Merged(n.Content[i+1]) == nil:
+			return &yamlfile.Error{Line: child.Line, Message: "a merge key (<<) takes a map or a list of maps"}
 		case !isKey && target.ShortTag() == "!!float" && strings.ContainsAny(target.Value, "nN"):
 			return &yamlfile.Error{Line: child.Line, Message: "Helm cannot hold an infinite number or NaN: quote it"}
 		}

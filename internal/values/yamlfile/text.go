@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -26,6 +27,9 @@ func (e *Error) Error() string {
 	}
 	return fmt.Sprintf("line %d: %s", e.Line, e.Message)
 }
+
+// OverLimit reports whether the text may be valid, but is too large or too deep.
+func (e *Error) OverLimit() bool { return strings.Contains(e.Message, "the limit of") }
 
 // ReadAll reads r, and refuses more than limit bytes.
 func ReadAll(r io.Reader, limit int) ([]byte, error) {

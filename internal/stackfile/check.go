@@ -1,0 +1,155 @@
+package stackfile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/google/cel-go/cel"
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
+)
+
+// count is the number of conditions that hold.
+func count(conditions ...bool) (n int) {
+	for _, holds := range conditions {
+		if holds {
+			n++
+		}
+	}
+	return n
+}
+
+// checkSettings is no checker, since those are skipped after a fault in any field.
+func (l *loader) checkSettings(s *settings) {
+	if count(s.Chart.isSet(), s.Manifests.isSet(), s.ChartContent.isSet()) > 1 {
+		l.fault(cmp.Or(s.Manifests.at, s.ChartContent.at), "chart, chartContent and manifests exclude each other: keep one")
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.Labels)) {
+		switch label := s.Labels[key]; {
+		case key == "name" || key == "namespace":
+			l.fault(label.at, "labels: every release has the label %q already: remove it", key)
+		case validation.IsQualifiedName(key) != nil || validation.IsValidLabelValue(label.value) != nil:
+			l.fault(label.at, `labels: no selector could match %q=%q: use up to 63 letters, digits, "-", "_" and ".", with a letter or a digit at each end`, key, label.value)
+		}
+	}
+}
+
+func (v valuesFromSpec) check(decoder) string {
+	switch {
+	case count(v.Secret != "", v.ConfigMap != "", v.Env != "") != 1:
+		return "name exactly one of secret, configMap and env"
+	case v.Env != "" && v.Key != "":
+		return "an environment variable has no key: remove it, or use targetPath"
+	case v.Key != "" && validation.IsConfigMapKey(v.Key) != nil:
+		return fmt.Sprintf(`%q is not a valid key: use letters, digits, "-", "_" and "."`, v.Key)
+	}
+	return ""
+}
+
+func (t targetSpec) check(decoder) string {
+	for _, part := range [][2]string{{"group", t.Group}, {"version", t.Version}, {"kind", t.Kind}, {"name", t.Name}, {"namespace", t.Namespace}} {
+		if _, err := regexp.Compile(part[1]); err != nil {
+			return fmt.Sprintf("%s %q is not a regular expression: write .* to match anything", part[0], part[1])
+		}
+	}
+	for _, text := range []string{t.LabelSelector, t.AnnotationSelector} {
+		if _, err := labels.Parse(text); err != nil {
+			return fmt.Sprintf("%q is not a selector: %s", text, selectorHint)
+		}
+	}
+	return ""
+}
+
+func (p *patchSpec) check(d decoder) string {
+	if (p.Patch == "") == (p.Path == "") {
+		return "give either patch, with the text, or path, with its file"
+	}
+	if p.Path != "" {
+		text, err := d.readText(d.at.path(p.Path))
+		if err != nil {
+			return fmt.Sprintf("cannot read %s: %v", d.at.path(p.Path), err)
+		}
+		p.Patch = string(text)
+	}
+	roots, err := yamlfile.Documents([]byte(p.Patch))
+	if err != nil {
+		return fmt.Sprintf("in the patch, %v", err)
+	}
+	for _, root := range roots {
+		if problem := checkPatch(root, p.Target.isSet()); problem != "" {
+			return problem
+		}
+	}
+	return unless(len(roots) > 0, "the patch is empty: remove it")
+}
+
+func checkPatch(root *yaml.Node, hasTarget bool) string {
+	if root.Kind != yaml.SequenceNode {
+		return unless(yamlfile.Text(root, "kind") != "" && yamlfile.Text(root, "metadata", "name") != "",
+			"a strategic merge patch needs kind and metadata.name (with a target, any name will do)")
+	}
+	for i, operation := range root.Content {
+		known := slices.Contains([]string{"add", "remove", "replace", "move", "copy", "test"}, yamlfile.Text(operation, "op"))
+		if !known || !strings.HasPrefix(yamlfile.Text(operation, "path"), "/") {
+			return fmt.Sprintf("operation %d of the JSON patch needs an op (add, remove, replace, move, copy or test) and a path that starts with /", i+1)
+		}
+	}
+	return unless(hasTarget, "a JSON patch needs a target, such as {kind: Deployment, name: api}")
+}
+
+func (i imageSpec) check(decoder) string {
+	return unless(i.NewName != "" || i.NewTag != "" || i.Digest != "", "nothing replaces %q: add newName, newTag or digest", i.Name)
+}
+
+func (h healthSpec) check(decoder) string {
+	if h.Ignore {
+		return unless(h.Ready == "" && h.Failed == "", "ignore leaves ready and failed without effect: remove one or the other")
+	}
+	return unless(h.Ready != "" || h.Failed != "", "add a ready or a failed expression, or ignore: true")
+}
+
+func (i driftIgnoreSpec) check(decoder) string {
+	return unless(i.Target != targetSpec{} || len(i.Paths) > 0, "an empty entry would ignore everything: add target or paths, or write mode: off")
+}
+
+func (a authSpec) check(decoder) string {
+	if a.UsernameEnv.isSet() != a.PasswordEnv.isSet() {
+		return "usernameEnv and passwordEnv go together: add the other"
+	}
+	return unless(count(a.Secret != "", a.UsernameEnv.isSet(), a.TokenEnv.isSet()) <= 1, "secret, usernameEnv and tokenEnv exclude each other: keep one")
+}
+
+// expression is CEL over one object.
+type expression string
+
+var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
+	var options []cel.EnvOption
+	for _, name := range []string{"self", "metadata", "spec", "status"} {
+		options = append(options, cel.Variable(name, cel.DynType))
+	}
+	return cel.NewEnv(options...)
+})
+
+func (e expression) check(d decoder) string {
+	return d.expressions.get(string(e), func() string {
+		env, err := celEnvironment()
+		if err != nil {
+			return err.Error()
+		}
+		ast, issues := env.Compile(string(e))
+		if issues.Err() != nil {
+			first := issues.Errors()[0]
+			return fmt.Sprintf("not valid CEL at column %d: %s; the variables are self, metadata, spec and status", first.Location.Column()+1, first.Message)
+		}
+		kind := ast.OutputType().Kind()
+		return unless(kind == cel.BoolKind || kind == cel.DynKind, "the expression gives a %s: compare it, so that it gives true or false", ast.OutputType())
+	})
+}

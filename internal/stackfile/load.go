@@ -1,0 +1,174 @@
+// Package stackfile reads a stack file and resolves it, for one environment,
+// into the stacks of its clusters. docs/stack-file.md describes the format.
+package stackfile
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/values"
+)
+
+// DefaultPath is the stack file that an empty Options.Path means.
+const DefaultPath = "helmflow.yaml"
+
+// The limits of a stack. docs/stack-file.md states them.
+const (
+	maxFileSize  = 16 << 20
+	maxStackSize = 64 << 20
+	maxReadSize  = 512 << 20
+	maxReleases  = 20_000
+	// maxEntries bounds what defaults, clusters and selectors can multiply.
+	maxEntries = 10_000_000
+	// releaseEntries is what a release on one cluster counts for, before its lists.
+	releaseEntries = 20
+)
+
+// Options say which stack to load, and how.
+type Options struct {
+	// Path is the stack file. "-" reads Stdin, and paths in it are then
+	// relative to the working directory.
+	Path        string
+	Stdin       io.Reader
+	Environment string
+	// DefaultNamespace is that of releases which name none. Empty means "default".
+	DefaultNamespace string
+
+	// Selectors are Kubernetes label selectors, of which a release must match
+	// one. Every release has the labels "name" and "namespace".
+	Selectors    []string
+	IncludeNeeds bool
+	Overrides    Overrides
+
+	// KnownRepository reports whether Helm's own configuration has a repository.
+	KnownRepository func(name string) bool
+	// LookupEnv is os.LookupEnv when nil.
+	LookupEnv func(name string) (string, bool)
+
+	// Offline only checks: it runs no sops and requires no environment
+	// variable. The result must not be deployed.
+	Offline bool
+	// StructureOnly leaves out charts, values and repositories, for commands
+	// that need only the releases, their order and their policies.
+	StructureOnly bool
+}
+
+// Resolved is a stack file with everything applied and read.
+type Resolved struct {
+	Name        string
+	Environment string
+	Approval    Approval
+	// Clusters are sorted by wave. A stack without environments has one, with no name.
+	Clusters []Cluster
+}
+
+// Approval names the waves that wait for approval before they start.
+type Approval struct {
+	Waves []int `json:"waves,omitempty"`
+	// Timeout is zero for the default.
+	Timeout api.Duration `json:"timeout,omitempty"`
+}
+
+// Cluster is what one cluster gets. Clusters and releases may share slices and
+// byte contents, so copy one before changing it.
+type Cluster struct {
+	Name string
+	Wave int
+	// KubeContext is Name unless the file gives another.
+	KubeContext string
+	// Stack holds the selected releases, in the order of the files.
+	Stack api.Stack
+	// Declared holds the IDs of all releases, selected or not.
+	Declared []string
+}
+
+// Rollout groups the clusters into their waves.
+func (r *Resolved) Rollout() api.Rollout {
+	rollout := api.Rollout{ApprovalTimeout: r.Approval.Timeout}
+	for i, cluster := range r.Clusters {
+		if i == 0 || cluster.Wave != r.Clusters[i-1].Wave {
+			rollout.Waves = append(rollout.Waves, api.Wave{Number: cluster.Wave, NeedsApproval: slices.Contains(r.Approval.Waves, cluster.Wave)})
+		}
+		wave := &rollout.Waves[len(rollout.Waves)-1]
+		wave.Stacks = append(wave.Stacks, cluster.Stack)
+	}
+	return rollout
+}
+
+// Load reads and resolves a stack. Unless ctx ends, the error is Faults.
+func Load(ctx context.Context, options Options) (*Resolved, error) {
+	options.Path = cmp.Or(options.Path, DefaultPath)
+	options.DefaultNamespace = cmp.Or(options.DefaultNamespace, "default")
+	if options.LookupEnv == nil {
+		options.LookupEnv = os.LookupEnv
+	}
+	l := &loader{Options: options, reported: map[Fault]bool{}}
+	var resolved *Resolved
+	if stack := l.readStack(); stack != nil {
+		resolved = l.resolve(ctx, stack)
+	}
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if len(l.faults) > 0 {
+		return nil, l.sortedFaults()
+	}
+	return resolved, nil
+}
+
+// loader holds the state of one Load.
+type loader struct {
+	Options
+	root *source
+
+	faults   Faults
+	reported map[Fault]bool
+	// stackSize, readSize and entries count towards the limits.
+	stackSize, readSize, entries int
+
+	declared     []declaration
+	repositories []repository
+	selectors    []selector
+	overrides    []override
+
+	parsed      values.Cache
+	files       memo[string, file]
+	valuesFiles memo[secretKey, valuesFile]
+	archives    memo[secretKey, []byte]
+	localCharts memo[string, string]
+	expressions memo[string, string]
+	flagLayers  memo[string, []api.Values]
+}
+
+// secretKey names content that differs by whether it is decrypted.
+type secretKey struct {
+	name    string
+	decrypt bool
+}
+
+// memo computes each key's value once.
+type memo[K comparable, V any] map[K]V
+
+func (m *memo[K, V]) get(key K, compute func() V) V {
+	value, ok := (*m)[key]
+	if !ok {
+		value = compute()
+		if *m == nil {
+			*m = memo[K, V]{}
+		}
+		(*m)[key] = value
+	}
+	return value
+}
+
+// spend counts entries, and reports whether the stack is still within the limit.
+func (l *loader) spend(entries int) bool {
+	if l.entries += entries; l.entries > maxEntries {
+		l.fault(position{source: l.root}, "over all its clusters the stack resolves to more than the limit of %d entries: split it", maxEntries)
+	}
+	return l.entries <= maxEntries
+}

@@ -1,0 +1,108 @@
+package stackfile
+
+import (
+	"cmp"
+	"encoding/pem"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
+)
+
+const maxRepositories = 2000
+
+// repository is a declared repository, but for what the environment holds.
+type repository struct {
+	api.Repository
+	auth authSpec
+	at   position
+}
+
+func (l *loader) declareRepository(spec field[repositorySpec]) {
+	if len(l.repositories) == maxRepositories {
+		l.fault(position{source: l.root}, "the stack has more than the limit of %d repositories: split it", maxRepositories)
+		return
+	}
+	r := repository{api.Repository{Name: string(spec.value.Name), URL: string(spec.value.URL)}, spec.value.Auth, spec.at}
+	if !l.StructureOnly {
+		transport := spec.value.transportSpec
+		overlay(reflect.ValueOf(&transport).Elem(), reflect.ValueOf(r.auth.transportSpec))
+		r.Access = l.transport(transport)
+		r.Secret = string(r.auth.Secret)
+	}
+	i := slices.IndexFunc(l.repositories, func(other repository) bool { return other.Name == r.Name })
+	if i < 0 {
+		l.repositories = append(l.repositories, r)
+	} else if first := l.repositories[i]; r.Name != "" && (!reflect.DeepEqual(first.Repository, r.Repository) || first.variables() != r.variables()) {
+		l.fault(r.at, "repository %q is declared differently at %s: make them the same, or rename one", r.Name, first.at)
+	}
+}
+
+func (r repository) variables() [3]envName {
+	return [3]envName{r.auth.UsernameEnv.value, r.auth.PasswordEnv.value, r.auth.TokenEnv.value}
+}
+
+func (l *loader) transport(t transportSpec) api.Access {
+	if t.CertFile.isSet() != t.KeyFile.isSet() {
+		l.fault(cmp.Or(t.CertFile.at, t.KeyFile.at), "certFile and keyFile go together: add the other")
+	}
+	access := api.Access{
+		CA:                    l.pem("caFile", t.CAFile.at, l.contentOf("caFile", t.CAFile)),
+		Cert:                  l.pem("certFile", t.CertFile.at, l.contentOf("certFile", t.CertFile)),
+		Key:                   l.pem("keyFile", t.KeyFile.at, l.contentOf("keyFile", t.KeyFile)),
+		PlainHTTP:             t.PlainHTTP.value,
+		PassCredentials:       t.PassCredentials.value,
+		InsecureSkipTLSVerify: t.InsecureSkipTLSVerify.value,
+	}
+	if t.CA.usable() {
+		access.CA = slices.Concat(l.pem("ca", t.CA.at, []byte(strings.TrimSpace(t.CA.value)+"\n")), access.CA)
+	}
+	return access
+}
+
+func (l *loader) pem(key string, at position, data []byte) []byte {
+	if data == nil {
+		return nil
+	}
+	text, _ := yamlfile.Normalize(data) // What is no text is no PEM either.
+	if block, _ := pem.Decode(text); block == nil {
+		l.fault(at, "%s: expected PEM text, which starts with -----BEGIN", key)
+	}
+	return text
+}
+
+func (l *loader) repositoryNames() []string {
+	return convert(l.repositories, func(r repository) string { return r.Name })
+}
+
+// resolveRepositories requires credentials only for the repositories that the releases may use.
+func (l *loader) resolveRepositories(releases []api.Release) []api.Repository {
+	if l.StructureOnly || !l.spend(len(l.repositories)*releaseEntries) {
+		return nil
+	}
+	return convert(l.repositories, func(r repository) api.Repository {
+		credential := func(key string, name field[envName]) string {
+			if !name.usable() {
+				return ""
+			}
+			value, _ := l.LookupEnv(string(name.value))
+			if value == "" && !l.Offline && slices.ContainsFunc(releases, r.mayServe) {
+				l.fault(name.at, "%s: the environment variable %s is empty or not set: export it", key, name.value)
+			}
+			return value
+		}
+		r.Username = credential("usernameEnv", r.auth.UsernameEnv)
+		r.Password = credential("passwordEnv", r.auth.PasswordEnv)
+		r.Token = credential("tokenEnv", r.auth.TokenEnv)
+		return r.Repository
+	})
+}
+
+// mayServe counts every local chart, whose dependencies can come from anywhere.
+func (r repository) mayServe(release api.Release) bool {
+	chart := release.Chart
+	return chart.Path != "" || strings.HasPrefix(chart.Ref, r.Name+"/") ||
+		strings.HasPrefix(strings.TrimPrefix(strings.TrimSuffix(chart.Repo, "/")+"/"+chart.Ref, "/"), strings.TrimSuffix(r.URL, "/"))
+}

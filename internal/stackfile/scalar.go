@@ -1,0 +1,157 @@
+package stackfile
+
+import (
+	"bytes"
+	"encoding/base64"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/Masterminds/semver/v3"
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
+)
+
+// The single values that have rules of their own.
+type (
+	dnsLabel       string
+	releaseName    string
+	placeName      string // of an environment or a cluster
+	objectName     string
+	envName        string
+	repositoryName string
+	repositoryURL  string
+	versionRange   string
+	valuesPath     string
+	jsonPointer    string
+	wave           int
+	duration       api.Duration
+	archiveText    []byte
+)
+
+// maxReleaseName is Helm's limit.
+const maxReleaseName = 53
+
+func unless(ok bool, format string, args ...any) string {
+	if ok {
+		return ""
+	}
+	return fmt.Sprintf(format, args...)
+}
+
+func (s dnsLabel) check(decoder) string {
+	return unless(validation.IsDNS1123Label(string(s)) == nil,
+		`%q is not a valid name: use up to 63 lower-case letters, digits and "-", with a letter or a digit at each end`, s)
+}
+
+func (s releaseName) check(decoder) string {
+	return unless(len(s) <= maxReleaseName && validation.IsDNS1123Subdomain(string(s)) == nil,
+		`%q is not a valid release name: use up to %d lower-case letters, digits, "-" and ".", with a letter or a digit at each end`, s, maxReleaseName)
+}
+
+func (s placeName) check(decoder) string {
+	return unless(s != "" && validation.IsValidLabelValue(string(s)) == nil,
+		`%q is not a valid name: use up to 63 letters, digits, "-", "_" and ".", with a letter or a digit at each end`, s)
+}
+
+func (s objectName) check(decoder) string {
+	namespace, name, qualified := strings.Cut(string(s), "/")
+	if !qualified {
+		namespace, name = "default", namespace
+	}
+	return unless(validation.IsDNS1123Label(namespace) == nil && validation.IsDNS1123Subdomain(name) == nil,
+		"is not the name of an object in the cluster: write NAME or NAMESPACE/NAME, in lower case")
+}
+
+var envNamePattern = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
+
+// check quotes nothing, in case the value was put where its variable's name belongs.
+func (s envName) check(decoder) string {
+	return unless(envNamePattern.MatchString(string(s)), "is not the name of an environment variable: write only the name, with no $")
+}
+
+func (s repositoryName) check(decoder) string {
+	return unless(!strings.ContainsAny(string(s), "/: \t\n") && !strings.HasPrefix(string(s), "."),
+		`%q is not a valid repository name: leave out "/", ":", spaces and a leading "."`, s)
+}
+
+func (s repositoryURL) check(decoder) string {
+	u, err := url.Parse(string(s))
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "oci" {
+		return "expected a URL that starts with https://, http:// or oci://"
+	}
+	return unless(u.User == nil, "the URL holds credentials: list it under repositories without them, and with auth: {usernameEnv: NAME, passwordEnv: NAME}")
+}
+
+func (s versionRange) check(decoder) string {
+	_, err := semver.NewConstraint(string(s))
+	return unless(s == "" || err == nil, `%q is not a version or a range: write 1.2.3, 1.x or ">=1.2 <2", or leave it out for the newest`, s)
+}
+
+func (s valuesPath) check(decoder) string {
+	if err := values.CheckPath(string(s)); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+var pointerPattern = regexp.MustCompile(`^(/([^/~]|~[01])*)*$`)
+
+func (s jsonPointer) check(decoder) string {
+	return unless(pointerPattern.MatchString(string(s)), "%q is not a JSON pointer: write it as /spec/replicas, with ~1 for a / and ~0 for a ~ inside a key", s)
+}
+
+func (w wave) check(decoder) string { return unless(w > 0, "waves count from 1") }
+
+func (t *duration) decode(d decoder, n *yaml.Node) bool {
+	if n.Kind != yaml.ScalarNode {
+		return d.expected("a duration such as 90s or 20m", n)
+	}
+	parsed, err := api.ParseDuration(n.Value)
+	if err != nil {
+		return d.fail("%v", err)
+	}
+	if parsed == 0 {
+		return d.fail("zero is not allowed: leave it out for the default, or write 1s for the shortest wait or 8760h for a year")
+	}
+	*t = duration(parsed)
+	return true
+}
+
+func (a *archiveText) decode(d decoder, n *yaml.Node) bool {
+	data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(n.Value), ""))
+	if err != nil || !bytes.HasPrefix(data, []byte{0x1f, 0x8b}) {
+		return d.fail("expected a packed chart in base64: paste the output of base64 < CHART.tgz")
+	}
+	*a = data
+	return true
+}
+
+func (v *valuesSpec) decode(d decoder, n *yaml.Node) bool {
+	switch {
+	case n.Kind == yaml.MappingNode:
+		if err := values.Locate(n); err != nil {
+			d.at.line = err.Line
+			return d.fail("%s", err.Message)
+		}
+		v.inline = yamlfile.Flow(n)
+	case n.Kind != yaml.ScalarNode || yamlfile.IsNull(n) || n.Value == "":
+		return d.expected("a file's path or a map", n)
+	case strings.Contains(n.Value, "\n"):
+		return d.fail("expected a file's path or a map, but found a block of text: remove the | or > before it")
+	case strings.Contains(n.Value, "="):
+		// A path rarely holds one; a misplaced --set argument does, and may be a secret.
+		if d.readFile(d.at.path(n.Value)).err != nil {
+			return d.fail("expected a file's path or a map, but found KEY=VALUE: write {KEY: VALUE}")
+		}
+		fallthrough
+	default:
+		v.path = n.Value
+	}
+	return true
+}

@@ -1,0 +1,197 @@
+package stackfile
+
+import (
+	"reflect"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// These types are the format: the decoder and the JSON Schema both follow them.
+
+const apiVersion = "helmflow/v1"
+
+type stackSpec struct {
+	APIVersion   field[formatVersion]              `yaml:"apiVersion,required"`
+	Name         field[dnsLabel]                   `yaml:"name,required"`
+	Include      []field[string]                   `yaml:"include"`
+	Environments map[string]field[environmentSpec] `yaml:"environments"`
+	content
+}
+
+type includedSpec struct {
+	APIVersion field[formatVersion] `yaml:"apiVersion"`
+	content
+}
+
+type content struct {
+	Repositories []field[repositorySpec] `yaml:"repositories"`
+	Defaults     settings                `yaml:"defaults"`
+	Releases     []field[releaseSpec]    `yaml:"releases"`
+}
+
+type releaseSpec struct {
+	Name field[releaseName] `yaml:"name,required"`
+	settings
+}
+
+// settings are the fields of a release that defaults and overlays also have.
+// The type says how a later one combines with an earlier one: a field replaces
+// it, a slice appends, and a map or a struct merges.
+type settings struct {
+	Namespace        field[dnsLabel]          `yaml:"namespace"`
+	StorageNamespace field[dnsLabel]          `yaml:"storageNamespace"`
+	Needs            field[[]field[string]]   `yaml:"needs"`
+	Labels           map[string]field[string] `yaml:"labels"`
+	State            field[api.State]         `yaml:"state"`
+
+	Chart        field[string]          `yaml:"chart"`
+	Repo         field[repositoryURL]   `yaml:"repo"`
+	Version      field[versionRange]    `yaml:"version"`
+	ChartContent field[archiveText]     `yaml:"chartContent"`
+	Manifests    field[[]field[string]] `yaml:"manifests"`
+	Verify       field[bool]            `yaml:"verify"`
+	Keyring      field[string]          `yaml:"keyring"`
+
+	Values         []field[valuesSpec]        `yaml:"values"`
+	ValuesFrom     []field[valuesFromSpec]    `yaml:"valuesFrom"`
+	RequiredValues field[[]field[valuesPath]] `yaml:"requiredValues"`
+	Patches        []field[patchSpec]         `yaml:"patches"`
+	Images         field[[]imageSpec]         `yaml:"images"`
+	Health         field[[]healthSpec]        `yaml:"health"`
+	Drift          driftSpec                  `yaml:"drift"`
+
+	Timeout          field[duration]       `yaml:"timeout"`
+	TransientTimeout field[duration]       `yaml:"transientTimeout"`
+	StaleAfter       field[duration]       `yaml:"staleAfter"`
+	PauseTimeout     field[duration]       `yaml:"pauseTimeout"`
+	Wait             field[bool]           `yaml:"wait"`
+	WaitForJobs      field[bool]           `yaml:"waitForJobs"`
+	Test             field[bool]           `yaml:"test"`
+	OnUpgradeFailure field[upgradeFailure] `yaml:"onUpgradeFailure"`
+	OnInstallFailure field[installFailure] `yaml:"onInstallFailure"`
+	Retries          field[int]            `yaml:"retries"`
+	CRDs             field[api.CRDPolicy]  `yaml:"crds"`
+	MaxHistory       field[int]            `yaml:"maxHistory"`
+
+	CreateNamespace      field[bool] `yaml:"createNamespace"`
+	TakeOwnership        field[bool] `yaml:"takeOwnership"`
+	ForceReplace         field[bool] `yaml:"forceReplace"`
+	CleanupOnFail        field[bool] `yaml:"cleanupOnFail"`
+	DisableHooks         field[bool] `yaml:"disableHooks"`
+	SkipSchemaValidation field[bool] `yaml:"skipSchemaValidation"`
+}
+
+// valuesSpec is a file's path or the text of an inline map.
+type valuesSpec struct {
+	path   string
+	inline []byte
+}
+
+type valuesFromSpec struct {
+	Secret     objectName `yaml:"secret"`
+	ConfigMap  objectName `yaml:"configMap"`
+	Env        envName    `yaml:"env"`
+	Key        string     `yaml:"key"`
+	TargetPath valuesPath `yaml:"targetPath"`
+	Optional   bool       `yaml:"optional"`
+}
+
+type patchSpec struct {
+	Patch  string            `yaml:"patch"`
+	Path   string            `yaml:"path"`
+	Target field[targetSpec] `yaml:"target"`
+}
+
+type targetSpec struct {
+	Group              string `yaml:"group"`
+	Version            string `yaml:"version"`
+	Kind               string `yaml:"kind"`
+	Name               string `yaml:"name"`
+	Namespace          string `yaml:"namespace"`
+	LabelSelector      string `yaml:"labelSelector"`
+	AnnotationSelector string `yaml:"annotationSelector"`
+}
+
+type imageSpec struct {
+	Name    string `yaml:"name,required"`
+	NewName string `yaml:"newName"`
+	NewTag  string `yaml:"newTag"`
+	Digest  string `yaml:"digest"`
+}
+
+type healthSpec struct {
+	Target targetSpec `yaml:"target,required"`
+	Ready  expression `yaml:"ready"`
+	Failed expression `yaml:"failed"`
+	Ignore bool       `yaml:"ignore"`
+}
+
+type driftSpec struct {
+	Mode   field[api.DriftMode]     `yaml:"mode"`
+	Ignore field[[]driftIgnoreSpec] `yaml:"ignore"`
+}
+
+type driftIgnoreSpec struct {
+	Target targetSpec    `yaml:"target"`
+	Paths  []jsonPointer `yaml:"paths"`
+}
+
+type repositorySpec struct {
+	Name repositoryName `yaml:"name,required"`
+	URL  repositoryURL  `yaml:"url,required"`
+	Auth authSpec       `yaml:"auth"`
+	transportSpec
+}
+
+type authSpec struct {
+	Secret      objectName     `yaml:"secret"`
+	UsernameEnv field[envName] `yaml:"usernameEnv"`
+	PasswordEnv field[envName] `yaml:"passwordEnv"`
+	TokenEnv    field[envName] `yaml:"tokenEnv"`
+	transportSpec
+}
+
+type transportSpec struct {
+	CA                    field[string] `yaml:"ca"`
+	CAFile                field[string] `yaml:"caFile"`
+	CertFile              field[string] `yaml:"certFile"`
+	KeyFile               field[string] `yaml:"keyFile"`
+	PlainHTTP             field[bool]   `yaml:"plainHttp"`
+	PassCredentials       field[bool]   `yaml:"passCredentials"`
+	InsecureSkipTLSVerify field[bool]   `yaml:"insecureSkipTlsVerify"`
+}
+
+type environmentSpec struct {
+	Defaults settings                   `yaml:"defaults"`
+	Releases map[string]field[settings] `yaml:"releases"`
+	Approval approvalSpec               `yaml:"approval"`
+	Clusters []field[clusterSpec]       `yaml:"clusters,required"`
+}
+
+type approvalSpec struct {
+	Waves   []field[wave] `yaml:"waves,required"`
+	Timeout duration      `yaml:"timeout"`
+}
+
+type clusterSpec struct {
+	Name        placeName                  `yaml:"name,required"`
+	Wave        wave                       `yaml:"wave"`
+	KubeContext string                     `yaml:"kubeContext"`
+	Releases    map[string]field[settings] `yaml:"releases"`
+}
+
+type (
+	formatVersion  string
+	upgradeFailure api.OnFailure
+	installFailure api.OnFailure
+)
+
+// choices holds the words that each enumerated type allows.
+var choices = map[reflect.Type][]string{
+	reflect.TypeFor[formatVersion]():  {apiVersion},
+	reflect.TypeFor[api.State]():      {"present", "ignored", "absent"},
+	reflect.TypeFor[upgradeFailure](): {"keep", "rollback", "pause"},
+	reflect.TypeFor[installFailure](): {"keep", "uninstall", "pause"},
+	reflect.TypeFor[api.CRDPolicy]():  {"create", "update", "skip"},
+	reflect.TypeFor[api.DriftMode]():  {"off", "warn", "correct"},
+}
