@@ -96,7 +96,7 @@ func OpenJSON[T any](identity *Identity, sealed []byte) (T, error) {
 		return none, err
 	}
 	if data, ok := decompress(packed, maxUnpacked); !ok || json.Unmarshal(data, &value) != nil {
-		return none, fault.Permanentf("the sealed reply is not a %T", none)
+		return none, fault.Permanentf("the sealed reply does not fit the type %T", none)
 	}
 	return value, nil
 }

@@ -25,6 +25,8 @@ import (
 const jobVariable = "LOCALSERVER_TEST_JOB"
 
 func TestMain(m *testing.M) {
+	// Or else each process hashes its whole binary before its first workflow.
+	worker.SetBinaryChecksum("test")
 	job := os.Getenv(jobVariable)
 	if job == "" {
 		os.Exit(m.Run())

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/url"
 	"path/filepath"
+	"strings"
 
 	"modernc.org/sqlite"
 )
@@ -66,7 +67,8 @@ func (c *cachingConn) compiled(query string) (statement, error) {
 			return nil, err
 		}
 	}
-	s, err := c.Prepare(query)
+	// SQLite compiles a statement anew for each value of a bare limit.
+	s, err := c.Prepare(strings.ReplaceAll(query, "LIMIT ?", "LIMIT CAST(? AS INTEGER)"))
 	if err != nil {
 		return nil, err
 	}

@@ -100,7 +100,8 @@ func settings() dc.StaticClient {
 		// Memory stays bounded with thousands of releases.
 		dc.HistoryCacheHostLevelMaxSize.Key(): 4096,
 
-		// What serves replication and fleets of servers.
+		// Bookkeeping for external payloads, replication and fleets of servers.
+		dc.ExternalPayloadsEnabled.Key():                   false,
 		dc.EnableTransitionHistory.Key():                   false,
 		dc.PersistenceHealthSignalMetricsEnabled.Key():     false,
 		dc.PersistenceHealthSignalAggregationEnabled.Key(): false,

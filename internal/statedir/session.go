@@ -8,6 +8,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/gofrs/flock"
 )
@@ -18,6 +19,10 @@ const (
 )
 
 var sessionID = regexp.MustCompile(`^[a-z2-7]{12}$`)
+
+// living keeps open sessions from the garbage collector, which would close their
+// files and so declare a running command dead.
+var living sync.Map
 
 // Session is one command's presence in the directory. It lives until Close or
 // the end of its process, however that comes.
@@ -35,6 +40,7 @@ func (d *Dir) NewSession() (*Session, error) {
 	if err := d.locked(s.life.Lock); err != nil {
 		return nil, fmt.Errorf("start a session in %s: %w", d.path, err)
 	}
+	living.Store(s, nil)
 	if err := os.Mkdir(s.Path(), 0o700); err != nil {
 		return nil, errors.Join(fmt.Errorf("start a session: %w", err), s.Close())
 	}
@@ -53,6 +59,7 @@ func (s *Session) Path() string { return s.dir.join(sessionsDir, s.ID) }
 // Close ends the session and removes its folder. Its unlocked file stays as a
 // sign for Reap, since the command may leave workflows open.
 func (s *Session) Close() error {
+	living.Delete(s)
 	return errors.Join(os.RemoveAll(s.Path()), s.life.Unlock())
 }
 
