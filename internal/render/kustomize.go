@@ -1,0 +1,44 @@
+package render
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// kustomize applies patches and images. The kustomization is built from fields
+// that can name no file and no URL.
+func kustomize(manifest []byte, patches []api.Patch, images []api.Image) ([]byte, error) {
+	if len(patches)+len(images) == 0 || len(bytes.TrimSpace(manifest)) == 0 {
+		return manifest, nil
+	}
+	for i, patch := range patches {
+		if strings.TrimSpace(patch.Patch) == "" {
+			return nil, fmt.Errorf("patch %d is empty", i+1)
+		}
+	}
+	kustomization, err := json.Marshal(struct {
+		Resources []string    `json:"resources"`
+		Patches   []api.Patch `json:"patches,omitempty"`
+		Images    []api.Image `json:"images,omitempty"`
+	}{[]string{"manifest.yaml"}, patches, images})
+	if err != nil {
+		return nil, err
+	}
+	files := filesys.MakeFsInMemory()
+	if err := errors.Join(files.WriteFile("/kustomization.yaml", kustomization), files.WriteFile("/manifest.yaml", manifest)); err != nil {
+		return nil, err
+	}
+	objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, "/")
+	if err != nil {
+		return nil, fmt.Errorf("apply patches and images: %w", err)
+	}
+	return objects.AsYaml()
+}

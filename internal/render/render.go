@@ -1,0 +1,68 @@
+// Package render turns a chart and its values into a Helm release. Helm's own
+// actions do the work in child processes, so that a template which recurses,
+// loops or eats memory ends one child and never the worker.
+package render
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// Request is the input of one revision.
+type Request struct {
+	// Archive is a packed chart with all its dependencies.
+	Archive []byte
+	// Values must hold their content in Data.
+	Values    []api.Values
+	Name      string
+	Namespace string
+	Revision  int
+	// Install renders an install, where templates see revision 1 as in Helm.
+	Install bool
+	// Base is the JSON of the record whose values Helm.Reuse draws on, or nil.
+	Base                 []byte
+	Capabilities         Capabilities
+	SkipSchemaValidation bool
+	Patches              []api.Patch
+	Images               []api.Image
+	Helm                 api.HelmOptions
+	// Lookup carries the GET requests of the "lookup" function, whose URLs have
+	// the host LookupHost. When it is nil, lookups find nothing.
+	Lookup http.RoundTripper
+}
+
+// LookupHost stands for the apiserver in the URLs that Request.Lookup receives.
+const LookupHost = "cluster.invalid"
+
+// Capabilities is what templates learn about the cluster.
+type Capabilities struct {
+	Version, Major, Minor string
+	APIVersions           []string
+}
+
+// Result is the outcome of a render. It accompanies an error too.
+type Result struct {
+	// Release is the JSON that Helm would store. Its status, times and
+	// description are those of a dry run.
+	Release []byte
+	// LookedUp holds the decoded data of the Secrets that lookups returned,
+	// which an error may quote.
+	LookedUp []string
+}
+
+// limits bound one render.
+type limits struct {
+	CPU    time.Duration
+	Memory uint64
+}
+
+var defaultLimits = limits{CPU: time.Minute, Memory: 1 << 30}
+
+const (
+	maxStackBytes = 64 << 20
+	// maxMessageBytes bounds what the worker itself holds: a release, the reply
+	// to a lookup, a post-renderer's output.
+	maxMessageBytes = 64 << 20
+)
