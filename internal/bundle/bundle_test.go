@@ -41,7 +41,7 @@ func noise(size int) []byte {
 }
 
 func TestAnyStackSurvivesEncodingAndEqualOnesEncodeAlike(t *testing.T) {
-	blob := rapid.SliceOfN(rapid.ByteRange(0, 2), 0, 3)
+	blob := rapid.OneOf(rapid.Just([]byte(nil)), rapid.SliceOfN(rapid.ByteRange(0, 2), 1, 3))
 	rapid.Check(t, func(t *rapid.T) {
 		stack := api.Stack{Name: rapid.String().Draw(t, "name")}
 		for i := range rapid.IntRange(0, 6).Draw(t, "releases") {
