@@ -18,6 +18,9 @@ const (
 	// ClassDoubtful looks permanent, but a restarting or lagging server also
 	// says it. It is retried for its Grace and is permanent after that.
 	ClassDoubtful
+	// ClassSuperseded means that someone else has the release now. The run
+	// stops and cleans up nothing.
+	ClassSuperseded
 )
 
 // Verdict is the classification of one error.
@@ -59,4 +62,9 @@ func Transientf(cause, format string, args ...any) error {
 // Doubtfulf returns an error that is retried until it has lasted for grace.
 func Doubtfulf(cause string, grace time.Duration, format string, args ...any) error {
 	return Mark(fmt.Errorf(format, args...), Verdict{Class: ClassDoubtful, Cause: cause, Grace: grace})
+}
+
+// Supersededf returns an error that says who has taken the release over.
+func Supersededf(format string, args ...any) error {
+	return Mark(fmt.Errorf(format, args...), Verdict{Class: ClassSuperseded, Cause: "superseded"})
 }

@@ -1,0 +1,59 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/helmflow/helmflow/internal/kube"
+)
+
+// CRDKind is the kind of a CustomResourceDefinition.
+var CRDKind = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+
+// CRDs creates the objects of a chart's crds/ directory that are missing, and
+// with update patches the others. As in Helm they belong to no release.
+func CRDs(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, update bool) error {
+	return eachByKind(objects, func(i int) error {
+		o := objects[i]
+		// Reading first serves a user who may see CRDs but not create them.
+		live, err := cluster.Get(ctx, o)
+		switch {
+		case err != nil:
+			return err
+		case live != nil && update:
+			_, err = Patch(ctx, cluster, o, live, nil, false)
+			return err
+		case live != nil:
+			return nil
+		}
+		_, err = cluster.Client(o).Create(ctx, o.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		if err != nil && (update || !apierrors.IsAlreadyExists(err)) {
+			return fmt.Errorf("create %s: %w", o, err)
+		}
+		return nil
+	})
+}
+
+// DefinedKinds returns the kinds that a CRD has the cluster serve.
+func DefinedKinds(crd *unstructured.Unstructured) []schema.GroupVersionKind {
+	if crd == nil || crd.GroupVersionKind().GroupKind() != CRDKind {
+		return nil
+	}
+	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
+	kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
+	raw, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
+	versions, _ := raw.([]any)
+	var kinds []schema.GroupVersionKind
+	for _, entry := range versions {
+		version, _ := entry.(map[string]any)
+		if name, ok := version["name"].(string); ok && version["served"] == true {
+			kinds = append(kinds, schema.GroupVersionKind{Group: group, Version: name, Kind: kind})
+		}
+	}
+	return kinds
+}

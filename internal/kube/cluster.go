@@ -1,0 +1,82 @@
+// Package kube is the connection to one cluster. All releases share its HTTP
+// connections, its discovery and its watches.
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+)
+
+// Cluster holds the clients of one cluster. It is safe for concurrent use.
+type Cluster struct {
+	Typed    kubernetes.Interface
+	Metadata metadata.Interface
+
+	dynamic   dynamic.Interface
+	server    *url.URL
+	transport *transport
+	apis      apiCache
+
+	mu      sync.Mutex
+	streams map[scope]*stream
+}
+
+// New prepares the clients without sending a request. With allowedNamespaces,
+// any request for an object outside them is refused before it is sent.
+func New(config *rest.Config, allowedNamespaces []string) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // The transport bounds the requests in flight instead.
+	config.UserAgent = "helmflow"
+	config.WarningHandler = rest.NoWarnings{} // A warning can quote a value.
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("read the cluster's address: %w", err)
+	}
+	base, err := rest.TransportFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("read the cluster's credentials: %w", err)
+	}
+	c := &Cluster{server: server, streams: map[scope]*stream{}, transport: newTransport(base, server.Path, allowedNamespaces)}
+	client := &http.Client{Transport: c.transport}
+	if c.Typed, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
+		return nil, err
+	}
+	if c.Metadata, err = metadata.NewForConfigAndClient(config, client); err != nil {
+		return nil, err
+	}
+	if c.dynamic, err = dynamic.NewForConfigAndClient(config, client); err != nil {
+		return nil, err
+	}
+	if c.apis.client, err = discovery.NewDiscoveryClientForConfigAndClient(config, client); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Ready asks the apiserver whether it has finished starting.
+func (c *Cluster) Ready(ctx context.Context) error {
+	return c.apis.client.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+}
+
+// RoundTrip sends a request to the cluster, whatever host it names. It serves
+// the lookup function of templates.
+func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	target := c.server.JoinPath("/", req.URL.EscapedPath())
+	target.RawQuery = req.URL.RawQuery
+	parsed, err := url.Parse(target.String())
+	if err != nil {
+		return nil, err
+	}
+	req.URL, req.Host = parsed, ""
+	return c.transport.RoundTrip(req)
+}

@@ -1,0 +1,131 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/discovery"
+)
+
+// API is what the cluster served at one moment.
+type API struct {
+	Version version.Info
+	// Versions is what templates see as .Capabilities.APIVersions.
+	Versions []string
+	// Broken lists the groups that are registered but did not answer.
+	Broken []string
+
+	asked     time.Time
+	resources map[schema.GroupVersionKind]metav1.APIResource
+	preferred map[schema.GroupKind]string
+}
+
+type apiCache struct {
+	client *discovery.DiscoveryClient
+	latest atomic.Pointer[API]
+	flight singleflight.Group
+	// pace keeps thousands of releases from reading discovery back to back.
+	pace sync.Mutex
+}
+
+// API returns discovery as it was asked for no earlier than notBefore. Callers
+// share answers and requests.
+func (c *Cluster) API(ctx context.Context, notBefore time.Time) (*API, error) {
+	for {
+		if api := c.apis.latest.Load(); api != nil && !api.asked.Before(notBefore) {
+			return api, nil
+		}
+		select {
+		case result := <-c.apis.flight.DoChan("", func() (any, error) { return nil, c.apis.refresh() }):
+			if result.Err != nil {
+				return nil, fmt.Errorf("discover the cluster's APIs: %w", result.Err)
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (a *apiCache) refresh() error {
+	a.pace.Lock()
+	defer time.AfterFunc(50*time.Millisecond, a.pace.Unlock)
+
+	api := &API{asked: time.Now()}
+	var group errgroup.Group
+	group.Go(func() error {
+		info, err := a.client.ServerVersion()
+		if err == nil {
+			api.Version = *info
+		}
+		return err
+	})
+	groups, lists, err := discovery.ServerGroupsAndResources(a.client)
+	if failed, ok := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err); ok {
+		for groupVersion := range failed.Groups {
+			api.Broken = append(api.Broken, groupVersion.Group)
+		}
+		err = nil
+	}
+	if versionErr := group.Wait(); err != nil || versionErr != nil {
+		if err == nil {
+			err = versionErr
+		}
+		return err
+	}
+	api.index(groups, lists)
+	a.latest.Store(api)
+	return nil
+}
+
+func (a *API) index(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) {
+	a.resources = map[schema.GroupVersionKind]metav1.APIResource{}
+	a.preferred = map[schema.GroupKind]string{}
+	versions := map[string]bool{}
+	for _, group := range groups {
+		for _, v := range group.Versions {
+			versions[v.GroupVersion] = true
+		}
+	}
+	for _, list := range lists {
+		groupVersion, err := schema.ParseGroupVersion(list.GroupVersion)
+		if err != nil {
+			continue
+		}
+		for _, resource := range list.APIResources {
+			versions[list.GroupVersion+"/"+resource.Kind] = true
+			if strings.Contains(resource.Name, "/") {
+				continue
+			}
+			kind := groupVersion.WithKind(resource.Kind)
+			a.resources[kind] = resource
+			if best, ok := a.preferred[kind.GroupKind()]; !ok || version.CompareKubeAwareVersionStrings(kind.Version, best) > 0 {
+				a.preferred[kind.GroupKind()] = kind.Version
+			}
+		}
+	}
+	a.Versions = slices.Sorted(maps.Keys(versions))
+	slices.Sort(a.Broken)
+}
+
+// Serves reports whether the cluster serves the kind in that version.
+func (a *API) Serves(kind schema.GroupVersionKind) bool {
+	_, ok := a.resources[kind]
+	return ok
+}
+
+func (a *API) lacks(kind schema.GroupKind) bool {
+	_, served := a.preferred[kind]
+	return !served && !slices.Contains(a.Broken, kind.Group)
+}

@@ -1,0 +1,154 @@
+// Package ready waits for live objects to reach a state, and says what keeps
+// them from it.
+package ready
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+)
+
+// Sentinels that the errors of Until wrap.
+var (
+	ErrTimeout = errors.New("timed out")
+	ErrFailed  = errors.New("failed")
+)
+
+// State is a verdict on one live object.
+type State struct {
+	Done, Failed bool
+	// Detail says briefly what is missing or wrong.
+	Detail string
+}
+
+// Judge gives its verdict on object i of those awaited; live is nil if it does not exist.
+type Judge func(i int, live *unstructured.Unstructured) State
+
+// Patience says how long to wait, and whom to tell.
+type Patience struct {
+	// Deadline is asked anew each time, as an outage puts it off. Nil means none.
+	Deadline func() time.Time
+	// Report is told what is being waited for.
+	Report func(message string)
+	// Check is called now and then, and ends the wait with its error.
+	Check func(context.Context) error
+}
+
+// Left returns the time until the deadline, at most limit.
+func (p Patience) Left(limit time.Duration) time.Duration {
+	if p.Deadline == nil {
+		return limit
+	}
+	return min(limit, time.Until(p.Deadline()))
+}
+
+const (
+	firstLook   = 1500 * time.Millisecond
+	slowestLook = 5 * time.Second
+	// blindLook is the pace without a watch.
+	blindLook = 500 * time.Millisecond
+	// explained bounds the objects that one message explains.
+	explained = 3
+)
+
+// Until waits until judge finds every object done. It times out only on a
+// fresh read past the deadline, so never during an outage.
+func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, judge Judge, patience Patience) error {
+	view := cluster.View(objects)
+	defer view.Close()
+	w := wait{cluster: cluster, objects: objects, judge: judge, view: view}
+	for pause, first := firstLook, true; ; pause, first = min(pause*3/2, slowestLook), false {
+		late := patience.Left(time.Second) <= 0
+		if err := view.Read(ctx); err != nil {
+			return err
+		}
+		if done, err := w.settled(ctx); done {
+			return err
+		}
+		if late {
+			return fault.Permanentf("%w waiting for %s", ErrTimeout, w.explain(ctx, true))
+		}
+		if !first {
+			if patience.Check != nil {
+				if err := patience.Check(ctx); err != nil {
+					return err
+				}
+			}
+			patience.Report("waiting for " + w.explain(ctx, false))
+		}
+		if done, err := w.follow(ctx, patience.Left(pause)); done {
+			return err
+		}
+	}
+}
+
+type wait struct {
+	cluster *kube.Cluster
+	objects []kube.Object
+	judge   Judge
+	view    *kube.View
+}
+
+// follow judges each change until the pause is over.
+func (w wait) follow(ctx context.Context, pause time.Duration) (done bool, err error) {
+	over := time.After(pause)
+	for watching := true; ; {
+		if watching && !w.view.Watching() {
+			watching, over = false, time.After(min(pause, blindLook))
+		}
+		select {
+		case <-ctx.Done():
+			return true, ctx.Err()
+		case <-over:
+			return false, nil
+		case <-w.view.Changed:
+			if done, err := w.settled(ctx); done {
+				return true, err
+			}
+		}
+	}
+}
+
+func (w wait) settled(ctx context.Context) (done bool, err error) {
+	done = true
+	for i, live := range w.view.Live() {
+		state := w.judge(i, live)
+		if state.Failed {
+			return true, fault.Permanentf("%s %w: %s", w.objects[i], ErrFailed, joined(state.Detail, Explain(ctx, w.cluster, live, true)))
+		}
+		done = done && state.Done
+	}
+	return done, nil
+}
+
+func (w wait) explain(ctx context.Context, withLogs bool) string {
+	var lines []string
+	open := 0
+	for i, live := range w.view.Live() {
+		state := w.judge(i, live)
+		if state.Done {
+			continue
+		}
+		if open++; open <= explained {
+			lines = append(lines, fmt.Sprintf("%s: %s", w.objects[i], joined(state.Detail, Explain(ctx, w.cluster, live, withLogs))))
+		}
+	}
+	if open > explained {
+		lines = append(lines, fmt.Sprintf("and %d more", open-explained))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func joined(detail, cause string) string {
+	if detail == "" || cause == "" {
+		return detail + cause
+	}
+	return detail + "; " + cause
+}

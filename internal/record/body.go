@@ -1,0 +1,201 @@
+package record
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"helm.sh/helm/v3/pkg/release"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+)
+
+const (
+	// maxEncoded is the apiserver's limit for a Secret or a ConfigMap.
+	maxEncoded = 1 << 20
+	// headroom is kept free in a new record, for the outcome that is written later.
+	headroom   = 8 << 10
+	maxDecoded = 256 << 20
+)
+
+// ErrCorrupt is wrapped by errors about a record whose payload cannot be read.
+var ErrCorrupt = errors.New("the record is corrupt")
+
+// Body is a record's payload. Info, Hooks and Revision may be changed on a
+// Clone; everything else is written back as it was read.
+type Body struct {
+	Revision int
+	Info     release.Info
+	Hooks    []release.Hook
+	Manifest string
+
+	fields  map[string]json.RawMessage
+	objects func() ([]*unstructured.Unstructured, error)
+}
+
+// ParseBody reads the JSON of a Helm release.
+func ParseBody(data []byte) (*Body, error) {
+	b := &Body{}
+	err := json.Unmarshal(data, &b.fields)
+	if err := errors.Join(err, field(b, "version", &b.Revision), field(b, "info", &b.Info),
+		field(b, "hooks", &b.Hooks), field(b, "manifest", &b.Manifest)); err != nil || b.fields["info"] == nil {
+		return nil, fault.Permanentf("%w: it does not hold a Helm release", ErrCorrupt)
+	}
+	b.objects = sync.OnceValues(func() ([]*unstructured.Unstructured, error) { return kube.Parse(b.Manifest) })
+	return b, nil
+}
+
+func field[T any](b *Body, name string, into *T) error {
+	if raw, ok := b.fields[name]; ok {
+		return json.Unmarshal(raw, into)
+	}
+	return nil
+}
+
+// Objects returns the parsed manifest. The objects are shared: do not change them.
+func (b *Body) Objects() ([]*unstructured.Unstructured, error) { return b.objects() }
+
+// Config returns the JSON of the values that the user supplied.
+func (b *Body) Config() json.RawMessage { return b.fields["config"] }
+
+// Namespace returns the namespace that the release's objects default to.
+func (b *Body) Namespace() (namespace string) {
+	_ = field(b, "namespace", &namespace) // A record without one has the empty namespace.
+	return namespace
+}
+
+// Chart returns the chart's NAME-VERSION.
+func (b *Body) Chart() string {
+	var chart struct {
+		Metadata struct{ Name, Version string }
+	}
+	if field(b, "chart", &chart) != nil {
+		return ""
+	}
+	return chart.Metadata.Name + "-" + chart.Metadata.Version
+}
+
+// Clone returns a copy that may be changed.
+func (b *Body) Clone() *Body {
+	clone := *b
+	clone.Hooks = slices.Clone(b.Hooks)
+	clone.fields = maps.Clone(b.fields)
+	return &clone
+}
+
+// Reissue returns a copy to be stored as a new revision: no hook has run, and
+// it makes no claim to have been applied server-side.
+func (b *Body) Reissue() *Body {
+	clone := b.Clone()
+	delete(clone.fields, "apply_method")
+	for i := range clone.Hooks {
+		clone.Hooks[i].LastRun = release.HookExecution{}
+	}
+	return clone
+}
+
+// Good reports whether the payload tells of a revision that worked. The status
+// alone does not: a Helm rollback that fails marks a failed revision superseded.
+func (b *Body) Good() bool {
+	description := b.Info.Description
+	for _, prefix := range []string{`Upgrade "`, `Release "`, `Rollback "`} {
+		if strings.HasPrefix(description, prefix) && strings.Contains(description, `" failed: `) {
+			return false
+		}
+	}
+	unfinished := []string{"Preparing upgrade", "Initial install underway", "superseded by new release", "Deletion in progress (or silently failed)"}
+	return !slices.Contains(unfinished, description) &&
+		!slices.ContainsFunc(b.Hooks, func(h release.Hook) bool { return h.LastRun.Phase == release.HookPhaseFailed })
+}
+
+// JSON returns the Helm release.
+func (b *Body) JSON() ([]byte, error) {
+	info, err := overlay(b.fields["info"], b.Info)
+	if err != nil {
+		return nil, err
+	}
+	fields := maps.Clone(b.fields)
+	fields["info"], fields["version"] = info, fmt.Append(nil, b.Revision)
+	if len(b.Hooks) > 0 {
+		var hooks []json.RawMessage
+		if err := field(b, "hooks", &hooks); err != nil {
+			return nil, err
+		}
+		for i := range hooks {
+			if hooks[i], err = overlay(hooks[i], b.Hooks[i]); err != nil {
+				return nil, err
+			}
+		}
+		if fields["hooks"], err = json.Marshal(hooks); err != nil {
+			return nil, err
+		}
+	}
+	return json.Marshal(fields)
+}
+
+// overlay writes value's fields over those of raw, and keeps the others.
+func overlay[T any](raw json.RawMessage, value T) (json.RawMessage, error) {
+	known, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	fields := map[string]json.RawMessage{}
+	if err := errors.Join(json.Unmarshal(raw, &fields), json.Unmarshal(known, &fields)); err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
+}
+
+var compressors = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+
+// encode packs the body as Helm does, into at most limit bytes.
+func (b *Body) encode(limit int) ([]byte, error) {
+	data, err := b.JSON()
+	if err != nil {
+		return nil, err
+	}
+	quick := compressors.Get().(*gzip.Writer)
+	defer compressors.Put(quick)
+	encoded, err := pack(quick, data)
+	if err == nil && len(encoded) > limit {
+		best, _ := gzip.NewWriterLevel(nil, gzip.BestCompression) // The level is valid.
+		encoded, err = pack(best, data)
+	}
+	if err == nil && len(encoded) > limit {
+		return nil, fault.Permanentf("the release is too large for its record: %d KiB compressed, and Kubernetes stores %d KiB; "+
+			"leave files out with .helmignore, or split the chart", len(encoded)>>10, limit>>10)
+	}
+	return encoded, err
+}
+
+func pack(compressor *gzip.Writer, data []byte) ([]byte, error) {
+	var packed bytes.Buffer
+	compressor.Reset(&packed)
+	_, err := compressor.Write(data)
+	err = errors.Join(err, compressor.Close())
+	return base64.StdEncoding.AppendEncode(nil, packed.Bytes()), err
+}
+
+func decodeBody(encoded []byte) (*Body, error) {
+	data, err := base64.StdEncoding.AppendDecode(nil, encoded)
+	if err == nil && bytes.HasPrefix(data, []byte{0x1f, 0x8b}) {
+		var reader *gzip.Reader
+		if reader, err = gzip.NewReader(bytes.NewReader(data)); err == nil {
+			data, err = io.ReadAll(io.LimitReader(reader, maxDecoded))
+		}
+	}
+	if err != nil {
+		return nil, fault.Permanentf("%w: %w", ErrCorrupt, err)
+	}
+	return ParseBody(data)
+}

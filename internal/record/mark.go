@@ -1,0 +1,124 @@
+package record
+
+import (
+	"encoding/json"
+	"time"
+
+	"helm.sh/helm/v3/pkg/release"
+)
+
+const (
+	// markAnnotation holds a Mark. It is an annotation because the Helm CLI
+	// hands labels on to later revisions, but wipes annotations when it writes.
+	markAnnotation = "helmflow.io/revision"
+	markVersion    = 1
+)
+
+// Mark is what helmflow notes on a record: enough to resume the revision with
+// no workflow history.
+type Mark struct {
+	Version int   `json:"version"`
+	Owner   Owner `json:"owner"`
+	Claim   Claim `json:"claim,omitzero"`
+	// Operation is what the owner is doing or did.
+	Operation Operation `json:"operation,omitempty"`
+	// Digest identifies the input that was rendered.
+	Digest string `json:"digest,omitempty"`
+	// Source is the revision that a rollback or a retry copied.
+	Source int `json:"source,omitempty"`
+	// Description is the one to give the revision when it succeeds.
+	Description string `json:"description,omitempty"`
+
+	// Absent lists, by position in the manifest, the objects that did not exist at the start.
+	Absent []int `json:"absent,omitempty"`
+	// Round counts the times that hooks were started anew on this record, as tests are.
+	Round int `json:"round,omitempty"`
+	// Hooks is keyed by "EVENT/POSITION".
+	Hooks map[string]HookRun `json:"hooks,omitempty"`
+	Tests Tests              `json:"tests,omitempty"`
+	// Reach says how far a failed revision got.
+	Reach Reach `json:"reach,omitempty"`
+	// Was is the status that an uninstall found.
+	Was release.Status `json:"was,omitempty"`
+}
+
+// Owner is one workflow execution, as the holder of a Lease or a record.
+type Owner struct {
+	Token string `json:"token"`
+	// Run is the ID that people know the run by.
+	Run string `json:"run,omitempty"`
+	// Realm identifies the Temporal namespace, and Workflow the ID within it.
+	Realm    string `json:"realm,omitempty"`
+	Workflow string `json:"workflow,omitempty"`
+	// RunStarted orders the runs of one realm.
+	RunStarted time.Time `json:"runStarted,omitzero"`
+}
+
+// Claim names the stack that a release belongs to.
+type Claim struct {
+	Stack       string   `json:"stack,omitempty"`
+	Environment string   `json:"environment,omitempty"`
+	Needs       []string `json:"needs,omitempty"`
+	// Namespace is the release's own, where its records lie in another.
+	Namespace string `json:"namespace,omitempty"`
+}
+
+// Operation is Helm's word for it, as in the names of hook events.
+type Operation string
+
+// The operations on a record.
+const (
+	Install   Operation = "install"
+	Upgrade   Operation = "upgrade"
+	Rollback  Operation = "rollback"
+	Uninstall Operation = "delete"
+)
+
+// HookRun is the progress of one hook.
+type HookRun struct {
+	// UIDs are those of the hook's objects, once they have been created.
+	UIDs      []string          `json:"uids,omitempty"`
+	Phase     release.HookPhase `json:"phase"`
+	Started   time.Time         `json:"started,omitzero"`
+	Completed time.Time         `json:"completed,omitzero"`
+}
+
+// Tests is the state of a revision's chart tests. Empty means never asked for.
+type Tests string
+
+// The states of tests.
+const (
+	// TestsDue are part of the install or upgrade, and have not ended.
+	TestsDue Tests = "due"
+	// TestsAgain are being run on a revision that was finished before.
+	TestsAgain Tests = "again"
+	// TestsPassed is also the state of a chart that has no tests.
+	TestsPassed Tests = "passed"
+	TestsFailed Tests = "failed"
+)
+
+// Reach is how much of a failed revision's manifest was applied. Empty means
+// that some of it may have been.
+type Reach string
+
+// The known reaches.
+const (
+	ReachNothing Reach = "nothing"
+	ReachAll     Reach = "all"
+)
+
+// parseMark returns nil for a record that is not ours, or is marked in a
+// format that this version cannot read: both are treated as another tool's.
+func parseMark(annotations map[string]string) *Mark {
+	var mark Mark
+	if json.Unmarshal([]byte(annotations[markAnnotation]), &mark) != nil || mark.Version != markVersion {
+		return nil
+	}
+	return &mark
+}
+
+func (m Mark) encode() (string, error) {
+	m.Version = markVersion
+	data, err := json.Marshal(m)
+	return string(data), err
+}
