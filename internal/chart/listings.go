@@ -16,28 +16,28 @@ type listings[T any] struct {
 
 type listing[T any] struct {
 	value T
-	// asked is when its download began.
-	asked time.Time
+	// asked and received are when its download began and ended.
+	asked, received time.Time
 }
 
 // search calls find on a listing that is no older than notBefore. If a kept one
 // does not satisfy find it is downloaded again, so that only a new listing ever
 // proves something missing. download also returns the listing's size in memory.
 func (l *listings[T]) search(ctx context.Context, key string, notBefore time.Time, download func(context.Context) (T, int, error), find func(T) error) error {
-	if now := time.Now(); notBefore.After(now) { // Temporal's clock is ahead of ours.
-		notBefore = now
+	called := time.Now()
+	if notBefore.After(called) { // Temporal's clock is ahead of ours.
+		notBefore = called
 	}
 	if kept, ok := l.kept.get(key); ok && !kept.asked.Before(notBefore) && find(kept.value) == nil {
 		return nil
 	}
 	for {
 		fresh, err := share(ctx, &l.flights, key, func(ctx context.Context) (listing[T], error) {
-			asked := time.Now()
-			value, size, err := download(ctx)
-			if err == nil {
-				l.kept.put(key, listing[T]{value, asked}, size+1<<10)
+			// Another caller's download may have ended a moment ago.
+			if kept, ok := l.kept.get(key); ok && kept.received.After(called) && !kept.asked.Before(notBefore) {
+				return kept, nil
 			}
-			return listing[T]{value, asked}, err
+			return l.refresh(ctx, key, download)
 		})
 		if err != nil {
 			return err
@@ -47,4 +47,14 @@ func (l *listings[T]) search(ctx context.Context, key string, notBefore time.Tim
 			return find(fresh.value)
 		}
 	}
+}
+
+func (l *listings[T]) refresh(ctx context.Context, key string, download func(context.Context) (T, int, error)) (listing[T], error) {
+	asked := time.Now()
+	value, size, err := download(ctx)
+	fresh := listing[T]{value, asked, time.Now()}
+	if err == nil {
+		l.kept.put(key, fresh, size+1<<10)
+	}
+	return fresh, err
 }

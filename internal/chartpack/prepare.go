@@ -18,7 +18,7 @@ import (
 // files to the repositories. It reports every broken chart, and then leaves
 // the stack as it was.
 func Prepare(ctx context.Context, stack *api.Stack) error {
-	p := preparer{repos: slices.Clone(stack.Repositories), locals: map[string]*local{}}
+	p := preparer{own: stack.Repositories, repos: slices.Clone(stack.Repositories), locals: map[string]*local{}}
 	releases := slices.Clone(stack.Releases)
 	var errs []error
 	reported := map[string]bool{}
@@ -43,9 +43,10 @@ func Prepare(ctx context.Context, stack *api.Stack) error {
 }
 
 type preparer struct {
-	user   UserConfig
-	repos  []api.Repository
-	locals map[string]*local
+	user UserConfig
+	// own is what the stack came with, and repos what it leaves with.
+	own, repos []api.Repository
+	locals     map[string]*local
 }
 
 // local is a chart of this machine, read once however many releases use it.
@@ -76,7 +77,7 @@ func (p *preparer) remote(ctx context.Context, c *api.Chart) error {
 	if err := fillKeyring(c); err != nil {
 		return err
 	}
-	source, err := p.user.Locate(ctx, *c, p.repos)
+	source, err := p.user.Locate(ctx, *c, p.own)
 	if err != nil || !source.borrowed {
 		return err
 	}

@@ -109,7 +109,10 @@ func (u *UserConfig) borrow(ctx context.Context, source *Source) error {
 	if err != nil || !ok {
 		return err
 	}
-	source.Repository.URL = cmp.Or(source.Repository.URL, found.URL)
+	// Credentials for a narrower path must not spread to all of a wider entry.
+	if coverage(found.URL, source.URL) > coverage(source.Repository.URL, source.URL) {
+		source.Repository.Name, source.Repository.URL = "", found.URL
+	}
 	source.Repository.Access = fill(source.Repository.Access, found.Access)
 	source.borrowed = true
 	return nil

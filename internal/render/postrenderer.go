@@ -26,6 +26,9 @@ func runPostRenderer(ctx context.Context, command []string, manifest []byte) ([]
 		return nil, fault.Permanentf("post-renderer %s wrote more than the limit of %d MiB", command[0], maxMessageBytes>>20)
 	case err != nil && ctx.Err() != nil:
 		return nil, fault.Permanentf("post-renderer %s passed its limit of %s", command[0], postRendererTimeout)
+	case cmd.ProcessState != nil && !cmd.ProcessState.Exited():
+		// Ctrl-C reaches it too, and that is no fault of the release.
+		return nil, fault.Doubtfulf("renderer", fault.RestartGrace, "post-renderer %s: %w", command[0], err)
 	case err != nil:
 		return nil, fault.Permanentf("post-renderer %s: %w: %s", command[0], err, strings.TrimSpace(stderr.data.String()))
 	case len(bytes.TrimSpace(stdout.data.Bytes())) == 0 && len(manifest) > 0:

@@ -16,6 +16,7 @@ import (
 // process is the worker's view of a child.
 type process struct {
 	cmd    *exec.Cmd
+	stdin  io.Closer
 	in     *gob.Encoder
 	stderr capped
 	// messages is closed once the child has exited and been waited for.
@@ -41,7 +42,7 @@ func startProcess() (*process, error) {
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
-	p.in = gob.NewEncoder(stdin)
+	p.stdin, p.in = stdin, gob.NewEncoder(stdin)
 	go p.read(stdout)
 	return p, nil
 }
@@ -82,6 +83,7 @@ func (p *process) kill() {
 
 // stop kills the child and waits for it.
 func (p *process) stop() {
+	_ = p.stdin.Close()
 	p.kill()
 	for range p.messages { //nolint:revive // Draining.
 	}
