@@ -44,10 +44,14 @@ func (l *loader) checkSettings(s *settings) {
 
 func (v valuesFromSpec) check(decoder) string {
 	switch {
-	case count(v.Secret != "", v.ConfigMap != "", v.Env != "") != 1:
-		return "name exactly one of secret, configMap and env"
-	case v.Env != "" && v.Key != "":
-		return "an environment variable has no key: remove it, or use targetPath"
+	case count(v.Secret != "", v.ConfigMap != "", v.Env != "", v.File != "") != 1:
+		return "name exactly one of secret, configMap, env and file"
+	case v.Key != "" && v.Secret == "" && v.ConfigMap == "":
+		return "only a secret or a configMap has a key: remove it, or use targetPath"
+	case v.File != "" && (v.TargetPath == "" || v.Optional):
+		return "file needs a targetPath and cannot be optional: a whole file of values goes under values"
+	case v.AfterValues && v.TargetPath != "":
+		return "a targetPath always comes after values: remove afterValues"
 	case v.Key != "" && validation.IsConfigMapKey(v.Key) != nil:
 		return fmt.Sprintf(`%q is not a valid key: use letters, digits, "-", "_" and "."`, v.Key)
 	}
@@ -131,7 +135,7 @@ func (a authSpec) check(decoder) string {
 type expression string
 
 var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
-	var options []cel.EnvOption
+	options := []cel.EnvOption{cel.OptionalTypes()}
 	for _, name := range []string{"self", "metadata", "spec", "status"} {
 		options = append(options, cel.Variable(name, cel.DynType))
 	}

@@ -142,7 +142,6 @@ var foreignFields = map[string]string{
 	"force":     `did you mean "forceReplace"?`,
 	"installed": "write state: absent to uninstall a release",
 	"enabled":   "write state: ignored to leave a release alone",
-	"set":       "put the values in an inline map under values",
 	"secrets":   "list SOPS files under values",
 	"username":  "credentials stay out of the file, so write auth: {usernameEnv: NAME, passwordEnv: NAME}",
 	"password":  "credentials stay out of the file, so write auth: {usernameEnv: NAME, passwordEnv: NAME}",

@@ -30,6 +30,9 @@ func (f Fault) String() string {
 	return fmt.Sprintf("%s:%d: %s", f.File, f.Line, f.Message)
 }
 
+// Printable returns the fault on one short line, with its control codes escaped.
+func (f Fault) Printable() Fault { return Fault{printable(f.File), f.Line, printable(f.Message)} }
+
 // Faults are all the faults of a stack, by file and line.
 type Faults []Fault
 
@@ -48,7 +51,7 @@ func (l *loader) fault(at position, format string, args ...any) {
 
 // report drops repeats: a fault in the defaults would show in every release.
 func (l *loader) report(file string, line int, message string) {
-	fault := Fault{printable(file), line, printable(message)}
+	fault := Fault{file, line, message}.Printable()
 	if !l.reported[fault] && len(l.faults) <= maxFaults {
 		l.reported[fault] = true
 		l.faults = append(l.faults, fault)
@@ -66,7 +69,6 @@ func (l *loader) sortedFaults() Faults {
 	return faults
 }
 
-// printable keeps a message on one short line, and control codes off the terminal.
 func printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {

@@ -32,18 +32,30 @@ func (list *layerList) addUnknown(layer api.Values) {
 	}
 }
 
+func (list *layerList) addAssignments(format api.ValuesFormat, entries []field[assignment]) {
+	for _, entry := range entries {
+		if list.open = list.open || entry.broken; !entry.broken {
+			list.add(api.Values{Name: fmt.Sprintf("%s at %s", format, entry.at), Format: format, Data: []byte(entry.value)})
+		}
+	}
+}
+
+func (s *settings) valuesEntries() int {
+	return len(s.Values) + len(s.Set) + len(s.SetString) + len(s.ValuesFrom) + len(s.RequiredValues.value)
+}
+
 // layers returns a release's values in merge order. Secrets are fetched, and
 // requiredValues enforced, only for a chosen release.
 func (l *loader) layers(ctx context.Context, d *draft, flags []override, chosen bool) []api.Values {
 	if d.Manifests.isSet() {
-		if len(d.Values)+len(d.ValuesFrom)+len(d.RequiredValues.value)+len(flags) > 0 {
+		if d.valuesEntries()+len(flags) > 0 {
 			l.fault(d.Manifests.at, "manifests are never templated, so release %s takes no values: remove them, or use patches and images", d.name)
 		}
 		return nil
 	}
 	var list layerList
 	live := chosen && !l.Offline
-	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.TargetPath == "" })
+	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.TargetPath == "" && !from.AfterValues })
 	for _, entry := range d.Values {
 		if layer, ok := l.valuesLayer(ctx, entry, live); ok {
 			list.add(layer)
@@ -51,6 +63,9 @@ func (l *loader) layers(ctx context.Context, d *draft, flags []override, chosen 
 			list.open = true
 		}
 	}
+	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.AfterValues })
+	list.addAssignments(api.FormatSet, d.Set)
+	list.addAssignments(api.FormatSetString, d.SetString)
 	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.TargetPath != "" })
 	if chosen && len(flags) > 0 {
 		layers := l.overrideLayers(ctx, flags)
@@ -85,6 +100,9 @@ func (l *loader) addValuesFrom(list *layerList, d *draft, live bool, wanted func
 		case entry.broken:
 			list.open = true
 		case !wanted(from):
+		case from.File != "":
+			data := l.contentOf("valuesFrom", field[string]{value: from.File, at: entry.at})
+			list.add(api.Values{Name: entry.at.path(from.File), Data: data, TargetPath: string(from.TargetPath)})
 		case from.Env != "":
 			l.addVariable(list, entry, live)
 		default:

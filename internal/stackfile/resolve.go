@@ -74,7 +74,7 @@ func (l *loader) drafts(envDefaults *settings, envOverlays, clusterOverlays map[
 			}
 		}
 		d.Namespace.value = cmp.Or(d.Namespace.value, dnsLabel(l.DefaultNamespace))
-		if !l.spend(len(d.Needs.value) + len(d.Labels) + len(d.Values) + len(d.ValuesFrom) + len(d.RequiredValues.value) +
+		if !l.spend(len(d.Needs.value) + len(d.Labels) + d.valuesEntries() +
 			len(d.Patches) + len(d.Images.value) + len(d.Health.value) + len(d.Drift.Ignore.value) + len(d.Manifests.value)) {
 			return nil
 		}
@@ -95,7 +95,7 @@ func (s *settings) apply(later *settings) {
 			s.Version, s.Verify = none.Version, none.Verify
 		}
 		if later.Manifests.isSet() {
-			s.Values, s.ValuesFrom, s.RequiredValues = nil, nil, none.RequiredValues
+			s.Values, s.Set, s.SetString, s.ValuesFrom, s.RequiredValues = nil, nil, nil, nil, none.RequiredValues
 		}
 	}
 	overlay(reflect.ValueOf(s).Elem(), reflect.ValueOf(later).Elem())

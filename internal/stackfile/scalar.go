@@ -28,6 +28,7 @@ type (
 	repositoryURL  string
 	versionRange   string
 	valuesPath     string
+	assignment     string
 	jsonPointer    string
 	wave           int
 	duration       api.Duration
@@ -98,6 +99,18 @@ func (s valuesPath) check(decoder) string {
 		return err.Error()
 	}
 	return ""
+}
+
+func (a *assignment) decode(d decoder, n *yaml.Node) bool {
+	if n.Kind != yaml.ScalarNode || n.Value == "" {
+		return d.expected("KEY=VALUE, as for Helm's --set", n)
+	}
+	_, err := values.Merge([]api.Values{{Name: d.key, Format: api.FormatSet, Data: []byte(n.Value)}})
+	if err != nil {
+		d.fault(d.at, "%v", err)
+	}
+	*a = assignment(n.Value)
+	return err == nil
 }
 
 var pointerPattern = regexp.MustCompile(`^(/([^/~]|~[01])*)*$`)

@@ -53,6 +53,8 @@ type settings struct {
 	Keyring      field[string]          `yaml:"keyring"`
 
 	Values         []field[valuesSpec]        `yaml:"values"`
+	Set            []field[assignment]        `yaml:"set"`
+	SetString      []field[assignment]        `yaml:"setString"`
 	ValuesFrom     []field[valuesFromSpec]    `yaml:"valuesFrom"`
 	RequiredValues field[[]field[valuesPath]] `yaml:"requiredValues"`
 	Patches        []field[patchSpec]         `yaml:"patches"`
@@ -88,12 +90,14 @@ type valuesSpec struct {
 }
 
 type valuesFromSpec struct {
-	Secret     objectName `yaml:"secret"`
-	ConfigMap  objectName `yaml:"configMap"`
-	Env        envName    `yaml:"env"`
-	Key        string     `yaml:"key"`
-	TargetPath valuesPath `yaml:"targetPath"`
-	Optional   bool       `yaml:"optional"`
+	Secret      objectName `yaml:"secret"`
+	ConfigMap   objectName `yaml:"configMap"`
+	Env         envName    `yaml:"env"`
+	File        string     `yaml:"file"`
+	Key         string     `yaml:"key"`
+	TargetPath  valuesPath `yaml:"targetPath"`
+	Optional    bool       `yaml:"optional"`
+	AfterValues bool       `yaml:"afterValues"`
 }
 
 type patchSpec struct {

@@ -15,8 +15,11 @@ import (
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
-// MaxSize bounds the bytes that one Reader reads.
-const MaxSize = 64 << 20
+// The limits of one file and of all that one Reader reads, in bytes.
+const (
+	MaxFileSize = 16 << 20
+	MaxSize     = 64 << 20
+)
 
 // Document is one YAML document, or one item of a List.
 type Document struct {
@@ -129,7 +132,7 @@ func (r *Reader) readDirectory(dir string) error {
 }
 
 func (r *Reader) readFile(path string) ([]byte, error) {
-	data, err := yamlfile.ReadFile(path, MaxSize/4)
+	data, err := yamlfile.ReadFile(path, MaxFileSize)
 	if r.size += len(data); r.size > MaxSize {
 		return nil, fmt.Errorf("the files together exceed the limit of %d MiB: name fewer", MaxSize>>20)
 	}
