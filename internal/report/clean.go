@@ -1,0 +1,75 @@
+// Package report turns the status of a run into what people see: a live view,
+// log lines, summaries and graphs. Whatever text a status holds stays text in
+// each of these formats.
+package report
+
+import (
+	"io"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/mattn/go-runewidth"
+)
+
+var (
+	// An unfinished string sequence ends with its line, so that it hides no more than that.
+	escapeSequence = regexp.MustCompile(`(?:\x1b\[|\x{9b})[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\a\x1b\n]*(?:\a|\x1b\\)?|\x1b[ -/]*[0-~]`)
+	// CI runners obey "::" at the start of a line, and "##[" or "##vso[" anywhere in it.
+	leadingCommand = regexp.MustCompile(`(?m)^([\s\p{Z}]*:):`)
+	inlineCommand  = regexp.MustCompile(`#(#\w*)\[`)
+	lineJoints     = strings.NewReplacer(":\n", ": ", "\n", "; ")
+)
+
+// Clean strips terminal escapes, control characters and the marks that reorder
+// text. It keeps tabs, turns every kind of line break into "\n", and returns valid UTF-8.
+func Clean(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return text
+	}
+	text = escapeSequence.ReplaceAllString(strings.ReplaceAll(text, "\r\n", "\n"), "")
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == '\n', r == '\r', r == '\u0085', r == '\u2028', r == '\u2029':
+			return '\n'
+		case r != '\t' && unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r), r == '\ufeff':
+			return -1
+		}
+		return r
+	}, text)
+}
+
+// oneLine cleans text and fits it on a line of at most width cells.
+func oneLine(text string, width int) string {
+	var lines []string
+	for line := range strings.Lines(Clean(text)) {
+		if words := strings.Fields(line); len(words) > 0 {
+			lines = append(lines, strings.Join(words, " "))
+		}
+	}
+	return truncate(lineJoints.Replace(strings.Join(lines, "\n")), width)
+}
+
+func truncate(text string, width int) string {
+	if width < 1 {
+		return ""
+	}
+	return runewidth.Truncate(text, width, "…")
+}
+
+// defuse breaks up whatever a CI runner would take for a command.
+func defuse(text string) string {
+	if strings.Contains(text, "::") {
+		text = leadingCommand.ReplaceAllString(text, "$1 :")
+	}
+	if strings.Contains(text, "##") {
+		text = inlineCommand.ReplaceAllString(text, "#$1 [")
+	}
+	return text
+}
+
+// writeLog writes whole lines that may end up in a CI log.
+func writeLog(w io.Writer, lines string) error {
+	_, err := io.WriteString(w, defuse(lines))
+	return err
+}

@@ -1,0 +1,110 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+const (
+	summaryRows = 200
+	// blockedCauses bounds the list of blocked releases' causes: in a long chain each has its own.
+	blockedCauses = 10
+)
+
+// Summary writes a table of the run's releases, then each distinct problem with
+// its whole message, and last the outcome. It also suits a run that is open.
+func Summary(w io.Writer, run api.RunStatus) error {
+	now := time.Now()
+	shown, rest := mostUrgent(run.Releases, summaryRows)
+	releases := releaseTable(&run, shown, now).text()
+	if len(rest) > 0 {
+		releases += "… and " + tally(rest) + " (-o json lists all)\n"
+	}
+	sections := []string{clusterTable(&run).text(), releases}
+	blocked := 0
+	for _, p := range problems(&run) {
+		if p.phase == api.PhaseBlocked {
+			if blocked++; blocked > blockedCauses {
+				continue
+			}
+		}
+		sections = append(sections, p.heading()+"\n"+indent(p.message))
+	}
+	closing := title(&run) + ": " + verdict(&run, now) + "\n" + indent(fullText(run.Message))
+	if source := provenance(&run); source != "" {
+		closing += source + "\n"
+	}
+	return writeLog(w, joinSet("\n", append(sections, closing)...))
+}
+
+func indent(text string) string {
+	var out strings.Builder
+	for line := range strings.Lines(text) {
+		out.WriteString(strings.TrimRight("    "+line, " \t\n") + "\n")
+	}
+	return out.String()
+}
+
+// provenance reads like "run 7, by ada, commit 1a2b, https://ci.example/7".
+func provenance(run *api.RunStatus) string {
+	labelled := func(label, value string) string {
+		if value = oneLine(value, messageWidth); value == "" {
+			return ""
+		}
+		return label + value
+	}
+	return joinSet(", ", labelled("run ", run.ID), labelled("by ", run.Origin.Actor), labelled("commit ", run.Origin.Commit), labelled("", run.Origin.Pipeline))
+}
+
+func releaseTable(run *api.RunStatus, releases []*api.ReleaseStatus, now time.Time) table {
+	t := table{{"RELEASE", "PHASE", "REVISION", "CHART", "TIME", "DETAIL"}}
+	for _, r := range releases {
+		// Other messages follow the table in full.
+		note := r.Step
+		if r.Phase.Succeeded() || queued(r) {
+			note = r.Message
+		}
+		t = append(t, []string{releaseName(run, r), phaseName(r.Phase), revision(r), oneLine(r.Chart, nameWidth), releaseSpan(r, now), oneLine(note, messageWidth)})
+	}
+	return t
+}
+
+func clusterTable(run *api.RunStatus) table {
+	t := table{{"CLUSTER", "WAVE", "PHASE", "DETAIL"}}
+	for _, c := range run.Clusters {
+		t = append(t, []string{oneLine(c.Name, nameWidth), strconv.Itoa(c.Wave), phaseName(c.Phase), oneLine(c.Message, messageWidth)})
+	}
+	return t
+}
+
+// Runs writes a table with a line for each run, in the given order.
+func Runs(w io.Writer, runs []api.RunStatus) error {
+	if len(runs) == 0 {
+		return writeLog(w, "No runs.\n")
+	}
+	now := time.Now()
+	t := table{{"RUN", "OPERATION", "STACK", "ENVIRONMENT", "CLUSTER", "PHASE", "STARTED", "TIME", "BY", "COMMIT"}}
+	for _, run := range runs {
+		cluster, started := run.Cluster, ""
+		if cluster == "" && len(run.Clusters) > 0 {
+			cluster = fmt.Sprintf("(%d)", len(run.Clusters))
+		}
+		if !run.StartedAt.IsZero() {
+			started = run.StartedAt.Local().Format(time.DateTime)
+		}
+		row := []string{
+			run.ID, string(run.Operation), run.Stack, run.Environment, cluster, phaseName(run.Phase),
+			started, span(run.Phase, run.StartedAt, run.FinishedAt, now), run.Origin.Actor, fmt.Sprintf("%.12s", run.Origin.Commit),
+		}
+		for i, cell := range row {
+			row[i] = oneLine(cell, messageWidth)
+		}
+		t = append(t, row)
+	}
+	return writeLog(w, t.text())
+}
