@@ -59,7 +59,7 @@ type serviceGroup struct {
 func buildServices(params temporal.ServiceProviderParamsCommon, n *network) (serviceGroup, error) {
 	modules := map[primitives.ServiceName]fx.Option{
 		primitives.FrontendService: fx.Options(fx.Supply(params.CustomFrontendInterceptors), frontend.Module),
-		primitives.HistoryService:  fx.Options(history.QueueModule, history.Module, replication.Module),
+		primitives.HistoryService:  fx.Options(history.QueueModule, history.Module, replication.Module, fx.Decorate(newNotifier)),
 		primitives.MatchingService: matching.Module,
 	}
 	apps := make([]*fx.App, len(services))
