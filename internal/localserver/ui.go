@@ -26,6 +26,8 @@ func newUI(prefix string, frontend *grpc.ClientConn, log *serverLog) (http.Handl
 	settings, err := uiconfig.NewConfigProviderWithRefresh(&uiconfig.Config{
 		DefaultNamespace: statedir.Namespace,
 		DisableNewsFetch: true,
+		// A reset would wake an old run with stale input.
+		WorkflowResetDisabled: true,
 		// These need the worker service.
 		BatchActionsDisabled: true,
 	})

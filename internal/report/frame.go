@@ -63,10 +63,19 @@ func (f frame) clusters(room int) (lines []string) {
 // releases gives rows to the most urgent releases, counts the others, and uses
 // the rows that are left for messages that do not fit beside their release.
 func (f frame) releases(room int) (lines []string) {
+	rows := room
 	if len(f.run.Releases) > room {
 		room--
+		// Where releases are left out anyway, causes matter more than a sample of the queue.
+		active := 0
+		for i := range f.run.Releases {
+			if r := &f.run.Releases[i]; !queued(r) && urgency(r.Phase) <= urgency(api.PhaseWaiting) {
+				active++
+			}
+		}
+		rows = min(room, max(active, room-active*wrappedLines))
 	}
-	shown, rest := mostUrgent(f.run.Releases, room)
+	shown, rest := mostUrgent(f.run.Releases, rows)
 	spare, names := room-len(shown), 0
 	for _, r := range shown {
 		names = max(names, runewidth.StringWidth(releaseName(f.run, r)))

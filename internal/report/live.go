@@ -66,7 +66,12 @@ func (v *liveView) draw(lines []string) {
 		}
 		out.WriteString("\r\n")
 	}
-	out.WriteString("\x1b[J\x1b[?7h")
+	// Line by line: erasing all below the top row pushes a copy into the scrollback.
+	out.WriteString("\x1b[2K")
+	if surplus := len(v.drawn) - len(lines); surplus > 0 {
+		fmt.Fprintf(&out, "%s\x1b[%dA", strings.Repeat("\n\x1b[2K", surplus), surplus)
+	}
+	out.WriteString("\x1b[?7h")
 	v.drawn = lines
 	_, _ = io.WriteString(v.w, out.String())
 }
