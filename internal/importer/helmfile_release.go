@@ -87,6 +87,7 @@ func (s helmfileState) convertValues(r *release, spec node) {
 			r.hold(entry, "helmfile build embeds a SOPS file in a form that sops cannot decrypt, so list the file itself under values")
 		case entry.Kind != yaml.ScalarNode:
 			r.addValues(entry)
+			warnOfBooleanWords(entry)
 		case strings.HasSuffix(entry.text(), ".gotmpl"):
 			r.hold(entry, "is a template, so run helmfile build with --embed-values")
 		default:
@@ -104,6 +105,27 @@ func (s helmfileState) convertValues(r *release, spec node) {
 			if entry.exists() && valsReference.Match(yamlfile.Flow(entry.Node)) {
 				r.hold(entry, "holds a ref+ reference that helmfile resolves only when it deploys, so replace it with valuesFrom or a SOPS file")
 			}
+		}
+	}
+}
+
+var booleanWord = regexp.MustCompile(`^(?:[yYnN]|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF)$`)
+
+// warnOfBooleanWords points at what may have been a boolean: Helm reads an
+// unquoted "no" in a values file as false, but helmfile embeds it as text.
+func warnOfBooleanWords(n node) {
+	switch n.Kind {
+	case yaml.MappingNode:
+		for _, entry := range yamlfile.Entries(n.Node) {
+			warnOfBooleanWords(n.child(entry.Key.Value, entry.Value))
+		}
+	case yaml.SequenceNode:
+		for _, item := range n.items() {
+			warnOfBooleanWords(item)
+		}
+	default:
+		if booleanWord.MatchString(n.Value) {
+			n.warn("is text here, but if a values file has it without quotes, Helm gets a boolean: write true or false there, and import again")
 		}
 	}
 }
