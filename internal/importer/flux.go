@@ -42,13 +42,10 @@ func convertFlux(c *conversion) {
 		}
 		convertHelmRelease(c, k, o, version)
 	}
-	for _, o := range k.all("helm.fluxcd.io/HelmRelease") {
-		o.get("apiVersion").lose("this is a HelmRelease of Flux 1, which is not read; the release is left out")
-	}
 	for _, o := range k.all("kustomize.toolkit.fluxcd.io/Kustomization") {
 		o.get("spec", "path").warn("a Flux Kustomization is not followed, nor are its patches, variables and order applied: pass its directory too, or the output of flux build kustomization")
 	}
-	k.warnOfRest(c)
+	k.reportRest(c, fluxHelmGroup, "HelmRelease")
 	c.warn("helmflow acts when it is run, not at intervals. Before the first deploy, suspend each HelmRelease; deleting one that is not suspended uninstalls its release")
 }
 

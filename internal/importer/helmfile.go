@@ -54,14 +54,13 @@ func convertHelmfile(c *conversion) {
 
 // helmfileDir reads the comment that helmfile puts above each document, the only place with its whole path.
 func helmfileDir(o node) string {
-	content, _ := yamlfile.Normalize(o.object.conversion.texts[o.object.File]) // It has been parsed.
 	dir, line := ".", 0
-	for text := range bytes.Lines(content) {
+	for text := range bytes.Lines(o.object.conversion.texts[o.object.File]) {
 		if line++; line >= o.Line {
 			break
 		}
-		if path, found := strings.CutPrefix(strings.TrimSpace(string(text)), "#  Source: "); found {
-			dir = filepath.Dir(path)
+		if path, found := bytes.CutPrefix(bytes.TrimSpace(text), []byte("#  Source: ")); found {
+			dir = filepath.Dir(string(path))
 		}
 	}
 	target, err := filepath.EvalSymlinks(dir)

@@ -16,7 +16,7 @@ import (
 // helmfileToolSettings change how helmfile diffs, logs or prepares, or have been resolved; not what it deploys.
 var helmfileToolSettings = strings.Fields(`diffArgs templateArgs skipDeps skipRefresh suppressOutputLineRegex suppressDiff
 	disableAutoDetectedKubeVersionForDiff disableValidation disableValidationOnInstall waitRetries deleteWait unitTests
-	apiVersions kubeVersion missingFileHandler missingFileHandlerConfig inherit valuesTemplate setTemplate
+	apiVersions kubeVersion missingFileHandler missingFileHandlerConfig chartPath inherit valuesTemplate setTemplate
 	verifyTemplate waitTemplate installedTemplate conditionTemplate`)
 
 // setting returns a release's own setting, or else that of helmDefaults.
@@ -84,7 +84,7 @@ func (s helmfileState) convertValues(r *release, spec node) {
 		switch {
 		case !entry.exists():
 		case entry.Kind != yaml.ScalarNode && yamlfile.Get(entry.Node, "sops", "mac") != nil:
-			r.hold(entry, "helmfile build embeds a SOPS file in a form that sops cannot decrypt, so list the file itself under values")
+			r.hold(entry, "helmfile build embeds a SOPS file still encrypted, so list the file itself under values")
 		case entry.Kind != yaml.ScalarNode:
 			r.addValues(entry)
 			warnOfBooleanWords(entry)

@@ -105,8 +105,9 @@ type conversion struct {
 
 func (c *conversion) read(options Options) {
 	reader := manifest.Reader{Decode: func(path string, data []byte) ([]byte, error) {
-		c.texts[path] = data
-		return data, nil
+		text, err := yamlfile.Normalize(data)
+		c.texts[path] = text
+		return text, err
 	}}
 	for _, path := range options.Paths {
 		if path != "-" {
@@ -117,7 +118,7 @@ func (c *conversion) read(options Options) {
 		if err != nil {
 			c.faults = append(c.faults, stackfile.Fault{File: "stdin", Message: err.Error()})
 		}
-		c.texts["stdin"] = data
+		c.texts["stdin"], _ = yamlfile.Normalize(data) // Add reports what is no text.
 		reader.Add("stdin", data)
 	}
 	for _, err := range reader.Errors {

@@ -151,6 +151,8 @@ func TestBadInputIsRefusedWithItsPlace(t *testing.T) {
 		{Flux, fluxRepository + helmRelease("a", "dependsOn: b"), "stdin:8: spec.dependsOn: expected a list"},
 		{Flux, fluxRepository + helmRelease("a", "timeout: soon"), "stdin:8: spec.timeout:"},
 		{K3s, "{apiVersion: helm.cattle.io/v1, kind: HelmChart, metadata: {name: a}, spec: {chart: a, valuesContent: 'a: b: c'}}", "spec.valuesContent: in this text, line 1"},
+		{K3s, "{apiVersion: helm.cattle.io/v1, kind: Helmchart, metadata: {name: a}}", "stdin:1: Helmchart: default/a is left out"},
+		{Flux, "{apiVersion: helm.fluxcd.io/v1, kind: HelmRelease, metadata: {name: a}}", "stdin:1: HelmRelease: default/a is left out"},
 		{Helmfile, "releases: [{name: a}]", "run helmfile build --embed-values"},
 	} {
 		if _, err := fromText(t, c[0], c[1]); err == nil || !strings.Contains(err.Error(), c[2]) {

@@ -30,7 +30,7 @@ func convertK3s(c *conversion) {
 			o.lose("HelmChart %s is not in the input: pass its file too; those that k3s ships are in its server/manifests directory", o.key())
 		}
 	}
-	k.warnOfRest(c)
+	k.reportRest(c, k3sGroup, "HelmChart")
 	c.warn("deleting a HelmChart makes k3s uninstall its release: before the first deploy, annotate each with helmcharts.helm.cattle.io/unmanaged=true")
 }
 

@@ -79,11 +79,16 @@ func (k *cluster) createsNamespace(name string) bool {
 	return found
 }
 
-// warnOfRest names the objects that are no releases.
-func (k *cluster) warnOfRest(c *conversion) {
+// reportRest names the objects that were not taken. One that has the group or
+// the kind of a release is a loss, so that a slip in either drops none quietly.
+func (k *cluster) reportRest(c *conversion, group, kind string) {
 	kinds := map[string]map[string]bool{}
 	for _, o := range k.objects {
-		if !k.taken[o.object] {
+		switch {
+		case k.taken[o.object]:
+		case strings.HasPrefix(o.groupKind(), group+"/"), yamlfile.Text(o.Node, "kind") == kind && !strings.HasPrefix(o.groupKind(), fluxSourceGroup):
+			o.lose("%s is left out: only the kind %s of %s is read", o.key(), kind, group)
+		default:
 			if kinds[o.object.File] == nil {
 				kinds[o.object.File] = map[string]bool{}
 			}

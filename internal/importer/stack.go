@@ -143,10 +143,12 @@ func (c *conversion) addRepository(from node, name string, f fields) string {
 	}
 }
 
-// addAccess lists a repository for a chart's URL, if reaching it takes any settings.
+// addAccess lists a chart's URL as a repository, if reaching it takes any
+// settings. Its parent would lend them to the charts beside it.
 func (c *conversion) addAccess(from node, name, chartURL string, f fields) {
 	if len(f) > 0 {
-		f.putText("url", chartURL[:max(strings.LastIndex(chartURL, "/"), 0)])
+		url, _, _ := strings.Cut(chartURL, "?")
+		f.putText("url", url)
 		c.addRepository(from, name, f)
 	}
 }

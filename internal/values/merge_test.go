@@ -135,6 +135,9 @@ func TestErrorsNameTheLineAndQuoteNoValue(t *testing.T) {
 	}{
 		{text("a: 1\nb: hunter2: x\n"), "v:2: not valid YAML"},
 		{text("a:\n\tb: hunter2\n"), "indent with spaces"},
+		{text("a: 1\nb:\u00a0hunter2\nc: 1\n"), "no-break space"},
+		{text("```yaml\na: hunter2\n```\n"), "remove the ``` lines"},
+		{text("a: [" + strings.Repeat("1,", 3_000_000) + "]"), "v: has more than the limit"},
 		{text("a: 1\nb: *hunter2\n"), "v:2: an alias names no earlier anchor"},
 		{text("a: 1\nb: !!int hunter2\n"), "v:2: the value does not fit"},
 		{text("a: 1\nb: {{ hunter2 }}\n"), "v:2: a key is a map"},

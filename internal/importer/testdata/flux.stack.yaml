@@ -3,7 +3,7 @@ name: shop
 
 repositories:
   - name: operator
-    url: oci://registry.example.com/charts
+    url: oci://registry.example.com/charts/operator
     plainHttp: true
 
   - name: corp

@@ -22,6 +22,9 @@ const (
 // Documents parses a normalized text and returns the root of each document
 // that is not empty. The nodes are safe to walk through their aliases.
 func Documents(text []byte) ([]*yaml.Node, error) {
+	if err := checkDensity(text); err != nil {
+		return nil, err
+	}
 	var roots []*yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	m := meter{anchors: map[*yaml.Node]*extent{}}
@@ -46,6 +49,9 @@ func Documents(text []byte) ([]*yaml.Node, error) {
 // First parses only the first document, as Helm does with values. The node is
 // nil for a text with no document.
 func First(text []byte) (*yaml.Node, error) {
+	if err := checkDensity(text); err != nil {
+		return nil, err
+	}
 	var doc yaml.Node
 	if err := yaml.Unmarshal(text, &doc); err != nil {
 		return nil, Explain(text, err)
@@ -55,6 +61,19 @@ func First(text []byte) (*yaml.Node, error) {
 	}
 	m := meter{anchors: map[*yaml.Node]*extent{}}
 	return doc.Content[0], m.add(&extent{}, doc.Content[0], 0)
+}
+
+// checkDensity refuses a text with too many entries before the parser spends
+// some hundred bytes of memory on each. Every entry needs one of these marks.
+func checkDensity(text []byte) error {
+	marks := 0
+	for _, mark := range []string{",", "[", "{", "- ", "-\n", ": ", ":\n", "? ", "?\n"} {
+		marks += bytes.Count(text, []byte(mark))
+	}
+	if marks > MaxExpandedNodes {
+		return &Error{Message: fmt.Sprintf("has more than the limit of %d entries: split it", MaxExpandedNodes)}
+	}
+	return nil
 }
 
 // IsNull reports whether n is absent, empty or null.
@@ -115,8 +134,18 @@ var (
 	// The scanner's and parser's messages are fixed texts. The others can quote the input.
 	syntaxError   = regexp.MustCompile(`^yaml: (?:line (\d+): )?((?:did not find|could not find|found |mapping |block sequence|exceeded max).*)$`)
 	unknownAnchor = regexp.MustCompile(`^yaml: unknown anchor '(.*)' referenced$`)
-	tabIndent     = regexp.MustCompile(`(?m)^ *\t`)
 )
+
+// slips are causes of syntax errors that are hard to see, or that come from copying.
+var slips = []struct {
+	pattern *regexp.Regexp
+	hint    string
+}{
+	{regexp.MustCompile(`^ *\t`), "indent with spaces, not tabs"},
+	{regexp.MustCompile(`(^ *|[:-])\x{a0}`), "replace the no-break space on this line with a plain one"},
+	{regexp.MustCompile("^```"), "remove the ``` lines around the text"},
+	{regexp.MustCompile(`^(<<<<<<<|=======|>>>>>>>)`), "resolve the merge conflict"},
+}
 
 // Explain turns the YAML parser's error for text into one that quotes nothing.
 func Explain(text []byte, err error) *Error {
@@ -135,11 +164,23 @@ func Explain(text []byte, err error) *Error {
 	if strings.HasPrefix(m[2], "exceeded max") {
 		return &Error{max(line, 1), fmt.Sprintf("nested deeper than the limit of %d levels", MaxDepth)}
 	}
-	hint := "check the indentation and the quotes from this line on"
-	if at := tabIndent.FindIndex(text); at != nil && lineAt(text, at[0])-line <= 1 && lineAt(text, at[0]) >= line {
-		line, hint = lineAt(text, at[0]), "indent with spaces, not tabs"
+	line, hint := likelyCause(text, max(line, 1))
+	return &Error{line, fmt.Sprintf("not valid YAML (%s): %s", m[2], hint)}
+}
+
+// likelyCause looks for a slip around the line at which the parser gave up.
+func likelyCause(text []byte, reported int) (line int, hint string) {
+	for content := range bytes.Lines(text) {
+		if line++; line > reported+1 {
+			break
+		}
+		for _, slip := range slips {
+			if line >= reported-2 && slip.pattern.Match(content) {
+				return line, slip.hint
+			}
+		}
 	}
-	return &Error{max(line, 1), fmt.Sprintf("not valid YAML (%s): %s", m[2], hint)}
+	return reported, "check the indentation and the quotes from this line on"
 }
 
 func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
