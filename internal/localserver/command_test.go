@@ -104,7 +104,7 @@ func (c *command) run(ctx context.Context, id, kind string) error {
 }
 
 func steps(ctx workflow.Context) error {
-	ctx = workflow.WithStartToCloseTimeout(ctx, time.Minute)
+	ctx = workflow.WithRetryPolicy(workflow.WithStartToCloseTimeout(ctx, time.Minute), temporal.RetryPolicy{MaximumAttempts: 1})
 	for range 7 {
 		if err := workflow.ExecuteActivity(ctx, "step", 0).Get(ctx, nil); err != nil {
 			return err

@@ -68,6 +68,12 @@ func (n *network) dial(service primitives.ServiceName) *grpc.ClientConn {
 	return conn
 }
 
+func (n *network) hasClients() bool {
+	n.frontend.mu.Lock()
+	defer n.frontend.mu.Unlock()
+	return len(n.frontend.open) > 0
+}
+
 func (n *network) disconnectClients() { n.frontend.sever() }
 
 func (n *network) close() {

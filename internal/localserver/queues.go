@@ -15,7 +15,7 @@ const queuePoll = 3 * time.Millisecond
 
 // awaitQueues waits until Temporal has done and deleted the tasks that are due
 // now. Later ones do not count, so that another command's work cannot hold it up.
-func (db *database) awaitQueues(ctx context.Context) error {
+func (db *database) awaitQueues(ctx context.Context) (waited bool, err error) {
 	for _, table := range []string{"transfer_tasks", "visibility_tasks"} {
 		var last sql.NullInt64
 		err := db.QueryRowContext(ctx, "SELECT max(task_id) FROM "+table+" WHERE shard_id = 1").Scan(&last)
@@ -24,10 +24,11 @@ func (db *database) awaitQueues(ctx context.Context) error {
 			err = db.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM "+table+" WHERE shard_id = 1 AND task_id <= ?)", last).Scan(&pending)
 		}
 		if err != nil {
-			return err
+			return waited, err
 		}
+		waited = waited || last.Valid
 	}
-	return nil
+	return waited, nil
 }
 
 // dropLeftovers deletes, before Temporal starts, what earlier commands left for

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"time"
 
 	"go.temporal.io/server/common/metrics"
 	"go.temporal.io/server/temporal"
@@ -15,12 +16,16 @@ import (
 	"github.com/helmflow/helmflow/internal/statedir"
 )
 
+// lastReplies is the time that a drained server gives its last replies to reach other commands.
+const lastReplies = 30 * time.Millisecond
+
 type host struct {
 	log      *serverLog
 	database *database
 	network  *network
 	temporal *temporal.ServerFx
 	ui       *http.Server
+	gate     gate
 }
 
 // Start is the statedir.Server. It opens no port besides the two that it is given.
@@ -47,6 +52,7 @@ func (h *host) startTemporal() (err error) {
 		temporal.ForServices(serviceNames()),
 		temporal.WithStaticHosts(staticHosts()),
 		temporal.WithLogger(h.log),
+		temporal.WithChainedFrontendGrpcInterceptors(h.gate.intercept),
 		temporal.WithCustomMetricsHandler(metrics.NoopMetricsHandler),
 	)
 	if err != nil {
@@ -55,7 +61,22 @@ func (h *host) startTemporal() (err error) {
 	return h.temporal.Start()
 }
 
-func (h *host) Settle(ctx context.Context) error { return h.database.awaitQueues(ctx) }
+func (h *host) Settle(ctx context.Context) error {
+	_, err := h.database.awaitQueues(ctx)
+	return err
+}
+
+func (h *host) Drain(ctx context.Context) error {
+	err := h.gate.close(ctx)
+	// One task can make another, as when it starts a child.
+	for waited := true; waited && err == nil; {
+		waited, err = h.database.awaitQueues(ctx)
+	}
+	if h.network.hasClients() {
+		time.Sleep(lastReplies)
+	}
+	return err
+}
 
 func (h *host) Stop() error {
 	h.log.stopping.Store(true)

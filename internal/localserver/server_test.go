@@ -104,6 +104,17 @@ func TestAnotherCommandTakesOverAndReapsWhenTheHostGoes(t *testing.T) {
 	}
 }
 
+func TestAHostThatExitsLosesNoneOfAnotherCommandsTasks(t *testing.T) {
+	path := t.TempDir()
+	first := hold(t, path)
+	c := here(t, path)
+	run := must(c.start(t.Context(), "busy", "children"))(t)
+	eventually(t, "children run", func() bool { return c.count(t, "WorkflowType = 'steps'") > 20 })
+	check(t, first.stdin.Close())
+	// An activity that got lost would end in its timeout, and that fails the workflow.
+	check(t, run.Get(t.Context(), nil))
+}
+
 func TestTheNextCommandReapsWhatAKilledOneLeft(t *testing.T) {
 	path := t.TempDir()
 	first := hold(t, path)

@@ -168,8 +168,8 @@ func (c *Connection) Close() {
 	c.closing.Do(func() {
 		c.cancel()
 		c.Client.Close()
-		// What does not settle in time is kept, and done by the next host.
-		_ = c.settle(context.Background())
+		// What is not finished in time is kept, and done by the next host.
+		_ = c.askHost(context.Background(), Host.Drain)
 		go c.release()
 	})
 }
@@ -177,14 +177,15 @@ func (c *Connection) Close() {
 // Released is closed once, after Close, nothing uses the directory any more.
 func (c *Connection) Released() <-chan struct{} { return c.released }
 
-func (c *Connection) settle(ctx context.Context) error {
+// askHost does nothing unless this command hosts.
+func (c *Connection) askHost(ctx context.Context, wait func(Host, context.Context) error) error {
 	host := c.host.Load()
 	if host == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
-	return (*host).Settle(ctx)
+	return wait(*host, ctx)
 }
 
 // release keeps the host lock until the server has stopped, because two

@@ -36,8 +36,11 @@ type ServerConfig struct {
 // Host is a running server.
 type Host interface {
 	// Settle waits until all that has happened so far shows in lists of
-	// workflows, and leaves no work to the next start.
+	// workflows.
 	Settle(ctx context.Context) error
+	// Drain stops taking calls, and waits until the process can exit without
+	// losing a reply to another command or leaving work to the next start.
+	Drain(ctx context.Context) error
 	// Stop returns when the server no longer uses its folder.
 	Stop() error
 }

@@ -23,7 +23,7 @@ const (
 func (c *Connection) Reap(ctx context.Context) error {
 	dead := c.dir.deadSessions()
 	// A host that was killed leaves its last workflows unlisted for a moment.
-	settled := c.settle(ctx) == nil
+	settled := c.askHost(ctx, Host.Settle) == nil
 	orphans, err := c.orphans(ctx)
 	if err != nil {
 		return fmt.Errorf("list open workflows: %w", err)
