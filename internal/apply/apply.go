@@ -53,9 +53,21 @@ func (c Change) Apply(ctx context.Context, cluster *kube.Cluster, absent []int) 
 
 // Converge brings one target about and returns the result.
 func (c Change) Converge(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	return c.converge(ctx, cluster, o, live, c.formsOf(o))
+}
+
+// Guess returns what Converge would, as far as that can be known without the apiserver.
+func (c Change) Guess(o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	o, err := c.Release.Stamp(o)
+	if err != nil || live == nil {
+		return o.Unstructured, err
+	}
+	return PatchLocally(o, live, c.formsOf(o)...)
+}
+
+func (c Change) formsOf(o kube.Object) []kube.Object {
 	key := o.Key()
-	earlier := slices.DeleteFunc(slices.Clone(c.Earlier), func(e kube.Object) bool { return e.Key() != key })
-	return c.converge(ctx, cluster, o, live, earlier)
+	return slices.DeleteFunc(slices.Clone(c.Earlier), func(e kube.Object) bool { return e.Key() != key })
 }
 
 func (c Change) converge(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured, earlier []kube.Object) (*unstructured.Unstructured, error) {

@@ -38,6 +38,11 @@ func (r Release) Stamp(o kube.Object) (kube.Object, error) {
 // Owns reports whether the live object is annotated as the release's.
 func (r Release) Owns(live metav1.Object) bool { return ownerOf(live) == r }
 
+// OwnedByAnother reports whether the live object is annotated as another release's.
+func (r Release) OwnedByAnother(live metav1.Object) bool {
+	return ownerOf(live).Name != "" && !r.Owns(live)
+}
+
 func ownerOf(live metav1.Object) Release {
 	annotations := live.GetAnnotations()
 	return Release{annotations[nameAnnotation], annotations[namespaceAnnotation]}
@@ -49,13 +54,13 @@ func ownerOf(live metav1.Object) Release {
 func (c Change) mayChange(o kube.Object, live *unstructured.Unstructured, known bool) error {
 	owner := ownerOf(live)
 	switch {
-	case c.TakeOwnership, known && (owner == c.Release || owner.Name == ""):
+	case c.TakeOwnership, known && !c.Release.OwnedByAnother(live):
 		return nil
 	case owner == c.Release && live.GetLabels()[managedByLabel] == "Helm":
 		return nil
 	}
 	whose := "no Helm release"
-	if owner.Name != "" && owner != c.Release {
+	if c.Release.OwnedByAnother(live) {
 		whose = fmt.Sprintf("the release %s/%s", owner.Namespace, owner.Name)
 	}
 	return fault.Permanentf("%s exists and belongs to %s (invalid ownership metadata); set takeOwnership to adopt it", o, whose)

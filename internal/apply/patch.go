@@ -137,3 +137,41 @@ func autoscaled(live *unstructured.Unstructured) bool {
 	}
 	return false
 }
+
+// PatchLocally returns what Patch would store, as far as that can be known without the apiserver.
+func PatchLocally(target kube.Object, live *unstructured.Unstructured, earlier ...kube.Object) (*unstructured.Unstructured, error) {
+	patchType, patch, err := threeWay(leaveScaleAlone(target, live, earlier), live, earlier)
+	if err != nil {
+		return nil, fault.Permanentf("compute the patch for %s: %w", target, err)
+	}
+	document, err := json.Marshal(live.Object)
+	if err != nil {
+		return nil, err
+	}
+	if typed, _ := scheme.Scheme.New(target.GroupVersionKind()); patchType == types.StrategicMergePatchType {
+		document, err = strategicpatch.StrategicMergePatch(document, patch, typed)
+	} else {
+		document, err = jsonpatch.MergePatch(document, patch)
+	}
+	if err != nil {
+		return nil, fault.Permanentf("apply the patch for %s: %w", target, err)
+	}
+	patched := &unstructured.Unstructured{}
+	return patched, patched.UnmarshalJSON(document)
+}
+
+// Store makes the live object, which may be nil, exactly wanted. It fails with
+// a conflict if the object has changed since it was read.
+func Store(ctx context.Context, cluster *kube.Cluster, wanted kube.Object, live *unstructured.Unstructured) (err error) {
+	if live == nil {
+		_, err = cluster.Client(wanted).Create(ctx, wanted.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
+	} else {
+		wanted.SetManagedFields(nil)
+		wanted.SetResourceVersion(live.GetResourceVersion())
+		_, err = cluster.Client(wanted).Update(ctx, wanted.Unstructured, metav1.UpdateOptions{FieldManager: kube.FieldManager})
+	}
+	if err != nil {
+		return fmt.Errorf("restore %s: %w", wanted, err)
+	}
+	return nil
+}

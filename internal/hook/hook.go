@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"helm.sh/helm/v3/pkg/release"
+	helmtime "helm.sh/helm/v3/pkg/time"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/apply"
@@ -45,6 +46,29 @@ func Of(head record.Head, body *record.Body, event release.HookEvent) []Hook {
 		hooks[i].token = fmt.Sprintf("%s/%d/%s", head.Meta.UID, head.MarkOrEmpty().Round, hooks[i].Key())
 	}
 	return hooks
+}
+
+// Events are the events of an operation, before and after.
+func Events(operation record.Operation) (pre, post release.HookEvent) {
+	return release.HookEvent("pre-" + operation), release.HookEvent("post-" + operation)
+}
+
+// Note copies runs into the payload, where Helm looks for them.
+func Note(head record.Head, body *record.Body, runs map[string]record.HookRun) {
+	pre, post := Events(head.MarkOrEmpty().Operation)
+	for _, event := range []release.HookEvent{pre, post, release.HookTest} {
+		for _, h := range Of(head, body, event) {
+			run, ok := runs[h.Key()]
+			if !ok {
+				continue
+			}
+			stored := &body.Hooks[h.Index]
+			stored.LastRun = release.HookExecution{Phase: run.Phase, StartedAt: helmtime.Time{Time: run.Started}, CompletedAt: helmtime.Time{Time: run.Completed}}
+			if len(stored.DeletePolicies) == 0 {
+				stored.DeletePolicies = []release.HookDeletePolicy{release.HookBeforeHookCreation} // As Helm does to a hook that has run.
+			}
+		}
+	}
 }
 
 // Key is the hook's key in a record's mark.

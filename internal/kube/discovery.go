@@ -129,3 +129,13 @@ func (a *API) lacks(kind schema.GroupKind) bool {
 	_, served := a.preferred[kind]
 	return !served && !slices.Contains(a.Broken, kind.Group)
 }
+
+// With returns the API as templates will see it once some more kinds are served.
+func (a *API) With(kinds []schema.GroupVersionKind) *API {
+	future := *a
+	future.Versions = slices.Clone(a.Versions)
+	for _, kind := range kinds {
+		future.Versions = append(future.Versions, kind.GroupVersion().String(), kind.GroupVersion().String()+"/"+kind.Kind)
+	}
+	return &future
+}

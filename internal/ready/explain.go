@@ -16,6 +16,9 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 )
 
+// LogHeading is the line after which an explanation holds a pod's log.
+const LogHeading = "last log lines:"
+
 const (
 	logLines = 15
 	logBytes = 16 << 10
@@ -143,5 +146,5 @@ func logs(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod, t trouble
 	if err != nil || len(text) == 0 {
 		return ""
 	}
-	return "\nlast log lines:\n  " + strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n  ")
+	return "\n" + LogHeading + "\n  " + strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n  ")
 }

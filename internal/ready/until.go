@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 )
@@ -47,6 +48,13 @@ func (p Patience) Left(limit time.Duration) time.Duration {
 		return limit
 	}
 	return min(limit, time.Until(p.Deadline()))
+}
+
+// Within returns the same patience with a deadline that starts now.
+func (p Patience) Within(timeout api.Duration) Patience {
+	deadline := time.Now().Add(time.Duration(timeout))
+	p.Deadline = func() time.Time { return deadline }
+	return p
 }
 
 const (

@@ -15,6 +15,8 @@ import (
 
 // Driver is the kind of object that holds records.
 type Driver interface {
+	// Kind is that of the objects.
+	Kind() string
 	resource() schema.GroupVersionResource
 	get(ctx context.Context, client kubernetes.Interface, namespace, name string) (metav1.ObjectMeta, []byte, error)
 	// put creates the object, or replaces it if meta has a resourceVersion.
@@ -48,6 +50,8 @@ func write[T metav1.Object](ctx context.Context, client writer[T], object T) (T,
 
 type secrets struct{}
 
+func (secrets) Kind() string { return "Secret" }
+
 func (secrets) resource() schema.GroupVersionResource {
 	return corev1.SchemeGroupVersion.WithResource("secrets")
 }
@@ -70,6 +74,8 @@ func (secrets) put(ctx context.Context, client kubernetes.Interface, meta metav1
 }
 
 type configMaps struct{}
+
+func (configMaps) Kind() string { return "ConfigMap" }
 
 func (configMaps) resource() schema.GroupVersionResource {
 	return corev1.SchemeGroupVersion.WithResource("configmaps")

@@ -77,6 +77,13 @@ func (f *Fence) Saw(head Head, asked time.Time) {
 	f.head, f.seen = head, asked
 }
 
+// Wrote tells the fence of the owner's own write, which says nothing about newer revisions.
+func (f *Fence) Wrote(head Head) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.head = head
+}
+
 // Doubt makes the next Check look again.
 func (f *Fence) Doubt() { f.Saw(Head{}, time.Time{}) }
 

@@ -73,3 +73,8 @@ func writeLog(w io.Writer, lines string) error {
 	_, err := io.WriteString(w, defuse(lines))
 	return err
 }
+
+// Lines writes any text as whole lines that are safe for a terminal and a CI log.
+func Lines(w io.Writer, text string) error {
+	return writeLog(w, strings.TrimSuffix(Clean(text), "\n")+"\n")
+}

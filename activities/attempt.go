@@ -1,0 +1,238 @@
+package activities
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/worker"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/engine"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/ready"
+)
+
+const (
+	// maxMessage bounds a message in a history. It is cut after masking, never before.
+	maxMessage = 4000
+	// firstNote is how long a step must have taken before its workflow is told why.
+	firstNote = 2 * time.Second
+	// handOver is how long a step may go on once its worker is stopping.
+	handOver = 2 * time.Second
+)
+
+// add registers an activity that is retried until it succeeds.
+func add[In, Out any](registry worker.ActivityRegistry, a *activities, name protocol.Activity[In, Out], do func(context.Context, In) (Out, error)) {
+	registry.RegisterActivityWithOptions(func(ctx context.Context, in In) (Out, error) {
+		ctx, attempt := a.begin(ctx, protocol.Job{Step: name.Name})
+		defer attempt.end()
+		return do(ctx, in)
+	}, activity.RegisterOptions{Name: name.Name})
+}
+
+// addStep registers a step of a release, whose errors are masked and classified.
+func addStep[In protocol.StepInput, Out any](registry worker.ActivityRegistry, a *activities, name protocol.Activity[In, Out], do func(*engine.Step, context.Context, In) (Out, error)) {
+	registry.RegisterActivityWithOptions(func(ctx context.Context, in In) (out Out, err error) {
+		job := in.Common()
+		ctx, attempt := a.begin(ctx, job)
+		defer attempt.end()
+		defer attempt.measure(ctx, name.Name)
+		step, err := a.step(ctx, job, ready.Patience{Deadline: attempt.deadline(), Report: attempt.report})
+		if err != nil {
+			return out, attempt.fail(ctx, err, err.Error())
+		}
+		// Retrying a bug forever would hold the release forever.
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fault.Permanentf("internal error in helmflow: %v", cause)
+			}
+			if step.End(err); err != nil {
+				err = attempt.fail(ctx, err, step.Mask(err.Error()))
+			}
+		}()
+		return do(step, ctx, in)
+	}, activity.RegisterOptions{Name: name.Name})
+}
+
+func (a *activities) step(ctx context.Context, job protocol.Job, patience ready.Patience) (*engine.Step, error) {
+	owner, err := a.owner(ctx, job.Run)
+	if err != nil {
+		return nil, err
+	}
+	return a.engine.Begin(ctx, job, owner, patience)
+}
+
+// attempt keeps one attempt's heartbeat going, and with it the clocks that outlive the attempt.
+type attempt struct {
+	*activities
+	job     protocol.Job
+	started time.Time
+	end     func()
+
+	mu       sync.Mutex
+	progress protocol.Progress
+	// waited says that the attempt has reported a wait.
+	waited bool
+}
+
+func (a *activities) begin(ctx context.Context, job protocol.Job) (context.Context, *attempt) {
+	t := &attempt{activities: a, job: job, started: time.Now(), progress: protocol.Progress{Step: job.Step}}
+	if activity.HasHeartbeatDetails(ctx) {
+		_ = activity.GetHeartbeatDetails(ctx, &t.progress) // Without them the clocks only start again.
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	a.running.Add(1)
+	t.end = func() { cancel(); a.running.Add(-1) }
+	go t.beat(ctx, cancel)
+	return ctx, t
+}
+
+// beat sends no heartbeat for a quick step, and fewer when hundreds wait.
+func (t *attempt) beat(ctx context.Context, cancel func()) {
+	stopping := activity.GetWorkerStopChannel(ctx)
+	for {
+		pause := min(max(time.Second, time.Duration(t.running.Load())*10*time.Millisecond), 3*time.Second)
+		select {
+		case <-ctx.Done():
+			return
+		case <-stopping:
+			stopping = nil
+			time.AfterFunc(handOver, cancel)
+		case <-time.After(pause):
+			t.publish(ctx)
+		}
+	}
+}
+
+// publish records the progress, and tells the workflow of a message that has
+// lasted. Notes grow rarer, since each adds to two histories.
+func (t *attempt) publish(ctx context.Context) {
+	t.mu.Lock()
+	p, now := &t.progress, time.Now()
+	lasted := now.Sub(t.started) >= firstNote || !p.FaultSince.IsZero() && now.Sub(p.FaultSince) >= firstNote
+	tell := lasted && p.Message != p.Noted && now.After(p.NextNote) && t.job.Release.Name != ""
+	if tell {
+		p.Noted, p.NextNote = p.Message, now.Add(time.Second<<min(p.Notes, 9))
+		p.Notes++
+	}
+	progress := *p
+	t.mu.Unlock()
+
+	activity.RecordHeartbeat(ctx, progress)
+	if tell {
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		execution := activity.GetInfo(ctx).WorkflowExecution
+		// A lost note only leaves the Web UI behind.
+		_ = t.config.Client.SignalWorkflow(ctx, execution.ID, execution.RunID, protocol.NoteSignal,
+			protocol.Note{Phase: progress.Phase(), Step: progress.Step, Message: progress.Message, Retrying: !progress.FaultSince.IsZero()})
+	}
+}
+
+// report takes a step's word that it reaches the cluster and is waiting.
+func (t *attempt) report(message string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := &t.progress
+	p.Lost, p.FaultSince, p.DoubtSince, p.Faults = t.lost(), time.Time{}, time.Time{}, 0
+	p.Message, t.waited = clip(message), true
+}
+
+// lost is the time that faults have cost before this attempt. It needs t.mu.
+func (t *attempt) lost() api.Duration {
+	if since := t.progress.FaultSince; !since.IsZero() && since.Before(t.started) {
+		return t.progress.Lost + api.Duration(t.started.Sub(since))
+	}
+	return t.progress.Lost
+}
+
+// deadline stops the clock during outages, when a rollout cannot progress either.
+func (t *attempt) deadline() func() time.Time {
+	if t.job.Deadline.IsZero() {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	deadline := t.job.Deadline.Add(time.Duration(t.lost()))
+	return func() time.Time { return deadline }
+}
+
+// fail turns an error into what Temporal should do next. Only the masked
+// message goes along: the error's own chain may hold values.
+func (t *attempt) fail(ctx context.Context, err error, message string) error {
+	if ctx.Err() != nil {
+		return ctx.Err() // Only the workflow knows whether anybody cancelled.
+	}
+	verdict, message := fault.Classify(err), clip(message)
+	switch verdict.Class {
+	case fault.ClassPermanent:
+		return temporal.NewNonRetryableApplicationError(message, protocol.ErrorPermanent, nil)
+	case fault.ClassSuperseded:
+		return temporal.NewNonRetryableApplicationError(message, protocol.ErrorSuperseded, nil)
+	}
+	progress := t.noteFault(verdict, message)
+	switch lasted := time.Since(progress.FaultSince); {
+	case verdict.Class == fault.ClassDoubtful && time.Since(progress.DoubtSince) >= min(verdict.Grace, time.Duration(t.job.Patience)):
+		return temporal.NewNonRetryableApplicationError(message, protocol.ErrorPermanent, nil)
+	case verdict.Class == fault.ClassTransient && lasted >= time.Duration(t.job.Patience):
+		return temporal.NewNonRetryableApplicationError(
+			fmt.Sprintf("gave up after %s of retries: %s", lasted.Round(time.Second), message), protocol.ErrorInterrupted, nil)
+	}
+	t.publish(ctx)
+	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"cause": verdict.Cause}).Counter("helmflow_retries").Inc(1)
+	return temporal.NewApplicationErrorWithOptions(progress.Message, protocol.ErrorRetrying, temporal.ApplicationErrorOptions{
+		NextRetryDelay: max(backoff(t.job.Backoff, progress.Faults), verdict.RetryAfter), Category: temporal.ApplicationErrorCategoryBenign,
+	})
+}
+
+func (t *attempt) noteFault(verdict fault.Verdict, message string) protocol.Progress {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := &t.progress
+	if p.FaultSince.IsZero() {
+		p.FaultSince = time.Now()
+	}
+	p.Faults++
+	p.Message = "retrying: " + message
+	if verdict.Class != fault.ClassDoubtful {
+		p.DoubtSince = time.Time{}
+		return *p
+	}
+	if p.DoubtSince.IsZero() {
+		p.DoubtSince = time.Now()
+	}
+	p.Message = fmt.Sprintf("waiting up to %s: %s", min(verdict.Grace, time.Duration(t.job.Patience)), message)
+	return *p
+}
+
+// backoff doubles the pause and then draws from its upper half, so that
+// releases which failed together do not come back together.
+func backoff(b protocol.Backoff, faults int) time.Duration {
+	pause := min(time.Duration(b.First)<<min(faults-1, 16), time.Duration(b.Longest))
+	return pause/2 + rand.N(pause/2+1)
+}
+
+func (t *attempt) measure(ctx context.Context, step string) {
+	metrics, took := activity.GetMetricsHandler(ctx), time.Since(t.started)
+	metrics.Timer("helmflow_step_duration").Record(took)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if step == protocol.AcquireLock.Name && t.waited {
+		metrics.Timer("helmflow_lock_wait").Record(took)
+	}
+}
+
+// clip keeps both ends of a long message: a template error has its cause last.
+func clip(message string) string {
+	if len(message) > maxMessage {
+		message = message[:maxMessage*2/3] + " […] " + message[len(message)-maxMessage/3:]
+	}
+	return strings.ToValidUTF8(message, "")
+}

@@ -1,0 +1,167 @@
+// Package activities connects helmflow's workflows to a cluster. It only
+// adapts: heartbeats, the retry clock and error types are here, the work is not.
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/worker"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
+	"github.com/helmflow/helmflow/internal/chart"
+	"github.com/helmflow/helmflow/internal/engine"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/localmode"
+	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/record"
+	"github.com/helmflow/helmflow/internal/render"
+)
+
+// Config says which cluster the activities work on, and how.
+type Config struct {
+	// Client is the one that the worker was made with.
+	Client client.Client
+	// Cluster is the name that stacks know the cluster by, and Kube how to reach it.
+	Cluster string
+	Kube    *rest.Config
+	// Namespace is where the workers keep their key and the sealed bundles.
+	Namespace string
+	// AllowedNamespaces confines what runs may read and write. Empty allows the whole cluster.
+	AllowedNamespaces []string
+	// StorageDriver is "secret" (the default) or "configmap", as in HELM_DRIVER.
+	StorageDriver string
+	// CacheDir holds fetched charts. Empty keeps them in memory only.
+	CacheDir string
+	// LeaseDuration is how long a dead worker's lock outlives it. Zero means 15 seconds.
+	LeaseDuration time.Duration
+
+	// Local is for the helmflow command's own use. Leave it nil.
+	Local *localmode.Mode
+}
+
+type activities struct {
+	config Config
+	engine *engine.Engine
+	// store is nil in local mode.
+	store *clusterstore.Store
+	// running counts the activities under way.
+	running atomic.Int64
+
+	mu       sync.Mutex
+	clusters map[string]*kube.Cluster
+	realm    atomic.Pointer[string]
+}
+
+// Register adds every activity to a worker. Call stop once the worker has stopped.
+func Register(registry worker.ActivityRegistry, config Config) (stop func(), err error) {
+	driver, err := record.NewDriver(config.StorageDriver)
+	if err != nil {
+		return nil, err
+	}
+	if config.LeaseDuration != 0 && config.LeaseDuration < 2*time.Second {
+		return nil, errors.New("the lease duration must be at least 2s")
+	}
+	a := &activities{config: config, clusters: map[string]*kube.Cluster{}}
+	a.engine = &engine.Engine{
+		Cluster: a.cluster, Driver: driver, LeaseDuration: config.LeaseDuration, RunsPrograms: config.Local != nil,
+		Charts: chart.NewFetcher(chart.Options{CacheDir: config.CacheDir}), Renderer: render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1)),
+	}
+	if config.Local != nil {
+		a.engine.Bundles = config.Local.Bundles
+		a.realm.Store(&config.Local.Realm)
+	} else {
+		if config.Kube == nil || config.Cluster == "" || config.Namespace == "" {
+			return nil, errors.New("a worker needs its cluster's name, credentials and a namespace of its own")
+		}
+		unthrottled := rest.CopyConfig(config.Kube)
+		unthrottled.QPS, unthrottled.Timeout = -1, time.Minute
+		clients, err := kubernetes.NewForConfig(unthrottled)
+		if err != nil {
+			return nil, fmt.Errorf("read the cluster's credentials: %w", err)
+		}
+		a.store = clusterstore.New(clients.CoreV1().Secrets(config.Namespace), config.Cluster)
+		a.engine.Bundles = a.store
+	}
+	a.register(registry)
+	return a.engine.Renderer.Close, nil
+}
+
+func (a *activities) register(r worker.ActivityRegistry) {
+	addStep(r, a, protocol.FetchChart, (*engine.Step).FetchChart)
+	addStep(r, a, protocol.AcquireLock, (*engine.Step).AcquireLock)
+	addStep(r, a, protocol.InstallCRDs, (*engine.Step).InstallCRDs)
+	addStep(r, a, protocol.RecordPending, (*engine.Step).RecordPending)
+	addStep(r, a, protocol.RunHook, (*engine.Step).RunHook)
+	addStep(r, a, protocol.SettleHooks, (*engine.Step).SettleHooks)
+	addStep(r, a, protocol.Apply, (*engine.Step).Apply)
+	addStep(r, a, protocol.Wait, (*engine.Step).Wait)
+	addStep(r, a, protocol.RecordStatus, (*engine.Step).RecordStatus)
+	addStep(r, a, protocol.DeleteObjects, (*engine.Step).DeleteObjects)
+	addStep(r, a, protocol.Purge, (*engine.Step).Purge)
+	addStep(r, a, protocol.CorrectDrift, (*engine.Step).CorrectDrift)
+	addStep(r, a, protocol.Unlock, (*engine.Step).Unlock)
+
+	add(r, a, protocol.FindUnchanged, a.findUnchanged)
+	add(r, a, protocol.Announce, a.announce)
+	add(r, a, protocol.MeetHolder, a.meetHolder)
+	add(r, a, protocol.AwaitRelease, a.awaitRelease)
+	add(r, a, protocol.FindWorker, func(context.Context, protocol.None) (protocol.None, error) { return protocol.None{}, nil })
+	add(r, a, protocol.Inspect, a.inspect)
+	add(r, a, protocol.Upload, a.upload)
+	add(r, a, protocol.CheckDrift, a.checkDrift)
+}
+
+func (a *activities) cluster(kubeContext string) (*kube.Cluster, error) {
+	config := a.config.Kube
+	if a.config.Local == nil {
+		kubeContext = ""
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if cluster := a.clusters[kubeContext]; cluster != nil {
+		return cluster, nil
+	}
+	var err error
+	if a.config.Local != nil {
+		if config, err = a.config.Local.Kube(kubeContext); err != nil {
+			return nil, fault.Permanentf("%w", err)
+		}
+	}
+	cluster, err := kube.New(config, a.config.AllowedNamespaces)
+	if err != nil {
+		return nil, fault.Permanentf("%w", err)
+	}
+	a.clusters[kubeContext] = cluster
+	return cluster, nil
+}
+
+// owner names the workflow that an activity works for.
+func (a *activities) owner(ctx context.Context, run protocol.Run) (record.Owner, error) {
+	info := activity.GetInfo(ctx)
+	if a.realm.Load() == nil {
+		described, err := a.config.Client.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: info.Namespace})
+		realm := described.GetNamespaceInfo().GetId()
+		if _, denied := errors.AsType[*serviceerror.PermissionDenied](err); denied {
+			realm = info.Namespace
+		} else if err != nil {
+			return record.Owner{}, fault.Transientf("temporal", "describe the Temporal namespace: %w", err)
+		}
+		a.realm.Store(&realm)
+	}
+	return record.Owner{
+		Token: info.WorkflowExecution.RunID, Run: run.ID, Realm: *a.realm.Load(), Workflow: info.WorkflowExecution.ID, RunStarted: run.StartedAt,
+	}, nil
+}

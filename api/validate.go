@@ -1,0 +1,44 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+)
+
+var (
+	releaseName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
+	dnsLabel    = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+)
+
+// Validate checks the release's names and the fields that have a fixed set of values.
+func (r Release) Validate() error {
+	var faults []error
+	if len(r.Name) > 53 || !releaseName.MatchString(r.Name) {
+		faults = append(faults, fmt.Errorf("%q is not a release name: use at most 53 lower-case letters, digits, '-' and '.'", r.Name))
+	}
+	for _, namespace := range slices.Compact([]string{r.Namespace, r.RecordNamespace()}) {
+		if !dnsLabel.MatchString(namespace) {
+			faults = append(faults, fmt.Errorf("%q is not a namespace: use at most 63 lower-case letters, digits and '-'", namespace))
+		}
+	}
+	if r.Retries < 0 || r.MaxHistory != nil && *r.MaxHistory < 0 {
+		faults = append(faults, errors.New("retries and maxHistory cannot be negative"))
+	}
+	return errors.Join(append(faults,
+		oneOf("state", r.State, StatePresent, StateIgnored, StateAbsent),
+		oneOf("onUpgradeFailure", r.OnUpgradeFailure, FailureKeep, FailureRollback, FailurePause),
+		oneOf("onInstallFailure", r.OnInstallFailure, FailureKeep, FailureUninstall, FailurePause),
+		oneOf("crds", r.CRDs, CRDsCreate, CRDsUpdate, CRDsSkip),
+		oneOf("drift.mode", r.Drift.Mode, DriftOff, DriftWarn, DriftCorrect),
+		oneOf("helm.reuse", r.Helm.Reuse, ReuseIfEmpty, ReuseAll, ReuseOverrides),
+	)...)
+}
+
+func oneOf[T ~string](field string, value T, allowed ...T) error {
+	if value == "" || slices.Contains(allowed, value) {
+		return nil
+	}
+	return fmt.Errorf("%s is %q: use one of %q", field, value, allowed)
+}

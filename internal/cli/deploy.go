@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/control"
+)
+
+type deployOptions struct {
+	intentFlags
+	run         runFlags
+	concurrency uint
+	redeploy    bool
+}
+
+func newDeploy(a *app) *cobra.Command {
+	var o deployOptions
+	cmd := &cobra.Command{
+		Use:   "deploy",
+		Short: "Bring a stack's releases up to date, in dependency order",
+		Long: `Install or upgrade the releases of a stack file. Each starts as soon as those it
+needs are done. An unchanged release gets no new revision, and running the same
+command again finishes whatever a killed one left.`,
+		Example: `  helmflow deploy
+  helmflow deploy -e production --lock helmflow.lock
+  helmflow deploy -l name=api --include-needs --set api:image.tag=1.4.2`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },
+	}
+	o.intentFlags.add(cmd)
+	o.run.add(cmd)
+	cmd.Flags().UintVar(&o.concurrency, "concurrency", 0, "most releases open at once, waiting ones included (default: only work is limited)")
+	cmd.Flags().BoolVar(&o.redeploy, "redeploy", false, "make a new revision of unchanged releases too")
+	return cmd
+}
+
+func (o *deployOptions) do(ctx context.Context, a *app) error {
+	return o.with(ctx, a, func(s *session, request control.Request) error {
+		if o.prune {
+			for _, stack := range request.Stacks() {
+				if err := s.AddOrphans(ctx, stack); err != nil {
+					return err
+				}
+			}
+		}
+		request.Operation, request.Concurrency, request.Redeploy = api.OperationDeploy, int(o.concurrency), o.redeploy
+		return a.carryOut(ctx, s, request, o.run)
+	})
+}

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/control"
+)
+
+type destroyOptions struct {
+	stack  stackFlags
+	target targetFlags
+	run    runFlags
+	yes    bool
+}
+
+func newDestroy(a *app) *cobra.Command {
+	var o destroyOptions
+	cmd := &cobra.Command{
+		Use:   "destroy",
+		Short: "Uninstall a stack's releases, dependents first",
+		Long: `Uninstall the releases of a stack file, each after those that need it are gone,
+finalizers included. Objects annotated helm.sh/resource-policy: keep, CRDs from
+crds/ and namespaces stay.`,
+		Example: `  helmflow destroy
+  helmflow destroy -e preview --yes`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },
+	}
+	o.stack.add(cmd)
+	o.target.add(cmd)
+	o.run.add(cmd)
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+func (o *destroyOptions) do(ctx context.Context, a *app) error {
+	o.stack.StructureOnly = true
+	resolved, err := a.load(ctx, o.stack, &o.target)
+	if err != nil {
+		return err
+	}
+	if !o.yes && (o.stack.Path == "-" || !term.IsTerminal(int(os.Stdin.Fd()))) {
+		return control.Inputf("destroy asks before it uninstalls, and there is no terminal to ask on; add --yes")
+	}
+	s, err := a.connect(ctx, &o.target, true)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	request, err := s.request(resolved, api.OperationUninstall)
+	if err != nil {
+		return err
+	}
+	if !o.yes && !a.confirm(ctx, request) {
+		a.sayf("Nothing was uninstalled")
+		return exitCode(exitCancelled)
+	}
+	return a.carryOut(ctx, s, request, o.run)
+}
+
+func (a *app) confirm(ctx context.Context, request control.Request) bool {
+	for _, stack := range request.Stacks() {
+		a.sayf("On the cluster %s this uninstalls:", stack.Target.Name)
+		for _, release := range slices.Backward(stack.Releases) {
+			if release.State != api.StateIgnored {
+				a.sayf("  %s", release.ID())
+			}
+		}
+	}
+	a.sayf("Type yes to go on.")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.stdin).ReadString('\n') // No answer is no.
+		answer <- strings.TrimSpace(line)
+	}()
+	select {
+	case line := <-answer:
+		return line == "yes"
+	case <-ctx.Done():
+		return false
+	}
+}

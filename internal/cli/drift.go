@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/report"
+)
+
+type driftOptions struct {
+	stack  stackFlags
+	target targetFlags
+	findingFlags
+	every         api.Duration
+	pause, remove bool
+}
+
+func newDrift(a *app) *cobra.Command {
+	var o driftOptions
+	cmd := &cobra.Command{
+		Use:   "drift",
+		Short: "Compare live objects with what was deployed",
+		Long: `Compare each release's live objects with its stored manifest, and say which fields
+changed and who changed them. It changes nothing.
+
+With --every, keep a Temporal Schedule that checks the stack from its workers, and
+corrects the releases whose drift.mode is "correct".`,
+		Example: `  helmflow drift --exit-code
+  helmflow drift -e production --every 10m
+  helmflow drift -e production --pause`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },
+	}
+	o.stack.add(cmd)
+	o.target.add(cmd)
+	o.findingFlags.add(cmd)
+	cmd.Flags().Var(duration{&o.every}, "every", "check this often from now on, or again after --pause; shared mode only")
+	cmd.Flags().BoolVar(&o.pause, "pause", false, "pause the stack's schedule")
+	cmd.Flags().BoolVar(&o.remove, "remove", false, "remove the stack's schedule")
+	return cmd
+}
+
+func (o *driftOptions) do(ctx context.Context, a *app) error {
+	schedules := len(slices.DeleteFunc([]bool{o.every != 0, o.pause, o.remove}, func(set bool) bool { return !set }))
+	if _, shared, _ := o.target.shared(); schedules > 1 || schedules == 1 && !shared {
+		return control.Inputf("--every, --pause and --remove exclude each other, and need shared mode (TEMPORAL_ADDRESS)")
+	}
+	// The records say what was deployed, so no chart, value or key is needed.
+	o.stack.StructureOnly = true
+	resolved, err := a.load(ctx, o.stack, &o.target)
+	if err != nil {
+		return err
+	}
+	s, err := a.connect(ctx, &o.target, true)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	request, err := s.request(resolved, api.OperationDeploy)
+	if err != nil {
+		return err
+	}
+	stacks := request.Stacks()
+	for _, stack := range stacks {
+		stack.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return r.State == api.StateIgnored || r.State == api.StateAbsent })
+	}
+	if schedules == 1 {
+		return o.schedule(ctx, a, s, stacks)
+	}
+	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
+		return s.Inspect(ctx, stack.Names(), protocol.QuestionDrift)
+	})
+	if err != nil {
+		return err
+	}
+	return a.show(o.findingFlags, stacks[0], findings, findingView{"Drift", report.Drift, report.DriftMarkdown, func(f protocol.Finding) bool {
+		return f.Action == protocol.VerdictDrifted
+	}})
+}
+
+func (o *driftOptions) schedule(ctx context.Context, a *app, s *session, stacks []*control.Stack) error {
+	var result struct {
+		Schedules []string `json:"schedules"`
+		State     string   `json:"state"`
+	}
+	for _, stack := range stacks {
+		schedule := s.DriftSchedule(stack)
+		var err error
+		switch {
+		case o.pause:
+			result.State, err = "paused", schedule.Pause(ctx)
+		case o.remove:
+			result.State, err = "removed", schedule.Remove(ctx)
+		default:
+			result.State, err = "every "+o.every.String(), schedule.Keep(ctx, time.Duration(o.every))
+		}
+		if err != nil {
+			return err
+		}
+		result.Schedules = append(result.Schedules, schedule.ID)
+	}
+	return a.print(o.output, result, func() error {
+		return report.Lines(a.stdout, strings.Join(result.Schedules, ", ")+": "+result.State)
+	})
+}

@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/report"
+)
+
+const (
+	interruptCancels  = "cancel"
+	interruptDetaches = "detach"
+)
+
+// runFlags say how a command follows its run and reports on it.
+type runFlags struct {
+	output, onInterrupt choice
+	detach              bool
+	junit               string
+}
+
+func (f *runFlags) add(cmd *cobra.Command) {
+	f.addReports(cmd)
+	cmd.Flags().BoolVar(&f.detach, "detach", false, "print the run's ID and return; shared mode only")
+	f.onInterrupt.add(cmd, "on-interrupt", "", "what Ctrl-C does (default: cancel in local mode, detach in shared mode)", interruptCancels, interruptDetaches)
+}
+
+func (f *runFlags) addReports(cmd *cobra.Command) {
+	f.output.addOutput(cmd)
+	cmd.Flags().StringVar(&f.junit, "junit", "", "write a JUnit report to this file")
+}
+
+// runResult is what -o json prints of a run.
+type runResult struct {
+	api.RunStatus
+	ExitCode int    `json:"exitCode"`
+	Notes    string `json:"notes,omitempty"`
+}
+
+// errDetached ends a command that has left its run open.
+var errDetached = errors.New("detached")
+
+// carryOut starts a run, follows it and reports.
+func (a *app) carryOut(ctx context.Context, s *session, request control.Request, f runFlags) error {
+	status, err := a.run(ctx, s, request, f)
+	if errors.Is(err, errDetached) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return a.conclude(s, runResult{RunStatus: status}, f, func() error { return report.Summary(a.stdout, status) })
+}
+
+// run starts a run and follows it to its end.
+func (a *app) run(ctx context.Context, s *session, request control.Request, f runFlags) (api.RunStatus, error) {
+	if f.detach && s.local {
+		return api.RunStatus{}, control.Inputf("--detach needs shared mode: in local mode this command is the worker")
+	}
+	for {
+		run, err := s.Start(ctx, request)
+		if err != nil {
+			return api.RunStatus{}, err
+		}
+		a.introduce(s, run)
+		if f.detach {
+			return api.RunStatus{}, cmp.Or(a.print(f.output, struct {
+				ID       string `json:"id"`
+				Attached bool   `json:"attached"`
+			}{run.ID, run.Attached}, func() error { return report.Lines(a.stdout, run.ID) }), errDetached)
+		}
+		cancels := f.onInterrupt.value == interruptCancels || f.onInterrupt.value == "" && s.local && !run.Attached
+		status, err := a.follow(ctx, s, run, cancels)
+		// In local mode the run that this command attached to dies with its own command.
+		if err != nil || !run.Attached || !s.local || !strings.HasPrefix(status.Message, control.Terminated) {
+			return status, err
+		}
+	}
+}
+
+func (a *app) introduce(s *session, run *control.Run) {
+	if run.Attached {
+		a.sayf("Attached to the open run %s, which has the same input", run.ID)
+	} else {
+		a.sayf("Run %s", run.ID)
+	}
+	if link := s.link(run.ID); link != "" {
+		a.sayf("Web UI: %s", link)
+	}
+}
+
+// follow shows a run until it ends. An interrupt either cancels the run or leaves it.
+func (a *app) follow(interrupted context.Context, s *session, run *control.Run, cancels bool) (api.RunStatus, error) {
+	progress := report.NewProgress(a.stderr)
+	ctx := interrupted
+	if cancels {
+		ctx = context.WithoutCancel(interrupted)
+		defer context.AfterFunc(interrupted, func() {
+			progress.Note("Cancelling; interrupt again to exit at once")
+			if err := run.Signal(ctx, api.SignalCancel, api.Signal{By: control.Origin().Actor, Reason: "the command was interrupted"}); err != nil {
+				progress.Note(err.Error())
+			}
+		})()
+	}
+	status, err := run.Follow(ctx, func(status api.RunStatus) bool { progress.Update(status); return true })
+	progress.Close()
+	if ctx.Err() == nil {
+		return status, err
+	}
+	if s.owns && !run.Attached {
+		a.sayf("Left the run %s as it is; the same command resumes it", run.ID)
+	} else {
+		a.sayf("The run goes on: helmflow status %s --watch", run.ID)
+	}
+	return status, exitCode(exitUnreachable)
+}
+
+// conclude prints a finished run and returns its exit code. A report that
+// cannot be written does not change what happened to the releases.
+func (a *app) conclude(s *session, result runResult, f runFlags, text func() error) error {
+	status := result.RunStatus
+	result.ExitCode = status.Phase.ExitCode()
+	errs := []error{a.print(f.output, result, text)}
+	if f.junit != "" {
+		errs = append(errs, writeFile(f.junit, os.O_TRUNC, func(w io.Writer) error { return report.JUnit(w, status) }))
+	}
+	if os.Getenv("GITHUB_ACTIONS") == "true" {
+		errs = append(errs, report.GitHubAnnotations(a.stderr, status))
+	}
+	if path := os.Getenv("GITHUB_STEP_SUMMARY"); path != "" {
+		link := s.link(status.ID)
+		if s.local {
+			link = "" // It holds a secret, and dies with this command.
+		}
+		errs = append(errs, writeFile(path, os.O_APPEND, func(w io.Writer) error { return report.GitHubSummary(w, status, link) }))
+	}
+	if err := errors.Join(errs...); err != nil {
+		a.sayf("helmflow: %v", err)
+	}
+	return exitWith(result.ExitCode)
+}
+
+func writeFile(path string, mode int, write func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|mode, 0o644)
+	if err != nil {
+		return fmt.Errorf("write a report: %w", err)
+	}
+	return errors.Join(write(file), file.Close())
+}

@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/importer"
+)
+
+func newImport(a *app) *cobra.Command {
+	var (
+		name       string
+		allowLossy bool
+		output     choice
+	)
+	cmd := &cobra.Command{
+		Use:   "import helmfile|flux|k3s PATH...",
+		Short: "Turn another tool's files into a stack file",
+		Long: `Read files, directories or "-", and print a stack file that does the same. Whatever
+cannot be carried over is listed, and nothing is printed unless --allow-lossy is given.
+For helmfile, give it the output of "helmfile build --embed-values".`,
+		Example: `  helmflow import flux clusters/production apps/production > helmflow.yaml
+  helmflow import k3s /var/lib/rancher/k3s/server/manifests
+  helmfile build --embed-values | helmflow import helmfile - | helmflow deploy -f -`,
+		Args:      cobra.MinimumNArgs(2),
+		ValidArgs: []string{importer.Helmfile, importer.Flux, importer.K3s},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			result, err := importer.Import(cmd.Context(), importer.Options{Tool: args[0], Paths: args[1:], Stdin: a.stdin, Name: name})
+			if err != nil {
+				return control.Inputf("%w", err)
+			}
+			for _, warning := range result.Warnings {
+				a.sayf("warning: %s", warning)
+			}
+			for _, loss := range result.Losses {
+				a.sayf("not carried over: %s", loss)
+			}
+			if len(result.Losses) > 0 && !allowLossy {
+				return control.Inputf("%s cannot be carried over; --allow-lossy prints the stack without", count(len(result.Losses), "setting"))
+			}
+			if output.value == formatJSON {
+				return a.encode(formatJSON, struct {
+					Stack string `json:"stack"`
+					importer.Result
+				}{string(result.YAML), result})
+			}
+			_, err = a.stdout.Write(result.YAML)
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&name, "name", "", "the stack's name (default: the tool's)")
+	cmd.Flags().BoolVar(&allowLossy, "allow-lossy", false, "print the stack even if something cannot be carried over")
+	output.value = formatYAML
+	output.add(cmd, "output", "o", "the stack file itself, or JSON that holds it with the losses", formatYAML, formatJSON)
+	return cmd
+}

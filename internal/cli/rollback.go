@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/protocol"
+)
+
+type rollbackOptions struct {
+	target targetFlags
+	run    runFlags
+	of     string
+	policy api.Policy
+	wait   bool
+	keep   int
+}
+
+func newRollback(a *app) *cobra.Command {
+	var o rollbackOptions
+	cmd := &cobra.Command{
+		Use:   "rollback NAMESPACE/NAME [REVISION] | --run RUN",
+		Short: "Take a release, or all that a run changed, back",
+		Long: `Roll a release back to a revision, by default the last good one before the newest.
+With --run, roll back each release that the run upgraded, dependents first and with
+the run's own settings. A release that has changed again since is left alone.`,
+		Example: `  helmflow rollback shop/api
+  helmflow rollback shop/api 7
+  helmflow rollback --run shop-1225-101500-k3fx`,
+		Args: cobra.MaximumNArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			for _, name := range []string{"wait", "wait-for-jobs", "no-hooks", "force", "cleanup-on-fail", "history-max", "timeout"} {
+				if o.of != "" && cmd.Flags().Changed(name) {
+					return control.Inputf("--%s does not go with --run, which uses the run's own settings", name)
+				}
+			}
+			return o.do(cmd.Context(), a, args)
+		},
+	}
+	o.target.add(cmd)
+	o.run.add(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&o.of, "run", "", "the run to undo")
+	flags.Var(duration{&o.policy.Timeout}, "timeout", "how long to wait for each hook and for readiness (default 5m)")
+	flags.BoolVar(&o.wait, "wait", true, "wait until the objects are ready")
+	flags.BoolVar(&o.policy.WaitForJobs, "wait-for-jobs", false, "also wait until Jobs have finished")
+	flags.BoolVar(&o.policy.DisableHooks, "no-hooks", false, "run no hooks")
+	flags.BoolVar(&o.policy.ForceReplace, "force", false, "replace objects instead of patching them")
+	flags.BoolVar(&o.policy.CleanupOnFail, "cleanup-on-fail", false, "delete the objects that a failed rollback created")
+	flags.IntVar(&o.keep, "history-max", 0, "most revisions to keep; 0 keeps all")
+	return cmd
+}
+
+func (o *rollbackOptions) do(ctx context.Context, a *app, args []string) error {
+	if (o.of == "") == (len(args) == 0) {
+		return control.Inputf("give either NAMESPACE/NAME or --run RUN")
+	}
+	s, err := a.connect(ctx, &o.target, true)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	request, err := o.request(ctx, s, args)
+	if err != nil {
+		return err
+	}
+	request.Origin = control.Origin()
+	return a.carryOut(ctx, s, request, o.run)
+}
+
+func (o *rollbackOptions) request(ctx context.Context, s *session, args []string) (control.Request, error) {
+	if o.of != "" {
+		run, err := s.Run(ctx, o.of)
+		if err != nil {
+			return control.Request{}, err
+		}
+		return s.Undo(ctx, run)
+	}
+	release, err := releaseArgument(args[0], &o.target)
+	cluster, clusterErr := s.target(&o.target)
+	if err = cmp.Or(err, clusterErr); err != nil {
+		return control.Request{}, err
+	}
+	var target protocol.Target
+	if len(args) == 2 {
+		if target.Revision, err = strconv.Atoi(args[1]); err != nil || target.Revision < 0 {
+			return control.Request{}, control.Inputf("%q is not a revision; \"helmflow status %s\" lists them", args[1], release.ID())
+		}
+	}
+	release.Policy = o.policy
+	release.Wait, release.MaxHistory = &o.wait, &o.keep
+	return single(api.OperationRollback, &control.Stack{
+		Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}, Rollbacks: map[string]protocol.Target{release.ID(): target},
+	}), nil
+}

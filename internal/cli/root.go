@@ -1,0 +1,115 @@
+// Package cli is the helmflow command.
+package cli
+
+import (
+	"context"
+	"io"
+	"log"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/statedir"
+)
+
+// app is what every command shares: the process's streams and its way to Temporal.
+type app struct {
+	server         statedir.Server
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// interrupted ends at the first SIGINT or SIGTERM.
+	interrupted context.Context
+	debug       bool
+	config      string
+}
+
+// Main runs the command line and returns its exit code.
+func Main(args []string, server statedir.Server) int {
+	// What libraries log can quote values.
+	log.SetOutput(io.Discard)
+	klog.SetLogger(logr.Discard())
+	// A reader that goes away, as "| head" does, must not end a deploy.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	a := &app{server: server, stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, interrupted: onInterrupt()}
+	root := newRoot(a)
+	root.SetArgs(args)
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := a.applySettings(cmd); err != nil {
+			return err
+		}
+		started = true
+		return nil
+	}
+	cmd, err := root.ExecuteContextC(a.interrupted)
+	if err != nil && !started {
+		err = control.Inputf("%w\nSee: %s --help", err, cmd.CommandPath())
+	}
+	return a.exit(cmd, err)
+}
+
+// onInterrupt returns a context that ends at the first interrupt. The second ends the process.
+func onInterrupt() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		cancel()
+		<-signals
+		os.Exit(exitUnreachable)
+	}()
+	return ctx
+}
+
+func newRoot(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "helmflow",
+		Short: "Install and upgrade Helm releases as durable Temporal workflows",
+		Long: `helmflow installs and upgrades Helm releases as Temporal workflows: in dependency
+order, through outages and crashes, with one revision and one run of each hook.
+
+With no Temporal address it runs its own Temporal server and needs only a
+kubeconfig. With TEMPORAL_ADDRESS it hands the run to workers in the cluster.
+
+Exit codes: 0 done, 1 failed, 2 bad input, 3 cancelled or superseded,
+4 interrupted or out of reach, 5 differences found (with --exit-code).`,
+		Example: `  helmflow deploy                            # the releases of ./helmflow.yaml
+  helmflow upgrade --install web ./chart     # one release, as with Helm`,
+		SilenceUsage: true, SilenceErrors: true,
+	}
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.PersistentFlags().BoolVar(&a.debug, "debug", false, "log what the worker and the Temporal client do")
+	root.PersistentFlags().StringVar(&a.config, "config", "", "settings file (default: helmflow/config.yaml in the user's configuration directory)")
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Change releases:", []*cobra.Command{newDeploy(a), newUpgrade(a), newRollback(a), newDestroy(a)}},
+		{"Look:", []*cobra.Command{newPlan(a), newDrift(a), newValidate(a), newGraph(a), newStatus(a), newRuns(a)}},
+		{"Steer a run:", []*cobra.Command{newCancel(a), newRemediate(a), newApprove(a)}},
+		{"Set up:", []*cobra.Command{newImport(a), newWorker(a), newUI(a), newVersion(a)}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, command := range group.commands {
+			command.GroupID = group.title
+			root.AddCommand(command)
+		}
+	}
+	return root
+}
+
+func (a *app) logger() *slog.Logger {
+	if !a.debug {
+		return slog.New(slog.DiscardHandler)
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/report"
+)
+
+// signalFlags are shared by cancel, remediate and approve.
+type signalFlags struct {
+	target targetFlags
+	signal api.Signal
+}
+
+func (f *signalFlags) addAsker(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.signal.Reason, "reason", "", "why, for the run's history and the revision's description")
+	cmd.Flags().StringVar(&f.signal.By, "by", "", "who asks (default: the CI system's actor, or $USER)")
+}
+
+func (f *signalFlags) payload() api.Signal {
+	signal := f.signal
+	signal.By = cmp.Or(signal.By, control.Origin().Actor)
+	return signal
+}
+
+// addressee is a run, and the signal that is meant for it.
+type addressee struct {
+	run    *control.Run
+	signal api.Signal
+	// release is where the addressed release stands, if there is one.
+	release api.ReleaseStatus
+}
+
+// addressees resolves RUN or NAMESPACE/NAME. A release that no run is working on has none.
+func (f *signalFlags) addressees(ctx context.Context, s *session, target string) ([]addressee, error) {
+	if !strings.Contains(target, "/") {
+		run, err := s.Run(ctx, target)
+		if err != nil {
+			return nil, err
+		}
+		one, err := f.within(ctx, run)
+		return []addressee{one}, err
+	}
+	release, err := releaseArgument(target, &f.target)
+	if err != nil {
+		return nil, err
+	}
+	// With no cluster named, a shared run may be on any.
+	cluster, err := s.target(&f.target)
+	if err != nil && (s.local || f.target.cluster != "") {
+		return nil, err
+	}
+	open, err := s.Engagements(ctx, cluster.ID, release.ID())
+	var all []addressee
+	for _, e := range open {
+		if e.Cluster.ID != open[0].Cluster.ID {
+			return nil, control.Inputf("runs are working on %s in %s and in %s; pick one with --cluster", release.ID(), open[0].Cluster.Name, e.Cluster.Name)
+		}
+		signal := f.payload()
+		signal.Release, signal.Cluster = release.ID(), e.Release.Cluster
+		all = append(all, addressee{e.Run, signal, e.Release})
+	}
+	return all, err
+}
+
+// within checks --release and --cluster against a run, which would only ignore a signal for nobody.
+func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, error) {
+	to := addressee{run: run, signal: f.payload()}
+	status, err := run.Status(ctx)
+	if err != nil || status.Phase.Final() {
+		return to, err
+	}
+	if len(status.Clusters) > 0 && f.target.cluster != "" {
+		if to.signal.Cluster = f.target.cluster; !slices.ContainsFunc(status.Clusters, func(c api.ClusterStatus) bool { return c.Name == to.signal.Cluster }) {
+			return to, control.Inputf("the run %s has no cluster %q", run.ID, to.signal.Cluster)
+		}
+	}
+	if action := to.signal.Action; to.signal.Release == "" {
+		if action != "" && action != api.ActionUnblock && len(status.Releases) > 1 {
+			return to, control.Inputf("the action %s needs a release: add --release, or give NAMESPACE/NAME instead of the run", action)
+		}
+		return to, nil
+	}
+	matches := slices.DeleteFunc(status.Releases, func(r api.ReleaseStatus) bool { return r.ID() != to.signal.Release && r.Name != to.signal.Release })
+	if len(matches) == 0 || slices.ContainsFunc(matches, func(r api.ReleaseStatus) bool { return r.ID() != matches[0].ID() }) {
+		return to, control.Inputf("the run %s has no release %q, or several; write NAMESPACE/NAME", run.ID, to.signal.Release)
+	}
+	to.signal.Release, to.release = matches[0].ID(), matches[0]
+	return to, nil
+}
+
+// sent is what -o json prints of a signal that was delivered.
+type sent struct {
+	Signal string   `json:"signal"`
+	Runs   []string `json:"runs"`
+}
+
+func (a *app) printSent(output choice, result sent, text string) error {
+	return a.print(output, result, func() error { return report.Lines(a.stdout, text) })
+}

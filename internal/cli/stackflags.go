@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chartpack"
+	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/stackfile"
+)
+
+// stackFlags say which stack file to read, and which part of it.
+type stackFlags struct{ stackfile.Options }
+
+func (f *stackFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&f.Path, "file", "f", stackfile.DefaultPath, `stack file, or "-" for standard input`)
+	flags.StringVarP(&f.Environment, "environment", "e", "", "environment of the stack file")
+	flags.StringArrayVarP(&f.Selectors, "selector", "l", nil, "only the releases that match, such as tier=backend or name=api; may be repeated")
+	flags.BoolVar(&f.IncludeNeeds, "include-needs", false, "also the releases that the selected ones need")
+	_ = cmd.MarkFlagFilename("file", "yaml", "yml") // The flag exists.
+}
+
+func (f *stackFlags) addOverrides(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.Overrides.Values, "values", nil, "RELEASE:FILE, a values file for one release")
+	flags.StringArrayVar(&f.Overrides.Set, "set", nil, "RELEASE:KEY=VALUE, as Helm's --set")
+	flags.StringArrayVar(&f.Overrides.SetString, "set-string", nil, "RELEASE:KEY=VALUE, as Helm's --set-string")
+	flags.StringArrayVar(&f.Overrides.SetFile, "set-file", nil, "RELEASE:KEY=FILE, as Helm's --set-file")
+}
+
+// load reads the stack file. With environments, --cluster narrows it to one of the environment's.
+func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfile.Resolved, error) {
+	f.Stdin, f.KnownRepository, f.DefaultNamespace = a.stdin, chartpack.KnownRepository, t.defaultNamespace()
+	if f.Environment != "" {
+		// The current context says nothing about an environment's clusters.
+		f.DefaultNamespace = t.kube.defaultNamespace("", false)
+	}
+	resolved, err := stackfile.Load(ctx, f.Options)
+	switch {
+	case err != nil:
+		return nil, err
+	case resolved.Environment == "":
+		resolved.Clusters[0].Name = t.cluster
+		return resolved, nil
+	case t.kube.context != "" || t.kube.server != "":
+		return nil, control.Inputf("the environment %s names its clusters' contexts; use --cluster to pick one, not --kube-context or --kube-apiserver", resolved.Environment)
+	case t.cluster == "":
+		return resolved, nil
+	}
+	var names []string
+	for _, cluster := range resolved.Clusters {
+		if cluster.Name == t.cluster {
+			resolved.Clusters = []stackfile.Cluster{cluster}
+			return resolved, nil
+		}
+		names = append(names, cluster.Name)
+	}
+	return nil, control.Inputf("the environment %s has no cluster %q; it has %s", resolved.Environment, t.cluster, strings.Join(names, ", "))
+}
+
+// pack replaces the paths of local charts by their content.
+func pack(ctx context.Context, resolved *stackfile.Resolved) error {
+	for i := range resolved.Clusters {
+		stack := &resolved.Clusters[i].Stack
+		stack.Releases, stack.Repositories = slices.Clone(stack.Releases), slices.Clone(stack.Repositories)
+		if err := chartpack.Prepare(ctx, stack); err != nil {
+			return control.Inputf("%w", err)
+		}
+	}
+	return nil
+}
+
+// request groups the stack's clusters into waves.
+func (s *session) request(resolved *stackfile.Resolved, operation api.Operation) (control.Request, error) {
+	request := control.Request{Operation: operation, ApprovalTimeout: resolved.Approval.Timeout, Origin: control.Origin()}
+	taken := map[string]string{}
+	for _, cluster := range resolved.Clusters {
+		target, err := s.Cluster(cluster.Name, cluster.KubeContext)
+		if err != nil {
+			return request, err
+		}
+		if other, ok := taken[target.ID]; ok {
+			return request, control.Inputf("the clusters %s and %s are both the context %s", other, cluster.Name, target.Context)
+		}
+		taken[target.ID] = cluster.Name
+		if len(request.Waves) == 0 || request.Waves[len(request.Waves)-1].Number != cluster.Wave {
+			request.Waves = append(request.Waves, control.Wave{Number: cluster.Wave, NeedsApproval: slices.Contains(resolved.Approval.Waves, cluster.Wave)})
+		}
+		wave := &request.Waves[len(request.Waves)-1]
+		wave.Stacks = append(wave.Stacks, &control.Stack{Stack: cluster.Stack, Target: target})
+	}
+	return request, nil
+}
+
+// releaseArgument reads NAMESPACE/NAME, or a name in the default namespace.
+func releaseArgument(text string, t *targetFlags) (api.Release, error) {
+	release := api.Release{Name: text}
+	if namespace, name, ok := strings.Cut(text, "/"); ok {
+		release.Namespace, release.Name = namespace, name
+	} else {
+		release.Namespace = t.defaultNamespace()
+	}
+	if err := release.Validate(); err != nil {
+		return release, control.Inputf("%w", err)
+	}
+	return release, nil
+}
+
+// single returns the request to do an operation to one release, with no stack file.
+func single(operation api.Operation, stack *control.Stack) control.Request {
+	return control.Request{Operation: operation, Origin: control.Origin(), Waves: []control.Wave{{Stacks: []*control.Stack{stack}}}}
+}

@@ -1,0 +1,163 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/report"
+)
+
+type statusOptions struct {
+	target targetFlags
+	run    runFlags
+	watch  bool
+}
+
+func newStatus(a *app) *cobra.Command {
+	var o statusOptions
+	cmd := &cobra.Command{
+		Use:   "status [RUN | NAMESPACE/NAME]",
+		Short: "Show what a run or a release is doing, and why",
+		Long: `Show a run, by default the newest; or a release's revisions and the run that is
+working on it. With --watch, follow the run to its end and exit with its code.`,
+		Example: `  helmflow status
+  helmflow status shop-1225-101500-k3fx --watch
+  helmflow status shop/api`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			target := strings.Join(args, "")
+			if strings.Contains(target, "/") {
+				return o.showRelease(cmd.Context(), a, target)
+			}
+			s, run, err := a.connectToRun(cmd.Context(), &o.target, target)
+			if err != nil {
+				return err
+			}
+			defer s.close()
+			return o.showRun(cmd.Context(), a, s, run)
+		},
+	}
+	o.target.add(cmd)
+	o.run.addReports(cmd)
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "follow the run to its end, and exit with its code")
+	return cmd
+}
+
+// connectToRun finds a run by its ID, or with none the newest.
+func (a *app) connectToRun(ctx context.Context, t *targetFlags, id string) (*session, *control.Run, error) {
+	s, err := a.connect(ctx, t, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	var run *control.Run
+	if id == "" {
+		id, err = newestRun(ctx, s)
+	}
+	if err == nil {
+		run, err = s.Run(ctx, id)
+	}
+	if err != nil {
+		s.close()
+		return nil, nil, err
+	}
+	return s, run, nil
+}
+
+func newestRun(ctx context.Context, s *session) (string, error) {
+	runs, err := s.Runs(ctx, control.Filter{Limit: 1})
+	if err != nil {
+		return "", err
+	}
+	if len(runs) == 0 {
+		return "", control.Inputf("there has been no run yet; \"helmflow deploy\" starts one")
+	}
+	return runs[0].ID, nil
+}
+
+func (o *statusOptions) showRun(ctx context.Context, a *app, s *session, run *control.Run) error {
+	var status api.RunStatus
+	var err error
+	if o.watch {
+		run.Attached = true
+		status, err = a.follow(ctx, s, run, false)
+	} else {
+		status, err = run.Status(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	ended := a.conclude(s, runResult{RunStatus: status}, o.run, func() error { return report.Summary(a.stdout, status) })
+	if !o.watch {
+		return nil
+	}
+	return ended
+}
+
+// releaseResult is what -o json prints of a release.
+type releaseResult struct {
+	protocol.Finding
+	// Runs are the open runs that are not done with it.
+	Runs []engagement `json:"runs,omitempty"`
+}
+
+type engagement struct {
+	Run string `json:"run"`
+	api.ReleaseStatus
+}
+
+func (o *statusOptions) showRelease(ctx context.Context, a *app, id string) error {
+	release, err := releaseArgument(id, &o.target)
+	if err != nil {
+		return err
+	}
+	s, err := a.connect(ctx, &o.target, true)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	cluster, err := s.target(&o.target)
+	if err != nil {
+		return err
+	}
+	open, err := s.Engagements(ctx, cluster.ID, release.ID())
+	if err != nil {
+		return err
+	}
+	if o.watch && len(open) > 0 {
+		return o.showRun(ctx, a, s, open[0].Run)
+	}
+	finding, err := s.ask(ctx, &control.Stack{Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}}, protocol.QuestionStatus)
+	if err != nil {
+		return err
+	}
+	if finding.Revision == 0 && len(open) == 0 {
+		return control.Inputf("there is no release %s in the namespace %s", release.Name, release.Namespace)
+	}
+	result := releaseResult{Finding: finding}
+	for _, e := range open {
+		result.Runs = append(result.Runs, engagement{e.Run.ID, e.Release})
+	}
+	return a.print(o.run.output, result, func() error {
+		err := report.Release(a.stdout, finding)
+		for _, e := range result.Runs {
+			if err == nil {
+				err = report.Lines(a.stdout, strings.TrimRight("Run "+e.Run+": "+string(e.Phase)+" "+e.Step+": "+e.Message, ": "))
+			}
+		}
+		return err
+	})
+}
+
+// ask puts a question about a stack's only release.
+func (s *session) ask(ctx context.Context, stack *control.Stack, question protocol.Question) (protocol.Finding, error) {
+	findings, err := s.Inspect(ctx, stack, question)
+	if err != nil {
+		return protocol.Finding{}, err
+	}
+	return findings[0], control.FindingError(findings[0])
+}

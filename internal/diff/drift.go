@@ -1,0 +1,131 @@
+// Package diff tells how live objects differ from a manifest. It leaves the
+// comparing to the apiserver, whose dry run fills in defaults and normalises
+// quantities exactly as a real write would.
+package diff
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/apply"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/protocol"
+)
+
+// Drift is one object that is not as its manifest says.
+type Drift struct {
+	Object kube.Object
+	// Live is nil if the object is missing. Wanted is what correcting it would store.
+	Live, Wanted *unstructured.Unstructured
+	Fields       []protocol.FieldChange
+}
+
+// Drifts compares each of a release's objects with its live state.
+func Drifts(ctx context.Context, cluster *kube.Cluster, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
+	found := make([]*Drift, len(objects))
+	if err := kube.Each(len(objects), func(i int) (err error) {
+		found[i], err = drift(ctx, cluster, owner, objects[i], ignore)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	var drifts []Drift
+	for _, d := range found {
+		if d != nil {
+			drifts = append(drifts, *d)
+		}
+	}
+	return drifts, nil
+}
+
+func drift(ctx context.Context, cluster *kube.Cluster, owner apply.Release, o kube.Object, ignore []api.DriftIgnore) (*Drift, error) {
+	ignored, whole, err := ignoredPaths(o, ignore)
+	if err != nil || whole {
+		return nil, err
+	}
+	if o, err = owner.Stamp(o); err != nil {
+		return nil, err
+	}
+	live, err := cluster.Get(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	if live == nil {
+		if _, expires, _ := unstructured.NestedFieldNoCopy(o.Object, "spec", "ttlSecondsAfterFinished"); expires {
+			return nil, nil
+		}
+		return &Drift{Object: o, Wanted: o.Unstructured}, nil
+	}
+	// What a chart leaves empty it leaves to others, such as a webhook's caBundle.
+	o.Object = withoutEmpty(o.Object)
+	delete(o.Object, "status")
+	wanted, err := apply.Patch(ctx, cluster, o, live, []kube.Object{o}, true)
+	if err != nil && fault.Classify(err).Class == fault.ClassPermanent {
+		wanted, err = apply.PatchLocally(o, live) // An immutable field differs, or a policy says no.
+	}
+	if err != nil {
+		return nil, err
+	}
+	wanted = wanted.DeepCopy()
+	d := &Drift{Object: o, Live: live, Wanted: wanted}
+	for _, path := range changedPaths(Tidy(live), Tidy(wanted)) {
+		pointer := path.pointer()
+		if slices.ContainsFunc(ignored, func(p string) bool { return pointer == p || strings.HasPrefix(pointer, p+"/") }) {
+			path.copy(live.Object, wanted.Object)
+		} else {
+			d.Fields = append(d.Fields, protocol.FieldChange{Path: pointer, By: managerOf(live, path)})
+		}
+	}
+	if len(d.Fields) == 0 {
+		return nil, nil
+	}
+	return d, nil
+}
+
+func ignoredPaths(o kube.Object, rules []api.DriftIgnore) (paths []string, whole bool, err error) {
+	for _, rule := range rules {
+		matches, err := kube.Matches(rule.Target, o)
+		if err != nil || matches && len(rule.Paths) == 0 {
+			return nil, true, err
+		}
+		if matches {
+			paths = append(paths, rule.Paths...)
+		}
+	}
+	return paths, false, nil
+}
+
+func withoutEmpty(object map[string]any) map[string]any {
+	for key, value := range object {
+		switch value := value.(type) {
+		case nil:
+			delete(object, key)
+		case string:
+			if value == "" && key == "caBundle" {
+				delete(object, key)
+			}
+		case map[string]any:
+			withoutEmpty(value)
+		case []any:
+			if len(value) == 0 {
+				delete(object, key)
+			}
+			for _, item := range value {
+				if item, ok := item.(map[string]any); ok {
+					withoutEmpty(item)
+				}
+			}
+		}
+	}
+	return object
+}
+
+// Correct undoes the drift, and nothing else.
+func (d Drift) Correct(ctx context.Context, cluster *kube.Cluster) error {
+	return apply.Store(ctx, cluster, kube.Object{Unstructured: d.Wanted, Resource: d.Object.Resource}, d.Live)
+}

@@ -1,0 +1,204 @@
+package diff
+
+import (
+	"encoding/base64"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/pmezard/go-difflib/difflib"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
+
+	"github.com/helmflow/helmflow/internal/redact"
+)
+
+const (
+	// maxText bounds one object's diff.
+	maxText = 64 << 10
+	// maxCompared bounds the lines that are matched against each other, which takes quadratic time.
+	maxCompared = 5000
+
+	masked        = redact.Mask
+	maskedChanged = redact.Mask + " (changed)"
+	lastApplied   = "kubectl.kubernetes.io/last-applied-configuration"
+)
+
+// Tidy returns an object's content without what the server keeps on it for itself. It is nil for nil.
+func Tidy(object *unstructured.Unstructured) map[string]any {
+	if object == nil {
+		return nil
+	}
+	content := runtime.DeepCopyJSON(object.Object)
+	delete(content, "status")
+	for _, field := range []string{"managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"} {
+		unstructured.RemoveNestedField(content, "metadata", field)
+	}
+	unstructured.RemoveNestedField(content, "metadata", "annotations", lastApplied) // It repeats a Secret's data.
+	return content
+}
+
+// Same reports whether two states of an object have the same content.
+func Same(a, b *unstructured.Unstructured) bool { return reflect.DeepEqual(Tidy(a), Tidy(b)) }
+
+// Text returns a unified diff of two states of an object, either of which may
+// be nil. A Secret's data and whatever secrets knows are masked, in such a way
+// that it still shows which keys change.
+func Text(before, after *unstructured.Unstructured, secrets *redact.Masker) string {
+	from, to := Tidy(before), Tidy(after)
+	if from["kind"] == "Secret" || to["kind"] == "Secret" {
+		maskData(secretData(from), secretData(to))
+	}
+	maskKnown(from, to, secrets)
+	a, b := lines(from), lines(to)
+	if len(a) > 0 && len(b) > 0 && len(a)+len(b) > 2*maxCompared {
+		return fmt.Sprintf("@@ too large to compare: %d lines before, %d after @@\n", len(a), len(b))
+	}
+	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: a, B: b, Context: 3}) // It writes to memory.
+	if len(text) > maxText {
+		cut := strings.LastIndexByte(text[:maxText], '\n') + 1
+		text = text[:cut] + fmt.Sprintf("@@ %d more lines @@\n", strings.Count(text[cut:], "\n"))
+	}
+	return text
+}
+
+func lines(content map[string]any) []string {
+	if content == nil {
+		return nil
+	}
+	text, _ := yaml.Marshal(content) // It came from JSON.
+	var all []string
+	for line := range strings.Lines(string(text)) {
+		all = append(all, line)
+	}
+	return all
+}
+
+// secretData moves a Secret's stringData into its data, as the server does, and returns that.
+func secretData(secret map[string]any) map[string]any {
+	data, ok := secret["data"].(map[string]any)
+	if !ok {
+		data = map[string]any{}
+	}
+	plain, _ := secret["stringData"].(map[string]any)
+	for key, value := range plain {
+		data[key] = base64.StdEncoding.EncodeToString(fmt.Append(nil, value))
+	}
+	delete(secret, "stringData")
+	if delete(secret, "data"); len(data) > 0 {
+		secret["data"] = data
+	}
+	return data
+}
+
+func maskData(from, to map[string]any) {
+	for key, value := range to {
+		if old, had := from[key]; had && !reflect.DeepEqual(old, value) {
+			to[key] = maskedChanged
+		} else {
+			to[key] = masked
+		}
+	}
+	for key := range from {
+		from[key] = masked
+	}
+}
+
+// maskKnown masks both trees in place. Where the new text holds a secret, the
+// old text in that place held the old secret, which nobody knows any more: so
+// its differing lines are masked whole.
+func maskKnown(from, to any, secrets *redact.Masker) (any, any) {
+	oldText, wasText := from.(string)
+	newText, isText := to.(string)
+	if wasText && isText {
+		return maskTexts(oldText, newText, secrets)
+	}
+	oldMap, wasMap := from.(map[string]any)
+	newMap, isMap := to.(map[string]any)
+	if wasMap && isMap {
+		for key := range oldMap {
+			if _, kept := newMap[key]; !kept {
+				oldMap[key] = maskTree(oldMap[key], secrets)
+			}
+		}
+		for key := range newMap {
+			if _, had := oldMap[key]; had {
+				oldMap[key], newMap[key] = maskKnown(oldMap[key], newMap[key], secrets)
+			} else {
+				newMap[key] = maskTree(newMap[key], secrets)
+			}
+		}
+		return from, to
+	}
+	oldList, _ := from.([]any)
+	newList, _ := to.([]any)
+	if len(oldList) == 0 || len(newList) == 0 {
+		return maskTree(from, secrets), maskTree(to, secrets)
+	}
+	paired := make([]bool, len(oldList))
+	for j := range newList {
+		if i := counterpart(oldList, newList[j], j); i >= 0 && !paired[i] {
+			paired[i] = true
+			oldList[i], newList[j] = maskKnown(oldList[i], newList[j], secrets)
+		} else {
+			newList[j] = maskTree(newList[j], secrets)
+		}
+	}
+	for i := range oldList {
+		if !paired[i] {
+			oldList[i] = maskTree(oldList[i], secrets)
+		}
+	}
+	return from, to
+}
+
+// counterpart finds an item's former self by its name, or else by its position.
+func counterpart(list []any, item any, position int) int {
+	name, named := child(item, "name").(string)
+	for i := range list {
+		if named && child(list[i], "name") == name || !named && i == position {
+			return i
+		}
+	}
+	return -1
+}
+
+func maskTexts(from, to string, secrets *redact.Masker) (string, string) {
+	shown := secrets.Apply(to)
+	if shown == to || from == to {
+		return secrets.Apply(from), shown
+	}
+	kept := map[string]bool{}
+	for line := range strings.Lines(to) {
+		kept[line] = true
+	}
+	var old strings.Builder
+	for line := range strings.Lines(from) {
+		if !kept[line] {
+			line = masked + " (before)" + line[len(strings.TrimRight(line, "\n")):]
+		}
+		old.WriteString(line)
+	}
+	return secrets.Apply(old.String()), shown
+}
+
+func maskTree(node any, secrets *redact.Masker) any {
+	switch node := node.(type) {
+	case string:
+		return secrets.Apply(node)
+	case int64, float64:
+		if text := fmt.Sprint(node); secrets.Apply(text) != text {
+			return masked
+		}
+	case map[string]any:
+		for key, value := range node {
+			node[key] = maskTree(value, secrets)
+		}
+	case []any:
+		for i, value := range node {
+			node[i] = maskTree(value, secrets)
+		}
+	}
+	return node
+}

@@ -1,0 +1,121 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"helm.sh/helm/v3/pkg/release"
+	helmtime "helm.sh/helm/v3/pkg/time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/apply"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/hook"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/ready"
+	"github.com/helmflow/helmflow/internal/record"
+)
+
+const (
+	// maxCause bounds what a failure adds to a record's description.
+	maxCause = 1000
+	// cleanUpTime bounds the wait for each of a failed revision's hooks to be gone.
+	cleanUpTime = api.Duration(2 * time.Second)
+)
+
+// RecordStatus writes how a revision, or its tests, ended. The new revision is
+// deployed before the old one is superseded: Helm copes with two, not with none.
+func (s *Step) RecordStatus(ctx context.Context, step protocol.StatusStep) (protocol.None, error) {
+	if step.Revision.UID == "" {
+		// The step that writes the record was stopped or failed, and may have written it all the same.
+		head, err := s.store.Head(ctx, step.Revision.Number)
+		if err != nil || !head.OwnedBy(s.owner) {
+			return protocol.None{}, err
+		}
+		step.Revision.UID = string(head.Meta.UID)
+	}
+	ctx, o, history, err := s.ownWithHistory(ctx, step.Revision, true)
+	if err != nil {
+		return protocol.None{}, err
+	}
+	if status, mark, edit := s.conclusion(o.head, step); edit != nil {
+		if o.head, err = s.rewrite(ctx, o.head, status, &mark, edit); err != nil {
+			return protocol.None{}, err
+		}
+		o.fence.Wrote(o.head)
+		history[len(history)-1] = o.head
+	}
+	if step.Failure != "" {
+		if err := s.cleanUp(ctx, o); err != nil && fault.Classify(err).Class != fault.ClassPermanent {
+			return protocol.None{}, err
+		}
+	}
+	_, err = s.tidy(ctx, history)
+	return protocol.None{}, err
+}
+
+// conclusion returns what to write, or a nil edit if it has been written.
+func (s *Step) conclusion(head record.Head, step protocol.StatusStep) (release.Status, record.Mark, func(*record.Body)) {
+	mark := *head.Mark
+	describe := func(description string) func(*record.Body) {
+		return func(body *record.Body) { body.Info.Description = description }
+	}
+	failure := failureDescription(mark.Operation, s.spec.Name, firstLines(step.Failure))
+	testing := mark.Tests == record.TestsDue || mark.Tests == record.TestsAgain
+	switch {
+	case head.Open() && step.Failure == "":
+		return release.StatusDeployed, mark, describe(mark.Description)
+	case head.Status == release.StatusUninstalling && step.Reach == protocol.ReachNothing:
+		// Nothing has been deleted, so the release is as good as it was.
+		return mark.Was, mark, func(body *record.Body) { body.Info.Description, body.Info.Deleted = mark.Description, helmtime.Time{} }
+	case head.Status == release.StatusUninstalling:
+		return release.StatusFailed, mark, describe(failure)
+	case head.Open():
+		mark.Reach = record.Reach(step.Reach)
+		return release.StatusFailed, mark, describe(failure)
+	case isDeployed(head) && testing && step.Tested:
+		mark.Tests = record.TestsPassed
+	case isDeployed(head) && testing && step.Failure != "":
+		mark.Tests = record.TestsFailed
+	default:
+		return "", mark, nil
+	}
+	return release.StatusDeployed, mark, func(*record.Body) {}
+}
+
+// firstLines leaves a pod's log out of a description.
+func firstLines(failure string) string {
+	failure, _, _ = strings.Cut(failure, "\n"+ready.LogHeading)
+	failure = strings.ReplaceAll(failure, "\n", "; ")
+	return strings.ToValidUTF8(failure[:min(len(failure), maxCause)], "")
+}
+
+// cleanUp follows a failure with the hooks' delete policies and with cleanupOnFail.
+func (s *Step) cleanUp(ctx context.Context, o *owned) error {
+	mark := o.head.Mark
+	pre, post := hook.Events(mark.Operation)
+	runner := s.hooks(o.body)
+	for _, event := range []release.HookEvent{pre, post, release.HookTest} {
+		runner.Patience = s.patience.Within(cleanUpTime)
+		if err := runner.Settle(ctx, hook.Of(o.head, o.body, event), mark.Hooks); err != nil && !errors.Is(err, ready.ErrTimeout) {
+			return err
+		}
+	}
+	creates := mark.Operation == record.Upgrade || mark.Operation == record.Rollback
+	if !s.spec.CleanupOnFail || !creates || o.head.Status != release.StatusFailed || mark.Reach == record.ReachNothing {
+		return nil
+	}
+	targets, err := s.targets(ctx, o.body)
+	if err != nil {
+		return err
+	}
+	var created []kube.Object
+	for _, i := range mark.Absent {
+		created = append(created, targets[i])
+	}
+	_, _, err = s.release(o.body).Remove(ctx, s.cluster, created, apply.Keeps)
+	return err
+}

@@ -1,0 +1,251 @@
+package protocol
+
+import (
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// ReleaseInput is the input of the Release, Rollback, Uninstall and Repair workflows.
+type ReleaseInput struct {
+	Version int `json:"version,omitempty"`
+	// Release is the whole spec if there is no Bundle, and else only names and policy.
+	api.Release
+	Bundle   string     `json:"bundle,omitempty"`
+	Cluster  Cluster    `json:"cluster,omitzero"`
+	Run      Run        `json:"run,omitzero"`
+	Redeploy bool       `json:"redeploy,omitempty"`
+	Asked    api.Signal `json:"asked,omitzero"`
+	Target
+}
+
+// Job is what every step is given.
+type Job struct {
+	Release api.Release `json:"release"`
+	Bundle  string      `json:"bundle,omitempty"`
+	// Context is that of the Cluster.
+	Context string `json:"context,omitempty"`
+	Run     Run    `json:"run,omitzero"`
+
+	// Step is the step's name for people.
+	Step string `json:"step,omitempty"`
+	// Deadline ends the step's waiting; time lost to faults is added to it.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Patience is how long transient faults may last.
+	Patience api.Duration `json:"patience,omitempty"`
+	Backoff  Backoff      `json:"backoff,omitzero"`
+}
+
+// Backoff is the pause after a step's first transient fault, and the longest
+// pause. The activity adds the jitter, which Temporal's own policy lacks.
+type Backoff struct {
+	First   api.Duration `json:"first"`
+	Longest api.Duration `json:"longest"`
+}
+
+// Common returns the job itself, and so the job within any step's input.
+func (j Job) Common() Job { return j }
+
+// StepInput is the input of any step.
+type StepInput interface{ Common() Job }
+
+// Progress is a step's heartbeat, which outlives its attempts.
+type Progress struct {
+	Step    string `json:"step"`
+	Message string `json:"message,omitempty"`
+	// FaultSince is when the faults that are still going on began, and DoubtSince
+	// the same for faults that count as permanent once they last.
+	FaultSince time.Time `json:"faultSince,omitzero"`
+	DoubtSince time.Time `json:"doubtSince,omitzero"`
+	// Faults counts the attempts that have failed since FaultSince.
+	Faults int `json:"faults,omitempty"`
+	// Lost is the time that earlier faults have cost.
+	Lost api.Duration `json:"lost,omitempty"`
+	// Noted is the message that the workflow was last told, Notes how many it
+	// has been told, and NextNote the earliest time for another.
+	Noted    string    `json:"noted,omitempty"`
+	Notes    int       `json:"notes,omitempty"`
+	NextNote time.Time `json:"nextNote,omitzero"`
+}
+
+// Phase is that of a release whose step reports this progress.
+func (p Progress) Phase() api.Phase {
+	if p.Message != "" && (p.Step == FetchChart.Name || p.Step == AcquireLock.Name) {
+		return api.PhaseWaiting
+	}
+	return api.PhaseProgressing
+}
+
+// Note tells a release's workflow, and through it the Stack, why a step takes long.
+type Note struct {
+	Release  string    `json:"release"`
+	Phase    api.Phase `json:"phase"`
+	Step     string    `json:"step,omitempty"`
+	Message  string    `json:"message,omitempty"`
+	Retrying bool      `json:"retrying,omitempty"`
+}
+
+// Chart is a resolved chart. Digest is empty for a local one, which its bundle pins.
+type Chart struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	Digest  string `json:"digest,omitempty"`
+	HasCRDs bool   `json:"hasCrds,omitempty"`
+}
+
+// Goal is what a lock is taken for.
+type Goal string
+
+// The goals.
+const (
+	GoalDeploy    Goal = "deploy"
+	GoalRollback  Goal = "rollback"
+	GoalUninstall Goal = "uninstall"
+	// GoalUnblock only closes what was left open.
+	GoalUnblock Goal = "unblock"
+	// GoalRepeat makes a new revision from the newest record.
+	GoalRepeat Goal = "repeat"
+)
+
+// LockStep is the input of AcquireLock.
+type LockStep struct {
+	Job
+	Goal  Goal  `json:"goal"`
+	Chart Chart `json:"chart,omitzero"`
+	Target
+	// IfBroken makes a rollback leave a good deployed revision alone.
+	IfBroken bool `json:"ifBroken,omitempty"`
+	Redeploy bool `json:"redeploy,omitempty"`
+	// Force takes the lock and another tool's open revision now.
+	Force bool `json:"force,omitempty"`
+	// ReplaceHooks deletes earlier hooks that still run.
+	ReplaceHooks bool `json:"replaceHooks,omitempty"`
+	// Asked says who asked for this, and why.
+	Asked string `json:"asked,omitempty"`
+}
+
+// Work is what is left to do once the lock is held.
+type Work string
+
+// The kinds of work.
+const (
+	WorkNone Work = "none"
+	// WorkCreate makes a new revision.
+	WorkCreate Work = "create"
+	// WorkClaim goes on with an existing one: to resume, test or uninstall it.
+	WorkClaim   Work = "claim"
+	WorkCorrect Work = "correct drift"
+)
+
+// Plan is what AcquireLock decided.
+type Plan struct {
+	Work Work `json:"work"`
+	// Operation is "install", "upgrade", "rollback", "delete" or "test".
+	Operation string `json:"operation,omitempty"`
+	Revision  int    `json:"revision,omitempty"`
+	// Source is the revision to copy instead of rendering.
+	Source int `json:"source,omitempty"`
+	// Previous is the last good revision.
+	Previous int    `json:"previous,omitempty"`
+	Locked   bool   `json:"locked,omitempty"`
+	Chart    string `json:"chart,omitempty"`
+	Message  string `json:"message,omitempty"`
+}
+
+// The operations of a Plan and a Revision that workflows tell apart.
+const (
+	OperationInstall = "install"
+	OperationUpgrade = "upgrade"
+	OperationTest    = "test"
+)
+
+// PlanStep is the input of the steps that carry out a plan before there is a record.
+type PlanStep struct {
+	Job
+	Chart Chart  `json:"chart,omitzero"`
+	Plan  Plan   `json:"plan"`
+	Asked string `json:"asked,omitempty"`
+}
+
+// Ref names the record that a workflow owns. Without a UID it names the one
+// that an interrupted step may have written.
+type Ref struct {
+	Number int    `json:"number"`
+	UID    string `json:"uid,omitempty"`
+}
+
+// Revision is a record that a workflow owns, and what is left to do for it.
+type Revision struct {
+	Ref
+	Operation string `json:"operation"`
+	Chart     string `json:"chart"`
+	Pre       Event  `json:"pre,omitzero"`
+	Post      Event  `json:"post,omitzero"`
+	Test      Event  `json:"test,omitzero"`
+	// Applied says that a former owner got as far as the hooks of Post, and Deployed as far as Test.
+	Applied  bool `json:"applied,omitempty"`
+	Deployed bool `json:"deployed,omitempty"`
+	// Resumed says that a former owner may have applied some of it.
+	Resumed bool `json:"resumed,omitempty"`
+}
+
+// Event is the hooks of one hook event.
+type Event struct {
+	Name  string `json:"name"`
+	Hooks []Hook `json:"hooks"`
+	// Settle says that there is something to clean up after them.
+	Settle bool `json:"settle,omitempty"`
+}
+
+// Hook is one hook of an event, in running order.
+type Hook struct {
+	Title string `json:"title"`
+	Done  bool   `json:"done,omitempty"`
+}
+
+// RevisionStep is the input of the steps that work on an owned record.
+type RevisionStep struct {
+	Job
+	Revision Ref `json:"revision"`
+}
+
+// HookStep is the input of RunHook, and of SettleHooks, which ignores Position.
+type HookStep struct {
+	RevisionStep
+	Event    string `json:"event"`
+	Position int    `json:"position"`
+}
+
+// HookResult is the output of RunHook.
+type HookResult struct {
+	// Unrecorded says that a webhook kept the hook's success off the record.
+	Unrecorded bool `json:"unrecorded,omitempty"`
+}
+
+// ApplyResult is the output of Apply.
+type ApplyResult struct {
+	// Awaited is the number of objects that take time to become ready.
+	Awaited int `json:"awaited"`
+}
+
+// StatusStep is the input of RecordStatus.
+type StatusStep struct {
+	RevisionStep
+	// Failure is empty on success.
+	Failure string `json:"failure,omitempty"`
+	// Reach is "nothing" or "all" if it is known how much of a failed revision was applied.
+	Reach string `json:"reach,omitempty"`
+	// Tested says that the outcome is that of the chart's tests.
+	Tested bool `json:"tested,omitempty"`
+}
+
+// The known values of StatusStep.Reach.
+const (
+	ReachNothing = "nothing"
+	ReachAll     = "all"
+)
+
+// Correction is the output of CorrectDrift.
+type Correction struct {
+	Message string `json:"message"`
+}

@@ -1,0 +1,129 @@
+// Package worker serves one cluster from a shared Temporal. Any number of
+// workers may serve the same cluster.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	sdklog "go.temporal.io/sdk/log"
+	sdkworker "go.temporal.io/sdk/worker"
+	"k8s.io/client-go/rest"
+
+	"github.com/helmflow/helmflow/activities"
+	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/tuning"
+	"github.com/helmflow/helmflow/workflows"
+)
+
+// Options configure Run. Cluster, Kube and Namespace are required.
+type Options struct {
+	// Temporal says how to connect. Run sets its Logger and MetricsHandler.
+	Temporal client.Options
+	// Cluster is the name that stacks know the cluster by, and Kube how to reach it.
+	Cluster string
+	Kube    *rest.Config
+	// Namespace is where the workers keep their key and the sealed bundles.
+	Namespace string
+	// AllowedNamespaces confines what runs may read and write. Empty allows the whole cluster.
+	AllowedNamespaces []string
+	// StorageDriver is "secret" (the default) or "configmap", as in HELM_DRIVER.
+	StorageDriver string
+	// CacheDir holds fetched charts. Empty keeps them in memory only.
+	CacheDir string
+	// LeaseDuration is how long a dead worker's lock outlives it. Zero means 15 seconds.
+	LeaseDuration time.Duration
+	// BundleTTL is how long a bundle that no open run uses is kept. Zero means an hour.
+	BundleTTL time.Duration
+	// Listen is the address of /healthz, /readyz and /metrics. Empty serves none.
+	Listen string
+	// Logger is slog's default when nil.
+	Logger *slog.Logger
+}
+
+// Run serves the cluster until ctx ends, and then hands its steps over to the
+// other workers. It waits for a Temporal that is down, at the start and later.
+func Run(ctx context.Context, options Options) error {
+	logger := cmp.Or(options.Logger, slog.Default()).With("cluster", options.Cluster)
+	monitor := newMonitor(logger)
+	defer monitor.close()
+	options.Temporal.Logger, options.Temporal.MetricsHandler = sdklog.NewStructuredLogger(logger), monitor.metrics
+	c, err := client.NewLazyClient(tuning.Reconnecting(options.Temporal))
+	if err != nil {
+		return fmt.Errorf("configure the Temporal client: %w", err)
+	}
+	defer c.Close()
+
+	fatal := make(chan error, 2)
+	settings := tuning.Worker()
+	settings.OnFatalError = func(err error) { fatal <- err }
+	main := sdkworker.New(c, protocol.Queue(options.Cluster), settings)
+	workflows.Register(main)
+	stop, err := activities.Register(main, activities.Config{
+		Client: c, Cluster: options.Cluster, Kube: options.Kube, Namespace: options.Namespace, AllowedNamespaces: options.AllowedNamespaces,
+		StorageDriver: options.StorageDriver, CacheDir: options.CacheDir, LeaseDuration: options.LeaseDuration,
+	})
+	if err != nil {
+		return err
+	}
+	defer stop()
+	settings.LocalActivityWorkerOnly, settings.MaxConcurrentWorkflowTaskPollers = true, 2
+	rollouts := sdkworker.New(c, protocol.RolloutQueue, settings)
+	workflows.Register(rollouts)
+
+	if err := monitor.listen(options.Listen, c); err != nil {
+		return err
+	}
+	if !awaitTemporal(ctx, c, logger) {
+		return nil
+	}
+	for _, w := range []sdkworker.Worker{rollouts, main} {
+		if err := w.Start(); err != nil {
+			return fmt.Errorf("start the worker: %w", err)
+		}
+		defer w.Stop()
+	}
+	monitor.serving.Store(true)
+	defer monitor.serving.Store(false)
+	logger.Info("serving", "queue", protocol.Queue(options.Cluster))
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go collect(ctx, c, options, logger)
+	select {
+	case <-ctx.Done():
+		logger.Info("stopping")
+		return nil
+	case err := <-fatal:
+		return errors.Join(errors.New("the worker has stopped"), err)
+	}
+}
+
+// awaitTemporal reports false if ctx ends first.
+func awaitTemporal(ctx context.Context, c client.Client, logger *slog.Logger) bool {
+	for {
+		err := checkTemporal(ctx, c)
+		if err == nil {
+			return true
+		}
+		logger.Warn("waiting for Temporal", "error", err.Error())
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func checkTemporal(ctx context.Context, c client.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := c.WorkflowService().GetSystemInfo(ctx, &workflowservice.GetSystemInfoRequest{})
+	return err
+}

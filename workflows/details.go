@@ -1,0 +1,88 @@
+package workflows
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+const (
+	releaseSignals = "- `cancel` stops the work\n" +
+		"- `force-remediate` takes over a lock, cuts a backoff short or ends a pause\n" +
+		"- `force-remediate` with `{\"action\": \"retry\"}`, or `rollback`, `uninstall`, `skip`, `extend`\n"
+	stackSignals = "- `cancel` stops the run, or with `{\"release\": \"NAME\"}` one release\n" +
+		"- `force-remediate` takes over locks, cuts backoffs short and retries paused releases\n" +
+		"- `force-remediate` with `{\"release\": \"NAME\", \"action\": \"retry\"}`, or `rollback`, `uninstall`, `skip`, `extend`\n"
+	rolloutSignals = "- `approve` lets the waiting wave go on\n" + stackSignals + "- `{\"cluster\": \"NAME\"}` narrows a signal to one cluster\n"
+)
+
+// page is what the Web UI shows as a workflow's current details.
+type page struct {
+	headline, notice string
+	origin           api.Origin
+	columns          []string
+	rows             [][]string
+	// more counts the rows that were left out.
+	more    int
+	signals string
+	ended   bool
+}
+
+func (p page) markdown() string {
+	var out strings.Builder
+	out.WriteString("**" + escape(p.headline) + "**\n\n")
+	if p.notice != "" {
+		out.WriteString(escape(p.notice) + "\n\n")
+	}
+	out.WriteString("| " + strings.Join(p.columns, " | ") + " |\n" + strings.Repeat("|---", len(p.columns)) + "|\n")
+	for _, row := range p.rows {
+		for _, cell := range row {
+			out.WriteString("| " + escape(cell) + " ")
+		}
+		out.WriteString("|\n")
+	}
+	if p.more > 0 {
+		out.WriteString(fmt.Sprintf("\nand %d more\n", p.more))
+	}
+	for _, fact := range [][2]string{{"Started by", p.origin.Actor}, {"Commit", p.origin.Commit}, {"Pipeline", p.origin.Pipeline}} {
+		if fact[1] != "" {
+			out.WriteString("\n" + fact[0] + " " + escape(fact[1]) + "\n")
+		}
+	}
+	if !p.ended {
+		out.WriteString("\n**Signals** (each also takes `reason` and `by`)\n\n" + p.signals)
+	}
+	return out.String()
+}
+
+func (r *release) show(ctx workflow.Context) {
+	p := page{
+		headline: fmt.Sprintf("%s %s", r.in.ID(), r.status.Phase),
+		columns:  []string{"Chart", "Step", "Detail"},
+		rows:     [][]string{{r.status.Chart, r.status.Step, r.status.Message}},
+		signals:  releaseSignals, ended: r.status.Phase.Final(),
+	}
+	if r.ignored != "" {
+		p.notice = "ignored a signal: " + r.ignored
+	}
+	workflow.SetCurrentDetails(ctx, p.markdown())
+}
+
+// escape keeps text from being read as Markdown or HTML, on one line.
+func escape(text string) string {
+	var out strings.Builder
+	for _, c := range oneLine(text, 400) {
+		switch {
+		case unicode.IsControl(c):
+			continue
+		case strings.ContainsRune("\\`*_[]<>|~&!#$@", c):
+			out.WriteByte('\\')
+		}
+		out.WriteRune(c)
+	}
+	return out.String()
+}

@@ -1,0 +1,104 @@
+package workflows
+
+import (
+	"strings"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/protocol"
+)
+
+const (
+	// smallStack is the most releases whose notes and children fit one history for certain.
+	smallStack = 100
+	// historyLength is where a large stack continues as new.
+	historyLength = 8000
+)
+
+// letters stand for final phases in a StackState, in the order of finalPhases.
+// A capital is a release that was blocked by that phase, and a dot one that is not done.
+const letters = "dunsfrcpi"
+
+var finalPhases = [len(letters)]api.Phase{
+	api.PhaseDeployed, api.PhaseUnchanged, api.PhaseUninstalled, api.PhaseSkipped, api.PhaseFailed,
+	api.PhaseRolledBack, api.PhaseCancelled, api.PhaseSuperseded, api.PhaseInterrupted,
+}
+
+func (s *stack) large() bool { return len(s.nodes) > smallStack }
+
+func (s *stack) due(ctx workflow.Context) bool {
+	return s.large() && workflow.GetInfo(ctx).GetCurrentHistoryLength() > historyLength
+}
+
+// continueAsNew waits for no release: the next run rejoins the open ones.
+func (s *stack) continueAsNew(ctx workflow.Context) error {
+	s.publish(ctx)
+	state := &protocol.StackState{Cancel: s.cancel}
+	var phases strings.Builder
+	for i, n := range s.nodes {
+		phases.WriteString(letterOf(n.status))
+		if n.stage == running {
+			state.Open = append(state.Open, protocol.OpenChild{Node: i, RunID: n.other.RunID, Waiting: n.idle})
+		}
+	}
+	state.Phases = phases.String()
+	in := s.in
+	in.Carried = state
+	return workflow.NewContinueAsNewError(ctx, protocol.StackWorkflow, in)
+}
+
+func letterOf(status api.ReleaseStatus) string {
+	for i, phase := range finalPhases {
+		switch phase {
+		case status.Phase:
+			return letters[i : i+1]
+		case status.Cause:
+			return strings.ToUpper(letters[i : i+1])
+		}
+	}
+	return "."
+}
+
+func (s *stack) restore() {
+	state := s.in.Carried
+	if state == nil {
+		return
+	}
+	s.cancel = state.Cancel
+	for i := range s.nodes {
+		letter := state.Phases[i : i+1]
+		position := strings.Index(letters, strings.ToLower(letter))
+		if position < 0 {
+			continue
+		}
+		status := &s.nodes[i].status
+		if status.Phase = finalPhases[position]; letter != strings.ToLower(letter) {
+			status.Phase, status.Cause = api.PhaseBlocked, status.Phase
+		}
+		s.move(i, done, false)
+		for _, d := range s.dependents[i] {
+			s.nodes[d].unmet--
+		}
+	}
+	for _, child := range state.Open {
+		n := &s.nodes[child.Node]
+		n.other = protocol.Execution{WorkflowID: protocol.ReleaseWorkflowID(s.in.Cluster.ID, n.ID), RunID: child.RunID}
+		n.status.Phase = api.PhaseProgressing
+		s.move(child.Node, running, child.Waiting)
+	}
+}
+
+// rejoin waits for the children of the run before this one, whose results no longer arrive as events.
+func (s *stack) rejoin(ctx workflow.Context) {
+	for _, child := range s.in.Carried.Open {
+		n := &s.nodes[child.Node]
+		if s.cancel != nil {
+			s.deliver(ctx, child.Node, letter{api.SignalCancel, *s.cancel})
+		}
+		workflow.Go(ctx, func(ctx workflow.Context) {
+			status, _ := execute(ctx, protocol.AwaitRelease, "wait for "+n.ID, n.other) // An empty status tells of the error.
+			s.childEnded(ctx, child.Node, status)
+		})
+	}
+}
