@@ -1,0 +1,38 @@
+# Every target installs what it needs; see docs/contributing.md.
+TOOLS := $(or $(HELMFLOW_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/helmflow-tools)/bin
+
+.PHONY: build demo cluster test lint soak bench dist
+
+build:
+	go build -o bin/helmflow ./cmd/helmflow
+
+demo: build
+	tools/install cluster
+	go run ./examples/demo
+
+cluster:
+	tools/install cluster
+	go run ./examples/demo -cluster-only
+
+# Each package of end-to-end tests runs a cluster of its own, so they take turns.
+test: build
+	tools/install test
+	go test -vet=off $$(go list ./... | grep -v /e2e/)
+	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 30m ./e2e/...
+
+lint:
+	tools/install lint
+	$(TOOLS)/golangci-lint run ./...
+	go vet ./...
+	$(TOOLS)/workflowcheck -test=false ./workflows
+
+soak: build
+	tools/install test temporal
+	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 4h -tags soak -run '^TestSoak' -v ./e2e/...
+
+bench: build
+	tools/install test
+	go run ./e2e/bench $(BENCH)
+
+dist:
+	tools/dist
