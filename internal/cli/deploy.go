@@ -40,10 +40,8 @@ command again finishes whatever a killed one left.`,
 func (o *deployOptions) do(ctx context.Context, a *app) error {
 	return o.with(ctx, a, func(s *session, request control.Request) error {
 		if o.prune {
-			for _, stack := range request.Stacks() {
-				if err := s.AddOrphans(ctx, stack); err != nil {
-					return err
-				}
+			if err := s.Prune(ctx, request.Stacks()); err != nil {
+				return err
 			}
 		}
 		request.Operation, request.Concurrency, request.Redeploy = api.OperationDeploy, int(o.concurrency), o.redeploy

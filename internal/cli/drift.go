@@ -52,6 +52,9 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 	if _, shared, _ := o.target.shared(); schedules > 1 || schedules == 1 && !shared {
 		return control.Inputf("--every, --pause and --remove exclude each other, and need shared mode (TEMPORAL_ADDRESS)")
 	}
+	if o.every != 0 && time.Duration(o.every) < time.Second {
+		return control.Inputf("--every %s is too often: the least is 1s", o.every)
+	}
 	// The records say what was deployed, so no chart, value or key is needed.
 	o.stack.StructureOnly = true
 	resolved, err := a.load(ctx, o.stack, &o.target)

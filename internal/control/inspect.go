@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
@@ -63,6 +64,21 @@ func (s *Stack) Names() *Stack {
 	return &names
 }
 
+// Prune is AddOrphans for each stack, side by side. A cluster that is out of reach does not hold up the others.
+func (c *Client) Prune(ctx context.Context, stacks []*Stack) error {
+	errs := make([]error, len(stacks))
+	var running sync.WaitGroup
+	for i, stack := range stacks {
+		running.Go(func() {
+			if errs[i] = c.AddOrphans(ctx, stack); errors.Is(errs[i], ErrUnreachable) {
+				stack.outage, errs[i] = errs[i], nil
+			}
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}
+
 // AddOrphans adds, to be uninstalled, the releases that the stack has deployed and no longer lists.
 func (c *Client) AddOrphans(ctx context.Context, stack *Stack) error {
 	owned, err := c.Inspect(ctx, stack.Names(), protocol.QuestionOwned)
@@ -111,6 +127,9 @@ func (c *Client) Plan(ctx context.Context, stack *Stack) ([]protocol.Finding, er
 	ordered := []protocol.Finding{}
 	// unborn marks the releases that are not there yet, or need one that is not.
 	unborn := make([]bool, len(findings))
+	// moving marks those that change, or need one that does.
+	moving := make([]bool, len(findings))
+	created := map[string]bool{}
 	for _, i := range dag.Order(waits) {
 		finding := findings[i]
 		early := slices.ContainsFunc(waits[i], func(j int) bool { return unborn[j] })
@@ -118,6 +137,20 @@ func (c *Client) Plan(ctx context.Context, stack *Stack) ([]protocol.Finding, er
 		if early && finding.Unrendered {
 			finding.Action, finding.Reason, finding.Error = protocol.VerdictUnverified, "it does not render before its dependencies are deployed: "+finding.Error, ""
 		}
+		awaits := slices.ContainsFunc(waits[i], func(j int) bool { return moving[j] })
+		if finding.Action == protocol.VerdictUnverified && !awaits {
+			finding.Warnings = append(finding.Warnings, "this will probably fail: none of the releases that it needs changes, so none brings what it lacks")
+		}
+		moving[i] = awaits || finding.Action != protocol.VerdictNothing
+		// Several releases may each find the same namespace missing.
+		finding.Objects = slices.DeleteFunc(finding.Objects, func(o protocol.ObjectChange) bool {
+			if o.Kind != "Namespace" || o.Change != protocol.ChangeCreate {
+				return false
+			}
+			again := created[o.Name] && o.Diff == ""
+			created[o.Name] = true
+			return again
+		})
 		unborn[i] = early || finding.Action == protocol.VerdictInstall || finding.Action == protocol.VerdictUnverified
 		ordered = append(ordered, finding)
 	}

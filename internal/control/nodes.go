@@ -20,6 +20,8 @@ type Stack struct {
 	Rollbacks map[string]protocol.Target
 	Skips     map[string]string
 	Orphans   map[string]bool
+	// outage is set once the cluster has been found out of reach, so that it is waited for only once.
+	outage error
 }
 
 // Needs returns, for each release, the positions of those that it needs.

@@ -40,13 +40,16 @@ func (c *Client) Pin(ctx context.Context, stacks []*Stack) error {
 	var answers []protocol.Finding
 	var err error
 	for _, stack := range stacks {
-		answers, err = c.Inspect(ctx, &Stack{Target: stack.Target, Stack: api.Stack{Repositories: repositories, Releases: questions}}, protocol.QuestionResolve)
+		answers, err = c.Inspect(ctx, &Stack{Target: stack.Target, outage: stack.outage, Stack: api.Stack{Repositories: repositories, Releases: questions}}, protocol.QuestionResolve)
 		for _, answer := range answers {
 			if answer.Unreachable {
 				err = Unreachablef("%s", answer.Error)
 			} else if answer.Error != "" {
 				return errors.New(answer.Error)
 			}
+		}
+		if len(answers) == 0 && errors.Is(err, ErrUnreachable) {
+			stack.outage = err
 		}
 		if !errors.Is(err, ErrUnreachable) {
 			break

@@ -78,7 +78,8 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	if err := request.check(); err != nil {
 		return nil, err
 	}
-	if len(stacks) > 1 && request.Operation == api.OperationDeploy {
+	isRollout := len(stacks) > 1 || request.Waves[0].NeedsApproval
+	if isRollout && request.Operation == api.OperationDeploy {
 		if err := c.Pin(ctx, stacks); err != nil {
 			return nil, err
 		}
@@ -88,7 +89,7 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 		return nil, err
 	}
 	memo := protocol.Memo{Operation: request.Operation, Run: protocol.Run{Stack: stacks[0].Name, Environment: stacks[0].Environment}}
-	if len(stacks) == 1 && !request.Waves[0].NeedsApproval {
+	if !isRollout {
 		memo.Cluster = stacks[0].Target
 	}
 	if memo.Input, memo.Bundles, err = fingerprint(rollout); err != nil {
@@ -157,6 +158,9 @@ func (c *Client) handOver(ctx context.Context, request Request) (protocol.Rollou
 
 // put uploads the stack if it is needed, and otherwise only makes sure of a worker.
 func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (string, error) {
+	if stack.outage != nil {
+		return "", stack.outage
+	}
 	var encoded []byte
 	if needed {
 		var err error

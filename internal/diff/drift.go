@@ -17,6 +17,9 @@ import (
 	"github.com/helmflow/helmflow/internal/protocol"
 )
 
+// placeholderCA is a line break in base64, which kubebuilder's manifests hold until a controller injects the real one.
+const placeholderCA = "Cg=="
+
 // Drift is one object that is not as its manifest says.
 type Drift struct {
 	Object kube.Object
@@ -25,7 +28,8 @@ type Drift struct {
 	Fields       []protocol.FieldChange
 }
 
-// Drifts compares each of a release's objects with its live state.
+// Drifts compares each of a release's objects with its live state. One without
+// a resource is of a kind that the cluster no longer serves, and so is missing.
 func Drifts(ctx context.Context, cluster *kube.Cluster, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
 	found := make([]*Drift, len(objects))
 	if err := kube.Each(len(objects), func(i int) (err error) {
@@ -51,9 +55,11 @@ func drift(ctx context.Context, cluster *kube.Cluster, owner apply.Release, o ku
 	if o, err = owner.Stamp(o); err != nil {
 		return nil, err
 	}
-	live, err := cluster.Get(ctx, o)
-	if err != nil {
-		return nil, err
+	var live *unstructured.Unstructured
+	if !o.Resource.Empty() {
+		if live, err = cluster.Get(ctx, o); err != nil {
+			return nil, err
+		}
 	}
 	if live == nil {
 		if _, expires, _ := unstructured.NestedFieldNoCopy(o.Object, "spec", "ttlSecondsAfterFinished"); expires {
@@ -66,7 +72,10 @@ func drift(ctx context.Context, cluster *kube.Cluster, owner apply.Release, o ku
 	delete(o.Object, "status")
 	wanted, err := apply.Patch(ctx, cluster, o, live, []kube.Object{o}, true)
 	if err != nil && fault.Classify(err).Class == fault.ClassPermanent {
-		wanted, err = apply.PatchLocally(o, live) // An immutable field differs, or a policy says no.
+		// An immutable field differs, a policy says no, or the user may only read.
+		if wanted, err = apply.PatchLocally(o, live); err == nil {
+			Normalise(live, wanted)
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -106,7 +115,7 @@ func withoutEmpty(object map[string]any) map[string]any {
 		case nil:
 			delete(object, key)
 		case string:
-			if value == "" && key == "caBundle" {
+			if key == "caBundle" && (value == "" || value == placeholderCA) {
 				delete(object, key)
 			}
 		case map[string]any:
@@ -127,5 +136,12 @@ func withoutEmpty(object map[string]any) map[string]any {
 
 // Correct undoes the drift, and nothing else.
 func (d Drift) Correct(ctx context.Context, cluster *kube.Cluster) error {
+	if d.Object.Resource.Empty() {
+		bound, err := cluster.Resolve(ctx, []*unstructured.Unstructured{d.Wanted}, d.Wanted.GetAnnotations()["meta.helm.sh/release-namespace"])
+		if err != nil {
+			return err
+		}
+		return apply.Store(ctx, cluster, bound[0], nil)
+	}
 	return apply.Store(ctx, cluster, kube.Object{Unstructured: d.Wanted, Resource: d.Object.Resource}, d.Live)
 }

@@ -66,20 +66,24 @@ func child(node any, part string) any {
 	return nil
 }
 
+func (p path) in(node any) any {
+	for _, part := range p {
+		node = child(node, part)
+	}
+	return node
+}
+
 // copy gives to what from has at a path that changedPaths returned for the two.
 func (p path) copy(from, to any) {
-	for _, part := range p[:len(p)-1] {
-		from, to = child(from, part), child(to, part)
-	}
 	last := p[len(p)-1]
-	switch to := to.(type) {
+	switch to := p[:len(p)-1].in(to).(type) {
 	case map[string]any:
-		if to[last] = child(from, last); to[last] == nil {
+		if to[last] = p.in(from); to[last] == nil {
 			delete(to, last)
 		}
 	case []any:
 		i, _ := strconv.Atoi(last) // changedPaths wrote it.
-		to[i] = child(from, last)
+		to[i] = p.in(from)
 	}
 }
 

@@ -22,6 +22,7 @@ const (
 
 	masked        = redact.Mask
 	maskedChanged = redact.Mask + " (changed)"
+	maskedBefore  = redact.Mask + " (before)"
 	lastApplied   = "kubectl.kubernetes.io/last-applied-configuration"
 )
 
@@ -36,6 +37,7 @@ func Tidy(object *unstructured.Unstructured) map[string]any {
 		unstructured.RemoveNestedField(content, "metadata", field)
 	}
 	unstructured.RemoveNestedField(content, "metadata", "annotations", lastApplied) // It repeats a Secret's data.
+	unstructured.RemoveNestedField(content, "metadata", "annotations", "deprecated.daemonset.template.generation")
 	return content
 }
 
@@ -106,7 +108,7 @@ func maskData(from, to map[string]any) {
 }
 
 // maskKnown masks both trees in place. Where the new text holds a secret, the
-// old text in that place held the old secret, which nobody knows any more: so
+// old text in that place held the old secret, which secrets may not know: so
 // its differing lines are masked whole.
 func maskKnown(from, to any, secrets *redact.Masker) (any, any) {
 	oldText, wasText := from.(string)
@@ -134,7 +136,11 @@ func maskKnown(from, to any, secrets *redact.Masker) (any, any) {
 	oldList, _ := from.([]any)
 	newList, _ := to.([]any)
 	if len(oldList) == 0 || len(newList) == 0 {
-		return maskTree(from, secrets), maskTree(to, secrets)
+		changed := !reflect.DeepEqual(from, to)
+		if to = maskTree(to, secrets); changed && to == masked {
+			return maskedBefore, to
+		}
+		return maskTree(from, secrets), to
 	}
 	paired := make([]bool, len(oldList))
 	for j := range newList {
@@ -165,22 +171,36 @@ func counterpart(list []any, item any, position int) int {
 }
 
 func maskTexts(from, to string, secrets *redact.Masker) (string, string) {
-	shown := secrets.Apply(to)
+	old, shown := secrets.Apply(from), secrets.Apply(to)
 	if shown == to || from == to {
-		return secrets.Apply(from), shown
+		return old, shown
 	}
-	kept := map[string]bool{}
+	oldLines, newLines := lineSet(from), lineSet(to)
+	var added, hidden strings.Builder
 	for line := range strings.Lines(to) {
-		kept[line] = true
-	}
-	var old strings.Builder
-	for line := range strings.Lines(from) {
-		if !kept[line] {
-			line = masked + " (before)" + line[len(strings.TrimRight(line, "\n")):]
+		if !oldLines[line] {
+			added.WriteString(line)
 		}
-		old.WriteString(line)
 	}
-	return secrets.Apply(old.String()), shown
+	// The rest of a configuration file stays readable while its secret lines are as they were.
+	if old != shown && secrets.Apply(added.String()) == added.String() {
+		return old, shown
+	}
+	for line := range strings.Lines(from) {
+		if !newLines[line] {
+			line = maskedBefore + line[len(strings.TrimRight(line, "\n")):]
+		}
+		hidden.WriteString(line)
+	}
+	return secrets.Apply(hidden.String()), shown
+}
+
+func lineSet(text string) map[string]bool {
+	set := map[string]bool{}
+	for line := range strings.Lines(text) {
+		set[line] = true
+	}
+	return set
 }
 
 func maskTree(node any, secrets *redact.Masker) any {

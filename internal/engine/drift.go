@@ -14,6 +14,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/record"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // drift compares a revision's manifest with the live objects.
@@ -22,11 +23,11 @@ func (s *Step) drift(ctx context.Context, head record.Head) ([]diff.Drift, error
 	if err != nil {
 		return nil, err
 	}
-	objects, err := s.targets(ctx, body)
+	known, unknown, err := s.sortByServed(ctx, body)
 	if err != nil {
 		return nil, err
 	}
-	return diff.Drifts(ctx, s.cluster, s.release(body), objects, s.spec.Drift.Ignore)
+	return diff.Drifts(ctx, s.cluster, s.release(body), append(known, unknown...), s.spec.Drift.Ignore)
 }
 
 // describe names objects and fields, and never their values.
@@ -44,7 +45,7 @@ func (s *Step) describe(drifts []diff.Drift) string {
 			part += " (by " + field.By + ")"
 		}
 		if len(d.Fields) > 1 {
-			part += fmt.Sprintf(" and %d more fields", len(d.Fields)-1)
+			part += fmt.Sprintf(" and %d more", len(d.Fields)-1)
 		}
 		parts = append(parts, part)
 	}
@@ -65,7 +66,9 @@ func (s *Step) CorrectDrift(ctx context.Context, _ protocol.Job) (protocol.Corre
 	if *s.spec.Wait {
 		var objects []kube.Object
 		for _, d := range drifts {
-			objects = append(objects, d.Object)
+			if !d.Object.Resource.Empty() {
+				objects = append(objects, d.Object)
+			}
 		}
 		if err := s.awaitReady(ctx, objects); err != nil {
 			return protocol.Correction{}, err
@@ -147,18 +150,21 @@ func (s *Step) Drift(ctx context.Context, correct bool) (protocol.Finding, error
 			return finding, err
 		}
 		defer func() { _ = s.lock.Release(context.WithoutCancel(ctx)) }() // A Lease that stays behind expires.
-		if _, drifts, err = s.correct(s.underLock(ctx)); err != nil {
+		if head, drifts, err = s.correct(s.underLock(ctx)); err != nil {
 			return finding, err
 		}
+		finding.Revision, history = head.Revision, record.History{head}
 		finding.Action = protocol.VerdictCorrected
 	}
-	finding.Reason, finding.Objects = s.describe(drifts), s.driftChanges(drifts)
+	masker, err := s.diffMasker(ctx, nil, history)
+	if err != nil {
+		return finding, err
+	}
+	finding.Reason, finding.Objects = s.describe(drifts), driftChanges(drifts, masker)
 	return finding, nil
 }
 
-func (s *Step) driftChanges(drifts []diff.Drift) []protocol.ObjectChange {
-	// A record does not say which of its values were secret, so all are masked.
-	masker := s.secrets.masker(s.spec)
+func driftChanges(drifts []diff.Drift, masker *redact.Masker) []protocol.ObjectChange {
 	var changes []protocol.ObjectChange
 	for _, d := range drifts {
 		change := objectChange(d.Object, protocol.ChangeMissing)

@@ -213,6 +213,7 @@ func (s *Step) copyInto(ctx context.Context, d *draft, history record.History) e
 		return err
 	}
 	d.body, d.labels, d.mark.Digest = body.Reissue(), source.UserLabels(), source.MarkOrEmpty().Digest
+	d.mark.SecretPaths = source.MarkOrEmpty().SecretPaths
 	if source.MarkOrEmpty().Tests == record.TestsPassed {
 		d.mark.Tests = record.TestsPassed
 	}
@@ -237,6 +238,7 @@ func (s *Step) renderInto(ctx context.Context, d *draft, history record.History,
 		return err
 	}
 	d.mark.Digest, d.labels = in.Digest, history.SinceUninstall().Newest().UserLabels()
+	d.mark.SecretPaths = in.secretPaths()
 	maps.Copy(d.labels, s.spec.Helm.Labels)
 	maps.DeleteFunc(d.labels, func(_, value string) bool { return value == "null" })
 	return nil

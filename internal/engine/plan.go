@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/hook"
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/record"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Plan says what a deploy would do. It takes no lock, and its only writes are dry runs.
@@ -28,7 +29,7 @@ func (s *Step) Plan(ctx context.Context) (protocol.Finding, error) {
 		err = p.work(ctx)
 	}
 	if errors.Is(err, errNoSource) && len(s.spec.Needs) > 0 {
-		p.Action, p.Reason, err = protocol.VerdictUnverified, err.Error()+" yet", nil
+		p.Action, p.Reason, err = protocol.VerdictUnverified, p.Mask(err.Error())+" yet", nil
 	}
 	return p.Finding, err
 }
@@ -37,6 +38,8 @@ func (s *Step) Plan(ctx context.Context) (protocol.Finding, error) {
 type planning struct {
 	*locking
 	protocol.Finding
+	// masker is set before the first diff is made.
+	masker *redact.Masker
 }
 
 func (p *planning) warn(format string, args ...any) {
@@ -69,6 +72,9 @@ func (p *planning) work(ctx context.Context) (err error) {
 		return err
 	}
 	p.Chart, p.ChartVersion, p.ChartDigest = p.wanted.chart.Name, p.wanted.chart.Version, p.wanted.chart.Digest
+	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
+		return err
+	}
 	decision := p.decide()
 	if decision.Action == decide.Resume && stored != nil {
 		p.Action, p.Reason = protocol.VerdictRepair, "resume: "+decision.Reason
@@ -93,7 +99,10 @@ func (p *planning) planRevision(ctx context.Context, decision decide.Decision) e
 	case decide.Upgrade:
 		p.Reason = decision.Reason
 	}
-	served, err := p.previewCRDs(ctx)
+	if err := p.previewNamespaces(ctx); err != nil {
+		return err
+	}
+	served, err := p.previewCRDs(ctx, true)
 	if err != nil {
 		return err
 	}
@@ -104,6 +113,10 @@ func (p *planning) planRevision(ctx context.Context, decision decide.Decision) e
 	if err := record.Fits(body); err != nil {
 		return err
 	}
+	// Rendering may have looked Secrets up.
+	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
+		return err
+	}
 	p.listHooks(record.Head{}, body, operation)
 	return p.preview(ctx, body, p.history)
 }
@@ -111,6 +124,11 @@ func (p *planning) planRevision(ctx context.Context, decision decide.Decision) e
 // planUpkeep covers what a deploy does to a release that gets no new revision.
 func (p *planning) planUpkeep(ctx context.Context, stored *record.Body) error {
 	p.Action = protocol.VerdictNothing
+	if p.wanted.chart.HasCRDs {
+		if _, err := p.previewCRDs(ctx, false); err != nil {
+			return err
+		}
+	}
 	switch untested, err := p.untested(ctx); {
 	case err != nil:
 		return err

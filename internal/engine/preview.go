@@ -3,12 +3,13 @@ package engine
 import (
 	"context"
 	"errors"
+	"regexp"
 	"slices"
-	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/apply"
 	"github.com/helmflow/helmflow/internal/diff"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -16,6 +17,9 @@ import (
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/record"
 )
+
+// lacksRight tells RBAC's refusal from an admission controller's, which has the same status.
+var lacksRight = regexp.MustCompile(`cannot (create|patch|update) resource`)
 
 func objectChange(o kube.Object, change string) protocol.ObjectChange {
 	return protocol.ObjectChange{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName(), Change: change}
@@ -34,7 +38,7 @@ func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured)
 		return
 	}
 	if after != nil {
-		change.Diff = diff.Text(before, after, p.secrets.sensitive())
+		change.Diff = diff.Text(before, after, p.masker)
 	}
 	p.Objects = append(p.Objects, change)
 }
@@ -42,22 +46,13 @@ func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured)
 // preview lists what applying a manifest would write, by a dry run of each write.
 func (p *planning) preview(ctx context.Context, body *record.Body, history record.History) error {
 	change := apply.Change{Release: p.release(body), TakeOwnership: p.spec.TakeOwnership, Replace: p.spec.ForceReplace, DryRun: true}
-	parsed, err := body.Objects()
-	if err != nil {
+	var unknown []kube.Object
+	var err error
+	if change.Target, unknown, err = p.sortByServed(ctx, body); err != nil {
 		return err
 	}
 	if change.Earlier, err = p.earlier(ctx, history); err != nil {
 		return err
-	}
-	var unknown []kube.Object
-	for _, object := range parsed {
-		bound, err := p.cluster.Resolve(ctx, []*unstructured.Unstructured{object}, change.Release.Namespace)
-		if errors.Is(err, kube.ErrUnknownKind) {
-			unknown = append(unknown, kube.Object{Unstructured: object})
-		} else if err != nil {
-			return err
-		}
-		change.Target = append(change.Target, bound...)
 	}
 	if err := p.previewTargets(ctx, change); err != nil {
 		return err
@@ -70,6 +65,46 @@ func (p *planning) preview(ctx context.Context, body *record.Body, history recor
 		p.list(o, live[i], nil)
 	}
 	return err
+}
+
+// sortByServed parts a manifest's objects by whether the cluster serves their kinds.
+func (s *Step) sortByServed(ctx context.Context, body *record.Body) (known, unknown []kube.Object, err error) {
+	parsed, err := body.Objects()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, object := range parsed {
+		bound, err := s.cluster.Resolve(ctx, []*unstructured.Unstructured{object}, s.release(body).Namespace)
+		if errors.Is(err, kube.ErrUnknownKind) {
+			unknown = append(unknown, kube.Object{Unstructured: object})
+		} else if err != nil {
+			return nil, nil, err
+		}
+		known = append(known, bound...)
+	}
+	return known, unknown, nil
+}
+
+// previewNamespaces covers the namespaces of a release that has no record yet.
+func (p *planning) previewNamespaces(ctx context.Context) error {
+	if p.Revision > 0 {
+		return nil
+	}
+	for _, name := range slices.Compact([]string{p.spec.RecordNamespace(), p.spec.Namespace}) {
+		_, err := p.cluster.Typed.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case err != nil && !fault.Absent(err) && fault.Classify(err).Class == fault.ClassTransient:
+			return err
+		case !fault.Absent(err): // It exists, or the user may not know.
+		case p.spec.CreateNamespace:
+			p.Objects = append(p.Objects, protocol.ObjectChange{Kind: "Namespace", Name: name, Change: protocol.ChangeCreate})
+		case len(p.spec.Needs) > 0:
+			p.Action, p.Reason = protocol.VerdictUnverified, "the namespace "+name+" does not exist yet"
+		default:
+			p.warn("this will fail: the namespace %s does not exist; create it, or set createNamespace", name)
+		}
+	}
+	return nil
 }
 
 func (p *planning) previewTargets(ctx context.Context, change apply.Change) error {
@@ -93,87 +128,27 @@ func (p *planning) previewTargets(ctx context.Context, change apply.Change) erro
 		}
 		// A new object reads better as the chart wrote it, without the server's defaults.
 		if err != nil || before[i] == nil {
-			after[i], err = change.Guess(o, before[i])
+			if after[i], err = change.Guess(o, before[i]); err == nil {
+				diff.Normalise(before[i], after[i])
+			}
 		}
 		return err
 	}); err != nil {
 		return err
 	}
+	var readOnly error
 	for i, o := range change.Target {
-		if p.list(o, before[i], after[i]); refusals[i] != nil {
+		switch p.list(o, before[i], after[i]); {
+		case apierrors.IsForbidden(refusals[i]) && lacksRight.MatchString(refusals[i].Error()):
+			readOnly = refusals[i]
+		case refusals[i] != nil:
 			p.warn("this will fail: %v", refusals[i])
 		}
 	}
-	return nil
-}
-
-// previewUnknown lists objects whose kinds are not served yet, which is no
-// error where the chart or a dependency may bring them.
-func (p *planning) previewUnknown(objects []kube.Object) error {
-	crds, err := p.ownCRDs()
-	if err != nil {
-		return err
-	}
-	var foreign []string
-	for _, o := range objects {
-		p.list(o, nil, o.Unstructured)
-		if !slices.ContainsFunc(crds, func(crd *unstructured.Unstructured) bool {
-			return slices.Contains(apply.DefinedKinds(crd), o.GroupVersionKind())
-		}) {
-			foreign = append(foreign, o.GetKind())
-		}
-	}
-	slices.Sort(foreign)
-	switch kinds := strings.Join(slices.Compact(foreign), ", "); {
-	case kinds == "":
-	case len(p.spec.Needs) > 0:
-		p.Action, p.Reason = protocol.VerdictUnverified, "the cluster does not serve "+kinds+" yet"
-	default:
-		p.warn("this will fail: the cluster does not serve %s, and the release needs no other that could bring it", kinds)
+	if readOnly != nil {
+		p.warn("these credentials may not write, so the diffs are estimates and no dry run has checked them: %v", readOnly)
 	}
 	return nil
-}
-
-func (p *planning) ownCRDs() ([]*unstructured.Unstructured, error) {
-	if !p.wanted.chart.HasCRDs || p.spec.CRDs == api.CRDsSkip {
-		return nil, nil
-	}
-	return crdsOf(p.wanted)
-}
-
-// previewCRDs lists what happens to crds/, and returns discovery as it will be afterwards.
-func (p *planning) previewCRDs(ctx context.Context) (*kube.API, error) {
-	served, err := p.capabilities(ctx, p.wanted)
-	if err != nil {
-		return nil, err
-	}
-	crds, err := p.ownCRDs()
-	if err != nil {
-		return nil, err
-	}
-	for _, crd := range crds {
-		served = served.With(apply.DefinedKinds(crd))
-		o, err := served.Bind(crd, p.spec.Namespace)
-		if err != nil {
-			return nil, err
-		}
-		live, err := p.cluster.Get(ctx, o)
-		after := o.Unstructured
-		if err == nil && live != nil {
-			after, err = apply.Patch(ctx, p.cluster, o, live, nil, true)
-		}
-		switch {
-		case err != nil && fault.Classify(err).Class == fault.ClassTransient:
-			return nil, err
-		case err != nil:
-			p.warn("%s could not be compared with crds/: %v", o, err)
-		case live == nil || p.spec.CRDs == api.CRDsUpdate:
-			p.list(o, live, after)
-		case !diff.Same(live, after):
-			p.warn("%s differs from the chart's crds/, and stays as it is; set crds: update to change it", o)
-		}
-	}
-	return served, nil
 }
 
 func (p *planning) previewUninstall(ctx context.Context, stored *record.Body) error {

@@ -3,12 +3,14 @@ package lockfile
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"sigs.k8s.io/yaml"
 
@@ -51,6 +53,7 @@ func NewCharts(dir string, stacks []*api.Stack) Charts {
 		sources := make([]source, len(stack.Releases))
 		for i, release := range stack.Releases {
 			switch c := release.Chart; {
+			case release.State == api.StateIgnored || release.State == api.StateAbsent:
 			case c.Path != "":
 				relative, _ := filepath.Rel(dir, c.Path) // Both are absolute.
 				sources[i].Chart = "file:" + filepath.ToSlash(relative)
@@ -68,19 +71,25 @@ func NewCharts(dir string, stacks []*api.Stack) Charts {
 // each visits every chart. For a local one it gives the digest of its files.
 func (c Charts) each(stacks []*api.Stack, visit func(source source, release *api.Release, local string) error) error {
 	var errs []error
-	digests := map[source]string{}
+	// One name can stand for other files on another cluster, so digests go by content.
+	digests := map[[sha256.Size]byte]string{}
 	for s, stack := range stacks {
 		for i, from := range c.sources[s] {
 			release := &stack.Releases[i]
-			if archive := release.Chart.Archive; len(archive) > 0 && digests[from] == "" {
-				contents, err := chartpack.Open(archive)
+			if from.Chart == "" {
+				continue
+			}
+			key := sha256.Sum256(release.Chart.Archive)
+			if len(release.Chart.Archive) > 0 && digests[key] == "" {
+				contents, err := chartpack.Open(release.Chart.Archive)
 				if err != nil {
 					return err
 				}
-				digests[from] = contents.Digest
+				digests[key] = contents.Digest
 			}
-			if from.Chart != "" {
-				errs = append(errs, visit(from, release, digests[from]))
+			// The clusters of an environment mostly share a fault.
+			if err := visit(from, release, digests[key]); err != nil && !slices.ContainsFunc(errs, func(e error) bool { return e.Error() == err.Error() }) {
+				errs = append(errs, err)
 			}
 		}
 	}
@@ -89,6 +98,11 @@ func (c Charts) each(stacks []*api.Stack, visit func(source source, release *api
 
 // Write writes the lock file of stacks that have been packed and pinned.
 func (c Charts) Write(path string, stacks []*api.Stack) error {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+		if _, err := read(path); err != nil {
+			return fmt.Errorf("%s is left alone, as %w; delete it, or name another file", path, err)
+		}
+	}
 	lock := file{APIVersion: apiVersion, Charts: []entry{}}
 	if err := c.each(stacks, func(from source, release *api.Release, local string) error {
 		lock.Charts = append(lock.Charts, entry{from, release.Chart.Version, cmp.Or(local, release.Chart.Digest)})
@@ -97,7 +111,7 @@ func (c Charts) Write(path string, stacks []*api.Stack) error {
 		return err
 	}
 	slices.SortFunc(lock.Charts, func(a, b entry) int {
-		return cmp.Or(cmp.Compare(a.Chart, b.Chart), cmp.Compare(a.Repo, b.Repo), cmp.Compare(a.Constraint, b.Constraint))
+		return cmp.Or(cmp.Compare(a.Chart, b.Chart), cmp.Compare(a.Repo, b.Repo), cmp.Compare(a.Constraint, b.Constraint), cmp.Compare(a.Digest, b.Digest))
 	})
 	lock.Charts = slices.Compact(lock.Charts)
 	data, err := yaml.Marshal(lock)
@@ -114,19 +128,23 @@ func (c Charts) Enforce(path string, stacks []*api.Stack) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return c.each(stacks, func(from source, release *api.Release, local string) error {
-		switch pin, ok := locked[from]; {
-		case !ok || pin.Digest == "":
-			return fmt.Errorf("%s: it does not pin the chart of %s (%s %s); write it again with --write-lock", path, release.ID(), from.Chart, from.Constraint)
-		case local != "" && local != pin.Digest:
+		switch pins := locked[from]; {
+		case len(pins) == 0:
+			return fmt.Errorf("%s: it does not pin the chart of %s (%s); write it again with --write-lock", path, release.ID(), strings.TrimSpace(from.Chart+" "+from.Constraint))
+		case local == "" && len(pins) > 1:
+			return fmt.Errorf("%s: it pins the chart of %s (%s) more than once; write it again with --write-lock", path, release.ID(), from.Chart)
+		case local != "" && !slices.ContainsFunc(pins, func(pin entry) bool { return pin.Digest == local }):
 			return fmt.Errorf("%s: the chart of %s (%s) has changed since; review it, and write the lock again with --write-lock", path, release.ID(), from.Chart)
+		case local == "" && release.Chart.Digest != "" && release.Chart.Digest != pins[0].Digest:
+			return fmt.Errorf("%s: it pins another archive than the digest of %s does; write it again with --write-lock", path, release.ID())
 		case local == "":
-			release.Chart.Version, release.Chart.Digest = pin.Version, pin.Digest
+			release.Chart.Version, release.Chart.Digest = pins[0].Version, pins[0].Digest
 		}
 		return nil
 	})
 }
 
-func read(path string) (map[source]entry, error) {
+func read(path string) (map[source][]entry, error) {
 	opened, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; --write-lock writes one", errors.Unwrap(err))
@@ -143,9 +161,11 @@ func read(path string) (map[source]entry, error) {
 	if lock.APIVersion != apiVersion {
 		return nil, fmt.Errorf("its apiVersion is %q, and this helmflow reads %s", lock.APIVersion, apiVersion)
 	}
-	locked := map[source]entry{}
+	locked := map[source][]entry{}
 	for _, pin := range lock.Charts {
-		locked[pin.source] = pin
+		if pin.Digest != "" && !slices.Contains(locked[pin.source], pin) {
+			locked[pin.source] = append(locked[pin.source], pin)
+		}
 	}
 	return locked, nil
 }

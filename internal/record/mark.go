@@ -24,6 +24,8 @@ type Mark struct {
 	Operation Operation `json:"operation,omitempty"`
 	// Digest identifies the input that was rendered.
 	Digest string `json:"digest,omitempty"`
+	// SecretPaths lead to the values that came from secret sources.
+	SecretPaths [][]string `json:"secretPaths,omitempty"`
 	// Source is the revision that a rollback or a retry copied.
 	Source int `json:"source,omitempty"`
 	// Description is the one to give the revision when it succeeds.
