@@ -26,7 +26,7 @@ func (l *locking) planGoal(ctx context.Context) (protocol.Plan, error) {
 		return protocol.Plan{}, l.notInstalled()
 	}
 	// A run that died after its last status write may have left this undone.
-	if isDeployed(newest) && (l.abandoned.Token != "" || untidy(l.history)) {
+	if isDeployed(newest) && (len(l.abandoners) > 0 || untidy(l.history)) {
 		var err error
 		if l.history, err = l.tidy(ctx, l.history); err != nil {
 			return protocol.Plan{}, err
@@ -178,8 +178,9 @@ func (l *locking) planRollback(ctx context.Context) (protocol.Plan, error) {
 	newest := l.history.Newest()
 	mark := newest.MarkOrEmpty()
 	nothing := protocol.Plan{Work: protocol.WorkNone, Revision: newest.Revision}
-	// Repeating a rollback whose run died at the very end would undo it.
-	if isDeployed(newest) && l.isMyRollback(mark) && (mark.Owner.Token == l.abandoned.Token || l.in.Expect > 0 && newest.Revision > l.in.Expect) {
+	// Repeating a rollback whose run died at the very end would undo it, or with a given revision do it twice.
+	repeats := l.in.Revision > 0 || slices.Contains(l.abandoners, mark.Owner.Token) || l.in.Expect > 0 && newest.Revision > l.in.Expect
+	if isDeployed(newest) && l.isMyRollback(mark) && repeats {
 		nothing.Message = fmt.Sprintf("already rolled back to revision %d", mark.Source)
 		return nothing, nil
 	}

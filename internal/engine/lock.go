@@ -29,8 +29,8 @@ type locking struct {
 	// wanted is nil unless the goal is to deploy.
 	wanted  *input
 	history record.History
-	// abandoned is the owner whose Lease this attempt found left behind.
-	abandoned record.Owner
+	// abandoners are the tokens of the runs that left the Lease behind.
+	abandoners []string
 	// repaired says what this attempt has closed.
 	repaired string
 	// same remembers, by resourceVersion, which records have been found to match the input.
@@ -113,9 +113,7 @@ func (l *locking) take(ctx context.Context, holder *lease.Holder) error {
 				return err
 			}
 			if taken {
-				if holder != nil && holder.Token != l.owner.Token {
-					l.abandoned = holder.Owner
-				}
+				l.abandoners = l.lock.Abandoners(holder)
 				return nil
 			}
 		} else {

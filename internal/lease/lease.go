@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +26,9 @@ const (
 
 	ownerAnnotation  = "helmflow.io/owner"
 	yieldsAnnotation = "helmflow.io/yields"
+	// formerAnnotation lists the tokens of earlier holders who never released this Lease.
+	formerAnnotation = "helmflow.io/former"
+	maxFormer        = 16
 	// maxSkew is the most that two machines' clocks are believed to differ.
 	maxSkew = 5 * time.Minute
 )
@@ -77,6 +81,20 @@ func (l *Lock) Peek(ctx context.Context, last *Holder) (*Holder, error) {
 	return holder, nil
 }
 
+// Abandoners returns the tokens of those who will have left the Lease unreleased
+// once the owner has taken it from h. The Lease carries them, so that they
+// outlive a successor who dies too.
+func (l *Lock) Abandoners(h *Holder) []string {
+	if h == nil {
+		return nil
+	}
+	tokens := strings.Fields(h.lease.Annotations[formerAnnotation])
+	if h.Token != l.owner.Token {
+		tokens = append(tokens, h.Token)
+	}
+	return tokens[max(len(tokens)-maxFormer, 0):]
+}
+
 // Free reports whether the owner may take the Lease from the holder unasked.
 func (l *Lock) Free(h *Holder) bool {
 	if h == nil || h.Token == l.owner.Token {
@@ -116,6 +134,7 @@ func (l *Lock) Take(ctx context.Context, from *Holder) (bool, error) {
 	if from == nil {
 		lease, err = l.client.Create(ctx, lease, metav1.CreateOptions{})
 	} else {
+		lease.Annotations[formerAnnotation] = strings.Join(l.Abandoners(from), " ")
 		lease.UID, lease.ResourceVersion = from.lease.UID, from.lease.ResourceVersion
 		lease, err = l.client.Update(ctx, lease, metav1.UpdateOptions{})
 	}
