@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
@@ -71,7 +72,7 @@ func drift(ctx context.Context, cluster *kube.Cluster, owner apply.Release, o ku
 	o.Object = withoutEmpty(o.Object)
 	delete(o.Object, "status")
 	wanted, err := apply.Patch(ctx, cluster, o, live, []kube.Object{o}, true)
-	if err != nil && fault.Classify(err).Class == fault.ClassPermanent {
+	if apierrors.IsForbidden(err) || err != nil && fault.Classify(err).Class == fault.ClassPermanent {
 		// An immutable field differs, a policy says no, or the user may only read.
 		if wanted, err = apply.PatchLocally(o, live); err == nil {
 			Normalise(live, wanted)

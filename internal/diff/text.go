@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/pmezard/go-difflib/difflib"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
@@ -15,11 +14,6 @@ import (
 )
 
 const (
-	// maxText bounds one object's diff.
-	maxText = 64 << 10
-	// maxCompared bounds the lines that are matched against each other, which takes quadratic time.
-	maxCompared = 5000
-
 	masked        = redact.Mask
 	maskedChanged = redact.Mask + " (changed)"
 	maskedBefore  = redact.Mask + " (before)"
@@ -53,16 +47,7 @@ func Text(before, after *unstructured.Unstructured, secrets *redact.Masker) stri
 		maskData(secretData(from), secretData(to))
 	}
 	maskKnown(from, to, secrets)
-	a, b := lines(from), lines(to)
-	if len(a) > 0 && len(b) > 0 && len(a)+len(b) > 2*maxCompared {
-		return fmt.Sprintf("@@ too large to compare: %d lines before, %d after @@\n", len(a), len(b))
-	}
-	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: a, B: b, Context: 3}) // It writes to memory.
-	if len(text) > maxText {
-		cut := strings.LastIndexByte(text[:maxText], '\n') + 1
-		text = text[:cut] + fmt.Sprintf("@@ %d more lines @@\n", strings.Count(text[cut:], "\n"))
-	}
-	return text
+	return unified(lines(from), lines(to))
 }
 
 func lines(content map[string]any) []string {

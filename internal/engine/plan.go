@@ -26,6 +26,9 @@ func (s *Step) Plan(ctx context.Context) (protocol.Finding, error) {
 		p.warn("run %s holds the lock", p.LockedBy)
 	}
 	if err = p.checkClaim(); err == nil {
+		if claim := history.Claim(); p.moves() && s.spec.State != api.StateIgnored && s.spec.State != api.StateAbsent {
+			p.warn("it moves here from the stack %s", stackName(claim.Stack, claim.Environment))
+		}
 		err = p.work(ctx)
 	}
 	if errors.Is(err, errNoSource) && len(s.spec.Needs) > 0 {
