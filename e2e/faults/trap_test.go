@@ -1,0 +1,136 @@
+package faults_test
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+)
+
+// mishap is what befalls a request.
+type mishap int
+
+const (
+	failedBeforeCommit mishap = iota
+	replyLost
+	killedStateKept
+	killedStateLost
+	mishaps
+)
+
+func (m mishap) String() string {
+	return [...]string{"failed before its commit", "reply lost", "killed with the state kept", "killed with the state lost"}[m]
+}
+
+// request identifies a request across runs, in which their order and number vary.
+type request struct {
+	verb, resource, name string
+	occurrence           int
+}
+
+func (r request) String() string {
+	return fmt.Sprintf("%s %s/%s #%d", r.verb, r.resource, r.name, r.occurrence)
+}
+
+func (r request) writes() bool { return !slices.Contains([]string{"get", "list", "watch"}, r.verb) }
+
+// processWide reports whether the request is discovery, which all releases of a process share.
+func (r request) processWide() bool { return r.resource == "" }
+
+type counter map[request]int
+
+func (c counter) next(r faultproxy.Request) request {
+	id := request{verb: r.Verb, resource: r.Resource, name: r.Name}
+	if id.processWide() {
+		id.name = r.Path
+	}
+	c[id]++
+	id.occurrence = c[id]
+	return id
+}
+
+// trap holds one request of each namespace until all have come, so that one
+// reset or one kill strikes each release at its own request and at no earlier one.
+type trap struct {
+	env     *harness.Env
+	mishap  mishap
+	victims map[string]request
+	sprung  chan struct{}
+
+	mu   sync.Mutex
+	seen map[string]counter
+	// arrived is true where the victim is held, and false where the release has finished without it.
+	arrived map[string]bool
+}
+
+func setTrap(e *harness.Env, m mishap, victims map[string]request) *trap {
+	t := &trap{env: e, mishap: m, victims: victims, sprung: make(chan struct{}), seen: map[string]counter{}, arrived: map[string]bool{}}
+	for namespace := range victims {
+		t.seen[namespace] = counter{}
+	}
+	e.Proxy.Intercept(t.decide)
+	return t
+}
+
+func (t *trap) decide(r faultproxy.Request) faultproxy.Fault {
+	namespace, caught := t.catches(r)
+	switch {
+	case !caught:
+		return faultproxy.Pass()
+	case t.mishap == failedBeforeCommit:
+		t.arrive(namespace)
+		return faultproxy.LeaderChanged()
+	}
+	return faultproxy.AfterCommit(func() {
+		t.arrive(namespace)
+		<-t.sprung
+	})
+}
+
+func (t *trap) catches(r faultproxy.Request) (string, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for namespace, victim := range t.victims {
+		if cmp.Or(r.Namespace, namespace) != namespace {
+			continue
+		}
+		if t.seen[namespace].next(r) == victim {
+			return namespace, true
+		}
+		if r.Verb == "delete" && r.Resource == "leases" && !t.arrived[namespace] {
+			t.arrived[namespace] = false
+		}
+	}
+	return "", false
+}
+
+func (t *trap) arrive(namespace string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.arrived[namespace] = true
+}
+
+// spring lets the mishap happen, and returns how many victims it struck.
+func (t *trap) spring(command *harness.Process) (struck int) {
+	defer close(t.sprung)
+	t.env.Eventually("each release is at its request", func() bool {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return len(t.arrived) == len(t.victims) || command.Ended()
+	})
+	if t.mishap == killedStateKept || t.mishap == killedStateLost {
+		command.Kill()
+	}
+	t.env.Proxy.Intercept(nil)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, held := range t.arrived {
+		if held {
+			struck++
+		}
+	}
+	return struck
+}
