@@ -8,15 +8,19 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/interceptor"
 	sdklog "go.temporal.io/sdk/log"
 	sdkworker "go.temporal.io/sdk/worker"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
 	"github.com/helmflow/helmflow/activities"
+	"github.com/helmflow/helmflow/internal/control"
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/tuning"
 	"github.com/helmflow/helmflow/workflows"
@@ -47,10 +51,31 @@ type Options struct {
 	Logger *slog.Logger
 }
 
+func (o Options) check() error {
+	if err := control.CheckClusterName(o.Cluster); err != nil {
+		return err
+	}
+	for _, name := range append([]string{o.Namespace}, o.AllowedNamespaces...) {
+		if len(validation.IsDNS1123Label(name)) > 0 {
+			return control.Inputf("%q is not a namespace's name: use at most 63 lower-case letters, digits and '-'", name)
+		}
+	}
+	if o.BundleTTL != 0 && o.BundleTTL < time.Second {
+		return control.Inputf("unused bundles must be kept for at least 1s, and for longer than an upload takes")
+	}
+	return nil
+}
+
 // Run serves the cluster until ctx ends, and then hands its steps over to the
 // other workers. It waits for a Temporal that is down, at the start and later.
 func Run(ctx context.Context, options Options) error {
+	if err := options.check(); err != nil {
+		return err
+	}
 	logger := cmp.Or(options.Logger, slog.Default()).With("cluster", options.Cluster)
+	if slices.Contains(options.AllowedNamespaces, options.Namespace) {
+		logger.Warn("runs may read the key that protects every run's values: give the workers a namespace that is not among the allowed ones", "namespace", options.Namespace)
+	}
 	monitor := newMonitor(logger)
 	defer monitor.close()
 	options.Temporal.Logger, options.Temporal.MetricsHandler = sdklog.NewStructuredLogger(logger), monitor.metrics
@@ -63,6 +88,7 @@ func Run(ctx context.Context, options Options) error {
 	fatal := make(chan error, 2)
 	settings := tuning.Worker()
 	settings.OnFatalError = func(err error) { fatal <- err }
+	settings.Interceptors = []interceptor.WorkerInterceptor{&handover{}}
 	main := sdkworker.New(c, protocol.Queue(options.Cluster), settings)
 	workflows.Register(main)
 	stop, err := activities.Register(main, activities.Config{
@@ -70,7 +96,7 @@ func Run(ctx context.Context, options Options) error {
 		StorageDriver: options.StorageDriver, CacheDir: options.CacheDir, LeaseDuration: options.LeaseDuration,
 	})
 	if err != nil {
-		return err
+		return control.Inputf("%w", err)
 	}
 	defer stop()
 	settings.LocalActivityWorkerOnly, settings.MaxConcurrentWorkflowTaskPollers = true, 2

@@ -34,7 +34,13 @@ Temporal is named by TEMPORAL_ADDRESS and its siblings, or by --profile.`,
 		Example: `  TEMPORAL_ADDRESS=temporal.example.com:7233 helmflow worker --cluster production
   helmflow worker --profile cloud --cluster team-a --allowed-namespaces shop,shop-data`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// A script's unset variable must not lift the confinement.
+			if cmd.Flags().Changed("allowed-namespaces") && len(o.AllowedNamespaces) == 0 {
+				return control.Inputf("--allowed-namespaces is empty: name some, or leave the flag out to allow the whole cluster")
+			}
+			return o.do(cmd.Context(), a)
+		},
 	}
 	flags := cmd.Flags()
 	o.kube.add(flags)
