@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"os"
+	"strings"
 
 	"github.com/helmflow/helmflow/api"
 )
@@ -15,7 +16,7 @@ func Origin() api.Origin {
 		for _, name := range names {
 			value = cmp.Or(value, os.Getenv(name))
 		}
-		return value[:min(len(value), 300)]
+		return strings.ToValidUTF8(value[:min(len(value), 300)], "")
 	}
 	origin := api.Origin{
 		Actor:    first("HELMFLOW_ACTOR", "GITHUB_ACTOR", "GITLAB_USER_LOGIN", "BUILD_USER_ID", "CIRCLE_USERNAME", "BUILDKITE_BUILD_CREATOR", "USER"),

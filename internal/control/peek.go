@@ -63,13 +63,22 @@ func (f *follower) peek(ctx context.Context, limit int) {
 	f.setTrouble(trouble)
 }
 
-func unservedBy(described *workflowservice.DescribeWorkflowExecutionResponse) string {
-	task := described.GetPendingWorkflowTask()
-	waiting := task.GetState() == enums.PENDING_WORKFLOW_TASK_STATE_SCHEDULED && time.Since(task.GetScheduledTime().AsTime()) > unserved
-	for _, pending := range described.GetPendingActivities() {
-		waiting = waiting || pending.GetState() == enums.PENDING_ACTIVITY_STATE_SCHEDULED && time.Since(pending.GetScheduledTime().AsTime()) > unserved
+// queuedSince returns when the workflow's oldest task that no worker has taken was due, or zero.
+func queuedSince(described *workflowservice.DescribeWorkflowExecutionResponse) (since time.Time) {
+	if task := described.GetPendingWorkflowTask(); task.GetState() == enums.PENDING_WORKFLOW_TASK_STATE_SCHEDULED {
+		since = task.GetScheduledTime().AsTime()
 	}
-	if !waiting {
+	for _, pending := range described.GetPendingActivities() {
+		due := pending.GetScheduledTime().AsTime()
+		if pending.GetState() == enums.PENDING_ACTIVITY_STATE_SCHEDULED && (since.IsZero() || due.Before(since)) {
+			since = due
+		}
+	}
+	return since
+}
+
+func unservedBy(described *workflowservice.DescribeWorkflowExecutionResponse) string {
+	if since := queuedSince(described); since.IsZero() || time.Since(since) <= unserved {
 		return ""
 	}
 	return fmt.Sprintf("waiting for a worker on the queue %s; the run goes on when one is back", described.GetExecutionConfig().GetTaskQueue().GetName())

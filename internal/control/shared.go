@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
@@ -26,6 +27,9 @@ const DefaultWorkerTimeout = 6 * time.Second
 
 // errandTimeout ends a short workflow that nobody waits for any more.
 const errandTimeout = 15 * time.Minute
+
+// errandPatience outlasts a restart of workers that were there a moment ago.
+const errandPatience = 20 * time.Second
 
 var clusterName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
@@ -95,18 +99,8 @@ func (s *shared) recipient(ctx context.Context, cluster protocol.Cluster) (strin
 		return "", err
 	}
 	var result protocol.UploadResult
-	soon, cancel := context.WithTimeout(ctx, s.workerTimeout)
-	defer cancel()
-	if err = outcome.Await(soon, s.temporal, run.GetID(), run.GetRunID(), &result); err != nil && ctx.Err() == nil {
-		described, describeErr := s.temporal.DescribeWorkflowExecution(ctx, run.GetID(), run.GetRunID())
-		if describeErr == nil && described.GetWorkflowExecutionInfo().GetHistoryLength() <= 2 {
-			_ = s.temporal.TerminateWorkflow(ctx, run.GetID(), run.GetRunID(), "no worker") // It times out otherwise.
-			return "", Unreachablef("no worker serves the cluster %s; start one where its credentials are: helmflow worker --cluster %s", cluster.Name, cluster.Name)
-		}
-		err = outcome.Await(ctx, s.temporal, run.GetID(), run.GetRunID(), &result)
-	}
-	if err != nil {
-		return "", errandError(cluster, err)
+	if err := awaitErrand(ctx, s.temporal, cluster, run, s.workerTimeout, &result); err != nil {
+		return "", err
 	}
 	s.recipients.Store(cluster.Name, result.Recipient)
 	return result.Recipient, nil
@@ -118,10 +112,39 @@ func errand[Out, In any](ctx context.Context, c client.Client, cluster protocol.
 	if err != nil {
 		return out, err
 	}
-	if err := outcome.Await(ctx, c, run.GetID(), run.GetRunID(), &out); err != nil {
-		return out, errandError(cluster, err)
+	err = awaitErrand(ctx, c, cluster, run, errandPatience, &out)
+	return out, err
+}
+
+// awaitErrand gives up once no worker has taken the errand's next task for a whole period of patience.
+func awaitErrand[Out any](ctx context.Context, c client.Client, cluster protocol.Cluster, run client.WorkflowRun, patience time.Duration, out *Out) error {
+	for before := (time.Time{}); ; {
+		soon, cancel := context.WithTimeout(ctx, patience)
+		err := outcome.Await(soon, c, run.GetID(), run.GetRunID(), out)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		// The server may give up a little before the deadline.
+		if deadline, _ := soon.Deadline(); ctx.Err() != nil || endedBadly(err) || time.Until(deadline) > patience/2 {
+			return errandError(cluster, err)
+		}
+		described, err := c.DescribeWorkflowExecution(ctx, run.GetID(), run.GetRunID())
+		if err != nil {
+			return errandError(cluster, err)
+		}
+		since := queuedSince(described)
+		if !since.IsZero() && (since.Equal(before) || described.GetWorkflowExecutionInfo().GetHistoryLength() <= 2) {
+			_ = c.TerminateWorkflow(ctx, run.GetID(), run.GetRunID(), "no worker") // It times out otherwise.
+			return Unreachablef("no worker serves the cluster %s; start one where its credentials are: helmflow worker --cluster %s", cluster.Name, cluster.Name)
+		}
+		before = since
 	}
-	return out, nil
+}
+
+func endedBadly(err error) bool {
+	_, ended := errors.AsType[*temporal.WorkflowExecutionError](err)
+	return ended
 }
 
 func startErrand[In any](ctx context.Context, c client.Client, cluster protocol.Cluster, workflow string, bundles []string, in In) (client.WorkflowRun, error) {
@@ -131,6 +154,9 @@ func startErrand[In any](ctx context.Context, c client.Client, cluster protocol.
 		WorkflowExecutionTimeout: errandTimeout, EnableEagerStart: true,
 		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Cluster: cluster, Bundles: bundles}},
 	}, workflow, in)
+	if missing, ok := errors.AsType[*serviceerror.NamespaceNotFound](err); ok {
+		return nil, Inputf("there is no Temporal namespace %q: create it, or set TEMPORAL_NAMESPACE", missing.Namespace)
+	}
 	if err != nil {
 		return nil, Unreachablef("start a workflow in Temporal: %w", err)
 	}
