@@ -54,7 +54,7 @@ func (p page) markdown() string {
 		}
 	}
 	if !p.ended {
-		out.WriteString("\n**Signals** (each also takes `reason` and `by`)\n\n" + p.signals)
+		out.WriteString("\n**Signals**, under More Actions; each also takes `reason` and `by`\n\n" + p.signals)
 	}
 	return out.String()
 }

@@ -78,10 +78,10 @@ type session struct {
 	close func()
 }
 
-// link returns the address of a run in the Web UI, or nothing.
-func (s *session) link(run string) string {
+// link returns the address of the Web UI's tab that shows a run's releases, or nothing.
+func (s *session) link(run *control.Run) string {
 	if list := s.ui(); list != "" {
-		return list + "/" + url.PathEscape(run)
+		return list + "/" + url.PathEscape(run.ID) + "/" + run.Execution() + "/user-metadata"
 	}
 	return ""
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -92,7 +93,7 @@ func (a *app) introduce(s *session, run *control.Run) {
 	} else {
 		a.sayf("Run %s", run.ID)
 	}
-	if link := s.link(run.ID); link != "" {
+	if link := s.link(run); link != "" {
 		a.sayf("Web UI: %s", link)
 	}
 }
@@ -136,16 +137,27 @@ func (a *app) conclude(s *session, result runResult, f runFlags, text func() err
 		errs = append(errs, report.GitHubAnnotations(a.stderr, status))
 	}
 	if path := os.Getenv("GITHUB_STEP_SUMMARY"); path != "" {
-		link := s.link(status.ID)
-		if s.local {
-			link = "" // It holds a secret, and dies with this command.
-		}
+		link := s.lastingLink(status.ID)
 		errs = append(errs, writeFile(path, os.O_APPEND, func(w io.Writer) error { return report.GitHubSummary(w, status, link) }))
 	}
 	if err := errors.Join(errs...); err != nil {
 		a.sayf("helmflow: %v", err)
 	}
 	return exitWith(result.ExitCode)
+}
+
+// lastingLink returns nothing in local mode, where a link holds a secret and dies with the command.
+func (s *session) lastingLink(id string) string {
+	if s.local || s.ui() == "" {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	run, err := s.Run(ctx, id)
+	if err != nil {
+		return ""
+	}
+	return s.link(run)
 }
 
 func writeFile(path string, mode int, write func(io.Writer) error) error {

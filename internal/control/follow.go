@@ -20,6 +20,9 @@ const (
 	outagePatience = 10 * time.Minute
 )
 
+// Execution is Temporal's ID of the run's first execution.
+func (r *Run) Execution() string { return r.firstRunID }
+
 // Status returns where the run stands now.
 func (r *Run) Status(ctx context.Context) (api.RunStatus, error) {
 	f, err := r.snapshot(ctx)

@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"go.temporal.io/server/common/primitives"
+	"google.golang.org/grpc"
 )
 
 // serveUI serves the Web UI, which is built when it is first asked for.
 func serveUI(n *network, log *serverLog) *http.Server {
 	build := sync.OnceValues(func() (http.Handler, error) {
-		return newUI(n.config.UIPrefix, n.dial(primitives.FrontendService), log)
+		return newUI(n.config.UIPrefix, n.dial(primitives.FrontendService, grpc.WithChainUnaryInterceptor(answerForFinished)), log)
 	})
 	lazy := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ui, err := build()

@@ -51,9 +51,9 @@ func newNetwork(config statedir.ServerConfig) *network {
 	}
 }
 
-func (n *network) dial(service primitives.ServiceName) *grpc.ClientConn {
+func (n *network) dial(service primitives.ServiceName, options ...grpc.DialOption) *grpc.ClientConn {
 	target, tlsConfig := n.frontend.Addr().String(), n.config.TLS
-	options := []grpc.DialOption{grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window)}
+	options = append(options, grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
 	if pipe := n.pipes[service]; pipe != nil {
 		target, tlsConfig = string(service), nil
 		options = append(options, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return pipe.DialContext(ctx) }))
