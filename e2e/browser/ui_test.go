@@ -1,0 +1,92 @@
+//go:build soak
+
+package browser
+
+import (
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+
+	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+const link = `Web UI: (\S+)`
+
+// signal sends one through the dialog of the open run. payload may be empty.
+func (b *browser) signal(name, payload string) {
+	b.e.T.Helper()
+	b.click(`//button[contains(., "More Actions")]`)
+	b.click(`//*[@data-testid="signal-button"]`)
+	b.click(`//dialog[@open]//*[@data-testid="signal-select-button"]`)
+	b.click(`//*[@role="option"][.//span[text()="` + name + `"]]`)
+	if payload != "" {
+		b.enter(`//dialog[@open]//*[@role="textbox"]`, payload)
+	}
+	b.screenshot("signal")
+	b.click(`//dialog[@open]//*[@data-testid="confirm-modal-button"]`)
+}
+
+func TestSoakAPersonReadsAndSteersARunInTheWebUI(t *testing.T) {
+	e := harness.New(t)
+	list := e.Start("ui").Await(link)
+	var outage atomic.Bool
+	outage.Store(true)
+	e.Proxy.Intercept(func(r faultproxy.Request) faultproxy.Fault {
+		if r.Resource == "configmaps" && r.Name == "cache" && r.IsWrite() && outage.Load() {
+			return faultproxy.LeaderChanged()
+		}
+		return faultproxy.Pass()
+	})
+	e.Stack(`defaults: {timeout: 1h, transientTimeout: 1h}
+releases:
+  - {name: db, chart: ./app, onInstallFailure: pause, values: [{migration: {enabled: true, outcome: fail}}]}
+  - {name: cache, chart: ./app, values: [{migration: {enabled: true}}]}
+  - {name: api, chart: ./app, needs: [db], values: [{migration: {enabled: true, outcome: hold}}]}
+  - {name: web, chart: ./app, needs: [api]}`)
+	deploy := e.With("HELMFLOW_ACTOR=<b>release</b> *bot*").Start("deploy", "-o", "json")
+	deploy.Await("db.*paused")
+	deploy.Await("leader changed")
+	ns := e.Namespace + "/"
+
+	b := newBrowser(e)
+	b.open(deploy.Await(link))
+	b.reads(ns+"db paused", ns+"api waiting waiting for "+ns+"db", "retrying:", "leader changed", "Started by <b>release</b> *bot*", "force-remediate", "cancel stops the run")
+	b.screenshot("stack")
+
+	b.open(list + "/release%2Ftest%2F" + e.Namespace + "%2Fcache")
+	b.reads("pre-install Job/cache-migrate")
+	b.screenshot("timeline")
+	b.click(`//a[contains(., "Pending Activities")]`)
+	b.reads("leader changed")
+	b.screenshot("retries")
+	outage.Store(false)
+
+	b.open(deploy.Await(link))
+	b.reads(ns + "db paused")
+	b.signal("force-remediate", `{"release": "db", "action": "skip"}`)
+	e.AwaitRunning("hook=api-migrate")
+	deploy.Await("cache.*deployed")
+	b.reads(ns+"db skipped", ns+"api progressing hook pre-install Job/api-migrate")
+	b.signal("cancel", "")
+	deploy.Wait().Exits(3).Phases("db:skipped cache:deployed api:cancelled web:cancelled")
+
+	// The command has gone, and its worker with it.
+	b.open(deploy.Await(link))
+	b.reads(ns+"cache deployed", ns+"api cancelled")
+	b.screenshot("finished")
+}
+
+func TestSoakTheWebUIShowsTheShopInMidRun(t *testing.T) {
+	e := harness.New(t)
+	e.Check(os.CopyFS(e.Dir, os.DirFS(filepath.Join(harness.Root(), "examples", "shop"))))
+	deploy := e.With("HELMFLOW_ACTOR=ci").Start("deploy", "--set", "api:migration.simulatedRunTime=1h")
+	deploy.Await("api.*waiting for Job/")
+	b := newBrowser(e)
+	b.open(deploy.Await(link))
+	b.reads("shop/database deployed", "shop/api progressing hook pre-install Job/", "waiting for Job/", "shop/frontend waiting waiting for shop/api")
+	b.screenshot("shop")
+}
