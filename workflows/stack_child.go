@@ -130,12 +130,13 @@ func (s *stack) announce(ctx workflow.Context) {
 		// The records and the releases' IDs keep order without it.
 		overtaken, _ := execute(ctx, protocol.Announce, "look for other runs on this cluster", protocol.None{})
 		s.overtake(ctx, overtaken)
-		s.announcing, s.changed = false, true
+		s.announcing = false
 	})
 }
 
 func (s *stack) overtake(ctx workflow.Context, overtaken protocol.Overtaken) {
 	var taken []int
+	s.changed = true
 	for _, id := range overtaken.Releases {
 		if i, ok := s.byID[id]; ok && s.nodes[i].stage <= behind {
 			taken = append(taken, i)

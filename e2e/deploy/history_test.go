@@ -1,0 +1,111 @@
+package deploy_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
+	"go.temporal.io/api/temporalproto"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/outcome"
+	"github.com/helmflow/helmflow/internal/protocol"
+)
+
+var recordInto = flag.String("record", "", "save histories for the replay test in this folder of workflows/testdata")
+
+// identity names the machine that recorded a history.
+var identity = regexp.MustCompile(`"(identity|name)":\s*"[^"]*(@|:[0-9a-f]{8}-)[^"]*"`)
+
+// record saves every history of the state directory, if -record is given.
+func record(e *harness.Env, scenario string) {
+	if *recordInto == "" {
+		return
+	}
+	c, ctx := e.LocalTemporal(), e.T.Context()
+	all, err := outcome.List(ctx, c, "", 0, nil)
+	e.Check(err)
+	folder := filepath.Join(harness.Root(), "workflows", "testdata", *recordInto)
+	e.Check(os.MkdirAll(folder, 0o755))
+	for i, info := range all {
+		var history historypb.History
+		for events := c.GetWorkflowHistory(ctx, info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId(), false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+			event, err := events.Next()
+			e.Check(err)
+			history.Events = append(history.Events, event)
+		}
+		text, err := temporalproto.CustomJSONMarshalOptions{}.Marshal(&history)
+		e.Check(err)
+		var packed bytes.Buffer
+		packer := gzip.NewWriter(&packed)
+		_, err = packer.Write(identity.ReplaceAll(text, []byte(`"$1":"worker"`)))
+		e.Check(err)
+		e.Check(packer.Close())
+		kind := strings.ToLower(strings.TrimPrefix(info.GetType().GetName(), "helmflow."))
+		e.Check(os.WriteFile(filepath.Join(folder, fmt.Sprintf("%s.%d-%s.json.gz", scenario, i, kind)), packed.Bytes(), 0o644))
+	}
+}
+
+func TestLargeStackContinuesAsNewWithoutLosingItsOpenReleases(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	c := e.LocalTemporal()
+	var stack strings.Builder
+	stack.WriteString("defaults: {chart: ./app}\nreleases:\n  - {name: app, " + heldMigration + "}\n  - {name: web, needs: [app]}\n")
+	stack.WriteString("  - {name: stuck, timeout: 1h, values: [{image: " + missingImage + "}]}\n")
+	for i := range 100 {
+		fmt.Fprintf(&stack, "  - {name: idle-%d, state: ignored}\n", i)
+	}
+	e.Stack(stack.String())
+	run := e.Start("deploy", "-o", "json")
+	id := run.RunID()
+	e.AwaitRunning("hook=app-migrate")
+
+	// Signals that change nothing are the cheapest way to a long history.
+	e.Eventually("the stack has continued as new", func() bool {
+		var senders errgroup.Group
+		for range 100 {
+			senders.Go(func() error { return c.SignalWorkflow(t.Context(), id, "", protocol.OvertakeSignal, nil) })
+		}
+		e.Check(senders.Wait())
+		described, err := c.DescribeWorkflowExecution(t.Context(), id, "")
+		e.Check(err)
+		info := described.GetWorkflowExecutionInfo()
+		return info.GetFirstRunId() != info.GetExecution().GetRunId()
+	})
+	e.Must("cancel", e.Namespace+"/stuck")
+	e.Finish("hook=app-migrate", true)
+	result := run.Wait().Exits(3)
+	for name, phase := range map[string]string{"app": "deployed", "web": "deployed", "stuck": "cancelled", "idle-0": "skipped"} {
+		if got := result.Release(name); string(got.Phase) != phase {
+			t.Errorf("%s ended %+v", name, got)
+		}
+	}
+	e.WantHistory("app", "1:deployed")
+	e.WantDid("create", "jobs", 1)
+	if runs := e.Must("runs").Stdout; strings.Count(runs, id) != 1 {
+		t.Errorf("the runs are:\n%s", runs)
+	}
+	record(e, "continue-as-new")
+}
+
+func TestApprovalInAnotherTerminalLetsALocalRolloutGoOn(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Stack("releases: [{name: app, chart: ./app}]\nenvironments:\n  live: {approval: {waves: [1]}, clusters: [{name: test, wave: 1}]}")
+	run := e.Start("deploy", "-e", "live", "-o", "json")
+	run.Await("approval")
+	e.WantHistory("app", "")
+	e.Must("approve", run.RunID())
+	run.Wait().Exits(0).Phases("app:deployed")
+	record(e, "rollout")
+}
