@@ -138,7 +138,7 @@ func (f *Fetcher) download(ctx context.Context, offered *offer, pinned string) (
 	case pinned != "":
 		err = permanent(chartpack.CheckDigest(found.Digest, pinned))
 	case offered.digest != "" && offered.digest != found.Digest:
-		err = fault.Permanentf("the archive's digest is %s, but the repository lists %s: have the repository mended, or pin the digest that you trust", found.Digest, offered.digest)
+		err = fault.Permanentf("the archive's digest is %s, but the repository lists %s: have the repository mended, or set the release's digest to the one that you trust", found.Digest, offered.digest)
 	}
 	if err != nil && offered.withdraw != nil && fault.Classify(err).Class != fault.ClassTransient {
 		offered.withdraw()

@@ -21,6 +21,10 @@ func (l *loader) chart(ctx context.Context, d *draft, chosen bool) api.Chart {
 	}
 	if d.Chart.value != "" {
 		chart := l.locate(d)
+		chart.Digest = string(d.Digest.value)
+		if d.Digest.usable() && chart.Path != "" && !strings.HasSuffix(chart.Path, "gz") {
+			l.fault(d.Digest.at, "digest pins an archive, and the chart of release %s is a directory: remove it", d.name)
+		}
 		if chart.Verify = d.Verify.value; chart.Verify && d.Keyring.usable() {
 			chart.Keyring = l.contentOf("keyring", d.Keyring)
 		}
@@ -30,8 +34,8 @@ func (l *loader) chart(ctx context.Context, d *draft, chosen bool) api.Chart {
 		l.fault(d.at, "release %s has nothing to install: add chart or manifests", d.name)
 		return api.Chart{}
 	}
-	if d.Repo.isSet() || d.Version.isSet() || d.Verify.value {
-		l.fault(cmp.Or(d.Repo.at, d.Version.at, d.Verify.at), "repo, version and verify are for a chart, and release %s has manifests or chartContent: remove them", d.name)
+	if d.Repo.isSet() || d.Version.isSet() || d.Digest.isSet() || d.Verify.value {
+		l.fault(cmp.Or(d.Repo.at, d.Version.at, d.Digest.at, d.Verify.at), "repo, version, digest and verify are for a chart, and release %s has manifests or chartContent: remove them", d.name)
 	}
 	if d.Manifests.isSet() {
 		return api.Chart{Archive: l.manifestChart(ctx, d.Manifests, chosen && !l.Offline)}

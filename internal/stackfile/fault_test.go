@@ -44,6 +44,8 @@ func TestAllFaultsOfReleasesAreListedAtOnce(t *testing.T) {
 		{`namespace: {{ .Env }}`, "not templated"},
 		{`labels: {name: x}`, "already"},
 		{`version: latest`, "not a version or a range"},
+		{`digest: abc`, "not a digest"},
+		{`digest: sha256:` + strings.Repeat("a", 64), "is a directory"},
 		{`chart: ./ap`, `did you mean "app"?`},
 		{`chart: ./k8s`, "use manifests"},
 		{`chart: crop/x`, `did you mean "corp"?`},

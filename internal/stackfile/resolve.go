@@ -87,6 +87,9 @@ func (l *loader) drafts(envDefaults *settings, envOverlays, clusterOverlays map[
 func (s *settings) apply(later *settings) {
 	if later.Chart.isSet() || later.ChartContent.isSet() || later.Manifests.isSet() {
 		var none settings
+		if s.Chart.isSet() && s.Chart.value != later.Chart.value || !later.Chart.isSet() {
+			s.Digest = none.Digest
+		}
 		s.Chart, s.ChartContent, s.Manifests = none.Chart, none.ChartContent, none.Manifests
 		if !later.Chart.isSet() || strings.Contains(later.Chart.value, "/") || looksLocal(later.Chart.value) {
 			s.Repo = none.Repo

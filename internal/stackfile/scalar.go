@@ -27,6 +27,7 @@ type (
 	repositoryName string
 	repositoryURL  string
 	versionRange   string
+	archiveDigest  string
 	valuesPath     string
 	assignment     string
 	jsonPointer    string
@@ -92,6 +93,12 @@ func (s repositoryURL) check(decoder) string {
 func (s versionRange) check(decoder) string {
 	_, err := semver.NewConstraint(string(s))
 	return unless(s == "" || err == nil, `%q is not a version or a range: write 1.2.3, 1.x or ">=1.2 <2", or leave it out for the newest`, s)
+}
+
+var digestPattern = regexp.MustCompile(`^(sha256:[0-9a-f]{64})?$`)
+
+func (s archiveDigest) check(decoder) string {
+	return unless(digestPattern.MatchString(string(s)), `%q is not a digest: write "sha256:" and the 64 digits that sha256sum prints for the chart's archive`, s)
 }
 
 func (s valuesPath) check(decoder) string {

@@ -47,6 +47,7 @@ type settings struct {
 	Chart        field[string]          `yaml:"chart"`
 	Repo         field[repositoryURL]   `yaml:"repo"`
 	Version      field[versionRange]    `yaml:"version"`
+	Digest       field[archiveDigest]   `yaml:"digest"`
 	ChartContent field[archiveText]     `yaml:"chartContent"`
 	Manifests    field[[]field[string]] `yaml:"manifests"`
 	Verify       field[bool]            `yaml:"verify"`
