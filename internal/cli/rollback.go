@@ -28,7 +28,8 @@ func newRollback(a *app) *cobra.Command {
 		Short: "Take a release, or all that a run changed, back",
 		Long: `Roll a release back to a revision, by default the last good one before the newest.
 With --run, roll back each release that the run upgraded, dependents first and with
-the run's own settings. A release that has changed again since is left alone.`,
+the run's own settings. A release that has changed again since is left alone,
+and so are those that it needs.`,
 		Example: `  helmflow rollback shop/api
   helmflow rollback shop/api 7
   helmflow rollback --run shop-1225-101500-k3fx`,
@@ -53,6 +54,7 @@ the run's own settings. A release that has changed again since is left alone.`,
 	flags.BoolVar(&o.policy.ForceReplace, "force", false, "replace objects instead of patching them")
 	flags.BoolVar(&o.policy.CleanupOnFail, "cleanup-on-fail", false, "delete the objects that a failed rollback created")
 	flags.IntVar(&o.keep, "history-max", 0, "most revisions to keep; 0 keeps all")
+	refuseLacking(flags)
 	return cmd
 }
 

@@ -36,31 +36,6 @@ type upgradeOptions struct {
 	postRendererArgs                                                        []string
 }
 
-// lacking are the flags of Helm 3 and 4 that helmflow does not have, each with the way out.
-var lacking = map[string]string{
-	"disable-openapi-validation": "helmflow downloads no OpenAPI schema; leave it out",
-	"recreate-pods":              "put a checksum annotation on the pod template, or use kubectl rollout restart",
-	"burst-limit":                "helmflow bounds the requests in flight instead; leave it out",
-	"qps":                        "helmflow bounds the requests in flight instead; leave it out",
-	"repository-cache":           "charts are cached by digest in the state directory; leave it out",
-	"content-cache":              "charts are cached by digest in the state directory; leave it out",
-	"server-side":                "helmflow applies client-side, as Helm 3 does",
-	"force-conflicts":            "helmflow applies client-side, where there are no conflicts; leave it out",
-	"force-replace":              "use Helm 3's name for it, --force",
-	"rollback-on-failure":        "use Helm 3's name for it, --atomic",
-	"color":                      "set NO_COLOR instead",
-	"colour":                     "set NO_COLOR instead",
-}
-
-// refused is a flag that only says why it is missing.
-type refused string
-
-func (r refused) String() string { return "" }
-func (r refused) Type() string   { return "" }
-func (r refused) Set(string) error {
-	return fmt.Errorf("helmflow does not have this flag of Helm's: %s", string(r))
-}
-
 func (o *upgradeOptions) add(cmd *cobra.Command) {
 	o.target.add(cmd)
 	o.run.add(cmd)
@@ -107,11 +82,7 @@ func (o *upgradeOptions) add(cmd *cobra.Command) {
 	o.dryRun.value = "none"
 	o.dryRun.add(cmd, "dry-run", "", "print the revision instead of making it", "client", "server", "true", "none", "false")
 	flags.Lookup("dry-run").NoOptDefVal = "client"
-
-	for name, advice := range lacking {
-		flag := flags.VarPF(refused(advice), name, "", "")
-		flag.Hidden, flag.NoOptDefVal = true, "true"
-	}
+	refuseLacking(flags)
 }
 
 func (o *upgradeOptions) addSource(cmd *cobra.Command) {

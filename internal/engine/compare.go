@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/record"
 )
@@ -36,7 +37,9 @@ func (s *Step) rendersTo(ctx context.Context, in *input, history record.History)
 	var renders [2]map[string]any
 	for i := range renders {
 		body, err := s.render(ctx, in, served, history, head.Revision, install)
-		if err != nil {
+		if err != nil && install && fault.Classify(err).Class == fault.ClassPermanent {
+			return false, nil // A template may refuse an install what it allows an upgrade.
+		} else if err != nil {
 			return false, err
 		}
 		if renders[i], err = substance(body); err != nil {

@@ -74,13 +74,32 @@ func load(r Request) (*input, error) {
 	if in.values, err = values.Merge(r.Values); err != nil {
 		return nil, err
 	}
-	if !r.Install && len(r.Base) > 0 && r.Helm.Reuse != api.ReuseNone {
+	if len(r.Base) > 0 && r.Helm.Reuse != api.ReuseNone {
 		if json.Unmarshal(r.Base, in.base) != nil || in.base.Chart == nil || in.base.Chart.Metadata == nil {
 			return nil, errors.New("the record whose values are to be reused is damaged: upgrade with --reset-values")
 		}
 		in.reuse = r.Helm.Reuse
 	}
 	return in, nil
+}
+
+// reused combines the given values with the base's, as Helm's upgrade does.
+func (in *input) reused() (map[string]any, error) {
+	given := in.values
+	switch {
+	case in.reuse == api.ReuseAll:
+		old, err := chartutil.CoalesceValues(in.base.Chart, in.base.Config)
+		if err != nil {
+			return nil, err
+		}
+		in.chart.Values = old
+		given = chartutil.CoalesceTables(given, in.base.Config)
+	case in.reuse == api.ReuseOverrides:
+		given = chartutil.CoalesceTables(given, in.base.Config)
+	case in.reuse == api.ReuseIfEmpty && len(given) == 0:
+		given = in.base.Config
+	}
+	return given, nil
 }
 
 func dryRun(j *job, in *input, worker *parent) (*release.Release, error) {
@@ -106,7 +125,12 @@ func dryRun(j *job, in *input, worker *parent) (*release.Release, error) {
 		install.DryRunOption, install.SkipSchemaValidation = "server", true
 		install.SubNotes, install.EnableDNS = r.Helm.SubNotes, r.Helm.EnableDNS
 		install.PostRenderer = postRenderer{r, worker}
-		return install.Run(in.chart, in.values)
+		// What follows a failed install is an upgrade to Helm, so the reuse flags hold here too.
+		given, err := in.reused()
+		if err != nil {
+			return nil, err
+		}
+		return install.Run(in.chart, given)
 	}
 	err := config.Releases.Create(&release.Release{
 		Name: r.Name, Namespace: r.Namespace, Version: r.Revision - 1,

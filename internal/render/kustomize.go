@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+	"sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/api"
 )
@@ -19,9 +21,17 @@ func kustomize(manifest []byte, patches []api.Patch, images []api.Image) ([]byte
 	if len(patches)+len(images) == 0 || len(bytes.TrimSpace(manifest)) == 0 {
 		return manifest, nil
 	}
+	patches = slices.Clone(patches)
 	for i, patch := range patches {
-		if strings.TrimSpace(patch.Patch) == "" {
+		text := strings.TrimSpace(patch.Patch)
+		if text == "" {
 			return nil, fmt.Errorf("patch %d is empty", i+1)
+		}
+		// Kustomize takes whatever starts with a bracket for JSON, though it may be YAML.
+		if text[0] == '[' && !json.Valid([]byte(text)) {
+			if converted, err := yaml.YAMLToJSON([]byte(text)); err == nil {
+				patches[i].Patch = string(converted)
+			}
 		}
 	}
 	kustomization, err := json.Marshal(struct {

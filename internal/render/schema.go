@@ -17,7 +17,6 @@ import (
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chartutil"
 
-	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chartpack"
 	"github.com/helmflow/helmflow/internal/fault"
 )
@@ -59,19 +58,9 @@ func validate(r Request) error {
 
 // finalValues takes the steps that Helm's actions take before they validate.
 func (in *input) finalValues() (map[string]any, error) {
-	given := in.values
-	switch {
-	case in.reuse == api.ReuseAll:
-		old, err := chartutil.CoalesceValues(in.base.Chart, in.base.Config)
-		if err != nil {
-			return nil, err
-		}
-		in.chart.Values = old
-		given = chartutil.CoalesceTables(given, in.base.Config)
-	case in.reuse == api.ReuseOverrides:
-		given = chartutil.CoalesceTables(given, in.base.Config)
-	case in.reuse == api.ReuseIfEmpty && len(given) == 0:
-		given = in.base.Config
+	given, err := in.reused()
+	if err != nil {
+		return nil, err
 	}
 	if err := chartutil.ProcessDependenciesWithMerge(in.chart, given); err != nil {
 		return nil, err
