@@ -70,11 +70,19 @@ func newRollout(in protocol.RolloutInput) *rollout {
 		for _, stack := range wave.Stacks {
 			stack.Run = in.Run
 			r.clusters = append(r.clusters, &member{stack: stack, ClusterStatus: api.ClusterStatus{
-				Name: stack.Cluster.Name, Wave: wave.Number, Phase: api.PhaseWaiting,
+				Name: stack.Cluster.Name, Wave: wave.Number, Phase: api.PhaseWaiting, Message: doomed(wave, stack.Cluster.Name),
 			}})
 		}
 	}
 	return r
+}
+
+// doomed tells ahead of its wave that a cluster never got its input, so that nobody approves in vain.
+func doomed(wave protocol.Wave, cluster string) string {
+	if why := wave.Unreachable[cluster]; why != "" {
+		return "it was out of reach at the start, and will not be deployed: " + why
+	}
+	return ""
 }
 
 func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) *ending {
@@ -83,7 +91,7 @@ func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) *endin
 	defer func() { r.waiting = nil }()
 	for _, m := range r.members(wave) {
 		if !m.Phase.Final() {
-			m.Message = protocol.AwaitingApproval + ": helmflow approve " + r.in.Run.ID
+			m.Message = strings.TrimSuffix(protocol.AwaitingApproval+": helmflow approve "+r.in.Run.ID+"; "+doomed(wave, m.Name), "; ")
 		}
 	}
 	r.publish(ctx, fmt.Sprintf("wave %d waits for approval until %s", wave.Number, workflow.Now(ctx).Add(timeout).UTC().Format(time.RFC3339)))

@@ -1,0 +1,24 @@
+//go:build soak
+
+package estate_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testrepo"
+)
+
+// It sits out the minute for which a worker tries to store an upload.
+func TestSoakAWorkerWhoseClusterIsDownDelaysARolloutOnlyOnce(t *testing.T) {
+	s, repo := newEstate(t), testrepo.HTTP(t, testrepo.Options{})
+	s.share("eu", "us")
+	repo.Publish(testrepo.Files("db", "1.0.0"))
+	s.Stack(`releases: [{name: db, chart: db, repo: "` + repo.URL + `"}]
+environments: {production: {clusters: [{name: us}, {name: eu}]}}`)
+	s.on["us"].Proxy.Intercept(func(faultproxy.Request) faultproxy.Fault { return faultproxy.ConnectionReset() })
+	began := time.Now()
+	s.wantClusters(s.Run("deploy", "-e", "production", "--prune", "-o", "json").Exits(4), "us:interrupted eu:deployed")
+	t.Logf("the rollout took %s", time.Since(began).Round(time.Second))
+}
