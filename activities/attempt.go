@@ -12,7 +12,6 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 
-	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/engine"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/protocol"
@@ -80,10 +79,12 @@ type attempt struct {
 	progress protocol.Progress
 	// waited says that the attempt has reported a wait.
 	waited bool
+	// heard is when the attempt began or last reported.
+	heard time.Time
 }
 
 func (a *activities) begin(ctx context.Context, job protocol.Job) (context.Context, *attempt) {
-	t := &attempt{activities: a, job: job, started: time.Now(), progress: protocol.Progress{Step: job.Step}}
+	t := &attempt{activities: a, job: job, started: time.Now(), heard: time.Now(), progress: protocol.Progress{Step: job.Step}}
 	if activity.HasHeartbeatDetails(ctx) {
 		_ = activity.GetHeartbeatDetails(ctx, &t.progress) // Without them the clocks only start again.
 	}
@@ -142,26 +143,7 @@ func (t *attempt) report(message string) {
 	defer t.mu.Unlock()
 	p := &t.progress
 	p.Lost, p.FaultSince, p.DoubtSince, p.Faults = t.lost(), time.Time{}, time.Time{}, 0
-	p.Message, t.waited = clip(message), true
-}
-
-// lost is the time that faults have cost before this attempt. It needs t.mu.
-func (t *attempt) lost() api.Duration {
-	if since := t.progress.FaultSince; !since.IsZero() && since.Before(t.started) {
-		return t.progress.Lost + api.Duration(t.started.Sub(since))
-	}
-	return t.progress.Lost
-}
-
-// deadline stops the clock during outages, when a rollout cannot progress either.
-func (t *attempt) deadline() func() time.Time {
-	if t.job.Deadline.IsZero() {
-		return nil
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	deadline := t.job.Deadline.Add(time.Duration(t.lost()))
-	return func() time.Time { return deadline }
+	p.Message, t.waited, t.heard = clip(message), true, time.Now()
 }
 
 // fail turns an error into what Temporal should do next. Only the masked
@@ -197,7 +179,7 @@ func (t *attempt) noteFault(verdict fault.Verdict, message string) protocol.Prog
 	defer t.mu.Unlock()
 	p := &t.progress
 	if p.FaultSince.IsZero() {
-		p.FaultSince = time.Now()
+		p.Lost, p.FaultSince = t.lost(), time.Now()
 	}
 	p.Faults++
 	p.Message = "retrying: " + message

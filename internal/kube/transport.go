@@ -11,8 +11,8 @@ import (
 const (
 	// MaxInFlight bounds the requests under way to one cluster, watches aside.
 	MaxInFlight = 64
-	// requestTimeout outlasts the slowest admission webhook that the apiserver allows.
-	requestTimeout = 40 * time.Second
+	// RequestTimeout outlasts the slowest admission webhook that the apiserver allows.
+	RequestTimeout = 40 * time.Second
 )
 
 type (
@@ -51,7 +51,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	done := sync.OnceFunc(func() { cancel(); <-t.slots })
 
 	if guard, ok := ctx.Value(guardKey{}).(func(context.Context) error); ok && req.Method != http.MethodGet {
