@@ -123,6 +123,9 @@ func (op operation) sweep(t *testing.T, choose func(operation, mishap, []request
 	for m := range mishaps {
 		t.Run(m.String(), func(t *testing.T) {
 			victims := choose(op, m, slices.Clone(requests))
+			if len(victims) == 0 {
+				return
+			}
 			namespaces := op.prepare(t, len(victims))
 			var commands errgroup.Group
 			commands.SetLimit(commandsAtOnce)
@@ -201,7 +204,8 @@ func (op operation) try(t *testing.T, m mishap, victims map[string]request, want
 	trap := setTrap(e, m, victims)
 	command := e.Start(args...)
 	count.cases.Add(int64(len(victims)))
-	count.struck.Add(int64(trap.spring(command)))
+	struck := trap.spring(command)
+	count.struck.Add(int64(struck))
 	switch m {
 	case killedStateKept:
 		command = e.Start(args...)
@@ -220,6 +224,7 @@ func (op operation) try(t *testing.T, m mishap, victims map[string]request, want
 			t.Errorf("%s, %s at %s:\n%s\nwant:\n%s", namespace, m, victims[namespace], got, want)
 		}
 	}
+	t.Logf("%d of %d struck", struck, len(victims))
 }
 
 func sweptStack(e *harness.Env, release string, namespaces ...string) *harness.Env {
