@@ -159,9 +159,6 @@ func number(e *harness.Env, text string) int {
 	return n
 }
 
-// soakPatience is for a whole run under faults.
-const soakPatience = 10 * time.Minute
-
 func TestSoakADAGSurvivesRandomFaults(t *testing.T) {
 	cluster := ownCluster(t, testcluster.Options{})
 	var up sync.RWMutex // The checks need the apiserver, which either half may kill.
@@ -175,7 +172,7 @@ func TestSoakADAGSurvivesRandomFaults(t *testing.T) {
 			up.Unlock()
 			d.Check(err)
 		}
-		deploy.WaitFor(soakPatience).Exits(0)
+		deploy.WaitFor(longPatience).Exits(0)
 		up.RLock()
 		defer up.RUnlock()
 		d.verify(run)

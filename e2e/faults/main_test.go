@@ -5,6 +5,7 @@ package faults_test
 import (
 	"flag"
 	"testing"
+	"time"
 
 	"github.com/helmflow/helmflow/e2e/harness"
 )
@@ -13,5 +14,8 @@ var seed = flag.Uint64("seed", 1, "seed of the sampled cases and the random faul
 
 // shortLease shortens the wait for a holder that has died on another machine.
 const shortLease = "HELMFLOW_LEASE_DURATION=2s"
+
+// longPatience is for a command that works on many releases.
+const longPatience = 10 * time.Minute
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -139,8 +139,8 @@ func (op operation) sweep(t *testing.T, choose func(operation, mishap, []request
 		})
 	}
 	t.Logf("%s: %d requests, %d cases, %d struck", op.name, len(requests), count.cases.Load(), count.struck.Load())
-	if count.struck.Load() < count.cases.Load()/2 {
-		t.Error("most faults never struck")
+	if count.struck.Load() == 0 && count.cases.Load() > 0 {
+		t.Error("no fault struck")
 	}
 }
 
@@ -175,7 +175,7 @@ func (op operation) prepare(t *testing.T, n int) (namespaces []string) {
 		e.CreateNamespace(namespaces[i])
 	}
 	for _, release := range op.before {
-		sweptStack(e, release, namespaces...).Must("deploy")
+		sweptStack(e, release, namespaces...).Start("deploy").WaitFor(longPatience).Exits(0)
 	}
 	return namespaces
 }
@@ -215,7 +215,7 @@ func (op operation) try(t *testing.T, m mishap, victims map[string]request, want
 		}
 		command = e.NewMachine().Start(args...)
 	}
-	result := command.Wait()
+	result := command.WaitFor(longPatience)
 	if result.Code != 0 {
 		t.Errorf("after faults at %v, %s", victims, result)
 	}

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
 )
 
@@ -62,12 +64,12 @@ type trap struct {
 
 	mu   sync.Mutex
 	seen map[string]counter
-	// arrived is true where the victim is held, and false where the release has finished without it.
-	arrived map[string]bool
+	// arrived is when each victim came, and zero where the release has finished without it.
+	arrived map[string]time.Time
 }
 
 func setTrap(e *harness.Env, m mishap, victims map[string]request) *trap {
-	t := &trap{env: e, mishap: m, victims: victims, sprung: make(chan struct{}), seen: map[string]counter{}, arrived: map[string]bool{}}
+	t := &trap{env: e, mishap: m, victims: victims, sprung: make(chan struct{}), seen: map[string]counter{}, arrived: map[string]time.Time{}}
 	for namespace := range victims {
 		t.seen[namespace] = counter{}
 	}
@@ -100,8 +102,8 @@ func (t *trap) catches(r faultproxy.Request) (string, bool) {
 		if t.seen[namespace].next(r) == victim {
 			return namespace, true
 		}
-		if r.Verb == "delete" && r.Resource == "leases" && !t.arrived[namespace] {
-			t.arrived[namespace] = false
+		if r.Verb == "delete" && r.Resource == "leases" && t.arrived[namespace].IsZero() {
+			t.arrived[namespace] = time.Time{}
 		}
 	}
 	return "", false
@@ -110,25 +112,33 @@ func (t *trap) catches(r faultproxy.Request) (string, bool) {
 func (t *trap) arrive(namespace string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.arrived[namespace] = true
+	t.arrived[namespace] = time.Now()
+}
+
+func (t *trap) full() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.arrived) == len(t.victims)
 }
 
 // spring lets the mishap happen, and returns how many victims it struck.
 func (t *trap) spring(command *harness.Process) (struck int) {
 	defer close(t.sprung)
-	t.env.Eventually("each release is at its request", func() bool {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		return len(t.arrived) == len(t.victims) || command.Ended()
-	})
-	if t.mishap == killedStateKept || t.mishap == killedStateLost {
+	for end := time.Now().Add(longPatience); !t.full() && !command.Ended(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.env.T.Fatalf("not every release came to its request:\n%s", command.Output())
+		}
+	}
+	kills := t.mishap == killedStateKept || t.mishap == killedStateLost
+	if kills {
 		command.Kill()
 	}
 	t.env.Proxy.Intercept(nil)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, held := range t.arrived {
-		if held {
+	for _, at := range t.arrived {
+		// A release whose request has timed out has gone on, and was killed elsewhere.
+		if !at.IsZero() && (!kills || time.Since(at) < kube.RequestTimeout) {
 			struck++
 		}
 	}
