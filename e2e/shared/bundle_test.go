@@ -3,7 +3,7 @@ package shared
 import (
 	"encoding/hex"
 	"math/rand/v2"
-	"strings"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -33,19 +33,14 @@ data: {message: "{{ len (.Files.Get "a") }} {{ .Files.Get "b" | trunc -4 | print
 	}
 }
 
-// bundles counts the bundles in the workers' namespace, and all the Secrets that they are made of.
-func (e *team) bundles() (bundles, secrets int) {
-	list, err := e.Kube.CoreV1().Secrets(e.Namespace).List(e.T.Context(), metav1.ListOptions{})
+// stored names the Secrets that bundles are made of.
+func (e *team) stored() (names []string) {
+	list, err := e.Kube.CoreV1().Secrets(e.Namespace).List(e.T.Context(), metav1.ListOptions{LabelSelector: "helmflow.io/bundle-part in (bundle, chunk)"})
 	e.Check(err)
 	for _, secret := range list.Items {
-		if strings.Contains(secret.Name, "-bundle-") {
-			bundles++
-			secrets++
-		} else if strings.Contains(secret.Name, "-chunk-") {
-			secrets++
-		}
+		names = append(names, secret.Name)
 	}
-	return bundles, secrets
+	return names
 }
 
 func TestCleanUpSparesTheBundleOfAnOpenRun(t *testing.T) {
@@ -53,17 +48,18 @@ func TestCleanUpSparesTheBundleOfAnOpenRun(t *testing.T) {
 	e := newTeam(t)
 	first := e.worker()
 	deploy := e.startDAG()
+	inUse := e.stored()
 	e.job.Must("upgrade", "--install", "other", "./app")
-	if bundles, _ := e.bundles(); bundles != 2 {
-		t.Fatalf("two runs have %d bundles", bundles)
+	if both := e.stored(); len(inUse) == 0 || len(both) <= len(inUse) {
+		t.Fatalf("one run has %v, and two have %v", inUse, both)
 	}
 
 	// The new worker has no bundle in its memory, and the open run's is the older one.
 	first.Signal(syscall.SIGTERM)
 	first.Wait()
 	e.worker("--bundle-ttl=1s")
-	e.Eventually("the finished run's bundle is gone", func() bool { bundles, _ := e.bundles(); return bundles < 2 })
+	e.Eventually("only the open run's bundle is left", func() bool { return slices.Equal(e.stored(), inUse) })
 	e.Finish(migration, true)
 	e.wantOnce(deploy.Wait())
-	e.Eventually("nothing is left", func() bool { _, secrets := e.bundles(); return secrets == 0 })
+	e.Eventually("nothing is left", func() bool { return len(e.stored()) == 0 })
 }

@@ -56,7 +56,7 @@ func TestTheWorkerChartGivesAWorkerWhatItNeeds(t *testing.T) {
 			e := newTeam(t)
 			home := e.Namespace + "-workers"
 			e.Must("upgrade", "--install", "workers", filepath.Join(harness.Root(), "deploy", "chart"), "--namespace", home, "--create-namespace", "--wait",
-				"--set", "cluster="+e.Namespace+",image.repository=registry.example.com/helmflow,image.tag=1,temporal.address="+e.server.Address,
+				"--set", "cluster="+e.Namespace+",image.repository=registry.example.com/helmflow,image.tag=1.0.0,temporal.address="+e.server.Address,
 				"--set", strings.ReplaceAll(rbac, "NS", e.Namespace))
 
 			deployment, err := e.Kube.AppsV1().Deployments(home).Get(t.Context(), "workers", metav1.GetOptions{})

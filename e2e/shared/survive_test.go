@@ -20,6 +20,10 @@ func TestARetriedJobAttachesToTheRunOfAKilledOne(t *testing.T) {
 	e.worker()
 	first := e.startDAG()
 	first.Kill()
+	cancelled := e.job.Start("deploy")
+	cancelled.Await("api: progressing")
+	cancelled.Signal(syscall.SIGTERM)
+	cancelled.Wait().Exits(4).Says("The run goes on: helmflow status " + first.RunID() + " --watch")
 
 	retried := e.job.Shared(e.server).With("GITHUB_RUN_ID=2").Start("deploy", "-o", "json")
 	if id := retried.Await(`Attached to the open run ([\w-]+)`); id != first.RunID() {
