@@ -75,14 +75,21 @@ func (r *release) show(ctx workflow.Context) {
 // escape keeps text from being read as Markdown or HTML, on one line.
 func escape(text string) string {
 	var out strings.Builder
-	for _, c := range oneLine(text, 400) {
+	var previous rune
+	for _, c := range oneLine(strings.ReplaceAll(strings.TrimSpace(text), "\n", " · "), 500) {
 		switch {
 		case unicode.IsControl(c):
 			continue
-		case strings.ContainsRune("\\`*_[]<>|~&!#$@", c):
+		case strings.ContainsRune("\\`*_[]<>|~&!#$@", c), c == '-' && previous == '-': // The UI would turn --flag into a dash.
 			out.WriteByte('\\')
 		}
 		out.WriteRune(c)
+		previous = c
 	}
 	return out.String()
+}
+
+// beside returns what a summary adds to its activity's name, which the Web UI shows before it.
+func beside(name, summary string) string {
+	return strings.TrimSpace(strings.TrimPrefix(summary+" ", name+" "))
 }

@@ -89,7 +89,7 @@ func (p policy) options(summary string) workflow.ActivityOptions {
 
 // start schedules an activity under its policy.
 func start[In, Out any](ctx workflow.Context, activity protocol.Activity[In, Out], summary string, in In) workflow.Future {
-	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, policies[activity.Name].options(summary)), activity.Name, in)
+	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, policies[activity.Name].options(beside(activity.Name, summary))), activity.Name, in)
 }
 
 // execute runs an activity under its policy.

@@ -99,7 +99,7 @@ func (b *browser) reads(texts ...string) {
 	for _, want := range texts {
 		b.e.Eventually("the page shows "+want, func() bool {
 			shown := strings.Contains(b.text(), want)
-			if !shown && time.Since(loaded) > 15*time.Second {
+			if !shown && time.Since(loaded) > 40*time.Second {
 				b.e.Check(b.call(http.MethodPost, "/refresh", object{}, nil))
 				loaded = time.Now()
 			}

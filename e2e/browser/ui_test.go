@@ -54,11 +54,11 @@ releases:
 
 	b := newBrowser(e)
 	b.open(deploy.Await(link))
-	b.reads(ns+"db paused", ns+"api waiting waiting for "+ns+"db", "retrying:", "leader changed", "Started by <b>release</b> *bot*", "force-remediate", "cancel stops the run")
+	b.reads(ns+"db paused", "--action", ns+"api waiting waiting for "+ns+"db", "retrying:", "leader changed", "Started by <b>release</b> *bot*", "force-remediate", "cancel stops the run")
 	b.screenshot("stack")
 
 	b.open(list + "/release%2Ftest%2F" + e.Namespace + "%2Fcache")
-	b.reads("pre-install Job/cache-migrate")
+	b.reads("hook • pre-install Job/cache-migrate")
 	b.screenshot("timeline")
 	b.click(`//a[contains(., "Pending Activities")]`)
 	b.reads("leader changed")
