@@ -105,10 +105,10 @@ spec: {pods: [{name: x, image: a}, {name: z, image: edited}]}`)
 }
 
 func TestNormaliseKeepsOnlyRealDifferences(t *testing.T) {
-	live := object(t, `{kind: Secret, data: {a: eA==}, limits: {cpu: 500m, memory: 1Gi}, tag: "1.0"}`)
-	guess := object(t, `{kind: Secret, data: {a: eA==}, stringData: {a: x}, limits: {cpu: 0.5, memory: 1G}, tag: "1", list: []}`)
+	live := object(t, `{kind: Secret, data: {a: eA==}, limits: {cpu: 500m, memory: 1Gi}, tag: "1.0", clusterIP: 127.0.0.9, text: edited}`)
+	guess := object(t, `{kind: Secret, data: {a: eA==}, stringData: {a: x}, limits: {cpu: 0.5, memory: 1G}, tag: "1", list: [], clusterIP: "", text: ""}`)
 	Normalise(live, guess)
-	if got, want := changedPaths(live.Object, guess.Object), []path{{"limits", "memory"}, {"tag"}}; !reflect.DeepEqual(got, want) {
+	if got, want := changedPaths(live.Object, guess.Object), []path{{"limits", "memory"}, {"tag"}, {"text"}}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

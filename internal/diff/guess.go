@@ -9,6 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
+// serverFilled are the fields that charts often leave empty, for the apiserver to fill in.
+var serverFilled = []string{"clusterIP", "nodePort", "imagePullPolicy", "protocol"}
+
 // Normalise stands in for the apiserver where it refused a dry run: it takes out
 // of a locally patched object the differences that a write would not store.
 func Normalise(live, guess *unstructured.Unstructured) {
@@ -19,7 +22,8 @@ func Normalise(live, guess *unstructured.Unstructured) {
 		secretData(guess.Object)
 	}
 	for _, p := range changedPaths(Tidy(live), Tidy(guess)) {
-		if was, is := p.in(live.Object), p.in(guess.Object); blank(was) && blank(is) || p.holdsQuantity() && sameQuantity(was, is) {
+		was, is := p.in(live.Object), p.in(guess.Object)
+		if blank(is) && (blank(was) || slices.Contains(serverFilled, p[len(p)-1])) || p.holdsQuantity() && sameQuantity(was, is) {
 			p.copy(live.Object, guess.Object)
 		}
 	}
