@@ -167,3 +167,9 @@ func TestAnUnknownFieldIsDroppedAsInHelm(t *testing.T) {
 	w.upgrade(w.holding(deployment("replcias: 2,", "")))
 	w.upgrade(w.holding(deployment("replcias: 3,", "")))
 }
+
+func TestUnlikeHelmAListIsNotValidatedInTheClient(t *testing.T) {
+	w := newTwin(t)
+	_, helms := w.apart(0, 1, w.holding("{apiVersion: v1, kind: List, items: ["+deployment("replcias: 2,", "")+"]}"))
+	helms.Says(`unknown field "replcias"`)
+}

@@ -89,6 +89,12 @@ func TestAnImmutableFieldFailsTheRevisionAsInHelm(t *testing.T) {
 	w.WantHistory("r", "1:superseded 2:failed 3:failed 4:deployed")
 }
 
+func TestALabelThatIsNoStringIsRefusedBeforeAnythingIsWritten(t *testing.T) {
+	w := newTwin(t)
+	w.fails(w.holding(configMap("a", ""), configMap("b, labels: {version: 1.10}", ""))).Says("version in metadata.labels", "quote it")
+	w.upgrade(w.holding(configMap("b, labels: {empty: null, full: x}, annotations: null", "")))
+}
+
 // crd defines the kind Widget in a group named after the namespace, in these versions. The last is stored.
 func crd(namespace string, versions ...string) string {
 	var served []string

@@ -3,6 +3,8 @@ package apply
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -70,8 +72,8 @@ func (c Change) mayChange(o kube.Object, live *unstructured.Unstructured, known 
 // positions of those that do not exist.
 func (c Change) Check(ctx context.Context, cluster *kube.Cluster) ([]int, error) {
 	for _, o := range c.Target {
-		if o.GetName() == "" {
-			return nil, fault.Permanentf("a %s in the manifest has no name; only hooks may use generateName", o.GetKind())
+		if err := checkMetadata(o); err != nil {
+			return nil, err
 		}
 	}
 	live, err := cluster.GetAll(ctx, c.Target)
@@ -88,6 +90,26 @@ func (c Change) Check(ctx context.Context, cluster *kube.Cluster) ([]int, error)
 		}
 	}
 	return absent, nil
+}
+
+// checkMetadata refuses what Helm refuses before it records a revision or runs a hook.
+func checkMetadata(o kube.Object) error {
+	if o.GetName() == "" {
+		return fault.Permanentf("a %s in the manifest has no name, or one that is not a string; only hooks may use generateName", o.GetKind())
+	}
+	for _, field := range []string{"labels", "annotations"} {
+		raw, _, _ := unstructured.NestedFieldNoCopy(o.Object, "metadata", field)
+		entries, isMap := raw.(map[string]any)
+		if raw != nil && !isMap {
+			return fault.Permanentf("%s: metadata.%s is not a map", o, field)
+		}
+		for _, key := range slices.Sorted(maps.Keys(entries)) {
+			if _, isText := entries[key].(string); !isText && entries[key] != nil {
+				return fault.Permanentf("%s: %s in metadata.%s is not a string; quote it in the template", o, key, field)
+			}
+		}
+	}
+	return nil
 }
 
 // Keeps reports whether the object asks not to be deleted.
