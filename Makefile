@@ -1,6 +1,9 @@
 # Every target installs what it needs; see docs/contributing.md.
 TOOLS := $(or $(HELMFLOW_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/helmflow-tools)/bin
 
+# Property tests draw the same cases every time. Another seed explores others.
+export RAPID_SEED ?= 1
+
 .PHONY: build demo cluster test lint soak bench dist
 
 build:

@@ -1,9 +1,7 @@
 package workflows
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"testing"
 	"time"
 
@@ -14,11 +12,6 @@ import (
 	"github.com/helmflow/helmflow/internal/outcome"
 	"github.com/helmflow/helmflow/internal/protocol"
 )
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // The command line can still name another.
-	os.Exit(m.Run())
-}
 
 // fate is what a made-up release does once it is started.
 type fate struct {
