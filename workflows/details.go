@@ -46,7 +46,7 @@ func (p page) markdown() string {
 		out.WriteString("|\n")
 	}
 	if p.more > 0 {
-		out.WriteString(fmt.Sprintf("\nand %d more\n", p.more))
+		fmt.Fprintf(&out, "\nand %d more\n", p.more)
 	}
 	for _, fact := range [][2]string{{"Started by", p.origin.Actor}, {"Commit", p.origin.Commit}, {"Pipeline", p.origin.Pipeline}} {
 		if fact[1] != "" {

@@ -66,7 +66,7 @@ func TestCredentialsComeFromASecret(t *testing.T) {
 		require.NotContains(t, refused(t, fetcher(), request, fault.ClassPermanent, "not valid").Error(), "hunter")
 
 		readErr = fault.Mark(errors.New("no leader"), fault.Verdict{Class: fault.ClassTransient})
-		refused(t, fetcher(), request, fault.ClassTransient, "ci/registry")
+		_ = refused(t, fetcher(), request, fault.ClassTransient, "ci/registry")
 	})
 }
 

@@ -73,7 +73,7 @@ func TestVersionsResolveAsInHelm(t *testing.T) {
 			require.Equal(t, want, fetched.Version, wanted)
 			require.Equal(t, testrepo.Pack(t, testrepo.Files("app", want)).Digest, fetched.Digest)
 		}
-		refused(t, f, app(repo, "newest"), fault.ClassPermanent, "neither a version nor a range")
+		_ = refused(t, f, app(repo, "newest"), fault.ClassPermanent, "neither a version nor a range")
 	})
 }
 
@@ -98,7 +98,7 @@ func TestEveryFormOfReferenceLeadsToTheChart(t *testing.T) {
 		require.Equal(t, first, fetch(t, fetcher(), chart.Request{Chart: wanted, Repositories: repos}), "on another worker")
 	}
 	wrong := api.Chart{Ref: registry.URL + "/app@" + published.ManifestDigest, Version: "2.0.0"}
-	refused(t, fetcher(), chart.Request{Chart: wrong, Repositories: repos}, fault.ClassPermanent, "leads to version 1.0.0+a")
+	_ = refused(t, fetcher(), chart.Request{Chart: wrong, Repositories: repos}, fault.ClassPermanent, "leads to version 1.0.0+a")
 }
 
 func TestAMissingChartIsAwaitedAndNeverCalledFailed(t *testing.T) {
@@ -177,7 +177,7 @@ func TestAPinnedChartNeedsNoNetworkAndIsAlwaysTheOnePinned(t *testing.T) {
 
 		raised := request
 		raised.Chart.Version = "2.0.0"
-		refused(t, f, raised, fault.ClassPermanent, "not the pinned")
+		_ = refused(t, f, raised, fault.ClassPermanent, "not the pinned")
 
 		cached := strings.Replace(first.Digest, ":", "-", 1) + ".tgz"
 		require.FileExists(t, filepath.Join(options.CacheDir, cached))
@@ -187,7 +187,7 @@ func TestAPinnedChartNeedsNoNetworkAndIsAlwaysTheOnePinned(t *testing.T) {
 		republished := testrepo.Files("app", "1.0.0")
 		republished["values.yaml"] = "changed: true"
 		repo.Publish(republished)
-		refused(t, fetcher(), request, fault.ClassPermanent, "not the pinned")
+		_ = refused(t, fetcher(), request, fault.ClassPermanent, "not the pinned")
 	})
 }
 
@@ -198,7 +198,7 @@ func TestAnIndexWithAWrongDigestIsRefusedUnlessPinned(t *testing.T) {
 	packed.Digest = chartpack.Digest(nil)
 	repo.Add(packed, nil)
 	request := app(repo, "1.0.0")
-	refused(t, fetcher(), request, fault.ClassPermanent, "the repository lists")
+	_ = refused(t, fetcher(), request, fault.ClassPermanent, "the repository lists")
 	request.Chart.Digest = actual
 	fetch(t, fetcher(), request)
 }
@@ -255,7 +255,7 @@ func TestVerifyNeedsASignatureFromTheKeyringEvenWhenCached(t *testing.T) {
 		fetch(t, f, request)
 		other := request
 		other.Chart.Keyring = stranger
-		refused(t, f, other, fault.ClassPermanent, "not signed by a key")
+		_ = refused(t, f, other, fault.ClassPermanent, "not signed by a key")
 		repo.Down()
 		fetch(t, chart.NewFetcher(options), request)
 	})

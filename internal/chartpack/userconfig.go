@@ -167,7 +167,7 @@ func registryFiles() []string {
 // fileAccess leaves the library's messages out of its own: they quote credentials.
 func fileAccess(ctx context.Context, file, host string) (api.Access, error) {
 	if info, err := os.Stat(file); err != nil || info.Size() == 0 {
-		return api.Access{}, nil //nolint:nilerr // No file, no credentials.
+		return api.Access{}, nil // No file, no credentials.
 	}
 	store, err := credentials.NewStore(file, credentials.StoreOptions{})
 	if err != nil {

@@ -30,7 +30,7 @@ command again finishes whatever a killed one left.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },
 	}
-	o.intentFlags.add(cmd)
+	o.add(cmd)
 	o.run.add(cmd)
 	cmd.Flags().UintVar(&o.concurrency, "concurrency", 0, "most releases open at once, waiting ones included (default: only work is limited)")
 	cmd.Flags().BoolVar(&o.redeploy, "redeploy", false, "make a new revision of unchanged releases too")

@@ -40,7 +40,7 @@ corrects the releases whose drift.mode is "correct".`,
 	}
 	o.stack.add(cmd)
 	o.target.add(cmd)
-	o.findingFlags.add(cmd)
+	o.add(cmd)
 	cmd.Flags().Var(duration{&o.every}, "every", "check this often from now on, or again after --pause; shared mode only")
 	cmd.Flags().BoolVar(&o.pause, "pause", false, "pause the stack's schedule")
 	cmd.Flags().BoolVar(&o.remove, "remove", false, "remove the stack's schedule")

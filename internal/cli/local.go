@@ -68,7 +68,7 @@ func (a *app) connectLocal(ctx context.Context, t *targetFlags, work bool) (_ *s
 }
 
 func (l *local) serve(s *session, leaseDuration time.Duration) error {
-	worker.SetBinaryChecksum(currentVersion()) //nolint:staticcheck // Without it the SDK hashes the whole executable.
+	worker.SetBinaryChecksum(currentVersion()) // Without it the SDK hashes the whole executable.
 	w := worker.New(s.Temporal, l.queue, tuning.Worker())
 	workflows.Register(w)
 	if _, err := activities.Register(w, activities.Config{

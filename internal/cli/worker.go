@@ -83,6 +83,6 @@ func (o *workerOptions) do(ctx context.Context, a *app) (err error) {
 		o.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
 	}
 	o.Namespace, o.LeaseDuration, o.BundleTTL = o.kube.defaultNamespace("", true), time.Duration(o.leaseDuration), time.Duration(o.bundleTTL)
-	sdkworker.SetBinaryChecksum(currentVersion()) //nolint:staticcheck // Without it the SDK hashes the whole executable.
+	sdkworker.SetBinaryChecksum(currentVersion()) // Without it the SDK hashes the whole executable.
 	return worker.Run(ctx, o.Options)
 }

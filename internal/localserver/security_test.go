@@ -78,7 +78,8 @@ func request(ctx context.Context, t *testing.T, method, address string, header .
 		r.Header.Set(header[i], header[i+1])
 	}
 	r.Host = r.Header.Get("Host")
-	response := must(http.DefaultTransport.RoundTrip(r))(t)
+	response, err := http.DefaultTransport.RoundTrip(r)
+	check(t, err)
 	defer func() { check(t, response.Body.Close()) }()
 	return reply{response.StatusCode, response.Header, string(must(io.ReadAll(response.Body))(t))}
 }

@@ -55,9 +55,9 @@ func TestOnlyTheObjectsOwn404MeansAbsent(t *testing.T) {
 	request.Lookup = cluster(404, "404 page not found")
 	require.True(t, apierrors.IsNotFound(refused(t, shared, request, fault.ClassDoubtful, "secrets/db")))
 	request.Lookup = cluster(500, `{"kind":"Status","code":500,"message":"etcdserver: leader changed"}`)
-	refused(t, shared, request, fault.ClassTransient, "leader changed")
+	_ = refused(t, shared, request, fault.ClassTransient, "leader changed")
 	request.Lookup = cluster(200, `{"kind":"Sec`)
-	refused(t, shared, request, fault.ClassTransient, "cut short")
+	_ = refused(t, shared, request, fault.ClassTransient, "cut short")
 	request.Lookup = roundTripper(func(*http.Request) (*http.Response, error) { return nil, syscall.ECONNRESET })
 	require.ErrorIs(t, refused(t, shared, request, fault.ClassTransient, "lookup"), syscall.ECONNRESET)
 }
@@ -65,7 +65,7 @@ func TestOnlyTheObjectsOwn404MeansAbsent(t *testing.T) {
 func TestALookupOfAnUnservedAPIBehavesAsInHelm(t *testing.T) {
 	request := notes(t, `{{ lookup "example.com/v1" "Widget" "prod" "a" }}`)
 	request.Lookup = cluster(200, "")
-	refused(t, shared, request, fault.ClassPermanent, "unable to get apiresource")
+	_ = refused(t, shared, request, fault.ClassPermanent, "unable to get apiresource")
 
 	request = notes(t, `{{ empty (lookup "v1" "Widget" "prod" "a") }}`)
 	request.Lookup = cluster(200, "")

@@ -66,7 +66,7 @@ func TestARunawayTemplateFailsAloneAndForGood(t *testing.T) {
 
 func TestAChildKilledFromOutsideIsTransient(t *testing.T) {
 	pool := newPool(t)
-	refused(t, pool, calling(t, onlyChild(t, pool).kill), fault.ClassTransient, "stopped from outside")
+	_ = refused(t, pool, calling(t, onlyChild(t, pool).kill), fault.ClassTransient, "stopped from outside")
 	onlyChild(t, pool).stop()
 	onlyChild(t, pool)
 }
@@ -96,7 +96,7 @@ func TestCancellationAndCloseEndARender(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	_, err := pool.Render(ctx, calling(t, cancel))
 	require.ErrorIs(t, err, context.Canceled)
-	refused(t, pool, calling(t, func() { go pool.Close() }), fault.ClassTransient, "shutting down")
+	_ = refused(t, pool, calling(t, func() { go pool.Close() }), fault.ClassTransient, "shutting down")
 }
 
 func TestLongRendersStarveNoShortOneAndStillFinish(t *testing.T) {

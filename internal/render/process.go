@@ -85,7 +85,7 @@ func (p *process) kill() {
 func (p *process) stop() {
 	_ = p.stdin.Close()
 	p.kill()
-	for range p.messages { //nolint:revive // Draining.
+	for range p.messages { // Draining.
 	}
 }
 

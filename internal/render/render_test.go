@@ -139,7 +139,7 @@ func TestAnUpgradeReusesValuesByHelmsRules(t *testing.T) {
 }
 
 func TestATemplatesErrorIsPermanentWhateverItSays(t *testing.T) {
-	refused(t, shared, notes(t, `{{ fail "connection refused" }}`), fault.ClassPermanent, "app/templates/NOTES.txt:1")
+	_ = refused(t, shared, notes(t, `{{ fail "connection refused" }}`), fault.ClassPermanent, "app/templates/NOTES.txt:1")
 }
 
 func TestPatchesAndImagesFollowThePostRenderer(t *testing.T) {
@@ -156,15 +156,15 @@ func TestPatchesAndImagesFollowThePostRenderer(t *testing.T) {
 	}
 
 	request.Patches = []api.Patch{{Patch: "{apiVersion: v1, kind: Pod, metadata: {name: absent}}"}}
-	refused(t, shared, request, fault.ClassPermanent, "absent")
+	_ = refused(t, shared, request, fault.ClassPermanent, "absent")
 	for want, command := range map[string][]string{
 		"wrote nothing": {"true"}, "exit status 3: why": {"sh", "-c", "echo why >&2; exit 3"}, "limit of 64 MiB": {"yes"}, "not found": {"no-such-program"},
 	} {
 		request.Helm.PostRenderer = command
-		refused(t, shared, request, fault.ClassPermanent, want)
+		_ = refused(t, shared, request, fault.ClassPermanent, want)
 	}
 	request.Helm.PostRenderer = []string{"sh", "-c", "kill $$"}
-	refused(t, shared, request, fault.ClassDoubtful, "signal")
+	_ = refused(t, shared, request, fault.ClassDoubtful, "signal")
 }
 
 func TestASchemaErrorNamesPathAndRuleButNoValue(t *testing.T) {
@@ -179,7 +179,7 @@ func TestASchemaErrorNamesPathAndRuleButNoValue(t *testing.T) {
 	}
 	require.NotRegexp(t, "hunter|424", err.Error())
 	request.SkipSchemaValidation = true
-	refused(t, shared, request, fault.ClassPermanent, "the schema comes first")
+	_ = refused(t, shared, request, fault.ClassPermanent, "the schema comes first")
 }
 
 func TestASchemaRefersToURLsButNotToFiles(t *testing.T) {
@@ -187,7 +187,7 @@ func TestASchemaRefersToURLsButNotToFiles(t *testing.T) {
 	require.NoError(t, os.WriteFile(file, []byte("{}"), 0o600))
 	referring := func(ref string) Request { return notes(t, "", "values.schema.json", fmt.Sprintf(`{"$ref":%q}`, ref)) }
 	for _, ref := range []string{file, "file://" + file, strings.TrimPrefix(file, "/")} {
-		refused(t, shared, referring(ref), fault.ClassPermanent, "not to files")
+		_ = refused(t, shared, referring(ref), fault.ClassPermanent, "not to files")
 	}
 
 	var status atomic.Int32
@@ -197,11 +197,11 @@ func TestASchemaRefersToURLsButNotToFiles(t *testing.T) {
 	}))
 	defer server.Close()
 	status.Store(200)
-	refused(t, shared, referring(server.URL), fault.ClassPermanent, "missing property 'remote'")
+	_ = refused(t, shared, referring(server.URL), fault.ClassPermanent, "missing property 'remote'")
 	status.Store(503)
-	refused(t, shared, referring(server.URL), fault.ClassTransient, "503")
+	_ = refused(t, shared, referring(server.URL), fault.ClassTransient, "503")
 	status.Store(404)
-	refused(t, shared, referring(server.URL), fault.ClassPermanent, "404")
+	_ = refused(t, shared, referring(server.URL), fault.ClassPermanent, "404")
 }
 
 func BenchmarkRenderASmallChart(b *testing.B) {

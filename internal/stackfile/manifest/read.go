@@ -93,7 +93,7 @@ func (r *Reader) read(path string, named bool) error {
 	case err != nil && wanted:
 		return err
 	case err != nil, !info.IsDir() && !wanted:
-		return nil
+		return nil //nolint:nilerr // A dangling link that nobody named is no manifest.
 	case !info.IsDir() && isKustomization(path):
 		return r.read(filepath.Dir(path), true)
 	case !r.firstVisit(path):
