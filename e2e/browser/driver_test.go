@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -92,41 +93,44 @@ func (b *browser) text() (text string) {
 	return strings.Join(strings.Fields(text), " ")
 }
 
-// reads waits until the page shows every text. The UI asks for a run's details only when it loads, so it is reloaded now and then.
+// reads waits until the page shows every text. The UI asks for a run's details only once, so a page that has them is refreshed now and then.
 func (b *browser) reads(texts ...string) {
 	b.e.T.Helper()
-	loaded := time.Now()
+	fresh := time.Now()
 	for _, want := range texts {
 		b.e.Eventually("the page shows "+want, func() bool {
-			shown := strings.Contains(b.text(), want)
-			if !shown && time.Since(loaded) > 40*time.Second {
-				b.e.Check(b.call(http.MethodPost, "/refresh", object{}, nil))
-				loaded = time.Now()
+			text := b.text()
+			if !strings.Contains(text, "Release Phase") {
+				fresh = time.Now()
+			} else if !strings.Contains(text, want) && time.Since(fresh) > 3*time.Second {
+				b.try("//body", "value", object{"text": "r"})
+				fresh = time.Now()
 			}
-			return shown
+			return strings.Contains(text, want)
 		})
 	}
 }
 
-// act clicks the element that an XPath names, or types into it, once it is there.
-func (b *browser) act(xpath, action string, in object) {
-	b.e.T.Helper()
-	b.e.Eventually(xpath+" takes a "+action, func() bool {
-		var found []element
-		_ = b.call(http.MethodPost, "/elements", object{"using": "xpath", "value": xpath}, &found) // The next round asks again.
-		for _, candidate := range found {
-			if b.call(http.MethodPost, "/element/"+candidate.ID+"/"+action, in, nil) == nil {
-				return true
-			}
-		}
-		return false
+func (b *browser) find(xpath string) (found []element) {
+	_ = b.call(http.MethodPost, "/elements", object{"using": "xpath", "value": xpath}, &found) // A page that is loading has none.
+	return found
+}
+
+// try reports whether an element that an XPath names has taken an action.
+func (b *browser) try(xpath, action string, in object) bool {
+	return slices.ContainsFunc(b.find(xpath), func(found element) bool {
+		return b.call(http.MethodPost, "/element/"+found.ID+"/"+action, in, nil) == nil
 	})
 }
 
-func (b *browser) click(xpath string) { b.e.T.Helper(); b.act(xpath, "click", object{}) }
+func (b *browser) click(xpath string) {
+	b.e.T.Helper()
+	b.e.Eventually(xpath+" takes a click", func() bool { return b.try(xpath, "click", object{}) })
+}
+
 func (b *browser) enter(xpath, text string) {
 	b.e.T.Helper()
-	b.act(xpath, "value", object{"text": text})
+	b.e.Eventually(xpath+" takes text", func() bool { return b.try(xpath, "value", object{"text": text}) })
 }
 
 func (b *browser) screenshot(name string) {

@@ -26,8 +26,9 @@ func (b *browser) signal(name, payload string) {
 	if payload != "" {
 		b.enter(`//dialog[@open]//*[@role="textbox"]`, payload)
 	}
-	b.screenshot("signal")
-	b.click(`//dialog[@open]//*[@data-testid="confirm-modal-button"]`)
+	// The editor lays its JSON out when it loses the focus, which moves the button from under the first click.
+	const submit = `//dialog[@open]//*[@data-testid="confirm-modal-button"]`
+	b.e.Eventually("the dialog has closed", func() bool { return !b.try(submit, "click", object{}) && len(b.find(submit)) == 0 })
 }
 
 func TestSoakAPersonReadsAndSteersARunInTheWebUI(t *testing.T) {
