@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -46,7 +47,7 @@ func (p page) markdown() string {
 		out.WriteString("|\n")
 	}
 	if p.more > 0 {
-		fmt.Fprintf(&out, "\nand %d more\n", p.more)
+		out.WriteString("\nand " + strconv.Itoa(p.more) + " more\n")
 	}
 	for _, fact := range [][2]string{{"Started by", p.origin.Actor}, {"Commit", p.origin.Commit}, {"Pipeline", p.origin.Pipeline}} {
 		if fact[1] != "" {
