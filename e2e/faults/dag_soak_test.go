@@ -215,7 +215,7 @@ func soakLocal(e *harness.Env, finish finisher) {
 // soakShared has one worker do every run, and watches it for growth.
 func soakShared(e *harness.Env, finish finisher) {
 	e = e.With("TEMPORAL_ADDRESS=" + startTemporal(e))
-	metrics := e.Start("worker", "--cluster", "soak", "--listen", "127.0.0.1:0").Await(`"listening","address":"([^"]+)"`)
+	metrics := e.Start("worker", "--cluster", "soak", "--listen", "127.0.0.1:0").Await(`"listening".*"address":"([^"]+)"`)
 	d, warm := newDAG(e, 2), 0
 	for run := 1; run <= *runs/2; run++ {
 		finish(d, run, d.start(run, "deploy", "--cluster", "soak"), run%15 == 10)
