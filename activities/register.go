@@ -96,6 +96,7 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 		a.engine.Bundles = a.store
 	}
 	a.register(registry)
+	go a.engine.Renderer.Warm()
 	return a.engine.Renderer.Close, nil
 }
 

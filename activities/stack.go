@@ -13,7 +13,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/engine"
 	"github.com/helmflow/helmflow/internal/outcome"
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/ready"
@@ -32,21 +32,17 @@ var silent = ready.Patience{Report: func(string) {}}
 func (a *activities) findUnchanged(ctx context.Context, in protocol.CheckInput) (protocol.CheckResult, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
-	statuses := make([]api.ReleaseStatus, len(in.Releases))
-	_ = kube.Each(len(in.Releases), func(i int) error { // A release that cannot be checked counts as changed.
+	var steps []*engine.Step
+	for _, id := range in.Releases {
 		job := in.Job
-		job.Release.Namespace, job.Release.Name, _ = strings.Cut(in.Releases[i], "/")
-		step, err := a.step(ctx, job, silent)
-		if err != nil {
-			return err
+		job.Release.Namespace, job.Release.Name, _ = strings.Cut(id, "/")
+		// The release's own workflow reports what is wrong with it.
+		if step, err := a.step(ctx, job, silent); err == nil {
+			defer step.End(nil)
+			steps = append(steps, step)
 		}
-		defer step.End(nil)
-		if status, unchanged := step.Unchanged(ctx); unchanged {
-			statuses[i] = status
-		}
-		return nil
-	})
-	return protocol.CheckResult{Unchanged: slices.DeleteFunc(statuses, func(s api.ReleaseStatus) bool { return s.Phase == "" })}, nil
+	}
+	return engine.FindUnchanged(ctx, steps), nil
 }
 
 // announce settles with the other open runs on the cluster which of them is

@@ -11,9 +11,9 @@ import (
 )
 
 func (r *release) fetchChart(ctx workflow.Context) (err error) {
-	if r.aim.Goal == protocol.GoalDeploy && r.chart.Name == "" {
+	if r.aim.Goal == protocol.GoalDeploy && r.chart.Name == "" && !r.in.Packed {
 		if r.chart, err = step(ctx, r, protocol.FetchChart, "", sameJob); err == nil {
-			r.status.Chart = r.chart.Name + "-" + r.chart.Version
+			r.status.Chart = r.chart.String()
 		}
 	}
 	return err
@@ -31,8 +31,10 @@ func (r *release) acquireLock(ctx workflow.Context) (err error) {
 		return err
 	}
 	r.locked = wasLocked || r.plan.Locked
-	r.status.Revision, r.status.Chart = r.plan.Revision, cmp.Or(r.plan.Chart, r.status.Chart)
-	if r.plan.Work == protocol.WorkCreate {
+	if r.plan.Chart.Name != "" {
+		r.chart, r.status.Chart = r.plan.Chart, r.plan.Chart.String()
+	}
+	if r.status.Revision = r.plan.Revision; r.plan.Work == protocol.WorkCreate {
 		r.status.Revision = r.made
 	}
 	r.status.PreviousRevision = cmp.Or(r.status.PreviousRevision, r.plan.Previous)
@@ -107,7 +109,7 @@ func (r *release) postHooks(ctx workflow.Context) error {
 }
 
 func (r *release) recordDeployed(ctx workflow.Context) error {
-	return r.recordStatus(ctx, "record deployed", protocol.StatusStep{})
+	return r.recordStatus(ctx, "record deployed", protocol.StatusStep{Last: len(r.revision.Test.Hooks) == 0})
 }
 
 func (r *release) test(ctx workflow.Context) error {
@@ -117,7 +119,7 @@ func (r *release) test(ctx workflow.Context) error {
 	if err := r.runEvent(ctx, r.revision.Test); err != nil {
 		return err
 	}
-	return r.recordStatus(ctx, "record tests", protocol.StatusStep{Tested: true})
+	return r.recordStatus(ctx, "record tests", protocol.StatusStep{Tested: true, Last: true})
 }
 
 func (r *release) deleteObjects(ctx workflow.Context) (err error) {
@@ -178,10 +180,11 @@ func (r *release) settle(ctx workflow.Context, event protocol.Event, unrecorded 
 }
 
 func (r *release) recordStatus(ctx workflow.Context, title string, in protocol.StatusStep) error {
-	_, err := step(ctx, r, protocol.RecordStatus, title, func(job protocol.Job) protocol.StatusStep {
+	result, err := step(ctx, r, protocol.RecordStatus, title, func(job protocol.Job) protocol.StatusStep {
 		in.RevisionStep = r.revisionStep(job)
 		return in
 	})
+	r.locked = r.locked && !result.Unlocked
 	return err
 }
 
@@ -200,7 +203,7 @@ func (r *release) revisionStep(job protocol.Job) protocol.RevisionStep {
 func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activity[In, Out], title string, input func(protocol.Job) In) (out Out, err error) {
 	p := policies[activity.Name]
 	job := p.fill(protocol.Job{Release: r.in.Release, Bundle: r.in.Bundle, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity.Name)})
-	job.Run.Origin = api.Origin{}
+	job.Run.Origin, job.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
 	r.begin(ctx, job.Step)
 	for r.extend = true; ; {
 		if err := r.interruption(p); err != nil {

@@ -72,7 +72,7 @@ func (s *script) upgrade(t *testing.T, policy api.Policy) api.ReleaseStatus {
 	answer(s, protocol.RunHook, func(protocol.HookStep) protocol.HookResult { return protocol.HookResult{} })
 	answer(s, protocol.Apply, func(protocol.RevisionStep) protocol.ApplyResult { return protocol.ApplyResult{Awaited: 1} })
 	answer(s, protocol.Wait, nothing[protocol.RevisionStep])
-	answer(s, protocol.RecordStatus, func(protocol.StatusStep) protocol.None { return protocol.None{} })
+	answer(s, protocol.RecordStatus, func(protocol.StatusStep) protocol.StatusResult { return protocol.StatusResult{} })
 	answer(s, protocol.Unlock, nothing[protocol.Job])
 	if took := s.takes[migration]; took > 0 {
 		s.OnActivity(protocol.RunHook.Name, mock.Anything, mock.Anything).After(took).Return(protocol.HookResult{}, nil)

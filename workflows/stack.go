@@ -70,6 +70,8 @@ type node struct {
 	// unmet counts the dependencies that are not done; stirred says that one of them changed something.
 	unmet   int
 	stirred bool
+	// changed says that the check has found work to do.
+	changed bool
 	// idle says that the release has reported that it only waits.
 	idle bool
 	// other is the child, or the holder that the release is behind.
@@ -171,6 +173,9 @@ func (s *stack) check(ctx workflow.Context, batch []int) {
 		for _, status := range result.Unchanged {
 			status.StartedAt, status.FinishedAt = workflow.Now(ctx), workflow.Now(ctx)
 			s.finish(ctx, s.byID[status.ID()], status)
+		}
+		for _, id := range result.Changed {
+			s.nodes[s.byID[id]].changed = true
 		}
 		countOutcome(ctx, api.PhaseUnchanged, len(result.Unchanged))
 		s.toStart = append(s.toStart, batch...)

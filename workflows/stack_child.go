@@ -59,6 +59,7 @@ func (s *stack) childInput(i int) protocol.ReleaseInput {
 		Version: protocol.Version,
 		Release: api.Release{Name: n.status.Name, Namespace: n.status.Namespace, StorageNamespace: n.Storage, Policy: s.in.Policies[n.Policy]},
 		Bundle:  s.in.Bundle, Cluster: s.in.Cluster, Run: s.in.Run, Redeploy: s.in.Redeploy, Asked: s.in.Asked, Target: n.Target,
+		Packed: n.Packed, Changed: n.changed,
 	}
 }
 
@@ -118,6 +119,7 @@ func (s *stack) queueBehind(ctx workflow.Context, i int, workflowID string, rele
 		_, _ = execute(waitCtx, protocol.AwaitRelease, "wait for run "+holder.Run+" to finish "+n.ID, holder.Execution) // However it ends, try again.
 	}
 	if n.stopWaiting = nil; n.stage != done {
+		n.changed = false // The holder may have done the work.
 		s.move(i, queued, false)
 		s.toStart = append([]int{i}, s.toStart...)
 	}

@@ -68,23 +68,30 @@ func (c Change) mayChange(o kube.Object, live *unstructured.Unstructured, known 
 	return fault.Permanentf("%s exists and belongs to %s (invalid ownership metadata); set takeOwnership to adopt it", o, whose)
 }
 
-// Check makes sure that the release may have every target, and returns the
-// positions of those that do not exist.
-func (c Change) Check(ctx context.Context, cluster *kube.Cluster) ([]int, error) {
+// Check makes sure that the release may have every target that is new to it, and
+// returns the positions of those that do not exist. Apply checks the others,
+// which are read here only if all is set.
+func (c Change) Check(ctx context.Context, cluster *kube.Cluster, all bool) ([]int, error) {
 	for _, o := range c.Target {
 		if err := checkMetadata(o); err != nil {
 			return nil, err
 		}
 	}
-	live, err := cluster.GetAll(ctx, c.Target)
+	earlier := c.earlierByKey()
+	var added []kube.Object
+	var positions, absent []int
+	for i, o := range c.Target {
+		if all || len(earlier[o.Key()]) == 0 {
+			added, positions = append(added, o), append(positions, i)
+		}
+	}
+	live, err := cluster.GetAll(ctx, added)
 	if err != nil {
 		return nil, err
 	}
-	earlier := c.earlierByKey()
-	var absent []int
-	for i, o := range c.Target {
+	for i, o := range added {
 		if live[i] == nil {
-			absent = append(absent, i)
+			absent = append(absent, positions[i])
 		} else if err := c.mayChange(o, live[i], len(earlier[o.Key()]) > 0); err != nil {
 			return nil, err
 		}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -34,6 +35,11 @@ func Main(args []string, server statedir.Server) int {
 	// What libraries log can quote values.
 	log.SetOutput(io.Discard)
 	klog.SetLogger(logr.Discard())
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		// Most of the heap is short-lived messages. The limit is soft: near it, collection only grows more frequent.
+		debug.SetGCPercent(300)
+		debug.SetMemoryLimit(1 << 30)
+	}
 	// A reader that goes away, as "| head" does, must not end a deploy.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 

@@ -113,6 +113,7 @@ func (s Stack) input(operation api.Operation) (protocol.StackInput, error) {
 		}
 		id := release.ID()
 		node := protocol.Node{ID: id, Storage: release.StorageNamespace, Needs: waits[i], Policy: policies[string(key)], Skip: s.Skips[id], Target: s.Rollbacks[id]}
+		node.Packed = len(release.Chart.Archive) > 0
 		switch {
 		case release.State == api.StateIgnored:
 			node.Skip = "its state is ignored"

@@ -53,6 +53,9 @@ type session struct {
 	// since is no later than the end of the release's dependencies, by this machine's clock.
 	since  time.Time
 	fences map[protocol.Ref]*record.Fence
+	// planned is the history that the plan rests on, read under the lock at plannedAt.
+	planned   record.History
+	plannedAt time.Time
 
 	// users and idle are guarded by Engine.mu.
 	users int
@@ -115,6 +118,9 @@ func (e *Engine) attach(s *Step, cluster *kube.Cluster, owner record.Owner) {
 			store: record.NewStore(cluster, e.Driver, namespace, s.spec.Name),
 			lock:  lease.New(cluster, namespace, s.spec.Name, owner, cmp.Or(e.LeaseDuration, lease.DefaultDuration)),
 		}
+		if len(s.spec.Needs) == 0 {
+			s.since = s.since.Add(-time.Duration(s.job.RunAge)) // All such releases share one discovery.
+		}
 		s.idle = time.AfterFunc(sessionIdle, func() { e.forget(key) })
 		e.sessions[key] = s.session
 	}
@@ -142,7 +148,7 @@ func (s *Step) End(err error) {
 		// A write may have landed unseen, and discovery may be what was wrong.
 		s.mu.Lock()
 		clear(s.fences)
-		s.since = time.Now()
+		s.since, s.plannedAt = time.Now(), time.Time{}
 		s.mu.Unlock()
 	}
 	for _, end := range s.onEnd {
@@ -170,6 +176,10 @@ type owned struct {
 
 // own checks the fence, keeps the Lease alive, and returns a context whose writes need the fence.
 func (s *Step) own(ctx context.Context, ref protocol.Ref) (context.Context, *owned, error) {
+	return s.ownBy(ctx, ref, (*record.Fence).Check)
+}
+
+func (s *Step) ownBy(ctx context.Context, ref protocol.Ref, first func(*record.Fence, context.Context) (record.Head, error)) (context.Context, *owned, error) {
 	o := &owned{fence: s.fence(ref)}
 	s.onEnd = append(s.onEnd, s.lock.Keep())
 	check := func(ctx context.Context) error {
@@ -178,7 +188,7 @@ func (s *Step) own(ctx context.Context, ref protocol.Ref) (context.Context, *own
 	}
 	s.patience.Check = check
 	var err error
-	if o.head, err = o.fence.Check(ctx); err != nil {
+	if o.head, err = first(o.fence, ctx); err != nil {
 		return nil, nil, err
 	}
 	o.body, err = s.body(ctx, o.head)

@@ -163,7 +163,7 @@ func (l *locking) untested(ctx context.Context) (bool, error) {
 
 // nothingButDrift returns the plan of an unchanged release, whose message tells of drift if there is any.
 func (l *locking) nothingButDrift(ctx context.Context) (protocol.Plan, error) {
-	plan := protocol.Plan{Work: protocol.WorkNone, Revision: l.history.Newest().Revision, Chart: l.wanted.chart.Name + "-" + l.wanted.chart.Version}
+	plan := protocol.Plan{Work: protocol.WorkNone, Revision: l.history.Newest().Revision}
 	if mode := l.spec.Drift.Mode; mode == "" || mode == api.DriftOff {
 		return plan, nil
 	}

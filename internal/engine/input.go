@@ -42,11 +42,15 @@ func (s *Step) FetchChart(ctx context.Context, _ protocol.Job) (protocol.Chart, 
 	if err != nil {
 		return protocol.Chart{}, err
 	}
+	return s.resolved(fetched), nil
+}
+
+func (s *Step) resolved(fetched *chart.Fetched) protocol.Chart {
 	resolved := protocol.Chart{Name: fetched.Name, Version: fetched.Version, HasCRDs: fetched.HasCRDs}
 	if s.spec.Chart.Ref != "" {
 		resolved.Digest = fetched.Digest
 	}
-	return resolved, nil
+	return resolved
 }
 
 func (s *Step) fetch(ctx context.Context, pin protocol.Chart) (*chart.Fetched, error) {

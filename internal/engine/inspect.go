@@ -103,7 +103,7 @@ func (s *Step) dryRun(ctx context.Context) (protocol.Finding, error) {
 	// As in Helm, a dry run installs no CRDs; unlike there, the kinds that they define are no error.
 	change, err := s.change(ctx, d.body, history)
 	if err == nil {
-		_, err = change.Check(ctx, s.cluster)
+		_, err = change.Check(ctx, s.cluster, true)
 	}
 	if err != nil && !errors.Is(err, kube.ErrUnknownKind) {
 		return finding, err

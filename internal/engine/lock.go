@@ -29,6 +29,8 @@ type locking struct {
 	// wanted is nil unless the goal is to deploy.
 	wanted  *input
 	history record.History
+	// listed is when history was read under the lock.
+	listed time.Time
 	// abandoners are the tokens of the runs that left the Lease behind.
 	abandoners []string
 	// repaired says what this attempt has closed.
@@ -41,15 +43,30 @@ type locking struct {
 // what to do. If there is plainly nothing to do, it writes nothing.
 func (s *Step) AcquireLock(ctx context.Context, in protocol.LockStep) (protocol.Plan, error) {
 	l := &locking{Step: s, in: in, same: map[string]bool{}}
+	plan, err := l.acquire(ctx)
+	if l.wanted != nil {
+		plan.Chart = s.resolved(l.wanted.chart)
+	}
+	return plan, err
+}
+
+func (l *locking) acquire(ctx context.Context) (protocol.Plan, error) {
+	s := l.Step
 	var holder *lease.Holder
-	if err := kube.Together(
+	reads := []func() error{
+		func() error { return l.prepare(ctx) },
 		func() (err error) { l.history, err = s.store.History(ctx); return err },
 		func() (err error) { holder, err = s.lock.Peek(ctx, nil); return err },
-		func() error { return l.prepare(ctx) },
-	); err != nil {
+	}
+	// Without leave to install, not even a namespace may be created before the history is known.
+	looks := !l.in.Changed || s.spec.Helm.UpgradeOnly
+	if !looks {
+		reads = reads[:1]
+	}
+	if err := kube.Together(reads...); err != nil {
 		return protocol.Plan{}, err
 	}
-	if holder == nil {
+	if holder == nil && looks {
 		if plan, idle, err := l.idle(ctx); idle || err != nil {
 			if err == nil {
 				s.last()
@@ -62,6 +79,9 @@ func (s *Step) AcquireLock(ctx context.Context, in protocol.LockStep) (protocol.
 	}
 	plan, err := l.plan(s.underLock(ctx))
 	plan.Locked, plan.Message = true, cmp.Or(plan.Message, l.repaired)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.planned, s.plannedAt = l.history, l.listed
 	return plan, err
 }
 
@@ -155,6 +175,7 @@ func (l *locking) createNamespace(ctx context.Context, name string) error {
 func (l *locking) plan(ctx context.Context) (protocol.Plan, error) {
 	for {
 		var err error
+		l.listed = time.Now()
 		if l.history, err = l.store.History(ctx); err != nil {
 			return protocol.Plan{}, err
 		}

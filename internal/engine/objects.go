@@ -43,7 +43,7 @@ func (s *Step) ownWithHistory(ctx context.Context, ref protocol.Ref, wanted bool
 
 // Wait waits until the record's objects are ready. Meanwhile a run with other input may take over.
 func (s *Step) Wait(ctx context.Context, step protocol.RevisionStep) (protocol.None, error) {
-	guarded, o, err := s.own(ctx, step.Revision)
+	guarded, o, err := s.ownBy(ctx, step.Revision, (*record.Fence).Last) // It writes nothing, and checks as it goes.
 	if err != nil {
 		return protocol.None{}, err
 	}

@@ -26,7 +26,7 @@ import (
 func (s *Step) RecordPending(ctx context.Context, step protocol.PlanStep) (protocol.Revision, error) {
 	ctx = s.underLock(ctx)
 	asked := time.Now()
-	history, err := s.store.History(ctx)
+	history, err := s.plannedHistory(ctx, step.Plan)
 	if err != nil {
 		return protocol.Revision{}, err
 	}
@@ -50,6 +50,19 @@ func (s *Step) RecordPending(ctx context.Context, step protocol.PlanStep) (proto
 	revision := s.remaining(head, body, plan)
 	s.fence(revision.Ref).Saw(head, asked)
 	return revision, nil
+}
+
+// plannedHistory spares a new revision the second list, once: if someone has
+// made one meanwhile, its number is taken and the next attempt looks again.
+func (s *Step) plannedHistory(ctx context.Context, plan protocol.Plan) (record.History, error) {
+	s.mu.Lock()
+	history, fresh := s.planned, record.Fresh(s.plannedAt, 2*time.Second)
+	s.planned, s.plannedAt = nil, time.Time{}
+	s.mu.Unlock()
+	if fresh && plan.Work == protocol.WorkCreate {
+		return history, nil
+	}
+	return s.store.History(ctx)
 }
 
 // remaining says what is left to do for a record.
@@ -121,7 +134,7 @@ func (s *Step) createRecord(ctx context.Context, history record.History, step pr
 	if err := s.admitHooks(ctx, draft.body); err != nil {
 		return record.Head{}, err
 	}
-	if draft.mark.Absent, err = change.Check(ctx, s.cluster); err != nil {
+	if draft.mark.Absent, err = change.Check(ctx, s.cluster, s.spec.CleanupOnFail); err != nil {
 		return record.Head{}, err
 	}
 	return s.store.Create(ctx, draft.body, draft.labels, draft.mark)

@@ -28,33 +28,44 @@ const (
 
 // RecordStatus writes how a revision, or its tests, ended. The new revision is
 // deployed before the old one is superseded: Helm copes with two, not with none.
-func (s *Step) RecordStatus(ctx context.Context, step protocol.StatusStep) (protocol.None, error) {
+func (s *Step) RecordStatus(ctx context.Context, step protocol.StatusStep) (protocol.StatusResult, error) {
+	if err := s.recordStatus(ctx, step); err != nil || !step.Last {
+		return protocol.StatusResult{}, err
+	}
+	// One try here spares a step. If it fails, Unlock has its own retries.
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := s.Unlock(ctx, step.Job)
+	return protocol.StatusResult{Unlocked: err == nil}, nil
+}
+
+func (s *Step) recordStatus(ctx context.Context, step protocol.StatusStep) error {
 	if step.Revision.UID == "" {
 		// The step that writes the record was stopped or failed, and may have written it all the same.
 		head, err := s.store.Head(ctx, step.Revision.Number)
 		if err != nil || !head.OwnedBy(s.owner) {
-			return protocol.None{}, err
+			return err
 		}
 		step.Revision.UID = string(head.Meta.UID)
 	}
 	ctx, o, history, err := s.ownWithHistory(ctx, step.Revision, true)
 	if err != nil {
-		return protocol.None{}, err
+		return err
 	}
 	if status, mark, edit := s.conclusion(o.head, step); edit != nil {
 		if o.head, err = s.rewrite(ctx, o.head, status, &mark, edit); err != nil {
-			return protocol.None{}, err
+			return err
 		}
 		o.fence.Wrote(o.head)
 		history[len(history)-1] = o.head
 	}
 	if step.Failure != "" {
 		if err := s.cleanUp(ctx, o); err != nil && fault.Classify(err).Class != fault.ClassPermanent {
-			return protocol.None{}, err
+			return err
 		}
 	}
 	_, err = s.tidy(ctx, history)
-	return protocol.None{}, err
+	return err
 }
 
 // conclusion returns what to write, or a nil edit if it has been written.

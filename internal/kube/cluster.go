@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
@@ -25,6 +26,7 @@ type Cluster struct {
 	server    *url.URL
 	transport *transport
 	apis      apiCache
+	views     atomic.Int64
 
 	mu      sync.Mutex
 	streams map[scope]*stream

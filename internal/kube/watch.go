@@ -49,11 +49,15 @@ type View struct {
 // View prepares to follow the objects. Call Read first and Close last.
 func (c *Cluster) View(objects []Object) *View {
 	n := len(objects)
+	c.views.Add(1)
 	return &View{
 		Changed: make(chan struct{}, 1), cluster: c, objects: objects,
 		streams: make([]*stream, n), live: make([]*unstructured.Unstructured, n), versions: make([]uint64, n),
 	}
 }
+
+// Waiters returns the number of open views.
+func (c *Cluster) Waiters() int { return int(c.views.Load()) }
 
 // Read opens the watches that are not open and reads every object afresh.
 func (v *View) Read(ctx context.Context) error {
@@ -105,6 +109,7 @@ func (v *View) Watching() bool {
 // Close gives up the view's share of the watches.
 func (v *View) Close() {
 	c := v.cluster
+	c.views.Add(-1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, s := range v.streams {

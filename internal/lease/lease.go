@@ -24,6 +24,9 @@ const (
 	// DefaultDuration is how long a Lease outlives its last renewal.
 	DefaultDuration = 15 * time.Second
 
+	prefix         = "helmflow."
+	managedByLabel = "app.kubernetes.io/managed-by"
+
 	ownerAnnotation  = "helmflow.io/owner"
 	yieldsAnnotation = "helmflow.io/yields"
 	// formerAnnotation lists the tokens of earlier holders who never released this Lease.
@@ -49,7 +52,20 @@ type Lock struct {
 
 // New returns the owner's handle on the Lease of a release.
 func New(cluster *kube.Cluster, namespace, release string, owner record.Owner, duration time.Duration) *Lock {
-	return &Lock{client: cluster.Typed.CoordinationV1().Leases(namespace), name: "helmflow." + release, owner: owner, duration: duration}
+	return &Lock{client: cluster.Typed.CoordinationV1().Leases(namespace), name: prefix + release, owner: owner, duration: duration}
+}
+
+// Existing returns the names of the releases in a namespace that have a Lease, live or left behind.
+func Existing(ctx context.Context, cluster *kube.Cluster, namespace string) (map[string]bool, error) {
+	list, err := cluster.Typed.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: managedByLabel + "=helmflow"})
+	if err != nil {
+		return nil, fmt.Errorf("list the locks: %w", err)
+	}
+	releases := map[string]bool{}
+	for _, lease := range list.Items {
+		releases[strings.TrimPrefix(lease.Name, prefix)] = true
+	}
+	return releases, nil
 }
 
 // Holder is the Lease as one read found it.
@@ -124,7 +140,7 @@ func (l *Lock) Take(ctx context.Context, from *Holder) (bool, error) {
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        l.name,
-			Labels:      map[string]string{"app.kubernetes.io/managed-by": "helmflow"},
+			Labels:      map[string]string{managedByLabel: "helmflow"},
 			Annotations: map[string]string{ownerAnnotation: string(owner), yieldsAnnotation: "false"},
 		},
 		Spec: coordinationv1.LeaseSpec{

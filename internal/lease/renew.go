@@ -59,7 +59,7 @@ func (l *Lock) Offer() (withdraw func(context.Context)) {
 }
 
 func (l *Lock) renewUntilIdle(ctx context.Context) {
-	ticker := time.NewTicker(l.duration / 5)
+	ticker := time.NewTicker(l.duration / 3)
 	defer ticker.Stop()
 	for {
 		select {

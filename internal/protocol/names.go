@@ -108,7 +108,7 @@ var (
 	SettleHooks   = Activity[HookStep, None]{"clean up hooks"}
 	Apply         = Activity[RevisionStep, ApplyResult]{"apply"}
 	Wait          = Activity[RevisionStep, None]{"wait"}
-	RecordStatus  = Activity[StatusStep, None]{"record status"}
+	RecordStatus  = Activity[StatusStep, StatusResult]{"record status"}
 	DeleteObjects = Activity[RevisionStep, None]{"delete objects"}
 	Purge         = Activity[RevisionStep, None]{"delete records"}
 	CorrectDrift  = Activity[Job, Correction]{"correct drift"}

@@ -71,6 +71,8 @@ type Node struct {
 	Operation api.Operation `json:"operation,omitempty"`
 	// Skip leaves the release alone, and says why.
 	Skip string `json:"skip,omitempty"`
+	// Packed says that the chart lies in the bundle, so that there is none to fetch.
+	Packed bool `json:"packed,omitempty"`
 	Target
 }
 
@@ -147,6 +149,8 @@ type CheckInput struct {
 // CheckResult lists the releases that are unchanged.
 type CheckResult struct {
 	Unchanged []api.ReleaseStatus `json:"unchanged,omitempty"`
+	// Changed lists those that certainly need work. Of the rest the check could not tell.
+	Changed []string `json:"changed,omitempty"`
 }
 
 // Overtaken lists releases that a newer run has selected.

@@ -16,6 +16,9 @@ type ReleaseInput struct {
 	Run      Run        `json:"run,omitzero"`
 	Redeploy bool       `json:"redeploy,omitempty"`
 	Asked    api.Signal `json:"asked,omitzero"`
+	// Packed is the Node's, and Changed says that the Stack has found work to do.
+	Packed  bool `json:"packed,omitempty"`
+	Changed bool `json:"changed,omitempty"`
 	Target
 }
 
@@ -26,6 +29,9 @@ type Job struct {
 	// Context is that of the Cluster.
 	Context string `json:"context,omitempty"`
 	Run     Run    `json:"run,omitzero"`
+
+	// RunAge is how long the run has been open. Unlike a time, it means the same on every clock.
+	RunAge api.Duration `json:"runAge,omitempty"`
 
 	// Step is the step's name for people.
 	Step string `json:"step,omitempty"`
@@ -93,6 +99,8 @@ type Chart struct {
 	HasCRDs bool   `json:"hasCrds,omitempty"`
 }
 
+func (c Chart) String() string { return c.Name + "-" + c.Version }
+
 // Goal is what a lock is taken for.
 type Goal string
 
@@ -116,6 +124,8 @@ type LockStep struct {
 	// IfBroken makes a rollback leave a good deployed revision alone.
 	IfBroken bool `json:"ifBroken,omitempty"`
 	Redeploy bool `json:"redeploy,omitempty"`
+	// Changed spares the look at whether the lock is needed at all.
+	Changed bool `json:"changed,omitempty"`
 	// Force takes the lock and another tool's open revision now.
 	Force bool `json:"force,omitempty"`
 	// ReplaceHooks deletes earlier hooks that still run.
@@ -148,8 +158,9 @@ type Plan struct {
 	// Previous is the last good revision.
 	Previous int    `json:"previous,omitempty"`
 	Locked   bool   `json:"locked,omitempty"`
-	Chart    string `json:"chart,omitempty"`
 	Message  string `json:"message,omitempty"`
+	// Chart is that of a deploy.
+	Chart Chart `json:"chart,omitzero"`
 }
 
 // The operations of a Plan and a Revision that workflows tell apart.
@@ -237,6 +248,13 @@ type StatusStep struct {
 	Reach string `json:"reach,omitempty"`
 	// Tested says that the outcome is that of the chart's tests.
 	Tested bool `json:"tested,omitempty"`
+	// Last says that no step follows, so that the lock may be given up at once.
+	Last bool `json:"last,omitempty"`
+}
+
+// StatusResult is the output of RecordStatus.
+type StatusResult struct {
+	Unlocked bool `json:"unlocked,omitempty"`
 }
 
 // The known values of StatusStep.Reach.

@@ -91,6 +91,8 @@ func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, ju
 			}
 			patience.Report("waiting for " + w.explain(ctx, false))
 		}
+		// Where many wait, the cluster is busy, and asking why only slows it.
+		pause = min(pause+time.Duration(cluster.Waiters())*100*time.Millisecond, slowestLook)
 		if done, err := w.follow(ctx, patience.Left(pause)); done {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -58,9 +59,14 @@ func (s *Store) History(ctx context.Context) (History, error) {
 	return sorted(list.Items), nil
 }
 
-// All lists the histories in a namespace, or in every one, by NAMESPACE/NAME of their records.
-func All(ctx context.Context, cluster *kube.Cluster, driver Driver, namespace string) (map[string]History, error) {
-	list, err := cluster.Metadata.Resource(driver.resource()).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: "owner=helm"})
+// All lists the histories in a namespace, or in every one, by NAMESPACE/NAME of
+// their records. With names it lists only those releases'.
+func All(ctx context.Context, cluster *kube.Cluster, driver Driver, namespace string, names ...string) (map[string]History, error) {
+	selector := "owner=helm"
+	if len(names) > 0 {
+		selector += ",name in (" + strings.Join(names, ",") + ")"
+	}
+	list, err := cluster.Metadata.Resource(driver.resource()).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, fmt.Errorf("list release records: %w", err)
 	}

@@ -17,6 +17,8 @@ import (
 	sdklog "go.temporal.io/sdk/log"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+
+	"github.com/helmflow/helmflow/internal/tuning"
 )
 
 const (
@@ -130,6 +132,7 @@ func (c *Connection) dial(ctx context.Context) (client.Client, error) {
 			GrpcCompression:      &client.GrpcCompressionNone{},
 			DialOptions: []grpc.DialOption{
 				grpc.WithContextDialer(c.dir.dialHost),
+				tuning.PatientHeartbeats(),
 				grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 				grpc.WithConnectParams(grpc.ConnectParams{
 					Backoff:           backoff.Config{BaseDelay: 5 * time.Millisecond, Multiplier: 1.5, MaxDelay: 50 * time.Millisecond},

@@ -32,7 +32,8 @@ func (s *Server) configure() error {
 		template.Must(template.New("").Parse(staticConfig)).Execute(&config, struct {
 			Ports       []int
 			TLS, Mutual bool
-		}{ports, s.options.Security >= TLS, s.options.Security == MutualTLS}),
+			Postgres    string
+		}{ports, s.options.Security >= TLS, s.options.Security == MutualTLS, s.options.Postgres}),
 		os.WriteFile(s.path("server.yaml"), config.Bytes(), 0o600),
 		os.WriteFile(s.path("dynamic.yaml"), dynamicConfig, 0o600),
 		s.writeCertificates(),

@@ -46,6 +46,9 @@ type Options struct {
 	// SearchAttributes registers helmflow's five in the namespace "default".
 	SearchAttributes bool
 	Security         Security
+	// Postgres replaces SQLite by the server at that address, whose databases
+	// "temporal" and "visibility" must hold their schemas.
+	Postgres string
 }
 
 // Server is a Temporal server with the namespace "default". It dies with the process that started it.
