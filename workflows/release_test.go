@@ -211,7 +211,7 @@ func TestNewerRunWaitsForTheHookAndTheApplyButNotForReadiness(t *testing.T) {
 
 func TestTextStaysTextInTheWebUI(t *testing.T) {
 	got := escape("a|b\n[x](http://y) <b>`c`*\x1b")
-	if want := "a\\|b \\[x\\](http://y) \\<b\\>\\`c\\`\\*"; got != want {
+	if want := "a\\|b · \\[x\\](http://y) \\<b\\>\\`c\\`\\*"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

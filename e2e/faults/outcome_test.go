@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -52,11 +53,20 @@ func outcome(e *harness.Env) string {
 		say("Pod %s: %s", o.Name, o.Status.Phase)
 	}
 	say("%d Leases", leases(e))
-	created := map[string]int{}
-	for _, event := range e.Cluster.Audit(testcluster.AuditFilter{User: e.User.Name, Namespace: e.Namespace, Verb: "create", Wrote: true}) {
-		if event.Resource != "leases" {
+	created, cutOff := map[string]int{}, map[string]bool{}
+	for _, event := range e.Cluster.Audit(testcluster.AuditFilter{User: e.User.Name, Namespace: e.Namespace, Verb: "create"}) {
+		switch {
+		case event.Resource == "leases":
+		case event.Wrote():
 			created[event.Name]++
+		case event.Code == http.StatusGatewayTimeout:
+			cutOff[event.Name] = true
 		}
+	}
+	// A create whose connection drops is logged as a timeout, whether or not it
+	// commits. If no other create of the object succeeded, that one did.
+	for name := range cutOff {
+		created[name] = max(created[name], 1)
 	}
 	for name, times := range created {
 		say("created %s %d times", name, times)
