@@ -187,7 +187,7 @@ func (l *locking) plan(ctx context.Context) (protocol.Plan, error) {
 		case decide.Yield:
 			return protocol.Plan{}, fault.Supersededf("%s", decision.Reason)
 		case decide.Await:
-			l.patience.Report("waiting: " + decision.Reason)
+			l.patience.Report(decision.Reason)
 			err = cmp.Or(sleep(ctx, 2*lockPoll), l.lock.Confirm(ctx))
 		case decide.Repair:
 			err = l.closeAbandoned(ctx, newest, decision.Reason)

@@ -106,6 +106,9 @@ func (v *plainView) note(text string, now time.Time) {
 func (v *plainView) close() {}
 
 func (v *plainView) line(now time.Time, who, state, detail string) {
+	if strings.HasPrefix(detail, state+" for ") {
+		state = "" // "waiting for db" says it already.
+	}
 	v.lines.WriteString(now.Format(time.TimeOnly) + " " + joinSet(": ", who, state, detail) + "\n")
 }
 

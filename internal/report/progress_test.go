@@ -46,6 +46,14 @@ func TestALogGetsALineForEachChangeAndAReminderEachMinute(t *testing.T) {
 `)
 }
 
+func TestALogSaysWaitingOnce(t *testing.T) {
+	var log strings.Builder
+	run := openRun(1)
+	run.Releases[0].Message = "waiting for shop/db"
+	newPlainView(&log).update(&run, start)
+	has(t, log.String(), "03:04:05 shop/r0: waiting for shop/db\n")
+}
+
 func TestAmongThousandsTheLiveViewShowsWhatMatters(t *testing.T) {
 	run := openRun(5000)
 	for i := range 3000 {
