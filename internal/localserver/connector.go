@@ -58,6 +58,14 @@ type cachingConn struct {
 	statements map[string]statement
 }
 
+// rephrase gives Temporal's statements forms that mean the same and cost SQLite less.
+var rephrase = strings.NewReplacer(
+	// SQLite compiles a statement anew for each value of a bare limit.
+	"LIMIT ?", "LIMIT CAST(? AS INTEGER)",
+	// Both times are the same. Under an OR neither bounds the index, and each look for the next timer would read all past ones.
+	"((visibility_timestamp >= ? AND task_id >= ?) OR visibility_timestamp > ?)", "visibility_timestamp >= ? AND (task_id >= ? OR visibility_timestamp > ?)",
+)
+
 func (c *cachingConn) compiled(query string) (statement, error) {
 	if s, ok := c.statements[query]; ok {
 		return s, nil
@@ -67,8 +75,7 @@ func (c *cachingConn) compiled(query string) (statement, error) {
 			return nil, err
 		}
 	}
-	// SQLite compiles a statement anew for each value of a bare limit.
-	s, err := c.Prepare(strings.ReplaceAll(query, "LIMIT ?", "LIMIT CAST(? AS INTEGER)"))
+	s, err := c.Prepare(rephrase.Replace(query))
 	if err != nil {
 		return nil, err
 	}
