@@ -16,7 +16,10 @@ import (
 	"go.temporal.io/sdk/interceptor"
 	sdklog "go.temporal.io/sdk/log"
 	sdkworker "go.temporal.io/sdk/worker"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/helmflow/helmflow/activities"
@@ -99,6 +102,9 @@ func Run(ctx context.Context, options Options) error {
 		return control.Inputf("%w", err)
 	}
 	defer stop()
+	if lacksNamespace(ctx, options) {
+		return control.Inputf("the cluster has no namespace %s for the workers' key and bundles: create it, or name another", options.Namespace)
+	}
 	settings.LocalActivityWorkerOnly, settings.MaxConcurrentWorkflowTaskPollers = true, 2
 	rollouts := sdkworker.New(c, protocol.RolloutQueue, settings)
 	workflows.Register(rollouts)
@@ -129,6 +135,18 @@ func Run(ctx context.Context, options Options) error {
 	case err := <-fatal:
 		return errors.Join(errors.New("the worker has stopped"), err)
 	}
+}
+
+// lacksNamespace is true only if the cluster says so. One that is down, or does not let the worker ask, is served.
+func lacksNamespace(ctx context.Context, options Options) bool {
+	clients, err := kubernetes.NewForConfig(options.Kube)
+	if err != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err = clients.CoreV1().Namespaces().Get(ctx, options.Namespace, metav1.GetOptions{})
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
 }
 
 // awaitTemporal reports false if ctx ends first.

@@ -202,7 +202,9 @@ func (r *release) revisionStep(job protocol.Job) protocol.RevisionStep {
 // once the activity has really stopped, so nothing is written behind its back.
 func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activity[In, Out], title string, input func(protocol.Job) In) (out Out, err error) {
 	p := policies[activity.Name]
-	job := p.fill(protocol.Job{Release: r.in.Release, Bundle: r.in.Bundle, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity.Name)})
+	job := p.fill(protocol.Job{
+		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity.Name),
+	})
 	job.Run.Origin, job.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
 	r.begin(ctx, job.Step)
 	for r.extend = true; ; {

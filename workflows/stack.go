@@ -185,7 +185,7 @@ func (s *stack) check(ctx workflow.Context, batch []int) {
 }
 
 func (s *stack) job() protocol.Job {
-	return protocol.Job{Bundle: s.in.Bundle, Context: s.in.Cluster.Context, Run: s.in.Run}
+	return protocol.Job{Bundle: s.in.Bundle, Cluster: s.in.Cluster.Name, Context: s.in.Cluster.Context, Run: s.in.Run}
 }
 
 // move is the one place that changes a release's stage, and so keeps the counts.

@@ -1,6 +1,7 @@
 package estate_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -64,6 +65,26 @@ func TestARemovedEntryIsAnOrphanUntilItIsPruned(t *testing.T) {
 	}
 	e.WantHistory("db", "")
 	e.WantHistory("foreign", installed)
+}
+
+func TestClustersOfAnEnvironmentThatAreReallyOneDoNotPruneEachOther(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.on["us"] = s.on["eu"]
+	s.share("eu", "us")
+	const environments = `
+environments: {production: {clusters: [{name: eu}, {name: us, wave: 2, releases: {web: {namespace: %s-us, createNamespace: true}}}]}}`
+	s.Stack(fmt.Sprintf("releases: [{name: web, chart: ./app}, {name: old, chart: ./app}]"+environments, s.Namespace))
+	s.Must("deploy", "-e", "production")
+	s.Stack(fmt.Sprintf("releases: [{name: web, chart: ./app}]"+environments, s.Namespace))
+	s.Must("plan", "-e", "production").Says("old: orphan").NeverSays("web: orphan")
+	s.Must("deploy", "-e", "production", "--prune", "-o", "json").Phases("web:unchanged old:uninstalled web:unchanged")
+}
+
+func TestAWorkerWhoseNamespaceIsMissingDoesNotStart(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t).With(temporal.Env()...)
+	e.Run("worker", "--cluster", "eu", "--namespace", "missing", "--listen=127.0.0.1:0").Exits(2).Says("no namespace missing")
 }
 
 func TestTwoStacksCannotClaimOneRelease(t *testing.T) {

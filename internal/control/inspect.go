@@ -25,7 +25,7 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 		return nil, err
 	}
 	in := protocol.InspectInput{Version: protocol.Version, Question: question, Recipient: identity.Recipient(), Job: protocol.Job{
-		Bundle: id, Context: stack.Target.Context, Run: protocol.Run{ID: string(question), Stack: stack.Name, Environment: stack.Environment},
+		Bundle: id, Cluster: stack.Target.Name, Context: stack.Target.Context, Run: protocol.Run{ID: string(question), Stack: stack.Name, Environment: stack.Environment},
 	}}
 	findings := []protocol.Finding{}
 	for {

@@ -141,7 +141,7 @@ func (e *Engine) Owned(ctx context.Context, job protocol.Job, namespaces []strin
 		newest := histories[id].Newest()
 		// Only the newest record counts: a release that another tool has since upgraded is no longer the stack's to remove.
 		claim := newest.MarkOrEmpty().Claim
-		if claim.Stack != job.Run.Stack || claim.Environment != job.Run.Environment {
+		if claim.Stack != job.Run.Stack || claim.Environment != job.Run.Environment || claim.Cluster != "" && claim.Cluster != job.Cluster {
 			continue
 		}
 		finding := protocol.Finding{Name: newest.Name, Namespace: newest.Meta.Namespace, Revision: newest.Revision, Stack: claim.Stack, Needs: claim.Needs}

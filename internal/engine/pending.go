@@ -263,6 +263,9 @@ func (s *Step) newClaim(history record.History) record.Claim {
 		return history.Claim()
 	}
 	claim := record.Claim{Stack: s.job.Run.Stack, Environment: s.job.Run.Environment, Needs: s.spec.Needs}
+	if claim.Environment != "" {
+		claim.Cluster = s.job.Cluster
+	}
 	if s.spec.Namespace != s.spec.RecordNamespace() {
 		claim.Namespace = s.spec.Namespace
 	}

@@ -26,7 +26,8 @@ type ReleaseInput struct {
 type Job struct {
 	Release api.Release `json:"release"`
 	Bundle  string      `json:"bundle,omitempty"`
-	// Context is that of the Cluster.
+	// Cluster and Context are the Name and the Context of the stack's Cluster.
+	Cluster string `json:"cluster,omitempty"`
 	Context string `json:"context,omitempty"`
 	Run     Run    `json:"run,omitzero"`
 

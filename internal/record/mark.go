@@ -58,9 +58,11 @@ type Owner struct {
 
 // Claim names the stack that a release belongs to.
 type Claim struct {
-	Stack       string   `json:"stack,omitempty"`
-	Environment string   `json:"environment,omitempty"`
-	Needs       []string `json:"needs,omitempty"`
+	Stack       string `json:"stack,omitempty"`
+	Environment string `json:"environment,omitempty"`
+	// Cluster is the environment's entry. Several may stand for one real cluster.
+	Cluster string   `json:"cluster,omitempty"`
+	Needs   []string `json:"needs,omitempty"`
 	// Namespace is the release's own, where its records lie in another.
 	Namespace string `json:"namespace,omitempty"`
 }
