@@ -4,6 +4,7 @@ package faults_test
 
 import (
 	"flag"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -60,6 +61,39 @@ func TestSoakReactionTimes(t *testing.T) {
 		slices.Sort(times)
 		t.Logf("%s: %v", c.name, times)
 	}
+}
+
+func TestSoakReleasesComeBackFromAnOutageOneByOne(t *testing.T) {
+	const releases = 50
+	e := harness.New(t)
+	stack := "defaults: {chart: ./app, wait: false}\nreleases:\n"
+	for i := range releases {
+		stack += fmt.Sprintf("  - {name: r%d}\n", i)
+	}
+	e.Stack(stack)
+	applies := func(r faultproxy.Request) bool { return r.Verb == "create" && r.Resource == "configmaps" }
+	e.Proxy.Intercept(func(r faultproxy.Request) faultproxy.Fault {
+		if applies(r) {
+			return faultproxy.Unavailable()
+		}
+		return faultproxy.Pass()
+	})
+	deploy := e.Start("deploy")
+	e.Eventually("the pauses have grown to their longest", func() bool { return countRequests(e, faulted) > 8*releases })
+	e.Proxy.Intercept(nil)
+	deploy.Wait().Exits(0)
+	back := slices.DeleteFunc(e.Proxy.Requests(), func(r faultproxy.Request) bool { return !applies(r) || r.Faulted })
+	if len(back) != releases {
+		t.Fatalf("%d releases applied their ConfigMap", len(back))
+	}
+	busiest := 0
+	for first, last := 0, 0; last < len(back); last++ {
+		for back[last].Time.Sub(back[first].Time) > 100*time.Millisecond {
+			first++
+		}
+		busiest = max(busiest, last-first+1)
+	}
+	t.Logf("%d releases came back over %s, at most %d within 100ms", releases, back[releases-1].Time.Sub(back[0].Time).Round(10*time.Millisecond), busiest)
 }
 
 // timeUntil waits for the first matching request after began, and returns how long after it came.
