@@ -87,8 +87,10 @@ type release struct {
 	retries int
 	// made is the last revision that this workflow has closed as failed.
 	made int
-	// after is how the workflow ends if the remediation under way succeeds.
-	after *ending
+	// after is how the workflow ends if the remediation under way succeeds, and
+	// afterStep the step that called for it.
+	after     *ending
+	afterStep string
 	attemptState
 }
 

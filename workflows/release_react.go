@@ -44,6 +44,9 @@ func (r *release) react(ctx workflow.Context, err error) *ending {
 }
 
 func (r *release) succeeded() *ending {
+	if r.after != nil {
+		r.status.Step = r.afterStep
+	}
 	switch {
 	case r.after != nil && r.aim.Goal == protocol.GoalUninstall:
 		return &ending{r.after.phase, r.after.message + "\nthe release was uninstalled"}
@@ -149,7 +152,7 @@ func (r *release) aimAt(aim protocol.LockStep, after *ending) {
 	if after != nil && r.pending != nil && r.pending.cancel {
 		r.pending = nil // Cancelling would only lead to the same remediation.
 	}
-	r.aim, r.after = aim, after
+	r.aim, r.after, r.afterStep = aim, after, r.status.Step
 }
 
 // pause waits for an operator. The revision is closed and the lock is free

@@ -104,6 +104,7 @@ func TestApprovalInAnotherTerminalLetsALocalRolloutGoOn(t *testing.T) {
 	e.Stack("releases: [{name: app, chart: ./app}]\nenvironments:\n  live: {approval: {waves: [1]}, clusters: [{name: test, wave: 1}]}")
 	run := e.Start("deploy", "-e", "live", "-o", "json")
 	run.Await("approval")
+	e.Must("runs", "--open").Says("waiting")
 	e.WantHistory("app", "")
 	e.Must("approve", run.RunID())
 	run.Wait().Exits(0).Phases("app:deployed")

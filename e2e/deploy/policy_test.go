@@ -40,7 +40,10 @@ const failsAfterApply = "migration: {enabled: true, events: 'post-install,post-u
 func TestFailedUpgradeIsRolledBackIfThePolicySaysSo(t *testing.T) {
 	e := installed(t)
 	one(e, "onUpgradeFailure: rollback, values: [{message: two, extra: true, "+failsAfterApply+"}]")
-	e.Run("deploy", "-o", "json").Exits(1).Phases("app:rolled-back").Says("Job/app-migrate", "rolled back to revision 1")
+	result := e.Run("deploy", "-o", "json").Exits(1).Phases("app:rolled-back").Says("Job/app-migrate", "rolled back to revision 1")
+	if step := result.Release("app").Step; step != "hook post-upgrade Job/app-migrate" {
+		t.Errorf("the step that failed is given as %q", step)
+	}
 	e.WantHistory("app", "1:superseded 2:failed 3:deployed")
 	wantMessage(e, "one")
 	e.Tool("kubectl", "-n", e.Namespace, "get", "configmap", "app-extra").Exits(1).Says("NotFound")
@@ -138,6 +141,7 @@ releases:
 	run := e.Start("deploy", "-o", "json")
 	e.Finish("hook=app-migrate", false)
 	run.Await(`app: paused`)
+	e.Must("runs", "--open").Says("paused")
 	e.WantHistory("app", "1:deployed 2:failed")
 	if leases := e.Kubectl("get", "leases", "-o", "name"); leases != "" {
 		t.Errorf("a paused release holds %s", leases)

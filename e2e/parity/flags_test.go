@@ -32,7 +32,7 @@ func TestEachFlagOfHelmsIsThereOrRefusedByName(t *testing.T) {
 		slices.Sort(helms)
 		for _, flag := range slices.Compact(helms) {
 			if !slices.Contains(ours, flag) {
-				e.Run(append(command, flag)...).Exits(2).Says(flag, "does not have this flag of Helm's")
+				e.Run(append(command, flag)...).Exits(2).Says(flag, "does not have this flag of Helm's").NeverSays("invalid argument")
 			}
 		}
 	}

@@ -49,8 +49,11 @@ corrects the releases whose drift.mode is "correct".`,
 
 func (o *driftOptions) do(ctx context.Context, a *app) error {
 	schedules := len(slices.DeleteFunc([]bool{o.every != 0, o.pause, o.remove}, func(set bool) bool { return !set }))
-	if _, shared, _ := o.target.shared(); schedules > 1 || schedules == 1 && !shared {
-		return control.Inputf("--every, --pause and --remove exclude each other, and need shared mode (TEMPORAL_ADDRESS)")
+	if schedules > 1 {
+		return control.Inputf("--every, --pause and --remove exclude each other")
+	}
+	if _, shared, _ := o.target.shared(); schedules == 1 && !shared {
+		return control.Inputf("a schedule needs shared mode, whose workers stay up: set TEMPORAL_ADDRESS")
 	}
 	if o.every != 0 && time.Duration(o.every) < time.Second {
 		return control.Inputf("--every %s is too often: the least is 1s", o.every)

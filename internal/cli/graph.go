@@ -27,11 +27,11 @@ that run's releases with their phases and times, and its critical path.`,
   helmflow graph shop-1225-101500-k3fx -o dot`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			releases, err := o.releases(cmd.Context(), a, args)
+			run, err := o.subject(cmd.Context(), a, args)
 			if err != nil {
 				return err
 			}
-			return a.print(o.output, releases, func() error { return report.Graph(a.stdout, o.output.value, releases) })
+			return a.print(o.output, run.Releases, func() error { return report.Graph(a.stdout, o.output.value, run) })
 		},
 	}
 	o.stack.add(cmd)
@@ -40,20 +40,20 @@ that run's releases with their phases and times, and its critical path.`,
 	return cmd
 }
 
-func (o *graphOptions) releases(ctx context.Context, a *app, args []string) ([]api.ReleaseStatus, error) {
+// subject returns the run, or the stack file as one that has not started.
+func (o *graphOptions) subject(ctx context.Context, a *app, args []string) (api.RunStatus, error) {
 	if len(args) == 1 {
 		s, run, err := a.connectToRun(ctx, &o.target, args[0])
 		if err != nil {
-			return nil, err
+			return api.RunStatus{}, err
 		}
 		defer s.close()
-		status, err := run.Status(ctx)
-		return status.Releases, err
+		return run.Status(ctx)
 	}
 	o.stack.StructureOnly = true
 	resolved, err := a.load(ctx, o.stack, &o.target)
 	if err != nil {
-		return nil, err
+		return api.RunStatus{}, err
 	}
 	releases := []api.ReleaseStatus{}
 	for _, cluster := range resolved.Clusters {
@@ -64,5 +64,5 @@ func (o *graphOptions) releases(ctx context.Context, a *app, args []string) ([]a
 			releases = append(releases, api.ReleaseStatus{Name: release.Name, Namespace: release.Namespace, Cluster: cluster.Name, Needs: release.Needs})
 		}
 	}
-	return releases, nil
+	return api.RunStatus{Releases: releases}, nil
 }

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
 
@@ -25,20 +27,29 @@ var lacking = map[string]string{
 	"colour":                     "set NO_COLOR instead",
 }
 
-// refused is a flag that only says why it is missing.
-type refused string
+// refusedError is a flag, by its name, that only says why it is missing.
+type refusedError string
 
-func (r refused) String() string { return "" }
-func (r refused) Type() string   { return "" }
-func (r refused) Set(string) error {
-	return fmt.Errorf("helmflow does not have this flag of Helm's: %s", string(r))
+func (r refusedError) String() string   { return "" }
+func (r refusedError) Type() string     { return "" }
+func (r refusedError) Set(string) error { return r }
+func (r refusedError) Error() string {
+	return fmt.Sprintf("--%s: helmflow does not have this flag of Helm's: %s", string(r), lacking[string(r)])
+}
+
+// flagError drops the "invalid argument" that pflag puts before a refusal.
+func flagError(_ *cobra.Command, err error) error {
+	if refusal, ok := errors.AsType[refusedError](err); ok {
+		return refusal
+	}
+	return err
 }
 
 // refuseLacking comes after a command's own flags, which it leaves as they are.
 func refuseLacking(flags *pflag.FlagSet) {
-	for name, advice := range lacking {
+	for name := range lacking {
 		if flags.Lookup(name) == nil {
-			flag := flags.VarPF(refused(advice), name, "", "")
+			flag := flags.VarPF(refusedError(name), name, "", "")
 			flag.Hidden, flag.NoOptDefVal = true, "true"
 		}
 	}

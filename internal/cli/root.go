@@ -89,8 +89,10 @@ Exit codes: 0 done, 1 failed, 2 bad input, 3 cancelled or superseded,
 4 interrupted or out of reach, 5 differences found (with --exit-code).`,
 		Example: `  helmflow deploy                            # the releases of ./helmflow.yaml
   helmflow upgrade --install web ./chart     # one release, as with Helm`,
+		Version:      currentVersion(),
 		SilenceUsage: true, SilenceErrors: true,
 	}
+	root.SetFlagErrorFunc(flagError)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.PersistentFlags().BoolVar(&a.debug, "debug", false, "log what the worker and the Temporal client do")

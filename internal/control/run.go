@@ -113,7 +113,7 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		case c.reap(ctx, info):
 			run.Phase, run.FinishedAt = api.PhaseInterrupted, time.Now()
 		case outcome.Open(info):
-			run.Phase = api.PhaseProgressing
+			run.Phase = c.openPhase(ctx, run.ID)
 		default:
 			if run.FinishedAt = info.GetCloseTime().AsTime(); phase == "" {
 				run.Phase = api.PhaseInterrupted
@@ -154,4 +154,14 @@ func (c *Client) Engagements(ctx context.Context, clusterID, releaseID string) (
 		}
 	}
 	return found, nil
+}
+
+// openPhase tells the runs that wait for a person from those at work, which only their history does.
+func (c *Client) openPhase(ctx context.Context, id string) api.Phase {
+	if run, err := c.Run(ctx, id); err == nil {
+		if status, err := run.Status(ctx); err == nil && !status.Phase.Final() {
+			return status.Phase
+		}
+	}
+	return api.PhaseProgressing
 }

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,15 +33,15 @@ type graph struct {
 
 // Graph draws the releases' dependencies as "text", "mermaid" or "dot". Where
 // the statuses have phases and times, it shows them and the critical path.
-func Graph(w io.Writer, format string, releases []api.ReleaseStatus) error {
+func Graph(w io.Writer, format string, run api.RunStatus) error {
 	draw := map[string]func(*graph) string{"text": (*graph).text, "mermaid": (*graph).mermaid, "dot": (*graph).dot}[format]
 	if draw == nil {
 		return fmt.Errorf("%q is not a format for graphs: use text, mermaid or dot", format)
 	}
-	return writeLog(w, draw(newGraph(releases, time.Now())))
+	return writeLog(w, draw(newGraph(run.Releases, run.Clusters, time.Now())))
 }
 
-func newGraph(releases []api.ReleaseStatus, now time.Time) *graph {
+func newGraph(releases []api.ReleaseStatus, clusters []api.ClusterStatus, now time.Time) *graph {
 	// A release's name leaves out the cluster if all have the same.
 	var run api.RunStatus
 	if len(releases) > 0 && !slices.ContainsFunc(releases, func(r api.ReleaseStatus) bool { return r.Cluster != releases[0].Cluster }) {
@@ -69,13 +70,35 @@ func newGraph(releases []api.ReleaseStatus, now time.Time) *graph {
 			g.needs[i] = append(g.needs[i], target)
 		}
 	}
-	if path, length := dag.CriticalPath(g.needs, durations); length > 0 {
-		g.path, g.length = path, length
+	needs := inWaves(g.needs, releases, clusters)
+	if path, length := dag.CriticalPath(needs, append(durations, make([]time.Duration, len(needs)-len(durations))...)); length > 0 {
+		g.path, g.length = slices.DeleteFunc(path, func(i int) bool { return i >= len(g.nodes) }), length
 	}
 	for place, i := range g.path {
 		g.place[i] = place + 1
 	}
 	return g
+}
+
+// inWaves adds a node between each wave and the next, which follows all of the one and precedes all of the other.
+func inWaves(needs [][]int, releases []api.ReleaseStatus, clusters []api.ClusterStatus) [][]int {
+	waveOf := map[string]int{}
+	for _, cluster := range clusters {
+		waveOf[cluster.Name] = cluster.Wave
+	}
+	members := map[int][]int{}
+	for i, r := range releases {
+		members[waveOf[r.Cluster]] = append(members[waveOf[r.Cluster]], i)
+	}
+	needs = slices.Clone(needs)
+	waves := slices.Sorted(maps.Keys(members))
+	for w := 1; w < len(waves); w++ {
+		for _, i := range members[waves[w]] {
+			needs[i] = append(slices.Clip(needs[i]), len(needs))
+		}
+		needs = append(needs, members[waves[w-1]])
+	}
+	return needs
 }
 
 func (g *graph) critical(need, i int) bool { return g.place[need] > 0 && g.place[need]+1 == g.place[i] }

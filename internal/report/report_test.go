@@ -52,7 +52,7 @@ func of(write func(io.Writer, api.RunStatus) error, run api.RunStatus) string {
 }
 
 func drawn(format string, releases []api.ReleaseStatus) string {
-	return written(func(w io.Writer) error { return Graph(w, format, releases) })
+	return written(func(w io.Writer) error { return Graph(w, format, api.RunStatus{Releases: releases}) })
 }
 
 func markdownOf(run api.RunStatus, link string) string {
@@ -136,7 +136,7 @@ DEPTH  RELEASE  PHASE         NEEDS
 0      a/c      not selected
 1      a/b                    a/c
 `)
-	if err := Graph(io.Discard, "png", nil); err == nil {
+	if err := Graph(io.Discard, "png", api.RunStatus{}); err == nil {
 		t.Error("an unknown format was accepted")
 	}
 }
@@ -234,4 +234,14 @@ func TestUsersTextStaysTextInEveryFormat(t *testing.T) {
 			return ast.GoToNext
 		})
 	})
+}
+
+func TestARolloutsCriticalPathLeadsThroughEveryWave(t *testing.T) {
+	run := api.RunStatus{Clusters: []api.ClusterStatus{{Name: "eu", Wave: 1}, {Name: "us", Wave: 2}, {Name: "asia", Wave: 2}}}
+	for i, cluster := range run.Clusters {
+		release := finished("web", api.PhaseDeployed, 20)
+		release.Cluster, release.FinishedAt = cluster.Name, release.FinishedAt.Add(-time.Duration(i)*5*time.Second)
+		run.Releases = append(run.Releases, release)
+	}
+	has(t, written(func(w io.Writer) error { return Graph(w, "text", run) }), "critical path, 35s: eu:shop/web -> us:shop/web\n")
 }
