@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -28,10 +29,10 @@ func echoChart(files map[string]string) map[string]string {
 
 func helmfile(t *testing.T, args ...string) string {
 	t.Helper()
-	home := t.TempDir()
-	cmd := exec.CommandContext(t.Context(), testtool.Path(t, "helmfile"), append([]string{"--helm-binary", testtool.Path(t, "helm3")}, args...)...)
+	home, program := t.TempDir(), testtool.Path(t, "helmfile")
+	cmd := exec.CommandContext(t.Context(), program, append([]string{"--helm-binary", testtool.Path(t, "helm3")}, args...)...)
 	var stderr bytes.Buffer
-	cmd.Stderr, cmd.Env = &stderr, []string{"HOME=" + home, "KUBECONFIG=" + home + "/none"}
+	cmd.Stderr, cmd.Env = &stderr, []string{"HOME=" + home, "KUBECONFIG=" + home + "/none", "PATH=" + filepath.Dir(program)}
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("helmfile: %v: %s", err, &stderr)
@@ -57,7 +58,6 @@ releases:
     valuesTemplate: [{from: "{{ .Release.Name }}"}]
     values: [plain.yaml, extra.yaml.gotmpl, {inline: {on: yes}}]
     set: [{name: big, value: 1000000}, {name: "list[0].b", value: "x,{y}"}, {name: ports, values: [80, http]}, {name: motd, file: motd.txt}, {name: skipped, value: ""}]
-    setString: [{name: tag, value: 123}]
   - {name: web, namespace: shop, chart: ../charts/echo, needs: [api], atomic: false, createNamespace: false, labels: {tier: front}}
   - {name: extra, namespace: shop, chart: ../charts/echo, condition: extra.enabled}
   - {name: old, namespace: shop, chart: ../charts/echo, installed: false}
@@ -97,6 +97,24 @@ releases:
 	}
 }
 
+// The helmfile that Go builds has no setString, so this starts from what build prints.
+func TestHelmfilesSetStringStaysText(t *testing.T) {
+	enter(t, echoChart(map[string]string{}))
+	result := must(fromText(t, Helmfile, `
+filepath: helmfile.yaml
+renderedvalues: {}
+releases:
+  - name: api
+    chart: ./charts/echo
+    set: [{name: count, value: "123"}]
+    setString: [{name: tag, value: "123"}]
+`))(t)
+	merged := must(values.Merge(must(load(t, result, ""))(t).Releases[0].Values))(t)
+	if got := string(must(json.Marshal(merged))(t)); got != `{"count":123,"tag":"123"}` {
+		t.Errorf("the values are %s", got)
+	}
+}
+
 func TestABooleanThatHelmfileTurnsIntoTextIsPointedOut(t *testing.T) {
 	enter(t, echoChart(map[string]string{"v.yaml": "debug: {enabled: no}", "helmfile.yaml": "releases: [{name: a, chart: ./charts/echo, values: [v.yaml]}]"}))
 	result := must(fromText(t, Helmfile, helmfile(t, "build", "--embed-values")))(t)
@@ -120,7 +138,7 @@ repositories:
   - {name: bucket, url: "plugin://` + host + `"}
   - {name: registry, url: "` + host + `/c", oci: true}
 releases:
-  - {name: a, chart: my-corp/a, version: 1.10, hooks: [{events: [presync], command: "true"}]}
+  - {name: a, chart: my-corp/a, version: "1.10", hooks: [{events: [presync], command: "true"}]}
   - {name: b, chart: ./k8s, needs: [a], jsonPatches: [{target: {kind: ConfigMap}, patch: [{op: add, path: /data, value: {}}]}]}
   - {name: c, chart: bucket/c}
   - {name: d, chart: ./charts/echo, values: [{password: "ref+echo://x"}]}
