@@ -1,6 +1,7 @@
 package parity_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -172,4 +173,14 @@ func TestUnlikeHelmAListIsNotValidatedInTheClient(t *testing.T) {
 	w := newTwin(t)
 	_, helms := w.apart(0, 1, w.holding("{apiVersion: v1, kind: List, items: ["+deployment("replcias: 2,", "")+"]}"))
 	helms.Says(`unknown field "replcias"`)
+}
+
+func TestUnlikeHelmANullAmongReusedValuesLeavesTheEarlierRecordAlone(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Helm("install", "r", "./app", "--set", "gone=here,kept=too")
+	e.Must("upgrade", "r", "./app", "--reuse-values", "--set", "gone=null")
+	records := e.Records("r")
+	equal(t, "the first revision's values", fmt.Sprint(records[0].Config), "map[gone:here kept:too]")
+	equal(t, "the second revision's values", fmt.Sprint(records[1].Config), "map[kept:too]")
 }

@@ -63,7 +63,7 @@ func TestValuesFlagsMeanWhatTheyMeanToHelm(t *testing.T) {
 	w.Write("c/values.yaml", "kept: 2\nadded: 1\n")
 	w.upgrade("./c")
 	w.Write("c/values.yaml", "kept: 3\nadded: 2\n")
-	w.upgrade("./c", "--reuse-values", "--set", "x=1,s=null", "--labels", "tier=null,new=c")
+	w.upgrade("./c", "--reuse-values", "--set", "x=1", "--labels", "tier=null,new=c")
 	w.upgrade("./c", "--reset-then-reuse-values", "--set", "y=2")
 	w.upgrade("./c", "--set", "only=this")
 	w.upgrade("./c", "--reset-values", "--reuse-values")
