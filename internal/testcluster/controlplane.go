@@ -3,6 +3,7 @@ package testcluster
 import (
 	"context"
 	"errors"
+	"net"
 	"strconv"
 	"strings"
 )
@@ -64,11 +65,21 @@ func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.restartControllers()
+	return c.restartControllers(ctx)
 }
 
-func (c *Cluster) restartControllers() error {
-	c.killControllers()
+// restartControllers tries thrice, since kwok 0.8 now and then crashes on a data race before it listens.
+func (c *Cluster) restartControllers(ctx context.Context) (err error) {
+	for range 3 {
+		c.killControllers()
+		if err = c.startControllers(ctx); err == nil || ctx.Err() != nil {
+			break
+		}
+	}
+	return err
+}
+
+func (c *Cluster) startControllers(ctx context.Context) error {
 	for _, command := range c.controllerCommands() {
 		controller, err := c.run(command[0], command[0], command[1:]...)
 		if err != nil {
@@ -76,7 +87,13 @@ func (c *Cluster) restartControllers() error {
 		}
 		c.controllers = append(c.controllers, controller)
 	}
-	return nil
+	return await(ctx, "kwok", c.controllers, func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(c.kubeletPort))
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
 }
 
 func (c *Cluster) apiServerArgs() []string {

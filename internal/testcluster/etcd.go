@@ -89,7 +89,7 @@ func (c *Cluster) KillEtcdLeader(ctx context.Context) error {
 		return err
 	}
 	// kwok does not retry after etcd's errors, so a pod caught by the election would hang for good.
-	return c.restartControllers()
+	return c.restartControllers(ctx)
 }
 
 func (c *Cluster) awaitEtcdLeader(ctx context.Context) (*etcdMember, error) {
