@@ -5,6 +5,7 @@ package faults_test
 import (
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -43,7 +44,7 @@ func TestSoakReactionTimes(t *testing.T) {
 		{"from the end of an outage to looking at the hook again", func(e *harness.Env, _ *harness.Process) time.Duration {
 			e.Proxy.Intercept(func(faultproxy.Request) faultproxy.Fault { return faultproxy.ConnectionReset() })
 			e.Eventually("the outage is felt", func() bool { return countRequests(e, faulted) > 0 })
-			time.Sleep(outageLength)
+			time.Sleep(outageLength + rand.N(3*time.Second)) // A round length would end just as a retry is due.
 			e.Proxy.Intercept(nil)
 			return timeUntil(e, time.Now(), func(r faultproxy.Request) bool { return r.Resource == "jobs" })
 		}},
