@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/ready"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 const (
@@ -47,10 +49,14 @@ func addStep[In protocol.StepInput, Out any](registry worker.ActivityRegistry, a
 		if err != nil {
 			return out, attempt.fail(ctx, err, err.Error())
 		}
+		ctx = warn.To(ctx, func(text string) { attempt.warn(step.Mask(text)) })
 		// Retrying a bug forever would hold the release forever.
 		defer func() {
 			if cause := recover(); cause != nil {
 				err = fault.Permanentf("internal error in helmflow: %v", cause)
+			}
+			if remarked, ok := any(&out).(protocol.Remarked); ok {
+				*remarked.Remarked() = attempt.remark(*remarked.Remarked())
 			}
 			if step.End(err); err != nil {
 				err = attempt.fail(ctx, err, step.Mask(err.Error()))
@@ -87,6 +93,7 @@ func (a *activities) begin(ctx context.Context, job protocol.Job) (context.Conte
 	t := &attempt{activities: a, job: job, started: time.Now(), heard: time.Now(), progress: protocol.Progress{Step: job.Step}}
 	if activity.HasHeartbeatDetails(ctx) {
 		_ = activity.GetHeartbeatDetails(ctx, &t.progress) // Without them the clocks only start again.
+		t.progress.Output = nil                            // A hook's log is read anew.
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	a.running.Add(1)
@@ -146,6 +153,16 @@ func (t *attempt) report(message string) {
 	p.Message, t.waited, t.heard = clip(message), true, time.Now()
 }
 
+func (t *attempt) warn(text string) { t.remark(protocol.Remarks{Warnings: []string{text}}) }
+
+// remark adds to the step's remarks, and returns them all. Objects are written side by side, so only sorting gives them an order.
+func (t *attempt) remark(more protocol.Remarks) protocol.Remarks {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.progress.Add(more)
+	return protocol.Remarks{Warnings: slices.Sorted(slices.Values(t.progress.Warnings)), Output: t.progress.Output}
+}
+
 // fail turns an error into what Temporal should do next. Only the masked
 // message goes along: the error's own chain may hold values.
 func (t *attempt) fail(ctx context.Context, err error, message string) error {
@@ -153,19 +170,21 @@ func (t *attempt) fail(ctx context.Context, err error, message string) error {
 		return ctx.Err() // Only the workflow knows whether anybody cancelled.
 	}
 	verdict, message := fault.Classify(err), clip(message)
+	end := func(message, errorType string) error {
+		return temporal.NewNonRetryableApplicationError(message, errorType, nil, t.remark(protocol.Remarks{}))
+	}
 	switch verdict.Class {
 	case fault.ClassPermanent:
-		return temporal.NewNonRetryableApplicationError(message, protocol.ErrorPermanent, nil)
+		return end(message, protocol.ErrorPermanent)
 	case fault.ClassSuperseded:
-		return temporal.NewNonRetryableApplicationError(message, protocol.ErrorSuperseded, nil)
+		return end(message, protocol.ErrorSuperseded)
 	}
 	progress := t.noteFault(verdict, message)
 	switch lasted := time.Since(progress.FaultSince); {
 	case verdict.Class == fault.ClassDoubtful && time.Since(progress.DoubtSince) >= min(verdict.Grace, time.Duration(t.job.Patience)):
-		return temporal.NewNonRetryableApplicationError(message, protocol.ErrorPermanent, nil)
+		return end(message, protocol.ErrorPermanent)
 	case verdict.Class == fault.ClassTransient && lasted >= time.Duration(t.job.Patience):
-		return temporal.NewNonRetryableApplicationError(
-			fmt.Sprintf("gave up after %s of retries: %s", lasted.Round(time.Second), message), protocol.ErrorInterrupted, nil)
+		return end(fmt.Sprintf("gave up after %s of retries: %s", lasted.Round(time.Second), message), protocol.ErrorInterrupted)
 	}
 	t.publish(ctx)
 	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"cause": verdict.Cause}).Counter("helmflow_retries").Inc(1)

@@ -74,6 +74,9 @@ type ReleaseStatus struct {
 	// Message says what the release waits for, or why it ended as it did.
 	Message string   `json:"message,omitempty"`
 	Needs   []string `json:"needs,omitempty"`
+	// Warnings and HookOutput are there once the release has ended.
+	Warnings   []string     `json:"warnings,omitempty"`
+	HookOutput []HookOutput `json:"hookOutput,omitempty"`
 
 	// Chart is the chart's NAME-VERSION.
 	Chart    string `json:"chart,omitempty"`
@@ -83,6 +86,13 @@ type ReleaseStatus struct {
 
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
+}
+
+// HookOutput is the end of what a hook has logged, where its helm.sh/hook-output-log-policy asks for that.
+type HookOutput struct {
+	// Hook reads like "pre-upgrade Job/migrate".
+	Hook string `json:"hook"`
+	Log  string `json:"log"`
 }
 
 // ID is the release's NAMESPACE/NAME.

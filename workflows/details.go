@@ -70,6 +70,9 @@ func (r *release) show(ctx workflow.Context) {
 	if r.ignored != "" {
 		p.notice = "ignored a signal: " + r.ignored
 	}
+	for _, warning := range r.remarks.Warnings {
+		p.rows = append(p.rows, []string{"", "warning", warning})
+	}
 	workflow.SetCurrentDetails(ctx, p.markdown())
 }
 

@@ -73,9 +73,10 @@ func (r *release) attempt(ctx workflow.Context) error {
 
 // release is the state of the four workflows that work on one release.
 type release struct {
-	in     protocol.ReleaseInput
-	policy api.Policy
-	status api.ReleaseStatus
+	in      protocol.ReleaseInput
+	policy  api.Policy
+	status  api.ReleaseStatus
+	remarks protocol.Remarks
 	orders
 
 	// goal is what the workflow was started for, and aim what this attempt is for.
@@ -130,6 +131,7 @@ func runRelease(root workflow.Context, in protocol.ReleaseInput, aim protocol.Lo
 	r.unlock(ctx)
 
 	r.status.Phase, r.status.Message, r.status.Step, r.status.FinishedAt = end.phase, end.message, "", workflow.Now(ctx)
+	r.status.Warnings, r.status.HookOutput = r.remarks.Warnings, r.remarks.Output
 	if !end.phase.Succeeded() {
 		r.status.Step = step
 	}

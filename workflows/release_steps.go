@@ -2,8 +2,10 @@ package workflows
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
+	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
@@ -229,7 +231,19 @@ func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activ
 			cancel()
 		}
 		if err = future.Get(ctx, &out); err == nil || !stopped || endingOf(err).decided {
+			if remarked, ok := any(&out).(protocol.Remarked); ok {
+				r.hear(remarked.Remarked(), err)
+			}
 			return out, err
 		}
 	}
+}
+
+// hear takes the remarks out of a step's output, which later steps may be given, or out of its error.
+func (r *release) hear(remarks *protocol.Remarks, err error) {
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.HasDetails() {
+		_ = failure.Details(remarks) // Without them the error still tells its cause.
+	}
+	r.remarks.Add(*remarks)
+	*remarks = protocol.Remarks{}
 }

@@ -15,6 +15,8 @@ import (
 const (
 	// journalBatch keeps one marker far below a payload's limit.
 	journalBatch = 200
+	// journalRemarks does the same for the releases' warnings and hooks' output, in bytes.
+	journalRemarks = 128 << 10
 	// shownReleases bounds the table in the Web UI and the lines of the result.
 	shownReleases = 100
 )
@@ -23,7 +25,7 @@ const (
 func (s *stack) publish(ctx workflow.Context) {
 	slices.Sort(s.news)
 	for news := slices.Compact(s.news); len(news) > 0 || s.notice != s.noticed; {
-		batch := news[:min(len(news), journalBatch)]
+		batch := s.batchOf(news)
 		news = news[len(batch):]
 		entry := protocol.Journal{Message: s.notice}
 		var summary []string
@@ -37,6 +39,17 @@ func (s *stack) publish(ctx workflow.Context) {
 	}
 	s.news = s.news[:0]
 	workflow.SetCurrentDetails(ctx, s.details())
+}
+
+func (s *stack) batchOf(news []int) []int {
+	size := 0
+	for n, i := range news {
+		if n == journalBatch || size > journalRemarks {
+			return news[:n]
+		}
+		size += protocol.Remarks{Warnings: s.nodes[i].status.Warnings, Output: s.nodes[i].status.HookOutput}.Size()
+	}
+	return news
 }
 
 // shown returns the releases most worth a look, in the stack's order.
@@ -64,7 +77,7 @@ func (s *stack) details() string {
 	var rows [][]string
 	for _, i := range s.shown() {
 		n := &s.nodes[i]
-		rows = append(rows, []string{n.ID, string(n.status.Phase), n.status.Step, cmp.Or(n.status.Message, s.waitsFor(n))})
+		rows = append(rows, []string{n.ID, string(n.status.Phase), n.status.Step, cmp.Or(n.status.Message, s.waitsFor(n), strings.Join(n.status.Warnings, "\n"))})
 	}
 	return page{
 		headline: s.tally(), notice: s.notice, origin: s.in.Run.Origin,

@@ -66,7 +66,7 @@ func (f *floorRun) watch(ctx context.Context, kind schema.GroupVersionKind) {
 			continue
 		}
 		for event := range watcher.ResultChan() {
-			if object, ok := event.Object.(*unstructured.Unstructured); ok && ready.Current(object).Done {
+			if object, ok := event.Object.(*unstructured.Unstructured); ok && ready.Current(kube.Object{Unstructured: object}, object).Done {
 				f.changed.L.Lock()
 				f.ready[object.GetUID()] = object.GetGeneration()
 				f.changed.L.Unlock()

@@ -60,6 +60,10 @@ func decode(e *harness.Env, payload string) (release map[string]any) {
 	e.Check(json.Unmarshal(instant.ReplaceAll(text.Bytes(), []byte(`"$1":"set"`)), &release))
 	info := release["info"].(map[string]any)
 	info["description"] = cause.ReplaceAllString(info["description"].(string), " failed")
+	// Helm joins the notes of subcharts in the order of a map.
+	if notes, ok := info["notes"].(string); ok {
+		info["notes"] = slices.Sorted(strings.SplitSeq(notes, "\n"))
+	}
 	// Helm copies the runs of other events into a rollback's record, and helmflow does not.
 	hooks, _ := release["hooks"].([]any)
 	for _, hook := range hooks {

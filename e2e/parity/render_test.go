@@ -43,7 +43,7 @@ dependencies:
 		"top/charts/sub/templates/NOTES.txt": "From {{ .Chart.Name }}\n",
 	})
 	ours, _ := w.upgrade("./top", "--render-subchart-notes", "--set", "left.inner.gone=null")
-	ours.Says("NOTES:\n", "Revision 1 in "+w.Namespace, "From left")
+	ours.Says("NOTES:\nRevision 1 in " + w.Namespace + "\n\nFrom left")
 	w.upgrade("./top", "--set", "left.enabled=false,tags.back=true,global.region=us")
 	equal(t, "objects", names(w.Env), "ConfigMap/r-right ConfigMap/r-top")
 	w.upgrade("./top", "--reuse-values", "--set", "left.enabled=true")

@@ -12,13 +12,10 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 )
 
-// CRDKind is the kind of a CustomResourceDefinition.
-var CRDKind = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
-
 // CRDs creates the objects of a chart's crds/ directory that are missing, and
 // with update patches the others. As in Helm they belong to no release.
 func CRDs(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, update bool) error {
-	return eachByKind(objects, func(i int) error {
+	return kube.EachByKind(objects, func(i int) error {
 		o := objects[i]
 		// Reading first serves a user who may see CRDs but not create them.
 		live, err := cluster.Get(ctx, o)
@@ -26,12 +23,12 @@ func CRDs(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, upd
 		case err != nil:
 			return err
 		case live != nil && update:
-			_, err = Patch(ctx, cluster, o, live, nil, false)
+			_, err = PatchUnrecorded(ctx, cluster, o, live, false)
 			return err
 		case live != nil:
 			return nil
 		}
-		_, err = cluster.Client(o).Create(ctx, o.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		_, err = cluster.Client(o).Create(kube.About(ctx, o), o.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
 		if err != nil && (update || !apierrors.IsAlreadyExists(err)) {
 			return fmt.Errorf("create %s: %w", o, err)
 		}
@@ -41,7 +38,7 @@ func CRDs(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, upd
 
 // DefinedKinds returns the kinds that a CRD has the cluster serve.
 func DefinedKinds(crd *unstructured.Unstructured) []schema.GroupVersionKind {
-	if crd == nil || crd.GroupVersionKind().GroupKind() != CRDKind {
+	if crd == nil || crd.GroupVersionKind().GroupKind() != kube.CRDKind {
 		return nil
 	}
 	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")

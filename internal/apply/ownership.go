@@ -2,23 +2,24 @@ package apply
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
+	"helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/merge"
 )
 
 const (
 	managedByLabel      = "app.kubernetes.io/managed-by"
 	nameAnnotation      = "meta.helm.sh/release-name"
 	namespaceAnnotation = "meta.helm.sh/release-namespace"
-	policyAnnotation    = "helm.sh/resource-policy"
+	// HookToken is the annotation by which a hook knows its object.
+	HookToken = "helmflow.io/hook"
 )
 
 // Release is the owner of objects.
@@ -37,66 +38,118 @@ func (r Release) Stamp(o kube.Object) (kube.Object, error) {
 	return o, nil
 }
 
+func (r Release) String() string { return r.Namespace + "/" + r.Name }
+
 // Owns reports whether the live object is annotated as the release's.
-func (r Release) Owns(live metav1.Object) bool { return ownerOf(live) == r }
+func (r Release) Owns(live metav1.Object) bool { return OwnerOf(live) == r }
 
 // OwnedByAnother reports whether the live object is annotated as another release's.
 func (r Release) OwnedByAnother(live metav1.Object) bool {
-	return ownerOf(live).Name != "" && !r.Owns(live)
+	return OwnerOf(live).Name != "" && !r.Owns(live)
 }
 
-func ownerOf(live metav1.Object) Release {
+// OwnerOf returns the release that the live object is annotated with, whose name is empty if there is none.
+func OwnerOf(live metav1.Object) Release {
 	annotations := live.GetAnnotations()
 	return Release{annotations[nameAnnotation], annotations[namespaceAnnotation]}
+}
+
+// MadeByHook reports whether a hook has made the live object.
+func MadeByHook(live metav1.Object) bool {
+	_, ok := live.GetAnnotations()[release.HookAnnotation]
+	return ok
 }
 
 // mayChange returns an error unless the live object is the release's to patch.
 // As in Helm, an object of an earlier revision is, even if it has lost its
 // metadata; unlike in Helm, not if another release has taken it since.
-func (c Change) mayChange(o kube.Object, live *unstructured.Unstructured, known bool) error {
-	owner := ownerOf(live)
-	switch {
-	case c.TakeOwnership, known && !c.Release.OwnedByAnother(live):
-		return nil
-	case owner == c.Release && live.GetLabels()[managedByLabel] == "Helm":
-		return nil
-	}
+func (c *Change) mayChange(o kube.Object, live *unstructured.Unstructured) error {
 	whose := "no Helm release"
-	if c.Release.OwnedByAnother(live) {
-		whose = fmt.Sprintf("the release %s/%s", owner.Namespace, owner.Name)
+	switch {
+	case c.TakeOwnership, c.Release.Owns(live) && live.GetLabels()[managedByLabel] == "Helm":
+		return nil
+	case c.Release.OwnedByAnother(live):
+		whose = "the release " + OwnerOf(live).String()
+	case len(c.formsOf(o)) > 0, c.CreatesNamespace && madeByCreateNamespace(live):
+		return nil
+	default:
+		if forms, err := c.hookForms(o, live); err != nil || len(forms) > 0 {
+			return err
+		}
 	}
 	return fault.Permanentf("%s exists and belongs to %s (invalid ownership metadata); set takeOwnership to adopt it", o, whose)
 }
 
-// Check makes sure that the release may have every target that is new to it, and
-// returns the positions of those that do not exist. Apply checks the others,
-// which are read here only if all is set.
-func (c Change) Check(ctx context.Context, cluster *kube.Cluster, all bool) ([]int, error) {
+// madeByCreateNamespace knows such a namespace by the one label that Helm and helmflow give it.
+func madeByCreateNamespace(live *unstructured.Unstructured) bool {
+	return live.GroupVersionKind().GroupKind() == kube.NamespaceKind && live.GetLabels()["name"] == live.GetName() &&
+		slices.ContainsFunc(kube.Managers(live, "metadata", "labels", "name"), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager })
+}
+
+// WasOwnHook reports whether one of the release's hooks has made the live object.
+func (c *Change) WasOwnHook(o kube.Object, live *unstructured.Unstructured) (bool, error) {
+	forms, err := c.hookForms(o, live)
+	return len(forms) > 0, err
+}
+
+// hookForms returns the forms in which the release's hooks have had an object that a hook has made.
+func (c *Change) hookForms(o kube.Object, live *unstructured.Unstructured) (forms []merge.Form, err error) {
+	if c.Hooks == nil || !MadeByHook(live) || c.Release.OwnedByAnother(live) {
+		return nil, nil
+	}
+	hooks, err := c.Hooks()
+	for _, hook := range hooks {
+		if hook.Key() == o.Key() {
+			form := hook.DeepCopy()
+			if kube.SetMeta(form, "annotations", HookToken, "") == nil {
+				forms = append(forms, merge.Form{Unstructured: form})
+			}
+		}
+	}
+	return forms, err
+}
+
+// Found is what Check has found of the targets that are new to the release.
+type Found struct {
+	Absent map[kube.Key]bool
+	// Adopted exist, and no revision that was ever deployed has them.
+	Adopted []kube.Key
+}
+
+// Check makes sure that the release may have every target that is new to it. Apply
+// checks the others, which are read here only if all is set.
+func (c *Change) Check(ctx context.Context, all bool) (Found, error) {
+	found := Found{Absent: map[kube.Key]bool{}}
+	adopted := map[kube.Key]bool{}
+	for _, e := range c.Earlier {
+		adopted[e.Key()] = e.Adopted
+	}
+	var added []kube.Object
 	for _, o := range c.Target {
 		if err := checkMetadata(o); err != nil {
-			return nil, err
+			return found, err
+		}
+		if all || len(c.formsOf(o)) == 0 {
+			added = append(added, o)
+		}
+		if adopted[o.Key()] {
+			found.Adopted = append(found.Adopted, o.Key())
 		}
 	}
-	earlier := c.earlierByKey()
-	var added []kube.Object
-	var positions, absent []int
-	for i, o := range c.Target {
-		if all || len(earlier[o.Key()]) == 0 {
-			added, positions = append(added, o), append(positions, i)
-		}
-	}
-	live, err := cluster.GetAll(ctx, added)
+	live, err := c.Cluster.GetAll(ctx, added)
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	for i, o := range added {
 		if live[i] == nil {
-			absent = append(absent, positions[i])
-		} else if err := c.mayChange(o, live[i], len(earlier[o.Key()]) > 0); err != nil {
-			return nil, err
+			found.Absent[o.Key()] = true
+		} else if err := c.mayChange(o, live[i]); err != nil {
+			return found, err
+		} else if len(c.formsOf(o)) == 0 {
+			found.Adopted = append(found.Adopted, o.Key())
 		}
 	}
-	return absent, nil
+	return found, nil
 }
 
 // checkMetadata refuses what Helm refuses before it records a revision or runs a hook.
@@ -117,9 +170,4 @@ func checkMetadata(o kube.Object) error {
 		}
 	}
 	return nil
-}
-
-// Keeps reports whether the object asks not to be deleted.
-func Keeps(object metav1.Object) bool {
-	return strings.EqualFold(strings.TrimSpace(object.GetAnnotations()[policyAnnotation]), "keep")
 }

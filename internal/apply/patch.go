@@ -4,160 +4,126 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/merge"
 )
 
-// Patch sets on the live object what target holds, and removes from it what
-// only the earlier forms held. It sends nothing if there is nothing to change.
-func Patch(ctx context.Context, cluster *kube.Cluster, target kube.Object, live *unstructured.Unstructured, earlier []kube.Object, dryRun bool) (*unstructured.Unstructured, error) {
-	patchType, patch, err := threeWay(leaveScaleAlone(target, live, earlier), live, earlier)
-	if err != nil {
-		return nil, fault.Permanentf("compute the patch for %s: %w", target, err)
-	}
-	if string(patch) == "{}" {
-		return live, nil
-	}
-	// The UID keeps the patch off an object that replaced the one whose owner was checked.
-	if patch, err = withUID(patch, live.GetUID()); err != nil {
-		return nil, err
-	}
-	patched, err := cluster.Client(target).Patch(ctx, target.GetName(), patchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager, DryRun: dryRunOption(dryRun)})
-	switch {
-	case fault.Absent(err), err != nil && strings.Contains(err.Error(), "metadata.uid: Invalid value"):
-		return nil, fault.Transientf("conflict", "%s was deleted while it was being patched", target)
-	case err != nil:
-		return nil, fmt.Errorf("patch %s: %w", target, err)
-	}
-	return patched, nil
+// conditionalTries bounds the tries of a patch that demand the object as it was read.
+// An object whose status never rests could else never be patched.
+const conditionalTries = 3
+
+// wanted works out, from a live object, what it should become.
+type wanted func(live *unstructured.Unstructured) (*unstructured.Unstructured, error)
+
+// Patch sets on the live object what o holds, and removes from it what only its
+// earlier forms held. It sends nothing if there is nothing to change.
+func (c *Change) Patch(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	return patch(ctx, c.Cluster, o, live, c.DryRun, c.wanted(ctx, o, false))
 }
 
-func withUID(patch []byte, uid types.UID) ([]byte, error) {
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(patch, &fields); err != nil {
-		return nil, err
+// Guess returns what Converge would, as far as that can be known without a write.
+func (c *Change) Guess(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	o, err := c.Release.Stamp(o)
+	if err != nil || live == nil {
+		return o.Unstructured, err
 	}
-	meta := map[string]json.RawMessage{}
-	if raw, ok := fields["metadata"]; ok {
-		if err := json.Unmarshal(raw, &meta); err != nil {
+	return c.wanted(ctx, o, false)(live)
+}
+
+func (c *Change) wanted(ctx context.Context, o kube.Object, onlyChanges bool) wanted {
+	return func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		in, err := c.input(ctx, o, live)
+		if err != nil {
 			return nil, err
 		}
+		in.OnlyChanges = onlyChanges
+		return merge.Object(in), nil
 	}
-	meta["uid"] = fmt.Appendf(nil, "%q", uid)
-	var err error
-	if fields["metadata"], err = json.Marshal(meta); err != nil {
-		return nil, err
-	}
-	return json.Marshal(fields)
 }
 
-func threeWay(target kube.Object, live *unstructured.Unstructured, earlier []kube.Object) (types.PatchType, []byte, error) {
-	if len(earlier) == 0 {
-		earlier = []kube.Object{target} // Adopting an object must remove nothing from it.
+// input returns what to merge, with a target of its own that has what others rightly own.
+func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (merge.Input, error) {
+	asHook, err := c.hookForms(o, live)
+	if err != nil {
+		return merge.Input{}, err
 	}
-	documents := make([][]byte, 0, len(earlier)+2)
-	for _, o := range append([]kube.Object{target, {Unstructured: live}}, earlier...) {
-		document, err := json.Marshal(o.Object)
+	in := merge.Input{Target: o.Unstructured, Live: live, Earlier: slices.Concat(c.formsOf(o), asHook)}
+	in.Target = merge.WithInjected(in)
+	return in, c.settleReplicas(ctx, o.Key(), &in)
+}
+
+// patch sends a JSON merge patch, which replaces lists whole. So a patch that holds
+// a list is conditional, lest it take away an item that was added since the read.
+func patch(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured, dryRun bool, want wanted) (*unstructured.Unstructured, error) {
+	// The UID keeps the patch off an object that replaced the one whose owner was checked.
+	uid, gone := live.GetUID(), fault.Transientf("conflict", "%s was deleted while it was being patched", o)
+	for try := 1; ; try++ {
+		after, err := want(live)
 		if err != nil {
-			return "", nil, err
+			return nil, err
 		}
-		documents = append(documents, document)
-	}
-	wanted, current, originals := documents[0], documents[1], documents[2:]
-
-	if typed, err := scheme.Scheme.New(target.GroupVersionKind()); err == nil {
-		meta, err := strategicpatch.NewPatchMetaFromStruct(typed)
+		changes, holdsList := difference(live.Object, after.Object)
+		if len(changes) == 0 {
+			return live, nil
+		}
+		body, conditional := &unstructured.Unstructured{Object: changes}, holdsList && try <= conditionalTries
+		if body.SetUID(uid); conditional {
+			body.SetResourceVersion(live.GetResourceVersion())
+		}
+		encoded, err := json.Marshal(changes)
 		if err != nil {
-			return "", nil, err
+			return nil, err
 		}
-		original := union(originals, func(a, b []byte) ([]byte, error) {
-			return strategicpatch.StrategicMergePatchUsingLookupPatchMeta(a, b, meta)
-		})
-		patch, err := strategicpatch.CreateThreeWayMergePatch(original, wanted, current, meta, true)
-		// A cluster may be newer than these types.
-		if err == nil || !strings.Contains(err.Error(), "unable to find api field") {
-			return types.StrategicMergePatchType, patch, err
+		patched, err := cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, encoded, metav1.PatchOptions{FieldManager: kube.FieldManager, DryRun: dryRunOption(dryRun)})
+		switch {
+		case err == nil:
+			return patched, nil
+		case fault.Absent(err), strings.Contains(err.Error(), "metadata.uid: Invalid value"):
+			return nil, gone
+		case !conditional || !apierrors.IsConflict(err):
+			return nil, fmt.Errorf("patch %s: %w", o, err)
 		}
-	}
-	patch, err := jsonmergepatch.CreateThreeWayJSONMergePatch(union(originals, jsonpatch.MergePatch), wanted, current)
-	return types.MergePatchType, patch, err
-}
-
-// union merges the earlier forms of an object into one that holds every field
-// that any of them set. A form too broken to merge was never applied.
-func union(forms [][]byte, merge func(a, b []byte) ([]byte, error)) []byte {
-	all := forms[0]
-	for _, form := range forms[1:] {
-		if merged, err := merge(all, withoutNulls(form)); err == nil {
-			all = merged
+		if live, err = cluster.Get(ctx, o); err != nil {
+			return nil, err
+		} else if live == nil || live.GetUID() != uid {
+			return nil, gone
 		}
 	}
-	return all
 }
 
-// withoutNulls keeps a merge from reading an empty field as a deletion.
-func withoutNulls(document []byte) []byte {
-	if stripped, err := jsonpatch.MergePatch([]byte("{}"), document); err == nil {
-		return stripped
-	}
-	return document
-}
-
-// leaveScaleAlone gives the target the live number of replicas when an
-// autoscaler has set it and the chart has no new number to ask for.
-func leaveScaleAlone(target kube.Object, live *unstructured.Unstructured, earlier []kube.Object) kube.Object {
-	current, scaled, _ := unstructured.NestedInt64(live.Object, "spec", "replicas")
-	if !scaled || len(earlier) == 0 || !autoscaled(live) {
-		return target
-	}
-	wanted, asks, _ := unstructured.NestedInt64(target.Object, "spec", "replicas")
-	if before, asked, _ := unstructured.NestedInt64(earlier[0].Object, "spec", "replicas"); asks && (!asked || wanted != before) || !asks && !asked {
-		return target
-	}
-	target.Unstructured = target.DeepCopy()
-	_ = unstructured.SetNestedField(target.Object, current, "spec", "replicas") // A spec that is no map is the apiserver's to refuse.
-	return target
-}
-
-func autoscaled(live *unstructured.Unstructured) bool {
-	for _, entry := range live.GetManagedFields() {
-		if entry.Subresource == "scale" && !strings.HasPrefix(entry.Manager, "kubectl") {
-			return true
+// difference returns the merge patch from one map to another. The libraries for
+// that pass numbers through float64, which damages large integers.
+func difference(from, to map[string]any) (changes map[string]any, holdsList bool) {
+	changes = map[string]any{}
+	for key := range from {
+		if _, stays := to[key]; !stays {
+			changes[key] = nil
 		}
 	}
-	return false
-}
-
-// PatchLocally returns what Patch would store, as far as that can be known without the apiserver.
-func PatchLocally(target kube.Object, live *unstructured.Unstructured, earlier ...kube.Object) (*unstructured.Unstructured, error) {
-	patchType, patch, err := threeWay(leaveScaleAlone(target, live, earlier), live, earlier)
-	if err != nil {
-		return nil, fault.Permanentf("compute the patch for %s: %w", target, err)
+	for key, value := range to {
+		before, wasMap := from[key].(map[string]any)
+		after, isMap := value.(map[string]any)
+		_, isList := from[key].([]any)
+		switch {
+		case reflect.DeepEqual(from[key], value):
+		case wasMap && isMap:
+			changes[key], isList = difference(before, after)
+			holdsList = holdsList || isList
+		default:
+			changes[key], holdsList = value, holdsList || isList
+		}
 	}
-	document, err := json.Marshal(live.Object)
-	if err != nil {
-		return nil, err
-	}
-	if typed, _ := scheme.Scheme.New(target.GroupVersionKind()); patchType == types.StrategicMergePatchType {
-		document, err = strategicpatch.StrategicMergePatch(document, patch, typed)
-	} else {
-		document, err = jsonpatch.MergePatch(document, patch)
-	}
-	if err != nil {
-		return nil, fault.Permanentf("apply the patch for %s: %w", target, err)
-	}
-	patched := &unstructured.Unstructured{}
-	return patched, patched.UnmarshalJSON(document)
+	return changes, holdsList
 }
 
 // Store makes the live object, which may be nil, exactly wanted. It fails with
@@ -174,4 +140,15 @@ func Store(ctx context.Context, cluster *kube.Cluster, wanted kube.Object, live 
 		return fmt.Errorf("restore %s: %w", wanted, err)
 	}
 	return nil
+}
+
+// PatchUnrecorded patches an object whose earlier forms no record holds: a CRD of crds/, or a
+// hook's. What Helm or helmflow alone has written to its content, by its field managers, stands in for them.
+func PatchUnrecorded(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured, dryRun bool) (*unstructured.Unstructured, error) {
+	return patch(kube.About(ctx, o), cluster, o, live, dryRun, func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		in := merge.Input{Target: o.Unstructured, Live: live}
+		in.Target = merge.WithInjected(in)
+		in.Earlier = []merge.Form{merge.WrittenByHelm(live, in.Target)}
+		return merge.Object(in), nil
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,8 +26,11 @@ func newDestroy(a *app) *cobra.Command {
 		Use:   "destroy",
 		Short: "Uninstall a stack's releases, dependents first",
 		Long: `Uninstall the releases of a stack file, each after those that need it are gone,
-finalizers included. Objects annotated helm.sh/resource-policy: keep, CRDs from
-crds/ and namespaces stay.`,
+finalizers included. It first shows what it would delete, and asks.
+
+These stay: objects with a helm.sh/resource-policy, CRDs from crds/, the release's
+own namespace, and a namespace, CRD or volume that holds anything of others'.
+A release that another stack owns is refused.`,
 		Example: `  helmflow destroy
   helmflow destroy -e preview --yes`,
 		Args: cobra.NoArgs,
@@ -59,22 +61,20 @@ func (o *destroyOptions) do(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	if !o.yes && !a.confirm(ctx, request) {
+	if !o.yes {
+		if err := a.previewDestroy(ctx, s, request); err != nil {
+			return err
+		}
+	}
+	a.warnOfDependents(ctx, s, resolved, request)
+	if !o.yes && !a.confirm(ctx) {
 		a.sayf("Nothing was uninstalled")
 		return exitCode(exitCancelled)
 	}
 	return a.carryOut(ctx, s, request, o.run)
 }
 
-func (a *app) confirm(ctx context.Context, request control.Request) bool {
-	for _, stack := range request.Stacks() {
-		a.sayf("On the cluster %s this uninstalls:", stack.Target.Name)
-		for _, release := range slices.Backward(stack.Releases) {
-			if release.State != api.StateIgnored {
-				a.sayf("  %s", release.ID())
-			}
-		}
-	}
+func (a *app) confirm(ctx context.Context) bool {
 	a.sayf("Type yes to go on.")
 	answer := make(chan string, 1)
 	go func() {

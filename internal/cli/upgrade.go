@@ -85,6 +85,9 @@ func (o *upgradeOptions) do(ctx context.Context, a *app, name, chart string) err
 		result.Notes = finding.Notes
 	}
 	return a.conclude(s, result, o.run, func() error {
+		if err := report.Remarks(a.stderr, status); err != nil {
+			return err
+		}
 		newest := finding.History[0]
 		headline := fmt.Sprintf("Release %q is %s.\n", name, status.Releases[0].Phase)
 		return report.Lines(a.stdout, headline+describeRelease(finding, newest.Updated, newest.Status)+section("NOTES", result.Notes))
@@ -108,6 +111,9 @@ func (o *upgradeOptions) render(ctx context.Context, a *app, s *session, target 
 	finding, err := s.ask(ctx, target, protocol.QuestionRender)
 	if err != nil {
 		return err
+	}
+	for _, warning := range finding.Warnings {
+		a.sayf("Warning: %s", warning)
 	}
 	var rendered release.Release
 	if err := json.Unmarshal(finding.Record, &rendered); err != nil {

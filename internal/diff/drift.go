@@ -32,9 +32,22 @@ type Drift struct {
 // Drifts compares each of a release's objects with its live state. One without
 // a resource is of a kind that the cluster no longer serves, and so is missing.
 func Drifts(ctx context.Context, cluster *kube.Cluster, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
+	change := &apply.Change{Cluster: cluster, Release: owner, DryRun: true}
+	objects, _ = kube.Distinct(objects)
+	for i, o := range objects {
+		var err error
+		if objects[i], err = owner.Stamp(o); err != nil {
+			return nil, err
+		}
+		// What a chart leaves empty it leaves to others, such as a webhook's caBundle.
+		set := objects[i]
+		set.Unstructured = &unstructured.Unstructured{Object: withoutEmpty(set.DeepCopy().Object)}
+		delete(set.Object, "status")
+		change.Target, change.Earlier = append(change.Target, set), append(change.Earlier, apply.Earlier{Object: set, Applied: true})
+	}
 	found := make([]*Drift, len(objects))
 	if err := kube.Each(len(objects), func(i int) (err error) {
-		found[i], err = drift(ctx, cluster, owner, objects[i], ignore)
+		found[i], err = drift(ctx, change, objects[i], change.Target[i], ignore)
 		return err
 	}); err != nil {
 		return nil, err
@@ -48,17 +61,15 @@ func Drifts(ctx context.Context, cluster *kube.Cluster, owner apply.Release, obj
 	return drifts, nil
 }
 
-func drift(ctx context.Context, cluster *kube.Cluster, owner apply.Release, o kube.Object, ignore []api.DriftIgnore) (*Drift, error) {
+// drift compares the live object with set, which is the part of o that can drift.
+func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore []api.DriftIgnore) (*Drift, error) {
 	ignored, whole, err := ignoredPaths(o, ignore)
 	if err != nil || whole {
 		return nil, err
 	}
-	if o, err = owner.Stamp(o); err != nil {
-		return nil, err
-	}
 	var live *unstructured.Unstructured
 	if !o.Resource.Empty() {
-		if live, err = cluster.Get(ctx, o); err != nil {
+		if live, err = change.Cluster.Get(ctx, o); err != nil {
 			return nil, err
 		}
 	}
@@ -68,13 +79,10 @@ func drift(ctx context.Context, cluster *kube.Cluster, owner apply.Release, o ku
 		}
 		return &Drift{Object: o, Wanted: o.Unstructured}, nil
 	}
-	// What a chart leaves empty it leaves to others, such as a webhook's caBundle.
-	o.Object = withoutEmpty(o.Object)
-	delete(o.Object, "status")
-	wanted, err := apply.Patch(ctx, cluster, o, live, []kube.Object{o}, true)
+	wanted, err := change.Patch(ctx, set, live)
 	if apierrors.IsForbidden(err) || err != nil && fault.Classify(err).Class == fault.ClassPermanent {
 		// An immutable field differs, a policy says no, or the user may only read.
-		if wanted, err = apply.PatchLocally(o, live); err == nil {
+		if wanted, err = change.Guess(ctx, set, live); err == nil {
 			Normalise(live, wanted)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
+	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 )
 
@@ -146,9 +147,9 @@ func maskKnown(from, to any, secrets *redact.Masker) (any, any) {
 
 // counterpart finds an item's former self by its name, or else by its position.
 func counterpart(list []any, item any, position int) int {
-	name, named := child(item, "name").(string)
+	name, named := kube.Child(item, "name").(string)
 	for i := range list {
-		if named && child(list[i], "name") == name || !named && i == position {
+		if named && kube.Child(list[i], "name") == name || !named && i == position {
 			return i
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/apply"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/record"
 )
@@ -34,12 +34,22 @@ func (s *Step) rendersTo(ctx context.Context, in *input, history record.History)
 	if err != nil {
 		return false, nil //nolint:nilerr // A record that does not parse matches nothing.
 	}
+	render := func(revision int) (*record.Body, error) { return s.render(ctx, in, served, history, revision, install) }
+	same, err := reproduces(want, head.Revision, render)
+	if err == nil && !same && install && head.Revision > 1 {
+		same, err = reproduces(want, 1, render) // Helm shows every install revision 1, and so did earlier versions of helmflow.
+	}
+	if install && apply.Refused(err) {
+		return false, nil // A template may refuse an install what it allows an upgrade.
+	}
+	return same, err
+}
+
+func reproduces(want map[string]any, revision int, render func(revision int) (*record.Body, error)) (bool, error) {
 	var renders [2]map[string]any
 	for i := range renders {
-		body, err := s.render(ctx, in, served, history, head.Revision, install)
-		if err != nil && install && fault.Classify(err).Class == fault.ClassPermanent {
-			return false, nil // A template may refuse an install what it allows an upgrade.
-		} else if err != nil {
+		body, err := render(revision)
+		if err != nil {
 			return false, err
 		}
 		if renders[i], err = substance(body); err != nil {

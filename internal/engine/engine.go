@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/apply"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/chart"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -70,7 +71,11 @@ type Step struct {
 	spec         api.Release
 	repositories []api.Repository
 	patience     ready.Patience
-	onEnd        []func()
+	// leaving has the other releases that a plan supposes to be uninstalled.
+	leaving map[apply.Release]bool
+	// siblings are all the releases of the bundle.
+	siblings []api.Release
+	onEnd    []func()
 }
 
 // Begin prepares a step, which must be ended.
@@ -85,7 +90,7 @@ func (e *Engine) Begin(ctx context.Context, job protocol.Job, owner record.Owner
 		if s.spec, ok = b.Release(job.Release.ID()); !ok {
 			return nil, fault.Permanentf("the run's bundle has no release %s", job.Release.ID())
 		}
-		s.repositories = b.Stack.Repositories
+		s.repositories, s.siblings = b.Stack.Repositories, b.Stack.Releases
 	}
 	if err := s.spec.Validate(); err != nil {
 		return nil, fault.Permanentf("%w", err)

@@ -14,6 +14,7 @@ import (
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/ready"
 	"github.com/helmflow/helmflow/internal/record"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // planGoal decides with the lock held and no revision open.
@@ -26,6 +27,11 @@ func (l *locking) planGoal(ctx context.Context) (protocol.Plan, error) {
 		return protocol.Plan{}, l.notInstalled()
 	}
 	// A run that died after its last status write may have left this undone.
+	if len(l.abandoners) > 0 && newest.Mark != nil {
+		if err := l.restoreTTLs(ctx, newest); err != nil {
+			return protocol.Plan{}, err
+		}
+	}
 	if isDeployed(newest) && (len(l.abandoners) > 0 || untidy(l.history)) {
 		var err error
 		if l.history, err = l.tidy(ctx, l.history); err != nil {
@@ -85,7 +91,7 @@ func (l *locking) noDeployedReleases() error {
 // planUnchanged finds what is left to do for a revision that matches the input.
 func (l *locking) planUnchanged(ctx context.Context) (protocol.Plan, error) {
 	newest := l.history.Newest()
-	if l.moves() {
+	if l.claims() {
 		mark := newest.MarkOrEmpty()
 		mark.Claim = l.newClaim(l.history)
 		var err error
@@ -113,7 +119,7 @@ func (l *locking) unchanged(ctx context.Context, mayRender bool) (protocol.Plan,
 	if l.spec.Helm.UpgradeOnly && len(l.history) == 0 {
 		return protocol.Plan{}, false, l.noDeployedReleases()
 	}
-	if same, err := l.matches(ctx, mayRender); err != nil || !same || untidy(l.history) || l.moves() {
+	if same, err := l.matches(ctx, mayRender); err != nil || !same || untidy(l.history) || l.claims() {
 		return protocol.Plan{}, false, err
 	}
 	if untested, err := l.untested(ctx); err != nil || untested {
@@ -147,6 +153,18 @@ func (l *locking) matches(ctx context.Context, mayRender bool) (bool, error) {
 func (l *locking) moves() bool {
 	claim, run := l.history.Claim(), l.job.Run
 	return claim.Stack != "" && run.Stack != "" && (claim.Stack != run.Stack || claim.Environment != run.Environment)
+}
+
+// claims reports whether the run must put its stack on record even if the release is unchanged. A stack
+// that takes ownership does so of a release that has no owner too, or it could not be told from a rival.
+func (l *locking) claims() bool {
+	return l.moves() || l.spec.TakeOwnership && l.job.Run.Stack != "" && l.history.Claim().Stack == ""
+}
+
+func (l *locking) warnOfMove(ctx context.Context) {
+	if claim := l.history.Claim(); l.moves() {
+		warn.Printf(ctx, "it moves here from the stack %s", stackName(claim.Stack, claim.Environment))
+	}
 }
 
 // untested reports whether tests are asked for and the newest revision has not passed them.

@@ -101,6 +101,9 @@ func (l *locking) closeAbandoned(ctx context.Context, head record.Head, reason s
 	if l.in.Asked != "" {
 		reason += " (" + l.in.Asked + ")"
 	}
+	if err := l.restoreTTLs(ctx, head); err != nil {
+		return err
+	}
 	_, err := l.rewrite(ctx, head, release.StatusFailed, &mark, func(body *record.Body) {
 		body.Info.Description = failureDescription(mark.Operation, l.spec.Name, fmt.Sprintf("closed by run %s: %s", l.owner.Run, reason))
 	})

@@ -8,6 +8,8 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/deletion"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/hook"
 	"github.com/helmflow/helmflow/internal/protocol"
@@ -15,7 +17,9 @@ import (
 )
 
 func (s *Step) hooks(body *record.Body) hook.Runner {
-	return hook.Runner{Cluster: s.cluster, Namespace: s.release(body).Namespace, Patience: s.patience}
+	return hook.Runner{Cluster: s.cluster, Namespace: s.release(body).Namespace, Patience: s.patience, Deletions: func(ctx context.Context) (deletion.Judge, error) {
+		return s.deletions(ctx, body, nil)
+	}}
 }
 
 // RunHook creates or adopts one hook, waits for it and records its outcome.
@@ -29,14 +33,16 @@ func (s *Step) RunHook(ctx context.Context, step protocol.HookStep) (protocol.Ho
 	if run.Phase != release.HookPhaseSucceeded && run.Phase != release.HookPhaseFailed {
 		return protocol.HookResult{}, err
 	}
-	switch noteErr := s.noteHook(ctx, o, h, run); {
-	case blockedByWebhook(noteErr):
-		// The live object tells the outcome until it is deleted, and it is not deleted before it is on record.
-		return protocol.HookResult{Unrecorded: true}, err
-	case noteErr != nil:
-		return protocol.HookResult{}, noteErr
+	var result protocol.HookResult
+	noteErr := s.noteHook(ctx, o, h, run)
+	// The live object tells the outcome until it is deleted, and it is not deleted before it is on record.
+	if result.Unrecorded = blockedByWebhook(noteErr); noteErr != nil && !result.Unrecorded {
+		return result, noteErr
 	}
-	return protocol.HookResult{}, err
+	if log := s.hooks(o.body).Output(ctx, h, run); log != "" {
+		result.Output = []api.HookOutput{{Hook: step.Event + " " + h.Title(), Log: s.Mask(log)}}
+	}
+	return result, err
 }
 
 func (s *Step) runHook(ctx context.Context, o *owned, h hook.Hook) (record.HookRun, error) {
@@ -74,10 +80,10 @@ func (s *Step) noteHook(ctx context.Context, o *owned, h hook.Hook, run record.H
 
 // SettleHooks follows an event whose hooks have all succeeded. It records what
 // could not be recorded before, and only then carries out the delete policies.
-func (s *Step) SettleHooks(ctx context.Context, step protocol.HookStep) (protocol.None, error) {
+func (s *Step) SettleHooks(ctx context.Context, step protocol.HookStep) (protocol.Remarks, error) {
 	ctx, o, err := s.own(ctx, step.Revision)
 	if err != nil {
-		return protocol.None{}, err
+		return protocol.Remarks{}, err
 	}
 	hooks := hook.Of(o.head, o.body, release.HookEvent(step.Event))
 	for _, h := range hooks {
@@ -86,8 +92,8 @@ func (s *Step) SettleHooks(ctx context.Context, step protocol.HookStep) (protoco
 			err = s.noteHook(ctx, o, h, run)
 		}
 		if err != nil {
-			return protocol.None{}, err
+			return protocol.Remarks{}, err
 		}
 	}
-	return protocol.None{}, s.hooks(o.body).Settle(ctx, hooks, o.head.Mark.Hooks)
+	return protocol.Remarks{}, s.hooks(o.body).Settle(ctx, hooks, o.head.Mark.Hooks)
 }

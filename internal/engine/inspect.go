@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/lease"
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/record"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // shownRevisions bounds the history in a status.
@@ -96,6 +97,7 @@ func (s *Step) dryRun(ctx context.Context) (protocol.Finding, error) {
 		return finding, l.noDeployedReleases()
 	}
 	finding.Revision++
+	ctx = warn.To(ctx, func(text string) { finding.Warnings = append(finding.Warnings, s.Mask(text)) }) // Only rendering warns here.
 	d, err := s.draft(ctx, history, protocol.PlanStep{Plan: protocol.Plan{Operation: string(l.nextOperation()), Revision: finding.Revision}})
 	if err != nil {
 		return finding, err
@@ -103,7 +105,7 @@ func (s *Step) dryRun(ctx context.Context) (protocol.Finding, error) {
 	// As in Helm, a dry run installs no CRDs; unlike there, the kinds that they define are no error.
 	change, err := s.change(ctx, d.body, history)
 	if err == nil {
-		_, err = change.Check(ctx, s.cluster, true)
+		_, err = change.Check(ctx, true)
 	}
 	if err != nil && !errors.Is(err, kube.ErrUnknownKind) {
 		return finding, err

@@ -182,6 +182,9 @@ func (l *locking) plan(ctx context.Context) (protocol.Plan, error) {
 		if err := cmp.Or(l.checkClaim(), l.checkExpected(), l.reconcileStatus(ctx)); err != nil {
 			return protocol.Plan{}, err
 		}
+		if l.in.Goal == protocol.GoalDeploy {
+			l.warnOfMove(ctx)
+		}
 		newest := l.history.Newest()
 		switch decision := l.decide(); decision.Action {
 		case decide.Yield:
@@ -219,14 +222,19 @@ func (l *locking) isMyRollback(mark record.Mark) bool {
 	return mark.Operation == record.Rollback && (l.in.Revision == 0 || l.in.Revision == mark.Source)
 }
 
-// checkClaim keeps two stacks from taking a release from each other in turns.
+// checkClaim keeps two stacks from taking a release from each other in turns. Only a deploy can take one over.
 func (l *locking) checkClaim() error {
 	claim, run := l.history.Claim(), l.job.Run
-	if claim.Stack == "" || run.Stack == "" || l.spec.TakeOwnership || claim.Stack == run.Stack && (claim.Environment == run.Environment || claim.Environment == "") {
+	owner, asker := stackName(claim.Stack, claim.Environment), stackName(run.Stack, run.Environment)
+	switch {
+	case claim.Stack == "" || run.Stack == "" || claim.Stack == run.Stack && (claim.Environment == run.Environment || claim.Environment == ""):
+		return nil
+	case l.in.Goal != protocol.GoalDeploy:
+		return fault.Permanentf("the release belongs to the stack %s, not to %s, and is left alone; only its own stack may %s it", owner, asker, l.in.Goal)
+	case l.spec.TakeOwnership:
 		return nil
 	}
-	return fault.Permanentf("the release belongs to the stack %s, not to %s; remove it from one of them, and set takeOwnership to move it here",
-		stackName(claim.Stack, claim.Environment), stackName(run.Stack, run.Environment))
+	return fault.Permanentf("the release belongs to the stack %s, not to %s; remove it from one of them, and set takeOwnership to move it here", owner, asker)
 }
 
 func stackName(stack, environment string) string {

@@ -13,6 +13,7 @@ import (
 	helmtime "helm.sh/helm/v3/pkg/time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/apply"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/hook"
 	"github.com/helmflow/helmflow/internal/kube"
@@ -128,13 +129,13 @@ func (s *Step) createRecord(ctx context.Context, history record.History, step pr
 		return record.Head{}, err
 	}
 	// Otherwise an object that a template makes only where its kind is served would be dropped, and deleted.
-	if draft.served != nil && slices.ContainsFunc(change.Earlier, func(o kube.Object) bool { return !draft.served.Serves(o.GroupVersionKind()) }) {
+	if draft.served != nil && slices.ContainsFunc(change.Earlier, func(o apply.Earlier) bool { return !draft.served.Serves(o.GroupVersionKind()) }) {
 		return record.Head{}, fault.Transientf("discovery", "discovery was incomplete while the chart was rendered")
 	}
 	if err := s.admitHooks(ctx, draft.body); err != nil {
 		return record.Head{}, err
 	}
-	if draft.mark.Absent, err = change.Check(ctx, s.cluster, s.spec.CleanupOnFail); err != nil {
+	if err := s.noteObjects(ctx, draft, change, history); err != nil {
 		return record.Head{}, err
 	}
 	return s.store.Create(ctx, draft.body, draft.labels, draft.mark)
@@ -162,7 +163,8 @@ type draft struct {
 	body   *record.Body
 	labels map[string]string
 	mark   record.Mark
-	// served is what the templates saw, if any were rendered.
+	// input and served are what the templates saw, if any were rendered.
+	input  *input
 	served *kube.API
 }
 
@@ -178,7 +180,7 @@ func (s *Step) draft(ctx context.Context, history record.History, step protocol.
 	if err != nil {
 		return nil, err
 	}
-	d.body.Revision = plan.Revision
+	d.body.Revision, d.mark.Repeats = plan.Revision, repeats(d.mark.Operation, history)
 	info := &d.body.Info
 	info.FirstDeployed, info.LastDeployed, info.Deleted = helmtime.Now(), helmtime.Now(), helmtime.Time{}
 	switch d.mark.Operation {
@@ -204,6 +206,10 @@ func (s *Step) draft(ctx context.Context, history record.History, step protocol.
 		}
 	}
 	return d, nil
+}
+
+func repeats(operation record.Operation, history record.History) bool {
+	return operation == record.Install && len(history.SinceUninstall()) > 0
 }
 
 func (s *Step) testsOf(body *record.Body) record.Tests {
@@ -250,7 +256,7 @@ func (s *Step) renderInto(ctx context.Context, d *draft, history record.History,
 	if d.body, err = s.render(ctx, in, d.served, history, step.Plan.Revision, d.mark.Operation == record.Install); err != nil {
 		return err
 	}
-	d.mark.Digest, d.labels = in.Digest, history.SinceUninstall().Newest().UserLabels()
+	d.input, d.mark.Digest, d.labels = in, in.Digest, history.SinceUninstall().Newest().UserLabels()
 	d.mark.SecretPaths = in.secretPaths()
 	maps.Copy(d.labels, s.spec.Helm.Labels)
 	maps.DeleteFunc(d.labels, func(_, value string) bool { return value == "null" })

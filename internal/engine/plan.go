@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
 
 	"helm.sh/helm/v3/pkg/release"
 
@@ -13,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/record"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // Plan says what a deploy would do. It takes no lock, and its only writes are dry runs.
@@ -21,18 +25,25 @@ func (s *Step) Plan(ctx context.Context) (protocol.Finding, error) {
 	if err != nil {
 		return finding, err
 	}
-	p := &planning{locking: &locking{Step: s, in: protocol.LockStep{Goal: protocol.GoalDeploy}, history: history, same: map[string]bool{}}, Finding: finding}
+	p := &planning{locking: &locking{Step: s, in: protocol.LockStep{Goal: protocol.GoalDeploy}, history: history, same: map[string]bool{}}, Finding: finding, heard: map[string]bool{}}
+	ctx = warn.To(ctx, p.hear)
+	if s.spec.State == api.StateAbsent {
+		p.in.Goal = protocol.GoalUninstall
+	}
 	if p.LockedBy != "" {
 		p.warn("run %s holds the lock", p.LockedBy)
 	}
 	if err = p.checkClaim(); err == nil {
-		if claim := history.Claim(); p.moves() && s.spec.State != api.StateIgnored && s.spec.State != api.StateAbsent {
-			p.warn("it moves here from the stack %s", stackName(claim.Stack, claim.Environment))
+		if s.spec.State != api.StateIgnored && s.spec.State != api.StateAbsent {
+			p.warnOfMove(ctx)
 		}
 		err = p.work(ctx)
 	}
 	if errors.Is(err, errNoSource) && len(s.spec.Needs) > 0 {
 		p.Action, p.Reason, err = protocol.VerdictUnverified, p.Mask(err.Error())+" yet", nil
+	}
+	for _, warning := range slices.Sorted(maps.Keys(p.heard)) {
+		p.warn("%s", warning)
 	}
 	return p.Finding, err
 }
@@ -43,6 +54,15 @@ type planning struct {
 	protocol.Finding
 	// masker is set before the first diff is made.
 	masker *redact.Masker
+	// heard has the warnings of the code that a deploy runs too.
+	heardMu sync.Mutex
+	heard   map[string]bool
+}
+
+func (p *planning) hear(warning string) {
+	p.heardMu.Lock()
+	defer p.heardMu.Unlock()
+	p.heard[warning] = true
 }
 
 func (p *planning) warn(format string, args ...any) {
@@ -68,7 +88,9 @@ func (p *planning) work(ctx context.Context) (err error) {
 		return nil
 	case p.spec.State == api.StateAbsent:
 		p.Action = protocol.VerdictUninstall
-		p.listHooks(newest, stored, record.Uninstall)
+		if err := p.listHooks(ctx, newest, stored, record.Uninstall); err != nil {
+			return err
+		}
 		return p.previewUninstall(ctx, stored)
 	}
 	if p.wanted, err = p.input(ctx, protocol.Chart{}); err != nil {
@@ -81,7 +103,9 @@ func (p *planning) work(ctx context.Context) (err error) {
 	decision := p.decide()
 	if decision.Action == decide.Resume && stored != nil {
 		p.Action, p.Reason = protocol.VerdictRepair, "resume: "+decision.Reason
-		p.listHooks(newest, stored, newest.Mark.Operation)
+		if err := p.listHooks(ctx, newest, stored, newest.Mark.Operation); err != nil {
+			return err
+		}
 		return p.preview(ctx, stored, p.history.Before(newest.Revision))
 	}
 	switch same, err := p.matches(ctx, true); {
@@ -120,7 +144,9 @@ func (p *planning) planRevision(ctx context.Context, decision decide.Decision) e
 	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
 		return err
 	}
-	p.listHooks(record.Head{}, body, operation)
+	if err := p.listHooks(ctx, record.Head{Mark: &record.Mark{Repeats: repeats(operation, p.history)}}, body, operation); err != nil {
+		return err
+	}
 	return p.preview(ctx, body, p.history)
 }
 
@@ -137,8 +163,7 @@ func (p *planning) planUpkeep(ctx context.Context, stored *record.Body) error {
 		return err
 	case untested:
 		p.Action, p.Reason = protocol.VerdictRepair, "it has not passed its tests"
-		p.listHooks(record.Head{}, stored, "")
-		return nil
+		return p.listHooks(ctx, record.Head{}, stored, "")
 	}
 	if mode := p.spec.Drift.Mode; mode == "" || mode == api.DriftOff {
 		return nil
@@ -158,7 +183,7 @@ func (p *planning) planUpkeep(ctx context.Context, stored *record.Body) error {
 	return nil
 }
 
-func (p *planning) listHooks(head record.Head, body *record.Body, operation record.Operation) {
+func (p *planning) listHooks(ctx context.Context, head record.Head, body *record.Body, operation record.Operation) error {
 	var events []release.HookEvent
 	if pre, post := hook.Events(operation); !p.spec.DisableHooks {
 		events = append(events, pre, post)
@@ -168,9 +193,14 @@ func (p *planning) listHooks(head record.Head, body *record.Body, operation reco
 	}
 	for _, event := range events {
 		for _, h := range hook.Of(head, body, event) {
-			if head.MarkOrEmpty().Hooks[h.Key()].Phase != release.HookPhaseSucceeded {
-				p.Hooks = append(p.Hooks, fmt.Sprintf("%s %s", event, h.Title()))
+			if head.MarkOrEmpty().Hooks[h.Key()].Phase == release.HookPhaseSucceeded {
+				continue
+			}
+			p.Hooks = append(p.Hooks, fmt.Sprintf("%s %s", event, h.Title()))
+			if err := p.previewHook(ctx, body, h); err != nil {
+				return err
 			}
 		}
 	}
+	return nil
 }

@@ -10,9 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/apply"
+	"github.com/helmflow/helmflow/internal/deletion"
 	"github.com/helmflow/helmflow/internal/diff"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/hook"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/record"
@@ -33,7 +36,7 @@ func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured)
 		change.Change = protocol.ChangeCreate
 	case after == nil:
 		change.Change = protocol.ChangeDelete
-		change.Destructive = slices.Contains([]string{"PersistentVolumeClaim", "PersistentVolume", "Namespace", apply.CRDKind.Kind}, o.GetKind())
+		change.Destructive = deletion.Holder(o.Key().GroupKind)
 	case diff.Same(before, after):
 		return
 	}
@@ -45,26 +48,59 @@ func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured)
 
 // preview lists what applying a manifest would write, by a dry run of each write.
 func (p *planning) preview(ctx context.Context, body *record.Body, history record.History) error {
-	change := apply.Change{Release: p.release(body), TakeOwnership: p.spec.TakeOwnership, Replace: p.spec.ForceReplace, DryRun: true}
-	var unknown []kube.Object
-	var err error
-	if change.Target, unknown, err = p.sortByServed(ctx, body); err != nil {
+	change, err := p.changeFrom(ctx, body, history)
+	if err != nil {
 		return err
 	}
-	if change.Earlier, err = p.earlier(ctx, history); err != nil {
+	known, unknown, err := p.sortByServed(ctx, body)
+	if err != nil {
 		return err
 	}
-	if err := p.previewTargets(ctx, change); err != nil {
+	warnOfDuplicates(ctx, known)
+	change.Target, _ = kube.Distinct(known)
+	change.DryRun = true
+	live, err := p.previewTargets(ctx, body, change)
+	if err != nil {
 		return err
 	}
-	if err := p.previewUnknown(unknown); err != nil {
+	if err := p.previewUnknown(ctx, unknown); err != nil {
 		return err
 	}
-	doomed, live, err := change.Release.Removable(ctx, p.cluster, change.Dropped(), apply.Keeps)
-	for i, o := range doomed {
-		p.list(o, live[i], nil)
+	shipped, err := p.shipped(ctx, p.wanted, body, change.Dropped(), history)
+	if err != nil {
+		return err
 	}
+	_, items, err := p.dropped(ctx, body, shipped, change.Dropped(), slices.DeleteFunc(live, func(o *unstructured.Unstructured) bool { return o == nil }))
+	p.listDeletions(items)
 	return err
+}
+
+func (p *planning) listDeletions(items []deletion.Item) {
+	for _, item := range deletion.Going(items) {
+		p.list(item.Object, item.Live, nil)
+	}
+}
+
+// previewHook tells what would happen to the objects in a hook's way, unless it is the usual replacement.
+func (p *planning) previewHook(ctx context.Context, body *record.Body, h hook.Hook) error {
+	items, err := p.hooks(body).InTheWay(ctx, h)
+	if err != nil {
+		if fault.Classify(err).Class == fault.ClassTransient {
+			return err
+		}
+		p.warn("the hook %s could not be checked: %v", h.Title(), err)
+		return nil
+	}
+	deletion.Warn(ctx, items...)
+	for _, item := range items {
+		switch {
+		case item.Verdict.Fate == deletion.Refuse:
+			p.warn("this will fail: %s hook: %v", h.Event, hook.Refusal(item))
+		case item.Verdict.Fate == deletion.Delete && deletion.Holder(item.Key().GroupKind):
+			p.list(item.Object, item.Live, nil)
+		}
+	}
+	return nil
 }
 
 // sortByServed parts a manifest's objects by whether the cluster serves their kinds.
@@ -107,7 +143,8 @@ func (p *planning) previewNamespaces(ctx context.Context) error {
 	return nil
 }
 
-func (p *planning) previewTargets(ctx context.Context, change apply.Change) error {
+// previewTargets returns the live objects that it has found.
+func (p *planning) previewTargets(ctx context.Context, body *record.Body, change *apply.Change) ([]*unstructured.Unstructured, error) {
 	n := len(change.Target)
 	before, after, refusals := make([]*unstructured.Unstructured, n), make([]*unstructured.Unstructured, n), make([]error, n)
 	if err := kube.Each(n, func(i int) (err error) {
@@ -115,7 +152,11 @@ func (p *planning) previewTargets(ctx context.Context, change apply.Change) erro
 		if before[i], err = p.cluster.Get(ctx, o); err != nil {
 			return err
 		}
-		after[i], err = change.Converge(ctx, p.cluster, o, before[i])
+		if _, replaced, err := p.formerRun(ctx, body, change, o, before[i]); err != nil || replaced {
+			before[i], after[i] = nil, o.Unstructured
+			return err
+		}
+		after[i], err = change.Converge(ctx, o, before[i])
 		if err != nil {
 			verdict := fault.Classify(err)
 			if verdict.Class == fault.ClassTransient && verdict.Cause != "webhook" && verdict.Cause != "terminating" {
@@ -128,13 +169,13 @@ func (p *planning) previewTargets(ctx context.Context, change apply.Change) erro
 		}
 		// A new object reads better as the chart wrote it, without the server's defaults.
 		if err != nil || before[i] == nil {
-			if after[i], err = change.Guess(o, before[i]); err == nil {
+			if after[i], err = change.Guess(ctx, o, before[i]); err == nil {
 				diff.Normalise(before[i], after[i])
 			}
 		}
 		return err
 	}); err != nil {
-		return err
+		return nil, err
 	}
 	var readOnly error
 	for i, o := range change.Target {
@@ -148,17 +189,19 @@ func (p *planning) previewTargets(ctx context.Context, change apply.Change) erro
 	if readOnly != nil {
 		p.warn("these credentials may not write, so the diffs are estimates and no dry run has checked them: %v", readOnly)
 	}
-	return nil
+	return before, nil
 }
 
+// previewUninstall supposes that the stack's other absent releases go too, so that it shows the most that can be deleted.
 func (p *planning) previewUninstall(ctx context.Context, stored *record.Body) error {
-	objects, err := p.uninstalls(ctx, p.history)
-	if err != nil {
-		return err
+	p.leaving = map[apply.Release]bool{}
+	for _, other := range p.siblings {
+		if other.State == api.StateAbsent && other.ID() != p.spec.ID() {
+			p.leaving[apply.Release{Name: other.Name, Namespace: other.Namespace}] = true
+			p.leaving[apply.Release{Name: other.Name, Namespace: other.RecordNamespace()}] = true
+		}
 	}
-	doomed, live, err := p.release(stored).Removable(ctx, p.cluster, objects, nil)
-	for i, o := range doomed {
-		p.list(o, live[i], nil)
-	}
+	_, items, err := p.uninstalls(ctx, stored, p.history)
+	p.listDeletions(items)
 	return err
 }

@@ -17,8 +17,8 @@ import (
 
 // previewUnknown lists objects whose kinds are not served yet, which is no
 // error where the chart or a dependency may bring them.
-func (p *planning) previewUnknown(objects []kube.Object) error {
-	crds, err := p.ownCRDs()
+func (p *planning) previewUnknown(ctx context.Context, objects []kube.Object) error {
+	crds, err := p.ownCRDs(ctx)
 	if err != nil {
 		return err
 	}
@@ -42,11 +42,11 @@ func (p *planning) previewUnknown(objects []kube.Object) error {
 	return nil
 }
 
-func (p *planning) ownCRDs() ([]*unstructured.Unstructured, error) {
+func (p *planning) ownCRDs(ctx context.Context) ([]*unstructured.Unstructured, error) {
 	if !p.wanted.chart.HasCRDs || p.spec.CRDs == api.CRDsSkip {
 		return nil, nil
 	}
-	return crdsOf(p.wanted)
+	return p.crdsOf(ctx, p.wanted, p.history)
 }
 
 // previewCRDs lists what happens to crds/, and returns discovery as it will be afterwards.
@@ -56,7 +56,7 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 	if err != nil {
 		return nil, err
 	}
-	crds, err := p.ownCRDs()
+	crds, err := p.ownCRDs(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 		live, err := p.cluster.Get(ctx, o)
 		after := o.Unstructured
 		if err == nil && live != nil {
-			after, err = apply.Patch(ctx, p.cluster, o, live, nil, true)
+			after, err = apply.PatchUnrecorded(ctx, p.cluster, o, live, true)
 		}
 		switch {
 		case err != nil && fault.Classify(err).Class == fault.ClassTransient:

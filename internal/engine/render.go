@@ -8,6 +8,7 @@ import (
 	"time"
 
 	helmchart "helm.sh/helm/v3/pkg/chart"
+	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/apply"
@@ -16,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/record"
 	"github.com/helmflow/helmflow/internal/render"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // discover returns discovery from after the release's dependencies were done.
@@ -61,25 +63,23 @@ func (s *Step) render(ctx context.Context, in *input, served *kube.API, history 
 	request := render.Request{
 		Archive: in.chart.Archive, Values: in.layers, Name: s.spec.Name, Namespace: s.spec.Namespace, Revision: revision, Install: install,
 		Capabilities:         render.Capabilities{Version: served.Version.GitVersion, Major: served.Version.Major, Minor: served.Version.Minor, APIVersions: served.Versions},
-		SkipSchemaValidation: s.spec.SkipSchemaValidation, Patches: s.spec.Patches, Images: s.spec.Images, Helm: s.spec.Helm, Lookup: s.cluster,
+		SkipSchemaValidation: s.spec.SkipSchemaValidation, NoHooks: s.spec.DisableHooks, Patches: s.spec.Patches, Images: s.spec.Images, Helm: s.spec.Helm, Lookup: s.cluster,
 	}
-	base, ok := history.Deployed()
-	if !ok {
-		base = history.SinceUninstall().Newest()
-	}
-	if !in.Reuses || base.Revision == 0 {
+	switch base, err := s.reusedFrom(ctx, in, history); {
+	case err != nil:
+		return nil, err
+	case base == nil:
 		request.Helm.Reuse = api.ReuseNone
-	} else {
-		body, err := s.body(ctx, base)
-		if err != nil {
-			return nil, err
-		}
-		if request.Base, err = body.JSON(); err != nil {
+	default:
+		if request.Base, err = base.JSON(); err != nil {
 			return nil, err
 		}
 	}
 	result, err := s.engine.Renderer.Render(ctx, request)
 	s.secrets.addTexts(result.LookedUp)
+	for _, warning := range result.Warnings {
+		defer warn.Printf(ctx, "%s", warning) // By then the objects' names are known, which stay readable.
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -92,15 +92,34 @@ func (s *Step) render(ctx context.Context, in *input, served *kube.API, history 
 	return body, nil
 }
 
-// change returns the move from the revisions in history to a manifest.
-func (s *Step) change(ctx context.Context, body *record.Body, history record.History) (apply.Change, error) {
-	change := apply.Change{Release: s.release(body), TakeOwnership: s.spec.TakeOwnership, Replace: s.spec.ForceReplace}
-	var err error
-	if change.Earlier, err = s.earlier(ctx, history); err != nil {
-		return change, err
+// reusedFrom returns the revision whose values the input draws on, or nil.
+func (s *Step) reusedFrom(ctx context.Context, in *input, history record.History) (*record.Body, error) {
+	base, ok := history.Deployed()
+	if !ok {
+		base = history.SinceUninstall().Newest()
 	}
-	change.Target, err = s.targets(ctx, body)
+	if !in.Reuses || base.Revision == 0 {
+		return nil, nil
+	}
+	return s.body(ctx, base)
+}
+
+// change returns the move from the revisions in history to a manifest.
+func (s *Step) change(ctx context.Context, body *record.Body, history record.History) (*apply.Change, error) {
+	change, err := s.changeFrom(ctx, body, history)
+	if err == nil {
+		change.Target, err = s.targets(ctx, body)
+	}
 	return change, err
+}
+
+// changeFrom is change without the target.
+func (s *Step) changeFrom(ctx context.Context, body *record.Body, history record.History) (*apply.Change, error) {
+	earlier, err := s.earlier(ctx, history)
+	return &apply.Change{
+		Cluster: s.cluster, Release: s.release(body), Earlier: earlier, Hooks: s.formerHooks(ctx, body, history),
+		TakeOwnership: s.spec.TakeOwnership, CreatesNamespace: s.spec.CreateNamespace, Replace: s.spec.ForceReplace,
+	}, err
 }
 
 // release is the owner of a record's objects. The record knows their namespace
@@ -112,7 +131,8 @@ func (s *Step) release(body *record.Body) apply.Release {
 	return apply.Release{Name: s.spec.Name, Namespace: s.spec.Namespace}
 }
 
-func (s *Step) targets(ctx context.Context, body *record.Body) ([]kube.Object, error) {
+// manifest returns all the objects of a revision that is about to be applied, in the positions that its mark refers to.
+func (s *Step) manifest(ctx context.Context, body *record.Body) ([]kube.Object, error) {
 	parsed, err := body.Objects()
 	if err != nil {
 		return nil, err
@@ -120,11 +140,25 @@ func (s *Step) targets(ctx context.Context, body *record.Body) ([]kube.Object, e
 	return s.cluster.Resolve(ctx, parsed, s.release(body).Namespace)
 }
 
+// targets is manifest with each object once.
+func (s *Step) targets(ctx context.Context, body *record.Body) ([]kube.Object, error) {
+	objects, err := s.manifest(ctx, body)
+	objects, _ = kube.Distinct(objects)
+	return objects, err
+}
+
+// stored returns those objects of any revision whose kinds the cluster has.
+func (s *Step) stored(ctx context.Context, body *record.Body) ([]kube.Object, error) {
+	parsed, _ := body.Objects() // A manifest that does not parse was never applied.
+	return s.cluster.ResolveEarlier(ctx, parsed, s.release(body).Namespace)
+}
+
 // earlier returns the objects that the revisions in history may have left in the cluster.
-func (s *Step) earlier(ctx context.Context, history record.History) ([]kube.Object, error) {
-	var all []kube.Object
+func (s *Step) earlier(ctx context.Context, history record.History) ([]apply.Earlier, error) {
+	var all []apply.Earlier
 	for _, head := range history.Live() {
-		if head.MarkOrEmpty().Reach == record.ReachNothing {
+		mark := head.MarkOrEmpty()
+		if mark.Reach == record.ReachNothing {
 			continue
 		}
 		body, err := s.body(ctx, head)
@@ -133,12 +167,16 @@ func (s *Step) earlier(ctx context.Context, history record.History) ([]kube.Obje
 		} else if err != nil {
 			return nil, err
 		}
-		parsed, _ := body.Objects() // A manifest that does not parse was never applied.
-		objects, err := s.cluster.ResolveEarlier(ctx, parsed, s.release(body).Namespace)
+		objects, err := s.stored(ctx, body)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, objects...)
+		worked := isDeployed(head) || head.Status == release.StatusSuperseded || mark.Was == release.StatusDeployed
+		for _, o := range objects {
+			all = append(all, apply.Earlier{
+				Object: o, Applied: worked || mark.Reach == record.ReachAll, Adopted: !worked && slices.Contains(mark.Adopted, o.Key().String()),
+			})
+		}
 	}
 	return all, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/apply"
+	"github.com/helmflow/helmflow/internal/deletion"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/hook"
 	"github.com/helmflow/helmflow/internal/kube"
@@ -58,6 +59,9 @@ func (s *Step) recordStatus(ctx context.Context, step protocol.StatusStep) error
 		}
 		o.fence.Wrote(o.head)
 		history[len(history)-1] = o.head
+	}
+	if err := s.restoreTTLs(ctx, o.head); err != nil {
+		return err
 	}
 	if step.Failure != "" {
 		if err := s.cleanUp(ctx, o); err != nil && fault.Classify(err).Class != fault.ClassPermanent {
@@ -119,14 +123,28 @@ func (s *Step) cleanUp(ctx context.Context, o *owned) error {
 	if !s.spec.CleanupOnFail || !creates || o.head.Status != release.StatusFailed || mark.Reach == record.ReachNothing {
 		return nil
 	}
-	targets, err := s.targets(ctx, o.body)
+	absent, err := s.absent(ctx, o.body, mark)
 	if err != nil {
 		return err
 	}
-	var created []kube.Object
-	for _, i := range mark.Absent {
-		created = append(created, targets[i])
+	judge, err := s.deletions(ctx, o.body, nil)
+	if err != nil {
+		return err
 	}
-	_, _, err = s.release(o.body).Remove(ctx, s.cluster, created, apply.Keeps)
-	return err
+	var created []apply.Earlier
+	targets, _ := kube.Distinct(judge.Stays)
+	judge.Stays = nil
+	for _, target := range targets {
+		if absent[target.Key()] {
+			created = append(created, apply.Earlier{Object: target})
+		} else {
+			judge.Stays = append(judge.Stays, target)
+		}
+	}
+	items, err := judge.All(ctx, deletion.Items(deletion.Dropped, created), nil)
+	if err != nil {
+		return err
+	}
+	deletion.Warn(ctx, items...)
+	return judge.Remove(ctx, items)
 }

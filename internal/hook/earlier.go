@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/helmflow/helmflow/internal/deletion"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/ready"
@@ -26,7 +27,7 @@ func (r Runner) AwaitEarlier(ctx context.Context, head record.Head, body *record
 		release.HookPreRollback, release.HookPostRollback, release.HookPreDelete, release.HookPostDelete,
 	} {
 		for _, h := range Of(head, body, event) {
-			if h.Kind != ready.JobKind.Kind && h.Kind != ready.PodKind.Kind {
+			if h.Kind != kube.JobKind.Kind && h.Kind != kube.PodKind.Kind {
 				continue
 			}
 			found, live, err := h.look(ctx, r.Cluster, r.Namespace, false)
@@ -38,7 +39,7 @@ func (r Runner) AwaitEarlier(ctx context.Context, head record.Head, body *record
 					continue
 				}
 				if replace {
-					if err := r.delete(ctx, o, live[i], metav1.DeletePropagationForeground); err != nil {
+					if err := r.stop(ctx, o, live[i]); err != nil {
 						return err
 					}
 				}
@@ -47,6 +48,15 @@ func (r Runner) AwaitEarlier(ctx context.Context, head record.Head, body *record
 		}
 	}
 	return r.awaitStandstill(ctx, objects)
+}
+
+// stop deletes a hook's Job or Pod because an operator has asked to, and waits until its pods are gone too.
+func (r Runner) stop(ctx context.Context, o kube.Object, live *unstructured.Unstructured) error {
+	item, err := r.judge(ctx, o, live, deletion.Case{Occasion: deletion.InHooksWay, Hook: deletion.Hook{Asks: true}})
+	if err != nil || item.Verdict.Fate != deletion.Delete {
+		return err
+	}
+	return r.delete(ctx, item, metav1.DeletePropagationForeground)
 }
 
 // awaitStandstill polls, as a container's state is not on the Job that a watch would follow.

@@ -16,11 +16,8 @@ import (
 
 	"github.com/helmflow/helmflow/internal/apply"
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/ready"
 	"github.com/helmflow/helmflow/internal/record"
 )
-
-const tokenAnnotation = "helmflow.io/hook"
 
 // Hook is one hook of one record, at one event.
 type Hook struct {
@@ -30,22 +27,31 @@ type Hook struct {
 	Position, Index int
 
 	token string
+	// repeats says that the hook is part of an install that has been tried before.
+	repeats bool
+	// random has, by an object's key, the paths to the fields that differ from one render to the next.
+	random map[string][][]string
 }
 
 // Of returns a record's hooks for an event, in the order in which they run.
 func Of(head record.Head, body *record.Body, event release.HookEvent) []Hook {
 	var hooks []Hook
+	mark := head.MarkOrEmpty()
 	for i, h := range body.Hooks {
 		if slices.Contains(h.Events, event) {
-			hooks = append(hooks, Hook{Hook: h, Event: event, Index: i})
+			hooks = append(hooks, Hook{Hook: h, Event: event, Index: i, repeats: installs(event) && mark.Repeats, random: mark.Random})
 		}
 	}
 	slices.SortStableFunc(hooks, func(a, b Hook) int { return cmp.Or(cmp.Compare(a.Weight, b.Weight), cmp.Compare(a.Name, b.Name)) })
 	for i := range hooks {
 		hooks[i].Position = i
-		hooks[i].token = fmt.Sprintf("%s/%d/%s", head.Meta.UID, head.MarkOrEmpty().Round, hooks[i].Key())
+		hooks[i].token = fmt.Sprintf("%s/%d/%s", head.Meta.UID, mark.Round, hooks[i].Key())
 	}
 	return hooks
+}
+
+func installs(event release.HookEvent) bool {
+	return event == release.HookPreInstall || event == release.HookPostInstall
 }
 
 // Events are the events of an operation, before and after.
@@ -85,7 +91,7 @@ func (h Hook) Title() string {
 // NeedsSettling reports whether anything is left to do for the hook once its event has passed.
 func (h Hook) NeedsSettling() bool {
 	parsed, _ := h.parse()
-	return h.deletes(release.HookSucceeded) || slices.ContainsFunc(parsed, func(o *unstructured.Unstructured) bool { return ttlOf(o) != nil })
+	return h.deletes(release.HookSucceeded) || slices.ContainsFunc(parsed, func(o *unstructured.Unstructured) bool { _, ok := apply.TTL(o); return ok })
 }
 
 // parse gives an object with only a generateName a fixed name, which can be found again.
@@ -120,26 +126,19 @@ func (h Hook) look(ctx context.Context, cluster *kube.Cluster, namespace string,
 }
 
 func (h Hook) owns(live *unstructured.Unstructured) bool {
-	return live != nil && live.GetAnnotations()[tokenAnnotation] == h.token
+	return live != nil && live.GetAnnotations()[apply.HookToken] == h.token
 }
 
-// deletes reports whether the hook has a delete policy. A CRD has none: deleting
-// it would take all of its objects along.
+// deletes reports whether the hook has a delete policy.
 func (h Hook) deletes(policy release.HookDeletePolicy) bool {
-	if h.Kind == apply.CRDKind.Kind {
-		return false
-	}
 	return slices.Contains(h.DeletePolicies, policy) || len(h.DeletePolicies) == 0 && policy == release.HookBeforeHookCreation
 }
 
-func awaited(o *unstructured.Unstructured) bool {
-	kind := o.GroupVersionKind().GroupKind()
-	return kind == ready.JobKind || kind == ready.PodKind
+// Lasts reports whether the hook leaves its objects behind after an install.
+func Lasts(h release.Hook) bool {
+	return slices.ContainsFunc(h.Events, installs) && !slices.Contains(h.DeletePolicies, release.HookSucceeded)
 }
 
-func ttlOf(o *unstructured.Unstructured) *int64 {
-	if ttl, ok, _ := unstructured.NestedInt64(o.Object, "spec", "ttlSecondsAfterFinished"); ok && awaited(o) {
-		return &ttl
-	}
-	return nil
+func awaited(o *unstructured.Unstructured) bool {
+	return kube.Object{Unstructured: o}.Is(kube.JobKind, kube.PodKind)
 }

@@ -3,15 +3,14 @@ package hook
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/deletion"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/ready"
 	"github.com/helmflow/helmflow/internal/record"
@@ -22,6 +21,8 @@ type Runner struct {
 	Cluster   *kube.Cluster
 	Namespace string
 	Patience  ready.Patience
+	// Deletions returns the judge of the release's deletions.
+	Deletions func(context.Context) (deletion.Judge, error)
 }
 
 // Run creates or adopts the hook and waits for its end. past is what the record
@@ -72,11 +73,8 @@ func (r Runner) start(ctx context.Context, h Hook, objects []kube.Object, live [
 	run := record.HookRun{Phase: release.HookPhaseRunning}
 	for i, o := range objects {
 		if !h.owns(live[i]) {
-			err := r.makeRoom(ctx, h, o, live[i])
-			if err == nil {
-				live[i], err = r.create(ctx, h, o)
-			}
-			if err != nil {
+			var err error
+			if live[i], err = r.establish(ctx, h, o, live[i]); err != nil {
 				return run, err
 			}
 		}
@@ -86,46 +84,21 @@ func (r Runner) start(ctx context.Context, h Hook, objects []kube.Object, live [
 	return run, nil
 }
 
-// makeRoom deletes an object in the hook's way if a delete policy says so,
-// which includes one that a dead run never got to delete.
-func (r Runner) makeRoom(ctx context.Context, h Hook, o kube.Object, live *unstructured.Unstructured) error {
-	if live == nil {
-		return nil
+// Output returns what the hook's pods have logged, if its output policy asks for that after this run.
+func (r Runner) Output(ctx context.Context, h Hook, run record.HookRun) string {
+	policy := release.HookOutputOnSucceeded
+	if run.Phase == release.HookPhaseFailed {
+		policy = release.HookOutputOnFailed
 	}
-	state := ready.Finished(live)
-	_, wasHook := live.GetAnnotations()[release.HookAnnotation]
-	overdue := wasHook && (h.deletes(release.HookSucceeded) && !state.Failed || h.deletes(release.HookFailed) && !state.Done)
-	if !h.deletes(release.HookBeforeHookCreation) && !overdue && live.GetDeletionTimestamp() == nil {
-		return fault.Permanentf("%s already exists; delete it, or give the hook the delete policy before-hook-creation", o)
+	if !slices.Contains(h.OutputLogPolicies, policy) {
+		return ""
 	}
-	if err := r.awaitStandstill(ctx, []kube.Object{o}); err != nil {
-		return err
+	_, live, _ := h.look(ctx, r.Cluster, r.Namespace, false) // As in Helm, a log that cannot be read fails nothing.
+	var outputs []string
+	for _, object := range live {
+		if h.owns(object) && awaited(object) {
+			outputs = append(outputs, ready.Output(ctx, r.Cluster, object))
+		}
 	}
-	return r.delete(ctx, o, live, metav1.DeletePropagationBackground)
-}
-
-// create leaves a Job's TTL out, as it could remove the Job before its outcome is on record.
-func (r Runner) create(ctx context.Context, h Hook, o kube.Object) (*unstructured.Unstructured, error) {
-	object := o.DeepCopy()
-	if ttlOf(object) != nil {
-		unstructured.RemoveNestedField(object.Object, "spec", "ttlSecondsAfterFinished")
-	}
-	if err := kube.SetMeta(object, "annotations", tokenAnnotation, h.token); err != nil {
-		return nil, err
-	}
-	live, err := r.Cluster.Client(o).Create(ctx, object, metav1.CreateOptions{FieldManager: kube.FieldManager})
-	if err != nil {
-		return nil, fmt.Errorf("create %s: %w", o, err)
-	}
-	return live, nil
-}
-
-func (r Runner) delete(ctx context.Context, o kube.Object, live *unstructured.Unstructured, policy metav1.DeletionPropagation) error {
-	if err := r.Cluster.Delete(ctx, o, live.GetUID(), policy); err != nil {
-		return err
-	}
-	if left, err := r.Cluster.Get(ctx, o); err != nil || left == nil {
-		return err
-	}
-	return ready.Until(ctx, r.Cluster, []kube.Object{o}, ready.Gone([]*unstructured.Unstructured{live}), r.Patience)
+	return strings.TrimSpace(strings.Join(outputs, "\n"))
 }

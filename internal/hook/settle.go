@@ -2,15 +2,14 @@ package hook
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/apply"
+	"github.com/helmflow/helmflow/internal/deletion"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/record"
 )
@@ -43,23 +42,19 @@ func (r Runner) Settle(ctx context.Context, hooks []Hook, runs map[string]record
 }
 
 func (r Runner) settle(ctx context.Context, o kube.Object, live *unstructured.Unstructured, doomed bool) error {
-	if doomed {
-		busy, err := r.running(ctx, live)
-		if err != nil {
-			return err
-		}
-		if !busy {
-			return r.delete(ctx, o, live, metav1.DeletePropagationBackground)
-		}
+	if !doomed {
+		return apply.RestoreTTL(ctx, r.Cluster, o, live)
 	}
-	ttl := ttlOf(o.Unstructured)
-	if ttl == nil || ttlOf(live) != nil {
-		return nil
+	item, err := r.judge(ctx, o, live, deletion.Case{Occasion: deletion.HookEnded})
+	if err != nil {
+		return err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"ttlSecondsAfterFinished":%d}}`, live.GetUID(), *ttl)
-	_, err := r.Cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-	if err != nil && !fault.Absent(err) {
-		return fmt.Errorf("restore the TTL of %s: %w", o, err)
+	deletion.Warn(ctx, item)
+	switch busy, err := r.running(ctx, live); {
+	case err != nil:
+		return err
+	case busy && awaited(live), item.Verdict.Fate != deletion.Delete:
+		return apply.RestoreTTL(ctx, r.Cluster, o, live)
 	}
-	return nil
+	return r.delete(ctx, item, metav1.DeletePropagationBackground)
 }

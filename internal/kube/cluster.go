@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // A kubeconfig's auth-provider, as Helm and kubectl know it.
 	"k8s.io/client-go/rest"
 )
 
@@ -38,7 +39,7 @@ func New(config *rest.Config, allowedNamespaces []string) (*Cluster, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1 // The transport bounds the requests in flight instead.
 	config.UserAgent = "helmflow"
-	config.WarningHandler = rest.NoWarnings{} // A warning can quote a value.
+	config.WarningHandler, config.WarningHandlerWithContext = nil, warnings{}
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("read the cluster's address: %w", err)

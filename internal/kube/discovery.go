@@ -30,6 +30,7 @@ type API struct {
 	asked     time.Time
 	resources map[schema.GroupVersionKind]metav1.APIResource
 	preferred map[schema.GroupKind]string
+	hasStatus map[schema.GroupVersionResource]bool
 }
 
 type apiCache struct {
@@ -92,6 +93,7 @@ func (a *apiCache) refresh() error {
 func (a *API) index(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) {
 	a.resources = map[schema.GroupVersionKind]metav1.APIResource{}
 	a.preferred = map[schema.GroupKind]string{}
+	a.hasStatus = map[schema.GroupVersionResource]bool{}
 	versions := map[string]bool{}
 	for _, group := range groups {
 		for _, v := range group.Versions {
@@ -105,7 +107,10 @@ func (a *API) index(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) 
 		}
 		for _, resource := range list.APIResources {
 			versions[list.GroupVersion+"/"+resource.Kind] = true
-			if strings.Contains(resource.Name, "/") {
+			if parent, subresource, ok := strings.Cut(resource.Name, "/"); ok {
+				if subresource == "status" {
+					a.hasStatus[groupVersion.WithResource(parent)] = true
+				}
 				continue
 			}
 			kind := groupVersion.WithKind(resource.Kind)
@@ -123,6 +128,30 @@ func (a *API) index(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) 
 func (a *API) Serves(kind schema.GroupVersionKind) bool {
 	_, ok := a.resources[kind]
 	return ok
+}
+
+// Preferred returns a kind in the newest version in which the cluster serves it.
+func (a *API) Preferred(kind schema.GroupKind) (schema.GroupVersionKind, bool) {
+	served, ok := a.preferred[kind]
+	return kind.WithVersion(served), ok
+}
+
+// NamespacedKinds returns the kinds whose objects go when their namespace is deleted.
+func (a *API) NamespacedKinds() (kinds []schema.GroupKind) {
+	for kind, served := range a.preferred {
+		resource := a.resources[kind.WithVersion(served)]
+		if resource.Namespaced && slices.Contains(resource.Verbs, "list") && slices.Contains(resource.Verbs, "delete") {
+			kinds = append(kinds, kind)
+		}
+	}
+	slices.SortFunc(kinds, func(a, b schema.GroupKind) int { return strings.Compare(a.String(), b.String()) })
+	return kinds
+}
+
+// Resource returns the resource that serves a kind, in its preferred version.
+func (a *API) Resource(kind schema.GroupKind) (resource schema.GroupVersionResource, namespaced, ok bool) {
+	preferred, ok := a.Preferred(kind)
+	return preferred.GroupVersion().WithResource(a.resources[preferred].Name), a.resources[preferred].Namespaced, ok
 }
 
 func (a *API) lacks(kind schema.GroupKind) bool {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/helmflow/helmflow/internal/fault"
@@ -69,6 +70,11 @@ func flatten(objects []*unstructured.Unstructured, object *unstructured.Unstruct
 	return append(objects, object), nil
 }
 
+// serverFields describe one stored object. A manifest that was saved from a cluster still has them.
+var serverFields = []string{
+	"resourceVersion", "uid", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink",
+}
+
 // Bind ties a parsed object to the resource that serves it, and puts it in
 // namespace if it needs one and names none.
 func (a *API) Bind(parsed *unstructured.Unstructured, namespace string) (Object, error) {
@@ -82,6 +88,10 @@ func (a *API) Bind(parsed *unstructured.Unstructured, namespace string) (Object,
 			"%s/%s (%s): %w; its CRD must be installed first", kind.Kind, parsed.GetName(), parsed.GetAPIVersion(), ErrUnknownKind)
 	}
 	object := Object{Unstructured: parsed.DeepCopy(), Resource: kind.GroupVersion().WithResource(resource.Name)}
+	object.HasStatus = a.hasStatus[object.Resource]
+	for _, field := range serverFields {
+		unstructured.RemoveNestedField(object.Object, "metadata", field)
+	}
 	if !resource.Namespaced {
 		object.SetNamespace("")
 	} else if object.GetNamespace() == "" {
@@ -118,9 +128,9 @@ func (c *Cluster) ResolveEarlier(ctx context.Context, parsed []*unstructured.Uns
 	var objects []Object
 	for _, p := range parsed {
 		kind := p.GroupVersionKind()
-		if served, ok := api.preferred[kind.GroupKind()]; ok && !api.Serves(kind) {
+		if served, ok := api.Preferred(presentKind(kind.GroupKind())); ok && !api.Serves(kind) {
 			p = p.DeepCopy()
-			p.SetGroupVersionKind(kind.GroupKind().WithVersion(served))
+			p.SetGroupVersionKind(served)
 		}
 		switch object, err := api.Bind(p, namespace); {
 		case err == nil:
@@ -132,18 +142,31 @@ func (c *Cluster) ResolveEarlier(ctx context.Context, parsed []*unstructured.Uns
 	return objects, nil
 }
 
+// leftExtensions has the group to which each kind of the group "extensions" has moved, with its objects.
+var leftExtensions = map[string]string{
+	"Deployment": "apps", "DaemonSet": "apps", "ReplicaSet": "apps",
+	"Ingress": "networking.k8s.io", "NetworkPolicy": "networking.k8s.io", "PodSecurityPolicy": "policy",
+}
+
+func presentKind(kind schema.GroupKind) schema.GroupKind {
+	if group, moved := leftExtensions[kind.Kind]; moved && kind.Group == "extensions" {
+		kind.Group = group
+	}
+	return kind
+}
+
 // apiFor returns cached discovery if it knows every kind, and asks again otherwise.
 func (c *Cluster) apiFor(ctx context.Context, parsed []*unstructured.Unstructured) (*API, error) {
 	api, err := c.API(ctx, time.Time{})
 	if err != nil || !slices.ContainsFunc(parsed, func(p *unstructured.Unstructured) bool { return !api.Serves(p.GroupVersionKind()) }) {
 		return api, err
 	}
-	return c.currentAPI(ctx)
+	return c.CurrentAPI(ctx)
 }
 
-// currentAPI asks an apiserver that has finished starting: one that has not
+// CurrentAPI asks an apiserver that has finished starting: one that has not
 // leaves custom kinds out without an error.
-func (c *Cluster) currentAPI(ctx context.Context) (*API, error) {
+func (c *Cluster) CurrentAPI(ctx context.Context) (*API, error) {
 	if err := c.Ready(ctx); err != nil && fault.Classify(err).Class == fault.ClassTransient {
 		return nil, fault.Transientf("apiserver", "the apiserver is not ready")
 	}

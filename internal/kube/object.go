@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,12 +23,49 @@ const FieldManager = "helm"
 type Object struct {
 	*unstructured.Unstructured
 	Resource schema.GroupVersionResource
+	// HasStatus says that the resource has a status subresource, for a controller to report in.
+	HasStatus bool
 }
+
+// The kinds that several packages treat in a way of their own.
+var (
+	NamespaceKind = schema.GroupKind{Kind: "Namespace"}
+	CRDKind       = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+	ClaimKind     = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	VolumeKind    = schema.GroupKind{Kind: "PersistentVolume"}
+	SecretKind    = schema.GroupKind{Kind: "Secret"}
+	JobKind       = schema.GroupKind{Group: "batch", Kind: "Job"}
+	PodKind       = schema.GroupKind{Kind: "Pod"}
+)
 
 // Key identifies an object across the versions of its API group.
 type Key struct {
 	schema.GroupKind
 	Namespace, Name string
+}
+
+// String is the form in which records hold a key.
+func (k Key) String() string { return k.GroupKind.String() + "/" + k.Namespace + "/" + k.Name }
+
+// Distinct leaves out each object that a later one of the same identity replaces, and returns those too.
+func Distinct(objects []Object) (distinct, replaced []Object) {
+	last := make(map[Key]int, len(objects))
+	for i, o := range objects {
+		last[o.Key()] = i
+	}
+	for i, o := range objects {
+		if last[o.Key()] == i || o.GetName() == "" {
+			distinct = append(distinct, o)
+		} else {
+			replaced = append(replaced, o)
+		}
+	}
+	return distinct, replaced
+}
+
+// Is reports whether the object is of one of the kinds.
+func (o Object) Is(kinds ...schema.GroupKind) bool {
+	return slices.Contains(kinds, o.GroupVersionKind().GroupKind())
 }
 
 // Key returns the object's identity.
@@ -50,7 +88,7 @@ func (c *Cluster) Get(ctx context.Context, o Object) (*unstructured.Unstructured
 		return nil, nil
 	case apierrors.IsNotFound(err):
 		// The whole resource is missing: its CRD was deleted, or the apiserver is starting.
-		if api, apiErr := c.currentAPI(ctx); apiErr == nil && api.lacks(o.GroupVersionKind().GroupKind()) {
+		if api, apiErr := c.CurrentAPI(ctx); apiErr == nil && api.lacks(o.GroupVersionKind().GroupKind()) {
 			return nil, nil
 		}
 	case err == nil:
@@ -121,6 +159,21 @@ func SetMeta(object *unstructured.Unstructured, field, key, value string) error 
 	}
 	if unstructured.SetNestedField(object.Object, value, "metadata", field, key) != nil {
 		return fault.Permanentf("%s/%s: metadata.%s is not a map", object.GetKind(), object.GetName(), field)
+	}
+	return nil
+}
+
+// EachByKind runs do side by side within each run of one kind, and run after run.
+func EachByKind[T interface{ GetKind() string }](objects []T, do func(i int) error) error {
+	for start := 0; start < len(objects); {
+		end := start + 1
+		for end < len(objects) && objects[end].GetKind() == objects[start].GetKind() {
+			end++
+		}
+		if err := Each(end-start, func(i int) error { return do(start + i) }); err != nil {
+			return err
+		}
+		start = end
 	}
 	return nil
 }

@@ -102,14 +102,14 @@ type None struct{}
 var (
 	FetchChart    = Activity[Job, Chart]{"fetch chart"}
 	AcquireLock   = Activity[LockStep, Plan]{"acquire lock"}
-	InstallCRDs   = Activity[PlanStep, None]{"install CRDs"}
+	InstallCRDs   = Activity[PlanStep, Remarks]{"install CRDs"}
 	RecordPending = Activity[PlanStep, Revision]{"record pending"}
 	RunHook       = Activity[HookStep, HookResult]{"hook"}
-	SettleHooks   = Activity[HookStep, None]{"clean up hooks"}
+	SettleHooks   = Activity[HookStep, Remarks]{"clean up hooks"}
 	Apply         = Activity[RevisionStep, ApplyResult]{"apply"}
-	Wait          = Activity[RevisionStep, None]{"wait"}
+	Wait          = Activity[RevisionStep, Remarks]{"wait"}
 	RecordStatus  = Activity[StatusStep, StatusResult]{"record status"}
-	DeleteObjects = Activity[RevisionStep, None]{"delete objects"}
+	DeleteObjects = Activity[RevisionStep, Remarks]{"delete objects"}
 	Purge         = Activity[RevisionStep, None]{"delete records"}
 	CorrectDrift  = Activity[Job, Correction]{"correct drift"}
 	Unlock        = Activity[Job, None]{"unlock"}

@@ -73,6 +73,8 @@ type Progress struct {
 	Noted    string    `json:"noted,omitempty"`
 	Notes    int       `json:"notes,omitempty"`
 	NextNote time.Time `json:"nextNote,omitzero"`
+	// Remarks are those of the attempts so far: the next may not meet their cause again.
+	Remarks
 }
 
 // Phase is that of a release whose step reports this progress.
@@ -150,6 +152,7 @@ const (
 
 // Plan is what AcquireLock decided.
 type Plan struct {
+	Remarks
 	Work Work `json:"work"`
 	// Operation is "install", "upgrade", "rollback", "delete" or "test".
 	Operation string `json:"operation,omitempty"`
@@ -188,6 +191,7 @@ type Ref struct {
 
 // Revision is a record that a workflow owns, and what is left to do for it.
 type Revision struct {
+	Remarks
 	Ref
 	Operation string `json:"operation"`
 	Chart     string `json:"chart"`
@@ -230,12 +234,14 @@ type HookStep struct {
 
 // HookResult is the output of RunHook.
 type HookResult struct {
+	Remarks
 	// Unrecorded says that a webhook kept the hook's success off the record.
 	Unrecorded bool `json:"unrecorded,omitempty"`
 }
 
 // ApplyResult is the output of Apply.
 type ApplyResult struct {
+	Remarks
 	// Awaited is the number of objects that take time to become ready.
 	Awaited int `json:"awaited"`
 }
@@ -255,6 +261,7 @@ type StatusStep struct {
 
 // StatusResult is the output of RecordStatus.
 type StatusResult struct {
+	Remarks
 	Unlocked bool `json:"unlocked,omitempty"`
 }
 
@@ -266,5 +273,6 @@ const (
 
 // Correction is the output of CorrectDrift.
 type Correction struct {
+	Remarks
 	Message string `json:"message"`
 }

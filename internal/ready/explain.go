@@ -1,6 +1,7 @@
 package ready
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/internal/kube"
@@ -33,8 +35,8 @@ func Explain(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unst
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if refused, ok := condition(live, "ReplicaFailure"); ok {
-		return refused
+	if refused := conditionOf(live, "ReplicaFailure"); refused.is("True") {
+		return refused.cause()
 	}
 	pods, _ := Pods(ctx, cluster, live)
 	pod, trouble := worst(pods)
@@ -54,12 +56,14 @@ func Explain(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unst
 // Pods returns the pods of a workload, or the pod itself.
 func Pods(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) ([]corev1.Pod, error) {
 	kind := live.GroupVersionKind().GroupKind()
-	if kind == PodKind {
+	if kind == kube.PodKind {
 		pods := make([]corev1.Pod, 1)
 		return pods, runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &pods[0])
 	}
 	raw, found, _ := unstructured.NestedMap(live.Object, "spec", "selector")
-	if !found || kind.Group != "apps" && kind != JobKind {
+	if kind == (schema.GroupKind{Kind: "ReplicationController"}) {
+		raw = map[string]any{"matchLabels": raw}
+	} else if !found || kind.Group != "apps" && kind != kube.JobKind {
 		return nil, nil
 	}
 	var selector metav1.LabelSelector
@@ -141,10 +145,41 @@ func warning(ctx context.Context, cluster *kube.Cluster, namespace string, uid t
 }
 
 func logs(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod, t trouble) string {
-	options := &corev1.PodLogOptions{Container: t.container, Previous: t.crashed, TailLines: new(int64(logLines)), LimitBytes: new(int64(logBytes))}
-	text, err := cluster.Typed.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
+	text := tail(ctx, cluster, pod, corev1.PodLogOptions{Container: t.container, Previous: t.crashed, TailLines: new(int64(logLines))})
+	if text == "" {
+		return ""
+	}
+	return "\n" + LogHeading + text
+}
+
+// Output returns the last lines that each container of a Job or a Pod has logged. It is silent about what it cannot read.
+func Output(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) string {
+	const lines = 100
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	pods, _ := Pods(ctx, cluster, live)
+	slices.SortFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	var out strings.Builder
+	for _, pod := range pods {
+		for _, container := range pod.Spec.Containers {
+			if text := tail(ctx, cluster, &pod, corev1.PodLogOptions{Container: container.Name, TailLines: new(int64(lines))}); text != "" {
+				fmt.Fprintf(&out, "pod %s, container %s:%s\n", pod.Name, container.Name, text)
+			}
+		}
+	}
+	return strings.TrimSuffix(out.String(), "\n")
+}
+
+// tail returns a log as indented lines, each after a line break.
+func tail(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod, options corev1.PodLogOptions) string {
+	options.LimitBytes = new(int64(logBytes))
+	text, err := cluster.Typed.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &options).DoRaw(ctx)
 	if err != nil || len(text) == 0 {
 		return ""
 	}
-	return "\n" + LogHeading + "\n  " + strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n  ")
+	// A line that the limit has cut may end in half a value, which could not be masked.
+	if len(text) >= logBytes {
+		text = text[:bytes.LastIndexByte(text, '\n')+1]
+	}
+	return "\n  " + strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n  ")
 }

@@ -3,36 +3,25 @@ package ready
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 
-	"github.com/fluxcd/cli-utils/pkg/kstatus/status"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/merge"
 )
 
-// The kinds that run to an end.
-var (
-	JobKind = schema.GroupKind{Group: "batch", Kind: "Job"}
-	PodKind = schema.GroupKind{Kind: "Pod"}
-)
-
-// slowKinds are the built-in kinds that are not ready the moment they exist.
-var slowKinds = map[schema.GroupKind]bool{
-	{Group: "apps", Kind: "Deployment"}: true, {Group: "apps", Kind: "StatefulSet"}: true,
-	{Group: "apps", Kind: "DaemonSet"}: true, {Group: "apps", Kind: "ReplicaSet"}: true,
-	{Kind: "ReplicationController"}: true, {Kind: "PersistentVolumeClaim"}: true, PodKind: true,
-}
+// rule judges one live object.
+type rule func(live *unstructured.Unstructured) State
 
 // Readiness returns those of a release's objects that are worth waiting for, and their judge.
 func Readiness(objects []kube.Object, rules []api.Health, waitForJobs bool) ([]kube.Object, Judge, error) {
 	var awaited []kube.Object
-	var judges []func(*unstructured.Unstructured) State
+	var judges []rule
 	for _, object := range objects {
-		judge, err := judgeFor(object, rules, waitForJobs)
+		judge, err := ruleFor(object, rules, waitForJobs)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -40,65 +29,76 @@ func Readiness(objects []kube.Object, rules []api.Health, waitForJobs bool) ([]k
 			awaited, judges = append(awaited, object), append(judges, judge)
 		}
 	}
+	// ended keeps the outcome of a Job that was seen to end before it was deleted.
+	ended := make([]*State, len(awaited))
 	return awaited, func(i int, live *unstructured.Unstructured) State {
-		if live != nil {
-			return judges[i](live)
+		if live == nil {
+			return *cmp.Or(ended[i], new(absent(awaited[i])))
 		}
-		_, expires, _ := unstructured.NestedFieldNoCopy(awaited[i].Object, "spec", "ttlSecondsAfterFinished")
-		return State{Done: expires, Detail: "it does not exist"}
+		state := judges[i](live)
+		if awaited[i].Is(kube.JobKind) && (state.Done || state.Failed) {
+			ended[i] = &state
+		}
+		return state
 	}, nil
 }
 
-func judgeFor(object kube.Object, rules []api.Health, waitForJobs bool) (func(*unstructured.Unstructured) State, error) {
-	for _, rule := range rules {
-		switch ok, err := kube.Matches(rule.Target, object); {
-		case err != nil, ok && rule.Ignore:
-			return nil, err
-		case ok:
-			return compileRule(rule)
-		}
-	}
-	kind := object.GroupVersionKind()
+func absent(o kube.Object) State {
+	const unknown = "it was deleted before it was seen to finish, so its outcome is unknown"
 	switch {
-	case kind.GroupKind() == JobKind && waitForJobs:
-		return Finished, nil
-	case slowKinds[kind.GroupKind()], !scheme.Scheme.Recognizes(kind):
-		return Current, nil
+	case o.Is(kube.JobKind):
+		return State{Failed: true, Detail: unknown}
+	case kube.Child(o.Object, "spec", "ttlSecondsAfterFinished") != nil:
+		return State{Detail: unknown, Excuse: Bearable}
 	}
-	return nil, nil
+	return State{Detail: "it does not exist"}
 }
 
-// Current judges by kstatus, except that only a pod that has ended counts as
-// failed: a crash loop or a missed progress deadline may still recover.
-func Current(live *unstructured.Unstructured) State {
-	kind := live.GroupVersionKind().GroupKind()
-	if kind == PodKind || kind == JobKind {
-		if state := Finished(live); state.Failed || state.Done || kind == JobKind {
-			return state
+func ruleFor(object kube.Object, rules []api.Health, waitForJobs bool) (rule, error) {
+	for _, health := range rules {
+		switch ok, err := kube.Matches(health.Target, object); {
+		case err != nil, ok && health.Ignore:
+			return nil, err
+		case ok:
+			return compileRule(health, object)
 		}
 	}
-	if paused, _, _ := unstructured.NestedBool(live.Object, "spec", "paused"); paused && kind.Kind == "Deployment" {
+	_, hasRule := builtIn[object.Key().GroupKind]
+	if object.Is(kube.JobKind) && !waitForJobs || !hasRule && merge.BuiltIn(object.Unstructured) {
+		return nil, nil
+	}
+	return func(live *unstructured.Unstructured) State { return Current(object, live) }, nil
+}
+
+// Current judges the live state of a manifest's object. It is ready when its controller
+// has done all that it will do unaided, and what it has made is healthy. Only what has run
+// to its end can have failed: a crash loop or a missed progress deadline may still recover.
+func Current(o kube.Object, live *unstructured.Unstructured) State {
+	judge, hasRule := builtIn[o.Key().GroupKind]
+	switch {
+	case o.Is(kube.JobKind):
+		return job(o, live)
+	case live.GetDeletionTimestamp() != nil:
+		return State{Detail: "it is being deleted"}
+	case hasRule:
+		return judge(live)
+	case merge.BuiltIn(live):
 		return State{Done: true}
 	}
-	result, err := status.Compute(live)
-	if err != nil {
-		return State{Detail: "its status cannot be read: " + err.Error()}
-	}
-	return State{Done: result.Status == status.CurrentStatus, Detail: result.Message}
+	return custom(o, live)
 }
 
 // Finished judges a Job or a Pod by whether it has run to its end. Any other
 // object has finished once it exists.
 func Finished(live *unstructured.Unstructured) State {
 	switch live.GroupVersionKind().GroupKind() {
-	case JobKind:
-		if failed, ok := condition(live, "Failed"); ok {
-			return State{Failed: true, Detail: failed}
+	case kube.JobKind:
+		if failed := conditionOf(live, "Failed"); failed.is("True") {
+			return State{Failed: true, Detail: failed.cause()}
 		}
-		_, complete := condition(live, "Complete")
-		return State{Done: complete, Detail: "not finished"}
-	case PodKind:
-		phase, _, _ := unstructured.NestedString(live.Object, "status", "phase")
+		return State{Done: conditionOf(live, "Complete").is("True"), Detail: "not finished"}
+	case kube.PodKind:
+		phase := text(live, "status", "phase")
 		return State{Done: phase == "Succeeded", Failed: phase == "Failed", Detail: "phase " + cmp.Or(phase, "Pending")}
 	}
 	return State{Done: true}
@@ -117,16 +117,45 @@ func Gone(before []*unstructured.Unstructured) Judge {
 	}
 }
 
-// condition returns the reason and message of a condition that is true.
-func condition(live *unstructured.Unstructured, name string) (string, bool) {
-	withConditions, err := status.GetObjectWithConditions(live.Object)
-	if err != nil {
-		return "", false
-	}
-	for _, c := range withConditions.Status.Conditions {
-		if c.Type == name && c.Status == "True" {
-			return strings.TrimSuffix(fmt.Sprintf("%s: %s", c.Reason, c.Message), ": "), true
+// condition is one of a status's conditions, or nil. Custom resources bend their form in every way, so none is relied on.
+type condition map[string]any
+
+func conditionOf(live *unstructured.Unstructured, name string) condition {
+	conditions, _ := kube.Child(live.Object, "status", "conditions").([]any)
+	var found condition
+	// Some controllers append, and keep the older ones as a log.
+	for _, c := range conditions {
+		if c, ok := c.(map[string]any); ok && c["type"] == name {
+			found = c
 		}
 	}
-	return "", false
+	return found
+}
+
+func (c condition) is(status string) bool { return strings.EqualFold(fmt.Sprint(c["status"]), status) }
+
+func (c condition) cause() string {
+	reason, _ := c["reason"].(string)
+	message, _ := c["message"].(string)
+	return strings.Trim(reason+": "+message, ": ")
+}
+
+func (c condition) String() string {
+	return strings.TrimSuffix(fmt.Sprintf("%v is %v: %s", c["type"], c["status"], c.cause()), ": ")
+}
+
+// behind reports whether an observedGeneration, which may be a number in a string, is older than the object.
+func behind(observed any, live *unstructured.Unstructured) bool {
+	generation, err := strconv.ParseInt(fmt.Sprint(observed), 10, 64)
+	return err == nil && generation < live.GetGeneration()
+}
+
+func text(live *unstructured.Unstructured, path ...string) string {
+	value, _ := kube.Child(live.Object, path...).(string)
+	return value
+}
+
+func number(live *unstructured.Unstructured, path ...string) int64 {
+	value, _ := kube.Child(live.Object, path...).(int64)
+	return value
 }

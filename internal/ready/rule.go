@@ -8,6 +8,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
 )
 
 // maxCost bounds one evaluation, as the apiserver bounds its own CEL rules.
@@ -25,7 +26,7 @@ var ruleEnv = sync.OnceValues(func() (*cel.Env, error) {
 
 // compileRule turns a health rule into a judge. An expression that cannot be
 // evaluated, as on a status that is not there yet, is false.
-func compileRule(rule api.Health) (func(*unstructured.Unstructured) State, error) {
+func compileRule(rule api.Health, object kube.Object) (func(*unstructured.Unstructured) State, error) {
 	isReady, err := compile(rule.Ready)
 	if err != nil {
 		return nil, err
@@ -35,14 +36,13 @@ func compileRule(rule api.Health) (func(*unstructured.Unstructured) State, error
 		return nil, err
 	}
 	return func(live *unstructured.Unstructured) State {
-		observed, found, _ := unstructured.NestedInt64(live.Object, "status", "observedGeneration")
 		switch {
-		case found && observed < live.GetGeneration():
-			return State{Detail: "its controller has not seen the change yet"}
+		case !seen(object, live):
+			return unobserved
 		case hasFailed != nil && holds(hasFailed, live):
 			return State{Failed: true, Detail: rule.Failed + " is true"}
 		case isReady == nil:
-			return Current(live)
+			return Current(object, live)
 		}
 		return State{Done: holds(isReady, live), Detail: rule.Ready + " is not true"}
 	}, nil

@@ -14,6 +14,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // Sentinels that the errors of Until wrap.
@@ -27,6 +28,9 @@ type State struct {
 	Done, Failed bool
 	// Detail says briefly what is missing or wrong.
 	Detail string
+	// Warning is what the user is told if the wait ends well.
+	Warning string
+	Excuse  Excuse
 }
 
 // Judge gives its verdict on object i of those awaited; live is nil if it does not exist.
@@ -71,7 +75,7 @@ const (
 func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, judge Judge, patience Patience) error {
 	view := cluster.View(objects)
 	defer view.Close()
-	w := wait{cluster: cluster, objects: objects, judge: judge, view: view}
+	w := &wait{cluster: cluster, objects: objects, judge: judge, view: view}
 	for pause, first := firstLook, true; ; pause, first = min(pause*3/2, slowestLook), false {
 		late := patience.Left(time.Second) <= 0
 		if err := view.Read(ctx); err != nil {
@@ -79,6 +83,11 @@ func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, ju
 		}
 		if done, err := w.settled(ctx); done {
 			return err
+		}
+		if !first || late {
+			if excused, err := w.excused(ctx, late); excused || err != nil {
+				return err
+			}
 		}
 		if late {
 			return fault.Permanentf("%w waiting for %s", ErrTimeout, w.explain(ctx, true))
@@ -93,7 +102,7 @@ func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, ju
 		}
 		// Where many wait, the cluster is busy, and asking why only slows it.
 		pause = min(pause+time.Duration(cluster.Waiters())*100*time.Millisecond, slowestLook)
-		if done, err := w.follow(ctx, patience.Left(pause)); done {
+		if done, err := w.follow(ctx, patience.Left(w.untilExcuse(pause))); done {
 			return err
 		}
 	}
@@ -104,10 +113,12 @@ type wait struct {
 	objects []kube.Object
 	judge   Judge
 	view    *kube.View
+	// excusable is since when all that is not done has had an excuse.
+	excusable time.Time
 }
 
 // follow judges each change until the pause is over.
-func (w wait) follow(ctx context.Context, pause time.Duration) (done bool, err error) {
+func (w *wait) follow(ctx context.Context, pause time.Duration) (done bool, err error) {
 	over := time.After(pause)
 	for watching := true; ; {
 		if watching && !w.view.Watching() {
@@ -126,19 +137,65 @@ func (w wait) follow(ctx context.Context, pause time.Duration) (done bool, err e
 	}
 }
 
-func (w wait) settled(ctx context.Context) (done bool, err error) {
+func (w *wait) settled(ctx context.Context) (done bool, err error) {
 	done = true
-	for i, live := range w.view.Live() {
+	excusable, lives := true, w.view.Live()
+	for i, live := range lives {
 		state := w.judge(i, live)
 		if state.Failed {
 			return true, fault.Permanentf("%s %w: %s", w.objects[i], ErrFailed, joined(state.Detail, Explain(ctx, w.cluster, live, true)))
 		}
-		done = done && state.Done
+		done, excusable = done && state.Done, excusable && (state.Done || state.Excuse != NoExcuse)
+	}
+	if !excusable {
+		w.excusable = time.Time{}
+	} else if w.excusable.IsZero() {
+		w.excusable = time.Now()
+	}
+	if done {
+		w.warn(ctx, lives)
 	}
 	return done, nil
 }
 
-func (w wait) explain(ctx context.Context, withLogs bool) string {
+// untilExcuse shortens a pause so that it ends when the excuses may be heard.
+func (w *wait) untilExcuse(pause time.Duration) time.Duration {
+	if left := time.Until(w.excusable.Add(excuseAfter)); left > 0 {
+		return min(pause, left)
+	}
+	return pause
+}
+
+// excused reports whether each object that is not done has an excuse that holds.
+func (w *wait) excused(ctx context.Context, late bool) (bool, error) {
+	if w.excusable.IsZero() || !late && time.Since(w.excusable) < excuseAfter {
+		return false, nil
+	}
+	lives := w.view.Live()
+	for i, live := range lives {
+		if state := w.judge(i, live); !state.Done {
+			if holds, err := state.Excuse.holds(ctx, w.cluster, live); !holds {
+				return false, err
+			}
+		}
+	}
+	w.warn(ctx, lives)
+	return true, nil
+}
+
+// warn tells what falls short in a wait that ends well.
+func (w *wait) warn(ctx context.Context, lives []*unstructured.Unstructured) {
+	for i, live := range lives {
+		switch state := w.judge(i, live); {
+		case !state.Done && (state.Excuse == Bearable || state.Excuse == NoRoom):
+			warn.Printf(ctx, "%s was not waited for any longer: %s", w.objects[i], joined(state.Detail, Explain(ctx, w.cluster, live, false)))
+		case state.Warning != "":
+			warn.Printf(ctx, "%s: %s", w.objects[i], state.Warning)
+		}
+	}
+}
+
+func (w *wait) explain(ctx context.Context, withLogs bool) string {
 	var lines []string
 	open := 0
 	for i, live := range w.view.Live() {

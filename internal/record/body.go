@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/release"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -83,6 +84,25 @@ func (b *Body) Chart() string {
 		return ""
 	}
 	return chart.Metadata.Name + "-" + chart.Metadata.Version
+}
+
+// CRDs returns the content of the chart's own crds/. A record does not hold the files of subcharts.
+func (b *Body) CRDs() (manifest string, hasSubcharts bool) {
+	var stored chart.Chart
+	if field(b, "chart", &stored) != nil || stored.Metadata == nil {
+		return "", false
+	}
+	for _, crd := range stored.CRDObjects() {
+		manifest += "\n---\n" + string(crd.File.Data)
+	}
+	return manifest, len(stored.Metadata.Dependencies) > 0
+}
+
+// Defaults returns the chart's own values, as they were when the revision was made.
+func (b *Body) Defaults() map[string]any {
+	var stored struct{ Values map[string]any }
+	_ = field(b, "chart", &stored) // A record without a chart has none.
+	return stored.Values
 }
 
 // Clone returns a copy that may be changed.

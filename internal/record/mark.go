@@ -33,6 +33,14 @@ type Mark struct {
 
 	// Absent lists, by position in the manifest, the objects that did not exist at the start.
 	Absent []int `json:"absent,omitempty"`
+	// Adopted has the keys of the objects that existed, though no deployed revision had them.
+	Adopted []string `json:"adopted,omitempty"`
+	// Shipped has the keys of the objects that earlier manifests had, and that the chart now ships in crds/.
+	Shipped []string `json:"shipped,omitempty"`
+	// Repeats says that the revision is an install that follows a failed one.
+	Repeats bool `json:"repeats,omitempty"`
+	// Random has, by the key of a hook's object, the paths to the fields that differ from one render to the next.
+	Random map[string][][]string `json:"random,omitempty"`
 	// Round counts the times that hooks were started anew on this record, as tests are.
 	Round int `json:"round,omitempty"`
 	// Hooks is keyed by "EVENT/POSITION".

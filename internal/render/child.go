@@ -70,11 +70,11 @@ func (p *parent) serve() {
 
 func (p *parent) run(j *job) fromChild {
 	defer watch(j.Limits)()
-	release, err := renderRelease(j, p)
+	release, warnings, err := renderRelease(j, p)
 	if err != nil {
-		return fromChild{Kind: kindFailed, Body: []byte(err.Error()), Verdict: fault.Classify(err)}
+		return fromChild{Kind: kindFailed, Body: []byte(err.Error()), Verdict: fault.Classify(err), Warnings: warnings}
 	}
-	return fromChild{Kind: kindDone, Body: release}
+	return fromChild{Kind: kindDone, Body: release, Warnings: warnings}
 }
 
 func (p *parent) send(message fromChild) {

@@ -5,18 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 
 	"helm.sh/helm/v3/pkg/action"
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
 	"helm.sh/helm/v3/pkg/chartutil"
-	kubefake "helm.sh/helm/v3/pkg/kube/fake"
 	"helm.sh/helm/v3/pkg/release"
-	"helm.sh/helm/v3/pkg/storage"
-	"helm.sh/helm/v3/pkg/storage/driver"
-	"k8s.io/client-go/rest"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chartpack"
@@ -26,32 +21,33 @@ import (
 
 // renderRelease runs in the child. Its errors carry verdicts, so that no
 // template's text is ever taken for an outage.
-func renderRelease(j *job, worker *parent) ([]byte, error) {
+func renderRelease(j *job, worker *parent) (data []byte, warnings []string, err error) {
 	in, err := load(j.Request)
 	if err != nil {
-		return nil, fault.Permanentf("%w", err)
+		return nil, nil, fault.Permanentf("%w", err)
 	}
 	if !j.Request.SkipSchemaValidation && hasSchema(in.chart) {
 		if err := validate(j.Request); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	rendered, err := dryRun(j, in, worker)
-	if err != nil {
-		return nil, fault.Permanentf("%s", shorten(err.Error()))
+	rendered, err := execute(j, in, worker)
+	if err == nil {
+		warnings, err = postRender(j.Request, rendered, worker)
 	}
-	rendered.Version = j.Request.Revision
-	data, err := json.Marshal(rendered)
-	if err == nil && len(data) > maxMessageBytes {
+	if err != nil {
+		return nil, warnings, fault.Permanentf("%s", shorten(err.Error()))
+	}
+	if data, err = json.Marshal(rendered); err == nil && len(data) > maxMessageBytes {
 		err = errTooLarge
 	}
 	if err != nil {
-		return nil, fault.Permanentf("%w", err)
+		return nil, nil, fault.Permanentf("%w", err)
 	}
-	return data, nil
+	return data, warnings, nil
 }
 
-// input is what Helm's actions consume, and change as they go.
+// input is what rendering consumes, and changes as it goes.
 type input struct {
 	chart  *chart.Chart
 	values map[string]any
@@ -102,80 +98,39 @@ func (in *input) reused() (map[string]any, error) {
 	return given, nil
 }
 
-func dryRun(j *job, in *input, worker *parent) (*release.Release, error) {
-	r := j.Request
-	store := driver.NewMemory()
-	store.SetNamespace(r.Namespace)
-	config := &action.Configuration{
-		Releases:   storage.Init(store),
-		KubeClient: &kubefake.PrintingKubeClient{Out: io.Discard},
-		Log:        func(string, ...any) {},
-		Capabilities: &chartutil.Capabilities{
-			KubeVersion: chartutil.KubeVersion{Version: r.Capabilities.Version, Major: r.Capabilities.Major, Minor: r.Capabilities.Minor},
-			APIVersions: r.Capabilities.APIVersions,
-			HelmVersion: chartutil.DefaultCapabilities.HelmVersion,
-		},
-	}
-	if j.CanLookup {
-		config.RESTClientGetter = lookupGetter{worker: worker}
-	}
-	if r.Install {
-		install := action.NewInstall(config)
-		install.ReleaseName, install.Namespace = r.Name, r.Namespace
-		install.DryRunOption, install.SkipSchemaValidation = "server", true
-		install.SubNotes, install.EnableDNS = r.Helm.SubNotes, r.Helm.EnableDNS
-		install.PostRenderer = postRenderer{r, worker}
-		// What follows a failed install is an upgrade to Helm, so the reuse flags hold here too.
-		given, err := in.reused()
-		if err != nil {
-			return nil, err
-		}
-		return install.Run(in.chart, given)
-	}
-	err := config.Releases.Create(&release.Release{
-		Name: r.Name, Namespace: r.Namespace, Version: r.Revision - 1,
-		Info: &release.Info{Status: release.StatusDeployed}, Chart: in.base.Chart, Config: in.base.Config,
-	})
+// given returns the values that the record holds, and drops the subcharts that they disable.
+func (in *input) given() (map[string]any, error) {
+	given, err := in.reused()
 	if err != nil {
 		return nil, err
 	}
-	upgrade := action.NewUpgrade(config)
-	upgrade.Namespace = r.Namespace
-	upgrade.DryRunOption, upgrade.SkipSchemaValidation = "server", true
-	upgrade.SubNotes, upgrade.EnableDNS = r.Helm.SubNotes, r.Helm.EnableDNS
-	upgrade.PostRenderer = postRenderer{r, worker}
-	upgrade.ResetValues = in.reuse == api.ReuseNone
-	upgrade.ReuseValues = in.reuse == api.ReuseAll
-	upgrade.ResetThenReuseValues = in.reuse == api.ReuseOverrides
-	return upgrade.Run(r.Name, in.chart, in.values)
+	return given, chartutil.ProcessDependenciesWithMerge(in.chart, given)
 }
 
-// lookupGetter has the one method that a dry run with preset capabilities calls.
-type lookupGetter struct {
-	action.RESTClientGetter
-	worker *parent
-}
-
-func (g lookupGetter) ToRESTConfig() (*rest.Config, error) {
-	return &rest.Config{Host: "https://" + LookupHost, Transport: g.worker, QPS: -1}, nil
-}
-
-type postRenderer struct {
-	request Request
-	worker  *parent
-}
-
-func (p postRenderer) Run(rendered *bytes.Buffer) (*bytes.Buffer, error) {
-	manifest := rendered.Bytes()
-	if len(p.request.Helm.PostRenderer) > 0 {
-		reply, err := p.worker.ask(kindPostRender, manifest)
+// postRender passes the manifest through the user's program, and then through patches and images.
+func postRender(r Request, rendered *release.Release, worker *parent) (warnings []string, err error) {
+	if len(r.Helm.PostRenderer) > 0 {
+		reply, err := worker.ask(kindPostRender, []byte(rendered.Manifest))
 		if err != nil {
 			return nil, err
 		}
-		manifest = reply.Body
+		rendered.Manifest = string(reply.Body)
 	}
-	manifest, err := kustomize(manifest, p.request.Patches, p.request.Images)
-	return bytes.NewBuffer(manifest), err
+	if len(r.Patches)+len(r.Images) == 0 {
+		return nil, nil
+	}
+	manifest, before := []byte(rendered.Manifest), resources(rendered.Manifest)
+	if distinct, replaced, err := withoutDuplicates(before); err == nil && len(replaced) > 0 {
+		for _, name := range replaced {
+			warnings = append(warnings, name+" is rendered more than once, and the last one is used")
+		}
+		if manifest, err = distinct.AsYaml(); err != nil {
+			return nil, err
+		}
+	}
+	manifest, err = kustomize(manifest, r.Patches, r.Images)
+	rendered.Manifest = string(manifest)
+	return append(warnings, misses(r, append(before, resources(rendered.Manifest)...), rendered.Hooks)...), err
 }
 
 var callFrame = regexp.MustCompile(`template: \S+ executing "[^"]*" at <[^>]*>: error calling \w+: `)

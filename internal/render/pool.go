@@ -85,7 +85,7 @@ func (p *Pool) Render(ctx context.Context, request Request) (*Result, error) {
 	if errors.Is(err, errOverstay) {
 		release, err = p.renderIn(ctx, p.slow, s)
 	}
-	return &Result{Release: release, LookedUp: s.lookedUp}, err
+	return &Result{Release: release, LookedUp: s.lookedUp, Warnings: s.warnings}, err
 }
 
 func (p *Pool) renderIn(ctx context.Context, lane chan struct{}, s *session) ([]byte, error) {

@@ -45,7 +45,8 @@ const (
 )
 
 type fromChild struct {
-	Kind    messageKind
-	Body    []byte
-	Verdict fault.Verdict
+	Kind     messageKind
+	Body     []byte
+	Verdict  fault.Verdict
+	Warnings []string
 }

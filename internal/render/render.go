@@ -1,5 +1,5 @@
 // Package render turns a chart and its values into a Helm release. Helm's own
-// actions do the work in child processes, so that a template which recurses,
+// engine does the work in child processes, so that a template which recurses,
 // loops or eats memory ends one child and never the worker.
 package render
 
@@ -19,15 +19,16 @@ type Request struct {
 	Name      string
 	Namespace string
 	Revision  int
-	// Install renders an install, where templates see revision 1 as in Helm.
-	Install bool
+	Install   bool
 	// Base is the JSON of the record whose values Helm.Reuse draws on, or nil.
 	Base                 []byte
 	Capabilities         Capabilities
 	SkipSchemaValidation bool
-	Patches              []api.Patch
-	Images               []api.Image
-	Helm                 api.HelmOptions
+	// NoHooks says that hooks will not run, so that nothing about them is worth a warning.
+	NoHooks bool
+	Patches []api.Patch
+	Images  []api.Image
+	Helm    api.HelmOptions
 	// Lookup carries the GET requests of the "lookup" function, whose URLs have
 	// the host LookupHost. When it is nil, lookups find nothing.
 	Lookup http.RoundTripper
@@ -44,12 +45,14 @@ type Capabilities struct {
 
 // Result is the outcome of a render. It accompanies an error too.
 type Result struct {
-	// Release is the JSON that Helm would store. Its status, times and
-	// description are those of a dry run.
+	// Release is the JSON that Helm would store. It has no status, times
+	// or description.
 	Release []byte
 	// LookedUp holds the decoded data of the Secrets that lookups returned,
 	// which an error may quote.
 	LookedUp []string
+	// Warnings are about patches and images, and have not been masked.
+	Warnings []string
 }
 
 // limits bound one render.

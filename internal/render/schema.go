@@ -56,13 +56,10 @@ func validate(r Request) error {
 	return fault.Permanentf("the values do not meet the chart's values.schema.json:\n- %s", strings.Join(found, "\n- "))
 }
 
-// finalValues takes the steps that Helm's actions take before they validate.
+// finalValues returns the values as templates see them.
 func (in *input) finalValues() (map[string]any, error) {
-	given, err := in.reused()
+	given, err := in.given()
 	if err != nil {
-		return nil, err
-	}
-	if err := chartutil.ProcessDependenciesWithMerge(in.chart, given); err != nil {
 		return nil, err
 	}
 	return chartutil.CoalesceValues(in.chart, given)

@@ -11,6 +11,7 @@ import (
 type session struct {
 	request   Request
 	lookedUp  []string
+	warnings  []string
 	discovery map[string]answer
 }
 
@@ -35,7 +36,7 @@ func (s *session) converse(ctx context.Context, child *process, l limits) ([]byt
 	// Helm flattens an error to text, so ours is kept here with its type.
 	var refusal error
 	for message := range child.messages {
-		switch {
+		switch s.warnings = message.Warnings; {
 		case message.Kind == kindLookup || message.Kind == kindPostRender:
 			var reply answer
 			if refusal == nil {

@@ -36,6 +36,9 @@ func GitHubSummary(w io.Writer, run api.RunStatus, link string) error {
 			page.addWithin(maxSummary*2/3, "### "+markdownText(p.heading())+"\n\n"+codeBlock(p.message))
 		}
 	}
+	for _, block := range remarkBlocks(&run) {
+		page.addWithin(maxSummary*2/3, "### "+markdownText(block.heading)+"\n\n"+codeBlock(block.text))
+	}
 	page.addTable(clusterTable(&run))
 	shown, rest := mostUrgent(run.Releases, markdownRows)
 	page.addTable(releaseTable(&run, shown, now))
@@ -137,26 +140,34 @@ var (
 	annotationProperty = strings.NewReplacer("%", "%25", ":", "%3A", ",", "%2C")
 )
 
-// GitHubAnnotations writes a workflow command for each distinct cause of failure.
+// GitHubAnnotations writes a workflow command for each distinct cause of failure, and then for warnings.
 func GitHubAnnotations(w io.Writer, run api.RunStatus) error {
 	var lines []string
-	annotate := func(phase api.Phase, heading, message string) {
-		level := "error"
-		if phase == api.PhaseCancelled || phase == api.PhaseSuperseded {
-			level = "warning"
-		}
+	annotate := func(level, heading, message string) {
 		// Many views of an annotation leave its title out.
 		message = shorten(joinSet("\n", heading, message), maxBlock/4)
 		lines = append(lines, fmt.Sprintf("::%s title=%s::%s\n", level, annotationProperty.Replace(defuse(title(&run))), annotationData.Replace(defuse(message))))
 	}
 	if failedAlone(&run) {
-		annotate(run.Phase, phaseName(run.Phase), fullText(run.Message))
+		annotate(levelOf(run.Phase), phaseName(run.Phase), fullText(run.Message))
 	}
 	for _, p := range problems(&run) {
 		if p.phase.Final() && p.phase != api.PhaseBlocked && len(lines) < maxAnnotations {
-			annotate(p.phase, p.heading(), p.message)
+			annotate(levelOf(p.phase), p.heading(), p.message)
+		}
+	}
+	for _, block := range remarkBlocks(&run) {
+		if block.warns && len(lines) < maxAnnotations {
+			annotate("warning", block.heading, block.text)
 		}
 	}
 	_, err := io.WriteString(w, strings.Join(lines, ""))
 	return err
+}
+
+func levelOf(phase api.Phase) string {
+	if phase == api.PhaseCancelled || phase == api.PhaseSuperseded {
+		return "warning"
+	}
+	return "error"
 }

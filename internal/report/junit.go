@@ -5,6 +5,7 @@ import (
 	"encoding/xml"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -83,7 +84,7 @@ func newJUnitCase(name, class string, r *api.ReleaseStatus) junitCase {
 	case r.Phase == api.PhaseSkipped, r.Phase == api.PhaseBlocked, !r.Phase.Final():
 		c.Skipped = outcome
 	case r.Phase.Succeeded():
-		c.Output = outcome.Message
+		c.Output = joinSet("\n", outcome.Message, fullText(strings.Join(r.Warnings, "\n")))
 	case r.Phase.ExitCode() == api.PhaseFailed.ExitCode():
 		c.Failure = outcome
 	default:

@@ -84,6 +84,9 @@ type Cluster struct {
 	Stack api.Stack
 	// Declared holds the IDs of all releases, selected or not.
 	Declared []string
+	// Dependents are the releases that are not selected but need, at any remove, some that are.
+	// Their Needs are those, and they have no charts or values.
+	Dependents []api.Release
 }
 
 // Rollout groups the clusters into their waves.

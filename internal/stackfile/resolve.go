@@ -50,7 +50,7 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 		}
 		cluster := Cluster{Name: string(spec.value.Name), Wave: int(spec.value.wave()), KubeContext: spec.value.context()}
 		cluster.Stack = api.Stack{Name: resolved.Name, Environment: l.Environment, Cluster: cluster.Name}
-		cluster.Stack.Releases, cluster.Declared = l.releases(ctx, drafts)
+		cluster.Stack.Releases, cluster.Dependents, cluster.Declared = l.releases(ctx, drafts)
 		cluster.Stack.Repositories = l.resolveRepositories(cluster.Stack.Releases)
 		resolved.Clusters = append(resolved.Clusters, cluster)
 	}
@@ -104,8 +104,8 @@ func (s *settings) apply(later *settings) {
 	overlay(reflect.ValueOf(s).Elem(), reflect.ValueOf(later).Elem())
 }
 
-// releases checks all of a cluster's releases, and returns the selected ones and the IDs of all.
-func (l *loader) releases(ctx context.Context, drafts []draft) (selected []api.Release, ids []string) {
+// releases checks all of a cluster's releases, and returns the selected ones, the others that need those, and the IDs of all.
+func (l *loader) releases(ctx context.Context, drafts []draft) (selected, dependents []api.Release, ids []string) {
 	known := l.indexDrafts(drafts)
 	needs := l.resolveNeeds(drafts, known)
 	chosen := l.choose(drafts, needs)
@@ -119,6 +119,9 @@ func (l *loader) releases(ctx context.Context, drafts []draft) (selected []api.R
 		for _, need := range needs[i] {
 			release.Needs = append(release.Needs, known.ids[need])
 		}
+		if !chosen[i] && len(release.Needs) > 0 {
+			dependents = append(dependents, release)
+		}
 		if !l.StructureOnly && cmp.Or(release.State, api.StatePresent) == api.StatePresent {
 			release.Chart = l.chart(ctx, &drafts[i], chosen[i])
 			release.Values = l.layers(ctx, &drafts[i], flags[i], chosen[i])
@@ -127,5 +130,5 @@ func (l *loader) releases(ctx context.Context, drafts []draft) (selected []api.R
 			selected = append(selected, release)
 		}
 	}
-	return selected, known.ids
+	return selected, dependents, known.ids
 }

@@ -11,7 +11,8 @@
 //	sim.helmflow.io/outcome: crash-loop  CrashLoopBackOff, or failure if it may never restart
 //	sim.helmflow.io/outcome: hold        it runs (a long-lived one unready) until Cluster.Finish
 //
-// Pods have no address, Services have no endpoints, and every PersistentVolumeClaim is Bound.
+// Pods have no address, Services have no endpoints, and a PersistentVolumeClaim is Bound at once
+// unless it has the annotation for an outcome.
 package testcluster
 
 import (

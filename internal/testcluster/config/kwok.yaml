@@ -44,6 +44,7 @@ spec:
   selector:
     matchExpressions:
       - jq: {key: .status.phase, operator: In, values: [Pending]}
+      - jq: {key: '.metadata.annotations["sim.helmflow.io/outcome"]', operator: DoesNotExist}
   steps:
     - patch: {subresource: status, root: status, template: "phase: Bound"}
 [[- range .PodStates ]]

@@ -1,0 +1,183 @@
+// Package merge works out what a live object should become, from what the chart
+// sets now and what it has set before. It sends no requests.
+//
+// Kubernetes' strategic merge patch cannot do this: it confuses list items whose
+// merge keys repeat, and keeps defaults whose reason has gone.
+package merge
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/helmflow/helmflow/internal/kube"
+)
+
+// Input is one object in its three states.
+type Input struct {
+	Target, Live *unstructured.Unstructured
+	// Earlier is the object as earlier revisions had it, oldest first. Without any,
+	// the object is being adopted, and nothing is removed from it.
+	Earlier []Form
+	// OnlyChanges leaves the fields that the chart has not changed as they are in
+	// the cluster, which is how Helm treats a custom resource.
+	OnlyChanges bool
+}
+
+// Form is an object as one revision had it.
+type Form struct {
+	*unstructured.Unstructured
+	// Applied is false if the revision may have failed before it wrote the object.
+	Applied bool
+}
+
+// Object returns the live object with what the target sets, and without what only
+// earlier forms set. What others have added stays.
+func Object(in Input) *unstructured.Unstructured {
+	m := merger{Input: in}
+	root := place{schema: schemaOf(in.Target), target: canonical(in.Target), live: in.Live.Object, adopted: len(in.Earlier) == 0}
+	for _, form := range in.Earlier {
+		root.earlier = append(root.earlier, was{canonical(form.Unstructured), form.Applied})
+	}
+	merged := &unstructured.Unstructured{Object: runtime.DeepCopyJSON(m.fields(root))}
+	m.resetConverted(merged)
+	return merged
+}
+
+type merger struct{ Input }
+
+// place is one spot of the object, in each state.
+type place struct {
+	// path leads there in the live object.
+	path         []string
+	schema       schema
+	target, live any
+	// earlier has an entry for each form that mentions the spot, if only as null.
+	earlier []was
+	adopted bool
+}
+
+type was struct {
+	value   any
+	applied bool
+}
+
+func (p place) field(key string) place {
+	below := place{
+		path: append(slices.Clip(p.path), key), schema: p.schema.field(key),
+		target: kube.Child(p.target, key), live: kube.Child(p.live, key), adopted: p.adopted,
+	}
+	for _, form := range p.earlier {
+		fields, _ := form.value.(map[string]any)
+		if value, ok := fields[key]; ok {
+			below.earlier = append(below.earlier, was{value, form.applied})
+		}
+	}
+	return below
+}
+
+// value returns what belongs at a place that the target mentions. Nil means nothing.
+func (m merger) value(p place) any {
+	_, wantsMap := p.target.(map[string]any)
+	_, wantsList := p.target.([]any)
+	switch {
+	case m.OnlyChanges && len(p.earlier) > 0 && !slices.ContainsFunc(p.earlier, func(w was) bool { return !reflect.DeepEqual(w.value, p.target) }):
+		return p.live
+	case wantsMap && !p.schema.has("replace"):
+		return m.fields(p)
+	case wantsList && p.schema.has("merge"):
+		return m.items(p)
+	case m.leftToOthers(p):
+		return p.live
+	case p.target == nil && !p.schema.known() && !m.setBefore(p):
+		return p.live // A merge patch has no way to store a null.
+	}
+	return withoutNulls(p.target)
+}
+
+func (m merger) fields(p place) map[string]any {
+	target, _ := p.target.(map[string]any)
+	live, _ := p.live.(map[string]any)
+	merged := make(map[string]any, len(live))
+	maps.Copy(merged, live)
+	for key := range live {
+		if _, wanted := target[key]; !wanted && m.setBefore(p.field(key)) {
+			delete(merged, key)
+		}
+	}
+	for key := range target {
+		if merged[key] = m.value(p.field(key)); merged[key] == nil && !holdsNull(live, key) {
+			delete(merged, key)
+		}
+	}
+	if p.schema.known() && !reflect.DeepEqual(merged, live) {
+		m.dropOutdated(p, merged)
+	}
+	return merged
+}
+
+func holdsNull(fields map[string]any, key string) bool {
+	value, ok := fields[key]
+	return ok && value == nil
+}
+
+// setBefore reports whether an earlier revision has put a value at the place. Of one
+// whose write may have been refused, the live object's field managers must bear that out.
+func (m merger) setBefore(p place) bool {
+	return slices.ContainsFunc(p.earlier, func(w was) bool {
+		return w.value != nil && (w.applied || len(m.Live.GetManagedFields()) == 0 || m.writtenBy(p, isHelm))
+	})
+}
+
+// leftToOthers reports whether the chart has always left the place blank, and the
+// apiserver or a controller has filled it in. A person's edit is undone.
+func (m merger) leftToOthers(p place) bool {
+	stillBlank := p.adopted || len(p.earlier) > 0 && !slices.ContainsFunc(p.earlier, func(w was) bool { return !blank(w.value) && m.setBefore(p) })
+	return blank(p.target) && p.live != nil && stillBlank && !m.writtenBy(p, ByHand) && (!p.adopted || !m.writtenBy(p, isHelm))
+}
+
+func blank(value any) bool {
+	list, isList := value.([]any)
+	return value == nil || value == "" || isList && len(list) == 0
+}
+
+func (m merger) writtenBy(p place, who func(metav1.ManagedFieldsEntry) bool) bool {
+	return slices.ContainsFunc(kube.Managers(m.Live, p.path...), who)
+}
+
+func isHelm(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager }
+
+// ByHand reports whether a field manager stands for a person rather than for a controller.
+func ByHand(entry metav1.ManagedFieldsEntry) bool {
+	return strings.HasPrefix(entry.Manager, "kubectl") || slices.Contains([]string{"oc", "k9s"}, entry.Manager)
+}
+
+func isNotHelm(entry metav1.ManagedFieldsEntry) bool { return !isHelm(entry) }
+
+func byController(entry metav1.ManagedFieldsEntry) bool { return !isHelm(entry) && !ByHand(entry) }
+
+// withoutNulls returns a value as a merge patch would store it.
+func withoutNulls(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		fields := make(map[string]any, len(value))
+		for key, field := range value {
+			if field != nil {
+				fields[key] = withoutNulls(field)
+			}
+		}
+		return fields
+	case []any:
+		items := make([]any, len(value))
+		for i, item := range value {
+			items[i] = withoutNulls(item)
+		}
+		return items
+	}
+	return value
+}

@@ -1,0 +1,96 @@
+package ready
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+)
+
+// Excuse is a reason for which an object that is not done may pass all the same,
+// once nothing else is waited for and it has had a moment to get done.
+type Excuse int
+
+// The excuses.
+const (
+	NoExcuse Excuse = iota
+	// Bearable always holds, with a warning.
+	Bearable
+	// NoController always holds, without one: the object's kind may have no controller that reports.
+	NoController
+	// NoRoom holds, with a warning, if the cluster is why the workload's other pods do not run.
+	NoRoom
+	// NoConsumer holds if the claim's class binds only for a pod.
+	NoConsumer
+)
+
+const (
+	// excuseAfter is the moment that an object has to get done.
+	excuseAfter = 3 * time.Second
+	// nodeSilence is how long a node may say nothing about a pod before it counts as lost.
+	nodeSilence = 30 * time.Second
+)
+
+// holds looks up whether the excuse holds. What may not be read excuses nothing.
+func (e Excuse) holds(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) (holds bool, err error) {
+	switch e {
+	case NoRoom:
+		var pods []corev1.Pod
+		pods, err = Pods(ctx, cluster, live)
+		holds = err == nil && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !blameless(pod, time.Now()) }) &&
+			(conditionOf(live, "ReplicaFailure").is("True") || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !podHas(pod, corev1.PodReady, corev1.ConditionTrue) }))
+	case NoConsumer:
+		holds, err = waitsForConsumer(ctx, cluster, live)
+	default:
+		holds = e != NoExcuse
+	}
+	if err != nil && fault.Classify(err).Class != fault.ClassTransient {
+		return false, nil
+	}
+	return holds, err
+}
+
+// blameless reports whether a pod is ready, has ended for good, has no node that takes it, or is on a node that is lost.
+func blameless(pod corev1.Pod, now time.Time) bool {
+	switch {
+	case podHas(pod, corev1.PodReady, corev1.ConditionTrue), podHas(pod, corev1.PodScheduled, corev1.ConditionFalse):
+		return true
+	case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodFailed, pod.Status.Phase == corev1.PodSucceeded:
+		return true // Its controller no longer counts it.
+	case len(pod.Status.InitContainerStatuses)+len(pod.Status.ContainerStatuses) == 0:
+		return now.Sub(pod.CreationTimestamp.Time) > nodeSilence
+	}
+	// The node controller marks a lost node's pods unready, and leaves the rest of their status alone.
+	return podHas(pod, corev1.ContainersReady, corev1.ConditionTrue) && len(pod.Spec.ReadinessGates) == 0
+}
+
+func podHas(pod corev1.Pod, name corev1.PodConditionType, status corev1.ConditionStatus) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == name && c.Status == status })
+}
+
+// waitsForConsumer reads the claim's class. A user of one namespace may not, but can read the event that says the same.
+func waitsForConsumer(ctx context.Context, cluster *kube.Cluster, claim *unstructured.Unstructured) (bool, error) {
+	name := text(claim, "spec", "storageClassName")
+	if name == "" {
+		return false, nil
+	}
+	class, err := cluster.Typed.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{})
+	if err == nil {
+		return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer, nil
+	}
+	if fault.Absent(err) || fault.Classify(err).Class == fault.ClassTransient {
+		return false, err
+	}
+	events, err := cluster.Typed.CoreV1().Events(claim.GetNamespace()).List(ctx, metav1.ListOptions{
+		FieldSelector: fmt.Sprintf("reason=WaitForFirstConsumer,involvedObject.uid=%s", claim.GetUID()),
+	})
+	return err == nil && len(events.Items) > 0, err
+}
