@@ -115,7 +115,8 @@ func TestDestructiveDeletionsStandOut(t *testing.T) {
 	check := func(args ...string) {
 		t.Helper()
 		e.Must(args...).Says("3 destructive deletions", "DESTRUCTIVE: delete PersistentVolumeClaim "+e.Namespace+"/data", "DESTRUCTIVE: delete Namespace",
-			"DESTRUCTIVE: delete CustomResourceDefinition", "delete ConfigMap").NeverSays("kept", "DESTRUCTIVE: delete ConfigMap")
+			"DESTRUCTIVE: delete CustomResourceDefinition", "delete ConfigMap", "PersistentVolumeClaim/kept stays").
+			NeverSays(e.Namespace+"/kept", "DESTRUCTIVE: delete ConfigMap")
 	}
 	e.Chart("store", "")
 	check("plan", "-o", "markdown")
