@@ -19,6 +19,9 @@ func TestGeneratedUpgradesEndAsAFreshInstall(t *testing.T) {
 
 // converges takes each trial through its revisions, and installs the last one afresh beside it.
 func (b *batch) converges() {
+	for _, c := range b.trials {
+		c.revisions = c.charts()
+	}
 	for step := 0; ; step++ {
 		var namespaces []string
 		want := map[string]api.Phase{}
@@ -54,10 +57,6 @@ func (b *batch) converges() {
 			b.T.Errorf("the upgraded objects differ (-fresh +upgraded):\n%s\n%s", diff.Diff(want, got), c)
 		}
 	}
-	// Node ports would run out.
-	for _, c := range b.trials {
-		b.freePorts(c)
-	}
 }
 
 // content returns objects whole, defaults included, but for what the cluster assigns.
@@ -70,6 +69,10 @@ func content(objects map[string]*unstructured.Unstructured) map[string]any {
 		})
 		o.Object["metadata"] = map[string]any{"labels": o.GetLabels(), "annotations": annotations}
 		delete(o.Object, "status")
+		// The apiserver spells this default out only if a StatefulSet's strategy has no type.
+		if rolling, _, _ := unstructured.NestedMap(o.Object, "spec", "updateStrategy", "rollingUpdate"); len(rolling) == 1 && rolling["partition"] == int64(0) {
+			unstructured.RemoveNestedField(o.Object, "spec", "updateStrategy", "rollingUpdate")
+		}
 		if spec, _ := o.Object["spec"].(map[string]any); o.GetKind() == "Service" {
 			ports, _ := spec["ports"].([]any)
 			for _, holder := range append(slices.Clone(ports), spec) {

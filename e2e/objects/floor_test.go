@@ -90,6 +90,8 @@ type contest struct {
 func (b *batch) holdsAgainstHelm() {
 	var contests []*contest
 	for _, c := range b.trials {
+		c.tame = c.number%4 > 0
+		c.revisions = c.charts()
 		c.addRoles()
 		contests = append(contests, &contest{trial: c, doubtful: map[string]bool{}})
 	}
@@ -103,7 +105,9 @@ func (b *batch) holdsAgainstHelm() {
 			b.chart(c.ours, step, c.revisions[step])
 		}
 		compared += b.compare(fmt.Sprint("chart ", step+1), upgrading,
-			func(c *contest) []string { return []string{"upgrade", "--install", "r", "./" + c.ours} },
+			func(c *contest) []string {
+				return []string{"upgrade", "--install", "r", "./" + c.ours, "--disable-openapi-validation"}
+			},
 			func(namespaces []string) map[string]api.ReleaseStatus { return b.run(namespaces, "", "deploy") },
 			func(c *contest, status api.ReleaseStatus) {
 				if status.Phase == api.PhaseDeployed {
@@ -126,10 +130,7 @@ func (b *batch) holdsAgainstHelm() {
 		func(namespaces []string) map[string]api.ReleaseStatus {
 			return b.run(namespaces, "", "destroy", "--yes")
 		}, func(*contest, api.ReleaseStatus) {})
-	b.T.Logf("%d steps compared; in %d of %d cases only helmflow got past a step", compared, len(contests)-len(those(func(*contest) bool { return true })), len(contests))
-	for _, c := range b.trials {
-		b.freePorts(c)
-	}
+	b.T.Logf("%d steps compared; %d of %d cases ended early, as Helm failed", compared, len(contests)-len(those(func(*contest) bool { return true })), len(contests))
 }
 
 // compare takes one step with both programs, and returns the number of contests.
@@ -144,13 +145,15 @@ func (b *batch) compare(step string, contests []*contest, helmArgs func(*contest
 	ours := run(namespaces)
 	for _, c := range contests {
 		status, helm := ours[c.ours], helms[c]
-		if c.over = status.Phase.Succeeded() != (helm.Code == 0); c.over && helm.Code == 0 && !c.meantToFail(status) {
+		// Where a chart is meant to fail, Helm may fail earlier, for a reason of its own.
+		c.over = status.Phase.Succeeded() != (helm.Code == 0) || helm.Code != 0 && !strings.Contains(helm.Stderr, "not a key")
+		if helm.Code == 0 && !status.Phase.Succeeded() {
 			b.T.Errorf("Helm got through %s, and helmflow ended %s: %s\n%s", step, status.Phase, status.Message, c)
 		}
 		if !c.over {
 			ourNow, helmsNow := b.live(c.ours), b.live(c.oracle)
 			for key, was := range before[c.ours] {
-				if survived(before[c.oracle][key], helmsNow[key]) && !survived(was, ourNow[key]) && !c.meantToGo(key, status, helm) {
+				if survived(before[c.oracle][key], helmsNow[key]) && !survived(was, ourNow[key]) && !c.doubtful[key] {
 					b.T.Errorf("in %s helmflow deleted %s, which Helm left\n%s", step, key, c)
 				}
 			}
@@ -158,17 +161,6 @@ func (b *batch) compare(step string, contests []*contest, helmArgs func(*contest
 		then(c, status)
 	}
 	return len(contests)
-}
-
-// meantToFail lists the differences by which helmflow refuses what Helm does.
-func (c *contest) meantToFail(status api.ReleaseStatus) bool {
-	// One side has an object that the other has not, since helmflow keeps more and repeats an install's hooks.
-	return false && strings.Contains(status.Message, "")
-}
-
-// meantToGo lists the differences by which helmflow deletes what Helm leaves.
-func (c *contest) meantToGo(key string, _ api.ReleaseStatus, _ harness.Result) bool {
-	return c.doubtful[key]
 }
 
 func survived(before, after *unstructured.Unstructured) bool {
@@ -191,10 +183,4 @@ func (b *batch) helmEach(contests []*contest, args func(*contest) []string) map[
 	}
 	_ = running.Wait() // The results tell.
 	return results
-}
-
-func (b *batch) freePorts(c *trial) {
-	for _, namespace := range []string{c.ours, c.oracle} {
-		b.Check(b.Kube.CoreV1().RESTClient().Delete().Namespace(namespace).Resource("services").Do(b.T.Context()).Error())
-	}
 }

@@ -23,7 +23,11 @@ func (f fields) MarshalJSON() ([]byte, error) {
 }
 
 // generator draws objects from few enough choices that two revisions overlap in most ways.
-type generator struct{ *rand.Rand }
+type generator struct {
+	*rand.Rand
+	// tame keeps merge keys from repeating, which Helm often refuses.
+	tame bool
+}
 
 func (g generator) one(choices ...any) any { return choices[g.IntN(len(choices))] }
 
@@ -41,7 +45,27 @@ func (g generator) maybe(choices ...any) any {
 // some returns at least that many of the items, in any order.
 func (g generator) some(least int, items ...any) []any {
 	g.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
+	if seen := map[string]bool{"": true}; g.tame {
+		items = slices.DeleteFunc(items, func(item any) bool {
+			key := mergeKey(item)
+			defer func() { seen[key] = true }()
+			return seen[key]
+		})
+	}
 	return items[:least+g.IntN(len(items)-least+1)]
+}
+
+func mergeKey(item any) string {
+	f, _ := item.(fields)
+	for _, key := range []string{"containerPort", "port", "ip", "topologyKey", "name"} {
+		if f[key] != nil {
+			return fmt.Sprint(f[key])
+		}
+	}
+	if f != nil && len(f) == 0 {
+		return ""
+	}
+	return fmt.Sprint(item)
 }
 
 func (g generator) texts(values ...any) fields {
@@ -245,8 +269,8 @@ func (g generator) object(k kind, name string) fields {
 	return object
 }
 
-// revisions returns two or three good charts over a few kinds, with failing ones before and between them.
-func (g generator) revisions() (all []revision) {
+// charts returns two or three good charts over a few kinds, with failing ones before and between them.
+func (g generator) charts() (all []revision) {
 	chosen := g.Perm(len(kinds))[:4]
 	next := func() revision {
 		r := revision{objects: map[string]fields{}}

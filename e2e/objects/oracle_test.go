@@ -67,16 +67,26 @@ func inBatches(t *testing.T, cases int, run func(*batch)) {
 				}
 			}
 			run(b)
+			for _, c := range b.trials {
+				b.freePorts(c)
+			}
 		})
 	}
 }
 
 func (b *batch) add(number int) {
-	c := &trial{generator: generator{rand.New(rand.NewPCG(*seed, uint64(number)))}, number: number}
-	c.ours, c.oracle, c.revisions = fmt.Sprint(b.Namespace, "-ours-", number), fmt.Sprint(b.Namespace, "-oracle-", number), c.generator.revisions()
+	c := &trial{generator: generator{Rand: rand.New(rand.NewPCG(*seed, uint64(number)))}, number: number}
+	c.ours, c.oracle = fmt.Sprint(b.Namespace, "-ours-", number), fmt.Sprint(b.Namespace, "-oracle-", number)
 	b.CreateNamespace(c.ours)
 	b.CreateNamespace(c.oracle)
 	b.trials = append(b.trials, c)
+}
+
+// freePorts deletes a trial's Services, as node ports would run out.
+func (b *batch) freePorts(c *trial) {
+	for _, namespace := range []string{c.ours, c.oracle} {
+		b.Check(b.Kube.CoreV1().RESTClient().Delete().Namespace(namespace).Resource("services").Do(b.T.Context()).Error())
+	}
 }
 
 // chart writes a chart to the folder of a namespace's name. Each step has a version of its own, so that none is unchanged.

@@ -108,7 +108,7 @@ func Rule(c Case) Verdict {
 		return Verdict{Keep, "it belongs to " + c.OwnerName + " now"}
 	case c.Owner == Nobody && !c.Applied:
 		return Verdict{Keep, "nothing shows that this release has made it"}
-	case c.Keep, c.Policy && c.Occasion == Uninstall:
+	case c.Keep, c.Policy && (c.Occasion == Uninstall || c.Owner == Nobody):
 		return Verdict{Keep, keptByPolicy}
 	case c.Adopted:
 		return Verdict{Keep, "it was there before the failed revision that adopted it"}

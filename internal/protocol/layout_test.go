@@ -36,7 +36,7 @@ func TestImportsRunInOneDirection(t *testing.T) {
 		"worker":            {"starter", "internal/cli", server},
 		"internal/cli":      {server},
 	}
-	for _, name := range []string{"apply", "chart", "decide", "diff", "engine", "fault", "hook", "kube", "lease", "ready", "record", "render", "stackfile"} {
+	for _, name := range []string{"apply", "chart", "decide", "deletion", "merge", "diff", "engine", "fault", "hook", "kube", "lease", "ready", "record", "render", "stackfile"} {
 		forbidden["internal/"+name] = []string{temporal}
 	}
 	all := dependencies(t)
