@@ -53,7 +53,7 @@ func (b *batch) converges() {
 		}
 	}
 	for _, c := range b.trials {
-		if got, want := content(b.live(c.ours)), content(b.live(c.oracle)); !reflect.DeepEqual(got, want) {
+		if got, want := content(b.live(c, c.ours)), content(b.live(c, c.oracle)); !reflect.DeepEqual(got, want) {
 			b.T.Errorf("the upgraded objects differ (-fresh +upgraded):\n%s\n%s", diff.Diff(want, got), c)
 		}
 	}

@@ -58,7 +58,7 @@ var edits = []string{
 
 // edit does the same to an object that both sides have.
 func (b *batch) edit(c *trial) {
-	ours, helms := b.live(c.ours), b.live(c.oracle)
+	ours, helms := b.live(c, c.ours), b.live(c, c.oracle)
 	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(ours)), func(key string) bool { return helms[key] == nil })
 	if len(keys) == 0 || c.IntN(2) == 0 {
 		return
@@ -139,7 +139,7 @@ func (b *batch) compare(step string, contests []*contest, helmArgs func(*contest
 	before := map[string]map[string]*unstructured.Unstructured{}
 	for _, c := range contests {
 		b.edit(c.trial)
-		namespaces, before[c.ours], before[c.oracle] = append(namespaces, c.ours), b.live(c.ours), b.live(c.oracle)
+		namespaces, before[c.ours], before[c.oracle] = append(namespaces, c.ours), b.live(c.trial, c.ours), b.live(c.trial, c.oracle)
 	}
 	helms := b.helmEach(contests, helmArgs)
 	ours := run(namespaces)
@@ -150,8 +150,10 @@ func (b *batch) compare(step string, contests []*contest, helmArgs func(*contest
 		if helm.Code == 0 && !status.Phase.Succeeded() {
 			b.T.Errorf("Helm got through %s, and helmflow ended %s: %s\n%s", step, status.Phase, status.Message, c)
 		}
-		if !c.over {
-			ourNow, helmsNow := b.live(c.ours), b.live(c.oracle)
+		if c.over {
+			b.T.Logf("case %d ends at %s: Helm says %.200s", c.number, step, helm.Stderr)
+		} else {
+			ourNow, helmsNow := b.live(c.trial, c.ours), b.live(c.trial, c.oracle)
 			for key, was := range before[c.ours] {
 				if survived(before[c.oracle][key], helmsNow[key]) && !survived(was, ourNow[key]) && !c.doubtful[key] {
 					b.T.Errorf("in %s helmflow deleted %s, which Helm left\n%s", step, key, c)

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,6 +41,12 @@ func (c *trial) String() string {
 		text += fmt.Sprintf("\nchart %d (fails: %t):\n%s", i+1, r.fails, r.manifest())
 	}
 	return text
+}
+
+func (c *trial) uses(k kind) bool {
+	return slices.ContainsFunc(c.revisions, func(r revision) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(r.objects)), func(o fields) bool { return o["kind"] == k.name })
+	})
 }
 
 // batch is some trials, which go through their revisions in step.
@@ -114,10 +122,13 @@ func (b *batch) run(namespaces []string, defaults string, args ...string) map[st
 }
 
 // live returns what charts have left in a namespace, by KIND/NAME.
-func (b *batch) live(namespace string) map[string]*unstructured.Unstructured {
+func (b *batch) live(c *trial, namespace string) map[string]*unstructured.Unstructured {
 	b.T.Helper()
 	all := map[string]*unstructured.Unstructured{}
 	for _, k := range kinds {
+		if !c.uses(k) {
+			continue
+		}
 		list, err := b.resource(k, namespace).List(b.T.Context(), metav1.ListOptions{LabelSelector: "owner!=helm"})
 		b.Check(err)
 		for _, o := range list.Items {
