@@ -4,7 +4,7 @@ TOOLS := $(or $(HELMFLOW_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/helmflow-
 # Property tests draw the same cases every time. Another seed explores others.
 export RAPID_SEED ?= 1
 
-.PHONY: build demo cluster test lint soak bench dist
+.PHONY: build demo cluster test lint api soak bench dist
 
 build:
 	go build -o bin/helmflow ./cmd/helmflow
@@ -29,8 +29,12 @@ lint:
 	go vet ./...
 	$(TOOLS)/workflowcheck -test=false ./workflows
 
+api:
+	tools/install cluster released
+	go test -vet=off -count=1 -tags soak -run ExportedAPI ./e2e/released
+
 soak: build
-	tools/install test temporal
+	tools/install test temporal released
 	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 4h -tags soak -run '^TestSoak' -v ./e2e/...
 
 bench: build

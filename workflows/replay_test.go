@@ -3,11 +3,15 @@ package workflows
 import (
 	"compress/gzip"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+	historypb "go.temporal.io/api/history/v1"
 	"go.temporal.io/sdk/client"
 	sdklog "go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/worker"
@@ -17,41 +21,52 @@ import (
 // The histories are those of real runs; docs/contributing.md says how to add one.
 // One that no longer replays stands for open runs that a new worker would break.
 func TestRecordedHistoriesStillReplay(t *testing.T) {
-	for _, scenario := range []string{"success", "rollback", "cancel", "pause", "continue-as-new", "rollout", "uninstall"} {
-		paths, err := filepath.Glob(filepath.Join("testdata", "*", scenario+".*.json.gz"))
-		if err != nil || len(paths) == 0 {
-			t.Errorf("there is no history of %s: %v", scenario, err)
-		}
-		for _, path := range paths {
-			t.Run(strings.TrimPrefix(path, "testdata/"), func(t *testing.T) {
-				if err := replay(path); err != nil {
-					t.Error(err)
-				}
-			})
-		}
+	for _, path := range recorded(t, "*") {
+		t.Run(strings.TrimPrefix(path, "testdata/"), func(t *testing.T) {
+			history := load(t, path)
+			replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{DisableDeadlockDetection: true})
+			require.NoError(t, err)
+			Register(replayer)
+			started := history.GetEvents()[0].GetWorkflowExecutionStartedEventAttributes()
+			require.NoError(t, replayer.ReplayWorkflowHistoryWithOptions(sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)), history,
+				worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: started.GetWorkflowId(), RunID: started.GetOriginalExecutionRunId()}}))
+		})
 	}
 }
 
-func replay(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
+func TestTheReleasedHistoriesHaveEveryWorkflowActivityAndSignal(t *testing.T) {
+	seen := map[string]bool{}
+	for _, path := range recorded(t, "v1") {
+		for _, event := range load(t, path).GetEvents() {
+			seen[event.GetWorkflowExecutionStartedEventAttributes().GetWorkflowType().GetName()] = true
+			seen[event.GetActivityTaskScheduledEventAttributes().GetActivityType().GetName()] = true
+			seen[event.GetWorkflowExecutionSignaledEventAttributes().GetSignalName()] = true
+		}
 	}
+	delete(seen, "")
+	// The names are spelt out: they are what is stored, whatever the code calls them.
+	require.ElementsMatch(t, []string{
+		"helmflow.Stack", "helmflow.Rollout", "helmflow.Release", "helmflow.Rollback", "helmflow.Uninstall", "helmflow.Repair", "helmflow.Inspect", "helmflow.Upload", "helmflow.Drift",
+		"fetch chart", "acquire lock", "install CRDs", "record pending", "hook", "clean up hooks", "apply", "wait", "record status", "delete objects", "delete records", "correct drift", "unlock",
+		"find unchanged", "announce run", "meet holder", "await release", "find worker", "inspect", "upload", "check drift",
+		"cancel", "force-remediate", "approve", "internal-progress", "internal-yield", "internal-overtake",
+	}, slices.Collect(maps.Keys(seen)))
+}
+
+func recorded(t *testing.T, version string) []string {
+	paths, err := filepath.Glob(filepath.Join("testdata", version, "*.json.gz"))
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	return paths
+}
+
+func load(t *testing.T, path string) *historypb.History {
+	file, err := os.Open(path)
+	require.NoError(t, err)
 	defer func() { _ = file.Close() }()
 	unpacked, err := gzip.NewReader(file)
-	if err != nil {
-		return err
-	}
+	require.NoError(t, err)
 	history, err := client.HistoryFromJSON(unpacked, client.HistoryJSONOptions{})
-	if err != nil {
-		return err
-	}
-	replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{DisableDeadlockDetection: true})
-	if err != nil {
-		return err
-	}
-	Register(replayer)
-	started := history.GetEvents()[0].GetWorkflowExecutionStartedEventAttributes()
-	return replayer.ReplayWorkflowHistoryWithOptions(sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)), history,
-		worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: started.GetWorkflowId(), RunID: started.GetOriginalExecutionRunId()}})
+	require.NoError(t, err)
+	return history
 }

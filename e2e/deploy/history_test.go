@@ -1,59 +1,15 @@
 package deploy_test
 
 import (
-	"bytes"
-	"compress/gzip"
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
-	"go.temporal.io/api/enums/v1"
-	historypb "go.temporal.io/api/history/v1"
-	"go.temporal.io/api/temporalproto"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/outcome"
 	"github.com/helmflow/helmflow/internal/protocol"
 )
-
-var recordInto = flag.String("record", "", "save histories for the replay test in this folder of workflows/testdata")
-
-// identity names the machine that recorded a history.
-var identity = regexp.MustCompile(`"(identity|name)":\s*"[^"]*(@|:[0-9a-f]{8}-)[^"]*"`)
-
-// record saves every history of the state directory, if -record is given.
-func record(e *harness.Env, scenario string) {
-	if *recordInto == "" {
-		return
-	}
-	c, ctx := e.LocalTemporal(), e.T.Context()
-	all, err := outcome.List(ctx, c, "", 0, nil)
-	e.Check(err)
-	folder := filepath.Join(harness.Root(), "workflows", "testdata", *recordInto)
-	e.Check(os.MkdirAll(folder, 0o755))
-	for i, info := range all {
-		var history historypb.History
-		for events := c.GetWorkflowHistory(ctx, info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId(), false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
-			event, err := events.Next()
-			e.Check(err)
-			history.Events = append(history.Events, event)
-		}
-		text, err := temporalproto.CustomJSONMarshalOptions{}.Marshal(&history)
-		e.Check(err)
-		var packed bytes.Buffer
-		packer := gzip.NewWriter(&packed)
-		_, err = packer.Write(identity.ReplaceAll(text, []byte(`"$1":"worker"`)))
-		e.Check(err)
-		e.Check(packer.Close())
-		kind := strings.ToLower(strings.TrimPrefix(info.GetType().GetName(), "helmflow."))
-		e.Check(os.WriteFile(filepath.Join(folder, fmt.Sprintf("%s.%d-%s.json.gz", scenario, i, kind)), packed.Bytes(), 0o644))
-	}
-}
 
 func TestLargeStackContinuesAsNewWithoutLosingItsOpenReleases(t *testing.T) {
 	t.Parallel()
@@ -95,7 +51,7 @@ func TestLargeStackContinuesAsNewWithoutLosingItsOpenReleases(t *testing.T) {
 	if runs := e.Must("runs").Stdout; strings.Count(runs, id) != 1 {
 		t.Errorf("the runs are:\n%s", runs)
 	}
-	record(e, "continue-as-new")
+	e.SaveLocalHistories("continue-as-new")
 }
 
 func TestApprovalInAnotherTerminalLetsALocalRolloutGoOn(t *testing.T) {
@@ -108,5 +64,5 @@ func TestApprovalInAnotherTerminalLetsALocalRolloutGoOn(t *testing.T) {
 	e.WantHistory("app", "")
 	e.Must("approve", run.RunID())
 	run.Wait().Exits(0).Phases("app:deployed")
-	record(e, "rollout")
+	e.SaveLocalHistories("rollout")
 }

@@ -50,7 +50,7 @@ func TestFailedUpgradeIsRolledBackIfThePolicySaysSo(t *testing.T) {
 
 	one(e, "values: [{message: one}]")
 	e.Must("deploy", "-o", "json").Phases("app:unchanged")
-	record(e, "rollback")
+	e.SaveLocalHistories("rollback")
 }
 
 func TestFailedInstallIsUninstalledIfThePolicySaysSo(t *testing.T) {
@@ -150,6 +150,6 @@ releases:
 	e.AwaitRunning("hook=app-migrate")
 	e.Finish("hook=app-migrate", true)
 	run.Wait().Exits(0).Phases("app:deployed web:deployed")
-	record(e, "pause")
+	e.SaveLocalHistories("pause")
 	e.WantHistory("app", "1:superseded 2:failed 3:deployed")
 }

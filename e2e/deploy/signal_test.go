@@ -45,7 +45,7 @@ func TestNothingIsWrittenAfterACancellationEvenWhenTheHookThenCompletes(t *testi
 	wantDescription(e, 2, "cancelled by ada: wrong build")
 	wantMessage(e, "one")
 	e.Must("cancel", e.Namespace+"/app").Says("nothing to cancel")
-	record(e, "cancel")
+	e.SaveLocalHistories("cancel")
 }
 
 func TestInterruptCancelsAndFollowsTheFailurePolicy(t *testing.T) {
@@ -159,6 +159,6 @@ func TestRemediateRepairsAStuckReleaseWithNoRunAndNoStackFile(t *testing.T) {
 		t.Errorf("status says:\n%s", status)
 	}
 	e.Must("remediate", app, "--action", "uninstall")
-	record(e, "uninstall")
+	e.SaveLocalHistories("uninstall")
 	e.WantHistory("app", "")
 }

@@ -45,6 +45,7 @@ func Root() string {
 
 // Main is a package's TestMain. It builds bin/helmflow, unless HELMFLOW_BINARY names a program.
 func Main(m *testing.M) {
+	addFlags()
 	err := Build()
 	if err == nil {
 		Cluster, err = testcluster.Start(context.Background(), testcluster.Options{})
@@ -79,6 +80,8 @@ func Build() error {
 type Env struct {
 	T       testing.TB
 	Cluster *testcluster.Cluster
+	// Binary is the helmflow that it runs.
+	Binary string
 	// Kube is an administrator's client, past the proxy.
 	Kube kubernetes.Interface
 	// Namespace exists, and is the default of every program.
@@ -98,7 +101,7 @@ func New(t testing.TB) *Env { return On(t, Cluster) }
 // On returns an environment on a cluster.
 func On(t testing.TB, cluster *testcluster.Cluster) *Env {
 	t.Helper()
-	e := &Env{T: t, Cluster: cluster, Dir: t.TempDir(), Namespace: fmt.Sprint("t", namespaces.Add(1))}
+	e := &Env{T: t, Cluster: cluster, Binary: Binary, Dir: t.TempDir(), Namespace: fmt.Sprint("t", namespaces.Add(1))}
 	var err error
 	e.Kube, err = kubernetes.NewForConfig(cluster.RESTConfig())
 	e.Check(err)

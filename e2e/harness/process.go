@@ -56,7 +56,7 @@ func (e *Env) Spawn(stdin io.Reader, program string, args ...string) *Process {
 }
 
 // Start starts helmflow.
-func (e *Env) Start(args ...string) *Process { e.T.Helper(); return e.Spawn(nil, Binary, args...) }
+func (e *Env) Start(args ...string) *Process { e.T.Helper(); return e.Spawn(nil, e.Binary, args...) }
 
 // Run runs helmflow to its end.
 func (e *Env) Run(args ...string) Result { e.T.Helper(); return e.Start(args...).Wait() }
