@@ -69,6 +69,8 @@ type ReleaseStatus struct {
 	Phase     Phase  `json:"phase"`
 	// Cause is the final phase of the dependency that a blocked release is blocked by.
 	Cause Phase `json:"cause,omitempty"`
+	// Reason says what kind of failure Message tells of, where that is known.
+	Reason Reason `json:"reason,omitempty"`
 	// Step is the step under way, or the one that failed.
 	Step string `json:"step,omitempty"`
 	// Message says what the release waits for, or why it ended as it did.
@@ -87,6 +89,30 @@ type ReleaseStatus struct {
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
 }
+
+// Reason is the kind of a release's failure. Later versions may know more.
+type Reason string
+
+// The reasons for a failure.
+const (
+	// ReasonChart is a chart that cannot be fetched, or is not the one that was asked for.
+	ReasonChart Reason = "chart"
+	// ReasonValues are values that are missing or malformed.
+	ReasonValues Reason = "values"
+	// ReasonRender is an error of a template, of a schema or of post-rendering.
+	ReasonRender Reason = "render"
+	// ReasonOwner is a release or an object that belongs to someone else.
+	ReasonOwner Reason = "owner"
+	// ReasonMissing is a release, a revision or a namespace that does not exist.
+	ReasonMissing Reason = "missing"
+	// ReasonRefused is the apiserver's no.
+	ReasonRefused Reason = "refused"
+	// ReasonHook is a hook that has failed or timed out, and ReasonTest such a test.
+	ReasonHook Reason = "hook"
+	ReasonTest Reason = "test"
+	// ReasonNotReady is an object that has failed, or did not get ready or go in time.
+	ReasonNotReady Reason = "not-ready"
+)
 
 // HookOutput is the end of what a hook has logged, where its helm.sh/hook-output-log-policy asks for that.
 type HookOutput struct {

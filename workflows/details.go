@@ -1,12 +1,9 @@
 package workflows
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
-
-	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
 )
@@ -58,22 +55,6 @@ func (p page) markdown() string {
 		out.WriteString("\n**Signals**, under More Actions; each also takes `reason` and `by`\n\n" + p.signals)
 	}
 	return out.String()
-}
-
-func (r *release) show(ctx workflow.Context) {
-	p := page{
-		headline: fmt.Sprintf("%s %s", r.in.ID(), r.status.Phase),
-		columns:  []string{"Chart", "Step", "Detail"},
-		rows:     [][]string{{r.status.Chart, r.status.Step, r.status.Message}},
-		signals:  releaseSignals, ended: r.status.Phase.Final(),
-	}
-	if r.ignored != "" {
-		p.notice = "ignored a signal: " + r.ignored
-	}
-	for _, warning := range r.remarks.Warnings {
-		p.rows = append(p.rows, []string{"", "warning", warning})
-	}
-	workflow.SetCurrentDetails(ctx, p.markdown())
 }
 
 // escape keeps text from being read as Markdown or HTML, on one line.

@@ -3,12 +3,61 @@ package workflows
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/protocol"
 )
+
+// live is the life of a release in one run: attempts, until next says that it ends.
+func (r *release) live(ctx workflow.Context) ending {
+	for {
+		a := &attempt{release: r, reach: protocol.ReachNothing}
+		result := a.conclude(ctx, a.run(ctx))
+		then := r.request.next(r.intent, result, r.orders.cancelled)
+		if then.pause {
+			then = r.request.next(r.intent, r.pause(ctx, result), r.orders.cancelled)
+		}
+		if then.intent == nil {
+			return then.ending
+		}
+		r.intent = *then.intent
+		r.orders.begin(r.intent)
+	}
+}
+
+// run takes the release through one revision, or finds that it needs none.
+func (a *attempt) run(ctx workflow.Context) error {
+	if err := inTurn(ctx, a.fetchChart, a.acquireLock); err != nil {
+		return err
+	}
+	switch a.plan.Work {
+	case protocol.WorkNone:
+		return nil
+	case protocol.WorkCorrect:
+		return a.correctDrift(ctx)
+	}
+	switch err := inTurn(ctx, a.installCRDs, a.recordPending); {
+	case err != nil:
+		return err
+	case a.intent.lock.Goal == protocol.GoalUninstall:
+		return inTurn(ctx, a.preHooks, a.deleteObjects, a.postHooks, a.deleteRecords)
+	case a.revision.Deployed:
+		return a.test(ctx)
+	}
+	return inTurn(ctx, a.preHooks, a.apply, a.wait, a.postHooks, a.recordDeployed, a.test)
+}
+
+func inTurn(ctx workflow.Context, steps ...func(workflow.Context) error) error {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func releaseWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
 	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalDeploy, Redeploy: in.Redeploy, Changed: in.Changed || in.Redeploy})
@@ -24,119 +73,84 @@ func uninstallWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.Rele
 
 // repairWorkflow does what force-remediate would, for a release that no run is working on.
 func repairWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	aim := protocol.LockStep{Goal: protocol.GoalUnblock, Force: true, Asked: "asked " + protocol.Asker(in.Asked)}
+	lock := forced(protocol.GoalUnblock, in.Asked)
 	switch in.Asked.Action {
 	case api.ActionRetry:
-		aim.Goal, aim.ReplaceHooks = protocol.GoalRepeat, true
+		lock.Goal, lock.ReplaceHooks = protocol.GoalRepeat, true
 	case api.ActionRollback:
-		aim.Goal = protocol.GoalRollback
+		lock.Goal = protocol.GoalRollback
 	case api.ActionUninstall:
-		aim.Goal = protocol.GoalUninstall
+		lock.Goal = protocol.GoalUninstall
 	}
-	return runRelease(ctx, in, aim)
+	return runRelease(ctx, in, lock)
 }
 
-// attempt takes the release through one revision, or finds that it needs none.
-func (r *release) attempt(ctx workflow.Context) error {
-	if err := r.fetchChart(ctx); err != nil {
-		return err
-	}
-	if err := r.acquireLock(ctx); err != nil {
-		return err
-	}
-	switch r.plan.Work {
-	case protocol.WorkNone:
-		return nil
-	case protocol.WorkCorrect:
-		return r.correctDrift(ctx)
-	}
-	if err := r.installCRDs(ctx); err != nil {
-		return err
-	}
-	if err := r.recordPending(ctx); err != nil {
-		return err
-	}
-	steps := []func(workflow.Context) error{r.preHooks, r.apply, r.wait, r.postHooks, r.recordDeployed, r.test}
-	switch {
-	case r.aim.Goal == protocol.GoalUninstall:
-		steps = []func(workflow.Context) error{r.preHooks, r.deleteObjects, r.postHooks, r.purge}
-	case r.revision.Deployed:
-		return r.test(ctx)
-	}
-	for _, step := range steps {
-		if err := step(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// release is the state of the four workflows that work on one release.
+// release is what outlives an attempt, in the four workflows that work on one release.
 type release struct {
 	in      protocol.ReleaseInput
-	policy  api.Policy
-	status  api.ReleaseStatus
-	remarks protocol.Remarks
-	orders
-
-	// goal is what the workflow was started for, and aim what this attempt is for.
-	goal  protocol.Goal
-	aim   protocol.LockStep
+	request request
+	intent  intent
+	orders  orders
+	display display
+	// chart is resolved once, so that all attempts use the same one.
 	chart protocol.Chart
 	// locked is true from the moment that the Lease may be ours.
-	locked  bool
-	retries int
-	// made is the last revision that this workflow has closed as failed.
-	made int
-	// after is how the workflow ends if the remediation under way succeeds, and
-	// afterStep the step that called for it.
-	after     *ending
-	afterStep string
-	attemptState
+	locked bool
 }
 
-type attemptState struct {
-	plan     protocol.Plan
-	revision protocol.Revision
-	// recorded is true from the moment that the record may be ours.
-	recorded bool
-	reach    string
-	awaited  int
-	// deferred holds hooks whose outcome a webhook kept off the record.
-	deferred *protocol.Event
-}
-
-func runRelease(root workflow.Context, in protocol.ReleaseInput, aim protocol.LockStep) (api.ReleaseStatus, error) {
+func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.LockStep) (api.ReleaseStatus, error) {
 	info := workflow.GetInfo(root)
 	in.Run.ID = cmp.Or(in.Run.ID, info.WorkflowExecution.ID)
 	if in.Run.StartedAt.IsZero() {
 		in.Run.StartedAt = info.WorkflowStartTime
 	}
-	r := &release{in: in, policy: in.WithDefaults(), goal: aim.Goal, aim: aim, status: api.ReleaseStatus{
-		Name: in.Name, Namespace: in.Namespace, Phase: api.PhaseProgressing, StartedAt: info.WorkflowStartTime,
-	}}
+	r := &release{
+		in: in, request: request{goal: lock.Goal, target: in.Target, policy: in.WithDefaults()}, intent: intent{lock: lock},
+		display: display{run: in.Run, status: api.ReleaseStatus{Name: in.Name, Namespace: in.Namespace, Phase: api.PhaseProgressing, StartedAt: info.WorkflowStartTime}},
+	}
 	// Cancellation arrives as an order, like the signal, so that clean-up can still run.
 	ctx, _ := workflow.NewDisconnectedContext(root)
 	r.listen(root, ctx)
 
-	var end *ending
+	var end ending
 	if err := protocol.CheckVersion(in.Version); err != nil {
-		end = &ending{api.PhaseFailed, err.Error()}
+		end = ending{phase: api.PhaseFailed, message: err.Error()}
+	} else {
+		end = r.live(ctx)
 	}
-	for end == nil {
-		r.attemptState = attemptState{reach: protocol.ReachNothing}
-		end = r.react(ctx, r.attempt(ctx))
-	}
-	step := r.status.Step
 	r.unlock(ctx)
+	status := r.display.end(ctx, end)
+	return status, closeAs(end.phase, fmt.Sprintf("%s %s: %s", in.ID(), end.phase, end.message), status)
+}
 
-	r.status.Phase, r.status.Message, r.status.Step, r.status.FinishedAt = end.phase, end.message, "", workflow.Now(ctx)
-	r.status.Warnings, r.status.HookOutput = r.remarks.Warnings, r.remarks.Output
-	if !end.phase.Succeeded() {
-		r.status.Step = step
+// unlock ignores errors: a Lease that stays behind only expires.
+func (r *release) unlock(ctx workflow.Context) {
+	if r.locked {
+		_, _ = step(ctx, r, protocol.Unlock, "", nothingMore)
+		r.locked = false
 	}
-	r.show(ctx)
-	index(ctx, in.Run, end.phase)
-	countOutcome(ctx, end.phase, 1)
-	return r.status, closeAs(end.phase, fmt.Sprintf("%s %s: %s", in.ID(), end.phase, end.message), r.status)
+}
+
+// pause waits for an operator after a failure. The revision is closed and the lock is
+// free meanwhile, so that Helm itself can be used to look and mend.
+func (r *release) pause(ctx workflow.Context, failure result) result {
+	r.unlock(ctx)
+	timeout := r.request.policy.PauseTimeout
+	ordered := func() *order { return r.orders.interruption(policy{yields: true}) }
+	for r.orders.extend = true; r.orders.extend; {
+		r.orders.extend = false
+		until := workflow.Now(ctx).Add(time.Duration(timeout)).UTC().Format(time.RFC3339)
+		r.display.note(ctx, protocol.Note{Phase: api.PhasePaused, Step: failure.step, Message: fmt.Sprintf(
+			"%s\npaused until %s: helmflow remediate %s --action retry|rollback|uninstall|skip", failure.message, until, r.in.ID())})
+		_, _ = workflow.AwaitWithTimeout(ctx, time.Duration(timeout), func() bool { return r.orders.extend || ordered() != nil }) // The context is never cancelled.
+	}
+	after := failure
+	if after.paused, after.order = true, ordered(); after.order == nil {
+		after.phase, after.message = api.PhaseFailed, failure.message+"\nnobody ended the pause within "+timeout.String()
+		return after
+	}
+	r.orders.pending = nil
+	r.display.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: failure.step})
+	after.phase, after.message = after.order.ending().phase, failure.message+"\n"+after.order.ending().message
+	return after
 }

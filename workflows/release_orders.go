@@ -10,12 +10,8 @@ import (
 	"github.com/helmflow/helmflow/internal/protocol"
 )
 
-const (
-	// repeatWindow is how long a second retry counts as the first one sent twice.
-	repeatWindow = 30 * time.Second
-	// maxNotes bounds what one release adds to its Stack's history.
-	maxNotes = 60
-)
+// repeatWindow is how long a second retry counts as the first one sent twice.
+const repeatWindow = 30 * time.Second
 
 // order is a demand to stop the step under way: a cancellation, an action of
 // force-remediate, or a newer run's claim.
@@ -30,16 +26,16 @@ func (o *order) Error() string { return o.ending().message }
 func (o *order) ending() ending {
 	switch {
 	case o.yieldTo != "":
-		return ending{api.PhaseSuperseded, "gave way to the newer run " + o.yieldTo}
+		return ending{phase: api.PhaseSuperseded, message: "gave way to the newer run " + o.yieldTo}
 	case o.cancel:
-		return ending{api.PhaseCancelled, "cancelled " + protocol.Asker(o.signal)}
+		return ending{phase: api.PhaseCancelled, message: "cancelled " + protocol.Asker(o.signal)}
 	case o.signal.Action == api.ActionSkip:
-		return ending{api.PhaseSkipped, "skipped " + protocol.Asker(o.signal)}
+		return ending{phase: api.PhaseSkipped, message: "skipped " + protocol.Asker(o.signal)}
 	}
-	return ending{api.PhaseFailed, fmt.Sprintf("%s asked %s", o.signal.Action, protocol.Asker(o.signal))}
+	return ending{phase: api.PhaseFailed, message: fmt.Sprintf("%s asked %s", o.signal.Action, protocol.Asker(o.signal))}
 }
 
-// orders is what signals have asked of a release.
+// orders is what signals have asked of a release, and has not been done yet.
 type orders struct {
 	pending   *order
 	yield     *protocol.Yield
@@ -47,27 +43,33 @@ type orders struct {
 	// restart and extend ask for the step under way to be started anew, the latter with a new deadline.
 	restart, extend bool
 	retriedAt       time.Time
+	// committed says that the workflow may have a revision, so that an early yield is too late.
+	committed bool
+}
 
-	paused, retrying bool
-	notes            int
-	ignored          string
+// begin carries the orders over into another attempt.
+func (o *orders) begin(next intent) {
+	o.cancelled, o.committed = o.cancelled && !next.anew, next.failed > 0
+	if next.undoes != nil && o.pending != nil && o.pending.cancel {
+		o.pending = nil // Cancelling would only lead to the same rollback or uninstall.
+	}
 }
 
 // interruption returns the order that a step with that policy must stop for, if any.
-func (r *release) interruption(p policy) error {
+func (o *orders) interruption(p policy) *order {
 	switch {
 	case p.insists:
-	case r.pending != nil:
-		return r.pending
-	case r.yield == nil:
-	case r.yield.Now, p.yields && (!r.yield.Early || !r.recorded && r.made == 0):
-		return &order{yieldTo: r.yield.To}
+	case o.pending != nil:
+		return o.pending
+	case o.yield == nil:
+	case o.yield.Now, p.yields && (!o.yield.Early || !o.committed):
+		return &order{yieldTo: o.yield.To}
 	}
 	return nil
 }
 
 func (r *release) listen(root, ctx workflow.Context) {
-	ignore := func(why string) { r.ignored = why; r.show(ctx) }
+	ignore := func(why string) { r.display.ignore(ctx, why) }
 	mine := func(obey func(api.Signal)) func(api.Signal) {
 		return func(signal api.Signal) {
 			if signal.Release != "" && signal.Release != r.in.ID() && signal.Release != r.in.Name {
@@ -79,70 +81,46 @@ func (r *release) listen(root, ctx workflow.Context) {
 	}
 	onCancel(root, ctx, r.cancel)
 	onSignal(ctx, api.SignalCancel, mine(r.cancel), ignore)
-	onSignal(ctx, api.SignalRemediate, mine(func(signal api.Signal) { r.remediate(ctx, signal) }), ignore)
+	onSignal(ctx, api.SignalRemediate, mine(func(signal api.Signal) { r.remediate(signal, workflow.Now(ctx)) }), ignore)
 	onInternal(ctx, protocol.YieldSignal, func(yield protocol.Yield) {
-		if r.yield == nil || r.yield.Early || yield.Now {
-			r.yield = &yield
+		if o := &r.orders; o.yield == nil || o.yield.Early || yield.Now {
+			o.yield = &yield
 		}
 	})
 	onInternal(ctx, protocol.NoteSignal, func(note protocol.Note) {
-		if note.Step == r.status.Step && !r.paused {
-			r.note(ctx, note)
+		if note.Step == r.display.status.Step && !r.display.paused() {
+			r.display.note(ctx, note)
 		}
 	})
 }
 
-// cancel leaves a remediation to finish: it is what cancelling would lead to.
+// cancel leaves an attempt that undoes a failure to finish: it is what cancelling would lead to.
 func (r *release) cancel(signal api.Signal) {
-	if !r.cancelled && r.after == nil {
-		r.pending = &order{signal: signal, cancel: true}
-		r.restart = r.retrying // So that a step which insists takes up the shorter patience.
+	if o := &r.orders; !o.cancelled && r.intent.undoes == nil {
+		o.pending = &order{signal: signal, cancel: true}
+		o.restart = r.display.retrying // So that a step which no signal stops takes up the shorter limit on faults.
 	}
-	r.cancelled = true
+	r.orders.cancelled = true
 }
 
-func (r *release) remediate(ctx workflow.Context, signal api.Signal) {
+func (r *release) remediate(signal api.Signal, now time.Time) {
+	o, lock, working := &r.orders, &r.intent.lock, !r.display.paused()
 	switch action := signal.Action; {
 	case action == api.ActionExtend:
-		r.extend = true
-	case r.pending != nil:
-	case action == api.ActionUnblock && !r.paused:
-		if r.status.Step == protocol.AcquireLock.Name && !r.aim.Force {
-			r.aim.Force, r.aim.Asked, r.restart = true, "asked "+protocol.Asker(signal), true
+		o.extend = true
+	case o.pending != nil:
+	case working && action == api.ActionUnblock:
+		if r.display.status.Step == protocol.AcquireLock.Name && !lock.Force {
+			lock.Force, lock.Asked, o.restart = true, "asked "+protocol.Asker(signal), true
 		}
-		r.restart = r.restart || r.retrying
-	case action == api.ActionRollback && r.aim.Goal == protocol.GoalRollback && !r.paused:
-	case action == api.ActionUninstall && r.aim.Goal == protocol.GoalUninstall && !r.paused:
-	case action == api.ActionRetry && !r.paused && workflow.Now(ctx).Sub(r.retriedAt) < repeatWindow:
+		o.restart = o.restart || r.display.retrying
+	case working && action == api.ActionRollback && lock.Goal == protocol.GoalRollback:
+	case working && action == api.ActionUninstall && lock.Goal == protocol.GoalUninstall:
+	case working && action == api.ActionRetry && now.Sub(o.retriedAt) < repeatWindow:
 	default:
 		if action == api.ActionRetry || action == api.ActionUnblock {
-			r.retriedAt = workflow.Now(ctx)
+			o.retriedAt = now
 		}
-		r.pending = &order{signal: signal}
-	}
-}
-
-// begin shows a new step. The Stack hears of it only if it was shown a slow one before.
-func (r *release) begin(ctx workflow.Context, step string) {
-	if r.status.Message != "" {
-		r.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: step})
-		return
-	}
-	r.status.Step = step
-	r.show(ctx)
-}
-
-// note shows what the release is at, here and in its Stack.
-func (r *release) note(ctx workflow.Context, note protocol.Note) {
-	turned := note.Phase != r.status.Phase
-	r.status.Phase, r.status.Step, r.status.Message, r.retrying = note.Phase, note.Step, note.Message, note.Retrying
-	r.show(ctx)
-	if turned {
-		index(ctx, r.in.Run, note.Phase)
-	}
-	if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil && (turned || r.notes < maxNotes) {
-		r.notes++
-		note.Release = r.in.ID()
-		workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.NoteSignal, note)
+		o.pending = &order{signal: signal}
 	}
 }

@@ -31,7 +31,7 @@ func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.
 
 	var stop *ending
 	if err := protocol.CheckVersion(in.Version); err != nil {
-		stop = &ending{api.PhaseFailed, err.Error()}
+		stop = &ending{phase: api.PhaseFailed, message: err.Error()}
 	}
 	for _, wave := range in.Waves {
 		if stop == nil && wave.NeedsApproval {
@@ -70,15 +70,15 @@ func newRollout(in protocol.RolloutInput) *rollout {
 		for _, stack := range wave.Stacks {
 			stack.Run = in.Run
 			r.clusters = append(r.clusters, &member{stack: stack, ClusterStatus: api.ClusterStatus{
-				Name: stack.Cluster.Name, Wave: wave.Number, Phase: api.PhaseWaiting, Message: doomed(wave, stack.Cluster.Name),
+				Name: stack.Cluster.Name, Wave: wave.Number, Phase: api.PhaseWaiting, Message: unreachableNotice(wave, stack.Cluster.Name),
 			}})
 		}
 	}
 	return r
 }
 
-// doomed tells ahead of its wave that a cluster never got its input, so that nobody approves in vain.
-func doomed(wave protocol.Wave, cluster string) string {
+// unreachableNotice tells ahead of its wave that a cluster never got its input, so that nobody approves in vain.
+func unreachableNotice(wave protocol.Wave, cluster string) string {
 	if why := wave.Unreachable[cluster]; why != "" {
 		return "it was out of reach at the start, and will not be deployed: " + why
 	}
@@ -91,14 +91,14 @@ func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) *endin
 	defer func() { r.waiting = nil }()
 	for _, m := range r.members(wave) {
 		if !m.Phase.Final() {
-			m.Message = strings.TrimSuffix(protocol.AwaitingApproval+": helmflow approve "+r.in.Run.ID+"; "+doomed(wave, m.Name), "; ")
+			m.Message = strings.TrimSuffix(protocol.AwaitingApproval+": helmflow approve "+r.in.Run.ID+"; "+unreachableNotice(wave, m.Name), "; ")
 		}
 	}
 	r.publish(ctx, fmt.Sprintf("wave %d waits for approval until %s", wave.Number, workflow.Now(ctx).Add(timeout).UTC().Format(time.RFC3339)))
 	index(ctx, r.in.Run, api.PhaseWaiting)
 	answered, _ := workflow.AwaitWithTimeout(ctx, timeout, func() bool { return r.approved[wave.Number] || r.cancel != nil }) // The context is never cancelled.
 	if !answered {
-		return &ending{api.PhaseCancelled, fmt.Sprintf("wave %d was not approved within %s", wave.Number, timeout)}
+		return &ending{phase: api.PhaseCancelled, message: fmt.Sprintf("wave %d was not approved within %s", wave.Number, timeout)}
 	}
 	index(ctx, r.in.Run, api.PhaseProgressing)
 	return nil
@@ -111,7 +111,7 @@ func (r *rollout) members(wave protocol.Wave) []*member {
 // runWave returns the reason to stop the later waves, if there is one.
 func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 	if r.cancel != nil {
-		return &ending{api.PhaseCancelled, "cancelled " + protocol.Asker(*r.cancel)}
+		return &ending{phase: api.PhaseCancelled, message: "cancelled " + protocol.Asker(*r.cancel)}
 	}
 	running := workflow.NewWaitGroup(ctx)
 	for _, m := range r.members(wave) {
@@ -129,12 +129,12 @@ func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 	if worst.Succeeded() {
 		return nil
 	}
-	return &ending{worst, fmt.Sprintf("wave %d ended %s", wave.Number, worst)}
+	return &ending{phase: worst, message: fmt.Sprintf("wave %d ended %s", wave.Number, worst)}
 }
 
 func (r *rollout) runCluster(ctx workflow.Context, m *member, unreachable string) ending {
 	if unreachable != "" {
-		return ending{api.PhaseInterrupted, unreachable}
+		return ending{phase: api.PhaseInterrupted, message: unreachable}
 	}
 	if end := r.findWorker(ctx, m); end != nil {
 		return *end
@@ -152,9 +152,9 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member, unreachable string
 	r.publish(ctx, r.notice)
 	var result protocol.Result
 	if err := m.child.Get(ctx, &result); !outcome.Of(err, &result) {
-		return ending{api.PhaseInterrupted, "its workflow was terminated"}
+		return ending{phase: api.PhaseInterrupted, message: "its workflow was terminated"}
 	}
-	return ending{result.Phase, result.Summary}
+	return ending{phase: result.Phase, message: result.Summary}
 }
 
 // findWorker keeps a Stack from being started on a queue that nobody serves,
@@ -173,9 +173,9 @@ func (r *rollout) findWorker(ctx workflow.Context, m *member) *ending {
 	_ = workflow.Await(ctx, func() bool { return probe.IsReady() || m.cancel != nil }) // The context is never cancelled.
 	switch {
 	case m.cancel != nil:
-		return &ending{api.PhaseCancelled, "cancelled " + protocol.Asker(*m.cancel)}
+		return &ending{phase: api.PhaseCancelled, message: "cancelled " + protocol.Asker(*m.cancel)}
 	case probe.Get(ctx, nil) != nil:
-		return &ending{api.PhaseInterrupted, fmt.Sprintf("no worker answered within %s", options.ScheduleToCloseTimeout)}
+		return &ending{phase: api.PhaseInterrupted, message: fmt.Sprintf("no worker answered within %s", options.ScheduleToCloseTimeout)}
 	}
 	return nil
 }

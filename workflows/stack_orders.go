@@ -23,7 +23,7 @@ func (s *stack) listen(root, ctx workflow.Context) {
 	onInternal(ctx, protocol.OvertakeSignal, func(overtaken protocol.Overtaken) { s.overtake(ctx, overtaken) })
 	onInternal(ctx, protocol.NoteSignal, func(note protocol.Note) {
 		if i, ok := s.byID[note.Release]; ok && s.nodes[i].stage == running {
-			s.move(i, running, note.Message != "")
+			s.move(i, running, note.Waits())
 			s.report(i, note.Phase, note.Step, note.Message)
 		}
 	})

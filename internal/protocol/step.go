@@ -94,6 +94,15 @@ type Note struct {
 	Retrying bool      `json:"retrying,omitempty"`
 }
 
+// Waits reports whether the step only waits. Format 1 has no field for that: a step says why it is slow, or nothing.
+func (n Note) Waits() bool { return n.Message != "" }
+
+// Failure is the details of the error that ends a step.
+type Failure struct {
+	Remarks
+	Reason api.Reason `json:"reason,omitempty"`
+}
+
 // Chart is a resolved chart. Digest is empty for a local one, which its bundle pins.
 type Chart struct {
 	Name    string `json:"name"`
@@ -269,6 +278,7 @@ type StatusResult struct {
 const (
 	ReachNothing = "nothing"
 	ReachAll     = "all"
+	ReachSome    = ""
 )
 
 // Correction is the output of CorrectDrift.

@@ -1,35 +1,12 @@
 package workflows
 
 import (
-	"errors"
-
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/protocol"
 )
-
-// verdict is how an activity's error ends a release.
-type verdict struct {
-	ending
-	// decided is false for an error that no activity chose, such as a cancellation.
-	decided bool
-}
-
-func endingOf(err error) verdict {
-	failure, ok := errors.AsType[*temporal.ApplicationError](err)
-	if !ok {
-		return verdict{ending{api.PhaseInterrupted, err.Error()}, false}
-	}
-	switch failure.Type() {
-	case protocol.ErrorPermanent:
-		return verdict{ending{api.PhaseFailed, failure.Message()}, true}
-	case protocol.ErrorSuperseded:
-		return verdict{ending{api.PhaseSuperseded, failure.Message()}, true}
-	}
-	return verdict{ending{api.PhaseInterrupted, failure.Message()}, failure.Type() == protocol.ErrorInterrupted}
-}
 
 // closeAs returns the error that gives a workflow the right colour in the Web
 // UI. The result rides along; outcome.Of reads it from either place.

@@ -1,0 +1,224 @@
+package workflows
+
+import (
+	"cmp"
+	"errors"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/protocol"
+)
+
+// attempt is one try at an intent, with a method for each step.
+type attempt struct {
+	*release
+	plan protocol.Plan
+	// revision has its number from the moment that the record may be ours, and the rest once it is.
+	revision protocol.Revision
+	reach    string
+	awaited  int
+	// unrecorded says that a webhook kept the outcome of the first hooks off the record.
+	unrecorded bool
+}
+
+func (a *attempt) fetchChart(ctx workflow.Context) (err error) {
+	if a.intent.lock.Goal == protocol.GoalDeploy && a.chart.Name == "" && !a.in.Packed {
+		if a.chart, err = step(ctx, a.release, protocol.FetchChart, "", nothingMore); err == nil {
+			a.display.status.Chart = a.chart.String()
+		}
+	}
+	return err
+}
+
+func (a *attempt) acquireLock(ctx workflow.Context) (err error) {
+	wasLocked, status := a.locked, &a.display.status
+	a.locked = true
+	a.plan, err = step(ctx, a.release, protocol.AcquireLock, "", func(job protocol.Job) protocol.LockStep {
+		in := a.intent.lock
+		in.Job, in.Chart = job, a.chart
+		return in
+	})
+	if err != nil {
+		return err
+	}
+	a.locked = wasLocked || a.plan.Locked
+	if a.plan.Chart.Name != "" {
+		a.chart, status.Chart = a.plan.Chart, a.plan.Chart.String()
+	}
+	if status.Revision = a.plan.Revision; a.plan.Work == protocol.WorkCreate {
+		status.Revision = a.intent.failed
+	}
+	status.PreviousRevision = cmp.Or(status.PreviousRevision, a.plan.Previous)
+	return nil
+}
+
+func (a *attempt) correctDrift(ctx workflow.Context) error {
+	correction, err := step(ctx, a.release, protocol.CorrectDrift, "", nothingMore)
+	a.plan.Message = correction.Message
+	return err
+}
+
+func (a *attempt) installCRDs(ctx workflow.Context) (err error) {
+	if a.intent.lock.Goal == protocol.GoalDeploy && a.plan.Work == protocol.WorkCreate && a.chart.HasCRDs && a.request.policy.CRDs != api.CRDsSkip {
+		_, err = step(ctx, a.release, protocol.InstallCRDs, "", a.planStep)
+	}
+	return err
+}
+
+func (a *attempt) recordPending(ctx workflow.Context) error {
+	a.revision.Number, a.orders.committed = a.plan.Revision, true
+	revision, err := step(ctx, a.release, protocol.RecordPending, "", a.planStep)
+	if err != nil {
+		return err
+	}
+	a.revision, a.display.status.Revision, a.display.status.Chart = revision, revision.Number, revision.Chart
+	if revision.Resumed {
+		a.reach = protocol.ReachSome
+	}
+	return nil
+}
+
+// preHooks leaves what a webhook has kept off the record for later: the apply may be what heals the webhook.
+func (a *attempt) preHooks(ctx workflow.Context) (err error) {
+	if a.unrecorded, err = a.runHooks(ctx, a.revision.Pre); err != nil || a.unrecorded {
+		return err
+	}
+	return a.cleanUpHooks(ctx, a.revision.Pre, false)
+}
+
+func (a *attempt) apply(ctx workflow.Context) error {
+	if !a.revision.Applied {
+		a.reach = protocol.ReachSome
+		applied, err := step(ctx, a.release, protocol.Apply, "", a.revisionStep)
+		if err != nil {
+			return err
+		}
+		a.awaited = applied.Awaited
+	}
+	a.reach = protocol.ReachAll
+	return nil
+}
+
+func (a *attempt) wait(ctx workflow.Context) (err error) {
+	if *a.request.policy.Wait && a.awaited > 0 {
+		_, err = step(ctx, a.release, protocol.Wait, "", a.revisionStep)
+	}
+	return err
+}
+
+func (a *attempt) postHooks(ctx workflow.Context) error {
+	if a.unrecorded {
+		if err := a.cleanUpHooks(ctx, a.revision.Pre, true); err != nil {
+			return err
+		}
+	}
+	return a.runEvent(ctx, a.revision.Post)
+}
+
+func (a *attempt) recordDeployed(ctx workflow.Context) error {
+	return a.recordStatus(ctx, "record deployed", protocol.StatusStep{Last: len(a.revision.Test.Hooks) == 0})
+}
+
+func (a *attempt) test(ctx workflow.Context) error {
+	if len(a.revision.Test.Hooks) == 0 {
+		return nil
+	}
+	if err := a.runEvent(ctx, a.revision.Test); err != nil {
+		return err
+	}
+	return a.recordStatus(ctx, "record tests", protocol.StatusStep{Tested: true, Last: true})
+}
+
+func (a *attempt) deleteObjects(ctx workflow.Context) (err error) {
+	if a.reach = protocol.ReachSome; !a.revision.Applied {
+		_, err = step(ctx, a.release, protocol.DeleteObjects, "", a.revisionStep)
+	}
+	return err
+}
+
+func (a *attempt) deleteRecords(ctx workflow.Context) error {
+	_, err := step(ctx, a.release, protocol.Purge, "", a.revisionStep)
+	return err
+}
+
+// conclude turns what run has come to into a result. A revision that has failed or was stopped is
+// closed, unless an outage or another run has stopped it.
+func (a *attempt) conclude(ctx workflow.Context, err error) result {
+	r := result{done: err == nil, plan: a.plan, operation: a.revision.Operation, failed: a.intent.failed}
+	if r.done {
+		return r
+	}
+	r.ending, _ = endingOf(err)
+	if stop, ordered := errors.AsType[*order](err); ordered {
+		r.ending, r.order, a.orders.pending = stop.ending(), stop, nil
+	}
+	if r.step = a.display.status.Step; r.phase == api.PhaseInterrupted || r.phase == api.PhaseSuperseded {
+		return r
+	}
+	if a.revision.Number > 0 {
+		if err := a.recordStatus(ctx, "record failure", protocol.StatusStep{Failure: r.message, Reach: a.reach}); err != nil {
+			then, _ := endingOf(err)
+			r.phase, r.message = then.phase, r.message+"\nand then: "+then.message
+			return r
+		}
+	}
+	if r.closed = true; a.revision.UID != "" {
+		r.failed = a.revision.Number
+	}
+	return r
+}
+
+func (a *attempt) runEvent(ctx workflow.Context, event protocol.Event) error {
+	unrecorded, err := a.runHooks(ctx, event)
+	if err != nil {
+		return err
+	}
+	return a.cleanUpHooks(ctx, event, unrecorded)
+}
+
+func (a *attempt) runHooks(ctx workflow.Context, event protocol.Event) (unrecorded bool, err error) {
+	for position, hook := range event.Hooks {
+		if hook.Done {
+			continue
+		}
+		title := "hook " + event.Name + " " + hook.Title
+		if event.Name == protocol.OperationTest {
+			title = "test " + hook.Title
+		}
+		ran, err := step(ctx, a.release, protocol.RunHook, title, func(job protocol.Job) protocol.HookStep {
+			return protocol.HookStep{RevisionStep: a.revisionStep(job), Event: event.Name, Position: position}
+		})
+		if err != nil {
+			return false, err
+		}
+		unrecorded = unrecorded || ran.Unrecorded
+	}
+	return unrecorded, nil
+}
+
+func (a *attempt) cleanUpHooks(ctx workflow.Context, event protocol.Event, unrecorded bool) (err error) {
+	if event.Settle || unrecorded {
+		_, err = step(ctx, a.release, protocol.SettleHooks, "clean up "+event.Name+" hooks", func(job protocol.Job) protocol.HookStep {
+			return protocol.HookStep{RevisionStep: a.revisionStep(job), Event: event.Name}
+		})
+	}
+	return err
+}
+
+func (a *attempt) recordStatus(ctx workflow.Context, title string, in protocol.StatusStep) error {
+	recorded, err := step(ctx, a.release, protocol.RecordStatus, title, func(job protocol.Job) protocol.StatusStep {
+		in.RevisionStep = a.revisionStep(job)
+		return in
+	})
+	a.locked = a.locked && !recorded.Unlocked
+	return err
+}
+
+func (a *attempt) planStep(job protocol.Job) protocol.PlanStep {
+	return protocol.PlanStep{Job: job, Chart: a.chart, Plan: a.plan, Asked: a.intent.lock.Asked}
+}
+
+func (a *attempt) revisionStep(job protocol.Job) protocol.RevisionStep {
+	return protocol.RevisionStep{Job: job, Revision: a.revision.Ref}
+}

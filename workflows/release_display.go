@@ -1,0 +1,86 @@
+package workflows
+
+import (
+	"fmt"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/protocol"
+)
+
+// maxNotes bounds what one release adds to its Stack's history.
+const maxNotes = 60
+
+// display is what a release's workflow shows of itself: in the Web UI, to its Stack, and as its result.
+type display struct {
+	run     protocol.Run
+	status  api.ReleaseStatus
+	remarks protocol.Remarks
+	// waits and retrying are what the last note said of the step.
+	waits, retrying bool
+	notes           int
+	// notice is about the last signal that was ignored.
+	notice string
+}
+
+func (d *display) paused() bool { return d.status.Phase == api.PhasePaused }
+
+// begin shows a new step. The Stack hears of it only if it was shown a slow one before.
+func (d *display) begin(ctx workflow.Context, step string) {
+	if d.waits {
+		d.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: step})
+		return
+	}
+	d.status.Step = step
+	d.show(ctx)
+}
+
+// note shows what the release is at, here and in its Stack.
+func (d *display) note(ctx workflow.Context, note protocol.Note) {
+	turned := note.Phase != d.status.Phase
+	d.status.Phase, d.status.Step, d.status.Message, d.waits, d.retrying = note.Phase, note.Step, note.Message, note.Waits(), note.Retrying
+	d.show(ctx)
+	if turned {
+		index(ctx, d.run, note.Phase)
+	}
+	if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil && (turned || d.notes < maxNotes) {
+		d.notes++
+		note.Release = d.status.ID()
+		workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.NoteSignal, note)
+	}
+}
+
+func (d *display) ignore(ctx workflow.Context, why string) {
+	d.notice = "ignored a signal: " + why
+	d.show(ctx)
+}
+
+func (d *display) end(ctx workflow.Context, end ending) api.ReleaseStatus {
+	s := &d.status
+	s.Phase, s.Message, s.Step, s.FinishedAt = end.phase, end.message, "", workflow.Now(ctx)
+	s.Warnings, s.HookOutput = d.remarks.Warnings, d.remarks.Output
+	if !end.phase.Succeeded() {
+		s.Step = end.step
+	}
+	if end.phase == api.PhaseFailed || end.phase == api.PhaseRolledBack {
+		s.Reason = end.reason
+	}
+	d.show(ctx)
+	index(ctx, d.run, end.phase)
+	countOutcome(ctx, end.phase, 1)
+	return *s
+}
+
+func (d *display) show(ctx workflow.Context) {
+	p := page{
+		headline: fmt.Sprintf("%s %s", d.status.ID(), d.status.Phase), notice: d.notice,
+		columns: []string{"Chart", "Step", "Detail"},
+		rows:    [][]string{{d.status.Chart, d.status.Step, d.status.Message}},
+		signals: releaseSignals, ended: d.status.Phase.Final(),
+	}
+	for _, warning := range d.remarks.Warnings {
+		p.rows = append(p.rows, []string{"", "warning", warning})
+	}
+	workflow.SetCurrentDetails(ctx, p.markdown())
+}

@@ -1,0 +1,166 @@
+package workflows
+
+import (
+	"fmt"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/protocol"
+)
+
+// request is what a release's workflow was started for.
+type request struct {
+	goal   protocol.Goal
+	target protocol.Target
+	policy api.Policy
+}
+
+// intent is what one attempt is for.
+type intent struct {
+	lock protocol.LockStep
+	// undoes is set for a rollback or an uninstall after a failure: it is how the workflow ends if that succeeds.
+	undoes *ending
+	// retries counts the revisions that the policy has tried anew.
+	retries int
+	// failed is the last revision that this workflow has closed as failed.
+	failed int
+	// anew says that an operator has asked for the request once more, which lifts a cancellation.
+	anew bool
+}
+
+// ending is a final phase and why.
+type ending struct {
+	phase   api.Phase
+	message string
+	// reason and step are those of a failure.
+	reason api.Reason
+	step   string
+}
+
+// result is how an attempt ended.
+type result struct {
+	ending
+	// done says that it did what it was for, and plan what that was.
+	done bool
+	plan protocol.Plan
+	// closed says that the attempt was stopped or has failed, and that its revision, if any, is on record as failed.
+	closed bool
+	// operation is that of the revision, if it got one.
+	operation string
+	// failed is as in intent, with this attempt.
+	failed int
+	// order is what stopped the attempt, or ended the pause after it.
+	order  *order
+	paused bool
+}
+
+// sequel is what follows an attempt: another one, a pause, or else the end.
+type sequel struct {
+	intent *intent
+	pause  bool
+	ending ending
+}
+
+// next decides what follows an attempt. cancelled says that a cancellation has come, at whatever time.
+func (q request) next(was intent, r result, cancelled bool) sequel {
+	switch {
+	case r.done:
+		return sequel{ending: was.success(r.plan)}
+	case !r.closed:
+		return sequel{ending: was.after(r.ending)} // The revision stays as it is, for the next run.
+	case r.order != nil && !r.order.cancel:
+		return q.obey(was, r)
+	case r.paused:
+		return sequel{ending: r.ending}
+	case was.undoes != nil:
+		return sequel{ending: was.after(r.ending)}
+	}
+	return q.byPolicy(was, r, cancelled)
+}
+
+func (i intent) success(plan protocol.Plan) ending {
+	uninstalls := i.lock.Goal == protocol.GoalUninstall
+	switch {
+	case i.undoes != nil && uninstalls:
+		return i.undoes.and("the release was uninstalled")
+	case i.undoes != nil && plan.Work == protocol.WorkNone:
+		return i.undoes.and("there was nothing to roll back")
+	case i.undoes != nil:
+		return i.undoes.and(fmt.Sprintf("rolled back to revision %d", plan.Source))
+	case plan.Work == protocol.WorkNone, plan.Work == protocol.WorkCorrect, plan.Operation == protocol.OperationTest:
+		return ending{phase: api.PhaseUnchanged, message: plan.Message}
+	case uninstalls:
+		return ending{phase: api.PhaseUninstalled, message: plan.Message}
+	}
+	return ending{phase: api.PhaseDeployed, message: plan.Message}
+}
+
+func (e ending) and(line string) ending {
+	e.message += "\n" + line
+	return e
+}
+
+// after keeps the first cause in view when undoing it goes wrong too.
+func (i intent) after(end ending) ending {
+	if i.undoes != nil {
+		end.message = fmt.Sprintf("%s\nthe %s that followed did not finish: %s", i.undoes.message, i.lock.Goal, end.message)
+	}
+	return end
+}
+
+// byPolicy follows a failure or a cancellation. Only a revision that this run has worked on is remedied.
+func (q request) byPolicy(was intent, r result, cancelled bool) sequel {
+	installs, upgrades := r.operation == protocol.OperationInstall, r.operation == protocol.OperationUpgrade
+	onFailure, end := q.policy.OnUpgradeFailure, r.ending
+	if installs {
+		onFailure = q.policy.OnInstallFailure
+	}
+	switch {
+	case q.goal != protocol.GoalDeploy, !installs && !upgrades:
+	case !cancelled && was.retries < q.policy.Retries:
+		was.retries++
+		return was.then(r, protocol.LockStep{Goal: protocol.GoalDeploy, Redeploy: true}, nil)
+	case onFailure == api.FailureRollback && upgrades:
+		if end.phase == api.PhaseFailed {
+			end.phase = api.PhaseRolledBack
+		}
+		return was.then(r, protocol.LockStep{Goal: protocol.GoalRollback, IfBroken: true}, &end)
+	case onFailure == api.FailureUninstall && installs:
+		return was.then(r, protocol.LockStep{Goal: protocol.GoalUninstall}, &end)
+	case onFailure == api.FailurePause && !cancelled:
+		return sequel{pause: true}
+	}
+	return sequel{ending: end}
+}
+
+// obey carries out an operator's order.
+func (q request) obey(was intent, r result) sequel {
+	signal, end := r.order.signal, r.ending
+	switch signal.Action {
+	case api.ActionRollback:
+		lock := forced(protocol.GoalRollback, signal)
+		lock.IfBroken, end.phase = true, api.PhaseRolledBack
+		return was.then(r, lock, &end)
+	case api.ActionUninstall:
+		end.phase = api.PhaseUninstalled
+		return was.then(r, forced(protocol.GoalUninstall, signal), &end)
+	case api.ActionRetry, api.ActionUnblock:
+		lock := forced(q.goal, signal)
+		lock.Target, lock.Redeploy, lock.ReplaceHooks = q.target, r.failed > 0, signal.Action == api.ActionRetry
+		again := was.then(r, lock, nil)
+		again.intent.anew = true
+		return again
+	}
+	return sequel{ending: end}
+}
+
+func forced(goal protocol.Goal, signal api.Signal) protocol.LockStep {
+	return protocol.LockStep{Goal: goal, Force: true, Asked: "asked " + protocol.Asker(signal)}
+}
+
+// then is another attempt, which leaves alone whatever has come since this workflow's own failed revision.
+func (i intent) then(r result, lock protocol.LockStep, undoes *ending) sequel {
+	if r.failed > 0 {
+		lock.Expect = r.failed
+	}
+	return sequel{intent: &intent{lock: lock, undoes: undoes, retries: i.retries, failed: r.failed}}
+}

@@ -1,0 +1,86 @@
+package workflows
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/protocol"
+)
+
+// step runs one activity of a release, while obeying orders. It returns only
+// once the activity has really stopped, so nothing is written behind its back.
+func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activity[In, Out], title string, input func(protocol.Job) In) (out Out, err error) {
+	p, o := policies[activity.Name], &r.orders
+	job := p.fill(protocol.Job{
+		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity.Name),
+	})
+	job.Run.Origin, job.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
+	r.display.begin(ctx, job.Step)
+	for o.extend = true; ; {
+		if stop := o.interruption(p); stop != nil {
+			return out, stop
+		}
+		if o.extend && p.timed {
+			job.Deadline = workflow.Now(ctx).Add(time.Duration(r.request.policy.Timeout))
+		}
+		if o.cancelled && p.insists {
+			job.Patience = min(job.Patience, api.Duration(cancelPatience))
+		}
+		o.extend, o.restart = false, false
+
+		activityCtx, cancel := workflow.WithCancel(ctx)
+		future := start(activityCtx, activity, job.Step, input(job))
+		_ = workflow.Await(ctx, func() bool { // The context is never cancelled.
+			return future.IsReady() || o.interruption(p) != nil || o.restart || o.extend && p.timed
+		})
+		stopped := !future.IsReady()
+		if stopped {
+			cancel()
+		}
+		err = future.Get(ctx, &out)
+		if _, chosen := endingOf(err); err == nil || !stopped || chosen {
+			remarks := failureOf(err).Remarks
+			if remarked, ok := any(&out).(protocol.Remarked); ok && err == nil {
+				remarks, *remarked.Remarked() = *remarked.Remarked(), protocol.Remarks{} // Later steps may be given the output.
+			}
+			r.display.remarks.Add(remarks)
+			return out, err
+		}
+	}
+}
+
+func nothingMore(job protocol.Job) protocol.Job { return job }
+
+// endingOf says how a step's error ends a release. It is not chosen if no activity has decided on it, as with a cancellation.
+func endingOf(err error) (end ending, chosen bool) {
+	failure, ok := errors.AsType[*temporal.ApplicationError](err)
+	switch {
+	case err == nil:
+		return ending{}, false
+	case !ok:
+		return ending{phase: api.PhaseInterrupted, message: err.Error()}, false
+	}
+	end = ending{phase: api.PhaseInterrupted, message: failure.Message()}
+	switch failure.Type() {
+	case protocol.ErrorPermanent:
+		end.phase, end.reason = api.PhaseFailed, failureOf(err).Reason
+	case protocol.ErrorSuperseded:
+		end.phase = api.PhaseSuperseded
+	case protocol.ErrorInterrupted:
+	default:
+		return end, false
+	}
+	return end, true
+}
+
+func failureOf(err error) (details protocol.Failure) {
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.HasDetails() {
+		_ = failure.Details(&details) // Without them the error still tells its cause.
+	}
+	return details
+}
