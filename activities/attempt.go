@@ -3,20 +3,21 @@ package activities
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 
-	"github.com/helmflow/helmflow/internal/engine"
 	"github.com/helmflow/helmflow/internal/fault"
-	"github.com/helmflow/helmflow/internal/protocol"
-	"github.com/helmflow/helmflow/internal/ready"
+	"github.com/helmflow/helmflow/internal/release/inspect"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
@@ -32,20 +33,20 @@ const (
 // add registers an activity that is retried until it succeeds.
 func add[In, Out any](registry worker.ActivityRegistry, a *activities, name protocol.Activity[In, Out], do func(context.Context, In) (Out, error)) {
 	registry.RegisterActivityWithOptions(func(ctx context.Context, in In) (Out, error) {
-		ctx, attempt := a.begin(ctx, protocol.Job{Step: name.Name})
+		ctx, attempt := a.begin(ctx, protocol.Call{Step: name.Name})
 		defer attempt.end()
 		return do(ctx, in)
 	}, activity.RegisterOptions{Name: name.Name})
 }
 
 // addStep registers a step of a release, whose errors are masked and classified.
-func addStep[In protocol.StepInput, Out any](registry worker.ActivityRegistry, a *activities, name protocol.Activity[In, Out], do func(*engine.Step, context.Context, In) (Out, error)) {
+func addStep[In protocol.StepInput, Out any](registry worker.ActivityRegistry, a *activities, name protocol.Activity[In, Out], do func(context.Context, *steps.Attempt, In) (Out, error)) {
 	registry.RegisterActivityWithOptions(func(ctx context.Context, in In) (out Out, err error) {
-		job := in.Common()
-		ctx, attempt := a.begin(ctx, job)
+		call := in.Common()
+		ctx, attempt := a.begin(ctx, call)
 		defer attempt.end()
 		defer attempt.measure(ctx, name.Name)
-		step, err := a.step(ctx, job, ready.Patience{Deadline: attempt.deadline(), Report: attempt.report})
+		step, err := a.step(ctx, call, ready.Wait{Deadline: attempt.deadline(), Report: attempt.report})
 		if err != nil {
 			return out, attempt.fail(ctx, err, err.Error())
 		}
@@ -62,22 +63,30 @@ func addStep[In protocol.StepInput, Out any](registry worker.ActivityRegistry, a
 				err = attempt.fail(ctx, err, step.Mask(err.Error()))
 			}
 		}()
-		return do(step, ctx, in)
+		return do(ctx, step, in)
 	}, activity.RegisterOptions{Name: name.Name})
 }
 
-func (a *activities) step(ctx context.Context, job protocol.Job, patience ready.Patience) (*engine.Step, error) {
-	owner, err := a.owner(ctx, job.Run)
+func (a *activities) step(ctx context.Context, call protocol.Call, wait ready.Wait) (*steps.Attempt, error) {
+	owner, err := a.owner(ctx, call.Run)
 	if err != nil {
 		return nil, err
 	}
-	return a.engine.Begin(ctx, job, owner, patience)
+	return a.sessions.Begin(ctx, call, owner, wait)
+}
+
+func (a *activities) inspection(ctx context.Context, call protocol.Call) (*inspect.Inspection, error) {
+	owner, err := a.owner(ctx, call.Run)
+	if err != nil {
+		return nil, err
+	}
+	return inspect.Open(ctx, a.engine, call, owner)
 }
 
 // attempt keeps one attempt's heartbeat going, and with it the clocks that outlive the attempt.
 type attempt struct {
 	*activities
-	job     protocol.Job
+	call    protocol.Call
 	started time.Time
 	end     func()
 
@@ -89,8 +98,8 @@ type attempt struct {
 	heard time.Time
 }
 
-func (a *activities) begin(ctx context.Context, job protocol.Job) (context.Context, *attempt) {
-	t := &attempt{activities: a, job: job, started: time.Now(), heard: time.Now(), progress: protocol.Progress{Step: job.Step}}
+func (a *activities) begin(ctx context.Context, call protocol.Call) (context.Context, *attempt) {
+	t := &attempt{activities: a, call: call, started: time.Now(), heard: time.Now(), progress: protocol.Progress{Step: call.Step}}
 	if activity.HasHeartbeatDetails(ctx) {
 		_ = activity.GetHeartbeatDetails(ctx, &t.progress) // Without them the clocks only start again.
 		t.progress.Output = nil                            // A hook's log is read anew.
@@ -125,7 +134,7 @@ func (t *attempt) publish(ctx context.Context) {
 	t.mu.Lock()
 	p, now := &t.progress, time.Now()
 	lasted := now.Sub(t.started) >= firstNote || !p.FaultSince.IsZero() && now.Sub(p.FaultSince) >= firstNote
-	tell := lasted && p.Message != p.Noted && now.After(p.NextNote) && t.job.Release.Name != ""
+	tell := lasted && p.Message != p.Noted && now.After(p.NextNote) && t.call.Release.Name != ""
 	if tell {
 		p.Noted, p.NextNote = p.Message, now.Add(time.Second<<min(p.Notes, 9))
 		p.Notes++
@@ -140,7 +149,7 @@ func (t *attempt) publish(ctx context.Context) {
 		execution := activity.GetInfo(ctx).WorkflowExecution
 		// A lost note only leaves the Web UI behind.
 		_ = t.config.Client.SignalWorkflow(ctx, execution.ID, execution.RunID, protocol.NoteSignal,
-			protocol.Note{Phase: progress.Phase(), Step: progress.Step, Message: progress.Message, Retrying: !progress.FaultSince.IsZero()})
+			protocol.Note{Phase: progress.Phase(), Step: progress.Step, Message: progress.Message, Waits: progress.Waits, Retrying: !progress.FaultSince.IsZero()})
 	}
 }
 
@@ -150,7 +159,7 @@ func (t *attempt) report(message string) {
 	defer t.mu.Unlock()
 	p := &t.progress
 	p.Lost, p.FaultSince, p.DoubtSince, p.Faults = t.lost(), time.Time{}, time.Time{}, 0
-	p.Message, t.waited, t.heard = clip(message), true, time.Now()
+	p.Message, p.Waits, t.waited, t.heard = clip(message), true, true, time.Now()
 }
 
 func (t *attempt) warn(text string) { t.remark(protocol.Remarks{Warnings: []string{text}}) }
@@ -169,31 +178,31 @@ func (t *attempt) fail(ctx context.Context, err error, message string) error {
 	if ctx.Err() != nil {
 		return ctx.Err() // Only the workflow knows whether anybody cancelled.
 	}
-	verdict, message := fault.Classify(err), clip(message)
+	treatment, message := fault.Classify(err), clip(message)
 	end := func(message, errorType string) error {
-		return temporal.NewNonRetryableApplicationError(message, errorType, nil, t.remark(protocol.Remarks{}))
+		return temporal.NewNonRetryableApplicationError(message, errorType, nil, protocol.Failure{Remarks: t.remark(protocol.Remarks{}), Reason: treatment.Reason})
 	}
-	switch verdict.Class {
+	switch treatment.Class {
 	case fault.ClassPermanent:
 		return end(message, protocol.ErrorPermanent)
 	case fault.ClassSuperseded:
 		return end(message, protocol.ErrorSuperseded)
 	}
-	progress := t.noteFault(verdict, message)
+	progress := t.noteFault(treatment, message)
 	switch lasted := time.Since(progress.FaultSince); {
-	case verdict.Class == fault.ClassDoubtful && time.Since(progress.DoubtSince) >= min(verdict.Grace, time.Duration(t.job.Patience)):
+	case treatment.Class == fault.ClassDoubtful && time.Since(progress.DoubtSince) >= min(treatment.Grace, time.Duration(t.call.RetryFor)):
 		return end(message, protocol.ErrorPermanent)
-	case verdict.Class == fault.ClassTransient && lasted >= time.Duration(t.job.Patience):
+	case treatment.Class == fault.ClassTransient && lasted >= time.Duration(t.call.RetryFor):
 		return end(fmt.Sprintf("gave up after %s of retries: %s", lasted.Round(time.Second), message), protocol.ErrorInterrupted)
 	}
 	t.publish(ctx)
-	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"cause": verdict.Cause}).Counter("helmflow_retries").Inc(1)
+	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"cause": string(treatment.Cause)}).Counter("helmflow_retries").Inc(1)
 	return temporal.NewApplicationErrorWithOptions(progress.Message, protocol.ErrorRetrying, temporal.ApplicationErrorOptions{
-		NextRetryDelay: max(backoff(t.job.Backoff, progress.Faults), verdict.RetryAfter), Category: temporal.ApplicationErrorCategoryBenign,
+		NextRetryDelay: max(retryDelay(t.call.Backoff, progress.Faults), treatment.RetryAfter), Category: temporal.ApplicationErrorCategoryBenign,
 	})
 }
 
-func (t *attempt) noteFault(verdict fault.Verdict, message string) protocol.Progress {
+func (t *attempt) noteFault(treatment fault.Treatment, message string) protocol.Progress {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := &t.progress
@@ -201,23 +210,28 @@ func (t *attempt) noteFault(verdict fault.Verdict, message string) protocol.Prog
 		p.Lost, p.FaultSince = t.lost(), time.Now()
 	}
 	p.Faults++
-	p.Message = "retrying: " + message
-	if verdict.Class != fault.ClassDoubtful {
+	p.Message, p.Waits = "retrying: "+message, true
+	if treatment.Class != fault.ClassDoubtful {
 		p.DoubtSince = time.Time{}
 		return *p
 	}
 	if p.DoubtSince.IsZero() {
 		p.DoubtSince = time.Now()
 	}
-	p.Message = fmt.Sprintf("waiting up to %s: %s", min(verdict.Grace, time.Duration(t.job.Patience)), message)
+	p.Message = fmt.Sprintf("waiting up to %s: %s", min(treatment.Grace, time.Duration(t.call.RetryFor)), message)
 	return *p
 }
 
-// backoff doubles the pause and then draws from its upper half, so that
-// releases which failed together do not come back together.
-func backoff(b protocol.Backoff, faults int) time.Duration {
-	pause := min(time.Duration(b.First)<<min(faults-1, 16), time.Duration(b.Longest))
-	return pause/2 + rand.N(pause/2+1)
+// retryDelay doubles the pause with each fault and then draws from its upper half,
+// so that releases which failed together do not come back together.
+func retryDelay(b protocol.Backoff, faults int) (delay time.Duration) {
+	delays := backoff.ExponentialBackOff{
+		InitialInterval: time.Duration(b.First) * 3 / 4, MaxInterval: time.Duration(b.Longest) * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3,
+	}
+	for range min(faults, 16) {
+		delay = delays.NextBackOff()
+	}
+	return delay
 }
 
 func (t *attempt) measure(ctx context.Context, step string) {

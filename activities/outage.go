@@ -22,12 +22,12 @@ func (t *attempt) lost() api.Duration {
 
 // deadline stops the clock during outages, when a rollout cannot progress either.
 func (t *attempt) deadline() func() time.Time {
-	if t.job.Deadline.IsZero() {
+	if t.call.Deadline.IsZero() {
 		return nil
 	}
 	return func() time.Time {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		return t.job.Deadline.Add(time.Duration(t.lost()))
+		return t.call.Deadline.Add(time.Duration(t.lost()))
 	}
 }

@@ -5,7 +5,6 @@ package activities
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -16,18 +15,18 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/worker"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
-	"github.com/helmflow/helmflow/internal/chart"
-	"github.com/helmflow/helmflow/internal/engine"
+	"github.com/helmflow/helmflow/internal/chart/fetch"
+	"github.com/helmflow/helmflow/internal/chart/render"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/localmode"
-	"github.com/helmflow/helmflow/internal/protocol"
-	"github.com/helmflow/helmflow/internal/record"
-	"github.com/helmflow/helmflow/internal/render"
+	"github.com/helmflow/helmflow/internal/local"
+	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // Config says which cluster the activities work on, and how.
@@ -49,12 +48,13 @@ type Config struct {
 	LeaseDuration time.Duration
 
 	// Local is for the helmflow command's own use. Leave it nil.
-	Local *localmode.Mode
+	Local *local.Mode
 }
 
 type activities struct {
-	config Config
-	engine *engine.Engine
+	config   Config
+	engine   *engine.Engine
+	sessions *steps.Sessions
 	// store is nil in local mode.
 	store *clusterstore.Store
 	// running counts the activities under way.
@@ -76,9 +76,10 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 	}
 	a := &activities{config: config, clusters: map[string]*kube.Cluster{}}
 	a.engine = &engine.Engine{
-		Cluster: a.cluster, Driver: driver, LeaseDuration: config.LeaseDuration, RunsPrograms: config.Local != nil,
-		Charts: chart.NewFetcher(chart.Options{CacheDir: config.CacheDir}), Renderer: render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1)),
+		Cluster: a.cluster, Driver: driver, RunsPrograms: config.Local != nil,
+		Charts: fetch.NewFetcher(fetch.Options{CacheDir: config.CacheDir}), Renderer: render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1)),
 	}
+	a.sessions = &steps.Sessions{Engine: a.engine, LeaseDuration: config.LeaseDuration}
 	if config.Local != nil {
 		a.engine.Bundles = config.Local.Bundles
 		a.realm.Store(&config.Local.Realm)
@@ -86,13 +87,9 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 		if config.Kube == nil || config.Cluster == "" || config.Namespace == "" {
 			return nil, errors.New("a worker needs its cluster's name, credentials and a namespace of its own")
 		}
-		unthrottled := rest.CopyConfig(config.Kube)
-		unthrottled.QPS, unthrottled.Timeout = -1, time.Minute
-		clients, err := kubernetes.NewForConfig(unthrottled)
-		if err != nil {
-			return nil, fmt.Errorf("read the cluster's credentials: %w", err)
+		if a.store, err = clusterstore.Open(config.Kube, config.Namespace, config.Cluster); err != nil {
+			return nil, err
 		}
-		a.store = clusterstore.New(clients.CoreV1().Secrets(config.Namespace), config.Cluster)
 		a.engine.Bundles = a.store
 	}
 	a.register(registry)
@@ -101,26 +98,26 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 }
 
 func (a *activities) register(r worker.ActivityRegistry) {
-	addStep(r, a, protocol.FetchChart, (*engine.Step).FetchChart)
-	addStep(r, a, protocol.AcquireLock, (*engine.Step).AcquireLock)
-	addStep(r, a, protocol.InstallCRDs, (*engine.Step).InstallCRDs)
-	addStep(r, a, protocol.RecordPending, (*engine.Step).RecordPending)
-	addStep(r, a, protocol.RunHook, (*engine.Step).RunHook)
-	addStep(r, a, protocol.SettleHooks, (*engine.Step).SettleHooks)
-	addStep(r, a, protocol.Apply, (*engine.Step).Apply)
-	addStep(r, a, protocol.Wait, (*engine.Step).Wait)
-	addStep(r, a, protocol.RecordStatus, (*engine.Step).RecordStatus)
-	addStep(r, a, protocol.DeleteObjects, (*engine.Step).DeleteObjects)
-	addStep(r, a, protocol.Purge, (*engine.Step).Purge)
-	addStep(r, a, protocol.CorrectDrift, (*engine.Step).CorrectDrift)
-	addStep(r, a, protocol.Unlock, (*engine.Step).Unlock)
+	addStep(r, a, protocol.FetchChart, steps.FetchChart)
+	addStep(r, a, protocol.AcquireLock, steps.AcquireLock)
+	addStep(r, a, protocol.InstallCRDs, steps.InstallCRDs)
+	addStep(r, a, protocol.RecordPending, steps.RecordPending)
+	addStep(r, a, protocol.RunHook, steps.RunHook)
+	addStep(r, a, protocol.CleanUpHooks, steps.CleanUpHooks)
+	addStep(r, a, protocol.Apply, steps.Apply)
+	addStep(r, a, protocol.Wait, steps.Wait)
+	addStep(r, a, protocol.RecordStatus, steps.RecordStatus)
+	addStep(r, a, protocol.DeleteObjects, steps.DeleteObjects)
+	addStep(r, a, protocol.Purge, steps.Purge)
+	addStep(r, a, protocol.CorrectDrift, steps.CorrectDrift)
+	addStep(r, a, protocol.Unlock, steps.Unlock)
 
 	add(r, a, protocol.FindUnchanged, a.findUnchanged)
 	add(r, a, protocol.Announce, a.announce)
 	add(r, a, protocol.MeetHolder, a.meetHolder)
 	add(r, a, protocol.AwaitRelease, a.awaitRelease)
 	add(r, a, protocol.FindWorker, func(context.Context, protocol.None) (protocol.None, error) { return protocol.None{}, nil })
-	add(r, a, protocol.Inspect, a.inspect)
+	add(r, a, protocol.Inspect, a.answer)
 	add(r, a, protocol.Upload, a.upload)
 	add(r, a, protocol.CheckDrift, a.checkDrift)
 }
@@ -158,7 +155,7 @@ func (a *activities) owner(ctx context.Context, run protocol.Run) (record.Owner,
 		if _, denied := errors.AsType[*serviceerror.PermissionDenied](err); denied {
 			realm = info.Namespace
 		} else if err != nil {
-			return record.Owner{}, fault.Transientf("temporal", "describe the Temporal namespace: %w", err)
+			return record.Owner{}, fault.Transientf(fault.CauseTemporal, "describe the Temporal namespace: %w", err)
 		}
 		a.realm.Store(&realm)
 	}

@@ -13,10 +13,9 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/engine"
-	"github.com/helmflow/helmflow/internal/outcome"
-	"github.com/helmflow/helmflow/internal/protocol"
-	"github.com/helmflow/helmflow/internal/ready"
+	"github.com/helmflow/helmflow/internal/release/inspect"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
@@ -26,26 +25,22 @@ const (
 	announceTime = 3 * time.Second
 )
 
-// silent is the patience of work that nobody follows.
-var silent = ready.Patience{Report: func(string) {}}
-
 func (a *activities) findUnchanged(ctx context.Context, in protocol.CheckInput) (protocol.CheckResult, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
-	var steps []*engine.Step
+	var releases []*inspect.Inspection
 	for _, id := range in.Releases {
-		job := in.Job
-		job.Release.Namespace, job.Release.Name, _ = strings.Cut(id, "/")
+		call := in.Call
+		call.Release.Namespace, call.Release.Name, _ = strings.Cut(id, "/")
 		// The release's own workflow reports what is wrong with it.
-		if step, err := a.step(ctx, job, silent); err == nil {
-			defer step.End(nil)
-			steps = append(steps, step)
+		if release, err := a.inspection(ctx, call); err == nil {
+			releases = append(releases, release)
 		}
 	}
-	return engine.FindUnchanged(ctx, steps), nil
+	return inspect.FindUnchanged(ctx, a.engine.Driver, releases), nil
 }
 
-// announce settles with the other open runs on the cluster which of them is
+// announce finds out with the other open runs on the cluster which of them is
 // newer. It looks until it sees its own run listed, so that of two runs that
 // start together at least one sees the other.
 func (a *activities) announce(ctx context.Context, _ protocol.None) (protocol.Overtaken, error) {
@@ -55,14 +50,14 @@ func (a *activities) announce(ctx context.Context, _ protocol.None) (protocol.Ov
 	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause *= 2 {
 		open, err := outcome.List(ctx, a.config.Client, outcome.OpenRunsQuery, 0, nil)
 		if i := slices.IndexFunc(open, func(run *workflowpb.WorkflowExecutionInfo) bool { return run.GetExecution().GetWorkflowId() == me }); err == nil && i >= 0 {
-			return a.settle(ctx, open[i], open), nil
+			return a.meetRuns(ctx, open[i], open), nil
 		}
 		time.Sleep(pause)
 	}
 	return protocol.Overtaken{}, nil
 }
 
-func (a *activities) settle(ctx context.Context, me *workflowpb.WorkflowExecutionInfo, open []*workflowpb.WorkflowExecutionInfo) (lost protocol.Overtaken) {
+func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecutionInfo, open []*workflowpb.WorkflowExecutionInfo) (lost protocol.Overtaken) {
 	mine, _ := outcome.Memo(me)
 	for _, run := range open {
 		theirs, phase := outcome.Memo(run)
@@ -82,7 +77,7 @@ func (a *activities) settle(ctx context.Context, me *workflowpb.WorkflowExecutio
 func (a *activities) selected(ctx context.Context, run *workflowpb.WorkflowExecutionInfo) (releases []string) {
 	in, _ := outcome.Input[protocol.StackInput](ctx, a.config.Client, run.GetExecution().GetWorkflowId(), run.GetExecution().GetRunId()) // It may be gone.
 	for _, node := range in.Nodes {
-		if node.Skip == "" {
+		if node.Skip == nil {
 			releases = append(releases, node.ID)
 		}
 	}
@@ -105,8 +100,8 @@ func (a *activities) alive(queue string) bool {
 func (a *activities) holder(ctx context.Context, execution protocol.Execution) (*workflowpb.WorkflowExecutionInfo, error) {
 	described, err := a.config.Client.DescribeWorkflowExecution(ctx, execution.WorkflowID, execution.RunID)
 	info := described.GetWorkflowExecutionInfo()
-	if err == nil && outcome.Open(info) && !a.alive(info.GetTaskQueue()) {
-		info, err = nil, a.config.Client.TerminateWorkflow(ctx, execution.WorkflowID, info.GetExecution().GetRunId(), "its command has died")
+	if err == nil && a.config.Local != nil && a.config.Local.Reap(ctx, info) {
+		return nil, nil
 	}
 	if err != nil || !outcome.Open(info) {
 		return nil, unlessGone(err)
@@ -129,30 +124,29 @@ func (a *activities) meetHolder(ctx context.Context, in protocol.HolderInput) (p
 	}
 	theirs, _ := outcome.Memo(info)
 	holder := protocol.Holder{Execution: protocol.Execution{WorkflowID: in.WorkflowID, RunID: info.GetExecution().GetRunId()}, Run: theirs.Run.ID}
-	if sameWork(theirs, protocol.Memo{Operation: in.Operation, Bundles: []string{in.Job.Bundle}}) {
+	if sameWork(theirs, protocol.Memo{Operation: in.Operation, Bundles: []string{in.Call.Bundle}}) {
 		return holder, nil
 	}
-	if holder.Newer = newer(theirs.Run, in.Job.Run); holder.Newer {
+	if holder.Newer = newer(theirs.Run, in.Call.Run); holder.Newer {
 		return holder, nil
 	}
-	yield := protocol.Yield{To: in.Job.Run.ID}
+	yield := protocol.Yield{To: in.Call.Run.ID}
 	if in.Operation == api.OperationDeploy {
 		// A run that may never get its chart must not make another leave a revision half done.
-		same, err := a.sameInput(ctx, in.Job)
+		same, err := a.sameInput(ctx, in.Call)
 		yield.Early = same || err != nil
 	}
 	return holder, unlessGone(a.config.Client.SignalWorkflow(ctx, holder.WorkflowID, holder.RunID, protocol.YieldSignal, yield))
 }
 
-func (a *activities) sameInput(ctx context.Context, job protocol.Job) (bool, error) {
+func (a *activities) sameInput(ctx context.Context, call protocol.Call) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	step, err := a.step(ctx, job, silent)
+	release, err := a.inspection(ctx, call)
 	if err != nil {
 		return false, err
 	}
-	defer step.End(nil)
-	return step.SameInput(ctx)
+	return release.SameInput(ctx)
 }
 
 // awaitRelease returns the status that a release's workflow ends with, or an

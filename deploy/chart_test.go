@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/chartpack"
-	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 // Errors wrap one of these where it applies. A release that fails is no error: it is in the status.
@@ -62,7 +62,7 @@ func (c *Client) Rollout(ctx context.Context, rollout api.Rollout, options Optio
 				return nil, err
 			}
 			stack.Releases, stack.Repositories = slices.Clone(stack.Releases), slices.Clone(stack.Repositories)
-			if err := chartpack.Prepare(ctx, &stack); err != nil {
+			if err := pack.Prepare(ctx, &stack); err != nil {
 				return nil, control.Inputf("%w", err)
 			}
 			prepared.Stacks = append(prepared.Stacks, &control.Stack{Stack: stack, Target: cluster})

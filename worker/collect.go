@@ -1,34 +1,31 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"time"
 
 	"go.temporal.io/sdk/client"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
-	"github.com/helmflow/helmflow/internal/outcome"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 )
 
 // collect removes, now and then, the bundles that no open workflow uses.
-func collect(ctx context.Context, c client.Client, options Options, logger *slog.Logger) {
-	ttl := cmp.Or(options.BundleTTL, time.Hour)
+func collect(ctx context.Context, c client.Client, store *clusterstore.Store, ttl time.Duration, logger *slog.Logger) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(ttl / 4):
 		}
-		if err := collectOnce(ctx, c, options, ttl); err != nil && ctx.Err() == nil {
+		if err := collectOnce(ctx, c, store, ttl); err != nil && ctx.Err() == nil {
 			logger.Warn("unused bundles were not removed", "error", err.Error())
 		}
 	}
 }
 
-func collectOnce(ctx context.Context, c client.Client, options Options, ttl time.Duration) error {
+func collectOnce(ctx context.Context, c client.Client, store *clusterstore.Store, ttl time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	open, err := outcome.List(ctx, c, outcome.OpenUsersOfBundlesQuery, 0, nil)
@@ -42,10 +39,5 @@ func collectOnce(ctx context.Context, c client.Client, options Options, ttl time
 			inUse[id] = true
 		}
 	}
-	clients, err := kubernetes.NewForConfig(options.Kube)
-	if err != nil {
-		return err
-	}
-	store := clusterstore.New(clients.CoreV1().Secrets(options.Namespace), options.Cluster)
 	return store.Collect(ctx, func(id string) bool { return inUse[id] }, ttl)
 }

@@ -16,16 +16,15 @@ import (
 	"go.temporal.io/sdk/interceptor"
 	sdklog "go.temporal.io/sdk/log"
 	sdkworker "go.temporal.io/sdk/worker"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/helmflow/helmflow/activities"
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/protocol"
-	"github.com/helmflow/helmflow/internal/tuning"
+	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/run/serve"
+	"github.com/helmflow/helmflow/internal/run/tuning"
 	"github.com/helmflow/helmflow/workflows"
 )
 
@@ -92,9 +91,7 @@ func Run(ctx context.Context, options Options) error {
 	settings := tuning.Worker()
 	settings.OnFatalError = func(err error) { fatal <- err }
 	settings.Interceptors = []interceptor.WorkerInterceptor{&handover{}}
-	main := sdkworker.New(c, protocol.Queue(options.Cluster), settings)
-	workflows.Register(main)
-	stop, err := activities.Register(main, activities.Config{
+	main, stop, err := serve.Queue(protocol.Queue(options.Cluster), settings, activities.Config{
 		Client: c, Cluster: options.Cluster, Kube: options.Kube, Namespace: options.Namespace, AllowedNamespaces: options.AllowedNamespaces,
 		StorageDriver: options.StorageDriver, CacheDir: options.CacheDir, LeaseDuration: options.LeaseDuration,
 	})
@@ -102,7 +99,11 @@ func Run(ctx context.Context, options Options) error {
 		return control.Inputf("%w", err)
 	}
 	defer stop()
-	if lacksNamespace(ctx, options) {
+	store, err := clusterstore.Open(options.Kube, options.Namespace, options.Cluster)
+	if err != nil {
+		return control.Inputf("%w", err)
+	}
+	if store.LacksNamespace(ctx) {
 		return control.Inputf("the cluster has no namespace %s for the workers' key and bundles: create it, or name another", options.Namespace)
 	}
 	settings.LocalActivityWorkerOnly, settings.MaxConcurrentWorkflowTaskPollers = true, 2
@@ -127,7 +128,7 @@ func Run(ctx context.Context, options Options) error {
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go collect(ctx, c, options, logger)
+	go collect(ctx, c, store, cmp.Or(options.BundleTTL, time.Hour), logger)
 	select {
 	case <-ctx.Done():
 		logger.Info("stopping")
@@ -135,18 +136,6 @@ func Run(ctx context.Context, options Options) error {
 	case err := <-fatal:
 		return errors.Join(errors.New("the worker has stopped"), err)
 	}
-}
-
-// lacksNamespace is true only if the cluster says so. One that is down, or does not let the worker ask, is served.
-func lacksNamespace(ctx context.Context, options Options) bool {
-	clients, err := kubernetes.NewForConfig(options.Kube)
-	if err != nil {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	_, err = clients.CoreV1().Namespaces().Get(ctx, options.Namespace, metav1.GetOptions{})
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
 }
 
 // awaitTemporal reports false if ctx ends first.

@@ -8,7 +8,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // live is the life of a release in one run: attempts, until next says that it ends.
@@ -33,7 +33,7 @@ func (a *attempt) run(ctx workflow.Context) error {
 	if err := inTurn(ctx, a.fetchChart, a.acquireLock); err != nil {
 		return err
 	}
-	switch a.plan.Work {
+	switch a.decision.Work {
 	case protocol.WorkNone:
 		return nil
 	case protocol.WorkCorrect:
@@ -140,7 +140,7 @@ func (r *release) pause(ctx workflow.Context, failure result) result {
 	for r.orders.extend = true; r.orders.extend; {
 		r.orders.extend = false
 		until := workflow.Now(ctx).Add(time.Duration(timeout)).UTC().Format(time.RFC3339)
-		r.display.note(ctx, protocol.Note{Phase: api.PhasePaused, Step: failure.step, Message: fmt.Sprintf(
+		r.display.note(ctx, protocol.Note{Phase: api.PhasePaused, Step: failure.step, Waits: true, Message: fmt.Sprintf(
 			"%s\npaused until %s: helmflow remediate %s --action retry|rollback|uninstall|skip", failure.message, until, r.in.ID())})
 		_, _ = workflow.AwaitWithTimeout(ctx, time.Duration(timeout), func() bool { return r.orders.extend || ordered() != nil }) // The context is never cancelled.
 	}

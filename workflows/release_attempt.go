@@ -7,13 +7,13 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // attempt is one try at an intent, with a method for each step.
 type attempt struct {
 	*release
-	plan protocol.Plan
+	decision protocol.Decision
 	// revision has its number from the moment that the record may be ours, and the rest once it is.
 	revision protocol.Revision
 	reach    string
@@ -34,41 +34,41 @@ func (a *attempt) fetchChart(ctx workflow.Context) (err error) {
 func (a *attempt) acquireLock(ctx workflow.Context) (err error) {
 	wasLocked, status := a.locked, &a.display.status
 	a.locked = true
-	a.plan, err = step(ctx, a.release, protocol.AcquireLock, "", func(job protocol.Job) protocol.LockStep {
+	a.decision, err = step(ctx, a.release, protocol.AcquireLock, "", func(call protocol.Call) protocol.LockStep {
 		in := a.intent.lock
-		in.Job, in.Chart = job, a.chart
+		in.Call, in.Chart = call, a.chart
 		return in
 	})
 	if err != nil {
 		return err
 	}
-	a.locked = wasLocked || a.plan.Locked
-	if a.plan.Chart.Name != "" {
-		a.chart, status.Chart = a.plan.Chart, a.plan.Chart.String()
+	a.locked = wasLocked || a.decision.Locked
+	if a.decision.Chart.Name != "" {
+		a.chart, status.Chart = a.decision.Chart, a.decision.Chart.String()
 	}
-	if status.Revision = a.plan.Revision; a.plan.Work == protocol.WorkCreate {
+	if status.Revision = a.decision.Revision; a.decision.Work == protocol.WorkCreate {
 		status.Revision = a.intent.failed
 	}
-	status.PreviousRevision = cmp.Or(status.PreviousRevision, a.plan.Previous)
+	status.PreviousRevision = cmp.Or(status.PreviousRevision, a.decision.Previous)
 	return nil
 }
 
 func (a *attempt) correctDrift(ctx workflow.Context) error {
 	correction, err := step(ctx, a.release, protocol.CorrectDrift, "", nothingMore)
-	a.plan.Message = correction.Message
+	a.decision.Message = correction.Message
 	return err
 }
 
 func (a *attempt) installCRDs(ctx workflow.Context) (err error) {
-	if a.intent.lock.Goal == protocol.GoalDeploy && a.plan.Work == protocol.WorkCreate && a.chart.HasCRDs && a.request.policy.CRDs != api.CRDsSkip {
-		_, err = step(ctx, a.release, protocol.InstallCRDs, "", a.planStep)
+	if a.intent.lock.Goal == protocol.GoalDeploy && a.decision.Work == protocol.WorkCreate && a.chart.HasCRDs && a.request.policy.CRDs != api.CRDsSkip {
+		_, err = step(ctx, a.release, protocol.InstallCRDs, "", a.decisionStep)
 	}
 	return err
 }
 
 func (a *attempt) recordPending(ctx workflow.Context) error {
-	a.revision.Number, a.orders.committed = a.plan.Revision, true
-	revision, err := step(ctx, a.release, protocol.RecordPending, "", a.planStep)
+	a.revision.Number, a.orders.committed = a.decision.Revision, true
+	revision, err := step(ctx, a.release, protocol.RecordPending, "", a.decisionStep)
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func (a *attempt) deleteRecords(ctx workflow.Context) error {
 // conclude turns what run has come to into a result. A revision that has failed or was stopped is
 // closed, unless an outage or another run has stopped it.
 func (a *attempt) conclude(ctx workflow.Context, err error) result {
-	r := result{done: err == nil, plan: a.plan, operation: a.revision.Operation, failed: a.intent.failed}
+	r := result{done: err == nil, decision: a.decision, verb: a.revision.Verb, failed: a.intent.failed}
 	if r.done {
 		return r
 	}
@@ -157,7 +157,7 @@ func (a *attempt) conclude(ctx workflow.Context, err error) result {
 		return r
 	}
 	if a.revision.Number > 0 {
-		if err := a.recordStatus(ctx, "record failure", protocol.StatusStep{Failure: r.message, Reach: a.reach}); err != nil {
+		if err := a.recordStatus(ctx, "record failure", protocol.StatusStep{Failure: new(r.message), Reach: a.reach}); err != nil {
 			then, _ := endingOf(err)
 			r.phase, r.message = then.phase, r.message+"\nand then: "+then.message
 			return r
@@ -183,11 +183,11 @@ func (a *attempt) runHooks(ctx workflow.Context, event protocol.Event) (unrecord
 			continue
 		}
 		title := "hook " + event.Name + " " + hook.Title
-		if event.Name == protocol.OperationTest {
+		if event.Name == string(protocol.VerbTest) {
 			title = "test " + hook.Title
 		}
-		ran, err := step(ctx, a.release, protocol.RunHook, title, func(job protocol.Job) protocol.HookStep {
-			return protocol.HookStep{RevisionStep: a.revisionStep(job), Event: event.Name, Position: position}
+		ran, err := step(ctx, a.release, protocol.RunHook, title, func(call protocol.Call) protocol.HookStep {
+			return protocol.HookStep{RevisionStep: a.revisionStep(call), Event: event.Name, Position: position}
 		})
 		if err != nil {
 			return false, err
@@ -198,27 +198,27 @@ func (a *attempt) runHooks(ctx workflow.Context, event protocol.Event) (unrecord
 }
 
 func (a *attempt) cleanUpHooks(ctx workflow.Context, event protocol.Event, unrecorded bool) (err error) {
-	if event.Settle || unrecorded {
-		_, err = step(ctx, a.release, protocol.SettleHooks, "clean up "+event.Name+" hooks", func(job protocol.Job) protocol.HookStep {
-			return protocol.HookStep{RevisionStep: a.revisionStep(job), Event: event.Name}
+	if event.CleanUp || unrecorded {
+		_, err = step(ctx, a.release, protocol.CleanUpHooks, "clean up "+event.Name+" hooks", func(call protocol.Call) protocol.HookStep {
+			return protocol.HookStep{RevisionStep: a.revisionStep(call), Event: event.Name}
 		})
 	}
 	return err
 }
 
 func (a *attempt) recordStatus(ctx workflow.Context, title string, in protocol.StatusStep) error {
-	recorded, err := step(ctx, a.release, protocol.RecordStatus, title, func(job protocol.Job) protocol.StatusStep {
-		in.RevisionStep = a.revisionStep(job)
+	recorded, err := step(ctx, a.release, protocol.RecordStatus, title, func(call protocol.Call) protocol.StatusStep {
+		in.RevisionStep = a.revisionStep(call)
 		return in
 	})
 	a.locked = a.locked && !recorded.Unlocked
 	return err
 }
 
-func (a *attempt) planStep(job protocol.Job) protocol.PlanStep {
-	return protocol.PlanStep{Job: job, Chart: a.chart, Plan: a.plan, Asked: a.intent.lock.Asked}
+func (a *attempt) decisionStep(call protocol.Call) protocol.DecisionStep {
+	return protocol.DecisionStep{Call: call, Chart: a.chart, Decision: a.decision, Asked: a.intent.lock.Asked}
 }
 
-func (a *attempt) revisionStep(job protocol.Job) protocol.RevisionStep {
-	return protocol.RevisionStep{Job: job, Revision: a.revision.Ref}
+func (a *attempt) revisionStep(call protocol.Call) protocol.RevisionStep {
+	return protocol.RevisionStep{Call: call, Revision: a.revision.Ref}
 }

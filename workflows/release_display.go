@@ -6,7 +6,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // maxNotes bounds what one release adds to its Stack's history.
@@ -39,7 +39,7 @@ func (d *display) begin(ctx workflow.Context, step string) {
 // note shows what the release is at, here and in its Stack.
 func (d *display) note(ctx workflow.Context, note protocol.Note) {
 	turned := note.Phase != d.status.Phase
-	d.status.Phase, d.status.Step, d.status.Message, d.waits, d.retrying = note.Phase, note.Step, note.Message, note.Waits(), note.Retrying
+	d.status.Phase, d.status.Step, d.status.Message, d.waits, d.retrying = note.Phase, note.Step, note.Message, note.Waits, note.Retrying
 	d.show(ctx)
 	if turned {
 		index(ctx, d.run, note.Phase)

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // request is what a release's workflow was started for.
@@ -39,13 +39,13 @@ type ending struct {
 // result is how an attempt ended.
 type result struct {
 	ending
-	// done says that it did what it was for, and plan what that was.
-	done bool
-	plan protocol.Plan
+	// done says that it did what it was for, and decision what that was.
+	done     bool
+	decision protocol.Decision
 	// closed says that the attempt was stopped or has failed, and that its revision, if any, is on record as failed.
 	closed bool
 	// operation is that of the revision, if it got one.
-	operation string
+	verb protocol.Verb
 	// failed is as in intent, with this attempt.
 	failed int
 	// order is what stopped the attempt, or ended the pause after it.
@@ -64,7 +64,7 @@ type sequel struct {
 func (q request) next(was intent, r result, cancelled bool) sequel {
 	switch {
 	case r.done:
-		return sequel{ending: was.success(r.plan)}
+		return sequel{ending: was.success(r.decision)}
 	case !r.closed:
 		return sequel{ending: was.after(r.ending)} // The revision stays as it is, for the next run.
 	case r.order != nil && !r.order.cancel:
@@ -77,21 +77,21 @@ func (q request) next(was intent, r result, cancelled bool) sequel {
 	return q.byPolicy(was, r, cancelled)
 }
 
-func (i intent) success(plan protocol.Plan) ending {
+func (i intent) success(decision protocol.Decision) ending {
 	uninstalls := i.lock.Goal == protocol.GoalUninstall
 	switch {
 	case i.undoes != nil && uninstalls:
 		return i.undoes.and("the release was uninstalled")
-	case i.undoes != nil && plan.Work == protocol.WorkNone:
+	case i.undoes != nil && decision.Work == protocol.WorkNone:
 		return i.undoes.and("there was nothing to roll back")
 	case i.undoes != nil:
-		return i.undoes.and(fmt.Sprintf("rolled back to revision %d", plan.Source))
-	case plan.Work == protocol.WorkNone, plan.Work == protocol.WorkCorrect, plan.Operation == protocol.OperationTest:
-		return ending{phase: api.PhaseUnchanged, message: plan.Message}
+		return i.undoes.and(fmt.Sprintf("rolled back to revision %d", decision.Source))
+	case decision.Work == protocol.WorkNone, decision.Work == protocol.WorkCorrect, decision.Verb == protocol.VerbTest:
+		return ending{phase: api.PhaseUnchanged, message: decision.Message}
 	case uninstalls:
-		return ending{phase: api.PhaseUninstalled, message: plan.Message}
+		return ending{phase: api.PhaseUninstalled, message: decision.Message}
 	}
-	return ending{phase: api.PhaseDeployed, message: plan.Message}
+	return ending{phase: api.PhaseDeployed, message: decision.Message}
 }
 
 func (e ending) and(line string) ending {
@@ -109,7 +109,7 @@ func (i intent) after(end ending) ending {
 
 // byPolicy follows a failure or a cancellation. Only a revision that this run has worked on is remedied.
 func (q request) byPolicy(was intent, r result, cancelled bool) sequel {
-	installs, upgrades := r.operation == protocol.OperationInstall, r.operation == protocol.OperationUpgrade
+	installs, upgrades := r.verb == protocol.VerbInstall, r.verb == protocol.VerbUpgrade
 	onFailure, end := q.policy.OnUpgradeFailure, r.ending
 	if installs {
 		onFailure = q.policy.OnInstallFailure

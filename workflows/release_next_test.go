@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 func (s sequel) String() string {
@@ -28,7 +28,7 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 	undoes := deploy(api.Policy{OnUpgradeFailure: api.FailureRollback, OnInstallFailure: api.FailureUninstall})
 	retries := deploy(api.Policy{Retries: 1, OnUpgradeFailure: api.FailureRollback})
 
-	upgrade := result{ending: ending{phase: api.PhaseFailed, message: "broken"}, closed: true, operation: protocol.OperationUpgrade, failed: 5}
+	upgrade := result{ending: ending{phase: api.PhaseFailed, message: "broken"}, closed: true, verb: protocol.VerbUpgrade, failed: 5}
 	with := func(change func(*result)) result { r := upgrade; change(&r); return r }
 	ordered := func(o order, paused bool) result {
 		return with(func(r *result) { r.order, r.phase, r.paused = &o, o.ending().phase, paused })
@@ -43,12 +43,12 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 		cancelled bool
 		want      string
 	}{
-		"a new revision":                {plain, intent{}, result{done: true, plan: protocol.Plan{Work: protocol.WorkCreate}}, false, "end deployed: "},
-		"only tests":                    {plain, intent{}, result{done: true, plan: protocol.Plan{Work: protocol.WorkClaim, Operation: protocol.OperationTest}}, false, "end unchanged: "},
+		"a new revision":                {plain, intent{}, result{done: true, decision: protocol.Decision{Work: protocol.WorkCreate}}, false, "end deployed: "},
+		"only tests":                    {plain, intent{}, result{done: true, decision: protocol.Decision{Work: protocol.WorkClaim, Verb: protocol.VerbTest}}, false, "end unchanged: "},
 		"a failure that is kept":        {plain, intent{}, upgrade, false, "end failed: broken"},
 		"a failed upgrade":              {undoes, intent{}, upgrade, false, "rollback after 5, to end rolled-back"},
-		"a failed install":              {undoes, intent{}, with(func(r *result) { r.operation = protocol.OperationInstall }), false, "uninstall after 5, to end failed"},
-		"a failure before any revision": {retries, intent{}, with(func(r *result) { r.operation = "" }), false, "end failed: broken"},
+		"a failed install":              {undoes, intent{}, with(func(r *result) { r.verb = protocol.VerbInstall }), false, "uninstall after 5, to end failed"},
+		"a failure before any revision": {retries, intent{}, with(func(r *result) { r.verb = "" }), false, "end failed: broken"},
 		"a failed rollback command":     {request{goal: protocol.GoalRollback, policy: retries.policy}, intent{}, upgrade, false, "end failed: broken"},
 		"an outage":                     {retries, intent{}, with(func(r *result) { r.phase, r.closed = api.PhaseInterrupted, false }), false, "end interrupted: broken"},
 		"a retry is left":               {retries, intent{}, upgrade, false, "deploy after 5, retry 1"},
@@ -63,7 +63,7 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 		"the order to skip":             {undoes, intent{}, ordered(action(api.ActionSkip), false), false, "end skipped: broken"},
 		"the order to uninstall":        {plain, intent{}, ordered(action(api.ActionUninstall), false), false, "uninstall after 5, to end uninstalled"},
 		"the order to retry a rollback": {undoes, rollingBack, ordered(action(api.ActionRetry), false), true, "deploy after 5, retry 0"},
-		"a rollback that works":         {undoes, rollingBack, result{done: true, plan: protocol.Plan{Work: protocol.WorkCreate, Source: 4}}, false, "end rolled-back: first\nrolled back to revision 4"},
+		"a rollback that works":         {undoes, rollingBack, result{done: true, decision: protocol.Decision{Work: protocol.WorkCreate, Source: 4}}, false, "end rolled-back: first\nrolled back to revision 4"},
 		"a rollback that fails":         {undoes, rollingBack, upgrade, false, "end failed: first\nthe rollback that followed did not finish: broken"},
 	} {
 		if got := c.next(c.was, c.result, c.cancelled).String(); got != c.want {

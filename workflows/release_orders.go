@@ -7,7 +7,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // repeatWindow is how long a second retry counts as the first one sent twice.
@@ -58,7 +58,7 @@ func (o *orders) begin(next intent) {
 // interruption returns the order that a step with that policy must stop for, if any.
 func (o *orders) interruption(p policy) *order {
 	switch {
-	case p.insists:
+	case p.uninterruptible:
 	case o.pending != nil:
 		return o.pending
 	case o.yield == nil:

@@ -9,32 +9,32 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // step runs one activity of a release, while obeying orders. It returns only
 // once the activity has really stopped, so nothing is written behind its back.
-func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activity[In, Out], title string, input func(protocol.Job) In) (out Out, err error) {
+func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activity[In, Out], title string, input func(protocol.Call) In) (out Out, err error) {
 	p, o := policies[activity.Name], &r.orders
-	job := p.fill(protocol.Job{
+	call := p.fill(protocol.Call{
 		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity.Name),
 	})
-	job.Run.Origin, job.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
-	r.display.begin(ctx, job.Step)
+	call.Run.Origin, call.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
+	r.display.begin(ctx, call.Step)
 	for o.extend = true; ; {
 		if stop := o.interruption(p); stop != nil {
 			return out, stop
 		}
 		if o.extend && p.timed {
-			job.Deadline = workflow.Now(ctx).Add(time.Duration(r.request.policy.Timeout))
+			call.Deadline = workflow.Now(ctx).Add(time.Duration(r.request.policy.Timeout))
 		}
-		if o.cancelled && p.insists {
-			job.Patience = min(job.Patience, api.Duration(cancelPatience))
+		if o.cancelled && p.uninterruptible {
+			call.RetryFor = min(call.RetryFor, api.Duration(retryAfterCancel))
 		}
 		o.extend, o.restart = false, false
 
 		activityCtx, cancel := workflow.WithCancel(ctx)
-		future := start(activityCtx, activity, job.Step, input(job))
+		future := start(activityCtx, activity, call.Step, input(call))
 		_ = workflow.Await(ctx, func() bool { // The context is never cancelled.
 			return future.IsReady() || o.interruption(p) != nil || o.restart || o.extend && p.timed
 		})
@@ -54,7 +54,7 @@ func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activ
 	}
 }
 
-func nothingMore(job protocol.Job) protocol.Job { return job }
+func nothingMore(call protocol.Call) protocol.Call { return call }
 
 // endingOf says how a step's error ends a release. It is not chosen if no activity has decided on it, as with a cancellation.
 func endingOf(err error) (end ending, chosen bool) {

@@ -17,16 +17,16 @@ import (
 	"go.temporal.io/sdk/testsuite"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/outcome"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // script runs workflows on a clock that skips, with activities that only answer.
 type script struct {
 	*testsuite.TestWorkflowEnvironment
-	// steps holds the title of each step that was started, and jobs its input.
+	// steps holds the title of each step that was started, and calls its input.
 	steps []string
-	jobs  []protocol.Job
+	calls []protocol.Call
 	// takes and fails say how long a step lasts and how it ends, by its title.
 	takes map[string]time.Duration
 	fails map[string]error
@@ -54,17 +54,17 @@ func nothing[In any](In) protocol.None { return protocol.None{} }
 func (s *script) upgrade(t *testing.T, policy api.Policy) api.ReleaseStatus {
 	t.Helper()
 	revision := 1
-	answer(s, protocol.FetchChart, func(protocol.Job) protocol.Chart { return protocol.Chart{Name: "app", Version: "1.0.0"} })
-	answer(s, protocol.AcquireLock, func(in protocol.LockStep) protocol.Plan {
+	answer(s, protocol.FetchChart, func(protocol.Call) protocol.Chart { return protocol.Chart{Name: "app", Version: "1.0.0"} })
+	answer(s, protocol.AcquireLock, func(in protocol.LockStep) protocol.Decision {
 		revision++
 		if in.Goal == protocol.GoalRollback {
-			return protocol.Plan{Work: protocol.WorkCreate, Operation: "rollback", Revision: revision, Source: 1, Locked: true}
+			return protocol.Decision{Work: protocol.WorkCreate, Verb: "rollback", Revision: revision, Source: 1, Locked: true}
 		}
-		return protocol.Plan{Work: protocol.WorkCreate, Operation: protocol.OperationUpgrade, Revision: revision, Locked: true}
+		return protocol.Decision{Work: protocol.WorkCreate, Verb: protocol.VerbUpgrade, Revision: revision, Locked: true}
 	})
-	answer(s, protocol.RecordPending, func(in protocol.PlanStep) protocol.Revision {
-		r := protocol.Revision{Ref: protocol.Ref{Number: in.Plan.Revision, UID: "uid"}, Operation: in.Plan.Operation}
-		if r.Operation == protocol.OperationUpgrade {
+	answer(s, protocol.RecordPending, func(in protocol.DecisionStep) protocol.Revision {
+		r := protocol.Revision{Ref: protocol.Ref{Number: in.Decision.Revision, UID: "uid"}, Verb: in.Decision.Verb}
+		if r.Verb == protocol.VerbUpgrade {
 			r.Pre = protocol.Event{Name: "pre-upgrade", Hooks: []protocol.Hook{{Title: "Job/migrate"}}}
 		}
 		return r
@@ -73,16 +73,16 @@ func (s *script) upgrade(t *testing.T, policy api.Policy) api.ReleaseStatus {
 	answer(s, protocol.Apply, func(protocol.RevisionStep) protocol.ApplyResult { return protocol.ApplyResult{Awaited: 1} })
 	answer(s, protocol.Wait, func(protocol.RevisionStep) protocol.Remarks { return protocol.Remarks{} })
 	answer(s, protocol.RecordStatus, func(protocol.StatusStep) protocol.StatusResult { return protocol.StatusResult{} })
-	answer(s, protocol.Unlock, nothing[protocol.Job])
+	answer(s, protocol.Unlock, nothing[protocol.Call])
 	if took := s.takes[migration]; took > 0 {
 		s.OnActivity(protocol.RunHook.Name, mock.Anything, mock.Anything).After(took).Return(protocol.HookResult{}, nil)
 	}
 	s.SetOnActivityStartedListener(func(_ *activity.Info, _ context.Context, args converter.EncodedValues) {
-		var job protocol.Job
-		if err := args.Get(&job); err != nil {
+		var call protocol.Call
+		if err := args.Get(&call); err != nil {
 			t.Error(err)
 		}
-		s.steps, s.jobs = append(s.steps, job.Step), append(s.jobs, job)
+		s.steps, s.calls = append(s.steps, call.Step), append(s.calls, call)
 	})
 
 	s.ExecuteWorkflow(protocol.ReleaseWorkflow, protocol.ReleaseInput{Release: api.Release{Name: "app", Namespace: "shop", Policy: policy}})
@@ -130,7 +130,7 @@ func TestMigrationMayRunFarPastHelmsFiveMinutes(t *testing.T) {
 		t.Errorf("the upgrade took %s, in the steps %q", took, s.steps)
 	}
 	// Each wait gets the whole timeout, from its own start.
-	hook, wait := s.jobs[slices.Index(s.steps, migration)], s.jobs[slices.Index(s.steps, "wait")]
+	hook, wait := s.calls[slices.Index(s.steps, migration)], s.calls[slices.Index(s.steps, "wait")]
 	if got, then := hook.Deadline.Sub(started).Round(time.Hour), wait.Deadline.Sub(started).Round(time.Hour); got != 12*time.Hour || then != 21*time.Hour {
 		t.Errorf("the hook's deadline is after %s and the wait's after %s", got, then)
 	}
@@ -142,7 +142,7 @@ func TestExtendStartsTheTimeoutAnewWithoutANewRevision(t *testing.T) {
 	started := s.Now()
 	s.signalAfter(40*time.Minute, api.SignalRemediate, `{"action": "extend"}`)
 	want(t, s.upgrade(t, api.Policy{Timeout: api.Duration(time.Hour)}), api.PhaseDeployed, "")
-	second := s.jobs[slices.Index(s.steps, migration)+1]
+	second := s.calls[slices.Index(s.steps, migration)+1]
 	if got := second.Deadline.Sub(started).Round(time.Minute); second.Step != migration || got != 100*time.Minute || s.count("record pending") != 1 {
 		t.Errorf("the deadline is after %s, in the steps %q", got, s.steps)
 	}

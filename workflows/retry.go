@@ -7,7 +7,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // policy is how one activity is retried and interrupted. Attempts are never
@@ -16,15 +16,15 @@ import (
 type policy struct {
 	// first and longest bound the pause between attempts, before jitter.
 	first, longest time.Duration
-	// patience multiplies the release's transientTimeout, unless limit replaces it.
-	patience int
-	limit    time.Duration
+	// Faults may last for the release's transientTimeout, times stretch if it is set, unless limit replaces that.
+	stretch int
+	limit   time.Duration
 	// timed steps wait for at most the release's timeout.
 	timed bool
 	// yields marks the steps that only wait, and so give way to a newer run.
 	yields bool
-	// insists marks the steps that no signal interrupts.
-	insists bool
+	// uninterruptible marks the steps that no signal interrupts.
+	uninterruptible bool
 }
 
 const (
@@ -34,19 +34,19 @@ const (
 )
 
 var policies = map[string]policy{
-	protocol.FetchChart.Name:    {first: 500 * time.Millisecond, longest: 4 * time.Second, patience: 1, yields: true},
-	protocol.AcquireLock.Name:   {first: quick, longest: soon, patience: 1, yields: true},
-	protocol.InstallCRDs.Name:   {first: quick, longest: soon, patience: 1, timed: true},
-	protocol.RecordPending.Name: {first: quick, longest: soon, patience: 1},
-	protocol.RunHook.Name:       {first: quick, longest: soon, patience: 1, timed: true},
-	protocol.SettleHooks.Name:   {first: quick, longest: soon, patience: 1, timed: true},
-	protocol.Apply.Name:         {first: quick, longest: soon, patience: 1},
-	protocol.Wait.Name:          {first: quick, longest: soon, patience: 1, timed: true, yields: true},
-	protocol.RecordStatus.Name:  {first: quick, longest: soon, patience: 4, timed: true, insists: true},
-	protocol.DeleteObjects.Name: {first: quick, longest: soon, patience: 1, timed: true},
-	protocol.Purge.Name:         {first: quick, longest: soon, patience: 4, insists: true},
-	protocol.CorrectDrift.Name:  {first: quick, longest: soon, patience: 1, timed: true, yields: true},
-	protocol.Unlock.Name:        {first: quick, longest: soon, limit: 15 * time.Second, insists: true},
+	protocol.FetchChart.Name:    {first: 500 * time.Millisecond, longest: 4 * time.Second, yields: true},
+	protocol.AcquireLock.Name:   {first: quick, longest: soon, yields: true},
+	protocol.InstallCRDs.Name:   {first: quick, longest: soon, timed: true},
+	protocol.RecordPending.Name: {first: quick, longest: soon},
+	protocol.RunHook.Name:       {first: quick, longest: soon, timed: true},
+	protocol.CleanUpHooks.Name:  {first: quick, longest: soon, timed: true},
+	protocol.Apply.Name:         {first: quick, longest: soon},
+	protocol.Wait.Name:          {first: quick, longest: soon, timed: true, yields: true},
+	protocol.RecordStatus.Name:  {first: quick, longest: soon, stretch: 4, timed: true, uninterruptible: true},
+	protocol.DeleteObjects.Name: {first: quick, longest: soon, timed: true},
+	protocol.Purge.Name:         {first: quick, longest: soon, stretch: 4, uninterruptible: true},
+	protocol.CorrectDrift.Name:  {first: quick, longest: soon, timed: true, yields: true},
+	protocol.Unlock.Name:        {first: quick, longest: soon, limit: 15 * time.Second, uninterruptible: true},
 
 	protocol.FindUnchanged.Name: {first: quick, longest: soon},
 	protocol.Announce.Name:      {first: quick, longest: soon},
@@ -63,18 +63,18 @@ const (
 	heartbeatTimeout = 10 * time.Second
 	// attemptTimeout only satisfies Temporal; an attempt that reaches it is retried.
 	attemptTimeout = 24 * time.Hour
-	// cancelPatience bounds the clean-up of a cancelled release in an outage.
-	cancelPatience = time.Minute
+	// retryAfterCancel bounds the clean-up of a cancelled release in an outage.
+	retryAfterCancel = time.Minute
 )
 
 // fill gives a job the policy's retry settings.
-func (p policy) fill(job protocol.Job) protocol.Job {
-	job.Backoff = protocol.Backoff{First: api.Duration(p.first), Longest: api.Duration(p.longest)}
-	job.Patience = api.Duration(p.limit)
+func (p policy) fill(call protocol.Call) protocol.Call {
+	call.Backoff = protocol.Backoff{First: api.Duration(p.first), Longest: api.Duration(p.longest)}
+	call.RetryFor = api.Duration(p.limit)
 	if p.limit == 0 {
-		job.Patience = job.Release.WithDefaults().TransientTimeout * api.Duration(p.patience)
+		call.RetryFor = call.Release.WithDefaults().TransientTimeout * api.Duration(max(p.stretch, 1))
 	}
-	return job
+	return call
 }
 
 func (p policy) options(summary string) workflow.ActivityOptions {

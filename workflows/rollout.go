@@ -12,8 +12,8 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/outcome"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
@@ -79,7 +79,7 @@ func newRollout(in protocol.RolloutInput) *rollout {
 
 // unreachableNotice tells ahead of its wave that a cluster never got its input, so that nobody approves in vain.
 func unreachableNotice(wave protocol.Wave, cluster string) string {
-	if why := wave.Unreachable[cluster]; why != "" {
+	if why, unreachable := wave.Unreachable[cluster]; unreachable {
 		return "it was out of reach at the start, and will not be deployed: " + why
 	}
 	return ""
@@ -116,7 +116,7 @@ func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 	running := workflow.NewWaitGroup(ctx)
 	for _, m := range r.members(wave) {
 		running.Go(ctx, func(ctx workflow.Context) {
-			end := r.runCluster(ctx, m, wave.Unreachable[m.Name])
+			end := r.runCluster(ctx, m, wave)
 			m.Phase, m.Message = end.phase, end.message
 			r.publish(ctx, r.notice)
 		})
@@ -132,9 +132,9 @@ func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 	return &ending{phase: worst, message: fmt.Sprintf("wave %d ended %s", wave.Number, worst)}
 }
 
-func (r *rollout) runCluster(ctx workflow.Context, m *member, unreachable string) ending {
-	if unreachable != "" {
-		return ending{phase: api.PhaseInterrupted, message: unreachable}
+func (r *rollout) runCluster(ctx workflow.Context, m *member, wave protocol.Wave) ending {
+	if why, unreachable := wave.Unreachable[m.Name]; unreachable {
+		return ending{phase: api.PhaseInterrupted, message: why}
 	}
 	if end := r.findWorker(ctx, m); end != nil {
 		return *end
@@ -183,6 +183,9 @@ func (r *rollout) findWorker(ctx workflow.Context, m *member) *ending {
 func (r *rollout) publish(ctx workflow.Context, notice string) {
 	r.notice = notice
 	entry := protocol.Journal{Message: notice}
+	if r.waiting != nil {
+		entry.Awaited = r.waiting.Number
+	}
 	p := page{headline: "Rollout of " + r.in.Run.Stack, notice: notice, origin: r.in.Run.Origin,
 		columns: []string{"Wave", "Cluster", "Phase", "Detail"}, signals: rolloutSignals, ended: true}
 	var summary []string

@@ -9,7 +9,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/dag"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
@@ -67,18 +67,18 @@ type node struct {
 	protocol.Node
 	status api.ReleaseStatus
 	stage  stage
-	// unmet counts the dependencies that are not done; stirred says that one of them changed something.
-	unmet   int
-	stirred bool
+	// unmet counts the dependencies that are not done; afterChange says that one of them changed something.
+	unmet       int
+	afterChange bool
 	// changed says that the check has found work to do.
 	changed bool
 	// idle says that the release has reported that it only waits.
 	idle bool
 	// other is the child, or the holder that the release is behind.
 	other protocol.Execution
-	// stopWaiting ends the wait for a holder; mail is for a child that is still starting.
+	// stopWaiting ends the wait for a holder; held has the signals for a child that is still starting.
 	stopWaiting workflow.CancelFunc
-	mail        []letter
+	held        []namedSignal
 }
 
 type stack struct {
@@ -121,7 +121,7 @@ func (s *stack) operation(i int) api.Operation { return cmp.Or(s.nodes[i].Operat
 
 // enqueue skips the check for changes where one is likely: the child checks too.
 func (s *stack) enqueue(i int) {
-	if n := s.nodes[i]; n.Skip != "" || s.operation(i) == api.OperationDeploy && !s.in.Redeploy && !n.stirred {
+	if n := s.nodes[i]; n.Skip != nil || s.operation(i) == api.OperationDeploy && !s.in.Redeploy && !n.afterChange {
 		s.toCheck = append(s.toCheck, i)
 	} else {
 		s.toStart = append(s.toStart, i)
@@ -135,8 +135,8 @@ func (s *stack) dispatch(ctx workflow.Context) {
 			i := s.toCheck[0]
 			switch s.toCheck = s.toCheck[1:]; {
 			case s.nodes[i].stage != queued:
-			case s.nodes[i].Skip != "":
-				s.end(ctx, i, api.PhaseSkipped, s.nodes[i].Skip)
+			case s.nodes[i].Skip != nil:
+				s.end(ctx, i, api.PhaseSkipped, *s.nodes[i].Skip)
 			default:
 				batch = append(batch, i)
 			}
@@ -162,7 +162,7 @@ func (s *stack) hasRoom() bool {
 
 // check ends the unchanged releases of a batch, with no child and no lock.
 func (s *stack) check(ctx workflow.Context, batch []int) {
-	in := protocol.CheckInput{Job: s.job()}
+	in := protocol.CheckInput{Call: s.call()}
 	for _, i := range batch {
 		in.Releases = append(in.Releases, s.nodes[i].ID)
 	}
@@ -184,8 +184,8 @@ func (s *stack) check(ctx workflow.Context, batch []int) {
 	})
 }
 
-func (s *stack) job() protocol.Job {
-	return protocol.Job{Bundle: s.in.Bundle, Cluster: s.in.Cluster.Name, Context: s.in.Cluster.Context, Run: s.in.Run}
+func (s *stack) call() protocol.Call {
+	return protocol.Call{Bundle: s.in.Bundle, Cluster: s.in.Cluster.Name, Context: s.in.Cluster.Context, Run: s.in.Run}
 }
 
 // move is the one place that changes a release's stage, and so keeps the counts.
@@ -231,7 +231,7 @@ func (s *stack) finish(ctx workflow.Context, i int, status api.ReleaseStatus) {
 	if s.nodes[i].stage == done {
 		return
 	}
-	s.settle(i, status)
+	s.markDone(i, status)
 	cause := status.Phase
 	if cause == api.PhaseUninstalled && s.operation(i) != api.OperationUninstall && s.operation(i) != api.OperationRepair {
 		cause = api.PhaseCancelled // An operator has removed what the others need.
@@ -239,7 +239,7 @@ func (s *stack) finish(ctx workflow.Context, i int, status api.ReleaseStatus) {
 	if cause.Succeeded() {
 		for _, d := range s.dependents[i] {
 			n := &s.nodes[d]
-			n.stirred = n.stirred || status.Phase == api.PhaseDeployed
+			n.afterChange = n.afterChange || status.Phase == api.PhaseDeployed
 			if n.unmet--; n.unmet == 0 && n.stage == queued {
 				s.enqueue(d)
 			}
@@ -251,13 +251,13 @@ func (s *stack) finish(ctx workflow.Context, i int, status api.ReleaseStatus) {
 			blocked := s.nodes[d].status
 			blocked.Phase, blocked.Cause, blocked.FinishedAt = api.PhaseBlocked, cause, workflow.Now(ctx)
 			blocked.Message = fmt.Sprintf("needs %s, which ended %s", status.ID(), status.Phase)
-			s.settle(d, blocked)
+			s.markDone(d, blocked)
 			todo = append(todo, s.dependents[d]...)
 		}
 	}
 }
 
-func (s *stack) settle(i int, status api.ReleaseStatus) {
+func (s *stack) markDone(i int, status api.ReleaseStatus) {
 	n := &s.nodes[i]
 	if n.stopWaiting != nil {
 		n.stopWaiting()

@@ -9,8 +9,8 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/outcome"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // launch starts a release's workflow and sees it through.
@@ -34,7 +34,7 @@ func (s *stack) launch(ctx workflow.Context, i int) {
 		if err == nil {
 			n.other = protocol.Execution{WorkflowID: execution.ID, RunID: execution.RunID}
 			s.move(i, running, false)
-			s.deliverMail(ctx, i)
+			s.deliverHeld(ctx, i)
 			err = child.Get(ctx, &status)
 		}
 		if !outcome.Of(err, &status) {
@@ -102,11 +102,11 @@ func (s *stack) queueBehind(ctx workflow.Context, i int, workflowID string, rele
 	waitCtx, stop := workflow.WithCancel(ctx)
 	n.stopWaiting, n.other = stop, protocol.Execution{WorkflowID: workflowID}
 	s.move(i, behind, true)
-	s.deliverMail(ctx, i)
+	s.deliverHeld(ctx, i)
 
-	job := s.job()
-	job.Release = release
-	holder, err := execute(waitCtx, protocol.MeetHolder, "find who has "+n.ID, protocol.HolderInput{Job: job, Operation: s.operation(i), WorkflowID: workflowID})
+	call := s.call()
+	call.Release = release
+	holder, err := execute(waitCtx, protocol.MeetHolder, "find who has "+n.ID, protocol.HolderInput{Call: call, Operation: s.operation(i), WorkflowID: workflowID})
 	switch {
 	case n.stage == done:
 		return

@@ -6,7 +6,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
@@ -16,11 +16,11 @@ const (
 	historyLength = 8000
 )
 
-// letters stand for final phases in a StackState, in the order of finalPhases.
+// phaseCodes stand for final phases in a StackState, in the order of finalPhases.
 // A capital is a release that was blocked by that phase, and a dot one that is not done.
-const letters = "dunsfrcpi"
+const phaseCodes = "dunsfrcpi"
 
-var finalPhases = [len(letters)]api.Phase{
+var finalPhases = [len(phaseCodes)]api.Phase{
 	api.PhaseDeployed, api.PhaseUnchanged, api.PhaseUninstalled, api.PhaseSkipped, api.PhaseFailed,
 	api.PhaseRolledBack, api.PhaseCancelled, api.PhaseSuperseded, api.PhaseInterrupted,
 }
@@ -37,7 +37,7 @@ func (s *stack) continueAsNew(ctx workflow.Context) error {
 	state := &protocol.StackState{Cancel: s.cancel}
 	var phases strings.Builder
 	for i, n := range s.nodes {
-		phases.WriteString(letterOf(n.status))
+		phases.WriteString(codeOf(n.status))
 		if n.stage == running {
 			state.Open = append(state.Open, protocol.OpenChild{Node: i, RunID: n.other.RunID, Waiting: n.idle})
 		}
@@ -48,13 +48,13 @@ func (s *stack) continueAsNew(ctx workflow.Context) error {
 	return workflow.NewContinueAsNewError(ctx, protocol.StackWorkflow, in)
 }
 
-func letterOf(status api.ReleaseStatus) string {
+func codeOf(status api.ReleaseStatus) string {
 	for i, phase := range finalPhases {
 		switch phase {
 		case status.Phase:
-			return letters[i : i+1]
+			return phaseCodes[i : i+1]
 		case status.Cause:
-			return strings.ToUpper(letters[i : i+1])
+			return strings.ToUpper(phaseCodes[i : i+1])
 		}
 	}
 	return "."
@@ -67,13 +67,13 @@ func (s *stack) restore() {
 	}
 	s.cancel = state.Cancel
 	for i := range s.nodes {
-		letter := state.Phases[i : i+1]
-		position := strings.Index(letters, strings.ToLower(letter))
+		code := state.Phases[i : i+1]
+		position := strings.Index(phaseCodes, strings.ToLower(code))
 		if position < 0 {
 			continue
 		}
 		status := &s.nodes[i].status
-		if status.Phase = finalPhases[position]; letter != strings.ToLower(letter) {
+		if status.Phase = finalPhases[position]; code != strings.ToLower(code) {
 			status.Phase, status.Cause = api.PhaseBlocked, status.Phase
 		}
 		s.move(i, done, false)
@@ -94,7 +94,7 @@ func (s *stack) rejoin(ctx workflow.Context) {
 	for _, child := range s.in.Carried.Open {
 		n := &s.nodes[child.Node]
 		if s.cancel != nil {
-			s.deliver(ctx, child.Node, letter{api.SignalCancel, *s.cancel})
+			s.deliver(ctx, child.Node, namedSignal{api.SignalCancel, *s.cancel})
 		}
 		workflow.Go(ctx, func(ctx workflow.Context) {
 			status, _ := execute(ctx, protocol.AwaitRelease, "wait for "+n.ID, n.other) // An empty status tells of the error.

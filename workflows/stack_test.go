@@ -9,8 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/outcome"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // fate is what a made-up release does once it is started.

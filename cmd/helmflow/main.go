@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/helmflow/helmflow/internal/cli"
-	"github.com/helmflow/helmflow/internal/localserver"
+	"github.com/helmflow/helmflow/internal/local/server"
 )
 
-func main() { os.Exit(cli.Main(os.Args[1:], localserver.Start)) }
+func main() { os.Exit(cli.Main(os.Args[1:], server.Start)) }

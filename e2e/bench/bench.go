@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
 // bench is one tool's cluster and folder.
@@ -51,11 +51,11 @@ func (b *bench) prepare(ctx context.Context) error {
 	if _, err := b.admin.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: b.namespace}}, metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	return b.settle(ctx, 0)
+	return b.awaitIdle(ctx, 0)
 }
 
-// settle waits until the cluster has nothing left to do from the last phase.
-func (b *bench) settle(ctx context.Context, pods int) error {
+// awaitIdle waits until the cluster has nothing left to do from the last phase.
+func (b *bench) awaitIdle(ctx context.Context, pods int) error {
 	time.Sleep(time.Second)
 	return wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 		list, err := b.admin.CoreV1().Pods(b.namespace).List(ctx, metav1.ListOptions{})
@@ -75,7 +75,7 @@ func (b *bench) time(ctx context.Context, t tool, p phase) (s sample, err error)
 	if err := b.verify(ctx, p.version); err != nil {
 		return s, err
 	}
-	return s, b.settle(ctx, b.deployments+b.jobs)
+	return s, b.awaitIdle(ctx, b.deployments+b.jobs)
 }
 
 // verify checks, the moment that a tool has returned, that all is at the version and ready.

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/ready"
+	"github.com/helmflow/helmflow/internal/release/ready"
 )
 
 // runFloor sends the objects straight to the apiserver, in order, and waits on

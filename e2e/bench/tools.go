@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 // tool is one way to do the work.

@@ -66,7 +66,7 @@ func (b *browser) call(method, path string, in object, out any) error {
 	}
 	request, err := http.NewRequest(method, b.session+path, &body)
 	b.e.Check(err)
-	response, err := (&http.Client{Timeout: harness.Patience}).Do(request)
+	response, err := (&http.Client{Timeout: harness.Timeout}).Do(request)
 	if err != nil {
 		return err
 	}

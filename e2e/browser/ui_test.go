@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 func TestLargeStackContinuesAsNewWithoutLosingItsOpenReleases(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 const heldMigration = "values: [{message: two, migration: {enabled: true, outcome: hold}}]"

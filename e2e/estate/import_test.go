@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testrepo"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 func TestAStackThatHelmfileDeployedMovesInWithNoNewRevision(t *testing.T) {

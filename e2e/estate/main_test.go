@@ -14,8 +14,8 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
-	"github.com/helmflow/helmflow/internal/testtemporal"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testtemporal"
 )
 
 var (

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
-	"github.com/helmflow/helmflow/internal/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
-	"github.com/helmflow/helmflow/internal/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
 // It sits out the minute for which a worker tries to store an upload.

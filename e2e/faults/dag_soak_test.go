@@ -20,8 +20,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 var runs = flag.Int("runs", 100, "how often the DAG is deployed: half in local mode, half in shared mode")
@@ -172,7 +172,7 @@ func TestSoakADAGSurvivesRandomFaults(t *testing.T) {
 			up.Unlock()
 			d.Check(err)
 		}
-		deploy.WaitFor(longPatience).Exits(0)
+		deploy.WaitFor(longTimeout).Exits(0)
 		up.RLock()
 		defer up.RUnlock()
 		d.verify(run)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 func TestAThawedProcessLeavesItsSuccessorsWorkAlone(t *testing.T) {

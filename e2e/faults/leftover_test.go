@@ -9,7 +9,7 @@ import (
 	"helm.sh/helm/v3/pkg/storage/driver"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 func TestLeftoversInEveryHelmStatusAreGotPastWithoutUninstalling(t *testing.T) {

@@ -15,7 +15,7 @@ var seed = flag.Uint64("seed", 1, "seed of the sampled cases and the random faul
 // shortLease shortens the wait for a holder that has died on another machine.
 const shortLease = "HELMFLOW_LEASE_DURATION=2s"
 
-// longPatience is for a command that works on many releases.
-const longPatience = 10 * time.Minute
+// longTimeout is for a command that works on many releases.
+const longTimeout = 10 * time.Minute
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/testcluster"
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 // ownCluster is for a test that harms its cluster.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 var samples = flag.Int("samples", 3, "how often each reaction time is measured")

@@ -7,7 +7,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
 func stackFrom(e *harness.Env, repo *testrepo.Repo, fields string) {

@@ -175,7 +175,7 @@ func (op operation) prepare(t *testing.T, n int) (namespaces []string) {
 		e.CreateNamespace(namespaces[i])
 	}
 	for _, release := range op.before {
-		sweptStack(e, release, namespaces...).Start("deploy").WaitFor(longPatience).Exits(0)
+		sweptStack(e, release, namespaces...).Start("deploy").WaitFor(longTimeout).Exits(0)
 	}
 	return namespaces
 }
@@ -215,7 +215,7 @@ func (op operation) try(t *testing.T, m mishap, victims map[string]request, want
 		}
 		command = e.NewMachine().Start(args...)
 	}
-	result := command.WaitFor(longPatience)
+	result := command.WaitFor(longTimeout)
 	if result.Code != 0 {
 		t.Errorf("after faults at %v, %s", victims, result)
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 // mishap is what befalls a request.
@@ -124,7 +124,7 @@ func (t *trap) full() bool {
 // spring lets the mishap happen, and returns how many victims it struck.
 func (t *trap) spring(command *harness.Process) (struck int) {
 	defer close(t.sprung)
-	for end := time.Now().Add(longPatience); !t.full() && !command.Ended(); time.Sleep(10 * time.Millisecond) {
+	for end := time.Now().Add(longTimeout); !t.full() && !command.Ended(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(end) {
 			t.env.T.Fatalf("not every release came to its request:\n%s", command.Output())
 		}

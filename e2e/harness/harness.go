@@ -20,11 +20,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/helmflow/helmflow/internal/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
-// Patience bounds every wait for a condition. It is no measure of speed.
-const Patience = 3 * time.Minute
+// Timeout bounds every wait for a condition. It is no measure of speed.
+const Timeout = 3 * time.Minute
 
 var (
 	// Cluster is shared by the tests of a package. A test that harms it must not run in parallel.
@@ -173,7 +173,7 @@ func (e *Env) Stack(body string) {
 // Eventually waits until a condition holds.
 func (e *Env) Eventually(what string, holds func() bool) {
 	e.T.Helper()
-	for end, pause := time.Now().Add(Patience), 5*time.Millisecond; !holds(); pause = min(pause*2, 200*time.Millisecond) {
+	for end, pause := time.Now().Add(Timeout), 5*time.Millisecond; !holds(); pause = min(pause*2, 200*time.Millisecond) {
 		if time.Now().After(end) {
 			e.T.Fatalf("waited in vain until %s", what)
 		}

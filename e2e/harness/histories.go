@@ -15,7 +15,7 @@ import (
 	"go.temporal.io/api/temporalproto"
 	"go.temporal.io/sdk/client"
 
-	"github.com/helmflow/helmflow/internal/outcome"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 )
 
 // recordInto is set by Main, so that only tests have the flag.

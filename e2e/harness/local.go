@@ -6,7 +6,7 @@ import (
 
 	"go.temporal.io/sdk/client"
 
-	"github.com/helmflow/helmflow/internal/statedir"
+	"github.com/helmflow/helmflow/internal/local/statedir"
 )
 
 // LocalTemporal keeps the state directory's server up until the test ends, and returns a client of it.

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/helmflow/helmflow/internal/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
 // Records reads a release's records with Helm's own driver, oldest first.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 // Process is a program that has been started. It is killed when its test ends.
@@ -111,7 +111,7 @@ func (p *Process) Output() string { return p.stderr.String() + p.stdout.String()
 func (p *Process) Await(pattern string) string {
 	p.env.T.Helper()
 	expression := regexp.MustCompile(pattern)
-	for end := time.Now().Add(Patience); ; time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(Timeout); ; time.Sleep(20 * time.Millisecond) {
 		ended := p.Ended()
 		if match := expression.FindStringSubmatch(p.Output()); match != nil {
 			return match[len(match)-1]
@@ -129,14 +129,14 @@ func (p *Process) RunID() string {
 }
 
 // Wait waits for the process's end.
-func (p *Process) Wait() Result { p.env.T.Helper(); return p.WaitFor(Patience) }
+func (p *Process) Wait() Result { p.env.T.Helper(); return p.WaitFor(Timeout) }
 
-// WaitFor is Wait with a patience of its own.
-func (p *Process) WaitFor(patience time.Duration) Result {
+// WaitFor is Wait with a timeout of its own.
+func (p *Process) WaitFor(timeout time.Duration) Result {
 	p.env.T.Helper()
 	select {
 	case <-p.ended:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		p.env.T.Fatalf("%v did not end:\n%s", p.cmd.Args[1:], p.Output())
 	}
 	return Result{p.env, p.cmd.Args[1:], p.cmd.ProcessState.ExitCode(), p.stdout.String(), p.stderr.String(), p.cmd.ProcessState}

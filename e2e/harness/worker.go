@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/helmflow/helmflow/internal/testtemporal"
+	"github.com/helmflow/helmflow/internal/testing/testtemporal"
 )
 
 // Shared returns the environment of a CI job: it knows Temporal, has a home of its own, and has no kubeconfig.

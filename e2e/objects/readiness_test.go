@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/helmflow/helmflow/internal/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
 // mirror is a template that shows the values.

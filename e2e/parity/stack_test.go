@@ -10,7 +10,7 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 func TestValuesOfEveryFormMergeInTheDocumentedOrder(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 // oracle is Helm's cluster. With one of its own, names and namespaces are the same on both sides.

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
 func TestALockShipsWhatWasReviewed(t *testing.T) {

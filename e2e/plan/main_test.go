@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

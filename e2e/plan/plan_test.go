@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
 func TestPlanShowsAnUpgradeInEveryFormatAndWritesNothing(t *testing.T) {

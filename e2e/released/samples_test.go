@@ -9,7 +9,7 @@ import (
 
 	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
-	"github.com/helmflow/helmflow/internal/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
 // The samples were written by the released program; see TestSoakTheReleasedProgramWritesSamples. Their keys protect nothing else.

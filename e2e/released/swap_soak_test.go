@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
-	"github.com/helmflow/helmflow/internal/testtemporal"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testtemporal"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 const (
@@ -53,7 +53,7 @@ type team struct {
 
 func newTeam(t *testing.T) *team {
 	e := &team{Env: harness.New(t), server: ownTemporal(t)}
-	e.job = e.Shared(e.server).With("HELMFLOW_CLUSTER="+e.Namespace, "HELMFLOW_WORKER_TIMEOUT="+harness.Patience.String())
+	e.job = e.Shared(e.server).With("HELMFLOW_CLUSTER="+e.Namespace, "HELMFLOW_WORKER_TIMEOUT="+harness.Timeout.String())
 	return e
 }
 

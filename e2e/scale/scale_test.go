@@ -18,7 +18,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/outcome"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 )
 
 var (

@@ -13,7 +13,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
 // documented returns the code block of docs/go-api.md that is in a language and holds a text.

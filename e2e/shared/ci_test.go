@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/outcome"
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 func TestADetachedRunIsReportedByALaterJob(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
 func TestAConfinedWorkerTouchesNoOtherNamespace(t *testing.T) {

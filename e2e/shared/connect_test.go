@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/helmflow/helmflow/internal/testcluster/faultproxy"
-	"github.com/helmflow/helmflow/internal/testtemporal"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testtemporal"
 )
 
 func TestTLSNeedsTheServersAuthority(t *testing.T) {

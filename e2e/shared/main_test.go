@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testcluster"
-	"github.com/helmflow/helmflow/internal/testtemporal"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testtemporal"
 )
 
 // temporal serves every test that does it no harm.
@@ -51,7 +51,7 @@ func newTeam(t *testing.T) *team { return newTeamOn(t, temporal) }
 func newTeamOn(t *testing.T, server *testtemporal.Server) *team {
 	t.Helper()
 	e := harness.New(t)
-	return &team{Env: e, server: server, job: e.Shared(server).With("HELMFLOW_CLUSTER="+e.Namespace, "HELMFLOW_WORKER_TIMEOUT="+harness.Patience.String())}
+	return &team{Env: e, server: server, job: e.Shared(server).With("HELMFLOW_CLUSTER="+e.Namespace, "HELMFLOW_WORKER_TIMEOUT="+harness.Timeout.String())}
 }
 
 func (e *team) worker(args ...string) *harness.Worker {

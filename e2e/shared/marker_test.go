@@ -15,10 +15,10 @@ import (
 	"go.temporal.io/api/enums/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/helmflow/helmflow/internal/outcome"
-	"github.com/helmflow/helmflow/internal/testrepo"
-	"github.com/helmflow/helmflow/internal/testtemporal"
-	"github.com/helmflow/helmflow/internal/testtool"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testtemporal"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 // marker is part of every secret in these tests.

@@ -16,8 +16,8 @@ import (
 	schema "go.temporal.io/server/schema/postgresql/v12"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/outcome"
-	"github.com/helmflow/helmflow/internal/testtemporal"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/testing/testtemporal"
 )
 
 // postgres is a server with Temporal's two databases.

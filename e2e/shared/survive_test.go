@@ -10,8 +10,8 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/protocol"
-	"github.com/helmflow/helmflow/internal/testtemporal"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/testing/testtemporal"
 )
 
 func TestARetriedJobAttachesToTheRunOfAKilledOne(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/helmflow/helmflow/internal/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
 func main() {

@@ -183,8 +183,8 @@ func TestManyLoadsFetchOnceEvenIfTheFirstGivesUp(t *testing.T) {
 		must(cache.Load(t.Context(), ID(nil, []byte{byte(i)})))
 		must(cache.Load(t.Context(), id))
 	}
-	if fetches.Load() != 1+2*cacheEntries || len(cache.recent) != cacheEntries {
-		t.Errorf("%d fetches, %d entries", fetches.Load(), len(cache.recent))
+	if fetches.Load() != 1+2*cacheEntries || cache.recent.Len() != cacheEntries {
+		t.Errorf("%d fetches, %d entries", fetches.Load(), cache.recent.Len())
 	}
 }
 

@@ -8,11 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/jellydator/ttlcache/v3"
 
 	"github.com/helmflow/helmflow/internal/fault"
 )
@@ -40,26 +40,21 @@ func Missing(id string) error {
 type Cache struct {
 	fetch   func(ctx context.Context, id string) ([]byte, error)
 	flights singleflight.Group
-
-	mu     sync.Mutex
-	recent []cached // the newest first
-}
-
-type cached struct {
-	id     string
-	bundle *Bundle
+	recent  *ttlcache.Cache[string, *Bundle]
 }
 
 // NewCache returns a cache over fetch, which reads an encoded bundle and is
 // only given well-formed IDs.
 func NewCache(fetch func(ctx context.Context, id string) ([]byte, error)) *Cache {
-	return &Cache{fetch: fetch}
+	// The newest stays even if it is larger than the limit.
+	cost := func(item ttlcache.CostItem[string, *Bundle]) uint64 { return uint64(min(item.Value.size, cacheBytes)) }
+	return &Cache{fetch: fetch, recent: ttlcache.New(ttlcache.WithCapacity[string, *Bundle](cacheEntries), ttlcache.WithMaxCost(cacheBytes, cost))}
 }
 
 // Load implements Store. Errors are not cached.
 func (c *Cache) Load(ctx context.Context, id string) (*Bundle, error) {
-	if b := c.get(id); b != nil {
-		return b, nil
+	if kept := c.recent.Get(id); kept != nil {
+		return kept.Value(), nil
 	}
 	if !idPattern.MatchString(id) {
 		return nil, Missing(id)
@@ -75,8 +70,8 @@ func (c *Cache) Load(ctx context.Context, id string) (*Bundle, error) {
 }
 
 func (c *Cache) load(ctx context.Context, id string) (*Bundle, error) {
-	if b := c.get(id); b != nil {
-		return b, nil
+	if kept := c.recent.Get(id); kept != nil {
+		return kept.Value(), nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
@@ -86,35 +81,9 @@ func (c *Cache) load(ctx context.Context, id string) (*Bundle, error) {
 	}
 	b, err := Decode(encoded)
 	if err == nil {
-		c.put(id, b)
+		c.recent.Set(id, b, ttlcache.NoTTL)
 	}
 	return b, err
-}
-
-func (c *Cache) get(id string) *Bundle {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for i, entry := range c.recent {
-		if entry.id == id {
-			copy(c.recent[1:], c.recent[:i])
-			c.recent[0] = entry
-			return entry.bundle
-		}
-	}
-	return nil
-}
-
-func (c *Cache) put(id string, b *Bundle) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.recent = slices.Insert(c.recent, 0, cached{id, b})
-	total := 0
-	for i, entry := range c.recent {
-		if total += entry.bundle.size; i == cacheEntries || i > 0 && total > cacheBytes {
-			c.recent = slices.Delete(c.recent, i, len(c.recent))
-			return
-		}
-	}
 }
 
 // DirStore is the Store of local mode. It keeps bundles unsealed, so its folder must be private.

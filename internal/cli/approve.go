@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 type approveOptions struct {
@@ -43,15 +42,11 @@ func (o *approveOptions) do(ctx context.Context, a *app, id string) error {
 	signal := o.payload()
 	// Naming the wave keeps a late signal from approving the next one.
 	if signal.Wave == 0 {
-		status, err := run.Status(ctx)
-		if err != nil {
+		if signal.Wave, err = run.AwaitedWave(ctx); err != nil {
 			return err
-		}
-		i := slices.IndexFunc(status.Clusters, func(c api.ClusterStatus) bool { return strings.HasPrefix(c.Message, protocol.AwaitingApproval) })
-		if i < 0 {
+		} else if signal.Wave == 0 {
 			return control.Inputf("no wave of the run %s waits for approval; --wave approves one ahead of time", id)
 		}
-		signal.Wave = status.Clusters[i].Wave
 	}
 	waves, err := run.Stacks(ctx)
 	if err != nil {

@@ -14,9 +14,11 @@ import (
 	sdklog "go.temporal.io/sdk/log"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/protocol"
-	"github.com/helmflow/helmflow/internal/tuning"
+	"github.com/helmflow/helmflow/internal/local/backend"
+	"github.com/helmflow/helmflow/internal/local/statedir"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/run/tuning"
 )
 
 // temporalFlags say which Temporal a command talks to.
@@ -113,6 +115,26 @@ func (a *app) connect(ctx context.Context, t *targetFlags, work bool) (*session,
 	}
 	page := workflowsPage(t.uiURL, cmp.Or(options.Namespace, client.DefaultNamespace))
 	return &session{Client: control.NewShared(c, time.Duration(t.workerTimeout)), ui: func() string { return page }, close: c.Close}, nil
+}
+
+func (a *app) connectLocal(ctx context.Context, t *targetFlags, work bool) (*session, error) {
+	b, err := backend.Open(ctx, backend.Options{
+		StateDir: t.stateDir, Kube: t.kube.restConfig, CurrentContext: t.kube.currentContext,
+		ConnectOptions: statedir.ConnectOptions{Server: a.server, UIPort: t.uiPort, Logger: a.logger()},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if work {
+		if err := b.Serve(currentVersion(), time.Duration(t.leaseDuration)); err != nil {
+			b.Close()
+			return nil, err
+		}
+	}
+	return &session{
+		Client: &control.Client{Temporal: b.Client, Backend: b}, local: true, owns: work, close: b.Close,
+		ui: func() string { return workflowsPage(b.UIURL(), statedir.Namespace) },
+	}, nil
 }
 
 // target resolves the one cluster of a command that has no stack file.

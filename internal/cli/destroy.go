@@ -10,7 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 type destroyOptions struct {

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 type driftOptions struct {
@@ -87,7 +87,7 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 		return err
 	}
 	return a.show(o.findingFlags, stacks[0], findings, findingView{"Drift", report.Drift, report.DriftMarkdown, func(f protocol.Finding) bool {
-		return f.Action == protocol.VerdictDrifted
+		return f.Answer == protocol.AnswerDrifted
 	}})
 }
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // findingFlags say how plan and drift report.

@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
 	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 const (
@@ -81,7 +80,7 @@ func (a *app) run(ctx context.Context, s *session, request control.Request, f ru
 		cancels := f.onInterrupt.value == interruptCancels || f.onInterrupt.value == "" && s.local && !run.Attached
 		status, err := a.follow(ctx, s, run, cancels)
 		// In local mode the run that this command attached to dies with its own command.
-		if err != nil || !run.Attached || !s.local || !strings.HasPrefix(status.Message, control.Terminated) {
+		if err != nil || !run.Attached || !s.local || !run.Terminated() {
 			return status, err
 		}
 	}

@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/importer"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/stackfile/importer"
 )
 
 func newImport(a *app) *cobra.Command {

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/lockfile"
+	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/stackfile"
+	"github.com/helmflow/helmflow/internal/stackfile/lockfile"
 )
 
 // intentFlags say what is to be deployed. Deploy and plan share them, so that one shows what the other does.
@@ -39,7 +39,7 @@ func (f *intentFlags) with(ctx context.Context, a *app, do func(*session, contro
 		return err
 	}
 	charts := lockfile.NewCharts(filepath.Dir(f.stack.Path), stacksOf(resolved))
-	if err := pack(ctx, resolved); err != nil {
+	if err := packCharts(ctx, resolved); err != nil {
 		return err
 	}
 	if f.lock != "" {

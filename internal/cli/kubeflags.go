@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 // kubeFlags are Helm's flags and variables for reaching a cluster.

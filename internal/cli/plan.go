@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 type planOptions struct {
@@ -48,7 +48,7 @@ func (o *planOptions) do(ctx context.Context, a *app) error {
 			return err
 		}
 		return a.show(o.findingFlags, stacks[0], findings, findingView{"Plan", report.Plan, report.PlanMarkdown, func(f protocol.Finding) bool {
-			return f.Action != protocol.VerdictNothing && f.Action != protocol.VerdictOrphan
+			return f.Answer != protocol.AnswerNothing && f.Answer != protocol.AnswerOrphan
 		}})
 	})
 }
@@ -65,7 +65,7 @@ func (o *planOptions) plan(ctx context.Context, s *session, stack *control.Stack
 	}
 	var orphans []protocol.Finding
 	for _, orphan := range stack.Releases[listed:] {
-		orphans = append(orphans, protocol.Finding{Name: orphan.Name, Namespace: orphan.Namespace, Action: protocol.VerdictOrphan, Stack: stack.Name})
+		orphans = append(orphans, protocol.Finding{Name: orphan.Name, Namespace: orphan.Namespace, Answer: protocol.AnswerOrphan, Stack: stack.Name})
 	}
 	stack.Releases = stack.Releases[:listed]
 	findings, err := s.Plan(ctx, stack)

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 type remediateOptions struct {

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 type rollbackOptions struct {

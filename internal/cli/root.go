@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/statedir"
+	"github.com/helmflow/helmflow/internal/local/statedir"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 // app is what every command shares: the process's streams and its way to Temporal.

@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/helmflow/helmflow/internal/control"
 	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 func newRuns(a *app) *cobra.Command {

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/chartpack"
-	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/stackfile"
 )
 
@@ -35,7 +35,7 @@ func (f *stackFlags) addOverrides(cmd *cobra.Command) {
 
 // load reads the stack file. With environments, --cluster narrows it to one of the environment's.
 func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfile.Resolved, error) {
-	f.Stdin, f.KnownRepository, f.DefaultNamespace = a.stdin, chartpack.KnownRepository, t.defaultNamespace()
+	f.Stdin, f.KnownRepository, f.DefaultNamespace = a.stdin, pack.KnownRepository, t.defaultNamespace()
 	if f.Environment != "" {
 		// The current context says nothing about an environment's clusters.
 		f.DefaultNamespace = t.kube.defaultNamespace("", false)
@@ -63,12 +63,12 @@ func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfil
 	return nil, control.Inputf("the environment %s has no cluster %q; it has %s", resolved.Environment, t.cluster, strings.Join(names, ", "))
 }
 
-// pack replaces the paths of local charts by their content.
-func pack(ctx context.Context, resolved *stackfile.Resolved) error {
+// packCharts replaces the paths of local charts by their content.
+func packCharts(ctx context.Context, resolved *stackfile.Resolved) error {
 	for i := range resolved.Clusters {
 		stack := &resolved.Clusters[i].Stack
 		stack.Releases, stack.Repositories = slices.Clone(stack.Releases), slices.Clone(stack.Repositories)
-		if err := chartpack.Prepare(ctx, stack); err != nil {
+		if err := pack.Prepare(ctx, stack); err != nil {
 			return control.Inputf("%w", err)
 		}
 	}

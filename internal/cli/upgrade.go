@@ -15,11 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/chartpack"
-	"github.com/helmflow/helmflow/internal/control"
+	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/protocol"
 	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 func newUpgrade(a *app) *cobra.Command {
@@ -42,7 +42,7 @@ One difference matters most: an unchanged release gets no new revision, unless
 func (o *upgradeOptions) do(ctx context.Context, a *app, name, chart string) error {
 	stack, err := o.stack(ctx, a, name, chart)
 	if err == nil {
-		err = chartpack.Prepare(ctx, &stack)
+		err = pack.Prepare(ctx, &stack)
 	}
 	if err != nil {
 		return control.Inputf("%w", err)

@@ -15,8 +15,8 @@ import (
 	"helm.sh/helm/v3/pkg/storage/driver"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/chartpack"
-	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
 )
 
 // upgradeOptions are the flags of Helm 3's "helm upgrade".
@@ -176,7 +176,7 @@ func (o *upgradeOptions) source(ctx context.Context, c *api.Chart, name string) 
 	if c.Ref = name; o.devel && c.Version == "" {
 		c.Version = ">0.0.0-0"
 	}
-	located, err := new(chartpack.UserConfig).Locate(ctx, *c, nil)
+	located, err := new(pack.UserConfig).Locate(ctx, *c, nil)
 	if err != nil {
 		return nil, err
 	}

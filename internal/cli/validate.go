@@ -42,7 +42,7 @@ func (o *validateOptions) do(ctx context.Context, a *app) error {
 		return err
 	}
 	masked := resolved.Masked()
-	if err := pack(ctx, resolved); err != nil {
+	if err := packCharts(ctx, resolved); err != nil {
 		return err
 	}
 	return a.print(o.output, masked, func() error {

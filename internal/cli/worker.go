@@ -10,8 +10,8 @@ import (
 	sdkworker "go.temporal.io/sdk/worker"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/control"
-	"github.com/helmflow/helmflow/internal/record"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/worker"
 )
 

@@ -13,6 +13,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helmflow/helmflow/api"
 )
 
 // RestartGrace is how long a 401, a 403 or a missing API may last before it is
@@ -20,21 +22,21 @@ import (
 const RestartGrace = 10 * time.Second
 
 // Classify judges err by its mark, its type and its status, and by its text last.
-func Classify(err error) Verdict {
+func Classify(err error) Treatment {
 	if m, ok := errors.AsType[marked](err); ok {
-		return m.verdict
+		return m.treatment
 	}
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return byStatus(status.ErrStatus)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return doubtful("certificate")
+		return doubtful(CauseCertificate)
 	}
 	if brokenConnection(err) {
-		return transient("network")
+		return transient(CauseNetwork)
 	}
-	if verdict, ok := byText(err.Error()); ok {
-		return verdict
+	if treatment, ok := byText(err.Error()); ok {
+		return treatment
 	}
 	return permanent
 }
@@ -49,45 +51,46 @@ func Absent(err error) bool {
 	return status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != ""
 }
 
-var permanent = Verdict{Class: ClassPermanent, Cause: "permanent"}
+var permanent = Treatment{Class: ClassPermanent, Cause: CausePermanent}
 
-func transient(cause string) Verdict { return Verdict{Class: ClassTransient, Cause: cause} }
+func transient(cause Cause) Treatment { return Treatment{Class: ClassTransient, Cause: cause} }
 
-func doubtful(cause string) Verdict {
-	return Verdict{Class: ClassDoubtful, Cause: cause, Grace: RestartGrace}
+func doubtful(cause Cause) Treatment {
+	return Treatment{Class: ClassDoubtful, Cause: cause, Grace: RestartGrace}
 }
 
-func byStatus(status metav1.Status) Verdict {
-	verdict := byCode(status)
+func byStatus(status metav1.Status) Treatment {
+	treatment := byCode(status)
+	treatment.Reason = api.ReasonRefused
 	if status.Details != nil {
-		verdict.RetryAfter = time.Duration(status.Details.RetryAfterSeconds) * time.Second
+		treatment.RetryAfter = time.Duration(status.Details.RetryAfterSeconds) * time.Second
 	}
-	return verdict
+	return treatment
 }
 
-func byCode(status metav1.Status) Verdict {
+func byCode(status metav1.Status) Treatment {
 	code := int(status.Code)
 	// These quote the object, so their text proves nothing.
 	if code == http.StatusUnprocessableEntity || code == http.StatusBadRequest || code == http.StatusRequestEntityTooLarge {
 		return permanent
 	}
 	// One code covers both kinds here, and only the text tells them apart.
-	if verdict, ok := byText(status.Message); ok {
-		return verdict
+	if treatment, ok := byText(status.Message); ok {
+		return treatment
 	}
 	switch {
 	case code == http.StatusTooManyRequests:
-		return transient("throttled")
+		return transient(CauseThrottled)
 	case code == http.StatusConflict:
-		return transient("conflict")
+		return transient(CauseConflict)
 	case code == http.StatusGone, code == http.StatusRequestTimeout, code >= http.StatusInternalServerError:
-		return transient("apiserver")
+		return transient(CauseAPIServer)
 	case code == http.StatusUnauthorized:
-		return doubtful("unauthorized")
+		return doubtful(CauseUnauthorized)
 	case code == http.StatusForbidden && strings.Contains(status.Message, " cannot "):
-		return doubtful("forbidden")
+		return doubtful(CauseForbidden)
 	case code == http.StatusNotFound:
-		return doubtful("not-found")
+		return doubtful(CauseNotFound)
 	}
 	return permanent
 }
@@ -107,36 +110,36 @@ func brokenConnection(err error) bool {
 
 // phrases is searched in order: what is permanent though it looks transient comes first.
 var phrases = []struct {
-	verdict Verdict
-	texts   []string
+	treatment Treatment
+	texts     []string
 }{
 	{permanent, []string{
 		"denied the request", "denied request", "request is too large", "larger than max", "exceeded quota",
 		"field is immutable", "failed to create typed", "unable to find api field", "does not contain declared merge key",
 		"cannot be handled as a", "cannot unmarshal",
 	}},
-	{transient("webhook"), []string{"failed calling webhook", "conversion webhook for"}},
-	{transient("etcd"), []string{
+	{transient(CauseWebhook), []string{"failed calling webhook", "conversion webhook for"}},
+	{transient(CauseEtcd), []string{
 		"leader changed", "request timed out", "no leader", "etcdserver: too many requests", "raft proposal dropped", "database is locked",
 	}},
-	{transient("quota"), []string{"status unknown for quota", "Operation cannot be fulfilled on resourcequotas"}},
-	{transient("terminating"), []string{"object is being deleted", "because it is being terminated", "custom resource definition is terminating"}},
-	{transient("apiserver"), []string{"not yet ready to handle request", "apiserver is shutting down", "storage is (re)initializing"}},
-	{doubtful("service-account"), []string{"error looking up service account"}},
-	{doubtful("credentials"), []string{"getting credentials"}},
-	{transient("network"), []string{
+	{transient(CauseQuota), []string{"status unknown for quota", "Operation cannot be fulfilled on resourcequotas"}},
+	{transient(CauseTerminating), []string{"object is being deleted", "because it is being terminated", "custom resource definition is terminating"}},
+	{transient(CauseAPIServer), []string{"not yet ready to handle request", "apiserver is shutting down", "storage is (re)initializing"}},
+	{doubtful(CauseServiceAccount), []string{"error looking up service account"}},
+	{doubtful(CauseCredentials), []string{"getting credentials"}},
+	{transient(CauseNetwork), []string{
 		"connection refused", "connection reset", "broken pipe", "unexpected EOF", ": EOF", "GOAWAY", "TLS handshake timeout",
 		"i/o timeout", "http2: ", "stream error", "server closed idle connection", "no such host", "transport connection broken",
 	}},
 }
 
-func byText(text string) (Verdict, bool) {
+func byText(text string) (Treatment, bool) {
 	for _, group := range phrases {
 		for _, phrase := range group.texts {
 			if strings.Contains(text, phrase) {
-				return group.verdict, true
+				return group.treatment, true
 			}
 		}
 	}
-	return Verdict{}, false
+	return Treatment{}, false
 }

@@ -78,7 +78,7 @@ func TestErrorsAreToldFromTheirLookalikes(t *testing.T) {
 func TestTheOutermostMarkWins(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		class := rapid.SampledFrom([]fault.Class{fault.ClassPermanent, fault.ClassTransient, fault.ClassDoubtful, fault.ClassSuperseded})
-		inner, want := rapid.SampledFrom(cases[class.Draw(t, "inner")]).Draw(t, "error"), fault.Verdict{Class: class.Draw(t, "outer")}
+		inner, want := rapid.SampledFrom(cases[class.Draw(t, "inner")]).Draw(t, "error"), fault.Treatment{Class: class.Draw(t, "outer")}
 		if err := fault.Mark(inner, want); fault.Classify(err) != want || !errors.Is(err, inner) {
 			t.Fatalf("got %+v", fault.Classify(err))
 		}

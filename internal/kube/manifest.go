@@ -82,9 +82,9 @@ func (a *API) Bind(parsed *unstructured.Unstructured, namespace string) (Object,
 	resource, ok := a.resources[kind]
 	switch {
 	case !ok && slices.Contains(a.Broken, kind.Group):
-		return Object{}, fault.Transientf("discovery", "the API group %s does not answer", kind.Group)
+		return Object{}, fault.Transientf(fault.CauseDiscovery, "the API group %s does not answer", kind.Group)
 	case !ok:
-		return Object{}, fault.Doubtfulf("unknown-kind", fault.RestartGrace,
+		return Object{}, fault.Doubtfulf(fault.CauseUnknownKind, fault.RestartGrace,
 			"%s/%s (%s): %w; its CRD must be installed first", kind.Kind, parsed.GetName(), parsed.GetAPIVersion(), ErrUnknownKind)
 	}
 	object := Object{Unstructured: parsed.DeepCopy(), Resource: kind.GroupVersion().WithResource(resource.Name)}
@@ -168,7 +168,7 @@ func (c *Cluster) apiFor(ctx context.Context, parsed []*unstructured.Unstructure
 // leaves custom kinds out without an error.
 func (c *Cluster) CurrentAPI(ctx context.Context) (*API, error) {
 	if err := c.Ready(ctx); err != nil && fault.Classify(err).Class == fault.ClassTransient {
-		return nil, fault.Transientf("apiserver", "the apiserver is not ready")
+		return nil, fault.Transientf(fault.CauseAPIServer, "the apiserver is not ready")
 	}
 	return c.API(ctx, time.Now())
 }

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/helmflow/helmflow/internal/fault"
 )
 
 const (
@@ -18,6 +20,7 @@ const (
 type (
 	guardKey    struct{}
 	guardingKey struct{}
+	readOnlyKey struct{}
 )
 
 // WithGuard returns a context whose writes are sent only once guard has agreed.
@@ -25,6 +28,11 @@ type (
 // process that was frozen asks again before it writes.
 func WithGuard(ctx context.Context, guard func(context.Context) error) context.Context {
 	return context.WithValue(ctx, guardKey{}, guard)
+}
+
+// ReadOnly returns a context whose writes are refused, unless they are dry runs.
+func ReadOnly(ctx context.Context) context.Context {
+	return context.WithValue(ctx, readOnlyKey{}, true)
 }
 
 type transport struct {
@@ -42,6 +50,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	ctx := req.Context()
+	if ctx.Value(readOnlyKey{}) != nil && req.Method != http.MethodGet && !req.URL.Query().Has("dryRun") {
+		return nil, fault.Permanentf("internal error in helmflow: an inspection has tried to %s %s", req.Method, req.URL.Path)
+	}
 	// A guard's own reads use the slot of the write that waits for them.
 	if ctx.Value(guardingKey{}) != nil || req.URL.Query().Get("watch") == "true" {
 		return t.base.RoundTrip(req)

@@ -9,12 +9,11 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/charmbracelet/x/ansi"
 	"github.com/mattn/go-runewidth"
 )
 
 var (
-	// An unfinished string sequence ends with its line, so that it hides no more than that.
-	escapeSequence = regexp.MustCompile(`(?:\x1b\[|\x{9b})[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\a\x1b\n]*(?:\a|\x1b\\)?|\x1b[ -/]*[0-~]`)
 	// CI runners obey "::" at the start of a line, and "##[" or "##vso[" anywhere in it.
 	leadingCommand = regexp.MustCompile(`(?m)^([\s\p{Z}]*:):`)
 	inlineCommand  = regexp.MustCompile(`#(#\w*)\[`)
@@ -27,7 +26,11 @@ func Clean(text string) string {
 	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return text
 	}
-	text = escapeSequence.ReplaceAllString(strings.ReplaceAll(text, "\r\n", "\n"), "")
+	// Line by line, so that an unfinished sequence hides no more than its own.
+	lines := strings.Split(strings.ToValidUTF8(strings.ReplaceAll(text, "\r\n", "\n"), "\ufffd"), "\n")
+	for i, line := range lines {
+		lines[i] = ansi.Strip(strings.ReplaceAll(line, "\u009b", "\x1b["))
+	}
 	return strings.Map(func(r rune) rune {
 		switch {
 		case r == '\n', r == '\r', r == '\u0085', r == '\u2028', r == '\u2029':
@@ -36,7 +39,7 @@ func Clean(text string) string {
 			return -1
 		}
 		return r
-	}, text)
+	}, strings.ToValidUTF8(strings.Join(lines, "\n"), "\ufffd"))
 }
 
 // oneLine cleans text and fits it on a line of at most width cells.

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// Verdicts that only reports know: the release has an error in place of an answer.
+// Answers that only reports know: the release has an error in place of an answer.
 const (
-	verdictFailed      protocol.Verdict = "error"
-	verdictUnreachable protocol.Verdict = "unreachable"
+	answerFailed      protocol.Answer = "error"
+	answerUnreachable protocol.Answer = "unreachable"
 )
 
 const (
@@ -23,41 +23,41 @@ const (
 	inkAlarm  = "1;37;41"
 )
 
-// verdictLook is how a verdict is drawn, and how it reads after a count.
-type verdictLook struct {
-	verdict               protocol.Verdict
+// answerLook is how an answer is drawn, and how it reads after a count.
+type answerLook struct {
+	answer                protocol.Answer
 	mark, colour, counted string
 }
 
-// verdictLooks has those first that most need a reviewer's attention.
-var verdictLooks = []verdictLook{
-	{verdictFailed, "✗", inkRed, "could not be checked"},
-	{verdictUnreachable, "✗", inkRed, "out of reach"},
-	{protocol.VerdictUninstall, "-", inkRed, "to uninstall"},
-	{protocol.VerdictRepair, "~", inkYellow, "to repair"},
-	{protocol.VerdictUpgrade, "~", inkYellow, "to upgrade"},
-	{protocol.VerdictInstall, "+", inkGreen, "to install"},
-	{protocol.VerdictUnverified, "?", inkCyan, "unverified"},
-	{protocol.VerdictOrphan, "?", inkCyan, "orphaned"},
-	{protocol.VerdictDrifted, "~", inkYellow, "drifted"},
-	{protocol.VerdictCorrected, "✓", inkGreen, "corrected"},
-	{protocol.VerdictSkipped, "·", faint, "skipped"},
-	{protocol.VerdictNothing, "✓", faint, "unchanged"},
-	{protocol.VerdictInSync, "✓", faint, "in sync"},
+// answerLooks has those first that most need a reviewer's attention.
+var answerLooks = []answerLook{
+	{answerFailed, "✗", inkRed, "could not be checked"},
+	{answerUnreachable, "✗", inkRed, "out of reach"},
+	{protocol.AnswerUninstall, "-", inkRed, "to uninstall"},
+	{protocol.AnswerRepair, "~", inkYellow, "to repair"},
+	{protocol.AnswerUpgrade, "~", inkYellow, "to upgrade"},
+	{protocol.AnswerInstall, "+", inkGreen, "to install"},
+	{protocol.AnswerUnverified, "?", inkCyan, "unverified"},
+	{protocol.AnswerOrphan, "?", inkCyan, "orphaned"},
+	{protocol.AnswerDrifted, "~", inkYellow, "drifted"},
+	{protocol.AnswerCorrected, "✓", inkGreen, "corrected"},
+	{protocol.AnswerSkipped, "·", faint, "skipped"},
+	{protocol.AnswerNothing, "✓", faint, "unchanged"},
+	{protocol.AnswerInSync, "✓", faint, "in sync"},
 }
 
-var unknownVerdict = verdictLook{"", "?", inkYellow, "other"}
+var unknownAnswer = answerLook{"", "?", inkYellow, "other"}
 
-// verdictRank is lower for what matters more. A newer worker's unknown verdict comes first.
-func verdictRank(v protocol.Verdict) int {
-	return slices.IndexFunc(verdictLooks, func(l verdictLook) bool { return l.verdict == v })
+// answerRank is lower for what matters more. A newer worker's unknown answer comes first.
+func answerRank(v protocol.Answer) int {
+	return slices.IndexFunc(answerLooks, func(l answerLook) bool { return l.answer == v })
 }
 
-func lookOfVerdict(v protocol.Verdict) verdictLook {
-	if rank := verdictRank(v); rank >= 0 {
-		return verdictLooks[rank]
+func lookOfAnswer(v protocol.Answer) answerLook {
+	if rank := answerRank(v); rank >= 0 {
+		return answerLooks[rank]
 	}
-	return unknownVerdict
+	return unknownAnswer
 }
 
 // review is a plan or a drift check, in the words that all its formats share.
@@ -71,7 +71,7 @@ type review struct {
 
 // reviewed is one release. Each of its strings is one clean line.
 type reviewed struct {
-	verdict              protocol.Verdict
+	answer               protocol.Answer
 	name, action, detail string
 	// remarks go above the objects, and hooks below.
 	remarks, hooks []signed
@@ -112,14 +112,14 @@ func newReview(label, legend string, findings []protocol.Finding) review {
 }
 
 func reviewRelease(f protocol.Finding) reviewed {
-	r := reviewed{verdict: verdictOf(f), name: findingName(f), detail: chartChange(f), alarming: len(f.Warnings) > 0}
-	r.action = oneLine(string(r.verdict), 20)
-	switch r.verdict {
-	case protocol.VerdictNothing, protocol.VerdictInSync, protocol.VerdictSkipped:
-		r.action, r.detail = lookOfVerdict(r.verdict).counted, joinSet(", ", r.detail, oneLine(f.Reason, messageWidth))
-	case protocol.VerdictDrifted, protocol.VerdictCorrected:
+	r := reviewed{answer: answerOf(f), name: findingName(f), detail: chartChange(f), alarming: len(f.Warnings) > 0}
+	r.action = oneLine(string(r.answer), 20)
+	switch r.answer {
+	case protocol.AnswerNothing, protocol.AnswerInSync, protocol.AnswerSkipped:
+		r.action, r.detail = lookOfAnswer(r.answer).counted, joinSet(", ", r.detail, oneLine(f.Reason, messageWidth))
+	case protocol.AnswerDrifted, protocol.AnswerCorrected:
 		// The reason only repeats the objects.
-	case protocol.VerdictOrphan:
+	case protocol.AnswerOrphan:
 		r.remarks = remark(" ", "", "the stack no longer lists it; `helmflow deploy --prune` removes it", "")
 	default:
 		r.remarks = remark(" ", "", f.Reason, "")
@@ -134,14 +134,14 @@ func reviewRelease(f protocol.Finding) reviewed {
 	return r
 }
 
-func verdictOf(f protocol.Finding) protocol.Verdict {
+func answerOf(f protocol.Finding) protocol.Answer {
 	switch {
 	case f.Unreachable:
-		return verdictUnreachable
-	case f.Error != "" && f.Action != protocol.VerdictUnverified:
-		return verdictFailed
+		return answerUnreachable
+	case f.Error != "" && f.Answer != protocol.AnswerUnverified:
+		return answerFailed
 	}
-	return f.Action
+	return f.Answer
 }
 
 func findingName(f protocol.Finding) string {
@@ -212,12 +212,12 @@ func (r reviewed) brief() bool { return len(r.remarks)+len(r.objects)+len(r.hook
 
 // tally reads like "Plan: 1 to upgrade, 48 unchanged; 2 warnings". It holds no text of a user's.
 func (r review) tally() string {
-	counts := map[verdictLook]int{}
+	counts := map[answerLook]int{}
 	for _, release := range r.releases {
-		counts[lookOfVerdict(release.verdict)]++
+		counts[lookOfAnswer(release.answer)]++
 	}
 	var parts []string
-	for _, l := range append([]verdictLook{unknownVerdict}, verdictLooks...) {
+	for _, l := range append([]answerLook{unknownAnswer}, answerLooks...) {
 		if counts[l] > 0 {
 			parts = append(parts, fmt.Sprint(counts[l], " ", l.counted))
 		}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
@@ -86,7 +86,7 @@ func (c *comment) overview(releases []reviewed) string {
 	lines, shown := make([]string, len(releases)), 0
 	for _, i := range byConcern(releases) {
 		r := releases[i]
-		line := blockLines(signed{sign: lookOfVerdict(r.verdict).mark, text: r.name + ": " + joinSet(", ", r.action, r.detail)})
+		line := blockLines(signed{sign: lookOfAnswer(r.answer).mark, text: r.name + ": " + joinSet(", ", r.action, r.detail)})
 		if share.take(line) && c.take(line) {
 			lines[i] = line
 			shown++
@@ -167,13 +167,13 @@ func (c *comment) fill(slots []slot) (lost int) {
 	return lost
 }
 
-// byConcern lists the releases' positions: errors, then warnings and destructive deletions, then by verdict.
+// byConcern lists the releases' positions: errors, then warnings and destructive deletions, then by answer.
 func byConcern(releases []reviewed) []int {
 	order, ranks := make([]int, len(releases)), make([]int, len(releases))
 	for i, r := range releases {
-		order[i], ranks[i] = i, verdictRank(r.verdict)
+		order[i], ranks[i] = i, answerRank(r.answer)
 		if r.alarming {
-			ranks[i] = min(ranks[i], verdictRank(protocol.VerdictUninstall))
+			ranks[i] = min(ranks[i], answerRank(protocol.AnswerUninstall))
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return ranks[a] - ranks[b] })

@@ -14,7 +14,7 @@ import (
 	"github.com/gomarkdown/markdown/parser"
 	"pgregory.net/rapid"
 
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const replicasDiff = "@@ -1,2 +1,2 @@\n spec:\n-  replicas: 2\n+  replicas: 3\n"
@@ -23,15 +23,15 @@ var claimDeletion = protocol.ObjectChange{Kind: "PersistentVolumeClaim", Namespa
 
 func shopPlan() []protocol.Finding {
 	return []protocol.Finding{
-		{Namespace: "shop", Name: "db", Action: protocol.VerdictNothing, DeployedChart: "db-1.0.0", Chart: "db", ChartVersion: "1.0.0"},
-		{Namespace: "shop", Name: "cache", Action: protocol.VerdictNothing, Reason: "its state is ignored"},
+		{Namespace: "shop", Name: "db", Answer: protocol.AnswerNothing, DeployedChart: "db-1.0.0", Chart: "db", ChartVersion: "1.0.0"},
+		{Namespace: "shop", Name: "cache", Answer: protocol.AnswerNothing, Reason: "its state is ignored"},
 		{
-			Namespace: "shop", Name: "api", Action: protocol.VerdictUpgrade, Reason: "the chart changed", DeployedChart: "api-1.0.0", Chart: "api", ChartVersion: "1.1.0",
+			Namespace: "shop", Name: "api", Answer: protocol.AnswerUpgrade, Reason: "the chart changed", DeployedChart: "api-1.0.0", Chart: "api", ChartVersion: "1.1.0",
 			Objects: []protocol.ObjectChange{{Kind: "Deployment", Namespace: "shop", Name: "api", Change: protocol.ChangeUpdate, Diff: replicasDiff}, claimDeletion},
 			Hooks:   []string{"pre-upgrade Job/migrate"}, Warnings: []string{"this will fail: denied"},
 		},
-		{Namespace: "shop", Name: "web", Action: protocol.VerdictInstall, Error: "template:\nline 3"},
-		{Namespace: "shop", Name: "old", Action: protocol.VerdictOrphan},
+		{Namespace: "shop", Name: "web", Answer: protocol.AnswerInstall, Error: "template:\nline 3"},
+		{Namespace: "shop", Name: "old", Answer: protocol.AnswerOrphan},
 	}
 }
 
@@ -80,12 +80,12 @@ func TestColourChangesNoWordOfAPlan(t *testing.T) {
 
 func TestDriftNamesFieldsTheirAuthorsAndTheDiffsDirection(t *testing.T) {
 	findings := []protocol.Finding{
-		{Cluster: "eu", Namespace: "shop", Name: "api", Action: protocol.VerdictDrifted, Objects: []protocol.ObjectChange{
+		{Cluster: "eu", Namespace: "shop", Name: "api", Answer: protocol.AnswerDrifted, Objects: []protocol.ObjectChange{
 			{Kind: "Deployment", Name: "api", Change: protocol.ChangeChanged, Diff: replicasDiff, Fields: []protocol.FieldChange{{Path: "/spec/replicas", By: "kubectl-edit"}}},
 			{Kind: "Service", Name: "api", Change: protocol.ChangeMissing},
 		}},
-		{Cluster: "us", Namespace: "shop", Name: "api", Action: protocol.VerdictSkipped, Error: "connection refused", Unreachable: true},
-		{Cluster: "us", Namespace: "shop", Name: "db", Action: protocol.VerdictInSync},
+		{Cluster: "us", Namespace: "shop", Name: "api", Answer: protocol.AnswerSkipped, Error: "connection refused", Unreachable: true},
+		{Cluster: "us", Namespace: "shop", Name: "db", Answer: protocol.AnswerInSync},
 	}
 	for _, out := range []string{listed(Drift, findings), commented(DriftMarkdown, "shop", findings)} {
 		has(t, out, "from live to wanted", "eu:shop/api: drifted", "/spec/replicas, changed by kubectl-edit", "missing Service api",
@@ -123,7 +123,7 @@ func TestAHugePlanKeepsWhatMattersAndCountsWhatWasCut(t *testing.T) {
 		var findings []protocol.Finding
 		for i := range releases {
 			object := protocol.ObjectChange{Kind: "ConfigMap", Name: "c", Change: protocol.ChangeCreate, Diff: strings.Repeat("+key: 日本語\n", 100)}
-			findings = append(findings, protocol.Finding{Namespace: "n", Name: fmt.Sprint(i), Action: protocol.VerdictInstall, Objects: []protocol.ObjectChange{object}})
+			findings = append(findings, protocol.Finding{Namespace: "n", Name: fmt.Sprint(i), Answer: protocol.AnswerInstall, Objects: []protocol.ObjectChange{object}})
 		}
 		page := commented(PlanMarkdown, "big", append(findings, shopPlan()...))
 		has(t, page, fmt.Sprint(releases, " to install"), "shop/data (release shop/api)", "this will fail", "error: template")
@@ -139,7 +139,7 @@ var awkwardFindings = rapid.Custom(func(t *rapid.T) (findings []protocol.Finding
 	text := func() string { return awkward.Draw(t, "text") + extra.Draw(t, "extra") + "@someone" }
 	for range rapid.IntRange(0, 3).Draw(t, "releases") {
 		f := protocol.Finding{Cluster: text(), Namespace: text(), Name: text(), Reason: text(), Chart: text(), Hooks: []string{text()}, Warnings: []string{text()}}
-		f.Action = rapid.SampledFrom([]protocol.Verdict{protocol.VerdictUpgrade, protocol.VerdictNothing, protocol.Verdict(text())}).Draw(t, "action")
+		f.Answer = rapid.SampledFrom([]protocol.Answer{protocol.AnswerUpgrade, protocol.AnswerNothing, protocol.Answer(text())}).Draw(t, "action")
 		f.Error = rapid.SampledFrom([]string{"", text()}).Draw(t, "error")
 		object := protocol.ObjectChange{
 			Kind: text(), Name: text(), Change: text(), Diff: text(), Destructive: rapid.Bool().Draw(t, "destructive"), Fields: []protocol.FieldChange{{Path: text(), By: text()}},

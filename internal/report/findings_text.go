@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/helmflow/helmflow/internal/protocol"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // Plan writes what a deploy would do, release by release, and closes with a
@@ -43,7 +43,7 @@ func (r review) text(colour bool) string {
 		out.WriteString(r.legend + "\n\n")
 	}
 	for i, release := range r.releases {
-		l := lookOfVerdict(release.verdict)
+		l := lookOfAnswer(release.answer)
 		write("", signed{l.mark, release.name + ": " + joinSet(", ", release.action, release.detail), l.colour})
 		write("  ", release.remarks...)
 		for _, object := range release.objects {

@@ -30,7 +30,7 @@ type frame struct {
 }
 
 func (f frame) lines() []string {
-	lines := []string{f.paint("1", f.fit(title(f.run)+": "+verdict(f.run, f.now)))}
+	lines := []string{f.paint("1", f.fit(title(f.run)+": "+outcome(f.run, f.now)))}
 	if message := oneLine(f.run.Message, messageWidth); message != "" {
 		lines = append(lines, f.wrap(message, min(wrappedLines, f.height/4))...)
 	}
@@ -87,7 +87,7 @@ func (f frame) releases(room int) (lines []string) {
 		text, left := detail(r), f.width-runewidth.StringWidth(head)
 		var below []string
 		if runewidth.StringWidth(text) > left && spare > 0 && !r.Phase.Succeeded() && !queued(r) && r.Message != "" {
-			text, below = oneLine(r.Step, nameWidth), f.wrap(oneLine(r.Message, messageWidth), min(spare, wrappedLines))
+			text, below = oneLine(lead(r), nameWidth), f.wrap(oneLine(r.Message, messageWidth), min(spare, wrappedLines))
 			spare -= len(below)
 		}
 		if text = truncate(text, left); text == "" {

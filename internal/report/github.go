@@ -25,7 +25,7 @@ const (
 func GitHubSummary(w io.Writer, run api.RunStatus, link string) error {
 	now := time.Now()
 	var page markdownPage
-	page.add("## " + markdownText(title(&run)) + "\n\n**" + markdownText(verdict(&run, now)) + "**\n\n")
+	page.add("## " + markdownText(title(&run)) + "\n\n**" + markdownText(outcome(&run, now)) + "**\n\n")
 	page.add(codeBlock(fullText(run.Message)))
 	if source := joinSet(" · ", markdownLink("Open the run", link), markdownText(provenance(&run))); source != "" {
 		page.add(source + "\n\n")

@@ -85,7 +85,7 @@ func (v *plainView) tick(now time.Time) {
 		return
 	}
 	v.reminded = now
-	v.line(now, title(&v.run), "still "+verdict(&v.run, now), oneLine(v.run.Message, messageWidth))
+	v.line(now, title(&v.run), "still "+outcome(&v.run, now), oneLine(v.run.Message, messageWidth))
 	reminders := 0
 	for _, r := range pointers(v.run.Releases) {
 		if reminders < maxReminders && !r.Phase.Final() && !queued(r) {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -244,4 +245,20 @@ func TestARolloutsCriticalPathLeadsThroughEveryWave(t *testing.T) {
 		run.Releases = append(run.Releases, release)
 	}
 	has(t, written(func(w io.Writer) error { return Graph(w, "text", run) }), "critical path, 35s: eu:shop/web -> us:shop/web\n")
+}
+
+func TestAFailureLeadsWithItsReasonAndNotWithTheStepThatMetIt(t *testing.T) {
+	run := api.RunStatus{Phase: api.PhaseFailed, Releases: []api.ReleaseStatus{
+		{Namespace: "shop", Name: "api", Phase: api.PhaseFailed, Reason: api.ReasonOwner, Step: "acquire lock", Message: "the release belongs to the stack old"},
+		{Namespace: "shop", Name: "web", Phase: api.PhaseFailed, Reason: "of a later version", Step: "apply", Message: "no"},
+	}}
+	var summary, junit, annotations, page strings.Builder
+	if err := errors.Join(Summary(&summary, run), JUnit(&junit, run), GitHubAnnotations(&annotations, run), GitHubSummary(&page, run, "")); err != nil {
+		t.Fatal(err)
+	}
+	for _, text := range []string{summary.String(), junit.String(), annotations.String(), page.String()} {
+		if !strings.Contains(text, "wrong owner") || strings.Contains(text, "acquire lock") || !strings.Contains(text, "apply") {
+			t.Errorf("got\n%s", text)
+		}
+	}
 }

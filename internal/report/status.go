@@ -96,8 +96,8 @@ func title(run *api.RunStatus) string {
 	return cmp.Or(oneLine(text, messageWidth), "run")
 }
 
-// verdict reads like "failed in 12s: 1 failed, 2 deployed".
-func verdict(run *api.RunStatus, now time.Time) string {
+// outcome reads like "failed in 12s: 1 failed, 2 deployed".
+func outcome(run *api.RunStatus, now time.Time) string {
 	text, preposition := phaseName(run.Phase), " for "
 	if run.Phase.Final() {
 		preposition = " in "
@@ -154,10 +154,18 @@ func revision(r *api.ReleaseStatus) string {
 	return strconv.Itoa(r.Revision)
 }
 
+var reasonWords = map[api.Reason]string{
+	api.ReasonChart: "chart unusable", api.ReasonValues: "bad values", api.ReasonRender: "does not render", api.ReasonOwner: "wrong owner",
+	api.ReasonMissing: "not found", api.ReasonRefused: "refused by the cluster", api.ReasonNotReady: "not ready",
+}
+
+// lead is what comes before a release's message: the kind of its failure, or else its step, which for a hook or a test names it.
+func lead(r *api.ReleaseStatus) string { return cmp.Or(reasonWords[r.Reason], r.Step) }
+
 // detail says on one line what a release does and waits for, or how it ended.
 func detail(r *api.ReleaseStatus) string {
 	if !r.Phase.Succeeded() {
-		return oneLine(joinSet(": ", r.Step, r.Message), messageWidth)
+		return oneLine(joinSet(": ", lead(r), r.Message), messageWidth)
 	}
 	made := ""
 	if r.Revision > 0 {
@@ -174,7 +182,7 @@ func joinSet(separator string, parts ...string) string {
 // problem is one cause, with all the releases that it has hit.
 type problem struct {
 	phase         api.Phase
-	step, message string
+	lead, message string
 	releases      []string
 }
 
@@ -186,9 +194,9 @@ func problems(run *api.RunStatus) []*problem {
 		if r.Phase.Succeeded() || queued(r) || !r.Phase.Final() && r.Message == "" {
 			continue
 		}
-		key := [3]string{string(r.Phase), r.Step, r.Message}
+		key := [3]string{string(r.Phase), lead(r), r.Message}
 		if groups[key] == nil {
-			groups[key] = &problem{phase: r.Phase, step: r.Step, message: fullText(r.Message)}
+			groups[key] = &problem{phase: r.Phase, lead: lead(r), message: fullText(r.Message)}
 			list = append(list, groups[key])
 		}
 		groups[key].releases = append(groups[key].releases, releaseName(run, r))
@@ -201,7 +209,7 @@ func fullText(message string) string {
 	return strings.TrimRight(strings.TrimLeft(Clean(message), "\n"), " \t\n")
 }
 
-// heading reads like "shop/api, shop/web: failed (wait)".
+// heading reads like "shop/api, shop/web: failed (not ready)".
 func (p *problem) heading() string {
 	const named = 10
 	text := strings.Join(p.releases[:min(named, len(p.releases))], ", ")
@@ -209,8 +217,8 @@ func (p *problem) heading() string {
 		text += fmt.Sprintf(" and %d more", len(p.releases)-named)
 	}
 	text += ": " + phaseName(p.phase)
-	if step := oneLine(p.step, nameWidth); step != "" {
-		text += " (" + step + ")"
+	if lead := oneLine(p.lead, nameWidth); lead != "" {
+		text += " (" + lead + ")"
 	}
 	return text
 }

@@ -35,7 +35,7 @@ func Summary(w io.Writer, run api.RunStatus) error {
 		}
 		sections = append(sections, p.heading()+"\n"+indent(p.message))
 	}
-	closing := title(&run) + ": " + verdict(&run, now) + "\n" + indent(fullText(run.Message))
+	closing := title(&run) + ": " + outcome(&run, now) + "\n" + indent(fullText(run.Message))
 	if source := provenance(&run); source != "" {
 		closing += source + "\n"
 	}
@@ -65,7 +65,7 @@ func releaseTable(run *api.RunStatus, releases []*api.ReleaseStatus, now time.Ti
 	t := table{{"RELEASE", "PHASE", "REVISION", "CHART", "TIME", "DETAIL"}}
 	for _, r := range releases {
 		// Other messages follow the table in full.
-		note := r.Step
+		note := lead(r)
 		if r.Phase.Succeeded() || queued(r) {
 			note = r.Message
 		}

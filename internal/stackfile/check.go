@@ -7,14 +7,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/google/cel-go/cel"
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/helmflow/helmflow/internal/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/expression"
+
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
 // count is the number of conditions that hold.
@@ -131,29 +131,14 @@ func (a authSpec) check(decoder) string {
 	return unless(count(a.Secret != "", a.UsernameEnv.isSet(), a.TokenEnv.isSet()) <= 1, "secret, usernameEnv and tokenEnv exclude each other: keep one")
 }
 
-// expression is CEL over one object.
-type expression string
+// condition is CEL over one object.
+type condition string
 
-var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
-	options := []cel.EnvOption{cel.OptionalTypes()}
-	for _, name := range []string{"self", "metadata", "spec", "status"} {
-		options = append(options, cel.Variable(name, cel.DynType))
-	}
-	return cel.NewEnv(options...)
-})
-
-func (e expression) check(d decoder) string {
-	return d.expressions.get(string(e), func() string {
-		env, err := celEnvironment()
-		if err != nil {
+func (c condition) check(d decoder) string {
+	return d.conditions.get(string(c), func() string {
+		if _, err := expression.Compile(string(c)); err != nil {
 			return err.Error()
 		}
-		ast, issues := env.Compile(string(e))
-		if issues.Err() != nil {
-			first := issues.Errors()[0]
-			return fmt.Sprintf("not valid CEL at column %d: %s; the variables are self, metadata, spec and status", first.Location.Column()+1, first.Message)
-		}
-		kind := ast.OutputType().Kind()
-		return unless(kind == cel.BoolKind || kind == cel.DynKind, "the expression gives a %s: compare it, so that it gives true or false", ast.OutputType())
+		return ""
 	})
 }

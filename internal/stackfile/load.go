@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
 )
 
 // DefaultPath is the stack file that an empty Options.Path means.
@@ -143,7 +143,7 @@ type loader struct {
 	valuesFiles memo[secretKey, valuesFile]
 	archives    memo[secretKey, []byte]
 	localCharts memo[string, string]
-	expressions memo[string, string]
+	conditions  memo[string, string]
 	flagLayers  memo[string, []api.Values]
 }
 

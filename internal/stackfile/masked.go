@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
 )
 
 const mask = "(masked)"

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
 )
 
 // Overrides are the arguments of deploy's flags of these names. Each starts with

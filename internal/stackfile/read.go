@@ -11,8 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/helmflow/helmflow/internal/values"
-	"github.com/helmflow/helmflow/internal/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
 // declaration is a release as its file wrote it.

@@ -126,8 +126,8 @@ type imageSpec struct {
 
 type healthSpec struct {
 	Target targetSpec `yaml:"target,required"`
-	Ready  expression `yaml:"ready"`
-	Failed expression `yaml:"failed"`
+	Ready  condition  `yaml:"ready"`
+	Failed condition  `yaml:"failed"`
 	Ignore bool       `yaml:"ignore"`
 }
 

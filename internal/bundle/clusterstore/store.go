@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -49,8 +50,32 @@ type Store struct {
 	secrets typedcorev1.SecretInterface
 	cluster string
 	// scope stands for the cluster in names and labels, which allow few characters.
-	scope string
-	now   func() time.Time
+	scope         string
+	now           func() time.Time
+	readNamespace func(context.Context) error
+}
+
+// Open returns the store in a namespace, on a connection of its own: a confined worker's runs may not reach that namespace.
+func Open(config *rest.Config, namespace, cluster string) (*Store, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.Timeout = -1, time.Minute
+	core, err := typedcorev1.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("read the cluster's credentials: %w", err)
+	}
+	s := New(core.Secrets(namespace), cluster)
+	s.readNamespace = func(ctx context.Context) error {
+		_, err := core.Namespaces().Get(ctx, namespace, metav1.GetOptions{})
+		return err
+	}
+	return s, nil
+}
+
+// LacksNamespace is true only if the cluster says so, and not if it is down or does not let the worker ask. It needs a store from Open.
+func (s *Store) LacksNamespace(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	return fault.Absent(s.readNamespace(ctx))
 }
 
 type keys struct {

@@ -87,7 +87,7 @@ func (s *Store) writeIndex(ctx context.Context, id, upload string, chunks int) (
 			return err
 		}
 	}
-	return fault.Transientf("conflict", "%w", err)
+	return fault.Transientf(fault.CauseConflict, "%w", err)
 }
 
 type reader func(ctx context.Context, name string) (*corev1.Secret, error)

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
-	"github.com/helmflow/helmflow/internal/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
 // building guards Kustomize's OpenAPI schema, which is global.
@@ -106,7 +106,7 @@ func (g *guardedDisk) ReadFile(path string) ([]byte, error) {
 		name = filepath.Join(g.dir, relative)
 	}
 	documents, err := parse(name, data)
-	if textErr, ok := errors.AsType[*yamlfile.Error](err); ok && (textErr.OverLimit() || isKustomization(path)) {
+	if textErr, ok := errors.AsType[*yamlfile.Error](err); ok && (textErr.OverLimit || isKustomization(path)) {
 		g.refused = cmp.Or(g.refused, fileError(name, err))
 	} else if err != nil && isYAML(path) {
 		g.malformed = cmp.Or(g.malformed, fileError(name, err))

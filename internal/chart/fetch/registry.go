@@ -1,0 +1,194 @@
+package fetch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/url"
+	"strings"
+
+	"github.com/Masterminds/semver/v3"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"oras.land/oras-go/v2/content"
+	"oras.land/oras-go/v2/registry/remote"
+	"oras.land/oras-go/v2/registry/remote/auth"
+
+	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/fault"
+)
+
+const (
+	chartLayerType       = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+	legacyChartLayerType = "application/tar+gzip"
+	provenanceLayerType  = "application/vnd.cncf.helm.chart.provenance.v1.prov"
+	maxManifestBytes     = 4 << 20
+	maxTags              = 100_000
+)
+
+// layers is what a chart's manifest points to.
+type layers struct{ chart, provenance ocispec.Descriptor }
+
+// artifact is one chart's repository in a registry.
+type artifact struct {
+	*remote.Repository
+	key, where string
+}
+
+func (f *Fetcher) fromRegistry(ctx context.Context, c *client, target *url.URL, request Request) (*offer, error) {
+	a, err := newArtifact(c, target)
+	if err != nil {
+		return nil, err
+	}
+	offered := &offer{}
+	reference := a.Reference.Reference
+	if reference != "" {
+		offered.wanted = request.Chart.Version
+	} else {
+		if offered.version, err = f.chooseTag(ctx, a, request); err != nil {
+			return nil, err
+		}
+		reference = strings.ReplaceAll(offered.version, "+", "_") // A tag cannot hold a plus.
+	}
+	offered.key = a.key + " " + reference
+	offered.withdraw = func() { f.manifests.kept.Delete(offered.key) }
+
+	var found layers
+	err = f.manifests.search(ctx, offered.key, request.NotBefore,
+		func(ctx context.Context) (layers, int, error) {
+			listed, err := a.layers(ctx, reference)
+			if errors.Is(err, errNotFound) {
+				tags, _, _ := a.versions(ctx) // Only for the hint.
+				err = versionMissing(tags, strings.ReplaceAll(reference, "_", "+"), a.where)
+			}
+			return listed, 0, err
+		},
+		func(listed layers) error {
+			found = listed
+			if request.Chart.Verify && listed.provenance.Size == 0 {
+				return fault.Permanentf("%s has no provenance file for %s, so it cannot be verified", a.where, reference)
+			}
+			return nil
+		})
+	if err != nil {
+		return nil, err
+	}
+	offered.digest = found.chart.Digest.String()
+	offered.archive = func(ctx context.Context) ([]byte, error) {
+		return a.blob(ctx, found.chart, pack.MaxArchiveBytes)
+	}
+	offered.provenance = func(ctx context.Context) ([]byte, error) {
+		return a.blob(ctx, found.provenance, pack.MaxProvenanceBytes)
+	}
+	return offered, nil
+}
+
+func newArtifact(c *client, target *url.URL) (*artifact, error) {
+	repository, err := remote.NewRepository(target.Host + strings.ReplaceAll(target.Path, "+", "_"))
+	if err != nil {
+		return nil, fault.Permanentf("%s is not a valid OCI reference: write oci://HOST/PATH in lower case, with an optional :TAG or @DIGEST", display(target))
+	}
+	credential := auth.Credential{Username: c.access.Username, Password: c.access.Password, AccessToken: c.access.Token}
+	if c.access.Username == pack.IdentityTokenUser {
+		credential = auth.Credential{RefreshToken: c.access.Password}
+	}
+	repository.PlainHTTP = c.access.PlainHTTP
+	repository.MaxMetadataBytes = maxManifestBytes
+	repository.Client = &auth.Client{Client: c.http, Cache: auth.NewCache(), Credential: auth.StaticCredential(target.Host, credential)}
+	name := "oci://" + repository.Reference.Registry + "/" + repository.Reference.Repository
+	return &artifact{Repository: repository, key: c.key + name, where: name}, nil
+}
+
+func (f *Fetcher) chooseTag(ctx context.Context, a *artifact, request Request) (version string, err error) {
+	if isExact(request.Chart.Version) {
+		return request.Chart.Version, nil
+	}
+	err = f.tags.search(ctx, a.key, request.NotBefore, a.versions, func(versions []string) (err error) {
+		version, err = choose(versions, request.Chart.Version, a.where)
+		return err
+	})
+	return version, err
+}
+
+func isExact(version string) bool {
+	_, err := semver.StrictNewVersion(strings.TrimPrefix(version, "v"))
+	return err == nil
+}
+
+// versions lists the tags that are versions, and their size in memory.
+func (a *artifact) versions(ctx context.Context) ([]string, int, error) {
+	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
+	defer cancel()
+	var versions []string
+	count := 0
+	err := a.Tags(ctx, "", func(tags []string) error {
+		if count += len(tags); count > maxTags {
+			return errTooManyTags
+		}
+		for _, tag := range tags {
+			if version := strings.ReplaceAll(tag, "_", "+"); isExact(version) {
+				versions = append(versions, version)
+			}
+		}
+		return nil
+	})
+	if errors.Is(err, errTooManyTags) {
+		return nil, 0, fault.Permanentf("%s has more than the limit of %d tags: name an exact version", a.where, maxTags)
+	}
+	return versions, 64 * len(versions), judge(a.where, err)
+}
+
+var errTooManyTags = errors.New("too many tags")
+
+func (a *artifact) layers(ctx context.Context, reference string) (layers, error) {
+	var found layers
+	descriptor, body, err := a.FetchReference(ctx, reference)
+	if err != nil {
+		return found, judge(a.where, err)
+	}
+	defer func() { _ = body.Close() }()
+	data, err := readAtMost(body, maxManifestBytes, a.where)
+	if err != nil {
+		return found, err
+	}
+	if !matches(descriptor, data) {
+		return found, fault.Permanentf("the manifest of %s does not have its digest %s", a.where, descriptor.Digest)
+	}
+	var manifest ocispec.Manifest
+	if json.Unmarshal(data, &manifest) == nil {
+		for _, layer := range manifest.Layers {
+			switch layer.MediaType {
+			case chartLayerType, legacyChartLayerType:
+				found.chart = layer
+			case provenanceLayerType:
+				found.provenance = layer
+			}
+		}
+	}
+	if found.chart.Digest.Validate() != nil {
+		return found, fault.Permanentf("%s at %s is not a Helm chart", a.where, reference)
+	}
+	return found, nil
+}
+
+func matches(descriptor ocispec.Descriptor, data []byte) bool {
+	return descriptor.Digest.Validate() == nil && descriptor.Digest.Algorithm().FromBytes(data) == descriptor.Digest
+}
+
+func (a *artifact) blob(ctx context.Context, layer ocispec.Descriptor, limit int64) ([]byte, error) {
+	if layer.Size > limit {
+		return nil, tooLarge(a.where, limit)
+	}
+	body, err := a.Blobs().Fetch(ctx, layer)
+	if err != nil {
+		return nil, judge(a.where, err)
+	}
+	defer func() { _ = body.Close() }()
+	data, err := content.ReadAll(body, layer)
+	if errors.Is(err, content.ErrMismatchedDigest) || errors.Is(err, content.ErrTrailingData) {
+		return nil, fault.Permanentf("a layer of %s does not have its digest %s", a.where, layer.Digest)
+	}
+	if err != nil {
+		return nil, outage(a.where, err)
+	}
+	return data, nil
+}

@@ -1,0 +1,64 @@
+package render
+
+import (
+	"context"
+	"errors"
+
+	"github.com/helmflow/helmflow/internal/fault"
+)
+
+// session is the worker's side of one render.
+type session struct {
+	request   Request
+	lookedUp  []string
+	warnings  []string
+	discovery map[string]answer
+}
+
+// run leaves the child either idle or dead.
+func (s *session) run(ctx context.Context, child *process, l limits) ([]byte, error) {
+	keepAlive := context.AfterFunc(ctx, child.kill)
+	release, err := s.converse(ctx, child, l)
+	if !keepAlive() {
+		child.stop()
+	}
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return release, err
+}
+
+func (s *session) converse(ctx context.Context, child *process, l limits) ([]byte, error) {
+	j := &job{Request: s.request, CanLookup: s.request.Lookup != nil, Limits: l}
+	j.Request.Lookup = nil
+	child.send(toChild{Job: j})
+
+	// Helm flattens an error to text, so ours is kept here with its type.
+	var refusal error
+	for message := range child.messages {
+		switch s.warnings = message.Warnings; {
+		case message.Kind == kindLookup || message.Kind == kindPostRender:
+			var reply answer
+			if refusal == nil {
+				reply, refusal = s.answer(ctx, message)
+			}
+			reply.Refused = refusal != nil
+			child.send(toChild{Answer: reply})
+		case refusal != nil:
+			return nil, refusal
+		case message.Kind == kindFailed:
+			return nil, fault.Mark(errors.New(string(message.Body)), message.Treatment)
+		default:
+			return message.Body, nil
+		}
+	}
+	return nil, child.death(l)
+}
+
+func (s *session) answer(ctx context.Context, question fromChild) (answer, error) {
+	if question.Kind == kindLookup {
+		return s.lookup(ctx, string(question.Body))
+	}
+	manifest, err := runPostRenderer(ctx, s.request.Helm.PostRenderer, question.Body)
+	return answer{Body: manifest}, err
+}

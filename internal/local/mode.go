@@ -1,0 +1,25 @@
+// Package local is what a command's own worker knows and a shared one does not. All else of local
+// mode lies below it: backend puts it together, statedir keeps its files, and server is the embedded Temporal.
+package local
+
+import (
+	"context"
+
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/helmflow/helmflow/internal/bundle"
+)
+
+// Mode replaces the parts of a worker that shared mode keeps in the cluster and in Temporal.
+type Mode struct {
+	Bundles bundle.Store
+	// Realm identifies the state directory's Temporal.
+	Realm string
+	// Alive reports whether the command that serves a task queue still runs.
+	Alive func(queue string) bool
+	// Reap ends an open workflow whose command has died, and reports whether it was one.
+	Reap func(context.Context, *workflowpb.WorkflowExecutionInfo) bool
+	// Kube returns the credentials of a kubeconfig's context.
+	Kube func(context string) (*rest.Config, error)
+}

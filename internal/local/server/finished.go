@@ -1,0 +1,76 @@
+package server
+
+import (
+	"context"
+	"log/slog"
+
+	"go.temporal.io/api/enums/v1"
+	sdkpb "go.temporal.io/api/sdk/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/interceptor"
+	sdklog "go.temporal.io/sdk/log"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+	"google.golang.org/grpc"
+
+	"github.com/helmflow/helmflow/workflows"
+)
+
+// detailsQuery is how the Web UI asks a worker for a workflow's page.
+const detailsQuery = "__temporal_workflow_metadata"
+
+const noLastPage = "This workflow did not come to an end of its own: it was terminated, or it has continued as new. `helmflow status RUN` shows how far it got."
+
+// answerForFinished stands in for the worker of a workflow that has ended, which
+// in local mode has gone with its command. A replay runs no activity.
+func answerForFinished(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, next grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	query, _ := request.(*workflowservice.QueryWorkflowRequest)
+	answer, _ := reply.(*workflowservice.QueryWorkflowResponse)
+	if answer == nil || query.GetQuery().GetQueryType() != detailsQuery {
+		return next(ctx, method, request, reply, conn, options...)
+	}
+	service := workflowservice.NewWorkflowServiceClient(conn)
+	described, err := service.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{Namespace: query.GetNamespace(), Execution: query.GetExecution()})
+	if err != nil {
+		return err
+	}
+	page, info := &lastPage{details: noLastPage}, described.GetWorkflowExecutionInfo()
+	switch info.GetStatus() {
+	case enums.WORKFLOW_EXECUTION_STATUS_RUNNING:
+		return next(ctx, method, request, reply, conn, options...)
+	case enums.WORKFLOW_EXECUTION_STATUS_COMPLETED, enums.WORKFLOW_EXECUTION_STATUS_FAILED, enums.WORKFLOW_EXECUTION_STATUS_CANCELED:
+		if err := page.replay(ctx, service, query.GetNamespace(), workflow.Execution{ID: info.GetExecution().GetWorkflowId(), RunID: info.GetExecution().GetRunId()}); err != nil {
+			return err
+		}
+	}
+	answer.QueryResult, err = converter.GetDefaultDataConverter().ToPayloads(&sdkpb.WorkflowMetadata{CurrentDetails: page.details})
+	return err
+}
+
+// lastPage catches the details that a workflow shows when it returns.
+type lastPage struct {
+	interceptor.WorkerInterceptorBase
+	interceptor.WorkflowInboundInterceptorBase
+	details string
+}
+
+func (p *lastPage) replay(ctx context.Context, service workflowservice.WorkflowServiceClient, namespace string, execution workflow.Execution) error {
+	replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{Interceptors: []interceptor.WorkerInterceptor{p}, DisableDeadlockDetection: true})
+	if err != nil {
+		return err
+	}
+	workflows.Register(replayer)
+	return replayer.ReplayWorkflowExecution(ctx, service, sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)), namespace, execution)
+}
+
+func (p *lastPage) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
+	p.Next = next
+	return p
+}
+
+func (p *lastPage) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
+	result, err := p.Next.ExecuteWorkflow(ctx, in)
+	p.details = workflow.GetCurrentDetails(ctx)
+	return result, err
+}

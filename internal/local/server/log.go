@@ -1,0 +1,55 @@
+package server
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync/atomic"
+
+	"go.temporal.io/server/common/log"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"gopkg.in/natefinch/lumberjack.v2"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+const maxLogMiB = 2
+
+// serverLog keeps the server's warnings in a file of bounded size, and the one before it.
+type serverLog struct {
+	log.Logger
+	file *lumberjack.Logger
+	// stopping drops the complaints of a server that is being taken apart.
+	stopping atomic.Bool
+}
+
+func openLog(path string) (*serverLog, error) {
+	l := &serverLog{file: &lumberjack.Logger{Filename: path, MaxSize: maxLogMiB, MaxBackups: 1}}
+	encoding := zap.NewProductionEncoderConfig()
+	encoding.EncodeTime = zapcore.ISO8601TimeEncoder
+	core := zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(l), zapcore.WarnLevel)
+	l.Logger = log.NewZapLogger(zap.New(core, zap.WithFatalHook(l), zap.ErrorOutput(zapcore.AddSync(io.Discard))))
+	_, err := l.file.Write(nil) // This opens the file.
+	return l, err
+}
+
+func (l *serverLog) Write(line []byte) (int, error) {
+	if l.stopping.Load() {
+		return len(line), nil
+	}
+	return l.file.Write(line)
+}
+
+// OnWrite follows a fatal message. Temporal cannot go on after one, and would
+// end the process without a word on the terminal.
+func (l *serverLog) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
+	if l.stopping.Load() {
+		runtime.Goexit()
+	}
+	fmt.Fprintf(os.Stderr, "helmflow: the embedded Temporal server failed: %s (see %s)\n", entry.Message, l.file.Filename)
+	os.Exit(api.PhaseInterrupted.ExitCode())
+}
+
+func (l *serverLog) Close() error { return l.file.Close() }

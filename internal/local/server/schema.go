@@ -1,0 +1,100 @@
+package server
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"go.temporal.io/server/common/persistence/sql/sqlplugin"
+	sqliteschema "go.temporal.io/server/schema/sqlite"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/helmflow/helmflow/internal/local/statedir"
+)
+
+// schemaVersion is kept as SQLite's user_version, since Temporal neither checks
+// nor migrates a SQLite schema. It must grow when Temporal's schema, the
+// retention or the search attributes change.
+const schemaVersion = 1
+
+const retention = 7 * 24 * time.Hour
+
+// searchAttributes maps Temporal's keyword columns to our names.
+var searchAttributes = map[string]string{
+	"Keyword01": "HelmflowStack",
+	"Keyword02": "HelmflowCluster",
+	"Keyword03": "HelmflowNamespace",
+	"Keyword04": "HelmflowRelease",
+	"Keyword05": "HelmflowPhase",
+}
+
+// Temporal has some sixty indexes on its list of workflows, and each change of
+// a workflow writes them all. One user's week of runs needs few of them.
+var (
+	visibilityIndex = regexp.MustCompile(`^\s*CREATE INDEX\s+(\w+)\s+ON\s+executions_visibility\b`)
+	usefulIndexes   = []string{"default_idx", "by_status", "by_workflow_id", "by_workflow_type", "by_parent_workflow_id"}
+)
+
+var errHalfCreated = errors.New("it is half-created")
+
+// ensureSchema creates the tables and their version in one transaction.
+func (db *database) ensureSchema(ctx context.Context) error {
+	var version, tables int
+	err := db.QueryRowContext(ctx, "SELECT user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version").Scan(&version, &tables)
+	switch {
+	case err != nil:
+		return err
+	case version == schemaVersion:
+		return nil
+	case version > schemaVersion:
+		return fmt.Errorf("a newer helmflow wrote it (format %d, and this one reads %d): upgrade helmflow, or set HELMFLOW_STATE_DIR to use another directory", version, schemaVersion)
+	case tables > 0:
+		return errHalfCreated
+	}
+	return db.transact(ctx, func(tx *sql.Tx) error {
+		if err := sqliteschema.SetupSchemaOnDB(schemaWriter{tx: tx}); err != nil {
+			return err
+		}
+		_, err := tx.ExecContext(ctx, fmt.Sprint("PRAGMA user_version = ", schemaVersion))
+		return err
+	})
+}
+
+func (db *database) transact(ctx context.Context, change func(*sql.Tx) error) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := change(tx); err != nil {
+		return errors.Join(err, tx.Rollback())
+	}
+	return tx.Commit()
+}
+
+// schemaWriter receives Temporal's schema. Only its Exec is ever called.
+type schemaWriter struct {
+	sqlplugin.AdminDB
+	tx *sql.Tx
+}
+
+func (w schemaWriter) Exec(statement string, args ...any) error {
+	if index := visibilityIndex.FindStringSubmatch(statement); index != nil && !slices.Contains(usefulIndexes, index[1]) {
+		return nil
+	}
+	_, err := w.tx.Exec(statement, args...)
+	return err
+}
+
+func (db *database) ensureNamespace(context.Context) error {
+	namespace, err := sqliteschema.NewNamespaceConfig(clusterName, statedir.Namespace, false, nil)
+	if err != nil {
+		return err
+	}
+	namespace.Detail.Config.Retention = durationpb.New(retention)
+	namespace.Detail.Config.CustomSearchAttributeAliases = searchAttributes
+	return sqliteschema.CreateNamespaces(db.config, namespace)
+}

@@ -1,0 +1,191 @@
+// Package apply brings a release's live objects to its manifest. It deletes
+// nothing: package deletion does.
+package apply
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/merge"
+	"github.com/helmflow/helmflow/internal/warn"
+)
+
+// Change is the move from earlier revisions to a target. Its fields must not change once it is in use.
+type Change struct {
+	Cluster *kube.Cluster
+	Release Release
+	// Target holds each object once.
+	Target []kube.Object
+	// Earlier holds the objects of the last good revision and of all since, oldest first.
+	Earlier []Earlier
+	// Hooks returns the objects of the hooks of all the release's revisions. It may be nil.
+	Hooks func() ([]kube.Object, error)
+
+	TakeOwnership bool
+	// CreatesNamespace lets the chart have a namespace that createNamespace has made.
+	CreatesNamespace bool
+	// Replace writes whole objects instead of patches.
+	Replace bool
+	// Persevere goes on past an object that is refused, so that a rollback undoes all that it can.
+	Persevere bool
+	// DryRun has the apiserver judge each write without storing it.
+	DryRun bool
+
+	indexed sync.Once
+	forms   map[kube.Key][]merge.Form
+	scalers scalers
+}
+
+// Earlier is an object as an earlier revision had it.
+type Earlier struct {
+	kube.Object
+	// Applied is false if the revision may have failed before it wrote the object.
+	Applied bool
+	// Adopted says that the object was there before the revision, which then failed.
+	Adopted bool
+}
+
+func (c *Change) formsOf(o kube.Object) []merge.Form {
+	c.indexed.Do(func() {
+		c.forms = map[kube.Key][]merge.Form{}
+		for _, e := range c.Earlier {
+			c.forms[e.Key()] = append(c.forms[e.Key()], merge.Form{Unstructured: e.Unstructured, Applied: e.Applied})
+		}
+		c.scalers = findScalers(c.Target, c.Earlier)
+	})
+	return c.forms[o.Key()]
+}
+
+// Apply creates and patches the targets, kind after kind, and returns them as they
+// are then. It tries to create the absent ones without reading them first. It is safe to repeat.
+func (c *Change) Apply(ctx context.Context, absent map[kube.Key]bool) ([]*unstructured.Unstructured, error) {
+	live := make([]*unstructured.Unstructured, len(c.Target))
+	if err := kube.Each(len(c.Target), func(i int) (err error) {
+		if !absent[c.Target[i].Key()] {
+			live[i], err = c.Cluster.Get(kube.About(ctx, c.Target[i]), c.Target[i])
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	refusals := make([]error, len(c.Target))
+	err := kube.EachByKind(c.Target, func(i int) (err error) {
+		if live[i], err = c.Converge(ctx, c.Target[i], live[i]); c.Persevere && Refused(err) {
+			refusals[i], err = err, nil
+		}
+		return err
+	})
+	return live, cmp.Or(err, cmp.Or(refusals...))
+}
+
+// Converge brings one target about and returns the result. live is nil if there is none.
+func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	ctx = kube.About(ctx, o)
+	o, err := c.Release.Stamp(o)
+	if err != nil {
+		return nil, err
+	}
+	if live == nil {
+		created, err := c.Cluster.Client(o).Create(ctx, o.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager, DryRun: dryRunOption(c.DryRun)})
+		if err == nil {
+			return created, nil
+		}
+		// A repeated create can also be refused for the quota or the port that the first one took.
+		if !apierrors.IsAlreadyExists(err) && !Refused(err) {
+			return nil, fmt.Errorf("create %s: %w", o, err)
+		}
+		var readErr error
+		if live, readErr = c.Cluster.Get(ctx, o); readErr != nil {
+			return nil, readErr
+		}
+		if live == nil {
+			return nil, fmt.Errorf("create %s: %w", o, err)
+		}
+	}
+	if err := c.mayChange(o, live); err != nil {
+		return nil, err
+	}
+	if live.GetDeletionTimestamp() != nil || expired(live) {
+		return nil, fault.Transientf(fault.CauseTerminating, "%s is being deleted, and is created anew once it is gone", o)
+	}
+	return c.update(ctx, o, live)
+}
+
+func (c *Change) update(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if c.Replace {
+		return c.replace(ctx, o, live)
+	}
+	patched, err := c.Patch(ctx, o, live)
+	if Refused(err) && !merge.BuiltIn(o.Unstructured) {
+		// An operator may have changed a field for good, which Helm would never have tried to change back.
+		if gently, gentleErr := patch(ctx, c.Cluster, o, live, c.DryRun, c.wanted(ctx, o, true)); !Refused(gentleErr) {
+			if gentleErr == nil {
+				warn.Printf(ctx, "%s keeps what others have changed in it, as the chart's values for that were refused: %v", o, err)
+			}
+			return gently, gentleErr
+		}
+	}
+	if err == nil && o.GetKind() == "Service" && headless(patched) && !headless(o.Unstructured) {
+		warn.Printf(ctx, "%s stays headless, as Kubernetes never changes a clusterIP; delete it and deploy with --redeploy to give it an address", o)
+	}
+	return patched, err
+}
+
+func headless(service *unstructured.Unstructured) bool {
+	return kube.Child(service.Object, "spec", "clusterIP") == "None" || kube.Child(service.Object, "spec", "clusterIPs", "0") == "None"
+}
+
+func (c *Change) replace(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	in, err := c.input(ctx, o, live)
+	if err != nil {
+		return nil, err
+	}
+	if replicas, asks := replicasOf(o.Unstructured); asks {
+		setReplicas(in.Target, replicas)
+	}
+	in.Target.SetResourceVersion(live.GetResourceVersion())
+	replaced, err := c.Cluster.Client(o).Update(ctx, in.Target, metav1.UpdateOptions{FieldManager: kube.FieldManager, DryRun: dryRunOption(c.DryRun)})
+	if err != nil {
+		return nil, fmt.Errorf("replace %s: %w", o, err)
+	}
+	return replaced, nil
+}
+
+// Refused reports whether err is a no that asking again will not change.
+func Refused(err error) bool { return err != nil && fault.Classify(err).Class == fault.ClassPermanent }
+
+func dryRunOption(dryRun bool) []string {
+	if dryRun {
+		return []string{metav1.DryRunAll}
+	}
+	return nil
+}
+
+// Dropped returns the objects that an earlier revision had and the target has not, each in
+// its newest form. One counts as applied if any of its forms was.
+func (c *Change) Dropped() []Earlier {
+	position := map[kube.Key]int{}
+	for _, o := range c.Target {
+		position[o.Key()] = -1
+	}
+	var dropped []Earlier
+	for _, e := range c.Earlier {
+		switch i, seen := position[e.Key()]; {
+		case i < 0, e.GetName() == "":
+		case seen:
+			e.Applied = e.Applied || dropped[i].Applied
+			dropped[i] = e
+		default:
+			position[e.Key()], dropped = len(dropped), append(dropped, e)
+		}
+	}
+	return dropped
+}

@@ -1,0 +1,154 @@
+package apply
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/merge"
+)
+
+// conditionalTries bounds the tries of a patch that demand the object as it was read.
+// An object whose status never rests could else never be patched.
+const conditionalTries = 3
+
+// wanted works out, from a live object, what it should become.
+type wanted func(live *unstructured.Unstructured) (*unstructured.Unstructured, error)
+
+// Patch sets on the live object what o holds, and removes from it what only its
+// earlier forms held. It sends nothing if there is nothing to change.
+func (c *Change) Patch(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	return patch(ctx, c.Cluster, o, live, c.DryRun, c.wanted(ctx, o, false))
+}
+
+// Guess returns what Converge would, as far as that can be known without a write.
+func (c *Change) Guess(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	o, err := c.Release.Stamp(o)
+	if err != nil || live == nil {
+		return o.Unstructured, err
+	}
+	return c.wanted(ctx, o, false)(live)
+}
+
+func (c *Change) wanted(ctx context.Context, o kube.Object, onlyChanges bool) wanted {
+	return func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		in, err := c.input(ctx, o, live)
+		if err != nil {
+			return nil, err
+		}
+		in.OnlyChanges = onlyChanges
+		return merge.Object(in), nil
+	}
+}
+
+// input returns what to merge, with a target of its own that has what others rightly own.
+func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (merge.Input, error) {
+	asHook, err := c.hookForms(o, live)
+	if err != nil {
+		return merge.Input{}, err
+	}
+	in := merge.Input{Target: o.Unstructured, Live: live, Earlier: slices.Concat(c.formsOf(o), asHook)}
+	in.Target = merge.WithInjected(in)
+	return in, c.handOverReplicas(ctx, o.Key(), &in)
+}
+
+// patch sends a JSON merge patch, which replaces lists whole. So a patch that holds
+// a list is conditional, lest it take away an item that was added since the read.
+func patch(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured, dryRun bool, want wanted) (*unstructured.Unstructured, error) {
+	// The UID keeps the patch off an object that replaced the one whose owner was checked.
+	uid, gone := live.GetUID(), fault.Transientf(fault.CauseConflict, "%s was deleted while it was being patched", o)
+	for try := 1; ; try++ {
+		after, err := want(live)
+		if err != nil {
+			return nil, err
+		}
+		changes, holdsList := difference(live.Object, after.Object)
+		if len(changes) == 0 {
+			return live, nil
+		}
+		body, conditional := &unstructured.Unstructured{Object: changes}, holdsList && try <= conditionalTries
+		if body.SetUID(uid); conditional {
+			body.SetResourceVersion(live.GetResourceVersion())
+		}
+		encoded, err := json.Marshal(changes)
+		if err != nil {
+			return nil, err
+		}
+		patched, err := cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, encoded, metav1.PatchOptions{FieldManager: kube.FieldManager, DryRun: dryRunOption(dryRun)})
+		switch {
+		case err == nil:
+			return patched, nil
+		case fault.Absent(err), strings.Contains(err.Error(), "metadata.uid: Invalid value"):
+			return nil, gone
+		case !conditional || !apierrors.IsConflict(err):
+			return nil, fmt.Errorf("patch %s: %w", o, err)
+		}
+		if live, err = cluster.Get(ctx, o); err != nil {
+			return nil, err
+		} else if live == nil || live.GetUID() != uid {
+			return nil, gone
+		}
+	}
+}
+
+// difference returns the merge patch from one map to another. The libraries for
+// that pass numbers through float64, which damages large integers.
+func difference(from, to map[string]any) (changes map[string]any, holdsList bool) {
+	changes = map[string]any{}
+	for key := range from {
+		if _, stays := to[key]; !stays {
+			changes[key] = nil
+		}
+	}
+	for key, value := range to {
+		before, wasMap := from[key].(map[string]any)
+		after, isMap := value.(map[string]any)
+		_, isList := from[key].([]any)
+		switch {
+		case reflect.DeepEqual(from[key], value):
+		case wasMap && isMap:
+			changes[key], isList = difference(before, after)
+			holdsList = holdsList || isList
+		default:
+			changes[key], holdsList = value, holdsList || isList
+		}
+	}
+	return changes, holdsList
+}
+
+// Store makes the live object, which may be nil, exactly wanted. It fails with
+// a conflict if the object has changed since it was read.
+func Store(ctx context.Context, cluster *kube.Cluster, wanted kube.Object, live *unstructured.Unstructured) (err error) {
+	if live == nil {
+		_, err = cluster.Client(wanted).Create(ctx, wanted.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
+	} else {
+		wanted.SetManagedFields(nil)
+		wanted.SetResourceVersion(live.GetResourceVersion())
+		_, err = cluster.Client(wanted).Update(ctx, wanted.Unstructured, metav1.UpdateOptions{FieldManager: kube.FieldManager})
+	}
+	if err != nil {
+		return fmt.Errorf("restore %s: %w", wanted, err)
+	}
+	return nil
+}
+
+// PatchUnrecorded patches an object whose earlier forms no record holds: a CRD of crds/, or a
+// hook's. What Helm or helmflow alone has written to its content, by its field managers, stands in for them.
+func PatchUnrecorded(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured, dryRun bool) (*unstructured.Unstructured, error) {
+	return patch(kube.About(ctx, o), cluster, o, live, dryRun, func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		in := merge.Input{Target: o.Unstructured, Live: live}
+		in.Target = merge.WithInjected(in)
+		in.Earlier = []merge.Form{merge.WrittenByHelm(live, in.Target)}
+		return merge.Object(in), nil
+	})
+}

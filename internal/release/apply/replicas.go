@@ -1,0 +1,168 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/merge"
+)
+
+// horizontalManager is the field manager under which HorizontalPodAutoscalers scale.
+const horizontalManager = "kube-controller-manager"
+
+// workload is what an autoscaler's scaleTargetRef names.
+type workload struct{ kind, namespace, name string }
+
+// scalers is what a release's manifests say about autoscalers. Any object with a scaleTargetRef
+// counts, such as KEDA's ScaledObject.
+type scalers struct {
+	// now and before hold the workloads that the target's autoscalers, and earlier revisions', aim at.
+	now, before map[workload]bool
+	// own holds the autoscalers of all these revisions, by their own kind and name.
+	own map[workload]bool
+}
+
+func findScalers(target []kube.Object, earlier []Earlier) scalers {
+	s := scalers{map[workload]bool{}, map[workload]bool{}, map[workload]bool{}}
+	note := func(o kube.Object, targets map[workload]bool) {
+		if name, ok := kube.Child(o.Object, "spec", "scaleTargetRef", "name").(string); ok {
+			kind, _ := kube.Child(o.Object, "spec", "scaleTargetRef", "kind").(string)
+			targets[workload{cmp.Or(kind, "Deployment"), o.GetNamespace(), name}], s.own[workloadOf(o.Key())] = true, true
+		}
+	}
+	for _, o := range target {
+		note(o, s.now)
+	}
+	for _, e := range earlier {
+		note(e.Object, s.before)
+	}
+	return s
+}
+
+func workloadOf(key kube.Key) workload { return workload{key.Kind, key.Namespace, key.Name} }
+
+// scaling is what decides who has the say over a workload's replicas.
+type scaling struct {
+	// asks says that the target has a number, and askedSame that the last good revision had that one.
+	asks, askedSame bool
+	// askedBefore says that any earlier revision had a number.
+	askedBefore bool
+	// scaled says that a controller has set the live number.
+	scaled bool
+	// scalerDropped says that an earlier revision had an autoscaler for it, and the target has not.
+	scalerDropped bool
+	// governed says that an autoscaler is in charge once the target is applied.
+	governed bool
+}
+
+type replicas int
+
+const (
+	// asMerged treats the number like any other field.
+	asMerged replicas = iota
+	asLive
+	asDefault
+)
+
+func (s scaling) replicas() replicas {
+	switch {
+	case s.asks && s.askedSame && s.scaled && s.governed:
+		return asLive
+	case s.asks:
+		return asMerged
+	case s.governed && (s.askedBefore || s.scaled):
+		return asLive
+	case s.scalerDropped:
+		return asDefault
+	}
+	return asMerged
+}
+
+// handOverReplicas changes what is merged, where an autoscaler has, gets or loses the say.
+func (c *Change) handOverReplicas(ctx context.Context, key kube.Key, in *merge.Input) error {
+	current, scales := replicasOf(in.Live)
+	wanted, asks := replicasOf(in.Target)
+	if !scales || len(in.Earlier) == 0 || asks && wanted == current {
+		return nil
+	}
+	it := workloadOf(key)
+	before, asked := replicasOf(in.Earlier[0].Unstructured)
+	s := scaling{asks: asks, askedSame: asked && before == wanted, scalerDropped: c.scalers.before[it] && !c.scalers.now[it], governed: c.scalers.now[it]}
+	s.askedBefore = slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { _, asked := replicasOf(form.Unstructured); return asked })
+	for _, entry := range kube.Managers(in.Live, "spec", "replicas") {
+		if entry.Subresource == "scale" && !merge.ByHand(entry) {
+			// Whether a scaler of another make is still at work cannot be looked up.
+			s.scaled, s.governed = true, s.governed || entry.Manager != horizontalManager && !s.scalerDropped
+		}
+	}
+	ifGoverned := s
+	ifGoverned.governed = true
+	if ifGoverned.replicas() != s.replicas() && (s.asks || s.askedBefore || s.scalerDropped) {
+		var err error
+		if s.governed, err = c.hasForeignScaler(ctx, it, s.scaled && !s.scalerDropped); err != nil {
+			return err
+		}
+	}
+	switch s.replicas() {
+	case asLive:
+		setReplicas(in.Target, current)
+	case asDefault:
+		scaled := in.Target.DeepCopy()
+		setReplicas(scaled, current)
+		in.Earlier = append(in.Earlier, merge.Form{Unstructured: scaled, Applied: true})
+	}
+	return nil
+}
+
+// hasForeignScaler looks for an autoscaler that is not the release's. Without the right to, it returns the guess.
+func (c *Change) hasForeignScaler(ctx context.Context, it workload, guess bool) (bool, error) {
+	list, err := c.Cluster.Typed.AutoscalingV1().HorizontalPodAutoscalers(it.namespace).List(ctx, metav1.ListOptions{})
+	if apierrors.IsForbidden(err) {
+		return guess, nil
+	} else if err != nil {
+		return false, fmt.Errorf("list the autoscalers of %s/%s: %w", it.kind, it.name, err)
+	}
+	for _, scaler := range list.Items {
+		own := c.scalers.own[workload{"HorizontalPodAutoscaler", it.namespace, scaler.Name}] ||
+			slices.ContainsFunc(scaler.OwnerReferences, func(owner metav1.OwnerReference) bool {
+				return c.scalers.own[workload{owner.Kind, it.namespace, owner.Name}]
+			})
+		if target := scaler.Spec.ScaleTargetRef; !own && target.Kind == it.kind && target.Name == it.name {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// Rescale follows the deletion of what was dropped: until then, a dropped autoscaler may have scaled again.
+func (c *Change) Rescale(ctx context.Context) error {
+	for _, o := range c.Target {
+		if it := workloadOf(o.Key()); len(c.formsOf(o)) == 0 || !c.scalers.before[it] || c.scalers.now[it] {
+			continue
+		}
+		live, err := c.Cluster.Get(ctx, o)
+		if err == nil {
+			_, err = c.Converge(ctx, o, live)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func replicasOf(object *unstructured.Unstructured) (int64, bool) {
+	replicas, ok := kube.Child(object.Object, "spec", "replicas").(int64)
+	return replicas, ok
+}
+
+func setReplicas(object *unstructured.Unstructured, replicas int64) {
+	_ = unstructured.SetNestedField(object.Object, replicas, "spec", "replicas") // A spec that is no map is the apiserver's to refuse.
+}

@@ -1,0 +1,116 @@
+// Package decide holds the pure decisions about a release's history: what state
+// it is in, whose it is, and which records to let go.
+package decide
+
+import (
+	"fmt"
+	"time"
+
+	"helm.sh/helm/v3/pkg/release"
+
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// State is how a release's history stands to what a run wants of it.
+type State string
+
+// The states. To act on any but Unchanged needs the release's lock.
+const (
+	// Clear: no revision is in the way.
+	Clear State = "clear"
+	// Busy: another tool may still be at work on the newest revision.
+	Busy State = "busy"
+	// Abandoned: the newest revision must be closed as failed before anything else.
+	Abandoned State = "abandoned"
+	// Resumable: a dead run began the newest revision with the same input.
+	Resumable State = "resumable"
+	// Overtaken: a newer run has already been here.
+	Overtaken State = "overtaken"
+	// Unchanged: the deployed revision is what was asked for.
+	Unchanged State = "unchanged"
+	// Unproven: only rendering can tell whether it is.
+	Unproven State = "unproven"
+	// Absent: no revision has been deployed.
+	Absent State = "absent"
+	// Outdated: the release needs a new revision.
+	Outdated State = "outdated"
+)
+
+// Diagnosis is a state and the reason for it.
+type Diagnosis struct {
+	State  State
+	Reason string
+}
+
+// Situation is what a diagnosis rests on. It supposes that Owner holds the
+// lock, so that any other helmflow which left a revision open is dead.
+type Situation struct {
+	History record.History
+	Owner   record.Owner
+	// Resumes reports whether an open revision with that mark is the work asked for.
+	Resumes    func(record.Mark) bool
+	StaleAfter time.Duration
+	// Force treats another tool's open revision as dead, whatever its age.
+	Force bool
+	Now   time.Time
+}
+
+// Obstacle tells whether the newest revision is in the way of any operation.
+func Obstacle(s Situation) Diagnosis {
+	newest := s.History.Newest()
+	switch {
+	case newest.Status == release.StatusUnknown:
+		return Diagnosis{Abandoned, "its status was unknown"}
+	case !newest.Open():
+		return Diagnosis{State: Clear}
+	case newest.Mark != nil && s.Resumes != nil && s.Resumes(*newest.Mark):
+		return Diagnosis{Resumable, fmt.Sprintf("run %s left revision %d %s", newest.Mark.Owner.Run, newest.Revision, newest.Status)}
+	case newest.Mark != nil:
+		return Diagnosis{Abandoned, fmt.Sprintf("run %s left it %s", newest.Mark.Owner.Run, newest.Status)}
+	case s.Force || s.Now.Sub(newest.Written()) >= s.StaleAfter:
+		return Diagnosis{Abandoned, fmt.Sprintf("another tool left it %s", newest.Status)}
+	}
+	return Diagnosis{Busy, fmt.Sprintf("another tool has revision %d %s; it counts as dead at %s (staleAfter %s)",
+		newest.Revision, newest.Status, newest.Written().Add(s.StaleAfter).UTC().Format("15:04:05 UTC"), s.StaleAfter)}
+}
+
+// Input describes what a deploy asks for.
+type Input struct {
+	Digest string
+	// Opaque means that an equal digest does not prove an equal manifest, as with an external post-renderer.
+	Opaque bool
+	// Reuses means that a different digest does not prove different values, as they draw on the deployed ones.
+	Reuses bool
+	// Redeploy asks for a new revision in any case.
+	Redeploy bool
+}
+
+// Deploy tells how a release stands to its input.
+func Deploy(s Situation, in Input) Diagnosis {
+	newest := s.History.Newest()
+	mark := newest.MarkOrEmpty()
+	if mark.Digest != in.Digest && mark.Owner.Realm == s.Owner.Realm && mark.Owner.Workflow == s.Owner.Workflow &&
+		mark.Owner.RunStarted.After(s.Owner.RunStarted) {
+		return Diagnosis{Overtaken, fmt.Sprintf("the newer run %s has already made revision %d", mark.Owner.Run, newest.Revision)}
+	}
+	s.Resumes = func(m record.Mark) bool {
+		return m.Digest == in.Digest && (m.Verb == protocol.VerbInstall || m.Verb == protocol.VerbUpgrade)
+	}
+	if diagnosis := Obstacle(s); diagnosis.State != Clear {
+		return diagnosis
+	}
+	switch {
+	case !s.History.EverDeployed():
+		return Diagnosis{Absent, "no revision has been deployed"}
+	case newest.Status != release.StatusDeployed:
+		return Diagnosis{Outdated, fmt.Sprintf("revision %d is %s", newest.Revision, newest.Status)}
+	case in.Redeploy:
+		return Diagnosis{Outdated, "a new revision was asked for"}
+	case mark.Digest == in.Digest && !in.Opaque:
+		return Diagnosis{State: Unchanged}
+	case mark.Digest == "" || mark.Digest == in.Digest || in.Reuses:
+		return Diagnosis{State: Unproven}
+	}
+	return Diagnosis{Outdated, "the chart, the values or the post-rendering changed"}
+}

@@ -1,0 +1,164 @@
+// Package deletion is the one way in which a chart's objects are deleted. Rule
+// decides; the rest of the package finds out what it needs to know, and obeys.
+package deletion
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/helmflow/helmflow/internal/kube"
+)
+
+// Occasion is why an object would go.
+type Occasion int
+
+// The occasions.
+const (
+	// Dropped: the new revision does not render it, or it is cleaned up after a failure.
+	Dropped Occasion = iota
+	// Uninstall: the release's newest revision has it, and the release goes.
+	Uninstall
+	// InHooksWay: a hook is about to create an object of its name.
+	InHooksWay
+	// HookEnded: its hook has ended, and has a delete policy for that outcome.
+	HookEnded
+)
+
+// Owner is whose a live object is.
+type Owner int
+
+// The owners.
+const (
+	Nobody Owner = iota
+	ThisRelease
+	// AHook has made it. Hooks' objects do not say whose hook.
+	AHook
+	AnotherRelease
+	// AnotherTool is a controller or a deploy tool other than Helm.
+	AnotherTool
+)
+
+// Case is what is known of one live object.
+type Case struct {
+	Occasion Occasion
+	Kind     schema.GroupKind
+	Owner    Owner
+	// OwnerName names another release or tool.
+	OwnerName string
+	// Keep says that it has helm.sh/resource-policy: keep, and Policy that its manifest has that annotation with any value.
+	Keep, Policy bool
+	// Applied says that a revision is known to have written it.
+	Applied bool
+	// Adopted says that it is older than the revisions that have it, and that they all failed.
+	Adopted bool
+	// Needed says how the chart still ships or uses it, and Holds what it holds that must stay.
+	Needed, Holds string
+	Hook          Hook
+}
+
+// Hook is the hook that an object is in the way of.
+type Hook struct {
+	// Asks says that a delete policy covers the object, and Explicit that the chart spells before-hook-creation out.
+	Asks, Explicit bool
+	// Installs says that it is part of an install, and Repeats that an earlier try at this install has failed.
+	Installs, Repeats bool
+	// Succeeded says that the object is a Job or a Pod that has.
+	Succeeded bool
+	// Unfit says that the object could not be changed into what the hook wants, and Disposable that it holds no data.
+	Unfit, Disposable bool
+}
+
+// Fate is what happens to an object.
+type Fate int
+
+// The fates. A hook adopts what is kept in its way.
+const (
+	Delete Fate = iota
+	Keep
+	Refuse
+)
+
+// Verdict is a fate, and the reason that a user is told. What is kept as a matter of course has none.
+type Verdict struct {
+	Fate   Fate
+	Reason string
+}
+
+// Holder reports whether deleting an object of a kind deletes other things too.
+func Holder(kind schema.GroupKind) bool { return slices.Contains(holders, kind) }
+
+// holders are in the order in which their fates depend on each other.
+var holders = []schema.GroupKind{kube.ClaimKind, kube.VolumeKind, kube.CRDKind, kube.NamespaceKind}
+
+const keptByPolicy = "it has the annotation " + policyAnnotation
+
+// Rule decides whether an object may be deleted.
+func Rule(c Case) Verdict {
+	switch c.Occasion {
+	case InHooksWay:
+		return c.inHooksWay()
+	case HookEnded:
+		return c.hookEnded()
+	}
+	switch {
+	case c.Owner == AHook:
+		return Verdict{Fate: Keep}
+	case c.Owner == AnotherRelease, c.Owner == AnotherTool:
+		return Verdict{Keep, "it belongs to " + c.OwnerName + " now"}
+	case c.Owner == Nobody && !c.Applied:
+		return Verdict{Keep, "nothing shows that this release has made it"}
+	case c.Keep, c.Policy && (c.Occasion == Uninstall || c.Owner == Nobody):
+		return Verdict{Keep, keptByPolicy}
+	case c.Adopted:
+		return Verdict{Keep, "it was there before the failed revision that adopted it"}
+	}
+	return c.unlessNeeded()
+}
+
+func (c Case) unlessNeeded() Verdict {
+	switch {
+	case c.Needed != "":
+		return Verdict{Keep, c.Needed}
+	case c.Holds != "":
+		return Verdict{Keep, c.Holds}
+	}
+	return Verdict{Fate: Delete}
+}
+
+func (c Case) hookEnded() Verdict {
+	switch {
+	case c.Kind == kube.CRDKind:
+		return Verdict{Fate: Keep}
+	case !Holder(c.Kind):
+		return Verdict{Fate: Delete}
+	case c.Keep:
+		return Verdict{Keep, keptByPolicy}
+	}
+	return c.unlessNeeded()
+}
+
+func (c Case) inHooksWay() Verdict {
+	h, holder, runs := c.Hook, Holder(c.Kind), c.Kind == kube.JobKind || c.Kind == kube.PodKind
+	// Helm follows a failed install with an upgrade, which never meets what the install's hooks have left.
+	leftOver := c.Owner == AHook && (h.Repeats || h.Installs && (holder || c.Keep) || c.Kind == kube.CRDKind)
+	switch {
+	case c.Owner == AnotherRelease:
+		return Verdict{Refuse, "it belongs to " + c.OwnerName + "; rename the hook's object"}
+	case c.Kind == kube.CRDKind && !leftOver && c.Owner != ThisRelease:
+		return Verdict{Refuse, "a hook never replaces a CRD; move it to the chart's crds/"}
+	case !h.Asks && !leftOver && c.Owner != ThisRelease:
+		return Verdict{Refuse, "delete it, or give the hook the delete policy before-hook-creation"}
+	case runs && c.Keep && h.Installs && h.Succeeded:
+		return Verdict{Keep, keptByPolicy + " and has succeeded, so it does not run again"}
+	case runs, h.Unfit && h.Disposable && !c.Keep:
+		return Verdict{Fate: Delete}
+	case leftOver, c.Keep && (holder || h.Installs), c.Kind == kube.CRDKind:
+		return Verdict{Fate: Keep}
+	case !holder:
+		return Verdict{Fate: Delete}
+	case h.Installs, !h.Explicit, c.Owner != AHook:
+		return Verdict{Keep, "replacing it would delete what it holds"}
+	}
+	return c.unlessNeeded()
+}

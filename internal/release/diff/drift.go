@@ -1,0 +1,156 @@
+// Package diff tells how live objects differ from a manifest. It leaves the
+// comparing to the apiserver, whose dry run fills in defaults and normalises
+// quantities exactly as a real write would.
+package diff
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// placeholderCA is a line break in base64, which kubebuilder's manifests hold until a controller injects the real one.
+const placeholderCA = "Cg=="
+
+// Drift is one object that is not as its manifest says.
+type Drift struct {
+	Object kube.Object
+	// Live is nil if the object is missing. Wanted is what correcting it would store.
+	Live, Wanted *unstructured.Unstructured
+	Fields       []protocol.FieldChange
+}
+
+// Drifts compares each of a release's objects with its live state. One without
+// a resource is of a kind that the cluster no longer serves, and so is missing.
+func Drifts(ctx context.Context, cluster *kube.Cluster, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
+	change := &apply.Change{Cluster: cluster, Release: owner, DryRun: true}
+	objects, _ = kube.Distinct(objects)
+	for i, o := range objects {
+		var err error
+		if objects[i], err = owner.Stamp(o); err != nil {
+			return nil, err
+		}
+		// What a chart leaves empty it leaves to others, such as a webhook's caBundle.
+		set := objects[i]
+		set.Unstructured = &unstructured.Unstructured{Object: withoutEmpty(set.DeepCopy().Object)}
+		delete(set.Object, "status")
+		change.Target, change.Earlier = append(change.Target, set), append(change.Earlier, apply.Earlier{Object: set, Applied: true})
+	}
+	found := make([]*Drift, len(objects))
+	if err := kube.Each(len(objects), func(i int) (err error) {
+		found[i], err = drift(ctx, change, objects[i], change.Target[i], ignore)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	var drifts []Drift
+	for _, d := range found {
+		if d != nil {
+			drifts = append(drifts, *d)
+		}
+	}
+	return drifts, nil
+}
+
+// drift compares the live object with set, which is the part of o that can drift.
+func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore []api.DriftIgnore) (*Drift, error) {
+	ignored, whole, err := ignoredPaths(o, ignore)
+	if err != nil || whole {
+		return nil, err
+	}
+	var live *unstructured.Unstructured
+	if !o.Resource.Empty() {
+		if live, err = change.Cluster.Get(ctx, o); err != nil {
+			return nil, err
+		}
+	}
+	if live == nil {
+		if _, expires, _ := unstructured.NestedFieldNoCopy(o.Object, "spec", "ttlSecondsAfterFinished"); expires {
+			return nil, nil
+		}
+		return &Drift{Object: o, Wanted: o.Unstructured}, nil
+	}
+	wanted, err := change.Patch(ctx, set, live)
+	if apierrors.IsForbidden(err) || err != nil && fault.Classify(err).Class == fault.ClassPermanent {
+		// An immutable field differs, a policy says no, or the user may only read.
+		if wanted, err = change.Guess(ctx, set, live); err == nil {
+			Normalise(live, wanted)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	wanted = wanted.DeepCopy()
+	d := &Drift{Object: o, Live: live, Wanted: wanted}
+	for _, path := range changedPaths(Tidy(live), Tidy(wanted)) {
+		pointer := path.pointer()
+		if slices.ContainsFunc(ignored, func(p string) bool { return pointer == p || strings.HasPrefix(pointer, p+"/") }) {
+			path.copy(live.Object, wanted.Object)
+		} else {
+			d.Fields = append(d.Fields, protocol.FieldChange{Path: pointer, By: managerOf(live, path)})
+		}
+	}
+	if len(d.Fields) == 0 {
+		return nil, nil
+	}
+	return d, nil
+}
+
+func ignoredPaths(o kube.Object, rules []api.DriftIgnore) (paths []string, whole bool, err error) {
+	for _, rule := range rules {
+		matches, err := kube.Matches(rule.Target, o)
+		if err != nil || matches && len(rule.Paths) == 0 {
+			return nil, true, err
+		}
+		if matches {
+			paths = append(paths, rule.Paths...)
+		}
+	}
+	return paths, false, nil
+}
+
+func withoutEmpty(object map[string]any) map[string]any {
+	for key, value := range object {
+		switch value := value.(type) {
+		case nil:
+			delete(object, key)
+		case string:
+			if key == "caBundle" && (value == "" || value == placeholderCA) {
+				delete(object, key)
+			}
+		case map[string]any:
+			withoutEmpty(value)
+		case []any:
+			if len(value) == 0 {
+				delete(object, key)
+			}
+			for _, item := range value {
+				if item, ok := item.(map[string]any); ok {
+					withoutEmpty(item)
+				}
+			}
+		}
+	}
+	return object
+}
+
+// Correct undoes the drift, and nothing else.
+func (d Drift) Correct(ctx context.Context, cluster *kube.Cluster) error {
+	if d.Object.Resource.Empty() {
+		bound, err := cluster.Resolve(ctx, []*unstructured.Unstructured{d.Wanted}, d.Wanted.GetAnnotations()["meta.helm.sh/release-namespace"])
+		if err != nil {
+			return err
+		}
+		return apply.Store(ctx, cluster, bound[0], nil)
+	}
+	return apply.Store(ctx, cluster, kube.Object{Unstructured: d.Wanted, Resource: d.Object.Resource}, d.Live)
+}

@@ -1,0 +1,194 @@
+package draft
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/fetch"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/view"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
+)
+
+// sourceGrace is how long a Secret or a ConfigMap may stay missing. A
+// dependency's controller often writes it a moment after it is ready.
+const sourceGrace = 30 * time.Second
+
+// ErrNoSource is wrapped by errors about a Secret, a ConfigMap or a key that does not exist.
+var ErrNoSource = errors.New("does not exist")
+
+// Input is all that a revision is rendered from.
+type Input struct {
+	Chart *fetch.Fetched
+	// Layers hold their content.
+	Layers []api.Values
+	Merged map[string]any
+	decide.Input
+	// compared remembers, by resourceVersion, which records have been found to match.
+	compared map[string]bool
+}
+
+// Source is where one release's chart and values come from.
+type Source struct {
+	*view.View
+	Repositories []api.Repository
+	Charts       *fetch.Fetcher
+	// RunsPrograms allows executable post-renderers.
+	RunsPrograms bool
+}
+
+// Resolved is how histories name a fetched chart.
+func (s Source) Resolved(fetched *fetch.Fetched) protocol.Chart {
+	resolved := protocol.Chart{Name: fetched.Name, Version: fetched.Version, HasCRDs: fetched.HasCRDs}
+	if s.Spec.Chart.Ref != "" {
+		resolved.Digest = fetched.Digest
+	}
+	return resolved
+}
+
+// Fetch returns the chart, which is the pinned one if pin has a digest.
+func (s Source) Fetch(ctx context.Context, pin protocol.Chart) (*fetch.Fetched, error) {
+	source := s.Spec.Chart
+	if source.Path != "" || source.Ref == "" && len(source.Archive) == 0 {
+		return nil, fault.Failf(api.ReasonChart, "the release has no chart that a worker can fetch: set chart.ref")
+	}
+	if pin.Digest != "" {
+		source.Version, source.Digest = pin.Version, pin.Digest
+	}
+	fetched, err := s.Charts.Fetch(ctx, fetch.Request{Chart: source, Repositories: s.Repositories, ReadSecret: s.readSecret, NotBefore: s.Run.StartedAt})
+	return fetched, fault.Because(api.ReasonChart, err)
+}
+
+// Input reads all that a revision is rendered from.
+func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
+	in := &Input{compared: map[string]bool{}}
+	var err error
+	if in.Chart, err = s.Fetch(ctx, pin); err != nil {
+		return nil, err
+	}
+	if in.Layers, err = s.layers(ctx); err != nil {
+		return nil, fault.Because(api.ReasonValues, err)
+	}
+	s.Secrets.SetLayers(in.Layers)
+	if in.Merged, err = values.Merge(in.Layers); err != nil {
+		return nil, fault.Failf(api.ReasonValues, "%w", err)
+	}
+	if missing := values.Missing(in.Merged, s.Spec.RequiredValues); len(missing) > 0 {
+		return nil, fault.Failf(api.ReasonValues, "requiredValues: %s must be set", strings.Join(missing, ", "))
+	}
+	helm := s.Spec.Helm
+	if len(helm.PostRenderer) > 0 && !s.RunsPrograms {
+		return nil, fault.Permanentf("a shared worker runs no executable post-renderer: use patches and images")
+	}
+	if helm.Reuse == api.ReuseIfEmpty && len(in.Merged) > 0 {
+		helm.Reuse = api.ReuseNone
+	}
+	helm.UpgradeOnly, helm.Description = false, ""
+	in.Opaque, in.Reuses = len(helm.PostRenderer) > 0, helm.Reuse != api.ReuseNone
+	in.Digest, err = digest(in.Chart.ContentDigest, in.Merged, s.Spec, helm)
+	return in, err
+}
+
+// digest identifies an input. Records hold it, so its form is fixed: a change
+// would need a new prefix, and would make every release look changed.
+func digest(chartDigest string, merged map[string]any, spec api.Release, helm api.HelmOptions) (string, error) {
+	hash := sha256.New()
+	err := json.NewEncoder(hash).Encode(struct {
+		Chart     string          `json:"chart"`
+		Namespace string          `json:"namespace"`
+		Values    map[string]any  `json:"values,omitempty"`
+		Patches   []api.Patch     `json:"patches,omitempty"`
+		Images    []api.Image     `json:"images,omitempty"`
+		Helm      api.HelmOptions `json:"helm,omitzero"`
+	}{chartDigest, spec.Namespace, merged, spec.Patches, spec.Images, helm})
+	if err != nil {
+		return "", fault.Failf(api.ReasonValues, "the values hold something that JSON cannot, such as .nan or .inf")
+	}
+	return fmt.Sprintf("v1:%x", hash.Sum(nil)), nil
+}
+
+// layers reads the layers that lie in the cluster.
+func (s Source) layers(ctx context.Context) ([]api.Values, error) {
+	layers := make([]api.Values, 0, len(s.Spec.Values))
+	for _, layer := range s.Spec.Values {
+		if from := layer.From; from != nil {
+			var err error
+			if layer.Data, err = s.readKey(ctx, *from); from.Optional && errors.Is(err, ErrNoSource) {
+				continue
+			} else if err != nil {
+				return nil, fmt.Errorf("valuesFrom: %w", err)
+			}
+			layer.Name = cmp.Or(layer.Name, from.Secret, from.ConfigMap)
+			layer.From, layer.Sensitive = nil, layer.Sensitive || from.Secret != ""
+		}
+		layers = append(layers, layer)
+	}
+	return layers, nil
+}
+
+func (s Source) readKey(ctx context.Context, from api.ValuesFrom) ([]byte, error) {
+	read, kind := s.readConfigMap, "ConfigMap"
+	if from.Secret != "" {
+		read, kind = s.readSecret, "Secret"
+	}
+	ref, key := cmp.Or(from.Secret, from.ConfigMap), cmp.Or(from.Key, "values.yaml")
+	data, err := read(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	content, ok := data[key]
+	if !ok {
+		return nil, fault.Doubtfulf(fault.CauseSourceMissing, sourceGrace, "the key %s of the %s %s %w", key, kind, ref, ErrNoSource)
+	}
+	return content, nil
+}
+
+func (s Source) readSecret(ctx context.Context, ref string) (map[string][]byte, error) {
+	namespace, name := s.locate(ref)
+	secret, err := s.Cluster.Typed.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, sourceError(err, "Secret", namespace, name)
+	}
+	return secret.Data, nil
+}
+
+func (s Source) readConfigMap(ctx context.Context, ref string) (map[string][]byte, error) {
+	namespace, name := s.locate(ref)
+	configMap, err := s.Cluster.Typed.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, sourceError(err, "ConfigMap", namespace, name)
+	}
+	data := map[string][]byte{}
+	for key, value := range configMap.BinaryData {
+		data[key] = value
+	}
+	for key, value := range configMap.Data {
+		data[key] = []byte(value)
+	}
+	return data, nil
+}
+
+func (s Source) locate(ref string) (namespace, name string) {
+	if namespace, name, ok := strings.Cut(ref, "/"); ok {
+		return namespace, name
+	}
+	return s.Spec.Namespace, ref
+}
+
+func sourceError(err error, kind, namespace, name string) error {
+	if fault.Absent(err) {
+		return fault.Doubtfulf(fault.CauseSourceMissing, sourceGrace, "the %s %s/%s %w", kind, namespace, name, ErrNoSource)
+	}
+	return fmt.Errorf("read the %s %s/%s: %w", kind, namespace, name, err)
+}

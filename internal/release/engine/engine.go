@@ -1,0 +1,93 @@
+// Package engine gets from the references in a history to a release that can be
+// worked on. Package steps changes it, and package inspect only looks. None knows of Temporal.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/bundle"
+	"github.com/helmflow/helmflow/internal/chart/fetch"
+	"github.com/helmflow/helmflow/internal/chart/render"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/view"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Engine holds what all releases share. Its fields must be set before use.
+type Engine struct {
+	// Cluster returns the connection for a kubeconfig's context.
+	Cluster  func(name string) (*kube.Cluster, error)
+	Driver   record.Driver
+	Bundles  bundle.Store
+	Charts   *fetch.Fetcher
+	Renderer *render.Pool
+	// RunsPrograms allows executable post-renderers.
+	RunsPrograms bool
+}
+
+// Release is the release that a step's input names, with all that its bundle says.
+type Release struct {
+	// Spec has its defaults filled in.
+	Spec    api.Release
+	Cluster *kube.Cluster
+	// Stack is the bundle's, if there is one.
+	Stack api.Stack
+
+	engine *Engine
+	call   protocol.Call
+}
+
+// Find returns the release that a step's input names, if this worker may touch it.
+func (e *Engine) Find(ctx context.Context, call protocol.Call) (r *Release, err error) {
+	r = &Release{Spec: call.Release, engine: e, call: call}
+	if call.Bundle != "" {
+		b, err := e.Bundles.Load(ctx, call.Bundle)
+		if err != nil {
+			return nil, err
+		}
+		var ok bool
+		if r.Spec, ok = b.Release(call.Release.ID()); !ok {
+			return nil, fault.Permanentf("the run's bundle has no release %s", call.Release.ID())
+		}
+		r.Stack = b.Stack
+	}
+	if err := r.Spec.Validate(); err != nil {
+		return nil, fault.Permanentf("%w", err)
+	}
+	r.Spec.Policy = r.Spec.WithDefaults()
+	if r.Cluster, err = e.Cluster(call.Context); err != nil {
+		return nil, err
+	}
+	return r, cmp.Or(r.Cluster.Admit(r.Spec.Namespace), r.Cluster.Admit(r.Spec.RecordNamespace()))
+}
+
+// Memory is what is worth keeping from one step of a release to the next. It only saves requests.
+type Memory struct {
+	Store     *record.Store
+	Discovery *draft.Discovery
+	secrets   view.Secrets
+}
+
+// NewMemory returns an empty one.
+func (r *Release) NewMemory() *Memory {
+	since := time.Now()
+	if len(r.Spec.Needs) == 0 {
+		since = since.Add(-time.Duration(r.call.RunAge)) // All such releases share one discovery.
+	}
+	return &Memory{Store: record.NewStore(r.Cluster, r.engine.Driver, r.Spec.RecordNamespace(), r.Spec.Name), Discovery: draft.NewDiscovery(since)}
+}
+
+// Drafter returns the means to read and render the release. report is told, masked, what it waits for.
+func (r *Release) Drafter(m *Memory, report func(string)) *draft.Drafter {
+	v := &view.View{Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Secrets: &m.secrets, Run: r.call.Run, Entry: r.call.Cluster}
+	return &draft.Drafter{
+		Source:   draft.Source{View: v, Repositories: r.Stack.Repositories, Charts: r.engine.Charts, RunsPrograms: r.engine.RunsPrograms},
+		Renderer: r.engine.Renderer, Discovery: m.Discovery, Report: func(message string) { report(v.Mask(message)) },
+	}
+}

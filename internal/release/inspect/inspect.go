@@ -1,0 +1,158 @@
+// Package inspect answers questions about releases: plans, drift, status and ownership.
+// It takes no lock, and the connection refuses every write of its that is not a dry run.
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
+)
+
+// shownRevisions bounds the history in a status.
+const shownRevisions = 10
+
+// Inspection is one look at one release.
+type Inspection struct {
+	*draft.Drafter
+	// lock is only ever peeked at.
+	lock interface {
+		Peek(context.Context, *lease.Holder) (*lease.Holder, error)
+		Free(*lease.Holder) bool
+	}
+	owner record.Owner
+	stack api.Stack
+}
+
+// Open prepares a look at the release that call names. owner is who would deploy it.
+func Open(ctx context.Context, e *engine.Engine, call protocol.Call, owner record.Owner) (*Inspection, error) {
+	r, err := e.Find(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	return &Inspection{
+		Drafter: r.Drafter(r.NewMemory(), func(string) {}), owner: owner, stack: r.Stack,
+		lock: lease.New(r.Cluster, r.Spec.RecordNamespace(), r.Spec.Name, owner, lease.DefaultDuration),
+	}, nil
+}
+
+// Ask answers a question about the release.
+func (s *Inspection) Ask(ctx context.Context, question protocol.Question) (protocol.Finding, error) {
+	ctx = kube.ReadOnly(ctx)
+	switch question {
+	case protocol.QuestionPlan:
+		return s.plan(ctx)
+	case protocol.QuestionDrift:
+		return s.drift(ctx)
+	case protocol.QuestionRender:
+		return s.dryRun(ctx)
+	case protocol.QuestionResolve:
+		finding := s.finding()
+		fetched, err := s.Fetch(ctx, protocol.Chart{})
+		if err == nil {
+			finding.Chart, finding.ChartVersion, finding.ChartDigest = fetched.Name, fetched.Version, fetched.Digest
+		}
+		return finding, err
+	}
+	return s.status(ctx, question == protocol.QuestionNotes)
+}
+
+func (s *Inspection) finding() protocol.Finding {
+	return protocol.Finding{Name: s.Spec.Name, Namespace: s.Spec.Namespace}
+}
+
+// survey reads the release's history and its lock.
+func (s *Inspection) survey(ctx context.Context) (finding protocol.Finding, history record.History, holder *lease.Holder, err error) {
+	err = kube.Together(
+		func() (err error) { history, err = s.Records.History(ctx); return err },
+		func() (err error) { holder, err = s.lock.Peek(ctx, nil); return err },
+	)
+	finding = s.finding()
+	finding.Revision, finding.Stack = history.Newest().Revision, history.Claim().Stack
+	if holder != nil {
+		finding.LockedBy = holder.Run
+	}
+	return finding, history, holder, err
+}
+
+func (s *Inspection) status(ctx context.Context, withNotes bool) (protocol.Finding, error) {
+	finding, history, _, err := s.survey(ctx)
+	if err != nil {
+		return finding, err
+	}
+	shown := shownRevisions
+	if withNotes {
+		shown = 1
+	}
+	for _, head := range history[max(len(history)-shown, 0):] {
+		info := protocol.RevisionInfo{Revision: head.Revision, Status: head.Status.String(), Updated: head.Written(), Run: head.MarkOrEmpty().Owner.Run}
+		switch body, err := s.Body(ctx, head); {
+		case errors.Is(err, record.ErrCorrupt):
+			info.Description = record.ErrCorrupt.Error()
+		case err != nil:
+			return finding, err
+		default:
+			// Helm's own descriptions can quote a Secret.
+			info.Chart, info.Updated, info.Description = body.Chart(), body.Info.LastDeployed.Time, s.Mask(body.Info.Description)
+			if finding.DeployedChart = info.Chart; withNotes {
+				finding.Notes = body.Info.Notes
+			}
+		}
+		finding.History = append(finding.History, info)
+	}
+	return finding, nil
+}
+
+// decide is what a deploy of the input would decide, if it had the lock.
+func (s *Inspection) decide(in *draft.Input, history record.History) decide.Diagnosis {
+	return decide.Deploy(decide.Situation{History: history, Owner: s.owner, StaleAfter: time.Duration(s.Spec.StaleAfter), Now: time.Now()}, in.Input)
+}
+
+// dryRun returns the record that a deploy would make.
+func (s *Inspection) dryRun(ctx context.Context) (protocol.Finding, error) {
+	finding, history, _, err := s.survey(ctx)
+	if err != nil {
+		return finding, err
+	}
+	if s.Spec.Helm.UpgradeOnly && len(history.SinceUninstall()) == 0 {
+		return finding, s.NotInstalled()
+	}
+	finding.Revision++
+	ctx = warn.To(ctx, func(text string) { finding.Warnings = append(finding.Warnings, s.Mask(text)) }) // Only rendering warns here.
+	d, err := s.Revision(ctx, history, protocol.DecisionStep{Decision: protocol.Decision{Verb: history.NextVerb(), Revision: finding.Revision}})
+	if err != nil {
+		return finding, err
+	}
+	// As in Helm, a dry run installs no CRDs; unlike there, the kinds that they define are no error.
+	change, err := s.Change(ctx, d.Body, history)
+	if err == nil {
+		_, err = change.Check(ctx, true)
+	}
+	if err != nil && !errors.Is(err, kube.ErrUnknownKind) {
+		return finding, err
+	}
+	d.Body.Info.Description = cmp.Or(s.Spec.Helm.Description, "Dry run complete")
+	finding.Record, err = d.Body.JSON()
+	return finding, err
+}
+
+// SameInput reports whether the newest revision was made from the release's input.
+func (s *Inspection) SameInput(ctx context.Context) (bool, error) {
+	ctx = kube.ReadOnly(ctx)
+	in, err := s.Input(ctx, protocol.Chart{})
+	if err != nil {
+		return false, err
+	}
+	history, err := s.Records.History(ctx)
+	return err == nil && history.Newest().MarkOrEmpty().Digest == in.Digest, err
+}

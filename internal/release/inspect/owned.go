@@ -1,0 +1,55 @@
+package inspect
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Owned lists the releases that a stack has claimed. Where it may not look at
+// the whole cluster, it looks in the given namespaces.
+func Owned(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces []string) ([]protocol.Finding, error) {
+	ctx = kube.ReadOnly(ctx)
+	cluster, err := e.Cluster(call.Context)
+	if err != nil {
+		return nil, err
+	}
+	var histories map[string]record.History
+	if allowed := cluster.AllowedNamespaces(); len(allowed) > 0 {
+		namespaces = allowed
+	} else if histories, err = record.All(ctx, cluster, e.Driver, ""); err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	if histories == nil {
+		histories = map[string]record.History{}
+		for _, namespace := range namespaces {
+			some, err := record.All(ctx, cluster, e.Driver, namespace)
+			if err != nil {
+				return nil, err
+			}
+			maps.Copy(histories, some)
+		}
+	}
+	var owned []protocol.Finding
+	for _, id := range slices.Sorted(maps.Keys(histories)) {
+		newest := histories[id].Newest()
+		// Only the newest record counts: a release that another tool has since upgraded is no longer the stack's to remove.
+		claim := newest.MarkOrEmpty().Claim
+		if claim.Stack != call.Run.Stack || claim.Environment != call.Run.Environment || claim.Cluster != "" && claim.Cluster != call.Cluster {
+			continue
+		}
+		finding := protocol.Finding{Name: newest.Name, Namespace: newest.Meta.Namespace, Revision: newest.Revision, Stack: claim.Stack, Needs: claim.Needs}
+		if claim.Namespace != "" {
+			finding.Namespace, finding.StorageNamespace = claim.Namespace, newest.Meta.Namespace
+		}
+		owned = append(owned, finding)
+	}
+	return owned, nil
+}

@@ -1,0 +1,203 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"helm.sh/helm/v3/pkg/release"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
+)
+
+// planning is one plan in the making.
+type planning struct {
+	*Inspection
+	history record.History
+	// wanted is nil for a release that is to go.
+	wanted *draft.Input
+	found  protocol.Finding
+	// masker is set before the first diff is made.
+	masker *redact.Masker
+	// heard has the warnings of the code that a deploy runs too.
+	heardMu sync.Mutex
+	heard   map[string]bool
+}
+
+// plan says what a deploy would do.
+func (s *Inspection) plan(ctx context.Context) (protocol.Finding, error) {
+	finding, history, _, err := s.survey(ctx)
+	if err != nil {
+		return finding, err
+	}
+	p := &planning{Inspection: s, history: history, found: finding, heard: map[string]bool{}}
+	if finding.LockedBy != "" {
+		p.warn("run %s holds the lock", finding.LockedBy)
+	}
+	goal := protocol.GoalDeploy
+	if s.Spec.State == api.StateAbsent {
+		goal = protocol.GoalUninstall
+	}
+	if _, err = s.Ownership(history, goal); err == nil {
+		err = p.work(warn.To(ctx, p.hear))
+	}
+	if errors.Is(err, draft.ErrNoSource) && len(s.Spec.Needs) > 0 {
+		p.found.Answer, p.found.Reason, err = protocol.AnswerUnverified, s.Mask(err.Error())+" yet", nil
+	}
+	for _, warning := range slices.Sorted(maps.Keys(p.heard)) {
+		p.warn("%s", warning)
+	}
+	return p.found, err
+}
+
+func (p *planning) hear(warning string) {
+	p.heardMu.Lock()
+	defer p.heardMu.Unlock()
+	p.heard[warning] = true
+}
+
+func (p *planning) warn(format string, args ...any) {
+	p.found.Warnings = append(p.found.Warnings, p.Mask(fmt.Sprintf(format, args...)))
+}
+
+func (p *planning) work(ctx context.Context) (err error) {
+	newest := p.history.Newest()
+	var stored *record.Body
+	if newest.Revision > 0 {
+		if stored, err = p.Body(ctx, newest); err == nil {
+			p.found.DeployedChart = stored.Chart()
+		} else if !errors.Is(err, record.ErrCorrupt) {
+			return err
+		}
+	}
+	switch {
+	case p.Spec.State == api.StateIgnored:
+		p.found.Answer, p.found.Reason = protocol.AnswerNothing, "its state is ignored"
+		return nil
+	case p.Spec.State == api.StateAbsent && (stored == nil || newest.Status == release.StatusUninstalled):
+		p.found.Answer, p.found.Reason = protocol.AnswerNothing, "it is not installed"
+		return nil
+	case p.Spec.State == api.StateAbsent:
+		p.found.Answer = protocol.AnswerUninstall
+		if err := p.listHooks(ctx, newest, stored, protocol.VerbUninstall); err != nil {
+			return err
+		}
+		return p.previewUninstall(ctx, stored)
+	}
+	p.WarnOfMove(ctx, p.history)
+	if p.wanted, err = p.Input(ctx, protocol.Chart{}); err != nil {
+		return err
+	}
+	p.found.Chart, p.found.ChartVersion, p.found.ChartDigest = p.wanted.Chart.Name, p.wanted.Chart.Version, p.wanted.Chart.Digest
+	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
+		return err
+	}
+	diagnosis := p.decide(p.wanted, p.history)
+	if diagnosis.State == decide.Resumable && stored != nil {
+		p.found.Answer, p.found.Reason = protocol.AnswerRepair, "resume: "+diagnosis.Reason
+		if err := p.listHooks(ctx, newest, stored, newest.Mark.Verb); err != nil {
+			return err
+		}
+		return p.preview(ctx, stored, p.history.Before(newest.Revision))
+	}
+	switch same, err := p.Matches(ctx, p.wanted, p.history, diagnosis); {
+	case err != nil:
+		return err
+	case same:
+		return p.planUpkeep(ctx, stored)
+	}
+	return p.planRevision(ctx, diagnosis)
+}
+
+func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis) error {
+	verb := p.history.NextVerb()
+	p.found.Answer = protocol.Answer(verb)
+	switch diagnosis.State {
+	case decide.Abandoned, decide.Busy:
+		p.found.Answer, p.found.Reason = protocol.AnswerRepair, fmt.Sprintf("close revision %d as failed (%s), then %s", p.found.Revision, diagnosis.Reason, verb)
+	case decide.Outdated:
+		p.found.Reason = diagnosis.Reason
+	}
+	if err := p.previewNamespaces(ctx); err != nil {
+		return err
+	}
+	served, err := p.previewCRDs(ctx, true)
+	if err != nil {
+		return err
+	}
+	body, err := p.Render(ctx, p.wanted, served, p.history, p.found.Revision+1, verb == protocol.VerbInstall)
+	if err != nil {
+		return err
+	}
+	if err := record.Fits(body); err != nil {
+		return err
+	}
+	// Rendering may have looked Secrets up.
+	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
+		return err
+	}
+	if err := p.listHooks(ctx, record.Head{Mark: &record.Mark{Repeats: p.history.RepeatsInstall()}}, body, verb); err != nil {
+		return err
+	}
+	return p.preview(ctx, body, p.history)
+}
+
+// planUpkeep covers what a deploy does to a release that gets no new revision.
+func (p *planning) planUpkeep(ctx context.Context, stored *record.Body) error {
+	p.found.Answer = protocol.AnswerNothing
+	if p.wanted.Chart.HasCRDs {
+		if _, err := p.previewCRDs(ctx, false); err != nil {
+			return err
+		}
+	}
+	upkeep, err := p.Upkeep(ctx, p.history)
+	switch {
+	case err != nil:
+		return err
+	case upkeep.Test:
+		p.found.Answer, p.found.Reason = protocol.AnswerRepair, "it has not passed its tests"
+		return p.listHooks(ctx, record.Head{}, stored, "")
+	case len(upkeep.Drifts) == 0:
+		return nil
+	case !upkeep.Correct:
+		p.warn("%s", upkeep.Message())
+		return nil
+	}
+	p.found.Answer, p.found.Reason = protocol.AnswerRepair, "correct drift"
+	for _, d := range upkeep.Drifts {
+		p.list(d.Object, d.Live, d.Wanted)
+	}
+	return nil
+}
+
+func (p *planning) listHooks(ctx context.Context, head record.Head, body *record.Body, verb protocol.Verb) error {
+	var events []release.HookEvent
+	if pre, post := hook.Events(verb); !p.Spec.DisableHooks {
+		events = append(events, pre, post)
+	}
+	if p.Spec.Test && verb != protocol.VerbUninstall {
+		events = append(events, release.HookTest)
+	}
+	for _, event := range events {
+		for _, h := range hook.Of(head, body, event) {
+			if head.MarkOrEmpty().Hooks[h.Key()].Phase == release.HookPhaseSucceeded {
+				continue
+			}
+			p.found.Hooks = append(p.found.Hooks, fmt.Sprintf("%s %s", event, h.Title()))
+			if err := p.previewHook(ctx, body, h); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package inspect
+
+import (
+	"context"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/deletion"
+	"github.com/helmflow/helmflow/internal/release/diff"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+func objectChange(o kube.Object, change string) protocol.ObjectChange {
+	return protocol.ObjectChange{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName(), Change: change}
+}
+
+// list adds an object to the plan if it changes.
+func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured) {
+	change := objectChange(o, protocol.ChangeUpdate)
+	switch {
+	case before == nil:
+		change.Change = protocol.ChangeCreate
+	case after == nil:
+		change.Change = protocol.ChangeDelete
+		change.Destructive = deletion.Holder(o.Key().GroupKind)
+	case diff.Same(before, after):
+		return
+	}
+	if after != nil {
+		change.Diff = diff.Text(before, after, p.masker)
+	}
+	p.found.Objects = append(p.found.Objects, change)
+}
+
+// preview lists what applying a manifest would write, by a dry run of each write.
+func (p *planning) preview(ctx context.Context, body *record.Body, history record.History) error {
+	change, err := p.ChangeFrom(ctx, body, history)
+	if err != nil {
+		return err
+	}
+	known, unknown, err := p.SortByServed(ctx, body)
+	if err != nil {
+		return err
+	}
+	draft.WarnOfDuplicates(ctx, known)
+	change.Target, _ = kube.Distinct(known)
+	change.DryRun = true
+	live, err := p.previewTargets(ctx, body, change)
+	if err != nil {
+		return err
+	}
+	if err := p.previewUnknown(ctx, unknown); err != nil {
+		return err
+	}
+	shipped, err := p.Shipped(ctx, p.wanted, body, change.Dropped(), history)
+	if err != nil {
+		return err
+	}
+	_, items, err := p.Dropped(ctx, body, shipped, change.Dropped(), slices.DeleteFunc(live, func(o *unstructured.Unstructured) bool { return o == nil }))
+	p.listDeletions(items)
+	return err
+}
+
+func (p *planning) listDeletions(items []deletion.Item) {
+	for _, item := range deletion.Going(items) {
+		p.list(item.Object, item.Live, nil)
+	}
+}
+
+// previewHook tells what would happen to the objects in a hook's way, unless it is the usual replacement.
+func (p *planning) previewHook(ctx context.Context, body *record.Body, h hook.Hook) error {
+	items, err := p.Hooks(body, ready.Wait{}).InTheWay(ctx, h)
+	if err != nil {
+		if fault.Classify(err).Class == fault.ClassTransient {
+			return err
+		}
+		p.warn("the hook %s could not be checked: %v", h.Title(), err)
+		return nil
+	}
+	deletion.Warn(ctx, items...)
+	for _, item := range items {
+		switch {
+		case item.Verdict.Fate == deletion.Refuse:
+			p.warn("this will fail: %s hook: %v", h.Event, hook.Refusal(item))
+		case item.Verdict.Fate == deletion.Delete && deletion.Holder(item.Key().GroupKind):
+			p.list(item.Object, item.Live, nil)
+		}
+	}
+	return nil
+}
+
+// previewNamespaces covers the namespaces of a release that has no record yet.
+func (p *planning) previewNamespaces(ctx context.Context) error {
+	if p.found.Revision > 0 {
+		return nil
+	}
+	for _, name := range slices.Compact([]string{p.Spec.RecordNamespace(), p.Spec.Namespace}) {
+		_, err := p.Cluster.Typed.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case err != nil && !fault.Absent(err) && fault.Classify(err).Class == fault.ClassTransient:
+			return err
+		case !fault.Absent(err): // It exists, or the user may not know.
+		case p.Spec.CreateNamespace:
+			p.found.Objects = append(p.found.Objects, protocol.ObjectChange{Kind: "Namespace", Name: name, Change: protocol.ChangeCreate})
+		case len(p.Spec.Needs) > 0:
+			p.found.Answer, p.found.Reason = protocol.AnswerUnverified, "the namespace "+name+" does not exist yet"
+		default:
+			p.warn("this will fail: the namespace %s does not exist; create it, or set createNamespace", name)
+		}
+	}
+	return nil
+}
+
+// previewTargets returns the live objects that it has found.
+func (p *planning) previewTargets(ctx context.Context, body *record.Body, change *apply.Change) ([]*unstructured.Unstructured, error) {
+	n := len(change.Target)
+	before, after, refusals := make([]*unstructured.Unstructured, n), make([]*unstructured.Unstructured, n), make([]error, n)
+	if err := kube.Each(n, func(i int) (err error) {
+		o := change.Target[i]
+		if before[i], err = p.Cluster.Get(ctx, o); err != nil {
+			return err
+		}
+		if _, replaced, err := p.FormerRun(ctx, body, change, o, before[i]); err != nil || replaced {
+			before[i], after[i] = nil, o.Unstructured
+			return err
+		}
+		after[i], err = change.Converge(ctx, o, before[i])
+		if err != nil {
+			treatment := fault.Classify(err)
+			if treatment.Class == fault.ClassTransient && treatment.Cause != fault.CauseWebhook && treatment.Cause != fault.CauseTerminating {
+				return err
+			}
+			// A new namespace or service account does not exist yet, as a dry run creates neither.
+			if !fault.Absent(err) && treatment.Cause != fault.CauseServiceAccount {
+				refusals[i] = err
+			}
+		}
+		// A new object reads better as the chart wrote it, without the server's defaults.
+		if err != nil || before[i] == nil {
+			if after[i], err = change.Guess(ctx, o, before[i]); err == nil {
+				diff.Normalise(before[i], after[i])
+			}
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	var readOnly error
+	for i, o := range change.Target {
+		switch p.list(o, before[i], after[i]); {
+		case apierrors.IsForbidden(refusals[i]) && fault.Classify(refusals[i]).Cause == fault.CauseForbidden:
+			readOnly = refusals[i]
+		case refusals[i] != nil:
+			p.warn("this will fail: %v", refusals[i])
+		}
+	}
+	if readOnly != nil {
+		p.warn("these credentials may not write, so the diffs are estimates and no dry run has checked them: %v", readOnly)
+	}
+	return before, nil
+}
+
+// previewUninstall supposes that the stack's other absent releases go too, so that it shows the most that can be deleted.
+func (p *planning) previewUninstall(ctx context.Context, stored *record.Body) error {
+	p.Leaving = map[apply.Release]bool{}
+	for _, other := range p.stack.Releases {
+		if other.State == api.StateAbsent && other.ID() != p.Spec.ID() {
+			p.Leaving[apply.Release{Name: other.Name, Namespace: other.Namespace}] = true
+			p.Leaving[apply.Release{Name: other.Name, Namespace: other.RecordNamespace()}] = true
+		}
+	}
+	_, items, err := p.Uninstalls(ctx, stored, p.history)
+	p.listDeletions(items)
+	return err
+}

@@ -1,0 +1,89 @@
+package inspect
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/diff"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// previewUnknown lists objects whose kinds are not served yet, which is no
+// error where the chart or a dependency may bring them.
+func (p *planning) previewUnknown(ctx context.Context, objects []kube.Object) error {
+	crds, err := p.ownCRDs(ctx)
+	if err != nil {
+		return err
+	}
+	var foreign []string
+	for _, o := range objects {
+		p.list(o, nil, o.Unstructured)
+		if !slices.ContainsFunc(crds, func(crd *unstructured.Unstructured) bool {
+			return slices.Contains(apply.DefinedKinds(crd), o.GroupVersionKind())
+		}) {
+			foreign = append(foreign, o.GetKind())
+		}
+	}
+	slices.Sort(foreign)
+	switch kinds := strings.Join(slices.Compact(foreign), ", "); {
+	case kinds == "":
+	case len(p.Spec.Needs) > 0:
+		p.found.Answer, p.found.Reason = protocol.AnswerUnverified, "the cluster does not serve "+kinds+" yet"
+	default:
+		p.warn("this will fail: the cluster does not serve %s, and the release needs no other that could bring it", kinds)
+	}
+	return nil
+}
+
+func (p *planning) ownCRDs(ctx context.Context) ([]*unstructured.Unstructured, error) {
+	if !p.wanted.Chart.HasCRDs || p.Spec.CRDs == api.CRDsSkip {
+		return nil, nil
+	}
+	return p.CRDs(ctx, p.wanted, p.history)
+}
+
+// previewCRDs lists what happens to crds/, and returns discovery as it will be afterwards.
+// Only a new revision applies them.
+func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API, error) {
+	served, err := p.Capabilities(ctx, p.wanted)
+	if err != nil {
+		return nil, err
+	}
+	crds, err := p.ownCRDs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, crd := range crds {
+		served = served.With(apply.DefinedKinds(crd))
+		o, err := served.Bind(crd, p.Spec.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		live, err := p.Cluster.Get(ctx, o)
+		after := o.Unstructured
+		if err == nil && live != nil {
+			after, err = apply.PatchUnrecorded(ctx, p.Cluster, o, live, true)
+		}
+		switch {
+		case err != nil && fault.Classify(err).Class == fault.ClassTransient:
+			return nil, err
+		case err != nil:
+			p.warn("%s could not be compared with crds/: %v", o, err)
+		case newRevision && (live == nil || p.Spec.CRDs == api.CRDsUpdate):
+			p.list(o, live, after)
+		case diff.Same(live, after):
+		case newRevision:
+			p.warn("%s differs from the chart's crds/, and stays as it is; set crds: update to change it", o)
+		default:
+			p.warn("%s differs from the chart's crds/, and stays as it is; crds: update and deploy --redeploy change it", o)
+		}
+	}
+	return served, nil
+}

@@ -1,0 +1,221 @@
+// Package ready waits for live objects to reach a state, and says what keeps
+// them from it.
+package ready
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/warn"
+)
+
+// Sentinels that the errors of Until wrap.
+var (
+	ErrTimeout = errors.New("timed out")
+	ErrFailed  = errors.New("failed")
+)
+
+// State is where one live object stands.
+type State struct {
+	Done, Failed bool
+	// Detail says briefly what is missing or wrong.
+	Detail string
+	// Warning is what the user is told if the wait ends well.
+	Warning string
+	Excuse  Excuse
+}
+
+// Judge gives the state of object i of those awaited; live is nil if it does not exist.
+type Judge func(i int, live *unstructured.Unstructured) State
+
+// Wait says how long to wait, and whom to tell.
+type Wait struct {
+	// Deadline is asked anew each time, as an outage puts it off. Nil means none.
+	Deadline func() time.Time
+	// Report is told what is being waited for.
+	Report func(message string)
+	// Check is called now and then, and ends the wait with its error.
+	Check func(context.Context) error
+}
+
+// Left returns the time until the deadline, at most limit.
+func (w Wait) Left(limit time.Duration) time.Duration {
+	if w.Deadline == nil {
+		return limit
+	}
+	return min(limit, time.Until(w.Deadline()))
+}
+
+// Within returns the same wait with a deadline that starts now.
+func (w Wait) Within(timeout api.Duration) Wait {
+	deadline := time.Now().Add(time.Duration(timeout))
+	w.Deadline = func() time.Time { return deadline }
+	return w
+}
+
+const (
+	firstLook   = 1500 * time.Millisecond
+	slowestLook = 5 * time.Second
+	// blindLook is the pace without a watch.
+	blindLook = 500 * time.Millisecond
+	// explained bounds the objects that one message explains.
+	explained = 3
+)
+
+// Until waits until judge finds every object done. It times out only on a
+// fresh read past the deadline, so never during an outage.
+func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, judge Judge, wait Wait) error {
+	view := cluster.View(objects)
+	defer view.Close()
+	w := &waiter{cluster: cluster, objects: objects, judge: judge, view: view}
+	for pause, first := firstLook, true; ; pause, first = min(pause*3/2, slowestLook), false {
+		late := wait.Left(time.Second) <= 0
+		if err := view.Read(ctx); err != nil {
+			return err
+		}
+		if done, err := w.over(ctx); done {
+			return err
+		}
+		if !first || late {
+			if excused, err := w.excused(ctx, late); excused || err != nil {
+				return err
+			}
+		}
+		if late {
+			return fault.Failf(api.ReasonNotReady, "%w waiting for %s", ErrTimeout, w.explain(ctx, true))
+		}
+		if !first {
+			if wait.Check != nil {
+				if err := wait.Check(ctx); err != nil {
+					return err
+				}
+			}
+			wait.Report("waiting for " + w.explain(ctx, false))
+		}
+		// Where many wait, the cluster is busy, and asking why only slows it.
+		pause = min(pause+time.Duration(cluster.Waiters())*100*time.Millisecond, slowestLook)
+		if done, err := w.follow(ctx, wait.Left(w.untilExcuse(pause))); done {
+			return err
+		}
+	}
+}
+
+type waiter struct {
+	cluster *kube.Cluster
+	objects []kube.Object
+	judge   Judge
+	view    *kube.View
+	// excusable is since when all that is not done has had an excuse.
+	excusable time.Time
+}
+
+// follow judges each change until the pause is over.
+func (w *waiter) follow(ctx context.Context, pause time.Duration) (done bool, err error) {
+	over := time.After(pause)
+	for watching := true; ; {
+		if watching && !w.view.Watching() {
+			watching, over = false, time.After(min(pause, blindLook))
+		}
+		select {
+		case <-ctx.Done():
+			return true, ctx.Err()
+		case <-over:
+			return false, nil
+		case <-w.view.Changed:
+			if done, err := w.over(ctx); done {
+				return true, err
+			}
+		}
+	}
+}
+
+func (w *waiter) over(ctx context.Context) (done bool, err error) {
+	done = true
+	excusable, lives := true, w.view.Live()
+	for i, live := range lives {
+		state := w.judge(i, live)
+		if state.Failed {
+			return true, fault.Failf(api.ReasonNotReady, "%s %w: %s", w.objects[i], ErrFailed, joined(state.Detail, Explain(ctx, w.cluster, live, true)))
+		}
+		done, excusable = done && state.Done, excusable && (state.Done || state.Excuse != NoExcuse)
+	}
+	if !excusable {
+		w.excusable = time.Time{}
+	} else if w.excusable.IsZero() {
+		w.excusable = time.Now()
+	}
+	if done {
+		w.warn(ctx, lives)
+	}
+	return done, nil
+}
+
+// untilExcuse shortens a pause so that it ends when the excuses may be heard.
+func (w *waiter) untilExcuse(pause time.Duration) time.Duration {
+	if left := time.Until(w.excusable.Add(excuseAfter)); left > 0 {
+		return min(pause, left)
+	}
+	return pause
+}
+
+// excused reports whether each object that is not done has an excuse that holds.
+func (w *waiter) excused(ctx context.Context, late bool) (bool, error) {
+	if w.excusable.IsZero() || !late && time.Since(w.excusable) < excuseAfter {
+		return false, nil
+	}
+	lives := w.view.Live()
+	for i, live := range lives {
+		if state := w.judge(i, live); !state.Done {
+			if holds, err := state.Excuse.holds(ctx, w.cluster, live); !holds {
+				return false, err
+			}
+		}
+	}
+	w.warn(ctx, lives)
+	return true, nil
+}
+
+// warn tells what falls short in a wait that ends well.
+func (w *waiter) warn(ctx context.Context, lives []*unstructured.Unstructured) {
+	for i, live := range lives {
+		switch state := w.judge(i, live); {
+		case !state.Done && (state.Excuse == Bearable || state.Excuse == NoRoom):
+			warn.Printf(ctx, "%s was not waited for any longer: %s", w.objects[i], joined(state.Detail, Explain(ctx, w.cluster, live, false)))
+		case state.Warning != "":
+			warn.Printf(ctx, "%s: %s", w.objects[i], state.Warning)
+		}
+	}
+}
+
+func (w *waiter) explain(ctx context.Context, withLogs bool) string {
+	var lines []string
+	open := 0
+	for i, live := range w.view.Live() {
+		state := w.judge(i, live)
+		if state.Done {
+			continue
+		}
+		if open++; open <= explained {
+			lines = append(lines, fmt.Sprintf("%s: %s", w.objects[i], joined(state.Detail, Explain(ctx, w.cluster, live, withLogs))))
+		}
+	}
+	if open > explained {
+		lines = append(lines, fmt.Sprintf("and %d more", open-explained))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func joined(detail, cause string) string {
+	if detail == "" || cause == "" {
+		return detail + cause
+	}
+	return detail + "; " + cause
+}

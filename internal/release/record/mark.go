@@ -1,0 +1,135 @@
+package record
+
+import (
+	"encoding/json"
+	"time"
+
+	"helm.sh/helm/v3/pkg/release"
+
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// markAnnotation holds a Mark. It is an annotation because the Helm CLI
+	// hands labels on to later revisions, but wipes annotations when it writes.
+	markAnnotation = "helmflow.io/revision"
+	markVersion    = 1
+)
+
+// Mark is what helmflow notes on a record: enough to resume the revision with
+// no workflow history.
+type Mark struct {
+	Version int   `json:"version"`
+	Owner   Owner `json:"owner"`
+	Claim   Claim `json:"claim,omitzero"`
+	// Verb is what the owner is doing or did.
+	Verb protocol.Verb `json:"operation,omitempty"`
+	// Digest identifies the input that was rendered.
+	Digest string `json:"digest,omitempty"`
+	// SecretPaths lead to the values that came from secret sources.
+	SecretPaths [][]string `json:"secretPaths,omitempty"`
+	// Source is the revision that a rollback or a retry copied.
+	Source int `json:"source,omitempty"`
+	// Description is the one to give the revision when it succeeds.
+	Description string `json:"description,omitempty"`
+
+	// Absent lists, by position in the manifest, the objects that did not exist at the start.
+	Absent []int `json:"absent,omitempty"`
+	// Adopted has the keys of the objects that existed, though no deployed revision had them.
+	Adopted []string `json:"adopted,omitempty"`
+	// Shipped has the keys of the objects that earlier manifests had, and that the chart now ships in crds/.
+	Shipped []string `json:"shipped,omitempty"`
+	// Repeats says that the revision is an install that follows a failed one.
+	Repeats bool `json:"repeats,omitempty"`
+	// Random has, by the key of a hook's object, the paths to the fields that differ from one render to the next.
+	Random map[string][][]string `json:"random,omitempty"`
+	// Round counts the times that hooks were started anew on this record, as tests are.
+	Round int `json:"round,omitempty"`
+	// Hooks is keyed by "EVENT/POSITION".
+	Hooks map[string]HookRun `json:"hooks,omitempty"`
+	Tests Tests              `json:"tests,omitempty"`
+	// Reach says how far a failed revision got.
+	Reach Reach `json:"reach,omitempty"`
+	// Was is the status that an uninstall found.
+	Was release.Status `json:"was,omitempty"`
+}
+
+// Owner is one workflow execution, as the holder of a Lease or a record.
+type Owner struct {
+	Token string `json:"token"`
+	// Run is the ID that people know the run by.
+	Run string `json:"run,omitempty"`
+	// Realm identifies the Temporal namespace, and Workflow the ID within it.
+	Realm    string `json:"realm,omitempty"`
+	Workflow string `json:"workflow,omitempty"`
+	// RunStarted orders the runs of one realm.
+	RunStarted time.Time `json:"runStarted,omitzero"`
+}
+
+// Claim names the stack that a release belongs to.
+type Claim struct {
+	Stack       string `json:"stack,omitempty"`
+	Environment string `json:"environment,omitempty"`
+	// Cluster is the environment's entry. Several may stand for one real cluster.
+	Cluster string   `json:"cluster,omitempty"`
+	Needs   []string `json:"needs,omitempty"`
+	// Namespace is the release's own, where its records lie in another.
+	Namespace string `json:"namespace,omitempty"`
+}
+
+// String names the stack for people.
+func (c Claim) String() string {
+	if c.Environment == "" {
+		return c.Stack
+	}
+	return c.Stack + " (environment " + c.Environment + ")"
+}
+
+// HookRun is the progress of one hook.
+type HookRun struct {
+	// UIDs are those of the hook's objects, once they have been created.
+	UIDs      []string          `json:"uids,omitempty"`
+	Phase     release.HookPhase `json:"phase"`
+	Started   time.Time         `json:"started,omitzero"`
+	Completed time.Time         `json:"completed,omitzero"`
+}
+
+// Tests is the state of a revision's chart tests. Empty means never asked for.
+type Tests string
+
+// The states of tests.
+const (
+	// TestsDue are part of the install or upgrade, and have not ended.
+	TestsDue Tests = "due"
+	// TestsAgain are being run on a revision that was finished before.
+	TestsAgain Tests = "again"
+	// TestsPassed is also the state of a chart that has no tests.
+	TestsPassed Tests = "passed"
+	TestsFailed Tests = "failed"
+)
+
+// Reach is how much of a failed revision's manifest was applied. Empty means
+// that some of it may have been.
+type Reach string
+
+// The known reaches.
+const (
+	ReachNothing Reach = "nothing"
+	ReachAll     Reach = "all"
+)
+
+// parseMark returns nil for a record that is not ours, or is marked in a
+// format that this version cannot read: both are treated as another tool's.
+func parseMark(annotations map[string]string) *Mark {
+	var mark Mark
+	if json.Unmarshal([]byte(annotations[markAnnotation]), &mark) != nil || mark.Version != markVersion {
+		return nil
+	}
+	return &mark
+}
+
+func (m Mark) encode() (string, error) {
+	m.Version = markVersion
+	data, err := json.Marshal(m)
+	return string(data), err
+}

@@ -1,0 +1,117 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
+)
+
+// establishTime is how long a release that does not wait gives its CRDs all the same.
+const establishTime = api.Duration(10 * time.Second)
+
+// Apply brings the live objects to the record's manifest.
+func Apply(ctx context.Context, a *Attempt, step protocol.RevisionStep) (result protocol.ApplyResult, err error) {
+	how := byHistory
+	if step.Revision.Number == 1 {
+		how = byHead
+	}
+	ctx, o, err := a.own(ctx, step.Revision, how)
+	if err != nil {
+		return result, err
+	}
+	mark := o.head.Mark
+	change, err := o.Change(ctx, o.body, o.history.Before(o.head.Revision))
+	if err != nil {
+		return result, err
+	}
+	awaited, _, err := ready.Readiness(change.Target, o.Spec.Health, o.Spec.WaitForJobs)
+	if err != nil {
+		return result, err
+	}
+	if result.Awaited = len(awaited); *o.Spec.Wait {
+		withholdTTLs(change.Target, awaited)
+	}
+	absent, err := o.absent(ctx)
+	if err != nil {
+		return result, err
+	}
+	if err := o.clearFormerHooks(ctx, change); err != nil {
+		return result, err
+	}
+	change.Persevere = mark.Verb == protocol.VerbRollback
+	written, err := change.Apply(ctx, absent)
+	if err != nil {
+		return result, err
+	}
+	judge, items, err := o.Dropped(ctx, o.body, mark.Shipped, change.Dropped(), written)
+	if err == nil {
+		err = judge.Remove(ctx, items)
+	}
+	if err == nil {
+		err = change.Rescale(ctx)
+	}
+	if err == nil && !*o.Spec.Wait {
+		err = o.awaitKindsBriefly(ctx, awaited)
+	}
+	return result, err
+}
+
+func withholdTTLs(targets, awaited []kube.Object) {
+	for i, o := range targets {
+		if _, expires := apply.TTL(o.Unstructured); expires && slices.ContainsFunc(awaited, func(a kube.Object) bool { return a.Key() == o.Key() }) {
+			targets[i] = apply.WithoutTTL(o)
+		}
+	}
+}
+
+// absent returns the objects that did not exist when the revision was recorded.
+func (o *owned) absent(ctx context.Context) (map[kube.Key]bool, error) {
+	all, err := o.Manifest(ctx, o.body)
+	if err != nil {
+		return nil, err
+	}
+	absent := map[kube.Key]bool{}
+	for _, i := range o.head.Mark.Absent {
+		absent[all[i].Key()] = true
+	}
+	return absent, nil
+}
+
+// clearFormerHooks deletes a hook's Job or Pod that is to be a regular one now: it has run, and cannot be changed.
+func (o *owned) clearFormerHooks(ctx context.Context, change *apply.Change) error {
+	for _, target := range change.Target {
+		if !target.Is(kube.JobKind, kube.PodKind) || !slices.Contains(o.head.Mark.Adopted, target.Key().String()) {
+			continue
+		}
+		live, err := o.Cluster.Get(ctx, target)
+		if err != nil {
+			return err
+		}
+		item, goes, err := o.FormerRun(ctx, o.body, change, target, live)
+		if goes {
+			err = o.Hooks(o.body, o.wait.Within(o.Spec.Timeout)).Clear(ctx, item)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitKindsBriefly serves a release that does not wait, whose dependents still render against its CRDs.
+func (o *owned) awaitKindsBriefly(ctx context.Context, objects []kube.Object) error {
+	err := awaitKinds(ctx, o.Cluster, objects, o.wait.Within(establishTime))
+	if errors.Is(err, ready.ErrTimeout) {
+		warn.Printf(ctx, "%v", err)
+		return nil
+	}
+	return err
+}

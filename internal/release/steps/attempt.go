@@ -1,0 +1,201 @@
+// Package steps changes a release on a cluster. Each step is a function that is
+// safe to repeat, by this process or another.
+package steps
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// sessionIdle is how long a session outlives its last step on this worker.
+const sessionIdle = 30 * time.Second
+
+// Sessions begins the steps of all releases on one worker. Its exported fields must be set before use.
+type Sessions struct {
+	Engine *engine.Engine
+	// LeaseDuration is lease.DefaultDuration when zero.
+	LeaseDuration time.Duration
+
+	mu   sync.Mutex
+	open map[string]*session
+}
+
+// session is what one worker remembers between the steps of one workflow. It
+// only saves requests: any step may find none.
+type session struct {
+	*engine.Memory
+	lock  *lease.Lock
+	owner record.Owner
+
+	mu     sync.Mutex
+	fences map[protocol.Ref]*record.Fence
+	// decidedOn is the history that AcquireLock has read under the lock, at decidedAt.
+	decidedOn record.History
+	decidedAt time.Time
+
+	// users and idle are guarded by Sessions.mu.
+	users int
+	idle  *time.Timer
+}
+
+// Attempt is one try at one step of one release. A step gets from it what it needs: the
+// release's source, its lock (underLock), or its own revision (own).
+type Attempt struct {
+	*session
+	drafter *draft.Drafter
+	wait    ready.Wait
+	onEnd   []func()
+	// forget drops the session, if nobody uses it.
+	forget func()
+}
+
+// Begin prepares an attempt, which must be ended.
+func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.Owner, wait ready.Wait) (*Attempt, error) {
+	r, err := s.Engine.Find(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	key := owner.Token + "/" + r.Spec.ID()
+	a := &Attempt{wait: wait, forget: func() { s.forget(key) }}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open == nil {
+		s.open = map[string]*session{}
+	}
+	if a.session = s.open[key]; a.session == nil {
+		a.session = &session{
+			Memory: r.NewMemory(), owner: owner, fences: map[protocol.Ref]*record.Fence{}, idle: time.AfterFunc(sessionIdle, a.forget),
+			lock: lease.New(r.Cluster, r.Spec.RecordNamespace(), r.Spec.Name, owner, cmp.Or(s.LeaseDuration, lease.DefaultDuration)),
+		}
+		s.open[key] = a.session
+	}
+	a.users++
+	a.onEnd = append(a.onEnd, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		a.users--
+		a.idle.Reset(sessionIdle)
+	})
+	a.drafter = r.Drafter(a.Memory, wait.Report)
+	a.wait.Report = a.drafter.Report
+	return a, nil
+}
+
+func (s *Sessions) forget(key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if session := s.open[key]; session != nil && session.users == 0 {
+		session.idle.Stop()
+		delete(s.open, key)
+	}
+}
+
+// End ends the attempt. err is what it came to.
+func (a *Attempt) End(err error) {
+	if err != nil {
+		// A write may have landed unseen, and discovery may be what was wrong.
+		a.Discovery.Renew()
+		a.mu.Lock()
+		clear(a.fences)
+		a.decidedAt = time.Time{}
+		a.mu.Unlock()
+	}
+	for _, end := range a.onEnd {
+		end()
+	}
+}
+
+// Mask returns a message without the release's values.
+func (a *Attempt) Mask(message string) string { return a.drafter.Mask(message) }
+
+// last has End drop the session too.
+func (a *Attempt) last() { a.onEnd = append(a.onEnd, a.forget) }
+
+func (a *Attempt) ledger() ledger { return ledger{a.drafter.View, a.Store} }
+
+// underLock keeps the Lease alive, and returns a context whose writes need it.
+func (a *Attempt) underLock(ctx context.Context) context.Context {
+	a.onEnd = append(a.onEnd, a.lock.Keep())
+	return kube.WithGuard(ctx, a.lock.Confirm)
+}
+
+// owned is the revision that a step works on.
+type owned struct {
+	ledger
+	wait  ready.Wait
+	fence *record.Fence
+	head  record.Head
+	body  *record.Body
+	// history is there if it was asked for.
+	history record.History
+}
+
+// look is how own makes sure of the revision.
+type look int
+
+const (
+	// byHead reads as little as will do.
+	byHead look = iota
+	// byHistory lists all records.
+	byHistory
+	// byMemory trusts any earlier look, for a step that writes nothing and checks as it goes.
+	byMemory
+)
+
+// own checks the fence, keeps the Lease alive, and returns a context whose writes need the fence.
+func (a *Attempt) own(ctx context.Context, ref protocol.Ref, how look) (_ context.Context, o *owned, err error) {
+	o = &owned{ledger: a.ledger(), wait: a.wait, fence: a.fence(ref)}
+	if how == byHistory {
+		if o.history, err = o.fence.History(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	a.onEnd = append(a.onEnd, a.lock.Keep())
+	o.wait.Check = func(ctx context.Context) error {
+		_, err := o.fence.Check(ctx)
+		return err
+	}
+	first := o.fence.Check
+	if how == byMemory {
+		first = o.fence.Last
+	}
+	if o.head, err = first(ctx); err != nil {
+		return nil, nil, err
+	}
+	o.body, err = o.Body(ctx, o.head)
+	return kube.WithGuard(ctx, o.wait.Check), o, err
+}
+
+func (a *Attempt) fence(ref protocol.Ref) *record.Fence {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.fences[ref] == nil {
+		a.fences[ref] = record.NewFence(a.Store, a.owner, ref.Number, ref.UID)
+	}
+	return a.fences[ref]
+}
+
+// FetchChart resolves the chart's version, once for the whole workflow.
+func FetchChart(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.Chart, error) {
+	fetched, err := a.drafter.Fetch(ctx, protocol.Chart{})
+	if err != nil {
+		return protocol.Chart{}, err
+	}
+	return a.drafter.Resolved(fetched), nil
+}
+
+// Unlock gives the lock up.
+func Unlock(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.None, error) {
+	a.last()
+	return protocol.None{}, a.lock.Release(ctx)
+}

@@ -1,0 +1,173 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+var notInstalled = protocol.Decision{Work: protocol.WorkNone, Message: "it is not installed"}
+
+// forGoal decides with the lock held and no revision open.
+func (l *locking) forGoal(ctx context.Context) (protocol.Decision, error) {
+	newest := l.history.Newest()
+	if l.in.Goal == protocol.GoalUninstall && len(l.history.SinceUninstall()) == 0 {
+		return notInstalled, l.purge(ctx, l.history)
+	}
+	if l.in.Goal != protocol.GoalDeploy && len(l.history) == 0 {
+		return protocol.Decision{}, l.NotInstalled()
+	}
+	// A run that died after its last status write may have left this undone.
+	if len(l.abandoners) > 0 && newest.Mark != nil {
+		if err := l.restoreTTLs(ctx, newest); err != nil {
+			return protocol.Decision{}, err
+		}
+	}
+	if newest.Deployed() && (len(l.abandoners) > 0 || l.history.Untidy()) {
+		var err error
+		if l.history, err = l.tidy(ctx, l.history); err != nil {
+			return protocol.Decision{}, err
+		}
+	}
+	switch l.in.Goal {
+	case protocol.GoalDeploy:
+		return l.forDeploy(ctx)
+	case protocol.GoalRollback:
+		return l.forRollback(ctx)
+	case protocol.GoalRepeat:
+		return l.create(ctx, l.history.NextVerb(), newest.Revision)
+	case protocol.GoalUninstall:
+		if err := l.awaitEarlierHooks(ctx); err != nil {
+			return protocol.Decision{}, err
+		}
+		decision, err := l.claim(ctx, protocol.VerbUninstall, "")
+		decision.Begins = l.closed == 0
+		return decision, err
+	}
+	decision := protocol.Decision{Work: protocol.WorkNone, Revision: newest.Revision}
+	if l.closed == 0 {
+		decision.Message = fmt.Sprintf("nothing was stuck: revision %d is %s", newest.Revision, newest.Status)
+	}
+	return decision, nil
+}
+
+func (l *locking) forDeploy(ctx context.Context) (protocol.Decision, error) {
+	same, err := l.drafter.Matches(ctx, l.wanted, l.history, l.decide())
+	switch {
+	case err != nil:
+		return protocol.Decision{}, err
+	case same:
+		return l.forUnchanged(ctx)
+	case l.Spec.Helm.UpgradeOnly && len(l.history.SinceUninstall()) == 0:
+		return protocol.Decision{}, l.NotInstalled()
+	}
+	verb := l.history.NextVerb()
+	if verb == protocol.VerbInstall && l.Spec.CreateNamespace && l.Spec.Namespace != l.Spec.RecordNamespace() {
+		if err := l.createNamespace(ctx, l.Spec.Namespace); err != nil {
+			return protocol.Decision{}, err
+		}
+	}
+	return l.create(ctx, verb, 0)
+}
+
+// forUnchanged finds what is left to do for a revision that matches the input.
+func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
+	newest := l.history.Newest()
+	upkeep, err := l.Upkeep(ctx, l.history)
+	if err != nil {
+		return protocol.Decision{}, err
+	}
+	if upkeep.Claim {
+		mark := newest.MarkOrEmpty()
+		mark.Claim = l.NewClaim(l.history)
+		if l.history[len(l.history)-1], err = l.store.SetMark(ctx, newest, mark); err != nil {
+			return protocol.Decision{}, err
+		}
+	}
+	switch {
+	case upkeep.Test && newest.MarkOrEmpty().Tests == record.TestsDue:
+		return l.claim(ctx, newest.Mark.Verb, "resumed: run "+newest.Mark.Owner.Run+" left the tests unfinished")
+	case upkeep.Test:
+		return l.claim(ctx, protocol.VerbTest, "ran its tests")
+	}
+	decision := protocol.Decision{Work: protocol.WorkNone, Revision: newest.Revision, Message: upkeep.Message()}
+	if upkeep.Correct {
+		decision.Work = protocol.WorkCorrect
+	}
+	return decision, nil
+}
+
+func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
+	newest := l.history.Newest()
+	mark := newest.MarkOrEmpty()
+	nothing := protocol.Decision{Work: protocol.WorkNone, Revision: newest.Revision}
+	// Repeating a rollback whose run died at the very end would undo it, or with a given revision do it twice.
+	repeats := l.in.Revision > 0 || slices.Contains(l.abandoners, mark.Owner.Token) || l.in.Expect > 0 && newest.Revision > l.in.Expect
+	if newest.Deployed() && l.isMyRollback(mark) && repeats {
+		nothing.Message = fmt.Sprintf("already rolled back to revision %d", mark.Source)
+		return nothing, nil
+	}
+	source := l.in.Revision
+	if _, ok := l.history.Find(source); source > 0 && !ok {
+		return protocol.Decision{}, fault.Failf(api.ReasonMissing, "the release has no revision %d", source)
+	}
+	if source == 0 {
+		candidates := l.history
+		if !l.in.IfBroken {
+			candidates = candidates.Before(newest.Revision)
+		}
+		var err error
+		switch source, err = l.LastGood(ctx, candidates); {
+		case err != nil:
+			return protocol.Decision{}, err
+		case source == newest.Revision:
+			return nothing, nil
+		case source == 0:
+			return protocol.Decision{}, fault.Failf(api.ReasonMissing, "the release has no earlier good revision to roll back to")
+		}
+	}
+	return l.create(ctx, protocol.VerbRollback, source)
+}
+
+func (l *locking) create(ctx context.Context, verb protocol.Verb, source int) (protocol.Decision, error) {
+	if err := l.awaitEarlierHooks(ctx); err != nil {
+		return protocol.Decision{}, err
+	}
+	previous, err := l.LastGood(ctx, l.history)
+	return protocol.Decision{Work: protocol.WorkCreate, Verb: verb, Revision: l.history.Newest().Revision + 1, Source: source, Previous: previous}, err
+}
+
+func (l *locking) claim(ctx context.Context, verb protocol.Verb, message string) (protocol.Decision, error) {
+	newest := l.history.Newest()
+	decision := protocol.Decision{Work: protocol.WorkClaim, Verb: verb, Revision: newest.Revision, Source: newest.MarkOrEmpty().Source, Message: message}
+	var err error
+	if verb != protocol.VerbTest && verb != protocol.VerbUninstall {
+		decision.Previous, err = l.LastGood(ctx, l.history.Before(newest.Revision))
+	}
+	return decision, err
+}
+
+// awaitEarlierHooks looks at the newest revision only: none is made while an earlier one's hook runs.
+func (l *locking) awaitEarlierHooks(ctx context.Context) error {
+	newest := l.history.Newest()
+	if newest.Revision == 0 || newest.Deployed() && newest.MarkOrEmpty().Was == "" {
+		return nil
+	}
+	body, err := l.Body(ctx, newest)
+	if errors.Is(err, record.ErrCorrupt) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err = l.Hooks(body, l.wait.Within(l.Spec.Timeout)).AwaitEarlier(ctx, newest, body, l.in.ReplaceHooks); errors.Is(err, ready.ErrTimeout) {
+		return fault.Failf(api.ReasonHook, "%w; to replace it: helmflow remediate %s --action retry", err, l.Spec.ID())
+	}
+	return err
+}

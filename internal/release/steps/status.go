@@ -1,0 +1,152 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"helm.sh/helm/v3/pkg/release"
+	helmtime "helm.sh/helm/v3/pkg/time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/deletion"
+	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// maxCause bounds what a failure adds to a record's description.
+	maxCause = 1000
+	// cleanUpTime bounds the wait for each of a failed revision's hooks to be gone.
+	cleanUpTime = api.Duration(2 * time.Second)
+)
+
+// RecordStatus writes how a revision, or its tests, ended. The new revision is
+// deployed before the old one is superseded: Helm copes with two, not with none.
+func RecordStatus(ctx context.Context, a *Attempt, step protocol.StatusStep) (protocol.StatusResult, error) {
+	if err := recordStatus(ctx, a, step); err != nil || !step.Last {
+		return protocol.StatusResult{}, err
+	}
+	// One try here spares a step. If it fails, Unlock has its own retries.
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := Unlock(ctx, a, step.Call)
+	return protocol.StatusResult{Unlocked: err == nil}, nil
+}
+
+func recordStatus(ctx context.Context, a *Attempt, step protocol.StatusStep) error {
+	if step.Revision.UID == "" {
+		// The step that writes the record was stopped or failed, and may have written it all the same.
+		head, err := a.Store.Head(ctx, step.Revision.Number)
+		if err != nil || !head.OwnedBy(a.owner) {
+			return err
+		}
+		step.Revision.UID = string(head.Meta.UID)
+	}
+	ctx, o, err := a.own(ctx, step.Revision, byHistory)
+	if err != nil {
+		return err
+	}
+	if status, mark, edit := conclusion(o.head, step); edit != nil {
+		if o.head, err = o.rewrite(ctx, o.head, status, &mark, edit); err != nil {
+			return err
+		}
+		o.fence.Wrote(o.head)
+		o.history[len(o.history)-1] = o.head
+	}
+	if err := o.restoreTTLs(ctx, o.head); err != nil {
+		return err
+	}
+	if step.Failure != nil {
+		if err := o.cleanUp(ctx); err != nil && fault.Classify(err).Class != fault.ClassPermanent {
+			return err
+		}
+	}
+	_, err = o.tidy(ctx, o.history)
+	return err
+}
+
+// conclusion returns what to write, or a nil edit if it has been written.
+func conclusion(head record.Head, step protocol.StatusStep) (release.Status, record.Mark, func(*record.Body)) {
+	mark := *head.Mark
+	describe := func(description string) func(*record.Body) {
+		return func(body *record.Body) { body.Info.Description = description }
+	}
+	failed, failure := step.Failure != nil, ""
+	if failed {
+		failure = failureDescription(mark.Verb, head.Name, firstLines(*step.Failure))
+	}
+	testing := mark.Tests == record.TestsDue || mark.Tests == record.TestsAgain
+	switch {
+	case head.Open() && !failed:
+		return release.StatusDeployed, mark, describe(mark.Description)
+	case head.Status == release.StatusUninstalling && step.Reach == protocol.ReachNothing:
+		// Nothing has been deleted, so the release is as good as it was.
+		return mark.Was, mark, func(body *record.Body) { body.Info.Description, body.Info.Deleted = mark.Description, helmtime.Time{} }
+	case head.Status == release.StatusUninstalling:
+		return release.StatusFailed, mark, describe(failure)
+	case head.Open():
+		mark.Reach = record.Reach(step.Reach)
+		return release.StatusFailed, mark, describe(failure)
+	case head.Deployed() && testing && step.Tested:
+		mark.Tests = record.TestsPassed
+	case head.Deployed() && testing && failed:
+		mark.Tests = record.TestsFailed
+	default:
+		return "", mark, nil
+	}
+	return release.StatusDeployed, mark, func(*record.Body) {}
+}
+
+// firstLines leaves a pod's log out of a description.
+func firstLines(failure string) string {
+	failure, _, _ = strings.Cut(failure, "\n"+ready.LogHeading)
+	failure = strings.ReplaceAll(failure, "\n", "; ")
+	return strings.ToValidUTF8(failure[:min(len(failure), maxCause)], "")
+}
+
+// cleanUp follows a failure with the hooks' delete policies and with cleanupOnFail.
+func (o *owned) cleanUp(ctx context.Context) error {
+	mark := o.head.Mark
+	pre, post := hook.Events(mark.Verb)
+	for _, event := range []release.HookEvent{pre, post, release.HookTest} {
+		runner := o.Hooks(o.body, o.wait.Within(cleanUpTime))
+		if err := runner.CleanUp(ctx, hook.Of(o.head, o.body, event), mark.Hooks); err != nil && !errors.Is(err, ready.ErrTimeout) {
+			return err
+		}
+	}
+	creates := mark.Verb == protocol.VerbUpgrade || mark.Verb == protocol.VerbRollback
+	if !o.Spec.CleanupOnFail || !creates || o.head.Status != release.StatusFailed || mark.Reach == record.ReachNothing {
+		return nil
+	}
+	absent, err := o.absent(ctx)
+	if err != nil {
+		return err
+	}
+	judge, err := o.Deletions(ctx, o.body, nil)
+	if err != nil {
+		return err
+	}
+	var created []apply.Earlier
+	targets, _ := kube.Distinct(judge.Stays)
+	judge.Stays = nil
+	for _, target := range targets {
+		if absent[target.Key()] {
+			created = append(created, apply.Earlier{Object: target})
+		} else {
+			judge.Stays = append(judge.Stays, target)
+		}
+	}
+	items, err := judge.All(ctx, deletion.Items(deletion.Dropped, created), nil)
+	if err != nil {
+		return err
+	}
+	deletion.Warn(ctx, items...)
+	return judge.Remove(ctx, items)
+}

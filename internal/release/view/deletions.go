@@ -1,0 +1,123 @@
+package view
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"helm.sh/helm/v3/pkg/releaseutil"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/deletion"
+	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/record"
+)
+
+// Deletions returns the judge of what may be deleted while a revision is applied.
+// shipped has the keys of a mark's field of that name.
+func (v *View) Deletions(ctx context.Context, body *record.Body, shipped []string) (deletion.Judge, error) {
+	judge := deletion.Judge{Cluster: v.Cluster, Release: v.Release(body), RecordNamespace: v.Spec.RecordNamespace(), Shipped: map[string]string{}, Leaving: v.Leaving}
+	for _, key := range shipped {
+		judge.Shipped[key] = "the chart ships it in crds/"
+	}
+	for _, h := range body.Hooks {
+		objects, err := v.Served(ctx, body, h.Manifest)
+		if err != nil {
+			return judge, err
+		}
+		for _, o := range objects {
+			if deletion.Holder(o.Key().GroupKind) || hook.Lasts(h) && !o.Is(kube.JobKind, kube.PodKind) {
+				judge.Shipped[o.Key().String()] = "the chart ships it as a hook"
+			}
+		}
+		judge.Hooks = append(judge.Hooks, objects...)
+	}
+	var err error
+	judge.Stays, err = v.Stored(ctx, body)
+	return judge, err
+}
+
+// Dropped judges objects that a revision does not have, or is not to leave behind. written are its objects as applied.
+func (v *View) Dropped(ctx context.Context, body *record.Body, shipped []string, objects []apply.Earlier, written []*unstructured.Unstructured) (deletion.Judge, []deletion.Item, error) {
+	if len(objects) == 0 {
+		return deletion.Judge{}, nil, nil
+	}
+	judge, err := v.Deletions(ctx, body, shipped)
+	if err != nil {
+		return judge, nil, err
+	}
+	items, err := judge.All(ctx, deletion.Items(deletion.Dropped, objects), written)
+	deletion.Warn(ctx, items...)
+	return judge, items, err
+}
+
+// Uninstalls judges all that a release's revisions may have left in the cluster. What the newest
+// revision no longer has is judged as that revision would have: Helm does not touch it.
+func (v *View) Uninstalls(ctx context.Context, body *record.Body, history record.History) (deletion.Judge, []deletion.Item, error) {
+	history = slices.Clone(history)
+	newest := &history[len(history)-1]
+	mark := newest.MarkOrEmpty()
+	if mark.Was != "" {
+		newest.Status = mark.Was
+	}
+	judge, err := v.Deletions(ctx, body, mark.Shipped)
+	if err != nil {
+		return judge, nil, err
+	}
+	earlier, err := v.Earlier(ctx, history)
+	if err != nil {
+		return judge, nil, err
+	}
+	spared, err := v.Served(ctx, body, sparedLists(body.Manifest))
+	if err != nil {
+		return judge, nil, err
+	}
+	hasPolicy := map[kube.Key]bool{}
+	for _, o := range judge.Stays {
+		hasPolicy[o.Key()] = deletion.HasPolicy(o.Unstructured)
+	}
+	for _, o := range spared {
+		hasPolicy[o.Key()] = true
+	}
+	items := deletion.Items(deletion.Uninstall, (&apply.Change{Earlier: earlier}).Dropped())
+	for i, item := range items {
+		policy, inNewest := hasPolicy[item.Key()]
+		if items[i].Case.Policy = policy || item.Case.Policy; !inNewest && judge.Shipped[item.Key().String()] != "" {
+			items[i].Case.Occasion = deletion.Dropped
+		}
+	}
+	judge.Stays = nil
+	items, err = judge.All(ctx, items, nil)
+	deletion.Warn(ctx, items...)
+	return judge, items, err
+}
+
+// sparedLists returns the documents of a manifest that are lists with a resource policy, which Helm extends to their items.
+func sparedLists(manifest string) string {
+	var spared []string
+	for _, document := range releaseutil.SplitManifests(manifest) {
+		var list unstructured.Unstructured
+		if strings.Contains(document, "resource-policy") && yaml.Unmarshal([]byte(document), &list.Object) == nil && list.IsList() && deletion.HasPolicy(&list) {
+			spared = append(spared, "---\n"+document+"\n")
+		}
+	}
+	return strings.Join(spared, "")
+}
+
+// FormerRun reports whether a live object is a Job or a Pod of one of the release's hooks, and may make room for the target.
+func (v *View) FormerRun(ctx context.Context, body *record.Body, change *apply.Change, o kube.Object, live *unstructured.Unstructured) (item deletion.Item, goes bool, err error) {
+	if live == nil || !o.Is(kube.JobKind, kube.PodKind) || change.Release.Owns(live) {
+		return item, false, nil
+	}
+	if was, err := change.WasOwnHook(o, live); !was {
+		return item, false, err
+	}
+	judge, err := v.Deletions(ctx, body, nil)
+	if err == nil {
+		item, err = judge.One(ctx, deletion.Item{Object: o, Live: live, Case: deletion.Case{Occasion: deletion.InHooksWay, Hook: deletion.Hook{Asks: true}}})
+	}
+	return item, err == nil && item.Verdict.Fate == deletion.Delete, err
+}

@@ -1,0 +1,150 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"helm.sh/helm/v3/pkg/release"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/deletion"
+	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
+)
+
+// Release is the owner of a record's objects. The record knows their namespace
+// even where a command was only told where the record lies.
+func (v *View) Release(body *record.Body) apply.Release {
+	if namespace := body.Namespace(); namespace != "" {
+		return apply.Release{Name: v.Spec.Name, Namespace: namespace}
+	}
+	return apply.Release{Name: v.Spec.Name, Namespace: v.Spec.Namespace}
+}
+
+// Manifest returns all the objects of a revision that is about to be applied, in the positions that its mark refers to.
+func (v *View) Manifest(ctx context.Context, body *record.Body) ([]kube.Object, error) {
+	parsed, err := body.Objects()
+	if err != nil {
+		return nil, err
+	}
+	return v.Cluster.Resolve(ctx, parsed, v.Release(body).Namespace)
+}
+
+// Targets is Manifest with each object once.
+func (v *View) Targets(ctx context.Context, body *record.Body) ([]kube.Object, error) {
+	objects, err := v.Manifest(ctx, body)
+	objects, _ = kube.Distinct(objects)
+	return objects, err
+}
+
+// Stored returns those objects of any revision whose kinds the cluster has.
+func (v *View) Stored(ctx context.Context, body *record.Body) ([]kube.Object, error) {
+	parsed, _ := body.Objects() // A manifest that does not parse was never applied.
+	return v.Cluster.ResolveEarlier(ctx, parsed, v.Release(body).Namespace)
+}
+
+// Served returns those objects of a hook's manifest whose kinds the cluster has.
+func (v *View) Served(ctx context.Context, body *record.Body, manifest string) ([]kube.Object, error) {
+	parsed, _ := kube.Parse(manifest) // What does not parse was never created.
+	return v.Cluster.ResolveEarlier(ctx, parsed, v.Release(body).Namespace)
+}
+
+// SortByServed parts a manifest's objects by whether the cluster serves their kinds.
+func (v *View) SortByServed(ctx context.Context, body *record.Body) (known, unknown []kube.Object, err error) {
+	parsed, err := body.Objects()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, object := range parsed {
+		bound, err := v.Cluster.Resolve(ctx, []*unstructured.Unstructured{object}, v.Release(body).Namespace)
+		if errors.Is(err, kube.ErrUnknownKind) {
+			unknown = append(unknown, kube.Object{Unstructured: object})
+		} else if err != nil {
+			return nil, nil, err
+		}
+		known = append(known, bound...)
+	}
+	return known, unknown, nil
+}
+
+// Earlier returns the objects that the revisions in history may have left in the cluster.
+func (v *View) Earlier(ctx context.Context, history record.History) ([]apply.Earlier, error) {
+	var all []apply.Earlier
+	for _, head := range history.Live() {
+		mark := head.MarkOrEmpty()
+		if mark.Reach == record.ReachNothing {
+			continue
+		}
+		body, err := v.Body(ctx, head)
+		if errors.Is(err, record.ErrCorrupt) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		objects, err := v.Stored(ctx, body)
+		if err != nil {
+			return nil, err
+		}
+		worked := head.Deployed() || head.Status == release.StatusSuperseded || mark.Was == release.StatusDeployed
+		for _, o := range objects {
+			all = append(all, apply.Earlier{
+				Object: o, Applied: worked || mark.Reach == record.ReachAll, Adopted: !worked && slices.Contains(mark.Adopted, o.Key().String()),
+			})
+		}
+	}
+	return all, nil
+}
+
+// Change returns the move from the revisions in history to a manifest.
+func (v *View) Change(ctx context.Context, body *record.Body, history record.History) (*apply.Change, error) {
+	change, err := v.ChangeFrom(ctx, body, history)
+	if err == nil {
+		change.Target, err = v.Targets(ctx, body)
+	}
+	return change, err
+}
+
+// ChangeFrom is Change without the target.
+func (v *View) ChangeFrom(ctx context.Context, body *record.Body, history record.History) (*apply.Change, error) {
+	earlier, err := v.Earlier(ctx, history)
+	return &apply.Change{
+		Cluster: v.Cluster, Release: v.Release(body), Earlier: earlier, Hooks: v.formerHooks(ctx, body, history),
+		TakeOwnership: v.Spec.TakeOwnership, CreatesNamespace: v.Spec.CreateNamespace, Replace: v.Spec.ForceReplace,
+	}, err
+}
+
+// formerHooks returns a function that reads, once and only if need be, the objects of the hooks of a revision and of all before it.
+func (v *View) formerHooks(ctx context.Context, body *record.Body, history record.History) func() ([]kube.Object, error) {
+	return sync.OnceValues(func() (all []kube.Object, err error) {
+		bodies := []*record.Body{body}
+		for _, head := range history {
+			if earlier, err := v.Body(ctx, head); err == nil {
+				bodies = append(bodies, earlier)
+			} else if !errors.Is(err, record.ErrCorrupt) {
+				return nil, err
+			}
+		}
+		for _, body := range bodies {
+			for _, h := range body.Hooks {
+				objects, err := v.Served(ctx, body, h.Manifest)
+				if err != nil {
+					return nil, err
+				}
+				all = append(all, objects...)
+			}
+		}
+		return all, nil
+	})
+}
+
+// Hooks returns the runner of a revision's hooks.
+func (v *View) Hooks(body *record.Body, wait ready.Wait) hook.Runner {
+	return hook.Runner{Cluster: v.Cluster, Namespace: v.Release(body).Namespace, Wait: wait, Deletions: func(ctx context.Context) (deletion.Judge, error) {
+		return v.Deletions(ctx, body, nil)
+	}}
+}

@@ -1,0 +1,75 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"helm.sh/helm/v3/pkg/release"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/diff"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Upkeep is what is left to do for a release whose newest revision matches its input.
+type Upkeep struct {
+	// Tidy says that an older revision is still marked as deployed, and Claim that the run's stack must go on record.
+	Tidy, Claim bool
+	// Test says that tests are asked for, and that the revision has not passed them.
+	Test bool
+	// Drifts are looked for if the release asks, and no test is due. Correct says that they are to be undone.
+	Drifts  []diff.Drift
+	Correct bool
+}
+
+// Upkeep finds out what is left to do for the newest revision.
+func (v *View) Upkeep(ctx context.Context, history record.History) (u Upkeep, err error) {
+	ownership, err := v.Ownership(history, protocol.GoalDeploy)
+	if err != nil {
+		return u, err
+	}
+	u.Tidy, u.Claim = history.Untidy(), ownership != decide.Stays
+	if u.Test, err = v.untested(ctx, history.Newest()); err != nil || u.Test || cmp.Or(v.Spec.Drift.Mode, api.DriftOff) == api.DriftOff {
+		return u, err
+	}
+	u.Drifts, err = v.Drift(ctx, history.Newest())
+	u.Correct = len(u.Drifts) > 0 && v.Spec.Drift.Mode == api.DriftCorrect
+	return u, err
+}
+
+// Writes reports whether any of it needs the lock.
+func (u Upkeep) Writes() bool { return u.Tidy || u.Claim || u.Test || u.Correct }
+
+// Message tells of drift, if there is any.
+func (u Upkeep) Message() string {
+	if len(u.Drifts) == 0 {
+		return ""
+	}
+	return "drift: " + diff.Describe(u.Drifts)
+}
+
+func (v *View) untested(ctx context.Context, head record.Head) (bool, error) {
+	if tests := head.MarkOrEmpty().Tests; !v.Spec.Test || tests != "" {
+		return v.Spec.Test && tests != record.TestsPassed, nil
+	}
+	body, err := v.Body(ctx, head)
+	return err == nil && slices.ContainsFunc(body.Hooks, func(h release.Hook) bool {
+		return slices.Contains(h.Events, release.HookTest) && h.LastRun.Phase != release.HookPhaseSucceeded
+	}), err
+}
+
+// Drift compares a revision's manifest with the live objects.
+func (v *View) Drift(ctx context.Context, head record.Head) ([]diff.Drift, error) {
+	body, err := v.Body(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	known, unknown, err := v.SortByServed(ctx, body)
+	if err != nil {
+		return nil, err
+	}
+	return diff.Drifts(ctx, v.Cluster, v.Release(body), append(known, unknown...), v.Spec.Drift.Ignore)
+}

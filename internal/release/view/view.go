@@ -1,0 +1,98 @@
+// Package view reads one release on a cluster: its records, its objects, and what
+// would have to be done about them. The steps and the inspections share it.
+package view
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"helm.sh/helm/v3/pkg/release"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
+)
+
+// View is one release on one cluster, as one run sees it.
+type View struct {
+	Cluster *kube.Cluster
+	// Spec has its defaults filled in.
+	Spec    api.Release
+	Records record.Reader
+	Secrets *Secrets
+	Run     protocol.Run
+	// Entry is the cluster's name in the run's environment.
+	Entry string
+	// Leaving has the other releases that a plan supposes to be uninstalled.
+	Leaving map[apply.Release]bool
+}
+
+// Body reads a payload, and learns what in it must be masked.
+func (v *View) Body(ctx context.Context, head record.Head) (*record.Body, error) {
+	body, err := v.Records.Body(ctx, head)
+	if err == nil {
+		v.Secrets.AddRecord(body)
+	}
+	return body, err
+}
+
+// Mask returns a message without the release's values.
+func (v *View) Mask(message string) string { return v.Secrets.masker(v.Spec).Message(message) }
+
+// LastGood returns the newest revision in history that is known to have worked, or 0.
+func (v *View) LastGood(ctx context.Context, history record.History) (int, error) {
+	for _, head := range slices.Backward(history.SinceUninstall()) {
+		if !head.Deployed() && head.Status != release.StatusSuperseded || head.MarkOrEmpty().Tests == record.TestsFailed {
+			continue
+		}
+		switch body, err := v.Body(ctx, head); {
+		case errors.Is(err, record.ErrCorrupt):
+		case err != nil:
+			return 0, err
+		case body.Good():
+			return head.Revision, nil
+		}
+	}
+	return 0, nil
+}
+
+// NotInstalled is the error for a release that must exist and does not.
+func (v *View) NotInstalled() error {
+	if v.Spec.Helm.UpgradeOnly {
+		return fault.Failf(api.ReasonMissing, "%q has no deployed releases; add --install to install it", v.Spec.Name)
+	}
+	return fault.Failf(api.ReasonMissing, "there is no release %s in the namespace %s", v.Spec.Name, v.Spec.RecordNamespace())
+}
+
+// Ownership says how the run stands to the stack that has the release, or why it may not touch it.
+func (v *View) Ownership(history record.History, goal protocol.Goal) (decide.Ownership, error) {
+	return decide.Own(history.Claim(), record.Claim{Stack: v.Run.Stack, Environment: v.Run.Environment}, goal, v.Spec.TakeOwnership)
+}
+
+// WarnOfMove says aloud that a deploy takes the release from another stack.
+func (v *View) WarnOfMove(ctx context.Context, history record.History) {
+	if ownership, _ := v.Ownership(history, protocol.GoalDeploy); ownership == decide.Moves { // A refusal is reported where it stops the work.
+		warn.Printf(ctx, "it moves here from the stack %s", history.Claim())
+	}
+}
+
+// NewClaim is the run's stack, or for a run without one the claim that stands.
+func (v *View) NewClaim(history record.History) record.Claim {
+	if v.Run.Stack == "" {
+		return history.Claim()
+	}
+	claim := record.Claim{Stack: v.Run.Stack, Environment: v.Run.Environment, Needs: v.Spec.Needs}
+	if claim.Environment != "" {
+		claim.Cluster = v.Entry
+	}
+	if v.Spec.Namespace != v.Spec.RecordNamespace() {
+		claim.Namespace = v.Spec.Namespace
+	}
+	return claim
+}

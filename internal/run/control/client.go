@@ -1,0 +1,58 @@
+// Package control starts, follows and signals runs. It is all of the starter's
+// side, for the command and for package starter, and links no Helm engine.
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/sdk/client"
+
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// The kinds of error that callers tell apart.
+var (
+	// ErrInput means that the request was refused and nothing was touched.
+	ErrInput = errors.New("bad input")
+	// ErrUnreachable means that Temporal, a worker or the cluster was out of reach.
+	ErrUnreachable = errors.New("out of reach")
+)
+
+type kindOf struct {
+	error
+	kind error
+}
+
+func (k kindOf) Unwrap() []error { return []error{k.error, k.kind} }
+
+// Inputf returns an error that is an ErrInput.
+func Inputf(format string, args ...any) error { return kindOf{fmt.Errorf(format, args...), ErrInput} }
+
+// Unreachablef returns an error that is an ErrUnreachable.
+func Unreachablef(format string, args ...any) error {
+	return kindOf{fmt.Errorf(format, args...), ErrUnreachable}
+}
+
+// Backend is what differs between local and shared mode.
+type Backend interface {
+	// Cluster resolves a cluster's name and, in local mode, its kubeconfig context. Both may be empty.
+	Cluster(name, kubeContext string) (protocol.Cluster, error)
+	// Put hands an encoded bundle to a cluster's workers and returns its ID.
+	Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (string, error)
+	RolloutQueue() string
+	// Indexed reports whether the search attributes are registered.
+	Indexed(ctx context.Context) bool
+	// Alive reports false for a task queue that will never be served again.
+	Alive(queue string) bool
+	// ReapOne ends an open workflow on such a queue, and reports whether it was one.
+	ReapOne(context.Context, *workflowpb.WorkflowExecutionInfo) bool
+}
+
+// Client reaches the runs of one Temporal namespace.
+type Client struct {
+	Temporal client.Client
+	Backend
+}

@@ -1,0 +1,167 @@
+package control
+
+import (
+	"context"
+	"time"
+
+	"go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
+	"go.temporal.io/sdk/converter"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// updateEvery bounds how often a follower is told of changes.
+	updateEvery = 100 * time.Millisecond
+	// outageTimeout is how long a follower waits for Temporal. The run goes on regardless.
+	outageTimeout = 10 * time.Minute
+)
+
+// Execution is Temporal's ID of the run's first execution.
+func (r *Run) Execution() string { return r.firstRunID }
+
+// Status returns where the run stands now.
+func (r *Run) Status(ctx context.Context) (api.RunStatus, error) {
+	f, err := r.snapshot(ctx)
+	if err != nil {
+		return api.RunStatus{}, err
+	}
+	f.peek(ctx, maxPeeks*8)
+	return f.current(), nil
+}
+
+// AwaitedWave returns the wave that waits for approval now, or 0.
+func (r *Run) AwaitedWave(ctx context.Context) (int, error) {
+	f, err := r.snapshot(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return f.awaited, nil
+}
+
+func (r *Run) snapshot(ctx context.Context) (*follower, error) {
+	f := newFollower(r)
+	if err := f.read(ctx, false); err != nil {
+		return nil, Unreachablef("read the run: %w", err)
+	}
+	return f, nil
+}
+
+// Follow calls update whenever the run's status has changed, until the run
+// ends or update returns false. It returns the last status, also with an error.
+func (r *Run) Follow(ctx context.Context, update func(api.RunStatus) bool) (api.RunStatus, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	f := newFollower(r)
+	ended := make(chan error, 1)
+	go func() { ended <- f.read(ctx, true) }()
+	go f.keepPeeking(ctx)
+	ticker := time.NewTicker(updateEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case err := <-ended:
+			status := f.current()
+			if err != nil && ctx.Err() == nil {
+				return status, Unreachablef("lost Temporal while following the run %s, which may go on: %w", r.ID, err)
+			}
+			if err == nil {
+				update(status)
+			}
+			return status, err
+		case <-ticker.C:
+			if f.changed.Swap(false) {
+				if status := f.current(); !update(status) {
+					return status, nil
+				}
+			}
+		}
+	}
+}
+
+// read takes in the run's history and those of a rollout's stacks. With wait it does so until they end.
+func (f *follower) read(ctx context.Context, wait bool) error {
+	group, ctx := errgroup.WithContext(ctx)
+	var end *historypb.HistoryEvent
+	group.Go(func() error {
+		return f.history(ctx, f.run.ID, f.run.firstRunID, wait, func(event *historypb.HistoryEvent) error {
+			if child := event.GetChildWorkflowExecutionStartedEventAttributes(); child.GetWorkflowType().GetName() == protocol.StackWorkflow {
+				id, cluster := child.GetWorkflowExecution().GetWorkflowId(), child.GetWorkflowExecution().GetWorkflowId()[len(f.run.ID)+1:]
+				group.Go(func() error {
+					return f.history(ctx, id, child.GetWorkflowExecution().GetRunId(), wait, func(event *historypb.HistoryEvent) error { return f.journal(cluster, event) })
+				})
+			}
+			if closes(event) {
+				end = event
+			}
+			if started := event.GetWorkflowExecutionStartedEventAttributes(); started != nil {
+				return f.begin(started, event.GetEventTime().AsTime())
+			}
+			return f.journal("", event)
+		})
+	})
+	err := group.Wait()
+	if err == nil && end != nil {
+		f.finish(end)
+	}
+	return err
+}
+
+// history hands over each event of a workflow once, across continue-as-new and outages.
+func (f *follower) history(ctx context.Context, workflowID, runID string, wait bool, take func(*historypb.HistoryEvent) error) error {
+	var seen int64
+	for failing := (time.Time{}); ; {
+		events := f.run.client.Temporal.GetWorkflowHistory(ctx, workflowID, runID, wait, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
+		var err error
+		next := ""
+		for err == nil && events.HasNext() {
+			var event *historypb.HistoryEvent
+			if event, err = events.Next(); err != nil {
+				break
+			}
+			if failing = (time.Time{}); event.GetEventId() > seen {
+				seen, next = event.GetEventId(), event.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId()
+				if err := take(event); err != nil {
+					return err
+				}
+			}
+		}
+		switch {
+		case next != "":
+			runID, seen = next, 0
+			continue
+		case err == nil, !wait, ctx.Err() != nil, notFound(err):
+			return err
+		case failing.IsZero():
+			failing = time.Now()
+		case time.Since(failing) > outageTimeout:
+			return err
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+func closes(event *historypb.HistoryEvent) bool {
+	switch event.GetEventType() {
+	case enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
+		enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT:
+		return true
+	}
+	return false
+}
+
+// resultOf returns the result that a closing event carries, if the workflow chose its end.
+func resultOf(event *historypb.HistoryEvent) (result protocol.Result) {
+	payloads := event.GetWorkflowExecutionCompletedEventAttributes().GetResult()
+	if failed := event.GetWorkflowExecutionFailedEventAttributes(); failed != nil {
+		payloads = failed.GetFailure().GetApplicationFailureInfo().GetDetails()
+	}
+	if cancelled := event.GetWorkflowExecutionCanceledEventAttributes(); cancelled != nil {
+		payloads = cancelled.GetDetails()
+	}
+	_ = converter.GetDefaultDataConverter().FromPayloads(payloads, &result) // An empty result says that there is none.
+	return result
+}

@@ -1,0 +1,199 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	historypb "go.temporal.io/api/history/v1"
+	"go.temporal.io/sdk/converter"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/patches/marker"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// follower rebuilds a run's status from its history.
+type follower struct {
+	run     *Run
+	changed atomic.Bool
+
+	mu     sync.Mutex
+	status api.RunStatus
+	// position finds a release by its rollout's cluster and its ID. clusterOf and needs are by position.
+	position  map[[2]string]int
+	clusterOf []protocol.Cluster
+	needs     [][]int
+	// live holds what releases' heartbeats say, which is newer than the history.
+	live   map[int]protocol.Progress
+	cursor int
+	// awaited is the wave that waits for approval, or 0.
+	awaited int
+	// trouble says what keeps the run from being followed or served.
+	trouble string
+}
+
+func newFollower(run *Run) *follower {
+	return &follower{run: run, position: map[[2]string]int{}, live: map[int]protocol.Progress{}, status: api.RunStatus{ID: run.ID, Phase: api.PhaseWaiting}}
+}
+
+func (f *follower) lock() (unlock func()) {
+	f.mu.Lock()
+	return func() {
+		f.mu.Unlock()
+		f.changed.Store(true)
+	}
+}
+
+func (f *follower) begin(started *historypb.WorkflowExecutionStartedEventAttributes, at time.Time) error {
+	defer f.lock()()
+	if !f.status.StartedAt.IsZero() {
+		return nil // The run has continued as new.
+	}
+	decoder := converter.GetDefaultDataConverter()
+	var rollout protocol.RolloutInput
+	if err := decoder.FromPayloads(started.GetInput(), &rollout); err != nil {
+		return err
+	}
+	run := rollout.Run
+	f.status.Operation, f.status.Stack, f.status.Environment, f.status.Origin, f.status.StartedAt = rollout.Operation, run.Stack, run.Environment, run.Origin, at
+	for _, wave := range rollout.Waves {
+		for _, stack := range wave.Stacks {
+			f.status.Clusters = append(f.status.Clusters, api.ClusterStatus{Name: stack.Cluster.Name, Wave: wave.Number, Phase: api.PhaseWaiting})
+			f.add(stack, stack.Cluster.Name)
+		}
+	}
+	if started.GetWorkflowType().GetName() == protocol.StackWorkflow {
+		var stack protocol.StackInput
+		if err := decoder.FromPayloads(started.GetInput(), &stack); err != nil {
+			return err
+		}
+		f.status.Cluster = stack.Cluster.Name
+		f.add(stack, "")
+	}
+	return nil
+}
+
+func (f *follower) add(stack protocol.StackInput, cluster string) {
+	first := len(f.status.Releases)
+	for _, node := range stack.Nodes {
+		status := node.Status()
+		status.Cluster = cluster
+		var needs []int
+		for _, need := range node.Needs {
+			status.Needs, needs = append(status.Needs, stack.Nodes[need].ID), append(needs, first+need)
+		}
+		f.position[[2]string{cluster, node.ID}] = len(f.status.Releases)
+		f.status.Releases, f.clusterOf, f.needs = append(f.status.Releases, status), append(f.clusterOf, stack.Cluster), append(f.needs, needs)
+	}
+}
+
+// journal takes in an event if it is an entry of the journal.
+func (f *follower) journal(cluster string, event *historypb.HistoryEvent) error {
+	entry, found, err := marker.SideEffect[protocol.Journal](event)
+	if !found || err != nil {
+		return err
+	}
+	defer f.lock()()
+	if cluster == "" {
+		f.status.Message, f.awaited = entry.Message, entry.Awaited
+	}
+	if entry.Clusters != nil {
+		f.status.Clusters = entry.Clusters
+	}
+	for _, status := range entry.Releases {
+		if i, ok := f.position[[2]string{cluster, status.ID()}]; ok {
+			old := f.status.Releases[i]
+			if status.Cluster, status.Needs = old.Cluster, old.Needs; status.StartedAt.IsZero() {
+				status.StartedAt = old.StartedAt
+			}
+			if f.status.Releases[i] = status; status.Phase.Final() || status.Phase == api.PhasePaused {
+				delete(f.live, i)
+			}
+		}
+	}
+	return nil
+}
+
+// finish ends the run, and with it the releases that it never got to.
+func (f *follower) finish(event *historypb.HistoryEvent) {
+	defer f.lock()()
+	result := resultOf(event)
+	f.status.Phase, f.status.FinishedAt, f.trouble = cmp.Or(result.Phase, api.PhaseInterrupted), event.GetEventTime().AsTime(), ""
+	if result.Phase == "" {
+		f.run.terminated.Store(true)
+		f.status.Message = "the run was terminated: " + cmp.Or(event.GetWorkflowExecutionTerminatedEventAttributes().GetReason(), "no reason was given")
+	}
+	f.awaited = 0
+	why := cmp.Or(f.status.Message, result.Summary)
+	for i := range f.status.Clusters {
+		if cluster := &f.status.Clusters[i]; !cluster.Phase.Final() {
+			cluster.Phase, cluster.Message = f.status.Phase, why
+		}
+	}
+	for i := range f.status.Releases {
+		release := &f.status.Releases[i]
+		if release.Phase.Final() {
+			continue
+		}
+		release.Phase, release.Message, release.FinishedAt = f.status.Phase, why, f.status.FinishedAt
+		if cluster := f.cluster(release.Cluster); cluster != nil {
+			release.Phase, release.Message = cluster.Phase, cluster.Message
+		}
+		if release.Phase == api.PhaseBlocked {
+			release.Cause = f.status.Phase
+		}
+	}
+	clear(f.live)
+}
+
+func (f *follower) cluster(name string) *api.ClusterStatus {
+	if i := slices.IndexFunc(f.status.Clusters, func(c api.ClusterStatus) bool { return c.Name == name }); i >= 0 {
+		return &f.status.Clusters[i]
+	}
+	return nil
+}
+
+// current returns a copy of the status, with what each release waits for.
+func (f *follower) current() api.RunStatus {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	status := f.status
+	status.Clusters, status.Releases, status.Message = slices.Clone(status.Clusters), slices.Clone(status.Releases), cmp.Or(f.trouble, status.Message)
+	for i := range status.Releases {
+		release := &status.Releases[i]
+		if progress, ok := f.live[i]; ok {
+			release.Phase, release.Step, release.Message = progress.Phase(), progress.Step, progress.Message
+		} else if release.Phase == api.PhaseWaiting && release.Message == "" {
+			release.Message = f.waitsFor(i)
+		}
+		if !status.Phase.Final() && (release.Phase == api.PhaseProgressing || release.Phase == api.PhasePaused && status.Phase == api.PhaseWaiting) {
+			status.Phase = release.Phase
+		}
+	}
+	return status
+}
+
+func (f *follower) waitsFor(i int) string {
+	const shown = 3
+	if cluster := f.cluster(f.status.Releases[i].Cluster); cluster != nil && cluster.Phase == api.PhaseWaiting {
+		return "waiting for its wave"
+	}
+	var unmet []string
+	for _, need := range f.needs[i] {
+		if other := f.status.Releases[need]; !other.Phase.Final() {
+			unmet = append(unmet, other.ID())
+		}
+	}
+	switch {
+	case len(unmet) == 0:
+		return ""
+	case len(unmet) > shown:
+		return fmt.Sprintf("waiting for %s and %d more", strings.Join(unmet[:shown], ", "), len(unmet)-shown)
+	}
+	return "waiting for " + strings.Join(unmet, ", ")
+}

@@ -1,0 +1,158 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/bundle"
+	"github.com/helmflow/helmflow/internal/dag"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Inspect asks a cluster's workers about a stack's releases. The answers come
+// sealed to a key that exists only during this call.
+func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Question) ([]protocol.Finding, error) {
+	id, err := c.put(ctx, stack, true)
+	if err != nil {
+		return nil, err
+	}
+	identity, err := bundle.NewIdentity()
+	if err != nil {
+		return nil, err
+	}
+	in := protocol.InspectInput{Version: protocol.Version, Question: question, Recipient: identity.Recipient(), Call: protocol.Call{
+		Bundle: id, Cluster: stack.Target.Name, Context: stack.Target.Context, Run: protocol.Run{ID: string(question), Stack: stack.Name, Environment: stack.Environment},
+	}}
+	findings := []protocol.Finding{}
+	for {
+		page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{id}, in)
+		if err != nil {
+			return nil, err
+		}
+		some, err := bundle.OpenJSON[[]protocol.Finding](identity, page.Sealed)
+		if err != nil {
+			return nil, err
+		}
+		if findings, in.From = append(findings, some...), page.Next; page.Next == 0 {
+			return findings, nil
+		}
+	}
+}
+
+// FindingError returns the error that a finding holds, or nil.
+func FindingError(finding protocol.Finding) error {
+	switch {
+	case finding.Error == "":
+		return nil
+	case finding.Unreachable:
+		return Unreachablef("%s: %s", finding.ID(), finding.Error)
+	}
+	return fmt.Errorf("%s: %s", finding.ID(), finding.Error)
+}
+
+// Names returns the stack without its charts and values.
+func (s *Stack) Names() *Stack {
+	names := *s
+	names.Repositories, names.Releases = nil, nil
+	for _, release := range s.Releases {
+		names.Releases = append(names.Releases, api.Release{Name: release.Name, Namespace: release.Namespace, StorageNamespace: release.StorageNamespace, Drift: release.Drift})
+	}
+	return &names
+}
+
+// Prune is AddOrphans for each stack, side by side. A cluster that is out of reach does not hold up the others.
+func (c *Client) Prune(ctx context.Context, stacks []*Stack) error {
+	errs := make([]error, len(stacks))
+	var running sync.WaitGroup
+	for i, stack := range stacks {
+		running.Go(func() {
+			if errs[i] = c.AddOrphans(ctx, stack); errors.Is(errs[i], ErrUnreachable) {
+				stack.outage, errs[i] = errs[i], nil
+			}
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}
+
+// AddOrphans adds, to be uninstalled, the releases that the stack has deployed and no longer lists.
+func (c *Client) AddOrphans(ctx context.Context, stack *Stack) error {
+	owned, err := c.Inspect(ctx, stack.Names(), protocol.QuestionOwned)
+	if err != nil {
+		return err
+	}
+	listed := map[string]bool{}
+	for _, release := range stack.Releases {
+		listed[release.RecordNamespace()+"/"+release.Name] = true
+		listed[release.ID()] = true
+	}
+	stack.Orphans = map[string]bool{}
+	var orphans []api.Release
+	for _, found := range owned {
+		orphan := api.Release{Name: found.Name, Namespace: found.Namespace, StorageNamespace: found.StorageNamespace, Needs: found.Needs, State: api.StateAbsent}
+		if !listed[orphan.ID()] && !listed[orphan.RecordNamespace()+"/"+orphan.Name] {
+			orphans, stack.Orphans[orphan.ID()] = append(orphans, orphan), true
+		}
+	}
+	for i := range orphans {
+		orphans[i].Needs = slices.DeleteFunc(orphans[i].Needs, func(need string) bool { return !stack.Orphans[need] })
+	}
+	// Needs that were recorded at different times can contradict each other.
+	if _, err := Needs(orphans); err != nil {
+		for i := range orphans {
+			orphans[i].Needs = nil
+		}
+	}
+	stack.Releases = slices.Concat(stack.Releases, orphans)
+	return nil
+}
+
+// Plan returns what a deploy would do, in the order in which it would.
+func (c *Client) Plan(ctx context.Context, stack *Stack) ([]protocol.Finding, error) {
+	waits, err := stack.order(api.OperationDeploy)
+	if err != nil {
+		return nil, err
+	}
+	findings, err := c.Inspect(ctx, stack, protocol.QuestionPlan)
+	if err != nil {
+		return nil, err
+	}
+	if len(findings) != len(waits) {
+		return nil, errors.New("the worker did not answer for every release")
+	}
+	ordered := []protocol.Finding{}
+	// unborn marks the releases that are not there yet, or need one that is not.
+	unborn := make([]bool, len(findings))
+	// moving marks those that change, or need one that does.
+	moving := make([]bool, len(findings))
+	created := map[string]bool{}
+	for _, i := range dag.Order(waits) {
+		finding := findings[i]
+		early := slices.ContainsFunc(waits[i], func(j int) bool { return unborn[j] })
+		// A template may insist on what a dependency brings, by lookup or by Capabilities.
+		if early && finding.Unrendered {
+			finding.Answer, finding.Reason, finding.Error = protocol.AnswerUnverified, "it does not render before its dependencies are deployed: "+finding.Error, ""
+		}
+		awaits := slices.ContainsFunc(waits[i], func(j int) bool { return moving[j] })
+		if finding.Answer == protocol.AnswerUnverified && !awaits {
+			finding.Warnings = append(finding.Warnings, "this will probably fail: none of the releases that it needs changes, so none brings what it lacks")
+		}
+		moving[i] = awaits || finding.Answer != protocol.AnswerNothing
+		// Several releases may each find the same namespace missing.
+		finding.Objects = slices.DeleteFunc(finding.Objects, func(o protocol.ObjectChange) bool {
+			if o.Kind != "Namespace" || o.Change != protocol.ChangeCreate {
+				return false
+			}
+			again := created[o.Name] && o.Diff == ""
+			created[o.Name] = true
+			return again
+		})
+		unborn[i] = early || finding.Answer == protocol.AnswerInstall || finding.Answer == protocol.AnswerUnverified
+		ordered = append(ordered, finding)
+	}
+	return ordered, nil
+}

@@ -1,0 +1,126 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/converter"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	peekEvery = 500 * time.Millisecond
+	// maxPeeks bounds the releases looked at in one round; the others get their turn.
+	maxPeeks = 25
+	// unserved is how long a task may lie in its queue before the follower says that no worker takes it.
+	unserved = 10 * time.Second
+)
+
+func (f *follower) keepPeeking(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(peekEvery):
+			f.peek(ctx, maxPeeks)
+		}
+	}
+}
+
+// peek reads the heartbeats of releases that have been under way for a while.
+// It needs no worker, as a query would.
+func (f *follower) peek(ctx context.Context, limit int) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	c := f.run.client
+	own, err := c.Temporal.DescribeWorkflowExecution(ctx, f.run.ID, "")
+	if err != nil {
+		f.setTrouble("waiting for Temporal, which is out of reach")
+		return
+	}
+	c.ReapOne(ctx, own.GetWorkflowExecutionInfo())
+	trouble := unservedBy(own)
+	for _, target := range f.underWay(limit) {
+		described, err := c.Temporal.DescribeWorkflowExecution(ctx, target.workflowID, "")
+		if memo, _ := outcome.Memo(described.GetWorkflowExecutionInfo()); err != nil || memo.Run.ID != f.run.ID {
+			continue
+		}
+		if text := unservedBy(described); text != "" {
+			trouble = text
+		}
+		var progress protocol.Progress
+		for _, pending := range described.GetPendingActivities() {
+			_ = converter.GetDefaultDataConverter().FromPayloads(pending.GetHeartbeatDetails(), &progress) // A quick step has none.
+		}
+		f.setLive(target.position, progress)
+	}
+	f.setTrouble(trouble)
+}
+
+// queuedSince returns when the workflow's oldest task that no worker has taken was due, or zero.
+func queuedSince(described *workflowservice.DescribeWorkflowExecutionResponse) (since time.Time) {
+	if task := described.GetPendingWorkflowTask(); task.GetState() == enums.PENDING_WORKFLOW_TASK_STATE_SCHEDULED {
+		since = task.GetScheduledTime().AsTime()
+	}
+	for _, pending := range described.GetPendingActivities() {
+		due := pending.GetScheduledTime().AsTime()
+		if pending.GetState() == enums.PENDING_ACTIVITY_STATE_SCHEDULED && (since.IsZero() || due.Before(since)) {
+			since = due
+		}
+	}
+	return since
+}
+
+func unservedBy(described *workflowservice.DescribeWorkflowExecutionResponse) string {
+	if since := queuedSince(described); since.IsZero() || time.Since(since) <= unserved {
+		return ""
+	}
+	return fmt.Sprintf("waiting for a worker on the queue %s; the run goes on when one is back", described.GetExecutionConfig().GetTaskQueue().GetName())
+}
+
+type peekTarget struct {
+	position   int
+	workflowID string
+}
+
+func (f *follower) underWay(limit int) (targets []peekTarget) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for range f.status.Releases {
+		f.cursor = (f.cursor + 1) % len(f.status.Releases)
+		release := f.status.Releases[f.cursor]
+		if release.Phase.Final() || release.Phase == api.PhasePaused || release.StartedAt.IsZero() || time.Since(release.StartedAt).Abs() < time.Second {
+			continue
+		}
+		if targets = append(targets, peekTarget{f.cursor, protocol.ReleaseWorkflowID(f.clusterOf[f.cursor].ID, release.ID())}); len(targets) == limit {
+			break
+		}
+	}
+	return targets
+}
+
+func (f *follower) setLive(position int, progress protocol.Progress) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	old, phase := f.live[position], f.status.Releases[position].Phase
+	if progress.Step == "" || phase.Final() || phase == api.PhasePaused || old.Step == progress.Step && old.Message == progress.Message {
+		return
+	}
+	f.live[position] = progress
+	f.changed.Store(true)
+}
+
+func (f *follower) setTrouble(trouble string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if trouble != f.trouble && !f.status.Phase.Final() {
+		f.trouble = trouble
+		f.changed.Store(true)
+	}
+}

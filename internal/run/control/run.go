@@ -1,0 +1,163 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Run is a handle on a run.
+type Run struct {
+	ID string
+	// Attached says that Start found the run open.
+	Attached bool
+
+	client *Client
+	// firstRunID is where the run's history begins, before any continue-as-new.
+	firstRunID string
+	terminated atomic.Bool
+}
+
+// Terminated reports whether Status or Follow has seen the run ended from outside.
+func (r *Run) Terminated() bool { return r.terminated.Load() }
+
+// Run finds a run by its ID.
+func (c *Client) Run(ctx context.Context, id string) (*Run, error) {
+	described, err := c.Temporal.DescribeWorkflowExecution(ctx, id, "")
+	info := described.GetWorkflowExecutionInfo()
+	switch kind := info.GetType().GetName(); {
+	case notFound(err), err == nil && kind != protocol.StackWorkflow && kind != protocol.RolloutWorkflow:
+		return nil, Inputf("there is no run %q; \"helmflow runs\" lists them", id)
+	case err != nil:
+		return nil, Unreachablef("look up the run: %w", err)
+	}
+	c.ReapOne(ctx, info)
+	return &Run{ID: id, client: c, firstRunID: info.GetFirstRunId()}, nil
+}
+
+func notFound(err error) bool {
+	_, ok := errors.AsType[*serviceerror.NotFound](err)
+	return ok
+}
+
+// ErrEnded is wrapped by the error of a signal to a run that has ended.
+var ErrEnded = errors.New("it has already ended")
+
+// Signal sends one of the signals of package api.
+func (r *Run) Signal(ctx context.Context, name string, signal api.Signal) error {
+	switch err := r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, signal); {
+	case notFound(err):
+		return Inputf("run %s: %w", r.ID, ErrEnded)
+	case err != nil:
+		return Unreachablef("signal the run: %w", err)
+	}
+	return nil
+}
+
+// Stacks returns what the run's clusters were asked to do, by wave.
+func (r *Run) Stacks(ctx context.Context) ([]protocol.Wave, error) {
+	rollout, err := outcome.Input[protocol.RolloutInput](ctx, r.client.Temporal, r.ID, r.firstRunID)
+	if err == nil && len(rollout.Waves) == 0 {
+		var stack protocol.StackInput
+		stack, err = outcome.Input[protocol.StackInput](ctx, r.client.Temporal, r.ID, r.firstRunID)
+		rollout.Waves = []protocol.Wave{{Stacks: []protocol.StackInput{stack}}}
+	}
+	if err != nil {
+		return nil, Unreachablef("read the run: %w", err)
+	}
+	return rollout.Waves, nil
+}
+
+// Filter narrows a list of runs. Its empty fields match all.
+type Filter struct {
+	Stack string
+	Open  bool
+	Limit int
+}
+
+// Runs lists runs, the open ones and then the newest first, without their releases.
+func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, error) {
+	query := outcome.RunsQuery + " AND ExecutionStatus != 'ContinuedAsNew'"
+	if filter.Open {
+		query = outcome.OpenRunsQuery
+	}
+	found, err := outcome.List(ctx, c.Temporal, query, filter.Limit, func(info *workflowpb.WorkflowExecutionInfo) bool {
+		memo, _ := outcome.Memo(info)
+		// A rollout's stacks carry the rollout's ID.
+		return memo.Run.ID == info.GetExecution().GetWorkflowId() && (filter.Stack == "" || filter.Stack == memo.Run.Stack)
+	})
+	if err != nil {
+		return nil, Unreachablef("%w", err)
+	}
+	runs := []api.RunStatus{}
+	for _, info := range found {
+		memo, phase := outcome.Memo(info)
+		run := api.RunStatus{
+			ID: memo.Run.ID, Operation: memo.Operation, Stack: memo.Run.Stack, Environment: memo.Run.Environment, Cluster: memo.Cluster.Name,
+			Origin: memo.Run.Origin, StartedAt: memo.Run.StartedAt, Phase: phase,
+		}
+		switch {
+		case c.ReapOne(ctx, info):
+			run.Phase, run.FinishedAt = api.PhaseInterrupted, time.Now()
+		case outcome.Open(info):
+			run.Phase = c.openPhase(ctx, run.ID)
+		default:
+			if run.FinishedAt = info.GetCloseTime().AsTime(); phase == "" {
+				run.Phase = api.PhaseInterrupted
+			}
+		}
+		runs = append(runs, run)
+	}
+	return slices.DeleteFunc(runs, func(run api.RunStatus) bool { return filter.Open && run.Phase.Final() }), nil
+}
+
+// Engagement is an open run that is not done with a release.
+type Engagement struct {
+	Run     *Run
+	Cluster protocol.Cluster
+	Release api.ReleaseStatus
+}
+
+// Engagements finds the open runs that are not done with a release, on one cluster or, with no ID, on any.
+func (c *Client) Engagements(ctx context.Context, clusterID, releaseID string) ([]Engagement, error) {
+	open, err := c.Runs(ctx, Filter{Open: true})
+	if err != nil {
+		return nil, err
+	}
+	var found []Engagement
+	for _, listed := range open {
+		run, err := c.Run(ctx, listed.ID)
+		if err != nil {
+			return nil, err
+		}
+		f, err := run.snapshot(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for i, release := range f.current().Releases {
+			if cluster := f.clusterOf[i]; release.ID() == releaseID && !release.Phase.Final() && (clusterID == "" || clusterID == cluster.ID) {
+				found = append(found, Engagement{run, cluster, release})
+			}
+		}
+	}
+	return found, nil
+}
+
+// openPhase tells the runs that wait for a person from those at work, which only their history does.
+func (c *Client) openPhase(ctx context.Context, id string) api.Phase {
+	if run, err := c.Run(ctx, id); err == nil {
+		if status, err := run.Status(ctx); err == nil && !status.Phase.Final() {
+			return status.Phase
+		}
+	}
+	return api.PhaseProgressing
+}

@@ -1,0 +1,69 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// DriftSchedule is the Temporal Schedule that checks one stack on one cluster.
+type DriftSchedule struct {
+	ID     string
+	client *Client
+	stack  *Stack
+}
+
+// DriftSchedule returns the stack's schedule, which need not exist.
+func (c *Client) DriftSchedule(stack *Stack) DriftSchedule {
+	return DriftSchedule{strings.TrimSuffix("drift/"+stack.Target.ID+"/"+stack.Name+"/"+stack.Environment, "/"), c, stack}
+}
+
+// Keep creates the schedule, or updates it and lets it run again.
+func (d DriftSchedule) Keep(ctx context.Context, every time.Duration) error {
+	stack := d.stack.Names()
+	spec := client.ScheduleSpec{Intervals: []client.ScheduleIntervalSpec{{Every: every}}, Jitter: every / 10}
+	action := &client.ScheduleWorkflowAction{
+		ID: d.ID, Workflow: protocol.DriftWorkflow, TaskQueue: stack.Target.Queue, WorkflowExecutionTimeout: max(every, shortTimeout),
+		Args: []any{protocol.DriftInput{Version: protocol.Version, Releases: stack.Releases}},
+	}
+	_, err := d.client.Temporal.ScheduleClient().Create(ctx, client.ScheduleOptions{
+		ID: d.ID, Spec: spec, Action: action, Overlap: enums.SCHEDULE_OVERLAP_POLICY_SKIP, CatchupWindow: time.Minute, TriggerImmediately: true,
+	})
+	if errors.Is(err, temporal.ErrScheduleAlreadyRunning) {
+		err = d.handle(ctx).Update(ctx, client.ScheduleUpdateOptions{DoUpdate: func(in client.ScheduleUpdateInput) (*client.ScheduleUpdate, error) {
+			schedule := in.Description.Schedule
+			schedule.Spec, schedule.Action, schedule.State = &spec, action, &client.ScheduleState{}
+			return &client.ScheduleUpdate{Schedule: &schedule}, nil
+		}})
+	}
+	return d.explain(err)
+}
+
+// Pause stops the checks until the next Keep.
+func (d DriftSchedule) Pause(ctx context.Context) error {
+	return d.explain(d.handle(ctx).Pause(ctx, client.SchedulePauseOptions{Note: "paused by helmflow drift --pause"}))
+}
+
+// Remove deletes the schedule.
+func (d DriftSchedule) Remove(ctx context.Context) error { return d.explain(d.handle(ctx).Delete(ctx)) }
+
+func (d DriftSchedule) handle(ctx context.Context) client.ScheduleHandle {
+	return d.client.Temporal.ScheduleClient().GetHandle(ctx, d.ID)
+}
+
+func (d DriftSchedule) explain(err error) error {
+	switch {
+	case notFound(err):
+		return Inputf("there is no schedule %s; \"helmflow drift --every 10m\" makes one", d.ID)
+	case err != nil:
+		return Unreachablef("schedule %s: %w", d.ID, err)
+	}
+	return nil
+}

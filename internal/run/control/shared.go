@@ -1,0 +1,178 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/helmflow/helmflow/internal/bundle"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// DefaultWorkerTimeout is how long a cluster's queue may go unserved before that is an error.
+const DefaultWorkerTimeout = 6 * time.Second
+
+// shortTimeout ends a short workflow that nobody waits for any more.
+const shortTimeout = 15 * time.Minute
+
+// restartTimeout outlasts a restart of workers that were there a moment ago.
+const restartTimeout = 20 * time.Second
+
+var clusterName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+// CheckClusterName refuses a name that cannot be that of a shared cluster.
+func CheckClusterName(name string) error {
+	switch {
+	case name == "":
+		return Inputf("name the cluster with --cluster or HELMFLOW_CLUSTER")
+	case !clusterName.MatchString(name):
+		return Inputf("%q is not a cluster name: use at most 63 letters, digits, '.', '_' and '-'", name)
+	}
+	return nil
+}
+
+// NewShared returns a client of a shared Temporal, whose workers hold the clusters' credentials.
+func NewShared(c client.Client, workerTimeout time.Duration) *Client {
+	return &Client{Temporal: c, Backend: &shared{temporal: c, workerTimeout: cmp.Or(workerTimeout, DefaultWorkerTimeout)}}
+}
+
+type shared struct {
+	temporal      client.Client
+	workerTimeout time.Duration
+	// recipients holds each cluster's public key.
+	recipients sync.Map
+}
+
+func (s *shared) Cluster(name, _ string) (protocol.Cluster, error) {
+	return protocol.Cluster{Name: name, ID: name, Queue: protocol.Queue(name)}, CheckClusterName(name)
+}
+
+func (s *shared) RolloutQueue() string { return protocol.RolloutQueue }
+func (s *shared) Alive(string) bool    { return true }
+
+func (s *shared) ReapOne(context.Context, *workflowpb.WorkflowExecutionInfo) bool { return false }
+
+func (s *shared) Indexed(ctx context.Context) bool {
+	attributes := []string{protocol.AttributeStack, protocol.AttributeCluster, protocol.AttributeNamespace, protocol.AttributeRelease, protocol.AttributePhase}
+	_, err := s.temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{PageSize: 1, Query: strings.Join(attributes, " = '-' AND ") + " = '-'"})
+	return err == nil
+}
+
+func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (string, error) {
+	recipient, err := s.recipient(ctx, cluster)
+	if err != nil || len(encoded) == 0 {
+		return "", err
+	}
+	in := protocol.UploadInput{Version: protocol.Version, Upload: rand.Text()}
+	var result protocol.UploadResult
+	for chunk := range slices.Chunk(encoded, bundle.ChunkSize) {
+		if in.Sealed, err = bundle.Seal(recipient, chunk); err != nil {
+			return "", err
+		}
+		in.Last = (in.Index+1)*bundle.ChunkSize >= len(encoded)
+		if result, err = runShort[protocol.UploadResult](ctx, s.temporal, cluster, protocol.UploadWorkflow, nil, in); err != nil {
+			return "", err
+		}
+		in.Index++
+	}
+	return result.Bundle, nil
+}
+
+// recipient is also the test for a worker: one that has died stays listed as a poller for minutes.
+func (s *shared) recipient(ctx context.Context, cluster protocol.Cluster) (string, error) {
+	if recipient, ok := s.recipients.Load(cluster.Name); ok {
+		return recipient.(string), nil
+	}
+	run, err := startShort(ctx, s.temporal, cluster, protocol.UploadWorkflow, nil, protocol.UploadInput{Version: protocol.Version})
+	if err != nil {
+		return "", err
+	}
+	var result protocol.UploadResult
+	if err := awaitShort(ctx, s.temporal, cluster, run, s.workerTimeout, &result); err != nil {
+		return "", err
+	}
+	s.recipients.Store(cluster.Name, result.Recipient)
+	return result.Recipient, nil
+}
+
+// runShort runs a short workflow on a cluster's workers.
+func runShort[Out, In any](ctx context.Context, c client.Client, cluster protocol.Cluster, workflow string, bundles []string, in In) (out Out, err error) {
+	run, err := startShort(ctx, c, cluster, workflow, bundles, in)
+	if err != nil {
+		return out, err
+	}
+	err = awaitShort(ctx, c, cluster, run, restartTimeout, &out)
+	return out, err
+}
+
+// awaitShort gives up once no worker has taken the workflow's next task within timeout.
+func awaitShort[Out any](ctx context.Context, c client.Client, cluster protocol.Cluster, run client.WorkflowRun, timeout time.Duration, out *Out) error {
+	for before := (time.Time{}); ; {
+		soon, cancel := context.WithTimeout(ctx, timeout)
+		err := outcome.Await(soon, c, run.GetID(), run.GetRunID(), out)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		// The server may give up a little before the deadline.
+		if deadline, _ := soon.Deadline(); ctx.Err() != nil || endedBadly(err) || time.Until(deadline) > timeout/2 {
+			return shortError(cluster, err)
+		}
+		described, err := c.DescribeWorkflowExecution(ctx, run.GetID(), run.GetRunID())
+		if err != nil {
+			return shortError(cluster, err)
+		}
+		since := queuedSince(described)
+		if !since.IsZero() && (since.Equal(before) || described.GetWorkflowExecutionInfo().GetHistoryLength() <= 2) {
+			_ = c.TerminateWorkflow(ctx, run.GetID(), run.GetRunID(), "no worker") // It times out otherwise.
+			return Unreachablef("no worker serves the cluster %s; start one where its credentials are: helmflow worker --cluster %s", cluster.Name, cluster.Name)
+		}
+		before = since
+	}
+}
+
+func endedBadly(err error) bool {
+	_, ended := errors.AsType[*temporal.WorkflowExecutionError](err)
+	return ended
+}
+
+func startShort[In any](ctx context.Context, c client.Client, cluster protocol.Cluster, workflow string, bundles []string, in In) (client.WorkflowRun, error) {
+	kind := strings.ToLower(strings.TrimPrefix(workflow, "helmflow."))
+	run, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
+		ID: fmt.Sprintf("%s/%s/%s", kind, cluster.ID, strings.ToLower(rand.Text()[:12])), TaskQueue: cluster.Queue,
+		WorkflowExecutionTimeout: shortTimeout, EnableEagerStart: true,
+		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Cluster: cluster, Bundles: bundles}},
+	}, workflow, in)
+	if missing, ok := errors.AsType[*serviceerror.NamespaceNotFound](err); ok {
+		return nil, Inputf("there is no Temporal namespace %q: create it, or set TEMPORAL_NAMESPACE", missing.Namespace)
+	}
+	if err != nil {
+		return nil, Unreachablef("start a workflow in Temporal: %w", err)
+	}
+	return run, nil
+}
+
+func shortError(cluster protocol.Cluster, err error) error {
+	failure, ok := errors.AsType[*temporal.ApplicationError](err)
+	switch {
+	case !ok:
+		return Unreachablef("cluster %s: %w", cluster.Name, err)
+	case failure.Type() == protocol.ErrorPermanent:
+		return fmt.Errorf("cluster %s: %s", cluster.Name, failure.Message())
+	}
+	return Unreachablef("cluster %s: %s", cluster.Name, failure.Message())
+}

@@ -1,0 +1,112 @@
+// Package outcome reads what helmflow's workflows leave behind in Temporal:
+// their results, their memos and their inputs.
+package outcome
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.temporal.io/api/enums/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Of fills in result from the error of a workflow that did not succeed. It
+// reports false if the workflow did not choose its end, as when it was terminated.
+func Of[T any](err error, result *T) bool {
+	if cancelled, ok := errors.AsType[*temporal.CanceledError](err); ok {
+		return cancelled.HasDetails() && cancelled.Details(result) == nil
+	}
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		return failure.HasDetails() && failure.Details(result) == nil
+	}
+	return err == nil
+}
+
+// Await is WorkflowRun.Get, but it follows every event. A poll for the closing
+// event alone can miss its notification, and then lasts twenty seconds.
+func Await[T any](ctx context.Context, c client.Client, workflowID, runID string, result *T) error {
+	for events := c.GetWorkflowHistory(ctx, workflowID, runID, true, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+		event, err := events.Next()
+		if err != nil {
+			return err
+		}
+		if completed := event.GetWorkflowExecutionCompletedEventAttributes(); completed != nil {
+			return converter.GetDefaultDataConverter().FromPayloads(completed.GetResult(), result)
+		}
+	}
+	return c.GetWorkflow(ctx, workflowID, runID).Get(ctx, result)
+}
+
+// Memo returns a workflow's memo, and its phase if it is ending or has ended.
+func Memo(info *workflowpb.WorkflowExecutionInfo) (memo protocol.Memo, phase api.Phase) {
+	fields, decoder := info.GetMemo().GetFields(), converter.GetDefaultDataConverter()
+	// A workflow that was started by hand has no memo.
+	_ = decoder.FromPayload(fields[protocol.MemoRun], &memo)
+	_ = decoder.FromPayload(fields[protocol.MemoPhase], &phase)
+	if memo.Run.ID == "" {
+		memo.Run.ID = info.GetExecution().GetWorkflowId()
+	}
+	if memo.Run.StartedAt.IsZero() {
+		memo.Run.StartedAt = info.GetStartTime().AsTime()
+	}
+	return memo, phase
+}
+
+// Open reports whether the workflow is running.
+func Open(info *workflowpb.WorkflowExecutionInfo) bool {
+	return info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING
+}
+
+// Input returns the input that a workflow was started with.
+func Input[T any](ctx context.Context, c client.Client, workflowID, runID string) (input T, err error) {
+	events := c.GetWorkflowHistory(ctx, workflowID, runID, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
+	if !events.HasNext() {
+		return input, fmt.Errorf("the workflow %s has no history", workflowID)
+	}
+	event, err := events.Next()
+	if err != nil {
+		return input, err
+	}
+	err = converter.GetDefaultDataConverter().FromPayloads(event.GetWorkflowExecutionStartedEventAttributes().GetInput(), &input)
+	return input, err
+}
+
+// List returns the workflows that match a visibility query, until limit are
+// found if it is not 0. The query must hold no text of a user's.
+func List(ctx context.Context, c client.Client, query string, limit int, keep func(*workflowpb.WorkflowExecutionInfo) bool) ([]*workflowpb.WorkflowExecutionInfo, error) {
+	var found []*workflowpb.WorkflowExecutionInfo
+	request := &workflowservice.ListWorkflowExecutionsRequest{Query: query, PageSize: 200}
+	for {
+		page, err := c.ListWorkflow(ctx, request)
+		if err != nil {
+			return nil, fmt.Errorf("list runs: %w", err)
+		}
+		for _, info := range page.GetExecutions() {
+			if keep == nil || keep(info) {
+				if found = append(found, info); len(found) == limit {
+					return found, nil
+				}
+			}
+		}
+		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+			return found, nil
+		}
+	}
+}
+
+// The queries for runs.
+const (
+	RunsQuery     = "WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow + "')"
+	OpenRunsQuery = RunsQuery + " AND ExecutionStatus = 'Running'"
+	// OpenUsersOfBundlesQuery also finds releases that have outlived their Stack.
+	OpenUsersOfBundlesQuery = "ExecutionStatus = 'Running' AND WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow +
+		"', '" + protocol.ReleaseWorkflow + "', '" + protocol.InspectWorkflow + "')"
+)

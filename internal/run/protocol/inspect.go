@@ -1,0 +1,183 @@
+package protocol
+
+import (
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// Question is what an inspection asks about each release.
+type Question string
+
+// The questions. None but QuestionCorrect changes the cluster.
+const (
+	// QuestionStatus asks for the release's history.
+	QuestionStatus Question = "status"
+	// QuestionNotes asks for that and the newest revision's notes.
+	QuestionNotes Question = "notes"
+	// QuestionResolve asks what the release's chart resolves to.
+	QuestionResolve Question = "resolve"
+	// QuestionRender asks for the revision that a deploy would record.
+	QuestionRender  Question = "render"
+	QuestionPlan    Question = "plan"
+	QuestionDrift   Question = "drift"
+	QuestionCorrect Question = "correct"
+	// QuestionOwned is asked of no release, and answered for each that the stack owns.
+	QuestionOwned Question = "owned"
+)
+
+// InspectInput is the input of the Inspect workflow and of its activity.
+type InspectInput struct {
+	Version  int      `json:"version"`
+	Question Question `json:"question"`
+	// Call is complete but for its release.
+	Call Call `json:"job"`
+	// From is the position in the bundle of the first release to look at.
+	From int `json:"from,omitempty"`
+	// Recipient is the public key that the answers are sealed to.
+	Recipient string `json:"recipient"`
+}
+
+// InspectPage holds the sealed Findings of as many releases as fit a payload.
+type InspectPage struct {
+	Sealed []byte `json:"sealed"`
+	// Next is the From of the next page, or zero after the last.
+	Next int `json:"next,omitempty"`
+}
+
+// UploadInput is the input of the Upload workflow and of its activity. An
+// empty one asks for the workers' public key.
+type UploadInput struct {
+	Version int `json:"version"`
+	// Call holds only the retry settings.
+	Call   Call   `json:"job,omitzero"`
+	Upload string `json:"upload,omitempty"`
+	Index  int    `json:"index,omitempty"`
+	Sealed []byte `json:"sealed,omitempty"`
+	// Last says that this chunk completes the bundle.
+	Last bool `json:"last,omitempty"`
+}
+
+// UploadResult answers an UploadInput.
+type UploadResult struct {
+	Recipient string `json:"recipient,omitempty"`
+	Bundle    string `json:"bundle,omitempty"`
+}
+
+// DriftInput is the input of the Drift workflow and of its activity.
+type DriftInput struct {
+	Version int `json:"version"`
+	// Call is complete but for its release.
+	Call Call `json:"job"`
+	// Releases hold only names and drift settings: the records say the rest.
+	Releases []api.Release `json:"releases"`
+}
+
+// DriftResult has a line for each release that drifted or could not be checked.
+type DriftResult struct {
+	Checked  int      `json:"checked"`
+	Releases []string `json:"releases,omitempty"`
+}
+
+// Finding is what an inspection found of one release. Its JSON is what "plan", "drift" and
+// "status" print.
+type Finding struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	Cluster   string `json:"cluster,omitempty"`
+	// Answer is what a deploy would do, or what a drift check found.
+	Answer Answer `json:"action,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Error says why there is no answer. Unreachable says that an outage is why.
+	Error       string `json:"error,omitempty"`
+	Unreachable bool   `json:"unreachable,omitempty"`
+	// Unrendered says that a template missed something, which a dependency may yet bring.
+	Unrendered bool `json:"unrendered,omitempty"`
+
+	// Revision and DeployedChart are those of the newest record.
+	Revision      int    `json:"revision,omitempty"`
+	DeployedChart string `json:"deployedChart,omitempty"`
+	Chart         string `json:"chart,omitempty"`
+	ChartVersion  string `json:"chartVersion,omitempty"`
+	ChartDigest   string `json:"chartDigest,omitempty"`
+
+	Objects  []ObjectChange `json:"objects,omitempty"`
+	Hooks    []string       `json:"hooks,omitempty"`
+	Warnings []string       `json:"warnings,omitempty"`
+
+	History          []RevisionInfo `json:"history,omitempty"`
+	LockedBy         string         `json:"lockedBy,omitempty"`
+	Stack            string         `json:"stack,omitempty"`
+	Needs            []string       `json:"needs,omitempty"`
+	StorageNamespace string         `json:"storageNamespace,omitempty"`
+	Notes            string         `json:"notes,omitempty"`
+	// Record is the JSON of a Helm release, for QuestionRender.
+	Record []byte `json:"record,omitempty"`
+}
+
+// ID is the release's NAMESPACE/NAME.
+func (f Finding) ID() string { return f.Namespace + "/" + f.Name }
+
+// Answer is what a Finding comes to, in a word.
+type Answer string
+
+// The answers of a plan, and then those of a drift check.
+const (
+	AnswerNothing   Answer = "nothing"
+	AnswerInstall   Answer = "install"
+	AnswerUpgrade   Answer = "upgrade"
+	AnswerUninstall Answer = "uninstall"
+	// AnswerRepair resumes or replaces a revision left open, corrects drift or runs tests.
+	AnswerRepair Answer = "repair"
+	// AnswerUnverified needs something that a dependency has yet to deploy.
+	AnswerUnverified Answer = "unverified"
+	// AnswerOrphan belongs to the stack, which no longer lists it.
+	AnswerOrphan Answer = "orphan"
+
+	AnswerInSync    Answer = "in-sync"
+	AnswerDrifted   Answer = "drifted"
+	AnswerCorrected Answer = "corrected"
+	// AnswerSkipped is not deployed, or is being deployed right now.
+	AnswerSkipped Answer = "skipped"
+)
+
+// ObjectChange is how one object differs.
+type ObjectChange struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	// Change is create, update or delete in a plan, and changed or missing in a drift check.
+	Change string `json:"change"`
+	// Destructive marks the deletion of a PersistentVolumeClaim, a Namespace or a CRD.
+	Destructive bool `json:"destructive,omitempty"`
+	// Diff is a unified diff of YAML, with secrets masked.
+	Diff   string        `json:"diff,omitempty"`
+	Fields []FieldChange `json:"fields,omitempty"`
+}
+
+// The values of ObjectChange.Change.
+const (
+	ChangeCreate  = "create"
+	ChangeUpdate  = "update"
+	ChangeDelete  = "delete"
+	ChangeChanged = "changed"
+	ChangeMissing = "missing"
+)
+
+// FieldChange is one field that has drifted.
+type FieldChange struct {
+	// Path is a JSON pointer, fit for drift.ignore.
+	Path string `json:"path"`
+	// By is the field manager that last wrote it, if that is known.
+	By string `json:"by,omitempty"`
+}
+
+// RevisionInfo is one line of a release's history.
+type RevisionInfo struct {
+	Revision    int       `json:"revision"`
+	Status      string    `json:"status"`
+	Chart       string    `json:"chart,omitempty"`
+	Updated     time.Time `json:"updated,omitzero"`
+	Description string    `json:"description,omitempty"`
+	Run         string    `json:"run,omitempty"`
+}

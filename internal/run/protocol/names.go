@@ -1,0 +1,132 @@
+// Package protocol is what the starter, the workflows and the activities say to
+// each other. Every name and JSON tag here is stored in histories, and so is
+// kept for good.
+package protocol
+
+import (
+	"fmt"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// Version is the format of the workflows' inputs. An input without one has the first.
+const Version = 1
+
+// CheckVersion refuses an input from a newer helmflow.
+func CheckVersion(version int) error {
+	if version > Version {
+		return fmt.Errorf("this run was started by a newer helmflow (input format %d; this worker knows %d): upgrade the workers", version, Version)
+	}
+	return nil
+}
+
+// The workflow types.
+const (
+	StackWorkflow     = "helmflow.Stack"
+	RolloutWorkflow   = "helmflow.Rollout"
+	ReleaseWorkflow   = "helmflow.Release"
+	RollbackWorkflow  = "helmflow.Rollback"
+	UninstallWorkflow = "helmflow.Uninstall"
+	RepairWorkflow    = "helmflow.Repair"
+	InspectWorkflow   = "helmflow.Inspect"
+	UploadWorkflow    = "helmflow.Upload"
+	DriftWorkflow     = "helmflow.Drift"
+)
+
+// WorkflowFor returns the type of the workflow that does an operation to one release.
+func WorkflowFor(operation api.Operation) string {
+	switch operation {
+	case api.OperationRollback:
+		return RollbackWorkflow
+	case api.OperationUninstall:
+		return UninstallWorkflow
+	case api.OperationRepair:
+		return RepairWorkflow
+	}
+	return ReleaseWorkflow
+}
+
+// ReleaseWorkflowID is shared by all operations on a release, so that Temporal runs one at a time.
+func ReleaseWorkflowID(clusterID, releaseID string) string {
+	return "release/" + clusterID + "/" + releaseID
+}
+
+// ClusterWorkflowID is the ID of a rollout's Stack for one cluster.
+func ClusterWorkflowID(run, cluster string) string { return run + "@" + cluster }
+
+// Queue is the task queue of a cluster's workers in shared mode.
+func Queue(cluster string) string { return "helmflow/" + cluster }
+
+// RolloutQueue is served by the workers of every cluster, so that a rollout
+// does not depend on any one of them. It carries no activities.
+const RolloutQueue = "helmflow-rollouts"
+
+// The signals that helmflow sends to itself.
+const (
+	NoteSignal     = "internal-progress"
+	YieldSignal    = "internal-yield"
+	OvertakeSignal = "internal-overtake"
+)
+
+// The search attributes, all keywords.
+const (
+	AttributeStack     = "HelmflowStack"
+	AttributeCluster   = "HelmflowCluster"
+	AttributeNamespace = "HelmflowNamespace"
+	AttributeRelease   = "HelmflowRelease"
+	AttributePhase     = "HelmflowPhase"
+)
+
+// The keys of a workflow's memo: a Memo, and an api.Phase once the run is ending.
+const (
+	MemoRun   = "helmflow"
+	MemoPhase = "phase"
+)
+
+// The types of the errors that end a step. Any other error is retried.
+const (
+	ErrorPermanent   = "permanent"
+	ErrorInterrupted = "interrupted"
+	ErrorSuperseded  = "superseded"
+	// ErrorRetrying is the type of a transient fault.
+	ErrorRetrying = "retrying"
+)
+
+// Activity names an activity and fixes its input and output.
+type Activity[In, Out any] struct{ Name string }
+
+// None is the output of an activity that has nothing to tell.
+type None struct{}
+
+// The steps of a release.
+var (
+	FetchChart    = Activity[Call, Chart]{"fetch chart"}
+	AcquireLock   = Activity[LockStep, Decision]{"acquire lock"}
+	InstallCRDs   = Activity[DecisionStep, Remarks]{"install CRDs"}
+	RecordPending = Activity[DecisionStep, Revision]{"record pending"}
+	RunHook       = Activity[HookStep, HookResult]{"hook"}
+	CleanUpHooks  = Activity[HookStep, Remarks]{"clean up hooks"}
+	Apply         = Activity[RevisionStep, ApplyResult]{"apply"}
+	Wait          = Activity[RevisionStep, Remarks]{"wait"}
+	RecordStatus  = Activity[StatusStep, StatusResult]{"record status"}
+	DeleteObjects = Activity[RevisionStep, Remarks]{"delete objects"}
+	Purge         = Activity[RevisionStep, None]{"delete records"}
+	CorrectDrift  = Activity[Call, Correction]{"correct drift"}
+	Unlock        = Activity[Call, None]{"unlock"}
+)
+
+// The activities of stacks and rollouts.
+var (
+	FindUnchanged = Activity[CheckInput, CheckResult]{"find unchanged"}
+	Announce      = Activity[None, Overtaken]{"announce run"}
+	MeetHolder    = Activity[HolderInput, Holder]{"meet holder"}
+	AwaitRelease  = Activity[Execution, api.ReleaseStatus]{"await release"}
+	FindWorker    = Activity[None, None]{"find worker"}
+)
+
+// The activities of the short workflows.
+var (
+	Inspect    = Activity[InspectInput, InspectPage]{"inspect"}
+	Upload     = Activity[UploadInput, UploadResult]{"upload"}
+	CheckDrift = Activity[DriftInput, DriftResult]{"check drift"}
+)

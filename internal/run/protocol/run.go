@@ -1,0 +1,224 @@
+package protocol
+
+import (
+	"strings"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// Run describes the run that a workflow is part of.
+type Run struct {
+	ID          string     `json:"id,omitempty"`
+	Stack       string     `json:"stack,omitempty"`
+	Environment string     `json:"environment,omitempty"`
+	Origin      api.Origin `json:"origin,omitzero"`
+	// StartedAt is by Temporal's clock. The topmost workflow fills it in.
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	// Indexed says that the search attributes are registered.
+	Indexed bool `json:"indexed,omitempty"`
+}
+
+// Cluster is where a stack goes.
+type Cluster struct {
+	Name string `json:"name,omitempty"`
+	// ID stands for the cluster in workflow IDs.
+	ID    string `json:"id,omitempty"`
+	Queue string `json:"queue,omitempty"`
+	// Context is the kubeconfig's context in local mode. A shared worker has only one cluster.
+	Context string `json:"context,omitempty"`
+}
+
+// Memo lets a list of workflows tell runs apart without their histories.
+type Memo struct {
+	Run       Run           `json:"run"`
+	Operation api.Operation `json:"operation"`
+	Cluster   Cluster       `json:"cluster,omitzero"`
+	// Bundles are those that the workflow needs while it is open.
+	Bundles []string `json:"bundles,omitempty"`
+	// Input is equal for runs that were asked to do the same.
+	Input string `json:"input,omitempty"`
+}
+
+// StackInput is the input of the Stack workflow.
+type StackInput struct {
+	Version   int           `json:"version"`
+	Run       Run           `json:"run"`
+	Operation api.Operation `json:"operation"`
+	Cluster   Cluster       `json:"cluster"`
+	// Bundle holds the releases' charts and values.
+	Bundle string `json:"bundle,omitempty"`
+	Nodes  []Node `json:"releases"`
+	// Policies holds each distinct policy once.
+	Policies []api.Policy `json:"policies"`
+	// Concurrency bounds the open releases, waiting ones included. Zero bounds only those at work.
+	Concurrency int  `json:"concurrency,omitempty"`
+	Redeploy    bool `json:"redeploy,omitempty"`
+	// Asked says who asked for a repair, a rollback or an uninstall, and for what.
+	Asked api.Signal `json:"asked,omitzero"`
+	// Carried is the state that a continued run starts from.
+	Carried *StackState `json:"carried,omitempty"`
+}
+
+// Node is one release of a stack.
+type Node struct {
+	ID      string `json:"id"`
+	Storage string `json:"storage,omitempty"`
+	// Needs and Policy are positions in the input's lists.
+	Needs  []int `json:"needs,omitempty"`
+	Policy int   `json:"policy,omitempty"`
+	// Operation replaces the stack's for this release.
+	Operation api.Operation `json:"operation,omitempty"`
+	// Skip leaves the release alone, and says why.
+	Skip *string `json:"skip,omitempty"`
+	// Packed says that the chart lies in the bundle, so that there is none to fetch.
+	Packed bool `json:"packed,omitempty"`
+	Target
+}
+
+// Status returns the status of a release that has not started.
+func (n Node) Status() api.ReleaseStatus {
+	namespace, name, _ := strings.Cut(n.ID, "/")
+	return api.ReleaseStatus{Namespace: namespace, Name: name, Phase: api.PhaseWaiting}
+}
+
+// Target narrows a rollback.
+type Target struct {
+	// Revision is the one to go back to. Zero means the last good one.
+	Revision int `json:"revision,omitempty"`
+	// Expect, if set, must still be the newest revision.
+	Expect int `json:"expect,omitempty"`
+}
+
+// StackState is a Stack's progress, small enough to carry over.
+type StackState struct {
+	// Phases has a character for each release.
+	Phases string      `json:"phases"`
+	Open   []OpenChild `json:"open,omitempty"`
+	Cancel *api.Signal `json:"cancel,omitempty"`
+}
+
+// OpenChild is a release that was under way when its Stack continued as new.
+type OpenChild struct {
+	Node    int    `json:"node"`
+	RunID   string `json:"runId"`
+	Waiting bool   `json:"waiting,omitempty"`
+}
+
+// Result is what a Stack or a Rollout ends with.
+type Result struct {
+	Phase   api.Phase `json:"phase"`
+	Summary string    `json:"summary"`
+	// Releases has a line for each release, or for the hundred most worth a look.
+	Releases []string `json:"releases,omitempty"`
+}
+
+// Journal is one entry of the markers from which a follower rebuilds a run's
+// status, with no need for a live worker.
+type Journal struct {
+	Releases []api.ReleaseStatus `json:"releases,omitempty"`
+	Clusters []api.ClusterStatus `json:"clusters,omitempty"`
+	Message  string              `json:"message,omitempty"`
+	// Awaited is the wave of a rollout that waits for approval, or 0.
+	Awaited int `json:"awaited"`
+}
+
+// RolloutInput is the input of the Rollout workflow.
+type RolloutInput struct {
+	Version         int           `json:"version"`
+	Run             Run           `json:"run"`
+	Operation       api.Operation `json:"operation"`
+	Waves           []Wave        `json:"waves"`
+	ApprovalTimeout api.Duration  `json:"approvalTimeout,omitempty"`
+}
+
+// Wave is a group of stacks that run side by side.
+type Wave struct {
+	Number        int          `json:"number"`
+	NeedsApproval bool         `json:"needsApproval,omitempty"`
+	Stacks        []StackInput `json:"stacks"`
+	// Unreachable says, by cluster, why the starter could not hand a stack over.
+	Unreachable map[string]string `json:"unreachable,omitempty"`
+}
+
+// CheckInput asks which of some releases need no work.
+type CheckInput struct {
+	// Call is complete but for its release.
+	Call     Call     `json:"job"`
+	Releases []string `json:"releases"`
+}
+
+// CheckResult lists the releases that are unchanged.
+type CheckResult struct {
+	Unchanged []api.ReleaseStatus `json:"unchanged,omitempty"`
+	// Changed lists those that certainly need work. Of the rest the check could not tell.
+	Changed []string `json:"changed,omitempty"`
+}
+
+// Overtaken lists releases that a newer run has selected.
+type Overtaken struct {
+	By       string   `json:"by,omitempty"`
+	Releases []string `json:"releases,omitempty"`
+}
+
+// Execution names one run of a workflow.
+type Execution struct {
+	WorkflowID string `json:"workflowId"`
+	RunID      string `json:"runId"`
+}
+
+// HolderInput asks about the workflow that has a release's ID.
+type HolderInput struct {
+	Call       Call          `json:"job"`
+	Operation  api.Operation `json:"operation"`
+	WorkflowID string        `json:"workflowId"`
+}
+
+// Holder is the workflow that has a release's ID. Its RunID is empty if it has ended.
+type Holder struct {
+	Execution
+	Run string `json:"run,omitempty"`
+	// Newer says that the holder's run wins over the one that asked.
+	Newer bool `json:"newer,omitempty"`
+}
+
+// Yield asks a release's workflow to give way to a newer run.
+type Yield struct {
+	To string `json:"to"`
+	// Early asks only of a release that has no revision under way.
+	Early bool `json:"early,omitempty"`
+	// Now asks it even in the middle of a hook or an apply.
+	Now bool `json:"now,omitempty"`
+}
+
+// Worst returns the phase that decides the exit code of a run with both.
+func Worst(a, b api.Phase) api.Phase {
+	if severity(b) > severity(a) {
+		return b
+	}
+	return a
+}
+
+func severity(phase api.Phase) int {
+	for rank, p := range [...]api.Phase{
+		api.PhaseSkipped, api.PhaseUnchanged, api.PhaseUninstalled, api.PhaseDeployed,
+		api.PhaseSuperseded, api.PhaseCancelled, api.PhaseInterrupted, api.PhaseRolledBack, api.PhaseFailed,
+	} {
+		if p == phase {
+			return rank + 1
+		}
+	}
+	return 0
+}
+
+// Asker says who sent a signal and why, as in "by ada: wrong image".
+func Asker(signal api.Signal) string {
+	text := "by an operator"
+	if signal.By != "" {
+		text = "by " + signal.By
+	}
+	if signal.Reason != "" {
+		text += ": " + signal.Reason
+	}
+	return text
+}

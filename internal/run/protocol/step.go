@@ -1,0 +1,295 @@
+package protocol
+
+import (
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// ReleaseInput is the input of the Release, Rollback, Uninstall and Repair workflows.
+type ReleaseInput struct {
+	Version int `json:"version,omitempty"`
+	// Release is the whole spec if there is no Bundle, and else only names and policy.
+	api.Release
+	Bundle   string     `json:"bundle,omitempty"`
+	Cluster  Cluster    `json:"cluster,omitzero"`
+	Run      Run        `json:"run,omitzero"`
+	Redeploy bool       `json:"redeploy,omitempty"`
+	Asked    api.Signal `json:"asked,omitzero"`
+	// Packed is the Node's, and Changed says that the Stack has found work to do.
+	Packed  bool `json:"packed,omitempty"`
+	Changed bool `json:"changed,omitempty"`
+	Target
+}
+
+// Call is what every step is given.
+type Call struct {
+	Release api.Release `json:"release"`
+	Bundle  string      `json:"bundle,omitempty"`
+	// Cluster and Context are the Name and the Context of the stack's Cluster.
+	Cluster string `json:"cluster,omitempty"`
+	Context string `json:"context,omitempty"`
+	Run     Run    `json:"run,omitzero"`
+
+	// RunAge is how long the run has been open. Unlike a time, it means the same on every clock.
+	RunAge api.Duration `json:"runAge,omitempty"`
+
+	// Step is the step's name for people.
+	Step string `json:"step,omitempty"`
+	// Deadline ends the step's waiting; time lost to faults is added to it.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// RetryFor is how long transient faults may last.
+	RetryFor api.Duration `json:"patience,omitempty"`
+	Backoff  Backoff      `json:"backoff,omitzero"`
+}
+
+// Backoff is the pause after a step's first transient fault, and the longest
+// pause. The activity adds the jitter, which Temporal's own policy lacks.
+type Backoff struct {
+	First   api.Duration `json:"first"`
+	Longest api.Duration `json:"longest"`
+}
+
+// Common returns the call itself, and so the call within any step's input.
+func (c Call) Common() Call { return c }
+
+// StepInput is the input of any step.
+type StepInput interface{ Common() Call }
+
+// Progress is a step's heartbeat, which outlives its attempts.
+type Progress struct {
+	Step    string `json:"step"`
+	Message string `json:"message,omitempty"`
+	// Waits says that the step only waits, for what Message names or for a fault to pass.
+	Waits bool `json:"waits"`
+	// FaultSince is when the faults that are still going on began, and DoubtSince
+	// the same for faults that count as permanent once they last.
+	FaultSince time.Time `json:"faultSince,omitzero"`
+	DoubtSince time.Time `json:"doubtSince,omitzero"`
+	// Faults counts the attempts that have failed since FaultSince.
+	Faults int `json:"faults,omitempty"`
+	// Lost is the time that earlier faults have cost.
+	Lost api.Duration `json:"lost,omitempty"`
+	// Noted is the message that the workflow was last told, Notes how many it
+	// has been told, and NextNote the earliest time for another.
+	Noted    string    `json:"noted,omitempty"`
+	Notes    int       `json:"notes,omitempty"`
+	NextNote time.Time `json:"nextNote,omitzero"`
+	// Remarks are those of the attempts so far: the next may not meet their cause again.
+	Remarks
+}
+
+// Phase is that of a release whose step reports this progress.
+func (p Progress) Phase() api.Phase {
+	if p.Waits && (p.Step == FetchChart.Name || p.Step == AcquireLock.Name) {
+		return api.PhaseWaiting
+	}
+	return api.PhaseProgressing
+}
+
+// Note tells a release's workflow, and through it the Stack, why a step takes long.
+type Note struct {
+	Release  string    `json:"release"`
+	Phase    api.Phase `json:"phase"`
+	Step     string    `json:"step,omitempty"`
+	Message  string    `json:"message,omitempty"`
+	Waits    bool      `json:"waits"`
+	Retrying bool      `json:"retrying,omitempty"`
+}
+
+// Failure is the details of the error that ends a step.
+type Failure struct {
+	Remarks
+	Reason api.Reason `json:"reason,omitempty"`
+}
+
+// Chart is a resolved chart. Digest is empty for a local one, which its bundle pins.
+type Chart struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	Digest  string `json:"digest,omitempty"`
+	HasCRDs bool   `json:"hasCrds,omitempty"`
+}
+
+func (c Chart) String() string { return c.Name + "-" + c.Version }
+
+// Goal is what a lock is taken for.
+type Goal string
+
+// The goals.
+const (
+	GoalDeploy    Goal = "deploy"
+	GoalRollback  Goal = "rollback"
+	GoalUninstall Goal = "uninstall"
+	// GoalUnblock only closes what was left open.
+	GoalUnblock Goal = "unblock"
+	// GoalRepeat makes a new revision from the newest record.
+	GoalRepeat Goal = "repeat"
+)
+
+// LockStep is the input of AcquireLock.
+type LockStep struct {
+	Call
+	Goal  Goal  `json:"goal"`
+	Chart Chart `json:"chart,omitzero"`
+	Target
+	// IfBroken makes a rollback leave a good deployed revision alone.
+	IfBroken bool `json:"ifBroken,omitempty"`
+	Redeploy bool `json:"redeploy,omitempty"`
+	// Changed spares the look at whether the lock is needed at all.
+	Changed bool `json:"changed,omitempty"`
+	// Force takes the lock and another tool's open revision now.
+	Force bool `json:"force,omitempty"`
+	// ReplaceHooks deletes earlier hooks that still run.
+	ReplaceHooks bool `json:"replaceHooks,omitempty"`
+	// Asked says who asked for this, and why.
+	Asked string `json:"asked,omitempty"`
+}
+
+// Work is what is left to do once the lock is held.
+type Work string
+
+// The kinds of work.
+const (
+	WorkNone Work = "none"
+	// WorkCreate makes a new revision.
+	WorkCreate Work = "create"
+	// WorkClaim goes on with an existing one: to resume, test or uninstall it.
+	WorkClaim   Work = "claim"
+	WorkCorrect Work = "correct drift"
+)
+
+// Decision is what AcquireLock decided.
+type Decision struct {
+	Remarks
+	Work     Work `json:"work"`
+	Verb     Verb `json:"operation,omitempty"`
+	Revision int  `json:"revision,omitempty"`
+	// Source is the revision to copy instead of rendering.
+	Source int `json:"source,omitempty"`
+	// Previous is the last good revision.
+	Previous int  `json:"previous,omitempty"`
+	Locked   bool `json:"locked,omitempty"`
+	// Begins says that nothing of a claimed revision's operation has been done yet.
+	Begins  bool   `json:"begins,omitempty"`
+	Message string `json:"message,omitempty"`
+	// Chart is that of a deploy.
+	Chart Chart `json:"chart,omitzero"`
+}
+
+// Verb is what is done to one revision. Its values are Helm's words, as in the names of hook events.
+type Verb string
+
+// The operations on a revision.
+const (
+	VerbInstall   Verb = "install"
+	VerbUpgrade   Verb = "upgrade"
+	VerbRollback  Verb = "rollback"
+	VerbUninstall Verb = "delete"
+	// VerbTest runs the tests of a revision that was finished before.
+	VerbTest Verb = "test"
+)
+
+// DecisionStep is the input of the steps that carry out a decision before there is a record.
+type DecisionStep struct {
+	Call
+	Chart    Chart    `json:"chart,omitzero"`
+	Decision Decision `json:"plan"`
+	Asked    string   `json:"asked,omitempty"`
+}
+
+// Ref names the record that a workflow owns. Without a UID it names the one
+// that an interrupted step may have written.
+type Ref struct {
+	Number int    `json:"number"`
+	UID    string `json:"uid,omitempty"`
+}
+
+// Revision is a record that a workflow owns, and what is left to do for it.
+type Revision struct {
+	Remarks
+	Ref
+	Verb  Verb   `json:"operation"`
+	Chart string `json:"chart"`
+	Pre   Event  `json:"pre,omitzero"`
+	Post  Event  `json:"post,omitzero"`
+	Test  Event  `json:"test,omitzero"`
+	// Applied says that a former owner got as far as the hooks of Post, and Deployed as far as Test.
+	Applied  bool `json:"applied,omitempty"`
+	Deployed bool `json:"deployed,omitempty"`
+	// Resumed says that a former owner may have applied some of it.
+	Resumed bool `json:"resumed,omitempty"`
+}
+
+// Event is the hooks of one hook event.
+type Event struct {
+	Name  string `json:"name"`
+	Hooks []Hook `json:"hooks"`
+	// CleanUp says that there is something to clean up after them.
+	CleanUp bool `json:"settle,omitempty"`
+}
+
+// Hook is one hook of an event, in running order.
+type Hook struct {
+	Title string `json:"title"`
+	Done  bool   `json:"done,omitempty"`
+}
+
+// RevisionStep is the input of the steps that work on an owned record.
+type RevisionStep struct {
+	Call
+	Revision Ref `json:"revision"`
+}
+
+// HookStep is the input of RunHook, and of CleanUpHooks, which ignores Position.
+type HookStep struct {
+	RevisionStep
+	Event    string `json:"event"`
+	Position int    `json:"position"`
+}
+
+// HookResult is the output of RunHook.
+type HookResult struct {
+	Remarks
+	// Unrecorded says that a webhook kept the hook's success off the record.
+	Unrecorded bool `json:"unrecorded,omitempty"`
+}
+
+// ApplyResult is the output of Apply.
+type ApplyResult struct {
+	Remarks
+	// Awaited is the number of objects that take time to become ready.
+	Awaited int `json:"awaited"`
+}
+
+// StatusStep is the input of RecordStatus.
+type StatusStep struct {
+	RevisionStep
+	// Failure is nil on success.
+	Failure *string `json:"failure,omitempty"`
+	// Reach is "nothing" or "all" if it is known how much of a failed revision was applied.
+	Reach string `json:"reach,omitempty"`
+	// Tested says that the outcome is that of the chart's tests.
+	Tested bool `json:"tested,omitempty"`
+	// Last says that no step follows, so that the lock may be given up at once.
+	Last bool `json:"last,omitempty"`
+}
+
+// StatusResult is the output of RecordStatus.
+type StatusResult struct {
+	Remarks
+	Unlocked bool `json:"unlocked,omitempty"`
+}
+
+// The known values of StatusStep.Reach.
+const (
+	ReachNothing = "nothing"
+	ReachAll     = "all"
+	ReachSome    = ""
+)
+
+// Correction is the output of CorrectDrift.
+type Correction struct {
+	Remarks
+	Message string `json:"message"`
+}

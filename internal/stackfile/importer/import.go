@@ -1,0 +1,145 @@
+// Package importer turns the files of Flux, k3s and helmfile into a stack file,
+// and lists what it could not carry over. It runs none of those tools.
+package importer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/helmflow/helmflow/internal/stackfile"
+	"github.com/helmflow/helmflow/internal/stackfile/manifest"
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+)
+
+// The tools that Import reads.
+const (
+	Flux     = "flux"
+	K3s      = "k3s"
+	Helmfile = "helmfile"
+)
+
+// Options say what to import.
+type Options struct {
+	Tool string
+	// Paths are files, directories and kustomizations. "-" reads Stdin.
+	Paths []string
+	Stdin io.Reader
+	// Name is the stack's name. Empty means the tool's.
+	Name string
+}
+
+// Result is a stack file that loads from the working directory.
+type Result struct {
+	YAML   []byte `json:"-"`
+	Losses []Loss `json:"losses,omitempty"`
+	// Warnings need the user's attention, but lose nothing.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Loss is something in the source that the stack file does not do.
+type Loss struct {
+	File   string `json:"file"`
+	Line   int    `json:"line,omitempty"`
+	Field  string `json:"field"`
+	Reason string `json:"reason"`
+}
+
+func (l Loss) String() string {
+	return stackfile.Fault{File: l.File, Line: l.Line, Message: l.Field + ": " + l.Reason}.String()
+}
+
+// Import converts the files. Every error is the input's, unless ctx ends; one
+// that lies in a file is stackfile.Faults.
+func Import(ctx context.Context, options Options) (Result, error) {
+	convert, known := map[string]func(*conversion){Flux: convertFlux, K3s: convertK3s, Helmfile: convertHelmfile}[options.Tool]
+	name := cmp.Or(options.Name, options.Tool)
+	switch {
+	case !known:
+		return Result{}, fmt.Errorf("cannot import from %q: choose flux, helmfile or k3s", options.Tool)
+	case validation.IsDNS1123Label(name) != nil:
+		return Result{}, fmt.Errorf(`%q is not a valid stack name: use up to 63 lower-case letters, digits and "-"`, name)
+	case len(options.Paths) == 0:
+		return Result{}, errors.New("nothing to import: name files or directories, or - for stdin")
+	}
+	c := &conversion{name: name, tool: options.Tool, texts: map[string][]byte{}, noted: map[string]bool{}}
+	if c.read(options); len(c.faults) == 0 {
+		convert(c)
+	}
+	if len(c.faults) > 0 {
+		return Result{}, c.faults
+	}
+	text, err := c.finish(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	slices.SortStableFunc(c.losses, func(a, b Loss) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
+	return Result{YAML: text, Losses: c.losses, Warnings: c.warnings}, nil
+}
+
+// conversion holds the state of one Import.
+type conversion struct {
+	name, tool string
+	// objects are the documents of the input, and texts its plain files.
+	objects []node
+	texts   map[string][]byte
+
+	repositories []*repository
+	releases     []*release
+	// kubeContext is the one that the source pins, if any.
+	kubeContext string
+	// helmRepositories are those that only Helm's own configuration has.
+	helmRepositories []string
+
+	faults   stackfile.Faults
+	losses   []Loss
+	warnings []string
+	noted    map[string]bool
+}
+
+func (c *conversion) read(options Options) {
+	reader := manifest.Reader{Decode: func(path string, data []byte) ([]byte, error) {
+		text, err := yamlfile.Normalize(data)
+		c.texts[path] = text
+		return text, err
+	}}
+	for _, path := range options.Paths {
+		if path != "-" {
+			reader.Read(path)
+			continue
+		}
+		data, err := yamlfile.ReadAll(cmp.Or[io.Reader](options.Stdin, strings.NewReader("")), manifest.MaxFileSize)
+		if err != nil {
+			c.faults = append(c.faults, stackfile.Fault{File: "stdin", Message: err.Error()})
+		}
+		c.texts["stdin"], _ = yamlfile.Normalize(data) // Add reports what is no text.
+		reader.Add("stdin", data)
+	}
+	for _, err := range reader.Errors {
+		c.faults = append(c.faults, stackfile.Fault(*err).Printable())
+	}
+	for _, document := range reader.Documents {
+		c.objects = append(c.objects, node{Node: document.Root, object: &object{Document: document, conversion: c, marks: map[string]mark{}}})
+	}
+}
+
+// first reports whether the conversion says this for the first time.
+func (c *conversion) first(message string) bool {
+	seen := c.noted[message]
+	c.noted[message] = true
+	return !seen
+}
+
+func (c *conversion) warn(format string, args ...any) {
+	if message := printable(fmt.Sprintf(format, args...)); c.first(message) {
+		c.warnings = append(c.warnings, message)
+	}
+}
+
+func printable(text string) string { return stackfile.Fault{Message: text}.Printable().Message }

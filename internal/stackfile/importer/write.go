@@ -1,0 +1,111 @@
+package importer
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	helmyaml "sigs.k8s.io/yaml"
+
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+)
+
+// fieldOrder is the order of the keys in every map that the importer makes.
+var fieldOrder = strings.Fields(`apiVersion kind name namespace storageNamespace state url auth
+	secret configMap env file key targetPath optional afterValues usernameEnv passwordEnv
+	chart repo version manifests verify keyring needs labels
+	createNamespace timeout wait waitForJobs test onInstallFailure onUpgradeFailure retries crds maxHistory
+	takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation
+	target ready failed mode ignore paths patch path drift health valuesFrom values set setString patches images chartContent
+	repositories defaults releases environments`)
+
+func (f fields) node() *yaml.Node {
+	n := &yaml.Node{Kind: yaml.MappingNode}
+	rank := func(key string) int {
+		return (slices.Index(fieldOrder, key) + len(fieldOrder) + 1) % (len(fieldOrder) + 1)
+	}
+	keys := slices.Sorted(maps.Keys(f))
+	slices.SortStableFunc(keys, func(a, b string) int { return rank(a) - rank(b) })
+	for _, key := range keys {
+		n.Content = append(n.Content, text(key), f[key])
+	}
+	return n
+}
+
+func plain(value string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: value} }
+
+// longWord is too long for one of YAML's booleans, and starts like no number.
+var longWord = regexp.MustCompile(`^[A-Za-z][\w./-]{5,}$`)
+
+// text is a string, in quotes where a reader would take it for something else.
+func text(value string) *yaml.Node {
+	n := plain(value)
+	if strings.Contains(value, "\n") {
+		n.Style = yaml.LiteralStyle
+	} else if !longWord.MatchString(value) {
+		if read, _ := helmyaml.YAMLToJSON([]byte(value)); string(read) != strconv.Quote(value) {
+			n.Style = yaml.DoubleQuotedStyle
+		}
+	}
+	return n
+}
+
+// tidy copies a node in block style without aliases. With safe set it drops the
+// comments and the block texts too, which the encoder can get wrong.
+func tidy(source *yaml.Node, safe bool) *yaml.Node {
+	source = yamlfile.Resolve(source)
+	n := &yaml.Node{Kind: source.Kind, Value: source.Value, Style: source.Style &^ yaml.FlowStyle}
+	if n.Style&yaml.TaggedStyle != 0 {
+		n.Tag = source.Tag
+	}
+	if !safe {
+		n.HeadComment, n.LineComment = source.HeadComment, source.LineComment
+	}
+	switch multiline := strings.Contains(n.Value, "\n"); {
+	case n.Kind != yaml.ScalarNode:
+	case n.Style == 0 && n.Value == "":
+		n.Value = "null"
+	case multiline && !safe:
+		n.Style = n.Style&yaml.TaggedStyle | yaml.LiteralStyle
+	case multiline, n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
+		n.Style = n.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
+	}
+	for _, child := range source.Content {
+		n.Content = append(n.Content, tidy(child, safe))
+	}
+	return n
+}
+
+var sectionStart = regexp.MustCompile(`(?m)^(repositories:|defaults:|releases:|environments:|  - name: )`)
+
+// encode writes the stack, and reads it back to prove that it means the same.
+func encode(root *yaml.Node) (written []byte, parsed *yaml.Node, err error) {
+	want := yamlfile.Flow(root)
+	for _, safe := range []bool{false, true} {
+		var out bytes.Buffer
+		encoder := yaml.NewEncoder(&out)
+		encoder.SetIndent(2)
+		if err = errors.Join(encoder.Encode(tidy(root, safe)), encoder.Close()); err != nil {
+			continue
+		}
+		written = bytes.ReplaceAll(sectionStart.ReplaceAll(out.Bytes(), []byte("\n$1")), []byte(":\n\n  - name: "), []byte(":\n  - name: "))
+		if parsed, err = yamlfile.First(written); err == nil && bytes.Equal(yamlfile.Flow(parsed), want) {
+			return written, parsed, nil
+		}
+	}
+	return nil, nil, errors.Join(errors.New("the stack cannot be written as YAML without changing it: import fewer releases at a time to find the cause"), err)
+}
+
+// patchText writes a structured patch as the text that a stack file holds.
+func patchText(patch *yaml.Node) *yaml.Node {
+	written, _, err := encode(patch)
+	if err != nil {
+		written = yamlfile.Flow(patch)
+	}
+	return text(string(written))
+}

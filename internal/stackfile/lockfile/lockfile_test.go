@@ -1,0 +1,88 @@
+package lockfile
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
+)
+
+func stacks(charts ...api.Chart) (all []*api.Stack) {
+	for _, chart := range charts {
+		all = append(all, &api.Stack{Releases: []api.Release{{Name: "db", Namespace: "shop", Chart: chart}}})
+	}
+	return all
+}
+
+func enforce(path string, all []*api.Stack) error { return NewCharts(".", all).Enforce(path, all) }
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("want an error with %q, got %v", text, err)
+	}
+}
+
+func TestALockPinsARangeWithoutItsCredentials(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "lock")
+	asked := api.Chart{Ref: "db", Repo: "https://me:hunter2@charts.example.com", Version: "1.x"}
+	all := stacks(asked)
+	charts := NewCharts(".", all)
+	all[0].Releases[0].Chart.Version, all[0].Releases[0].Chart.Digest = "1.10", "sha256:abc"
+	if err := charts.Write(path, all); err != nil {
+		t.Fatal(err)
+	}
+	written, err := os.ReadFile(path)
+	if err != nil || strings.Contains(string(written), "hunter2") {
+		t.Fatalf("%v:\n%s", err, written)
+	}
+	if err := os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(string(written), "\n", "\r\n")), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	all = stacks(asked, asked)
+	if err := enforce(path, all); err != nil {
+		t.Fatal(err)
+	}
+	if got := all[1].Releases[0].Chart; got.Version != "1.10" || got.Digest != "sha256:abc" {
+		t.Errorf("got %s %s", got.Version, got.Digest)
+	}
+	asked.Version = "2.x"
+	wantError(t, enforce(path, stacks(asked)), "does not pin the chart of shop/db (db 2.x)")
+}
+
+func TestEachClustersOwnManifestsAreChecked(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "lock")
+	inline := func(version string) api.Chart {
+		return api.Chart{Archive: testrepo.Pack(t, testrepo.Files("db", version)).Archive}
+	}
+	all := stacks(inline("1.0.0"), inline("2.0.0"))
+	if err := NewCharts(".", all).Write(path, all); err != nil {
+		t.Fatal(err)
+	}
+	if err := enforce(path, all); err != nil {
+		t.Error(err)
+	}
+	wantError(t, enforce(path, stacks(inline("1.0.0"), inline("3.0.0"))), "has changed since")
+}
+
+func TestAFileThatIsNoLockIsNeitherReadNorOverwritten(t *testing.T) {
+	path, all := filepath.Join(t.TempDir(), "helmflow.yaml"), stacks(api.Chart{Ref: "corp/db"})
+	wantError(t, enforce(path, all), "--write-lock writes one")
+	for content, want := range map[string]string{
+		"apiVersion: helmflow/v1\nname: shop\n": "not a lock file",
+		"apiVersion: helmflow/v9\n":             "helmflow/v9",
+		strings.Repeat("#", maxSize+1):          "limit of 8 MiB",
+	} {
+		if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		wantError(t, enforce(path, all), want)
+		wantError(t, NewCharts(".", all).Write(path, all), "is left alone")
+		if now, err := os.ReadFile(path); err != nil || string(now) != content {
+			t.Errorf("the file was changed: %v", err)
+		}
+	}
+}

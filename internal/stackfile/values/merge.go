@@ -1,0 +1,103 @@
+// Package values reads and merges a release's values exactly as Helm does.
+// Its errors name the layer and the line, and never quote a value.
+package values
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+)
+
+// The limits of one layer and of all the layers of one release, in bytes.
+const (
+	MaxLayerSize = 8 << 20
+	MaxTotalSize = 32 << 20
+)
+
+// Error is a fault in one layer. Line is 0 where there is none to name.
+type Error struct {
+	Layer   string
+	Line    int
+	Message string
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return e.Layer + ": " + e.Message
+	}
+	return fmt.Sprintf("%s:%d: %s", e.Layer, e.Line, e.Message)
+}
+
+func layerError(name string, err error) error {
+	if textErr, ok := errors.AsType[*yamlfile.Error](err); ok {
+		return &Error{name, textErr.Line, textErr.Message}
+	}
+	return &Error{Layer: name, Message: err.Error()}
+}
+
+// Merge merges the layers in order; later ones win. It reads only Data, so the
+// caller must have fetched what From names. The error is an *Error.
+func Merge(layers []api.Values) (map[string]any, error) {
+	return merge(layers, parseYAML)
+}
+
+func merge(layers []api.Values, parse func([]byte) (map[string]any, error)) (map[string]any, error) {
+	merged := map[string]any{}
+	total := 0
+	for i, layer := range layers {
+		var err error
+		switch total += len(layer.Data); {
+		case len(layer.Data) > MaxLayerSize:
+			err = yamlfile.TooLarge(MaxLayerSize)
+		case total > MaxTotalSize:
+			err = fmt.Errorf("the release's values together exceed the limit of %d MiB", MaxTotalSize>>20)
+		case layer.TargetPath != "":
+			err = setPath(merged, layer.TargetPath, string(layer.Data))
+		case layer.Format == api.FormatYAML:
+			var parsed map[string]any
+			parsed, err = parse(layer.Data)
+			mergeInto(merged, parsed)
+		default:
+			err = setArgument(merged, layer.Format, string(layer.Data))
+		}
+		if err != nil {
+			return nil, layerError(cmp.Or(layer.Name, fmt.Sprintf("values layer %d", i+1)), err)
+		}
+	}
+	return merged, nil
+}
+
+// mergeInto takes ownership of src. A null is kept: Helm later uses it to
+// delete the chart's default.
+func mergeInto(dst, src map[string]any) {
+	for key, value := range src {
+		from, fromIsMap := value.(map[string]any)
+		into, intoIsMap := dst[key].(map[string]any)
+		if fromIsMap && intoIsMap {
+			mergeInto(into, from)
+		} else {
+			dst[key] = value
+		}
+	}
+}
+
+func clone(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		out := make(map[string]any, len(value))
+		for key, item := range value {
+			out[key] = clone(item)
+		}
+		return out
+	case []any:
+		out := make([]any, len(value))
+		for i, item := range value {
+			out[i] = clone(item)
+		}
+		return out
+	}
+	return value
+}
