@@ -35,7 +35,7 @@ func TestEachKindOfCredentialIsSentAndItsLackIsPermanent(t *testing.T) {
 			repo, f := start(t, test.options), fetcher()
 			publish(repo, "1.0.0")
 			request := app(repo, "1.x")
-			fetch(t, f, request)
+			mustFetch(t, f, request)
 			test.spoil(&request.Repositories[0].Access)
 			require.NotContains(t, refused(t, f, request, fault.ClassPermanent, test.want).Error(), "hunter")
 		}
@@ -56,11 +56,11 @@ func TestCredentialsComeFromASecret(t *testing.T) {
 			require.Equal(t, "ci/registry", ref)
 			return data, readErr
 		}
-		fetch(t, fetcher(), request)
+		mustFetch(t, fetcher(), request)
 
 		delete(data, "username")
 		data[".dockerconfigjson"] = fmt.Appendf(nil, `{"auths":{%q:{"username":"ci","password":"hunter2"}}}`, repo.Host)
-		fetch(t, fetcher(), request)
+		mustFetch(t, fetcher(), request)
 
 		data[".dockerconfigjson"] = []byte(`{"auths":{"x":{"auth":"aHVudGVyMg=="}}}`)
 		require.NotContains(t, refused(t, fetcher(), request, fault.ClassPermanent, "not valid").Error(), "hunter")
@@ -79,10 +79,10 @@ func TestTheWorkersOwnFilesAreAFallback(t *testing.T) {
 		"repositories.yaml": fmt.Sprintf("repositories: [{name: corp, url: %q, username: ci, password: hunter2}]", web.URL),
 		"config.json":       fmt.Sprintf(`{"auths":{%q:{"auth":"Y2k6aHVudGVyMg=="}}}`, registry.Host),
 	})
-	require.Equal(t, "1.0.0", fetch(t, fetcher(), fetch.Request{Chart: api.Chart{Ref: "corp/app"}}).Version)
+	require.Equal(t, "1.0.0", mustFetch(t, fetcher(), fetch.Request{Chart: api.Chart{Ref: "corp/app"}}).Version)
 	request := app(registry, "")
 	request.Repositories[0].Access = api.Access{PlainHTTP: true}
-	require.Equal(t, "2.0.0", fetch(t, fetcher(), request).Version)
+	require.Equal(t, "2.0.0", mustFetch(t, fetcher(), request).Version)
 }
 
 // storage serves an archive on another port, and notes the credentials that it is shown.
@@ -118,7 +118,7 @@ func TestCredentialsFollowNoRedirectAndAnIndexOnlyWhenAllowed(t *testing.T) {
 	}{{"1.0.0", false, false}, {"1.0.0", true, false}, {"2.0.0", false, false}, {"2.0.0", true, true}} {
 		request := app(repo, test.version)
 		request.Repositories[0].PassCredentials = test.pass
-		fetch(t, fetcher(), request)
+		mustFetch(t, fetcher(), request)
 		require.Equal(t, test.want, shown.Load() != "", "%+v", test)
 	}
 }
@@ -129,7 +129,7 @@ func TestErrorsHoldNoUserInfoOrQuery(t *testing.T) {
 	publish(repo, "1.0.0")
 	down.Down()
 	base := "http://ci:hunter2@" + repo.Host + "/charts"
-	fetch(t, fetcher(), fetch.Request{Chart: api.Chart{Ref: "app", Repo: base + "?sig=hunter2"}})
+	mustFetch(t, fetcher(), fetch.Request{Chart: api.Chart{Ref: "app", Repo: base + "?sig=hunter2"}})
 
 	redirect := func(location string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {

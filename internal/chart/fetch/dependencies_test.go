@@ -35,19 +35,19 @@ func TestAnUnlockedRangeResolvesOncePerRun(t *testing.T) {
 		source := testrepo.Pack(t, umbrella("@corp"))
 		request := app(repo, "")
 		request.Chart = api.Chart{Archive: source.Archive}
-		first := fetch(t, f, request)
+		first := mustFetch(t, f, request)
 		require.Equal(t, source.Digest, first.Digest)
 
 		publish(repo, "1.1.0")
 		next := request
 		next.NotBefore = time.Now()
-		second := fetch(t, f, next)
+		second := mustFetch(t, f, next)
 		require.Equal(t, "1.1.0", subchartVersion(t, second))
 		require.Equal(t, first.Digest, second.Digest)
 		require.NotEqual(t, first.ContentDigest, second.ContentDigest)
 
 		repo.Down()
-		require.Equal(t, first, fetch(t, f, request))
+		require.Equal(t, first, mustFetch(t, f, request))
 		require.Equal(t, "1.0.0", subchartVersion(t, first))
 	})
 }
@@ -67,9 +67,9 @@ func TestALockThatHelmWroteIsObeyedUnlessUpdating(t *testing.T) {
 		request.Chart.Archive, err = pack.PackDirectory(dir)
 		require.NoError(t, err)
 		f := fetcher()
-		require.Equal(t, "1.0.0", subchartVersion(t, fetch(t, f, request)))
+		require.Equal(t, "1.0.0", subchartVersion(t, mustFetch(t, f, request)))
 		request.Chart.UpdateDependencies = true
-		require.Equal(t, "1.1.0", subchartVersion(t, fetch(t, f, request)))
+		require.Equal(t, "1.1.0", subchartVersion(t, mustFetch(t, f, request)))
 	})
 }
 
@@ -78,7 +78,7 @@ func TestContentDigestIgnoresHowFilesWerePacked(t *testing.T) {
 	packed := func(folder string, files ...*pack.File) *fetch.Fetched {
 		archive, err := pack.Pack(folder, files)
 		require.NoError(t, err)
-		return fetch(t, fetcher(), fetch.Request{Chart: api.Chart{Archive: archive}})
+		return mustFetch(t, fetcher(), fetch.Request{Chart: api.Chart{Archive: archive}})
 	}
 	require.Equal(t, packed("x", a, b).ContentDigest, packed("y", b, a).ContentDigest)
 	require.NotEqual(t, packed("x", a, b).ContentDigest, packed("x", a, &pack.File{Name: "c"}).ContentDigest)
@@ -90,7 +90,7 @@ func TestCRDsAreThoseOfEnabledSubcharts(t *testing.T) {
 		"values.yaml": "db: {enabled: false}", "crds/README.md": "not a manifest",
 		"charts/db/Chart.yaml": "{apiVersion: v2, name: db, version: 1.0.0}", "charts/db/crds/db.yaml": "kind: db",
 	})
-	fetched := fetch(t, fetcher(), fetch.Request{Chart: api.Chart{Archive: source.Archive}})
+	fetched := mustFetch(t, fetcher(), fetch.Request{Chart: api.Chart{Archive: source.Archive}})
 	require.True(t, fetched.HasCRDs)
 	files, err := fetch.CRDs(fetched, nil)
 	require.NoError(t, err)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/fetch"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
@@ -46,7 +47,7 @@ func publish(repo *testrepo.Repo, versions ...string) (last *testrepo.Chart) {
 
 func fetcher() *fetch.Fetcher { return fetch.NewFetcher(fetch.Options{}) }
 
-func fetch(t *testing.T, f *fetch.Fetcher, request fetch.Request) *fetch.Fetched {
+func mustFetch(t *testing.T, f *fetch.Fetcher, request fetch.Request) *fetch.Fetched {
 	t.Helper()
 	fetched, err := f.Fetch(t.Context(), request)
 	require.NoError(t, err)
@@ -68,7 +69,7 @@ func TestVersionsResolveAsInHelm(t *testing.T) {
 		for wanted, want := range map[string]string{
 			"": "2.0.0", "1.x": "1.10.0", "1.2": "1.2.1+build.7", "1.2.0": "1.2.0", "1.2.1+build.7": "1.2.1+build.7", ">0.0.0-0": "3.0.0-rc.1",
 		} {
-			fetched := fetch(t, f, app(repo, wanted))
+			fetched := mustFetch(t, f, app(repo, wanted))
 			require.Equal(t, want, fetched.Version, wanted)
 			require.Equal(t, testrepo.Pack(t, testrepo.Files("app", want)).Digest, fetched.Digest)
 		}
@@ -91,10 +92,10 @@ func TestEveryFormOfReferenceLeadsToTheChart(t *testing.T) {
 		{Ref: registry.URL + "/app"}, {Ref: registry.URL + "/app:1.0.0+a"}, {Ref: registry.URL + "/app@" + published.ManifestDigest},
 		{Ref: registry.URL + "/app:1.0.0_a@" + published.ManifestDigest}, {Ref: "app", Repo: pointing.URL},
 	} {
-		first := fetch(t, fetcher(), fetch.Request{Chart: wanted, Repositories: repos})
+		first := mustFetch(t, fetcher(), fetch.Request{Chart: wanted, Repositories: repos})
 		require.Equal(t, published.Archive, first.Archive)
 		wanted.Version, wanted.Digest = first.Version, first.Digest
-		require.Equal(t, first, fetch(t, fetcher(), fetch.Request{Chart: wanted, Repositories: repos}), "on another worker")
+		require.Equal(t, first, mustFetch(t, fetcher(), fetch.Request{Chart: wanted, Repositories: repos}), "on another worker")
 	}
 	wrong := api.Chart{Ref: registry.URL + "/app@" + published.ManifestDigest, Version: "2.0.0"}
 	_ = refused(t, fetcher(), fetch.Request{Chart: wrong, Repositories: repos}, fault.ClassPermanent, "leads to version 1.0.0+a")
@@ -115,8 +116,8 @@ func TestAMissingChartIsAwaitedAndNeverCalledFailed(t *testing.T) {
 		publish(repo, "0.1.0", "1.2.0", "1.3.0", "1.4.0", "1.6.0", "1.7.0", "9.0.0")
 		wait("the nearest are 1.2.0, 1.3.0, 1.4.0, 1.6.0, 1.7.0")
 		publish(repo, "1.5.0")
-		require.Equal(t, "1.5.0", fetch(t, f, exact).Version)
-		require.Equal(t, "1.5.0", fetch(t, f, ranged).Version)
+		require.Equal(t, "1.5.0", mustFetch(t, f, exact).Version)
+		require.Equal(t, "1.5.0", mustFetch(t, f, ranged).Version)
 	})
 }
 
@@ -136,7 +137,7 @@ func TestAnOutageIsTransient(t *testing.T) {
 				require.Equal(t, fault.Treatment{Class: fault.ClassTransient, Cause: fault.CauseRepository, RetryAfter: 7 * time.Second}, fault.Classify(err))
 			}
 			repo.Up()
-			fetch(t, f, app(repo, version))
+			mustFetch(t, f, app(repo, version))
 		}
 	})
 }
@@ -157,8 +158,8 @@ func TestFiftyReleasesShareOneDownloadAndTheNextRunLooksAgain(t *testing.T) {
 		require.Equal(t, 1, repo.Requests("index.yaml")+repo.Requests("/tags/"))
 		require.Equal(t, 1, repo.Requests(".tgz")+repo.Requests("/blobs/"))
 		publish(repo, "1.1.0")
-		require.Equal(t, "1.0.0", fetch(t, f, request).Version)
-		require.Equal(t, "1.1.0", fetch(t, f, app(repo, "1.x")).Version)
+		require.Equal(t, "1.0.0", mustFetch(t, f, request).Version)
+		require.Equal(t, "1.1.0", mustFetch(t, f, app(repo, "1.x")).Version)
 	})
 }
 
@@ -168,10 +169,10 @@ func TestAPinnedChartNeedsNoNetworkAndIsAlwaysTheOnePinned(t *testing.T) {
 		request := app(repo, "1.0.0")
 		request.Chart.Digest = publish(repo, "2.0.0", "1.0.0").Digest
 		f := fetch.NewFetcher(options)
-		first := fetch(t, f, request)
+		first := mustFetch(t, f, request)
 		repo.Down()
-		require.Equal(t, first, fetch(t, f, request))
-		require.Equal(t, first, fetch(t, fetch.NewFetcher(options), request), "from the disk")
+		require.Equal(t, first, mustFetch(t, f, request))
+		require.Equal(t, first, mustFetch(t, fetch.NewFetcher(options), request), "from the disk")
 		repo.Up()
 
 		raised := request
@@ -181,7 +182,7 @@ func TestAPinnedChartNeedsNoNetworkAndIsAlwaysTheOnePinned(t *testing.T) {
 		cached := strings.Replace(first.Digest, ":", "-", 1) + ".tgz"
 		require.FileExists(t, filepath.Join(options.CacheDir, cached))
 		testrepo.Write(t, options.CacheDir, map[string]string{cached: string(testrepo.Pack(t, testrepo.Files("app", "6.6.6")).Archive)})
-		require.Equal(t, first, fetch(t, fetch.NewFetcher(options), request), "past a damaged cache")
+		require.Equal(t, first, mustFetch(t, fetch.NewFetcher(options), request), "past a damaged cache")
 
 		republished := testrepo.Files("app", "1.0.0")
 		republished["values.yaml"] = "changed: true"
@@ -199,7 +200,7 @@ func TestAnIndexWithAWrongDigestIsRefusedUnlessPinned(t *testing.T) {
 	request := app(repo, "1.0.0")
 	_ = refused(t, fetcher(), request, fault.ClassPermanent, "the repository lists")
 	request.Chart.Digest = actual
-	fetch(t, fetcher(), request)
+	mustFetch(t, fetcher(), request)
 }
 
 func TestTheDiskCacheKeepsItsBoundAmongManyWriters(t *testing.T) {
@@ -245,18 +246,18 @@ func TestVerifyNeedsASignatureFromTheKeyringEvenWhenCached(t *testing.T) {
 		provenance, keyring := testrepo.Sign(t, published)
 		_, stranger := testrepo.Sign(t, published)
 		f, request := fetch.NewFetcher(options), app(repo, "1.0.0")
-		request.Chart.Digest = fetch(t, f, request).Digest
+		request.Chart.Digest = mustFetch(t, f, request).Digest
 		request.Chart.Verify, request.Chart.Keyring = true, keyring
 		_, err := f.Fetch(t.Context(), request)
 		require.ErrorContains(t, err, "prov")
 
 		repo.Add(published, provenance)
-		fetch(t, f, request)
+		mustFetch(t, f, request)
 		other := request
 		other.Chart.Keyring = stranger
 		_ = refused(t, f, other, fault.ClassPermanent, "not signed by a key")
 		repo.Down()
-		fetch(t, fetch.NewFetcher(options), request)
+		mustFetch(t, fetch.NewFetcher(options), request)
 	})
 }
 

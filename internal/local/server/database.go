@@ -7,25 +7,18 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"reflect"
-	"strconv"
-	"sync/atomic"
 
-	"github.com/jmoiron/sqlx"
 	"go.temporal.io/server/common/config"
 	"go.temporal.io/server/common/log"
 	"go.temporal.io/server/common/log/tag"
-	"go.temporal.io/server/common/metrics"
-	persistencesql "go.temporal.io/server/common/persistence/sql"
-	"go.temporal.io/server/common/persistence/sql/sqlplugin"
-	sqliteplugin "go.temporal.io/server/common/persistence/sql/sqlplugin/sqlite"
-	"go.temporal.io/server/common/resolver"
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/helmflow/helmflow/internal/patches/database"
 )
 
-// database is the one connection to the SQLite file, which Temporal shares with us.
-type database struct {
+// store is the one connection to the SQLite file, which Temporal shares with us.
+type store struct {
 	*sql.DB
 	// config makes Temporal use this connection.
 	config *config.SQL
@@ -33,7 +26,7 @@ type database struct {
 
 // openDatabase starts afresh if the file is half-created or damaged. That loses
 // only the list of past runs: the cluster holds all that is needed to resume.
-func openDatabase(path string, logger log.Logger) (*database, error) {
+func openDatabase(path string, logger log.Logger) (*store, error) {
 	db, err := prepareDatabase(path)
 	if unusable(err) {
 		logger.Warn("replacing the database", tag.Error(err))
@@ -47,7 +40,7 @@ func openDatabase(path string, logger log.Logger) (*database, error) {
 	return db, nil
 }
 
-func prepareDatabase(path string) (*database, error) {
+func prepareDatabase(path string) (*store, error) {
 	// SQLite would create the file readable by all. Its journal takes the file's mode.
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -56,14 +49,22 @@ func prepareDatabase(path string) (*database, error) {
 	if err := file.Close(); err != nil {
 		return nil, err
 	}
-	db := &database{DB: sql.OpenDB(connector{path})}
-	db.SetMaxOpenConns(1)
+	db := &store{DB: database.Open(path)}
 	for _, step := range []func(context.Context) error{db.ensureSchema, db.dropLeftovers, db.lendToTemporal, db.ensureNamespace} {
 		if err := step(context.Background()); err != nil {
 			return nil, errors.Join(err, db.Close())
 		}
 	}
 	return db, nil
+}
+
+func (db *store) dropLeftovers(ctx context.Context) error {
+	return db.transact(ctx, func(tx *sql.Tx) error { return database.DropLeftovers(ctx, tx) })
+}
+
+func (db *store) lendToTemporal(context.Context) (err error) {
+	db.config, err = database.Lend(db.DB)
+	return err
 }
 
 func unusable(err error) bool {
@@ -81,30 +82,4 @@ func setAside(path string) error {
 		}
 	}
 	return nil
-}
-
-var lent atomic.Int32
-
-// lendToTemporal puts our connection into Temporal's pool. Its SQLite plugin
-// has no option for that, and on its own it compiles each statement at every
-// use and never closes the file. But it keeps one handle for each distinct
-// configuration, so we open an empty stand-in and exchange what is behind it.
-func (db *database) lendToTemporal(context.Context) error {
-	db.config = &config.SQL{
-		PluginName:        sqliteplugin.PluginName,
-		DatabaseName:      ":memory:",
-		ConnectAttributes: map[string]string{"application_id": strconv.Itoa(int(lent.Add(1)))},
-	}
-	standIn, err := persistencesql.NewSQLDB(sqlplugin.DbKindUnknown, db.config, resolver.NewNoopResolver(), log.NewNoopLogger(), metrics.NoopMetricsHandler)
-	if err != nil {
-		return err
-	}
-	field := reflect.ValueOf(standIn).Elem().FieldByName("db")
-	if !field.IsValid() || field.Type() != reflect.TypeFor[*sqlx.DB]() {
-		return errors.New("this version of Temporal's SQLite plugin is not supported")
-	}
-	handle := (*sqlx.DB)(field.UnsafePointer())
-	empty := handle.DB
-	handle.DB = db.DB
-	return empty.Close()
 }

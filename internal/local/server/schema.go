@@ -5,15 +5,13 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
 	"time"
 
-	"go.temporal.io/server/common/persistence/sql/sqlplugin"
 	sqliteschema "go.temporal.io/server/schema/sqlite"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/helmflow/helmflow/internal/local/statedir"
+	"github.com/helmflow/helmflow/internal/patches/database"
 )
 
 // schemaVersion is kept as SQLite's user_version, since Temporal neither checks
@@ -32,17 +30,10 @@ var searchAttributes = map[string]string{
 	"Keyword05": "HelmflowPhase",
 }
 
-// Temporal has some sixty indexes on its list of workflows, and each change of
-// a workflow writes them all. One user's week of runs needs few of them.
-var (
-	visibilityIndex = regexp.MustCompile(`^\s*CREATE INDEX\s+(\w+)\s+ON\s+executions_visibility\b`)
-	usefulIndexes   = []string{"default_idx", "by_status", "by_workflow_id", "by_workflow_type", "by_parent_workflow_id"}
-)
-
 var errHalfCreated = errors.New("it is half-created")
 
 // ensureSchema creates the tables and their version in one transaction.
-func (db *database) ensureSchema(ctx context.Context) error {
+func (db *store) ensureSchema(ctx context.Context) error {
 	var version, tables int
 	err := db.QueryRowContext(ctx, "SELECT user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version").Scan(&version, &tables)
 	switch {
@@ -56,7 +47,7 @@ func (db *database) ensureSchema(ctx context.Context) error {
 		return errHalfCreated
 	}
 	return db.transact(ctx, func(tx *sql.Tx) error {
-		if err := sqliteschema.SetupSchemaOnDB(schemaWriter{tx: tx}); err != nil {
+		if err := database.CreateTables(tx); err != nil {
 			return err
 		}
 		_, err := tx.ExecContext(ctx, fmt.Sprint("PRAGMA user_version = ", schemaVersion))
@@ -64,7 +55,7 @@ func (db *database) ensureSchema(ctx context.Context) error {
 	})
 }
 
-func (db *database) transact(ctx context.Context, change func(*sql.Tx) error) error {
+func (db *store) transact(ctx context.Context, change func(*sql.Tx) error) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -75,21 +66,7 @@ func (db *database) transact(ctx context.Context, change func(*sql.Tx) error) er
 	return tx.Commit()
 }
 
-// schemaWriter receives Temporal's schema. Only its Exec is ever called.
-type schemaWriter struct {
-	sqlplugin.AdminDB
-	tx *sql.Tx
-}
-
-func (w schemaWriter) Exec(statement string, args ...any) error {
-	if index := visibilityIndex.FindStringSubmatch(statement); index != nil && !slices.Contains(usefulIndexes, index[1]) {
-		return nil
-	}
-	_, err := w.tx.Exec(statement, args...)
-	return err
-}
-
-func (db *database) ensureNamespace(context.Context) error {
+func (db *store) ensureNamespace(context.Context) error {
 	namespace, err := sqliteschema.NewNamespaceConfig(clusterName, statedir.Namespace, false, nil)
 	if err != nil {
 		return err

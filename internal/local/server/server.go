@@ -14,6 +14,7 @@ import (
 	"go.temporal.io/server/temporal"
 
 	"github.com/helmflow/helmflow/internal/local/statedir"
+	"github.com/helmflow/helmflow/internal/patches/database"
 )
 
 // lastReplies is the time that a drained server gives its last replies to reach other commands.
@@ -21,7 +22,7 @@ const lastReplies = 30 * time.Millisecond
 
 type host struct {
 	log      *serverLog
-	database *database
+	store    *store
 	network  *network
 	temporal *temporal.ServerFx
 	ui       *http.Server
@@ -35,7 +36,7 @@ func Start(config statedir.ServerConfig) (statedir.Host, error) {
 		return nil, err
 	}
 	h := &host{log: log, network: newNetwork(config)}
-	if h.database, err = openDatabase(filepath.Join(config.Dir, "temporal.db"), log); err != nil {
+	if h.store, err = openDatabase(filepath.Join(config.Dir, "temporal.db"), log); err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
 	if err := h.startTemporal(); err != nil {
@@ -47,7 +48,7 @@ func Start(config statedir.ServerConfig) (statedir.Host, error) {
 
 func (h *host) startTemporal() (err error) {
 	h.temporal, err = temporal.NewServerFx(serverModule(h.network),
-		temporal.WithConfig(staticConfig(h.database.config)),
+		temporal.WithConfig(staticConfig(h.store.config)),
 		temporal.WithDynamicConfigClient(settings()),
 		temporal.ForServices(serviceNames()),
 		temporal.WithStaticHosts(staticHosts()),
@@ -62,7 +63,7 @@ func (h *host) startTemporal() (err error) {
 }
 
 func (h *host) Flush(ctx context.Context) error {
-	_, err := h.database.awaitQueues(ctx)
+	_, err := database.AwaitQueues(ctx, h.store.DB)
 	return err
 }
 
@@ -70,7 +71,7 @@ func (h *host) Drain(ctx context.Context) error {
 	err := h.gate.close(ctx)
 	// One task can make another, as when it starts a child.
 	for waited := true; waited && err == nil; {
-		waited, err = h.database.awaitQueues(ctx)
+		waited, err = database.AwaitQueues(ctx, h.store.DB)
 	}
 	if h.network.hasClients() {
 		time.Sleep(lastReplies)
@@ -90,5 +91,5 @@ func (h *host) Stop() error {
 func (h *host) release() error {
 	h.log.stopping.Store(true)
 	h.network.close()
-	return errors.Join(h.database.Close(), h.log.Close())
+	return errors.Join(h.store.Close(), h.log.Close())
 }

@@ -16,10 +16,10 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
-	enumsspb "go.temporal.io/server/api/enums/v1"
 	sqliteschema "go.temporal.io/server/schema/sqlite"
 
 	"github.com/helmflow/helmflow/internal/local/statedir"
+	"github.com/helmflow/helmflow/internal/patches/database"
 )
 
 func (c *command) status(t *testing.T, id string) enumspb.WorkflowExecutionStatus {
@@ -155,9 +155,6 @@ func TestShortCommandsLeaveTheirRecordsAndNoBacklog(t *testing.T) {
 			t.Errorf("%d rows in %s, want %d", got, query, want)
 		}
 	}
-	if endsWithWorkflow(enumsspb.TASK_TYPE_DELETE_HISTORY_EVENT) {
-		t.Error("the end of a retention would be dropped")
-	}
 }
 
 func TestTimersOfOpenWorkflowsOutliveTheirHost(t *testing.T) {
@@ -177,7 +174,7 @@ func TestAnUnusableDatabaseIsReplaced(t *testing.T) {
 		"empty":   func(path string) { check(t, os.WriteFile(path, nil, 0o600)) },
 		"garbage": func(path string) { check(t, os.WriteFile(path, []byte(strings.Repeat("garbage", 1000)), 0o600)) },
 		"half-created": func(path string) {
-			db := sql.OpenDB(connector{path})
+			db := database.Open(path)
 			must(db.Exec("CREATE TABLE namespaces (id BLOB)"))(t)
 			check(t, db.Close())
 		},

@@ -16,6 +16,8 @@ import (
 	"go.temporal.io/server/service/matching"
 	"go.temporal.io/server/temporal"
 	"go.uber.org/fx"
+
+	"github.com/helmflow/helmflow/internal/patches/notifier"
 )
 
 // services are all that local mode needs. Temporal's own worker service, which
@@ -59,7 +61,7 @@ type serviceGroup struct {
 func buildServices(params temporal.ServiceProviderParamsCommon, n *network) (serviceGroup, error) {
 	modules := map[primitives.ServiceName]fx.Option{
 		primitives.FrontendService: fx.Options(fx.Supply(params.CustomFrontendInterceptors), frontend.Module),
-		primitives.HistoryService:  fx.Options(history.QueueModule, history.Module, replication.Module, fx.Decorate(newNotifier)),
+		primitives.HistoryService:  fx.Options(history.QueueModule, history.Module, replication.Module, fx.Decorate(notifier.New)),
 		primitives.MatchingService: matching.Module,
 	}
 	apps := make([]*fx.App, len(services))

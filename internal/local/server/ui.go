@@ -1,13 +1,8 @@
 package server
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/base64"
-	"fmt"
 	"io/fs"
 	"net/http"
-	"regexp"
 
 	"github.com/labstack/echo/v4"
 	"github.com/temporalio/ui-server/v2/server/api"
@@ -18,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/helmflow/helmflow/internal/local/statedir"
+	"github.com/helmflow/helmflow/internal/patches/page"
 )
 
 // newUI assembles Temporal's Web UI, for requests whose prefix has been cut off.
@@ -41,7 +37,7 @@ func newUI(prefix string, frontend *grpc.ClientConn, log *serverLog) (http.Handl
 	if err != nil {
 		return nil, err
 	}
-	page, policy, err := indexPage(assets, prefix)
+	index, policy, err := page.Index(assets, prefix)
 	if err != nil {
 		return nil, err
 	}
@@ -59,30 +55,7 @@ func newUI(prefix string, frontend *grpc.ClientConn, log *serverLog) (http.Handl
 	e.GET("/*", func(c echo.Context) error {
 		c.Response().Header().Set("Content-Security-Policy", policy)
 		c.Response().Header().Set("Cache-Control", "no-store")
-		return c.HTMLBlob(http.StatusOK, page)
+		return c.HTMLBlob(http.StatusOK, index)
 	})
 	return e, nil
-}
-
-var (
-	policyTag    = regexp.MustCompile(`(?i)<meta http-equiv="content-security-policy"[^>]*>`)
-	inlineScript = regexp.MustCompile(`(?s)<script>(.*?)</script>`)
-)
-
-// indexPage moves the UI's page under the prefix. That changes its one inline
-// script, so the content security policy is made anew.
-func indexPage(assets fs.FS, prefix string) (page []byte, policy string, err error) {
-	if page, err = fs.ReadFile(assets, "index.html"); err != nil {
-		return nil, "", err
-	}
-	page = policyTag.ReplaceAll(page, nil)
-	page = bytes.ReplaceAll(page, []byte(`base: ""`), []byte(`base: "`+prefix+`"`))
-	page = bytes.ReplaceAll(page, []byte(`"/_app/`), []byte(`"`+prefix+`/_app/`))
-	scripts := "'self'"
-	for _, script := range inlineScript.FindAllSubmatch(page, -1) {
-		sum := sha256.Sum256(script[1])
-		scripts += fmt.Sprintf(" 'sha256-%s'", base64.StdEncoding.EncodeToString(sum[:]))
-	}
-	return page, "default-src 'self'; script-src " + scripts + "; style-src 'self' 'unsafe-inline'; img-src 'self' data:; font-src 'self' data:; " +
-		"object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'", nil
 }

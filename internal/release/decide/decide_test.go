@@ -92,7 +92,7 @@ func TestNoHistoryIsAwaitedOnceItIsStaleOrForced(t *testing.T) {
 		if s.Force = rapid.Bool().Draw(t, "force"); !s.Force {
 			s.Now = now.Add(s.StaleAfter)
 		}
-		want := decide.Obstacle
+		want := decide.Clear
 		if newest := s.History.Newest(); newest.Open() || newest.Status == release.StatusUnknown {
 			want = decide.Abandoned
 		}

@@ -102,7 +102,7 @@ func (h Hook) inTheWay(o kube.Object, live *unstructured.Unstructured) deletion.
 		Asks: h.deletes(release.HookBeforeHookCreation) || overdue,
 		// A record's list of policies also has the default, once the hook has run.
 		Explicit: strings.Contains(o.GetAnnotations()[release.HookDeleteAnnotation], release.HookBeforeHookCreation.String()),
-		Installs: installs(h.Event), Repeats: h.repeats, Succeeded: state.Done, Disposable: !holdsData || neverBound,
+		Installs: installs(h.Event), Repeats: h.repeats, Succeeded: state.Done && awaited(live), Disposable: !holdsData || neverBound,
 	}}
 }
 

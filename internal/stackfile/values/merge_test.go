@@ -135,7 +135,7 @@ func TestErrorsNameTheLineAndQuoteNoValue(t *testing.T) {
 	}{
 		{api.Values{Data: inUTF16(binary.LittleEndian, "a: hunter2\n")}, "UTF-16 without a byte order mark"},
 		{api.Values{Data: inUTF16(binary.BigEndian, "a: hunter2\n")}, "UTF-16 without a byte order mark"},
-		{api.Values{Data: append(inUTF16(binary.LittleEndian, "\ufeffa: 1\nb: hunter2"), 'x')}, "line 2: the text is cut short"},
+		{api.Values{Data: append(inUTF16(binary.LittleEndian, "\ufeffa: 1\nb: hunter2"), 'x')}, "v:2: the text is cut short"},
 		{text("a: 1\nb: hunter2: x\n"), "v:2: not valid YAML"},
 		{text("a:\n\tb: hunter2\n"), "indent with spaces"},
 		{text("a: 1\nb:\u00a0hunter2\nc: 1\n"), "no-break space"},

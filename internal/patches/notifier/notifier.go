@@ -1,4 +1,8 @@
-package server
+// Package notifier replaces the part of Temporal that wakes the long polls on a workflow's history.
+//
+// Temporal's own drops a notification while the one before it is unread. When that was a quick
+// workflow's last, a command would wait 20 s for a result that is already there.
+package notifier
 
 import (
 	"strconv"
@@ -8,17 +12,14 @@ import (
 	"go.temporal.io/server/service/history/events"
 )
 
-// notifier wakes the long polls on a workflow's history. Temporal's own drops a
-// notification while the one before it is unread. When that was a quick
-// workflow's last, a command would wait 20 s for a result that is already there.
-// This one drops the older instead: each describes the workflow's whole state.
 type notifier struct {
 	mu       sync.Mutex
 	lastID   int
 	watchers map[definition.WorkflowKey]map[string]chan *events.Notification
 }
 
-func newNotifier() events.Notifier {
+// New returns a notifier that drops the older notification instead: each describes the workflow's whole state.
+func New() events.Notifier {
 	return &notifier{watchers: map[definition.WorkflowKey]map[string]chan *events.Notification{}}
 }
 

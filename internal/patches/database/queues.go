@@ -1,4 +1,4 @@
-package server
+package database
 
 import (
 	"context"
@@ -13,10 +13,13 @@ import (
 
 const queuePoll = 3 * time.Millisecond
 
-// awaitQueues waits until Temporal has done and deleted the tasks that are due
+// queues are the tables of the tasks that are due at once. No API tells whether they are empty.
+var queues = []string{"transfer_tasks", "visibility_tasks"}
+
+// AwaitQueues waits until Temporal has done and deleted the tasks that are due
 // now. Later ones do not count, so that another command's work cannot hold it up.
-func (db *database) awaitQueues(ctx context.Context) (waited bool, err error) {
-	for _, table := range []string{"transfer_tasks", "visibility_tasks"} {
+func AwaitQueues(ctx context.Context, db *sql.DB) (waited bool, err error) {
+	for _, table := range queues {
 		var last sql.NullInt64
 		err := db.QueryRowContext(ctx, "SELECT max(task_id) FROM "+table+" WHERE shard_id = 1").Scan(&last)
 		for pending := last.Valid; pending && err == nil; {
@@ -31,23 +34,21 @@ func (db *database) awaitQueues(ctx context.Context) (waited bool, err error) {
 	return waited, nil
 }
 
-// dropLeftovers deletes, before Temporal starts, what earlier commands left for
+// DropLeftovers deletes, before Temporal starts, what earlier commands left for
 // workflows that have closed. Each activity leaves timeouts behind, and Temporal
 // would load a workflow for each one just to discard it, at the very moment
 // when the new command wants to get going.
-func (db *database) dropLeftovers(ctx context.Context) error {
-	return db.transact(ctx, func(tx *sql.Tx) error {
-		open, err := openWorkflows(ctx, tx)
-		if err != nil {
-			return err
-		}
-		if err := dropTimeouts(ctx, tx, open); err != nil || len(open) > 0 {
-			return err
-		}
-		// Every command had task queues of its own.
-		_, err = tx.ExecContext(ctx, "DELETE FROM tasks; DELETE FROM tasks_v2; DELETE FROM task_queues; DELETE FROM task_queues_v2")
+func DropLeftovers(ctx context.Context, tx *sql.Tx) error {
+	open, err := openWorkflows(ctx, tx)
+	if err != nil {
 		return err
-	})
+	}
+	if err := dropTimeouts(ctx, tx, open); err != nil || len(open) > 0 {
+		return err
+	}
+	// Every command had task queues of its own.
+	_, err = tx.ExecContext(ctx, "DELETE FROM tasks; DELETE FROM tasks_v2; DELETE FROM task_queues; DELETE FROM task_queues_v2")
+	return err
 }
 
 func openWorkflows(ctx context.Context, tx *sql.Tx) (map[string]bool, error) {

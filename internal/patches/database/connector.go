@@ -1,7 +1,9 @@
-package server
+// Package database puts Temporal's SQLite file behind a connection of ours, and works on its tables.
+package database
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"net/url"
@@ -13,6 +15,13 @@ import (
 
 // maxStatements is well above the number that Temporal uses over and over.
 const maxStatements = 512
+
+// Open returns the one connection to the file, for Lend.
+func Open(path string) *sql.DB {
+	db := sql.OpenDB(connector{path})
+	db.SetMaxOpenConns(1)
+	return db
+}
 
 // connector opens the SQLite file with a cache of compiled statements.
 type connector struct{ path string }
@@ -58,12 +67,14 @@ type cachingConn struct {
 	statements map[string]statement
 }
 
+const nextTimers = "((visibility_timestamp >= ? AND task_id >= ?) OR visibility_timestamp > ?)"
+
 // rephrase gives Temporal's statements forms that mean the same and cost SQLite less.
 var rephrase = strings.NewReplacer(
 	// SQLite compiles a statement anew for each value of a bare limit.
 	"LIMIT ?", "LIMIT CAST(? AS INTEGER)",
 	// Both times are the same. Under an OR neither bounds the index, and each look for the next timer would read all past ones.
-	"((visibility_timestamp >= ? AND task_id >= ?) OR visibility_timestamp > ?)", "visibility_timestamp >= ? AND (task_id >= ? OR visibility_timestamp > ?)",
+	nextTimers, "visibility_timestamp >= ? AND (task_id >= ? OR visibility_timestamp > ?)",
 )
 
 func (c *cachingConn) compiled(query string) (statement, error) {

@@ -1,0 +1,53 @@
+package control
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	historypb "go.temporal.io/api/history/v1"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+func following(t *testing.T, releases ...string) *follower {
+	t.Helper()
+	in, err := stackOf(releases...).input(api.OperationDeploy)
+	require.NoError(t, err)
+	f := newFollower(&Run{})
+	f.add(in, "")
+	return f
+}
+
+func TestAWaitingReleaseNamesAFewOfTheNeedsThatAreStillOpen(t *testing.T) {
+	f := following(t, "a", "b", "c", "d", "e", "last a b c d e")
+	require.Equal(t, "waiting for n/a, n/b, n/c and 2 more", f.current().Releases[5].Message)
+	for i := range 4 {
+		f.status.Releases[i].Phase = api.PhaseDeployed
+	}
+	require.Equal(t, "waiting for n/e", f.current().Releases[5].Message)
+}
+
+func TestALateHeartbeatDoesNotReopenARelease(t *testing.T) {
+	f := following(t, "a", "b", "c")
+	f.status.Releases[0].Phase, f.status.Releases[1].Phase = api.PhaseFailed, api.PhasePaused
+	require.Equal(t, api.PhasePaused, f.current().Phase)
+	for i := range 3 {
+		f.setLive(i, protocol.Progress{Step: protocol.Apply.Name})
+	}
+	status := f.current()
+	require.Equal(t, []api.Phase{api.PhaseProgressing, api.PhaseFailed, api.PhasePaused, api.PhaseProgressing},
+		[]api.Phase{status.Phase, status.Releases[0].Phase, status.Releases[1].Phase, status.Releases[2].Phase})
+}
+
+func TestATerminatedRunInterruptsOnlyWhatHadNotEnded(t *testing.T) {
+	f := following(t, "a", "b a")
+	f.status.Releases[0].Phase = api.PhaseDeployed
+	f.finish(&historypb.HistoryEvent{Attributes: &historypb.HistoryEvent_WorkflowExecutionTerminatedEventAttributes{
+		WorkflowExecutionTerminatedEventAttributes: &historypb.WorkflowExecutionTerminatedEventAttributes{Reason: "its command has gone"},
+	}})
+	status := f.current()
+	require.True(t, f.run.Terminated())
+	require.Equal(t, []api.Phase{api.PhaseInterrupted, api.PhaseDeployed, api.PhaseInterrupted}, []api.Phase{status.Phase, status.Releases[0].Phase, status.Releases[1].Phase})
+	require.Contains(t, status.Releases[1].Message, "its command has gone")
+}
