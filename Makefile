@@ -4,7 +4,7 @@ TOOLS := $(or $(HELMFLOW_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/helmflow-
 # Property tests draw the same cases every time. Another seed explores others.
 export RAPID_SEED ?= 1
 
-.PHONY: build demo cluster test lint api soak bench dist
+.PHONY: build demo cluster quick test lint api soak bench dist
 
 build:
 	go build -o bin/helmflow ./cmd/helmflow
@@ -16,6 +16,10 @@ demo: build
 cluster:
 	tools/install cluster
 	go run ./examples/demo -cluster-only
+
+quick:
+	tools/install test
+	go test -vet=off $$(go list ./... | grep -Ev '/e2e/|/testcluster$$|/clusterstore$$')
 
 # Each package of end-to-end tests runs a cluster of its own, so they take turns.
 test: build

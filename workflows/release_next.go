@@ -44,7 +44,7 @@ type result struct {
 	decision protocol.Decision
 	// closed says that the attempt was stopped or has failed, and that its revision, if any, is on record as failed.
 	closed bool
-	// operation is that of the revision, if it got one.
+	// verb is that of the revision, if it got one.
 	verb protocol.Verb
 	// failed is as in intent, with this attempt.
 	failed int

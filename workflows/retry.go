@@ -67,7 +67,7 @@ const (
 	retryAfterCancel = time.Minute
 )
 
-// fill gives a job the policy's retry settings.
+// fill gives a call the policy's retry settings.
 func (p policy) fill(call protocol.Call) protocol.Call {
 	call.Backoff = protocol.Backoff{First: api.Duration(p.first), Longest: api.Duration(p.longest)}
 	call.RetryFor = api.Duration(p.limit)

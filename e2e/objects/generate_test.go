@@ -194,7 +194,12 @@ var kinds = []kind{
 			fields{"rollingUpdate": fields{"maxSurge": g.maybe(1, "50%"), "maxUnavailable": g.maybe(1)}})})
 	}},
 	{"StatefulSet", "apps/v1", "statefulsets", func(g generator) fields {
-		return g.workload(fields{"updateStrategy": g.maybe(fields{"type": "OnDelete"}, fields{"type": "RollingUpdate"}, fields{"rollingUpdate": fields{"partition": g.one(0, 1)}})})
+		rolling := fields{"partition": g.one(0, 1)}
+		set := g.workload(fields{"updateStrategy": g.maybe(fields{"type": "OnDelete"}, fields{"type": "RollingUpdate"}, fields{"rollingUpdate": rolling})})
+		if set["spec"].(fields)["replicas"] != 0 {
+			rolling["partition"] = 0 // A pod below it would be made from an earlier template, which may be an idle one.
+		}
+		return set
 	}},
 	{"DaemonSet", "apps/v1", "daemonsets", func(g generator) fields {
 		template := g.template(true)
