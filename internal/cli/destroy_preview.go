@@ -49,7 +49,7 @@ func (a *app) warnOfDependents(ctx context.Context, s *session, resolved *stackf
 		// If the cluster does not answer, the run says so, and each counts as installed.
 		findings, _ := s.Inspect(ctx, left.Names(), protocol.QuestionStatus)
 		for j, release := range left.Releases {
-			if j < len(findings) && findings[j].Error == "" && !installed(findings[j]) {
+			if j < len(findings) && !findings[j].Failed() && !installed(findings[j]) {
 				continue
 			}
 			a.sayf("Warning: %s stays installed%s, and needs %s, which this uninstalls", release.ID(), where, strings.Join(release.Needs, ", "))

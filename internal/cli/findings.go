@@ -68,7 +68,7 @@ func (a *app) show(f findingFlags, stack *control.Stack, findings []protocol.Fin
 	code := 0
 	for _, finding := range findings {
 		switch {
-		case finding.Error == "":
+		case !finding.Failed():
 			result.Differences = result.Differences || view.differs(finding)
 		case !finding.Unreachable:
 			code = exitFailed

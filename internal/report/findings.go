@@ -138,7 +138,7 @@ func answerOf(f protocol.Finding) protocol.Answer {
 	switch {
 	case f.Unreachable:
 		return answerUnreachable
-	case f.Error != "" && f.Answer != protocol.AnswerUnverified:
+	case f.Failed() && f.Answer != protocol.AnswerUnverified:
 		return answerFailed
 	}
 	return f.Answer

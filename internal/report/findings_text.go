@@ -65,7 +65,7 @@ func (r review) text(colour bool) string {
 // Release writes which stack a release belongs to, who holds its lock, and its history.
 func Release(w io.Writer, finding protocol.Finding) error {
 	head := "Release: " + findingName(finding) + "\n"
-	if finding.Error != "" {
+	if finding.Failed() {
 		return writeLog(w, head+"Error:\n"+indent(fullText(finding.Error)))
 	}
 	holder := "free"

@@ -37,9 +37,9 @@ type found struct {
 }
 
 // holds says what in a holder must stay, or nothing.
-func (s *search) holds(ctx context.Context, holder Item) (_ string, err error) {
+func (s *search) holds(ctx context.Context, holder Item) (_ *Ground, err error) {
 	if s.api, err = s.Cluster.CurrentAPI(ctx); err != nil {
-		return "", err
+		return nil, err
 	}
 	var inside []found
 	verb := "it holds"
@@ -59,19 +59,19 @@ func (s *search) holds(ctx context.Context, holder Item) (_ string, err error) {
 		}
 	}
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	// Naming a release says the most.
 	slices.SortStableFunc(inside, func(a, b found) int { return cmp.Compare(releaseOf(b).Name, releaseOf(a).Name) })
 	for _, f := range inside {
 		switch goes, err := s.goes(ctx, f, maxOwners); {
 		case err != nil:
-			return "", err
+			return nil, err
 		case !goes:
-			return verb + " " + s.describe(f), nil
+			return &Ground{verb + " " + s.describe(f)}, nil
 		}
 	}
-	return "", nil
+	return nil, nil
 }
 
 func (s *search) describe(f found) string {

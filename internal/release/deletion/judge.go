@@ -119,7 +119,7 @@ func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) 
 	}
 	refusal, err := kube.Try(ctx, func() (err error) { c.Holds, err = (&search{Judge: j, fates: fates}).holds(ctx, *item); return err })
 	if refusal != nil {
-		c.Holds = fmt.Sprintf("what it holds cannot be looked up: %v", refusal)
+		c.Holds = &Ground{fmt.Sprintf("what it holds cannot be looked up: %v", refusal)}
 	}
 	item.Verdict = Rule(*c)
 	return err
@@ -150,7 +150,7 @@ func (j Judge) ownerOf(item Item) (Owner, string) {
 // Warn tells of each item that stays for a reason.
 func Warn(ctx context.Context, items ...Item) {
 	for _, item := range items {
-		if item.Verdict.Fate == Keep && item.Verdict.Reason != "" {
+		if item.Verdict.Fate == Keep && !item.Verdict.Routine {
 			warn.Printf(ctx, "%s stays: %s", item, item.Verdict.Reason)
 		}
 	}

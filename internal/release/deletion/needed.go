@@ -10,16 +10,16 @@ import (
 )
 
 // needs says how the release still ships or uses an object, going by its manifests alone.
-func (j Judge) needs(item Item) string {
+func (j Judge) needs(item Item) *Ground {
 	key := item.Key()
-	if how := j.Shipped[key.String()]; how != "" && item.Case.Occasion == Dropped {
-		return how
+	if how, shipped := j.Shipped[key.String()]; shipped && item.Case.Occasion == Dropped {
+		return &Ground{how}
 	}
 	if key.GroupKind == kube.NamespaceKind && (key.Name == j.Release.Namespace || key.Name == j.RecordNamespace) {
-		return "it holds the release itself"
+		return &Ground{"it holds the release itself"}
 	}
 	if !Holder(key.GroupKind) {
-		return ""
+		return nil
 	}
 	users := j.Stays
 	if item.Case.Occasion == Dropped {
@@ -27,10 +27,10 @@ func (j Judge) needs(item Item) string {
 	}
 	for _, o := range users {
 		if uses(o, item) {
-			return "the release's " + o.String() + " needs it"
+			return &Ground{"the release's " + o.String() + " needs it"}
 		}
 	}
-	return ""
+	return nil
 }
 
 func uses(user kube.Object, holder Item) bool {

@@ -52,10 +52,13 @@ type Case struct {
 	Applied bool
 	// Adopted says that it is older than the revisions that have it, and that they all failed.
 	Adopted bool
-	// Needed says how the chart still ships or uses it, and Holds what it holds that must stay.
-	Needed, Holds string
+	// Needed is set if the chart still ships or uses it, and Holds if it holds something that must stay.
+	Needed, Holds *Ground
 	Hook          Hook
 }
+
+// Ground is a reason to keep an object, in words for its user.
+type Ground struct{ Reason string }
 
 // Hook is the hook that an object is in the way of.
 type Hook struct {
@@ -79,11 +82,18 @@ const (
 	Refuse
 )
 
-// Verdict is a fate, and the reason that a user is told. What is kept as a matter of course has none.
+// Verdict is a fate, and the reason that a user is told.
 type Verdict struct {
 	Fate   Fate
 	Reason string
+	// Routine marks what is kept as a matter of course, and needs no word.
+	Routine bool
 }
+
+var keepAsUsual = Verdict{Fate: Keep, Routine: true}
+
+func keep(reason string) Verdict   { return Verdict{Fate: Keep, Reason: reason} }
+func refuse(reason string) Verdict { return Verdict{Fate: Refuse, Reason: reason} }
 
 // Holder reports whether deleting an object of a kind deletes other things too.
 func Holder(kind schema.GroupKind) bool { return slices.Contains(holders, kind) }
@@ -103,25 +113,25 @@ func Rule(c Case) Verdict {
 	}
 	switch {
 	case c.Owner == AHook:
-		return Verdict{Fate: Keep}
+		return keepAsUsual
 	case c.Owner == AnotherRelease, c.Owner == AnotherTool:
-		return Verdict{Keep, "it belongs to " + c.OwnerName + " now"}
+		return keep("it belongs to " + c.OwnerName + " now")
 	case c.Owner == Nobody && !c.Applied:
-		return Verdict{Keep, "nothing shows that this release has made it"}
+		return keep("nothing shows that this release has made it")
 	case c.Keep, c.Policy && (c.Occasion == Uninstall || c.Owner == Nobody):
-		return Verdict{Keep, keptByPolicy}
+		return keep(keptByPolicy)
 	case c.Adopted:
-		return Verdict{Keep, "it was there before the failed revision that adopted it"}
+		return keep("it was there before the failed revision that adopted it")
 	}
 	return c.unlessNeeded()
 }
 
 func (c Case) unlessNeeded() Verdict {
 	switch {
-	case c.Needed != "":
-		return Verdict{Keep, c.Needed}
-	case c.Holds != "":
-		return Verdict{Keep, c.Holds}
+	case c.Needed != nil:
+		return keep(c.Needed.Reason)
+	case c.Holds != nil:
+		return keep(c.Holds.Reason)
 	}
 	return Verdict{Fate: Delete}
 }
@@ -129,11 +139,11 @@ func (c Case) unlessNeeded() Verdict {
 func (c Case) hookEnded() Verdict {
 	switch {
 	case c.Kind == kube.CRDKind:
-		return Verdict{Fate: Keep}
+		return keepAsUsual
 	case !Holder(c.Kind):
 		return Verdict{Fate: Delete}
 	case c.Keep:
-		return Verdict{Keep, keptByPolicy}
+		return keep(keptByPolicy)
 	}
 	return c.unlessNeeded()
 }
@@ -144,21 +154,21 @@ func (c Case) inHooksWay() Verdict {
 	leftOver := c.Owner == AHook && (h.Repeats || h.Installs && (holder || c.Keep) || c.Kind == kube.CRDKind)
 	switch {
 	case c.Owner == AnotherRelease:
-		return Verdict{Refuse, "it belongs to " + c.OwnerName + "; rename the hook's object"}
+		return refuse("it belongs to " + c.OwnerName + "; rename the hook's object")
 	case c.Kind == kube.CRDKind && !leftOver && c.Owner != ThisRelease:
-		return Verdict{Refuse, "a hook never replaces a CRD; move it to the chart's crds/"}
+		return refuse("a hook never replaces a CRD; move it to the chart's crds/")
 	case !h.Asks && !leftOver && c.Owner != ThisRelease:
-		return Verdict{Refuse, "delete it, or give the hook the delete policy before-hook-creation"}
+		return refuse("delete it, or give the hook the delete policy before-hook-creation")
 	case runs && c.Keep && h.Installs && h.Succeeded:
-		return Verdict{Keep, keptByPolicy + " and has succeeded, so it does not run again"}
+		return keep(keptByPolicy + " and has succeeded, so it does not run again")
 	case runs, h.Unfit && h.Disposable && !c.Keep:
 		return Verdict{Fate: Delete}
 	case leftOver, c.Keep && (holder || h.Installs), c.Kind == kube.CRDKind:
-		return Verdict{Fate: Keep}
+		return keepAsUsual
 	case !holder:
 		return Verdict{Fate: Delete}
 	case h.Installs, !h.Explicit, c.Owner != AHook:
-		return Verdict{Keep, "replacing it would delete what it holds"}
+		return keep("replacing it would delete what it holds")
 	}
 	return c.unlessNeeded()
 }

@@ -15,7 +15,7 @@ func check(t *testing.T, cases map[Fate]map[string]Case, occasions ...Occasion) 
 	for want, cases := range cases {
 		for name, c := range cases {
 			for _, c.Occasion = range occasions {
-				if got := Rule(c); got.Fate != want || want == Refuse && got.Reason == "" {
+				if got := Rule(c); got.Fate != want || want != Delete && got.Routine == (got.Reason != "") {
 					t.Errorf("%s, on occasion %d: %+v, want fate %d", name, c.Occasion, got, want)
 				}
 			}
@@ -38,8 +38,8 @@ func TestAnObjectGoesOnlyIfItIsTheReleasesAndNothingNeedsIt(t *testing.T) {
 			"a hook has replaced it":             {Kind: configMap, Owner: AHook, Applied: true},
 			"only named by a failed revision":    {Kind: configMap},
 			"only adopted by a failed revision":  {Kind: kube.ClaimKind, Owner: ThisRelease, Applied: true, Adopted: true},
-			"still shipped":                      {Kind: kube.CRDKind, Owner: ThisRelease, Needed: "in crds/"},
-			"holds something of somebody else's": {Kind: kube.NamespaceKind, Owner: ThisRelease, Holds: "a release"},
+			"still shipped":                      {Kind: kube.CRDKind, Owner: ThisRelease, Needed: &Ground{"in crds/"}},
+			"holds something of somebody else's": {Kind: kube.NamespaceKind, Owner: ThisRelease, Holds: &Ground{"a release"}},
 		},
 	}, Dropped, Uninstall)
 }
@@ -70,7 +70,7 @@ func TestAHookReplacesOnlyWhatHoldsNoData(t *testing.T) {
 			"a kept Job that has succeeded":   {Kind: kube.JobKind, Owner: AHook, Keep: true, Hook: Hook{Asks: true, Installs: true, Succeeded: true}},
 			"a claim, in an install":          {Kind: kube.ClaimKind, Owner: AHook, Hook: install},
 			"a claim, by the default policy":  {Kind: kube.ClaimKind, Owner: AHook, Hook: upgrade},
-			"a claim that is mounted":         {Kind: kube.ClaimKind, Owner: AHook, Holds: "a pod", Hook: explicit},
+			"a claim that is mounted":         {Kind: kube.ClaimKind, Owner: AHook, Holds: &Ground{"a pod"}, Hook: explicit},
 			"a claim that was a regular one":  {Kind: kube.ClaimKind, Owner: ThisRelease, Hook: explicit},
 			"a Namespace that somebody made":  {Kind: kube.NamespaceKind, Hook: explicit},
 			"a hook's CRD":                    {Kind: kube.CRDKind, Owner: AHook, Hook: explicit},
@@ -88,7 +88,7 @@ func TestADeletePolicySparesWhatHoldsOtherThings(t *testing.T) {
 		Delete: {"a Job marked keep": {Kind: kube.JobKind, Keep: true}, "an unused claim": {Kind: kube.ClaimKind}},
 		Keep: {
 			"a CRD": {Kind: kube.CRDKind}, "a claim marked keep": {Kind: kube.ClaimKind, Keep: true},
-			"the release's Namespace": {Kind: kube.NamespaceKind, Needed: "it holds the release"},
+			"the release's Namespace": {Kind: kube.NamespaceKind, Needed: &Ground{"it holds the release"}},
 		},
 	}, HookEnded)
 }

@@ -85,7 +85,8 @@ func (v *View) Uninstalls(ctx context.Context, body *record.Body, history record
 	items := deletion.Items(deletion.Uninstall, (&apply.Change{Earlier: earlier}).Dropped())
 	for i, item := range items {
 		policy, inNewest := hasPolicy[item.Key()]
-		if items[i].Case.Policy = policy || item.Case.Policy; !inNewest && judge.Shipped[item.Key().String()] != "" {
+		_, shipped := judge.Shipped[item.Key().String()]
+		if items[i].Case.Policy = policy || item.Case.Policy; !inNewest && shipped {
 			items[i].Case.Occasion = deletion.Dropped
 		}
 	}

@@ -46,7 +46,7 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 // FindingError returns the error that a finding holds, or nil.
 func FindingError(finding protocol.Finding) error {
 	switch {
-	case finding.Error == "":
+	case !finding.Failed():
 		return nil
 	case finding.Unreachable:
 		return Unreachablef("%s: %s", finding.ID(), finding.Error)

@@ -44,7 +44,7 @@ func (c *Client) Pin(ctx context.Context, stacks []*Stack) error {
 		for _, answer := range answers {
 			if answer.Unreachable {
 				err = Unreachablef("%s", answer.Error)
-			} else if answer.Error != "" {
+			} else if answer.Failed() {
 				return errors.New(answer.Error)
 			}
 		}

@@ -118,6 +118,9 @@ type Finding struct {
 // ID is the release's NAMESPACE/NAME.
 func (f Finding) ID() string { return f.Namespace + "/" + f.Name }
 
+// Failed reports whether the question got no answer. The JSON that scripts read says so by "error" alone.
+func (f Finding) Failed() bool { return f.Error != "" }
+
 // Answer is what a Finding comes to, in a word.
 type Answer string
 
