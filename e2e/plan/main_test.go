@@ -36,7 +36,7 @@ func ask(e *harness.Env, args ...string) findings {
 func (f findings) actions() string {
 	var parts []string
 	for _, finding := range f {
-		parts = append(parts, finding.Name+":"+string(finding.Action))
+		parts = append(parts, finding.Name+":"+string(finding.Answer))
 	}
 	return strings.Join(parts, " ")
 }
