@@ -17,6 +17,7 @@ import (
 	"go.temporal.io/sdk/worker"
 	"k8s.io/client-go/rest"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
 	"github.com/helmflow/helmflow/internal/chart/fetch"
 	"github.com/helmflow/helmflow/internal/chart/render"
@@ -135,12 +136,12 @@ func (a *activities) cluster(kubeContext string) (*kube.Cluster, error) {
 	var err error
 	if a.config.Local != nil {
 		if config, err = a.config.Local.Kube(kubeContext); err != nil {
-			return nil, fault.Permanentf("%w", err)
+			return nil, fault.Failf(api.ReasonAccess, "%w", err)
 		}
 	}
 	cluster, err := kube.New(config, a.config.AllowedNamespaces)
 	if err != nil {
-		return nil, fault.Permanentf("%w", err)
+		return nil, fault.Failf(api.ReasonAccess, "%w", err)
 	}
 	a.clusters[kubeContext] = cluster
 	return cluster, nil

@@ -110,8 +110,13 @@ const (
 	// ReasonHook is a hook that has failed or timed out, and ReasonTest such a test.
 	ReasonHook Reason = "hook"
 	ReasonTest Reason = "test"
-	// ReasonNotReady is an object that has failed, or did not get ready or go in time.
+	// ReasonEarlierHook is a hook of an earlier revision that still runs.
+	ReasonEarlierHook Reason = "earlier-hook"
+	// ReasonNotReady is an object that has failed or did not get ready in time, and ReasonNotGone one that an uninstall has waited for in vain.
 	ReasonNotReady Reason = "not-ready"
+	ReasonNotGone  Reason = "not-gone"
+	// ReasonAccess is a cluster that cannot be logged in to, or a namespace that the worker may not touch.
+	ReasonAccess Reason = "access"
 )
 
 // HookOutput is the end of what a hook has logged, where its helm.sh/hook-output-log-policy asks for that.

@@ -17,7 +17,7 @@ type attempt struct {
 	// revision has its number from the moment that the record may be ours, and the rest once it is.
 	revision protocol.Revision
 	reach    string
-	awaited  int
+	applied  protocol.ApplyResult
 	// unrecorded says that a webhook kept the outcome of the first hooks off the record.
 	unrecorded bool
 }
@@ -87,22 +87,22 @@ func (a *attempt) preHooks(ctx workflow.Context) (err error) {
 	return a.cleanUpHooks(ctx, a.revision.Pre, false)
 }
 
-func (a *attempt) apply(ctx workflow.Context) error {
+func (a *attempt) apply(ctx workflow.Context) (err error) {
 	if !a.revision.Applied {
 		a.reach = protocol.ReachSome
-		applied, err := step(ctx, a.release, protocol.Apply, "", a.revisionStep)
-		if err != nil {
+		if a.applied, err = step(ctx, a.release, protocol.Apply, "", a.revisionStep); err != nil {
 			return err
 		}
-		a.awaited = applied.Awaited
 	}
 	a.reach = protocol.ReachAll
 	return nil
 }
 
 func (a *attempt) wait(ctx workflow.Context) (err error) {
-	if *a.request.policy.Wait && a.awaited > 0 {
-		_, err = step(ctx, a.release, protocol.Wait, "", a.revisionStep)
+	if *a.request.policy.Wait && a.applied.Awaited > 0 {
+		_, err = step(ctx, a.release, protocol.Wait, "", func(call protocol.Call) protocol.WaitStep {
+			return protocol.WaitStep{RevisionStep: a.revisionStep(call), Leaves: a.applied.Leaves}
+		})
 	}
 	return err
 }

@@ -90,7 +90,7 @@ func (s *stack) deliver(ctx workflow.Context, i int, sent namedSignal) {
 		s.end(ctx, i, api.PhaseCancelled, "cancelled "+protocol.Asker(sent.signal))
 	case sent.signal.Action == api.ActionSkip:
 		s.end(ctx, i, api.PhaseSkipped, "skipped "+protocol.Asker(sent.signal))
-	case sent.signal.Action == api.ActionUnblock && n.stage == behind:
+	case sent.name == api.SignalRemediate && sent.signal.Action == api.ActionUnblock && n.stage == behind:
 		workflow.SignalExternalWorkflow(ctx, n.other.WorkflowID, n.other.RunID, protocol.YieldSignal, protocol.Yield{To: s.in.Run.ID, Now: true})
 	default:
 		s.ignore(fmt.Sprintf("%s has not started, so there is nothing to %s", n.ID, sent.signal.Action))

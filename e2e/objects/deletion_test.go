@@ -131,6 +131,43 @@ func TestADroppedClaimGoesUnlessSomethingUsesIt(t *testing.T) {
 	l.gone("pvc/unused")
 }
 
+func TestAClaimThatOldPodsMountGoesOnlyOnceTheNewOnesAreReady(t *testing.T) {
+	l := newLab(t, "onUpgradeFailure: rollback")
+	l.deploy(claim("data", ""), deployment("", "", "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]"))
+	intact := l.survives("pvc/data")
+	l.fields = "onUpgradeFailure: rollback, " + brief
+	l.fails(workload("Deployment", "", pod(badImage, "", ""))).Says("rolled back")
+	intact()
+	l.fields = ""
+	l.deploy(deployment("", "", ""))
+	l.gone("pvc/data")
+}
+
+func TestWhatSomebodyHasMadeInADeletedObjectsPlaceIsLeftAlone(t *testing.T) {
+	charts, mine := secret("db", "stringData: {by: chart}"), secret("db", "stringData: {by: hand}")
+	t.Run("a failed revision has dropped it", func(t *testing.T) {
+		l := newLab(t)
+		l.deploy(charts)
+		l.fails(plain, refused)
+		l.create(mine)
+		intact := l.survives("secret/db")
+		l.fails(charts).Says("invalid ownership metadata")
+		l.destroy().Says("Secret/db stays")
+		intact()
+	})
+	t.Run("a failed revision has added it", func(t *testing.T) {
+		l := newLab(t, "cleanupOnFail: true")
+		l.deploy(plain)
+		l.fails(plain, charts, refused)
+		l.create(mine)
+		intact := l.survives("secret/db")
+		l.fails(plain, charts).Says("invalid ownership metadata")
+		l.deploy(plain, configMap("next", "")).Says("Secret/db stays")
+		intact()
+		l.want("secret/db", ".data.by", "aGFuZA==")
+	})
+}
+
 func TestADroppedVolumeStaysWhileItsClaimDoes(t *testing.T) {
 	l := newLab(t)
 	volume := func(name string) string {

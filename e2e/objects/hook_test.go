@@ -67,6 +67,49 @@ func TestAnUpgradeHookReplacesAClaimOnlyIfTheChartSaysSo(t *testing.T) {
 	}
 }
 
+func TestAClaimThatAHookHasOnlyFoundOutlivesItsDeletePolicy(t *testing.T) {
+	l := newLab(t)
+	passing := func(name string) string {
+		return claim(annotated(name, hook("pre-upgrade"), "helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded'"), "")
+	}
+	l.deploy(claim("regular", ""), claim(annotated("scratch", hook("pre-install")), ""))
+	l.create(claim("theirs", ""))
+	intact := l.survives("pvc/regular", "pvc/theirs")
+	l.holds(passing("regular"), passing("theirs"), claim(annotated("scratch", hook("pre-upgrade"), "helm.sh/hook-delete-policy: hook-succeeded"), ""))
+	l.Must("plan").Says("DESTRUCTIVE: delete PersistentVolumeClaim " + l.Namespace + "/scratch").NeverSays("scratch stays")
+	l.Must("deploy").Says("PersistentVolumeClaim/regular stays", "PersistentVolumeClaim/theirs stays").NeverSays("scratch stays")
+	l.Must("deploy", "--redeploy")
+	intact()
+	l.gone("pvc/scratch")
+}
+
+func TestARepeatedInstallTakesAMendedSettingBesideARandomOne(t *testing.T) {
+	l := newLab(t)
+	settings := func(host string) string {
+		return configMap(annotated("ini", hook("pre-install")), `data: {ini: "host = `+host+`\nkey = {{ randAlphaNum 20 }}"}`)
+	}
+	l.fails(settings("wrong"), refused)
+	first := l.get("cm/ini", ".data.ini")
+	l.fails(settings("wrong"), refused)
+	l.want("cm/ini", ".data.ini", first)
+	l.deploy(settings("right")).Says("ConfigMap/ini gets new random values")
+	if got := l.get("cm/ini", ".data.ini"); !strings.HasPrefix(got, "host = right\n") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAKeptJobIsSparedOnlyARepeatOfTheSameWork(t *testing.T) {
+	l := newLab(t)
+	migration := func(version string) string { return job(annotated("migrate", hook("pre-install"), keep), "", version) }
+	l.fails(migration("one"), refused)
+	l.fails(migration("one"), refused).Says("does not run again")
+	l.WantDid("create", "jobs", 1)
+	l.deploy(migration("two"))
+	l.destroy()
+	l.deploy(migration("two"))
+	l.WantDid("create", "jobs", 3)
+}
+
 func TestAHookLeavesAnotherReleasesObjectAlone(t *testing.T) {
 	l := newLab(t)
 	l.Helm("install", "theirs", "./app")

@@ -67,9 +67,10 @@ func (l *lab) get(object, path string, flags ...string) string {
 	return l.Kubectl(append([]string{"get", strings.ReplaceAll(object, "NS", l.Namespace), "--ignore-not-found", "-o", "jsonpath={" + path + "}"}, flags...)...)
 }
 
+// want also takes the text as it is, since a random one may have NS in it.
 func (l *lab) want(object, path, want string) {
 	l.T.Helper()
-	if got := l.get(object, path); got != strings.ReplaceAll(want, "NS", l.Namespace) {
+	if got := l.get(object, path); got != want && got != strings.ReplaceAll(want, "NS", l.Namespace) {
 		l.T.Errorf("%s has %s %q, want %q", object, path, got, want)
 	}
 }

@@ -9,6 +9,24 @@ import (
 	"helm.sh/helm/v3/pkg/storage/driver"
 )
 
+const blankKey = "ingress: [{from: [{namespaceSelector: {matchLabels: {a: null}}}]}]"
+
+func TestANullInASelectorIsNoDrift(t *testing.T) {
+	l := newLab(t)
+	l.deploy(object("networking.k8s.io/v1", "NetworkPolicy", "p", "spec: {podSelector: {}, "+blankKey+"}"))
+	l.Must("drift", "--exit-code")
+}
+
+func TestAPlanDoesNotJudgeAnObjectByTheCRDThatItReplaces(t *testing.T) {
+	l := newLab(t)
+	with := func(fields string) string {
+		return strings.Replace(crd("", "", ""), "x-kubernetes-preserve-unknown-fields: true", "properties: {spec: {type: object, properties: {"+fields+"}}}", 1)
+	}
+	l.deploy(with("a: {type: integer}"))
+	l.deploy(with("a: {type: integer}"), widget("w", "spec: {a: 1}"))
+	l.holds(with("a: {type: integer}, b: {type: integer}"), widget("w", "spec: {a: 1, b: 2}")).Must("plan").Says("b: 2").NeverSays("unknown field")
+}
+
 // Each case deploys its objects in turn. A step that starts with "kubectl" is an edit in between.
 func TestAnUpgradeEndsWithWhatTheChartSets(t *testing.T) {
 	const podSpec, container = ".spec.template.spec", ".spec.template.spec.containers[0]"
@@ -22,11 +40,27 @@ func TestAnUpgradeEndsWithWhatTheChartSets(t *testing.T) {
 		steps              []string
 		object, path, want string
 	}{
-		"a port gains UDP":               {[]string{service("ports: [{name: tcp, port: 53}]"), dns}, "service/s", ".spec.ports[*].protocol", "TCP UDP"},
-		"a port loses TCP":               {[]string{dns, service("ports: [{name: udp, port: 53, protocol: UDP}]")}, "service/s", ".spec.ports[*].name", "udp"},
-		"a key leaves stringData":        {[]string{secret("s", "stringData: {a: x, b: x}"), secret("s", "stringData: {a: x}")}, "secret/s", ".data", `{"a":"eA=="}`},
-		"a key moves to stringData":      {[]string{secret("s", "data: {a: eA==}"), secret("s", "stringData: {a: z}")}, "secret/s", ".data", `{"a":"eg=="}`},
-		"a null in data":                 {[]string{configMap("c", "data: {a: x, b: null}"), configMap("c", "data: {a: z, b: null}")}, "cm/c", ".data", `{"a":"z","b":""}`},
+		"a port gains UDP":          {[]string{service("ports: [{name: tcp, port: 53}]"), dns}, "service/s", ".spec.ports[*].protocol", "TCP UDP"},
+		"a port loses TCP":          {[]string{dns, service("ports: [{name: udp, port: 53, protocol: UDP}]")}, "service/s", ".spec.ports[*].name", "udp"},
+		"a key leaves stringData":   {[]string{secret("s", "stringData: {a: x, b: x}"), secret("s", "stringData: {a: x}")}, "secret/s", ".data", `{"a":"eA=="}`},
+		"a key moves to stringData": {[]string{secret("s", "data: {a: eA==}"), secret("s", "stringData: {a: z}")}, "secret/s", ".data", `{"a":"eg=="}`},
+		"a null in data":            {[]string{configMap("c", "data: {a: x, b: null}"), configMap("c", "data: {a: z, b: null}")}, "cm/c", ".data", `{"a":"z","b":""}`},
+		"the chart's last key leaves a Secret that a controller uses": {
+			[]string{secret("s", "data: {a: eA==}"), `kubectl patch secret/s --field-manager=operator -p {"data":{"key":"eA=="}}`, secret("s", "")}, "secret/s", ".data", `{"key":"eA=="}`,
+		},
+		"the map is left null instead": {
+			[]string{configMap("c", "data: {a: x}"), `kubectl patch cm/c -p {"data":{"b":"x"}}`, configMap("c", "data: null")}, "cm/c", ".data", `{"b":"x"}`,
+		},
+		"a selector's key is null": {
+			[]string{policy(blankKey), policy(blankKey+", policyTypes: [Ingress]") + "\n---\n" + plain}, "netpol/p", ".spec.ingress[0].from[0]", `{"namespaceSelector":{"matchLabels":{"a":""}}}`,
+		},
+		"a node selector gains a null": {
+			[]string{deployment("replicas: 0", "", ""), deployment("replicas: 0", "", "nodeSelector: {infra: null}")}, "deploy/w", podSpec + ".nodeSelector", `{"infra":""}`,
+		},
+		"a dashboard has scaled it": {
+			[]string{deployment("replicas: 2", "", ""), `kubectl patch deploy/w --field-manager=dashboard --subresource=scale --type=merge -p {"spec":{"replicas":1}}`, deployment("replicas: 2", "args: [a]", "")},
+			"deploy/w", ".spec.replicas", "2",
+		},
 		"a policy gains egress":          {[]string{policy(""), policy("egress: [{}]")}, "netpol/p", ".spec.policyTypes[*]", "Ingress Egress"},
 		"a strategy becomes OnDelete":    {[]string{set(""), set("updateStrategy: {type: OnDelete}")}, "sts/w", ".spec.updateStrategy", `{"type":"OnDelete"}`},
 		"the service account is dropped": {[]string{deployment("replicas: 0", "", "serviceAccountName: x"), deployment("replicas: 0", "", "")}, "deploy/w", podSpec + ".serviceAccountName", ""},
@@ -160,6 +194,26 @@ func TestReplicasAreHandedOverInBothDirections(t *testing.T) {
 			if stayed < min(c.want, len(before)) {
 				t.Errorf("of the pods %v, too few are among %v", before, after)
 			}
+		})
+	}
+}
+
+func TestAScalerOfAnotherMakeThatOverridesTheChartIsNamed(t *testing.T) {
+	l := newLab(t)
+	l.deploy(deployment("replicas: 2", "", ""))
+	l.as("night-saver", "patch", "deploy/w", "--subresource=scale", "--type=merge", "-p", `{"spec":{"replicas":1}}`)
+	l.deploy(deployment("replicas: 2", "", ""), plain).Says("keeps the 1 replicas that night-saver has scaled it to")
+}
+
+func TestAnAutoscalerThatOutlivesItsDroppingGoesOnGoverning(t *testing.T) {
+	for name, annotation := range map[string]string{"kept": "helm.sh/resource-policy=keep", "taken over": "meta.helm.sh/release-name=other"} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			l.deploy(deployment("", "", ""), object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: w}}"))
+			l.as("kube-controller-manager", "patch", "deploy/w", "--subresource=scale", "--type=merge", "-p", `{"spec":{"replicas":3}}`)
+			l.Kubectl("annotate", "--overwrite", "hpa/h", annotation)
+			l.deploy(deployment("", "", ""))
+			l.want("deploy/w", ".spec.replicas", "3")
 		})
 	}
 }

@@ -129,9 +129,10 @@ func TestSoakTheReleasedProgramTakesEachPathOfItsWorkflows(t *testing.T) {
 				first := e.Did("create", "jobs")
 				e.job.Must("remediate", e.Namespace+"/app", "--action", action)
 				e.Eventually("a retry has its own migration", func() bool { return action != "retry" || e.Did("create", "jobs") > first })
-				if action == "skip" {
+				switch action {
+				case "skip":
 					deploy.Wait()
-				} else if action == "rollback" {
+				case "rollback":
 					deploy.Await("earlier hook")
 				}
 				e.Finish(migration, true)

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -30,7 +31,7 @@ func Classify(err error) Treatment {
 		return byStatus(status.ErrStatus)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return doubtful(CauseCertificate)
+		return barred(CauseCertificate)
 	}
 	if brokenConnection(err) {
 		return transient(CauseNetwork)
@@ -59,9 +60,13 @@ func doubtful(cause Cause) Treatment {
 	return Treatment{Class: ClassDoubtful, Cause: cause, Grace: RestartGrace}
 }
 
+func barred(cause Cause) Treatment {
+	return Treatment{Class: ClassDoubtful, Cause: cause, Reason: api.ReasonAccess, Grace: RestartGrace}
+}
+
 func byStatus(status metav1.Status) Treatment {
 	treatment := byCode(status)
-	treatment.Reason = api.ReasonRefused
+	treatment.Reason = cmp.Or(treatment.Reason, api.ReasonRefused)
 	if status.Details != nil {
 		treatment.RetryAfter = time.Duration(status.Details.RetryAfterSeconds) * time.Second
 	}
@@ -86,7 +91,7 @@ func byCode(status metav1.Status) Treatment {
 	case code == http.StatusGone, code == http.StatusRequestTimeout, code >= http.StatusInternalServerError:
 		return transient(CauseAPIServer)
 	case code == http.StatusUnauthorized:
-		return doubtful(CauseUnauthorized)
+		return barred(CauseUnauthorized)
 	case code == http.StatusForbidden && strings.Contains(status.Message, " cannot "):
 		return doubtful(CauseForbidden)
 	case code == http.StatusNotFound:
@@ -126,7 +131,7 @@ var phrases = []struct {
 	{transient(CauseTerminating), []string{"object is being deleted", "because it is being terminated", "custom resource definition is terminating"}},
 	{transient(CauseAPIServer), []string{"not yet ready to handle request", "apiserver is shutting down", "storage is (re)initializing"}},
 	{doubtful(CauseServiceAccount), []string{"error looking up service account"}},
-	{doubtful(CauseCredentials), []string{"getting credentials"}},
+	{barred(CauseCredentials), []string{"getting credentials"}},
 	{transient(CauseNetwork), []string{
 		"connection refused", "connection reset", "broken pipe", "unexpected EOF", ": EOF", "GOAWAY", "TLS handshake timeout",
 		"i/o timeout", "http2: ", "stream error", "server closed idle connection", "no such host", "transport connection broken",

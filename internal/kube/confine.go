@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 )
 
@@ -30,7 +31,7 @@ func (c confinement) admit(namespace string) error {
 	if namespace == "" {
 		what = "cluster-wide access"
 	}
-	return fault.Permanentf("%s is outside this worker's --allowed-namespaces (%s)", what, strings.Join(c.allowed, ", "))
+	return fault.Failf(api.ReasonAccess, "%s is outside this worker's --allowed-namespaces (%s)", what, strings.Join(c.allowed, ", "))
 }
 
 func (c confinement) admitPath(urlPath string) error {

@@ -25,7 +25,7 @@ func begin(ctx context.Context, through *transport, method, path string) (end fu
 	if err != nil {
 		return nil, err
 	}
-	response, err := through.RoundTrip(request)
+	response, err := through.RoundTrip(request) //nolint:bodyclose // end does.
 	if err != nil {
 		return nil, err
 	}

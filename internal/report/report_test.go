@@ -250,6 +250,7 @@ func TestARolloutsCriticalPathLeadsThroughEveryWave(t *testing.T) {
 func TestAFailureLeadsWithItsReasonAndNotWithTheStepThatMetIt(t *testing.T) {
 	run := api.RunStatus{Phase: api.PhaseFailed, Releases: []api.ReleaseStatus{
 		{Namespace: "shop", Name: "api", Phase: api.PhaseFailed, Reason: api.ReasonOwner, Step: "acquire lock", Message: "the release belongs to the stack old"},
+		{Namespace: "shop", Name: "db", Phase: api.PhaseFailed, Step: "acquire lock", Message: "odd"},
 		{Namespace: "shop", Name: "web", Phase: api.PhaseFailed, Reason: "of a later version", Step: "apply", Message: "no"},
 	}}
 	var summary, junit, annotations, page strings.Builder

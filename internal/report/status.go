@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
@@ -157,10 +158,17 @@ func revision(r *api.ReleaseStatus) string {
 var reasonWords = map[api.Reason]string{
 	api.ReasonChart: "chart unusable", api.ReasonValues: "bad values", api.ReasonRender: "does not render", api.ReasonOwner: "wrong owner",
 	api.ReasonMissing: "not found", api.ReasonRefused: "refused by the cluster", api.ReasonNotReady: "not ready",
+	api.ReasonNotGone: "not gone", api.ReasonEarlierHook: "an earlier hook still runs", api.ReasonAccess: "no access",
 }
 
 // lead is what comes before a release's message: the kind of its failure, or else its step, which for a hook or a test names it.
-func lead(r *api.ReleaseStatus) string { return cmp.Or(reasonWords[r.Reason], r.Step) }
+// The lock is never why a release fails: that step is only the first to read anything.
+func lead(r *api.ReleaseStatus) string {
+	if r.Phase == api.PhaseFailed && r.Step == protocol.AcquireLock.Name {
+		return reasonWords[r.Reason]
+	}
+	return cmp.Or(reasonWords[r.Reason], r.Step)
+}
 
 // detail says on one line what a release does and waits for, or how it ended.
 func detail(r *api.ReleaseStatus) string {

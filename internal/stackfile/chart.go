@@ -57,12 +57,12 @@ func (l *loader) locate(d *draft) api.Chart {
 	case d.Repo.isSet() && (isURL || looksLocal(ref)):
 		l.fault(d.Repo.at, "repo goes with a chart's name, but release %s has a path or a URL: remove one or the other", d.name)
 	case isURL:
-		if problem := repositoryURL(ref).check(decoder{}); problem != "" {
-			l.fault(at, "chart: %s", problem)
+		if problem := repositoryURL(ref).check(decoder{}); problem != nil {
+			l.fault(at, "chart: %v", problem)
 		}
 	case d.Repo.isSet(), name != "" && slices.Contains(l.repositoryNames(), repository):
-	case looksLocal(ref), l.localProblem(at.path(ref)) == "":
-		if problem := l.localProblem(at.path(ref)); problem != "" {
+	case looksLocal(ref), l.localProblem(at.path(ref)) == nil:
+		if problem := l.localProblem(at.path(ref)); problem != nil {
 			l.fault(at, "chart: %s: %s", at.path(ref), problem)
 		}
 		return api.Chart{Path: absolute(at.path(ref))}
@@ -75,22 +75,22 @@ func (l *loader) locate(d *draft) api.Chart {
 	return remote
 }
 
-// localProblem says why there is no chart at path, or returns "".
-func (l *loader) localProblem(path string) string {
-	return l.localCharts.get(path, func() string {
+// localProblem says why there is no chart at path, if there is none.
+func (l *loader) localProblem(path string) error {
+	return l.localCharts.get(path, func() error {
 		info, err := os.Stat(path)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
-			return l.noSuchFile(path)
+			return errors.New(l.noSuchFile(path))
 		case err != nil:
-			return yamlfile.WithoutPath(err).Error()
+			return yamlfile.WithoutPath(err)
 		case !info.IsDir():
 			return unless(strings.HasSuffix(path, "gz"), "is not a packed chart: name a .tgz file or the directory that holds Chart.yaml")
 		}
 		if _, err := os.Stat(filepath.Join(path, "Chart.yaml")); err != nil {
-			return fmt.Sprintf("cannot read its Chart.yaml (%v): name a chart's directory, or use manifests for plain files", yamlfile.WithoutPath(err))
+			return fmt.Errorf("cannot read its Chart.yaml (%v): name a chart's directory, or use manifests for plain files", yamlfile.WithoutPath(err))
 		}
-		return ""
+		return nil
 	})
 }
 

@@ -2,6 +2,7 @@ package stackfile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -42,60 +43,60 @@ func (l *loader) checkSettings(s *settings) {
 	}
 }
 
-func (v valuesFromSpec) check(decoder) string {
+func (v valuesFromSpec) check(decoder) error {
 	switch {
 	case count(v.Secret != "", v.ConfigMap != "", v.Env != "", v.File != "") != 1:
-		return "name exactly one of secret, configMap, env and file"
+		return errors.New("name exactly one of secret, configMap, env and file")
 	case v.Key != "" && v.Secret == "" && v.ConfigMap == "":
-		return "only a secret or a configMap has a key: remove it, or use targetPath"
+		return errors.New("only a secret or a configMap has a key: remove it, or use targetPath")
 	case v.File != "" && (v.TargetPath == "" || v.Optional):
-		return "file needs a targetPath and cannot be optional: a whole file of values goes under values"
+		return errors.New("file needs a targetPath and cannot be optional: a whole file of values goes under values")
 	case v.AfterValues && v.TargetPath != "":
-		return "a targetPath always comes after values: remove afterValues"
+		return errors.New("a targetPath always comes after values: remove afterValues")
 	case v.Key != "" && validation.IsConfigMapKey(v.Key) != nil:
-		return fmt.Sprintf(`%q is not a valid key: use letters, digits, "-", "_" and "."`, v.Key)
+		return fmt.Errorf(`%q is not a valid key: use letters, digits, "-", "_" and "."`, v.Key)
 	}
-	return ""
+	return nil
 }
 
-func (t targetSpec) check(decoder) string {
+func (t targetSpec) check(decoder) error {
 	for _, part := range [][2]string{{"group", t.Group}, {"version", t.Version}, {"kind", t.Kind}, {"name", t.Name}, {"namespace", t.Namespace}} {
 		if _, err := regexp.Compile(part[1]); err != nil {
-			return fmt.Sprintf("%s %q is not a regular expression: write .* to match anything", part[0], part[1])
+			return fmt.Errorf("%s %q is not a regular expression: write .* to match anything", part[0], part[1])
 		}
 	}
 	for _, text := range []string{t.LabelSelector, t.AnnotationSelector} {
 		if _, err := labels.Parse(text); err != nil {
-			return fmt.Sprintf("%q is not a selector: %s", text, selectorHint)
+			return fmt.Errorf("%q is not a selector: %s", text, selectorHint)
 		}
 	}
-	return ""
+	return nil
 }
 
-func (p *patchSpec) check(d decoder) string {
+func (p *patchSpec) check(d decoder) error {
 	if (p.Patch == "") == (p.Path == "") {
-		return "give either patch, with the text, or path, with its file"
+		return errors.New("give either patch, with the text, or path, with its file")
 	}
 	if p.Path != "" {
 		text, err := d.readText(d.at.path(p.Path))
 		if err != nil {
-			return fmt.Sprintf("cannot read %s: %v", d.at.path(p.Path), err)
+			return fmt.Errorf("cannot read %s: %v", d.at.path(p.Path), err)
 		}
 		p.Patch = string(text)
 	}
 	roots, err := yamlfile.Documents([]byte(p.Patch))
 	if err != nil {
-		return fmt.Sprintf("in the patch, %v", err)
+		return fmt.Errorf("in the patch, %v", err)
 	}
 	for _, root := range roots {
-		if problem := checkPatch(root, p.Target.isSet()); problem != "" {
+		if problem := checkPatch(root, p.Target.isSet()); problem != nil {
 			return problem
 		}
 	}
 	return unless(len(roots) > 0, "the patch is empty: remove it")
 }
 
-func checkPatch(root *yaml.Node, hasTarget bool) string {
+func checkPatch(root *yaml.Node, hasTarget bool) error {
 	if root.Kind != yaml.SequenceNode {
 		return unless(yamlfile.Text(root, "kind") != "" && yamlfile.Text(root, "metadata", "name") != "",
 			"a strategic merge patch needs kind and metadata.name (with a target, any name will do)")
@@ -103,30 +104,30 @@ func checkPatch(root *yaml.Node, hasTarget bool) string {
 	for i, operation := range root.Content {
 		known := slices.Contains([]string{"add", "remove", "replace", "move", "copy", "test"}, yamlfile.Text(operation, "op"))
 		if !known || !strings.HasPrefix(yamlfile.Text(operation, "path"), "/") {
-			return fmt.Sprintf("operation %d of the JSON patch needs an op (add, remove, replace, move, copy or test) and a path that starts with /", i+1)
+			return fmt.Errorf("operation %d of the JSON patch needs an op (add, remove, replace, move, copy or test) and a path that starts with /", i+1)
 		}
 	}
 	return unless(hasTarget, "a JSON patch needs a target, such as {kind: Deployment, name: api}")
 }
 
-func (i imageSpec) check(decoder) string {
+func (i imageSpec) check(decoder) error {
 	return unless(i.NewName != "" || i.NewTag != "" || i.Digest != "", "nothing replaces %q: add newName, newTag or digest", i.Name)
 }
 
-func (h healthSpec) check(decoder) string {
+func (h healthSpec) check(decoder) error {
 	if h.Ignore {
 		return unless(h.Ready == "" && h.Failed == "", "ignore leaves ready and failed without effect: remove one or the other")
 	}
 	return unless(h.Ready != "" || h.Failed != "", "add a ready or a failed expression, or ignore: true")
 }
 
-func (i driftIgnoreSpec) check(decoder) string {
+func (i driftIgnoreSpec) check(decoder) error {
 	return unless(i.Target != targetSpec{} || len(i.Paths) > 0, "an empty entry would ignore everything: add target or paths, or write mode: off")
 }
 
-func (a authSpec) check(decoder) string {
+func (a authSpec) check(decoder) error {
 	if a.UsernameEnv.isSet() != a.PasswordEnv.isSet() {
-		return "usernameEnv and passwordEnv go together: add the other"
+		return errors.New("usernameEnv and passwordEnv go together: add the other")
 	}
 	return unless(count(a.Secret != "", a.UsernameEnv.isSet(), a.TokenEnv.isSet()) <= 1, "secret, usernameEnv and tokenEnv exclude each other: keep one")
 }
@@ -134,11 +135,11 @@ func (a authSpec) check(decoder) string {
 // condition is CEL over one object.
 type condition string
 
-func (c condition) check(d decoder) string {
-	return d.conditions.get(string(c), func() string {
+func (c condition) check(d decoder) error {
+	return d.conditions.get(string(c), func() error {
 		if _, err := expression.Compile(string(c)); err != nil {
-			return err.Error()
+			return err
 		}
-		return ""
+		return nil
 	})
 }

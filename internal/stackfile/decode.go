@@ -29,7 +29,7 @@ type selfDecoder interface {
 }
 
 // checker is a type with rules beyond its syntax. It returns what is wrong, or "".
-type checker interface{ check(d decoder) string }
+type checker interface{ check(d decoder) error }
 
 // fail reports a fault in the current key's value, and returns false.
 func (d decoder) fail(format string, args ...any) bool {
@@ -61,8 +61,8 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value) bool {
 		ok = d.decodeScalar(n, v)
 	}
 	if c, checks := target.(checker); ok && checks {
-		if problem := c.check(d); problem != "" {
-			return d.fail("%s", problem)
+		if problem := c.check(d); problem != nil {
+			return d.fail("%v", problem)
 		}
 	}
 	return ok

@@ -31,7 +31,7 @@ func (l *loader) environment(stack *stackSpec) (environmentSpec, bool) {
 }
 
 func (l *loader) checkEnvironment(name string, env field[environmentSpec]) {
-	if problem := placeName(name).check(decoder{}); problem != "" {
+	if problem := placeName(name).check(decoder{}); problem != nil {
 		l.fault(env.at, "environments: %s", problem)
 	}
 	if !l.spend(len(l.declared)) {
@@ -84,7 +84,7 @@ func (l *loader) matchOverlays(declared *index, overlays map[string]field[settin
 	for _, key := range slices.Sorted(maps.Keys(overlays)) {
 		entry := overlays[key]
 		switch i, problem := l.find(declared, key); {
-		case problem != "":
+		case problem != nil:
 			l.fault(entry.at, "releases: %s", problem)
 		case matched[i] != nil:
 			l.fault(entry.at, "releases: %s has two overlays here, under its name and under its namespace and name: join them", declared.ids[i])

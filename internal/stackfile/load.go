@@ -142,8 +142,8 @@ type loader struct {
 	files       memo[string, file]
 	valuesFiles memo[secretKey, valuesFile]
 	archives    memo[secretKey, []byte]
-	localCharts memo[string, string]
-	conditions  memo[string, string]
+	localCharts memo[string, error]
+	conditions  memo[string, error]
 	flagLayers  memo[string, []api.Values]
 }
 

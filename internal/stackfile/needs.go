@@ -27,16 +27,16 @@ func (x *index) add(namespace, name string) {
 }
 
 // find returns the number of the one release that ref names, or what is wrong.
-func (l *loader) find(x *index, ref string) (number int, problem string) {
+func (l *loader) find(x *index, ref string) (number int, problem error) {
 	matches := x.numbers[ref]
 	if len(matches) == 1 {
-		return matches[0], ""
+		return matches[0], nil
 	}
 	ids := func(numbers []int) []string {
 		return convert(numbers[:min(len(numbers), 10)], func(i int) string { return x.ids[i] })
 	}
 	if len(matches) > 1 {
-		return 0, fmt.Sprintf("%q is ambiguous: write %s", ref, strings.Join(ids(matches), " or "))
+		return 0, fmt.Errorf("%q is ambiguous: write %s", ref, strings.Join(ids(matches), " or "))
 	}
 	hint, candidates := "add it to the stack, or remove the name here", x.names
 	if _, name, qualified := strings.Cut(ref, "/"); qualified {
@@ -48,7 +48,7 @@ func (l *loader) find(x *index, ref string) (number int, problem string) {
 	if l.entries > maxEntries {
 		candidates = nil
 	}
-	return 0, fmt.Sprintf("there is no release %q: %s", ref, l.suggest(ref, candidates, hint))
+	return 0, fmt.Errorf("there is no release %q: %s", ref, l.suggest(ref, candidates, hint))
 }
 
 func (l *loader) indexDrafts(drafts []draft) *index {
@@ -75,7 +75,7 @@ func (l *loader) resolveNeeds(drafts []draft, known *index) [][]int {
 			if need.broken {
 				continue
 			}
-			if number, problem := l.find(known, need.value); problem != "" {
+			if number, problem := l.find(known, need.value); problem != nil {
 				l.fault(need.at, "needs: %s", problem)
 			} else if number != i || drafts[i].ownNeeds {
 				needs[i] = append(needs[i], number)

@@ -46,8 +46,8 @@ func (l *loader) parseOverrides() {
 func (l *loader) matchOverrides(known *index) map[int][]override {
 	matched := map[int][]override{}
 	for _, o := range l.overrides {
-		if i, problem := l.find(known, o.release); problem != "" {
-			l.report(o.flag, 0, problem)
+		if i, problem := l.find(known, o.release); problem != nil {
+			l.report(o.flag, 0, problem.Error())
 		} else {
 			matched[i] = append(matched[i], o)
 		}

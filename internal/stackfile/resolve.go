@@ -26,8 +26,8 @@ func (d *draft) id() string { return d.namespace() + "/" + d.name }
 func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 	l.parseSelectors()
 	l.parseOverrides()
-	if problem := dnsLabel(l.DefaultNamespace).check(decoder{}); problem != "" {
-		l.report("--namespace", 0, problem)
+	if problem := dnsLabel(l.DefaultNamespace).check(decoder{}); problem != nil {
+		l.report("--namespace", 0, problem.Error())
 	}
 	env, ok := l.environment(stack)
 	if !ok || l.entries > maxEntries {

@@ -3,6 +3,7 @@ package stackfile
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -39,29 +40,29 @@ type (
 // maxReleaseName is Helm's limit.
 const maxReleaseName = 53
 
-func unless(ok bool, format string, args ...any) string {
+func unless(ok bool, format string, args ...any) error {
 	if ok {
-		return ""
+		return nil
 	}
-	return fmt.Sprintf(format, args...)
+	return fmt.Errorf(format, args...)
 }
 
-func (s dnsLabel) check(decoder) string {
+func (s dnsLabel) check(decoder) error {
 	return unless(validation.IsDNS1123Label(string(s)) == nil,
 		`%q is not a valid name: use up to 63 lower-case letters, digits and "-", with a letter or a digit at each end`, s)
 }
 
-func (s releaseName) check(decoder) string {
+func (s releaseName) check(decoder) error {
 	return unless(len(s) <= maxReleaseName && validation.IsDNS1123Subdomain(string(s)) == nil,
 		`%q is not a valid release name: use up to %d lower-case letters, digits, "-" and ".", with a letter or a digit at each end`, s, maxReleaseName)
 }
 
-func (s placeName) check(decoder) string {
+func (s placeName) check(decoder) error {
 	return unless(s != "" && validation.IsValidLabelValue(string(s)) == nil,
 		`%q is not a valid name: use up to 63 letters, digits, "-", "_" and ".", with a letter or a digit at each end`, s)
 }
 
-func (s objectName) check(decoder) string {
+func (s objectName) check(decoder) error {
 	namespace, name, qualified := strings.Cut(string(s), "/")
 	if !qualified {
 		namespace, name = "default", namespace
@@ -73,39 +74,39 @@ func (s objectName) check(decoder) string {
 var envNamePattern = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 
 // check quotes nothing, in case the value was put where its variable's name belongs.
-func (s envName) check(decoder) string {
+func (s envName) check(decoder) error {
 	return unless(envNamePattern.MatchString(string(s)), "is not the name of an environment variable: write only the name, with no $")
 }
 
-func (s repositoryName) check(decoder) string {
+func (s repositoryName) check(decoder) error {
 	return unless(!strings.ContainsAny(string(s), "/: \t\n") && !strings.HasPrefix(string(s), "."),
 		`%q is not a valid repository name: leave out "/", ":", spaces and a leading "."`, s)
 }
 
-func (s repositoryURL) check(decoder) string {
+func (s repositoryURL) check(decoder) error {
 	u, err := url.Parse(string(s))
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "oci" {
-		return "expected a URL that starts with https://, http:// or oci://"
+		return errors.New("expected a URL that starts with https://, http:// or oci://")
 	}
 	return unless(u.User == nil, "the URL holds credentials: list it under repositories without them, and with auth: {usernameEnv: NAME, passwordEnv: NAME}")
 }
 
-func (s versionRange) check(decoder) string {
+func (s versionRange) check(decoder) error {
 	_, err := semver.NewConstraint(string(s))
 	return unless(s == "" || err == nil, `%q is not a version or a range: write 1.2.3, 1.x or ">=1.2 <2", or leave it out for the newest`, s)
 }
 
 var digestPattern = regexp.MustCompile(`^(sha256:[0-9a-f]{64})?$`)
 
-func (s archiveDigest) check(decoder) string {
+func (s archiveDigest) check(decoder) error {
 	return unless(digestPattern.MatchString(string(s)), `%q is not a digest: write "sha256:" and the 64 digits that sha256sum prints for the chart's archive`, s)
 }
 
-func (s valuesPath) check(decoder) string {
+func (s valuesPath) check(decoder) error {
 	if err := values.CheckPath(string(s)); err != nil {
-		return err.Error()
+		return err
 	}
-	return ""
+	return nil
 }
 
 func (a *assignment) decode(d decoder, n *yaml.Node) bool {
@@ -122,11 +123,11 @@ func (a *assignment) decode(d decoder, n *yaml.Node) bool {
 
 var pointerPattern = regexp.MustCompile(`^(/([^/~]|~[01])*)*$`)
 
-func (s jsonPointer) check(decoder) string {
+func (s jsonPointer) check(decoder) error {
 	return unless(pointerPattern.MatchString(string(s)), "%q is not a JSON pointer: write it as /spec/replicas, with ~1 for a / and ~0 for a ~ inside a key", s)
 }
 
-func (w wave) check(decoder) string { return unless(w > 0, "waves count from 1") }
+func (w wave) check(decoder) error { return unless(w > 0, "waves count from 1") }
 
 func (t *duration) decode(d decoder, n *yaml.Node) bool {
 	if n.Kind != yaml.ScalarNode {

@@ -14,11 +14,9 @@ import (
 	"go.temporal.io/sdk/workflow"
 	"google.golang.org/grpc"
 
+	"github.com/helmflow/helmflow/internal/patches/details"
 	"github.com/helmflow/helmflow/workflows"
 )
-
-// detailsQuery is how the Web UI asks a worker for a workflow's page.
-const detailsQuery = "__temporal_workflow_metadata"
 
 const noLastPage = "This workflow did not come to an end of its own: it was terminated, or it has continued as new. `helmflow status RUN` shows how far it got."
 
@@ -27,7 +25,7 @@ const noLastPage = "This workflow did not come to an end of its own: it was term
 func answerForFinished(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, next grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	query, _ := request.(*workflowservice.QueryWorkflowRequest)
 	answer, _ := reply.(*workflowservice.QueryWorkflowResponse)
-	if answer == nil || query.GetQuery().GetQueryType() != detailsQuery {
+	if answer == nil || query.GetQuery().GetQueryType() != details.Query {
 		return next(ctx, method, request, reply, conn, options...)
 	}
 	service := workflowservice.NewWorkflowServiceClient(conn)

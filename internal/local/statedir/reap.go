@@ -42,13 +42,12 @@ func (c *Connection) Reap(ctx context.Context) error {
 	return group.Wait()
 }
 
-// ReapOne is Reap for one workflow, for whoever cannot wait for the next pass. It reports whether the workflow was a dead session's.
+// ReapOne is Reap for one workflow, for whoever cannot wait for the next pass. It reports whether it has ended the workflow.
 func (c *Connection) ReapOne(ctx context.Context, info *workflowpb.WorkflowExecutionInfo) bool {
 	if info.GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING || c.dir.Alive(info.GetTaskQueue()) {
 		return false
 	}
-	_ = c.terminate(ctx, info.GetExecution()) // The next pass tries again.
-	return true
+	return c.terminate(ctx, info.GetExecution()) == nil // The next pass tries again.
 }
 
 func (c *Connection) terminate(ctx context.Context, orphan *commonpb.WorkflowExecution) error {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -39,9 +40,10 @@ type Change struct {
 	// DryRun has the apiserver judge each write without storing it.
 	DryRun bool
 
-	indexed sync.Once
-	forms   map[kube.Key][]merge.Form
-	scalers scalers
+	indexed  sync.Once
+	forms    map[kube.Key][]merge.Form
+	unbroken map[kube.Key]bool
+	scalers  scalers
 }
 
 // Earlier is an object as an earlier revision had it.
@@ -51,12 +53,16 @@ type Earlier struct {
 	Applied bool
 	// Adopted says that the object was there before the revision, which then failed.
 	Adopted bool
+	// Unbroken says that the revision which Helm would start from has the object, and so has each since. Else
+	// the release may have deleted it, and what has its name now may be somebody else's.
+	Unbroken bool
 }
 
 func (c *Change) formsOf(o kube.Object) []merge.Form {
 	c.indexed.Do(func() {
-		c.forms = map[kube.Key][]merge.Form{}
+		c.forms, c.unbroken = map[kube.Key][]merge.Form{}, map[kube.Key]bool{}
 		for _, e := range c.Earlier {
+			c.unbroken[e.Key()] = e.Unbroken
 			c.forms[e.Key()] = append(c.forms[e.Key()], merge.Form{Unstructured: e.Unstructured, Applied: e.Applied})
 		}
 		c.scalers = findScalers(c.Target, c.Earlier)
@@ -114,7 +120,11 @@ func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured
 		return nil, err
 	}
 	if live.GetDeletionTimestamp() != nil || expired(live) {
-		return nil, fault.Transientf(fault.CauseTerminating, "%s is being deleted, and is created anew once it is gone", o)
+		held := ""
+		if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
+			held = "; it is held by the finalizer " + strings.Join(finalizers, ", ")
+		}
+		return nil, fault.Transientf(fault.CauseTerminating, "%s is being deleted, and is created anew once it is gone%s", o, held)
 	}
 	return c.update(ctx, o, live)
 }

@@ -35,9 +35,13 @@ func TestAReleaseChangesOnlyWhatIsItsOwnOrWhatItWasToldToTake(t *testing.T) {
 	for _, c := range []struct {
 		live                   string
 		earlier, hooked, takes bool
-		refusal                string
+		// broken says that a failed revision may have deleted the earlier one.
+		broken  bool
+		refusal string
 	}{
 		{live: managed + ours},
+		{live: "", earlier: true, broken: true, refusal: "no Helm release"},
+		{live: "managedFields: [{manager: helm}]", earlier: true, broken: true},
 		{live: ours, refusal: "no Helm release"},
 		{live: "", refusal: "no Helm release"},
 		{live: "", earlier: true},
@@ -51,7 +55,7 @@ func TestAReleaseChangesOnlyWhatIsItsOwnOrWhatItWasToldToTake(t *testing.T) {
 	} {
 		change := &Change{Release: Release{"app", "shop"}, TakeOwnership: c.takes}
 		if c.earlier {
-			change.Earlier = []Earlier{{Object: target}}
+			change.Earlier = []Earlier{{Object: target, Unbroken: !c.broken}}
 		}
 		if c.hooked {
 			change.Hooks = func() ([]kube.Object, error) { return []kube.Object{target}, nil }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,10 @@ const (
 	namespaceAnnotation = "meta.helm.sh/release-namespace"
 	// HookToken is the annotation by which a hook knows its object.
 	HookToken = "helmflow.io/hook"
+	// HookAdopted is the annotation on a holder of data that a hook has found, and not made.
+	HookAdopted = "helmflow.io/adopted"
+	// PolicyAnnotation is Helm's resource policy.
+	PolicyAnnotation = "helm.sh/resource-policy"
 )
 
 // Release is the owner of objects.
@@ -71,7 +76,7 @@ func (c *Change) mayChange(o kube.Object, live *unstructured.Unstructured) error
 		return nil
 	case c.Release.OwnedByAnother(live):
 		whose = "the release " + OwnerOf(live).String()
-	case len(c.formsOf(o)) > 0, c.CreatesNamespace && madeByCreateNamespace(live):
+	case c.had(o, live), c.CreatesNamespace && madeByCreateNamespace(live):
 		return nil
 	default:
 		if forms, err := c.hookForms(o, live); err != nil || len(forms) > 0 {
@@ -79,6 +84,22 @@ func (c *Change) mayChange(o kube.Object, live *unstructured.Unstructured) error
 		}
 	}
 	return fault.Failf(api.ReasonOwner, "%s exists and belongs to %s (invalid ownership metadata); set takeOwnership to adopt it", o, whose)
+}
+
+// had reports whether the live object is the one that an earlier revision had.
+func (c *Change) had(o kube.Object, live *unstructured.Unstructured) bool {
+	return len(c.formsOf(o)) > 0 && (c.unbroken[o.Key()] || c.Release.Owns(live) || WrittenByHelm(live))
+}
+
+// WrittenByHelm reports whether Helm or helmflow has written any of the live object.
+func WrittenByHelm(live *unstructured.Unstructured) bool {
+	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager })
+}
+
+// Keeps reports whether the object asks not to be deleted.
+func Keeps(object *unstructured.Unstructured) bool {
+	policy, _ := kube.Child(object.Object, "metadata", "annotations", PolicyAnnotation).(string)
+	return strings.EqualFold(strings.TrimSpace(policy), "keep")
 }
 
 // madeByCreateNamespace knows such a namespace by the one label that Helm and helmflow give it.
@@ -102,7 +123,7 @@ func (c *Change) hookForms(o kube.Object, live *unstructured.Unstructured) (form
 	for _, hook := range hooks {
 		if hook.Key() == o.Key() {
 			form := hook.DeepCopy()
-			if kube.SetMeta(form, "annotations", HookToken, "") == nil {
+			if kube.SetMeta(form, "annotations", HookToken, "") == nil && kube.SetMeta(form, "annotations", HookAdopted, "") == nil {
 				forms = append(forms, merge.Form{Unstructured: form})
 			}
 		}
@@ -130,7 +151,7 @@ func (c *Change) Check(ctx context.Context, all bool) (Found, error) {
 		if err := checkMetadata(o); err != nil {
 			return found, err
 		}
-		if all || len(c.formsOf(o)) == 0 {
+		if all || len(c.formsOf(o)) == 0 || !c.unbroken[o.Key()] {
 			added = append(added, o)
 		}
 		if adopted[o.Key()] {
@@ -146,7 +167,7 @@ func (c *Change) Check(ctx context.Context, all bool) (Found, error) {
 			found.Absent[o.Key()] = true
 		} else if err := c.mayChange(o, live[i]); err != nil {
 			return found, err
-		} else if len(c.formsOf(o)) == 0 {
+		} else if !c.had(o, live[i]) && !adopted[o.Key()] {
 			found.Adopted = append(found.Adopted, o.Key())
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/merge"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // horizontalManager is the field manager under which HorizontalPodAutoscalers scale.
@@ -23,27 +24,35 @@ type workload struct{ kind, namespace, name string }
 // scalers is what a release's manifests say about autoscalers. Any object with a scaleTargetRef
 // counts, such as KEDA's ScaledObject.
 type scalers struct {
-	// now and before hold the workloads that the target's autoscalers, and earlier revisions', aim at.
-	now, before map[workload]bool
+	// now holds the workloads that the target's autoscalers aim at.
+	now map[workload]bool
 	// own holds the autoscalers of all these revisions, by their own kind and name.
 	own map[workload]bool
+	// earlier holds, by workload, the autoscalers that earlier revisions had for it.
+	earlier map[workload][]kube.Object
 }
 
 func findScalers(target []kube.Object, earlier []Earlier) scalers {
-	s := scalers{map[workload]bool{}, map[workload]bool{}, map[workload]bool{}}
-	note := func(o kube.Object, targets map[workload]bool) {
-		if name, ok := kube.Child(o.Object, "spec", "scaleTargetRef", "name").(string); ok {
-			kind, _ := kube.Child(o.Object, "spec", "scaleTargetRef", "kind").(string)
-			targets[workload{cmp.Or(kind, "Deployment"), o.GetNamespace(), name}], s.own[workloadOf(o.Key())] = true, true
+	s := scalers{map[workload]bool{}, map[workload]bool{}, map[workload][]kube.Object{}}
+	for _, o := range target {
+		if it, scales := scaledBy(o.Unstructured); scales {
+			s.now[it], s.own[workloadOf(o.Key())] = true, true
 		}
 	}
-	for _, o := range target {
-		note(o, s.now)
-	}
 	for _, e := range earlier {
-		note(e.Object, s.before)
+		if it, scales := scaledBy(e.Unstructured); scales {
+			s.own[workloadOf(e.Key())], s.earlier[it] = true, append(s.earlier[it], e.Object)
+		}
 	}
 	return s
+}
+
+func (s scalers) dropped(it workload) bool { return len(s.earlier[it]) > 0 && !s.now[it] }
+
+func scaledBy(scaler *unstructured.Unstructured) (workload, bool) {
+	name, ok := kube.Child(scaler.Object, "spec", "scaleTargetRef", "name").(string)
+	kind, _ := kube.Child(scaler.Object, "spec", "scaleTargetRef", "kind").(string)
+	return workload{cmp.Or(kind, "Deployment"), scaler.GetNamespace(), name}, ok
 }
 
 func workloadOf(key kube.Key) workload { return workload{key.Kind, key.Namespace, key.Name} }
@@ -94,12 +103,15 @@ func (c *Change) handOverReplicas(ctx context.Context, key kube.Key, in *merge.I
 	}
 	it := workloadOf(key)
 	before, asked := replicasOf(in.Earlier[0].Unstructured)
-	s := scaling{asks: asks, askedSame: asked && before == wanted, scalerDropped: c.scalers.before[it] && !c.scalers.now[it], governed: c.scalers.now[it]}
+	s := scaling{asks: asks, askedSame: asked && before == wanted, scalerDropped: c.scalers.dropped(it), governed: c.scalers.now[it]}
 	s.askedBefore = slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { _, asked := replicasOf(form.Unstructured); return asked })
+	var supposed *metav1.ManagedFieldsEntry
 	for _, entry := range kube.Managers(in.Live, "spec", "replicas") {
 		if entry.Subresource == "scale" && !merge.ByHand(entry) {
 			// Whether a scaler of another make is still at work cannot be looked up.
-			s.scaled, s.governed = true, s.governed || entry.Manager != horizontalManager && !s.scalerDropped
+			if s.scaled = true; !s.governed && entry.Manager != horizontalManager && !s.scalerDropped {
+				s.governed, supposed = true, &entry
+			}
 		}
 	}
 	ifGoverned := s
@@ -112,7 +124,9 @@ func (c *Change) handOverReplicas(ctx context.Context, key kube.Key, in *merge.I
 	}
 	switch s.replicas() {
 	case asLive:
-		setReplicas(in.Target, current)
+		if setReplicas(in.Target, current); asks && supposed != nil {
+			warn.Printf(ctx, "%s/%s keeps the %d replicas that %s has scaled it to, and not the chart's %d", key.Kind, key.Name, current, supposed.Manager, wanted)
+		}
 	case asDefault:
 		scaled := in.Target.DeepCopy()
 		setReplicas(scaled, current)
@@ -121,8 +135,20 @@ func (c *Change) handOverReplicas(ctx context.Context, key kube.Key, in *merge.I
 	return nil
 }
 
-// hasForeignScaler looks for an autoscaler that is not the release's. Without the right to, it returns the guess.
+// hasForeignScaler looks for an autoscaler that is not the release's, or no longer and stays. Without the right to, it returns the guess.
 func (c *Change) hasForeignScaler(ctx context.Context, it workload, guess bool) (bool, error) {
+	for _, o := range c.scalers.earlier[it] {
+		live, err := c.Cluster.Get(ctx, o)
+		if err != nil {
+			return false, err
+		}
+		if live == nil || slices.ContainsFunc(c.Target, func(target kube.Object) bool { return target.Key() == o.Key() }) {
+			continue
+		}
+		if aim, _ := scaledBy(live); aim == it && (c.Release.OwnedByAnother(live) || Keeps(live)) {
+			return true, nil
+		}
+	}
 	list, err := c.Cluster.Typed.AutoscalingV1().HorizontalPodAutoscalers(it.namespace).List(ctx, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) {
 		return guess, nil
@@ -144,7 +170,7 @@ func (c *Change) hasForeignScaler(ctx context.Context, it workload, guess bool) 
 // Rescale follows the deletion of what was dropped: until then, a dropped autoscaler may have scaled again.
 func (c *Change) Rescale(ctx context.Context) error {
 	for _, o := range c.Target {
-		if it := workloadOf(o.Key()); len(c.formsOf(o)) == 0 || !c.scalers.before[it] || c.scalers.now[it] {
+		if it := workloadOf(o.Key()); len(c.formsOf(o)) == 0 || !c.scalers.dropped(it) {
 			continue
 		}
 		live, err := c.Cluster.Get(ctx, o)

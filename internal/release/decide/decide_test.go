@@ -45,7 +45,7 @@ func TestDeployDecidesByTheNewestRevision(t *testing.T) {
 	for name, c := range map[string]struct {
 		decide.Situation
 		in   decide.Input
-		want decide.State
+		want decide.Standing
 	}{
 		"no release":                    {situation(), a, decide.Absent},
 		"never deployed":                {situation(helms("failed", 0)), a, decide.Absent},
@@ -68,7 +68,7 @@ func TestDeployDecidesByTheNewestRevision(t *testing.T) {
 		"a newer run did the same":      {situation(byNewerRun("here", "a")), a, decide.Unchanged},
 		"a run of another Temporal":     {situation(byNewerRun("there", "b")), a, decide.Outdated},
 	} {
-		if got := decide.Deploy(c.Situation, c.in); got.State != c.want {
+		if got := decide.Deploy(c.Situation, c.in); got.Standing != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got, c.want)
 		}
 	}
@@ -96,7 +96,7 @@ func TestNoHistoryIsAwaitedOnceItIsStaleOrForced(t *testing.T) {
 		if newest := s.History.Newest(); newest.Open() || newest.Status == release.StatusUnknown {
 			want = decide.Abandoned
 		}
-		if got := decide.Obstacle(s); got.State != want {
+		if got := decide.Obstacle(s); got.Standing != want {
 			t.Fatalf("got %+v, want %s", got, want)
 		}
 	})

@@ -1,5 +1,5 @@
-// Package decide holds the pure decisions about a release's history: what state
-// it is in, whose it is, and which records to let go.
+// Package decide holds the pure decisions about a release's history: how it
+// stands, whose it is, and which records to let go.
 package decide
 
 import (
@@ -12,35 +12,35 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// State is how a release's history stands to what a run wants of it.
-type State string
+// Standing is how a release's history relates to what a run wants of it.
+type Standing string
 
-// The states. To act on any but Unchanged needs the release's lock.
+// The standings. To act on any but Unchanged needs the release's lock.
 const (
 	// Clear: no revision is in the way.
-	Clear State = "clear"
+	Clear Standing = "clear"
 	// Busy: another tool may still be at work on the newest revision.
-	Busy State = "busy"
+	Busy Standing = "busy"
 	// Abandoned: the newest revision must be closed as failed before anything else.
-	Abandoned State = "abandoned"
+	Abandoned Standing = "abandoned"
 	// Resumable: a dead run began the newest revision with the same input.
-	Resumable State = "resumable"
+	Resumable Standing = "resumable"
 	// Overtaken: a newer run has already been here.
-	Overtaken State = "overtaken"
+	Overtaken Standing = "overtaken"
 	// Unchanged: the deployed revision is what was asked for.
-	Unchanged State = "unchanged"
+	Unchanged Standing = "unchanged"
 	// Unproven: only rendering can tell whether it is.
-	Unproven State = "unproven"
+	Unproven Standing = "unproven"
 	// Absent: no revision has been deployed.
-	Absent State = "absent"
+	Absent Standing = "absent"
 	// Outdated: the release needs a new revision.
-	Outdated State = "outdated"
+	Outdated Standing = "outdated"
 )
 
-// Diagnosis is a state and the reason for it.
+// Diagnosis is a standing and the reason for it.
 type Diagnosis struct {
-	State  State
-	Reason string
+	Standing Standing
+	Reason   string
 }
 
 // Situation is what a diagnosis rests on. It supposes that Owner holds the
@@ -63,7 +63,7 @@ func Obstacle(s Situation) Diagnosis {
 	case newest.Status == release.StatusUnknown:
 		return Diagnosis{Abandoned, "its status was unknown"}
 	case !newest.Open():
-		return Diagnosis{State: Clear}
+		return Diagnosis{Standing: Clear}
 	case newest.Mark != nil && s.Resumes != nil && s.Resumes(*newest.Mark):
 		return Diagnosis{Resumable, fmt.Sprintf("run %s left revision %d %s", newest.Mark.Owner.Run, newest.Revision, newest.Status)}
 	case newest.Mark != nil:
@@ -97,7 +97,7 @@ func Deploy(s Situation, in Input) Diagnosis {
 	s.Resumes = func(m record.Mark) bool {
 		return m.Digest == in.Digest && (m.Verb == protocol.VerbInstall || m.Verb == protocol.VerbUpgrade)
 	}
-	if diagnosis := Obstacle(s); diagnosis.State != Clear {
+	if diagnosis := Obstacle(s); diagnosis.Standing != Clear {
 		return diagnosis
 	}
 	switch {
@@ -108,9 +108,9 @@ func Deploy(s Situation, in Input) Diagnosis {
 	case in.Redeploy:
 		return Diagnosis{Outdated, "a new revision was asked for"}
 	case mark.Digest == in.Digest && !in.Opaque:
-		return Diagnosis{State: Unchanged}
+		return Diagnosis{Standing: Unchanged}
 	case mark.Digest == "" || mark.Digest == in.Digest || in.Reuses:
-		return Diagnosis{State: Unproven}
+		return Diagnosis{Standing: Unproven}
 	}
 	return Diagnosis{Outdated, "the chart, the values or the post-rendering changed"}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"helm.sh/helm/v3/pkg/releaseutil"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,10 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
-const (
-	policyAnnotation = "helm.sh/resource-policy"
-	managedByLabel   = "app.kubernetes.io/managed-by"
-)
+const managedByLabel = "app.kubernetes.io/managed-by"
 
 // Judge judges the deletions of one release.
 type Judge struct {
@@ -43,13 +39,15 @@ type Item struct {
 	// Live and Verdict are set once it is judged.
 	Live    *unstructured.Unstructured
 	Verdict Verdict
+	// Mounted says that it is a claim which may go, though pods that are being replaced still use it.
+	Mounted bool
 }
 
 // Items returns the items for objects of earlier revisions.
 func Items(occasion Occasion, objects []apply.Earlier) []Item {
 	items := make([]Item, len(objects))
 	for i, o := range objects {
-		items[i] = Item{Object: o.Object, Case: Case{Occasion: occasion, Applied: o.Applied, Adopted: o.Adopted, Policy: HasPolicy(o.Unstructured)}}
+		items[i] = Item{Object: o.Object, Case: Case{Occasion: occasion, Applied: o.Applied, Unbroken: o.Unbroken, Adopted: o.Adopted, Policy: HasPolicy(o.Unstructured)}}
 	}
 	return items
 }
@@ -57,14 +55,8 @@ func Items(occasion Occasion, objects []apply.Earlier) []Item {
 // HasPolicy reports whether a manifest has a resource policy, whatever its value.
 func HasPolicy(object *unstructured.Unstructured) bool {
 	annotations, _ := kube.Child(object.Object, "metadata", "annotations").(map[string]any)
-	_, ok := annotations[policyAnnotation]
+	_, ok := annotations[apply.PolicyAnnotation]
 	return ok
-}
-
-// Keeps reports whether the object asks not to be deleted.
-func Keeps(object *unstructured.Unstructured) bool {
-	policy, _ := kube.Child(object.Object, "metadata", "annotations", policyAnnotation).(string)
-	return strings.EqualFold(strings.TrimSpace(policy), "keep")
 }
 
 // All reads and judges the items, and returns those that exist in Helm's order for uninstalling.
@@ -111,13 +103,14 @@ func (j Judge) One(ctx context.Context, item Item) (Item, error) {
 // judge looks inside a holder only if nothing else keeps it. fates has those of the items before it.
 func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) (err error) {
 	c := &item.Case
-	c.Kind, c.Keep = item.Key().GroupKind, c.Keep || Keeps(item.Live)
+	c.Kind, c.Keep = item.Key().GroupKind, c.Keep || apply.Keeps(item.Live)
 	c.Owner, c.OwnerName = j.ownerOf(*item)
-	c.Needed = j.needs(*item)
+	c.Needed, c.Written = j.needs(*item), apply.WrittenByHelm(item.Live)
+	c.Hook.Found = item.Live.GetAnnotations()[apply.HookAdopted] != ""
 	if item.Verdict = Rule(*c); item.Verdict.Fate != Delete || !Holder(c.Kind) || item.Live.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	refusal, err := kube.Try(ctx, func() (err error) { c.Holds, err = (&search{Judge: j, fates: fates}).holds(ctx, *item); return err })
+	refusal, err := kube.Try(ctx, func() (err error) { c.Holds, err = (&search{Judge: j, fates: fates}).holds(ctx, item); return err })
 	if refusal != nil {
 		c.Holds = &Ground{fmt.Sprintf("what it holds cannot be looked up: %v", refusal)}
 	}
@@ -160,6 +153,18 @@ func Warn(ctx context.Context, items ...Item) {
 func Going(items []Item) []Item {
 	return slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return item.Verdict.Fate != Delete })
 }
+
+// Sooner returns the items that can go before the new revision is ready. While old pods mount a claim, it waits,
+// and what may hold it: once asked, its deletion cannot be taken back, and a rollback would find no claim.
+func Sooner(items []Item) []Item {
+	if !slices.ContainsFunc(Going(items), func(item Item) bool { return item.Mounted }) {
+		return items
+	}
+	return slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return item.Verdict.Fate == Delete && MayWait(item.Object) })
+}
+
+// MayWait reports whether Sooner can leave an object out.
+func MayWait(o kube.Object) bool { return o.Is(kube.ClaimKind, kube.VolumeKind, kube.NamespaceKind) }
 
 // Remove deletes those of the judged items that are to go. As in Helm, the refusal to delete
 // a dropped object fails no upgrade; unlike there, it is reported.

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
 )
 
 // Occasion is why an object would go.
@@ -50,6 +51,8 @@ type Case struct {
 	Keep, Policy bool
 	// Applied says that a revision is known to have written it.
 	Applied bool
+	// Unbroken says that no revision can have deleted it since, and Written that its field managers have Helm's.
+	Unbroken, Written bool
 	// Adopted says that it is older than the revisions that have it, and that they all failed.
 	Adopted bool
 	// Needed is set if the chart still ships or uses it, and Holds if it holds something that must stay.
@@ -66,8 +69,10 @@ type Hook struct {
 	Asks, Explicit bool
 	// Installs says that it is part of an install, and Repeats that an earlier try at this install has failed.
 	Installs, Repeats bool
-	// Succeeded says that the object is a Job or a Pod that has.
-	Succeeded bool
+	// Done says that the object is a Job or a Pod that has succeeded, and is as the hook wants it.
+	Done bool
+	// Found says that a hook has adopted the object, which was not a hook's before.
+	Found bool
 	// Unfit says that the object could not be changed into what the hook wants, and Disposable that it holds no data.
 	Unfit, Disposable bool
 }
@@ -101,7 +106,7 @@ func Holder(kind schema.GroupKind) bool { return slices.Contains(holders, kind) 
 // holders are in the order in which their fates depend on each other.
 var holders = []schema.GroupKind{kube.ClaimKind, kube.VolumeKind, kube.CRDKind, kube.NamespaceKind}
 
-const keptByPolicy = "it has the annotation " + policyAnnotation
+const keptByPolicy = "it has the annotation " + apply.PolicyAnnotation
 
 // Rule decides whether an object may be deleted.
 func Rule(c Case) Verdict {
@@ -116,7 +121,7 @@ func Rule(c Case) Verdict {
 		return keepAsUsual
 	case c.Owner == AnotherRelease, c.Owner == AnotherTool:
 		return keep("it belongs to " + c.OwnerName + " now")
-	case c.Owner == Nobody && !c.Applied:
+	case c.Owner == Nobody && (!c.Applied || !c.Unbroken && !c.Written):
 		return keep("nothing shows that this release has made it")
 	case c.Keep, c.Policy && (c.Occasion == Uninstall || c.Owner == Nobody):
 		return keep(keptByPolicy)
@@ -144,6 +149,8 @@ func (c Case) hookEnded() Verdict {
 		return Verdict{Fate: Delete}
 	case c.Keep:
 		return keep(keptByPolicy)
+	case c.Hook.Found:
+		return keep("it was there before the hook that adopted it")
 	}
 	return c.unlessNeeded()
 }
@@ -159,7 +166,7 @@ func (c Case) inHooksWay() Verdict {
 		return refuse("a hook never replaces a CRD; move it to the chart's crds/")
 	case !h.Asks && !leftOver && c.Owner != ThisRelease:
 		return refuse("delete it, or give the hook the delete policy before-hook-creation")
-	case runs && c.Keep && h.Installs && h.Succeeded:
+	case runs && c.Keep && h.Repeats && h.Done:
 		return keep(keptByPolicy + " and has succeeded, so it does not run again")
 	case runs, h.Unfit && h.Disposable && !c.Keep:
 		return Verdict{Fate: Delete}
@@ -167,7 +174,7 @@ func (c Case) inHooksWay() Verdict {
 		return keepAsUsual
 	case !holder:
 		return Verdict{Fate: Delete}
-	case h.Installs, !h.Explicit, c.Owner != AHook:
+	case h.Installs, !h.Explicit, c.Owner != AHook, h.Found:
 		return keep("replacing it would delete what it holds")
 	}
 	return c.unlessNeeded()

@@ -26,13 +26,15 @@ func check(t *testing.T, cases map[Fate]map[string]Case, occasions ...Occasion) 
 func TestAnObjectGoesOnlyIfItIsTheReleasesAndNothingNeedsIt(t *testing.T) {
 	check(t, map[Fate]map[string]Case{
 		Delete: {
-			"the release's":               {Kind: configMap, Owner: ThisRelease},
-			"has lost its annotations":    {Kind: configMap, Applied: true},
-			"a holder that holds nothing": {Kind: kube.NamespaceKind, Owner: ThisRelease},
+			"the release's":                         {Kind: configMap, Owner: ThisRelease},
+			"has lost its annotations":              {Kind: configMap, Applied: true, Written: true},
+			"has been made anew, and never dropped": {Kind: configMap, Applied: true, Unbroken: true},
+			"a holder that holds nothing":           {Kind: kube.NamespaceKind, Owner: ThisRelease},
 		},
 		Keep: {
 			"marked keep":                        {Kind: configMap, Owner: ThisRelease, Keep: true},
-			"has lost its policy with the rest":  {Kind: configMap, Applied: true, Policy: true},
+			"has lost its policy with the rest":  {Kind: configMap, Applied: true, Written: true, Policy: true},
+			"made by hand after it was dropped":  {Kind: configMap, Applied: true},
 			"another release's":                  {Kind: configMap, Owner: AnotherRelease, Applied: true},
 			"another tool's":                     {Kind: configMap, Owner: AnotherTool, Applied: true},
 			"a hook has replaced it":             {Kind: configMap, Owner: AHook, Applied: true},
@@ -55,25 +57,27 @@ func TestAHookReplacesOnlyWhatHoldsNoData(t *testing.T) {
 	install, repeated := Hook{Asks: true, Explicit: true, Installs: true}, Hook{Installs: true, Repeats: true}
 	check(t, map[Fate]map[string]Case{
 		Delete: {
-			"the last upgrade's":                {Kind: configMap, Owner: AHook, Hook: upgrade},
-			"marked keep, in an upgrade":        {Kind: kube.SecretKind, Owner: AHook, Keep: true, Hook: upgrade},
-			"once a regular object":             {Kind: configMap, Owner: ThisRelease},
-			"the failed install's Job":          {Kind: kube.JobKind, Owner: AHook, Hook: repeated},
-			"a kept Job that has failed":        {Kind: kube.JobKind, Owner: AHook, Keep: true, Hook: repeated},
-			"a scratch claim":                   {Kind: kube.ClaimKind, Owner: AHook, Hook: explicit},
-			"cannot be changed, and is no loss": {Kind: kube.ClaimKind, Owner: AHook, Hook: Hook{Installs: true, Repeats: true, Unfit: true, Disposable: true}},
+			"the last upgrade's":                  {Kind: configMap, Owner: AHook, Hook: upgrade},
+			"marked keep, in an upgrade":          {Kind: kube.SecretKind, Owner: AHook, Keep: true, Hook: upgrade},
+			"once a regular object":               {Kind: configMap, Owner: ThisRelease},
+			"the failed install's Job":            {Kind: kube.JobKind, Owner: AHook, Hook: repeated},
+			"a kept Job that has failed":          {Kind: kube.JobKind, Owner: AHook, Keep: true, Hook: repeated},
+			"a kept Job from before an uninstall": {Kind: kube.JobKind, Owner: AHook, Keep: true, Hook: Hook{Asks: true, Installs: true, Done: true}},
+			"a scratch claim":                     {Kind: kube.ClaimKind, Owner: AHook, Hook: explicit},
+			"cannot be changed, and is no loss":   {Kind: kube.ClaimKind, Owner: AHook, Hook: Hook{Installs: true, Repeats: true, Unfit: true, Disposable: true}},
 		},
 		Keep: {
-			"the failed install's Secret":     {Kind: kube.SecretKind, Owner: AHook, Hook: repeated},
-			"cannot be changed, and has data": {Kind: kube.ClaimKind, Owner: AHook, Hook: Hook{Installs: true, Repeats: true, Unfit: true}},
-			"marked keep, in an install":      {Kind: kube.SecretKind, Owner: AHook, Keep: true, Hook: install},
-			"a kept Job that has succeeded":   {Kind: kube.JobKind, Owner: AHook, Keep: true, Hook: Hook{Asks: true, Installs: true, Succeeded: true}},
-			"a claim, in an install":          {Kind: kube.ClaimKind, Owner: AHook, Hook: install},
-			"a claim, by the default policy":  {Kind: kube.ClaimKind, Owner: AHook, Hook: upgrade},
-			"a claim that is mounted":         {Kind: kube.ClaimKind, Owner: AHook, Holds: &Ground{"a pod"}, Hook: explicit},
-			"a claim that was a regular one":  {Kind: kube.ClaimKind, Owner: ThisRelease, Hook: explicit},
-			"a Namespace that somebody made":  {Kind: kube.NamespaceKind, Hook: explicit},
-			"a hook's CRD":                    {Kind: kube.CRDKind, Owner: AHook, Hook: explicit},
+			"the failed install's Secret":        {Kind: kube.SecretKind, Owner: AHook, Hook: repeated},
+			"cannot be changed, and has data":    {Kind: kube.ClaimKind, Owner: AHook, Hook: Hook{Installs: true, Repeats: true, Unfit: true}},
+			"marked keep, in an install":         {Kind: kube.SecretKind, Owner: AHook, Keep: true, Hook: install},
+			"a kept Job that has succeeded":      {Kind: kube.JobKind, Owner: AHook, Keep: true, Hook: Hook{Installs: true, Repeats: true, Done: true}},
+			"a claim that an earlier hook found": {Kind: kube.ClaimKind, Owner: AHook, Hook: Hook{Asks: true, Explicit: true, Found: true}},
+			"a claim, in an install":             {Kind: kube.ClaimKind, Owner: AHook, Hook: install},
+			"a claim, by the default policy":     {Kind: kube.ClaimKind, Owner: AHook, Hook: upgrade},
+			"a claim that is mounted":            {Kind: kube.ClaimKind, Owner: AHook, Holds: &Ground{"a pod"}, Hook: explicit},
+			"a claim that was a regular one":     {Kind: kube.ClaimKind, Owner: ThisRelease, Hook: explicit},
+			"a Namespace that somebody made":     {Kind: kube.NamespaceKind, Hook: explicit},
+			"a hook's CRD":                       {Kind: kube.CRDKind, Owner: AHook, Hook: explicit},
 		},
 		Refuse: {
 			"no policy covers it": {Kind: configMap, Owner: AHook},
@@ -88,7 +92,8 @@ func TestADeletePolicySparesWhatHoldsOtherThings(t *testing.T) {
 		Delete: {"a Job marked keep": {Kind: kube.JobKind, Keep: true}, "an unused claim": {Kind: kube.ClaimKind}},
 		Keep: {
 			"a CRD": {Kind: kube.CRDKind}, "a claim marked keep": {Kind: kube.ClaimKind, Keep: true},
-			"the release's Namespace": {Kind: kube.NamespaceKind, Needed: &Ground{"it holds the release"}},
+			"a claim that the hook found": {Kind: kube.ClaimKind, Hook: Hook{Found: true}},
+			"the release's Namespace":     {Kind: kube.NamespaceKind, Needed: &Ground{"it holds the release"}},
 		},
 	}, HookEnded)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -41,7 +42,11 @@ func Drifts(ctx context.Context, cluster *kube.Cluster, owner apply.Release, obj
 		}
 		// What a chart leaves empty it leaves to others, such as a webhook's caBundle.
 		set := objects[i]
-		set.Unstructured = &unstructured.Unstructured{Object: withoutEmpty(set.DeepCopy().Object)}
+		set.Unstructured = set.DeepCopy()
+		withoutEmpty(set.Object, false)
+		// Most lists are written whole, so a null in them that is stored as "" must stay.
+		set.Unstructured = merge.Stored(set.Unstructured)
+		withoutEmpty(set.Object, true)
 		delete(set.Object, "status")
 		change.Target, change.Earlier = append(change.Target, set), append(change.Earlier, apply.Earlier{Object: set, Applied: true})
 	}
@@ -118,7 +123,7 @@ func ignoredPaths(o kube.Object, rules []api.DriftIgnore) (paths []string, whole
 	return paths, false, nil
 }
 
-func withoutEmpty(object map[string]any) map[string]any {
+func withoutEmpty(object map[string]any, inLists bool) {
 	for key, value := range object {
 		switch value := value.(type) {
 		case nil:
@@ -128,19 +133,18 @@ func withoutEmpty(object map[string]any) map[string]any {
 				delete(object, key)
 			}
 		case map[string]any:
-			withoutEmpty(value)
+			withoutEmpty(value, inLists)
 		case []any:
 			if len(value) == 0 {
 				delete(object, key)
 			}
 			for _, item := range value {
-				if item, ok := item.(map[string]any); ok {
-					withoutEmpty(item)
+				if item, ok := item.(map[string]any); ok && inLists {
+					withoutEmpty(item, inLists)
 				}
 			}
 		}
 	}
-	return object
 }
 
 // Correct undoes the drift, and nothing else.

@@ -19,8 +19,8 @@ import (
 
 // Matches reports whether the newest revision is deployed and is what the input gives. Where only rendering can tell, it renders.
 func (d *Drafter) Matches(ctx context.Context, in *Input, history record.History, diagnosis decide.Diagnosis) (bool, error) {
-	if diagnosis.State != decide.Unproven {
-		return diagnosis.State == decide.Unchanged, nil
+	if diagnosis.Standing != decide.Unproven {
+		return diagnosis.Standing == decide.Unchanged, nil
 	}
 	version := history.Newest().Meta.ResourceVersion
 	if same, ok := in.compared[version]; ok {

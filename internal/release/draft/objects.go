@@ -3,18 +3,13 @@ package draft
 import (
 	"context"
 	"errors"
-	"maps"
-	"reflect"
 	"slices"
 
-	"helm.sh/helm/v3/pkg/release"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
-	"github.com/helmflow/helmflow/internal/release/deletion"
-	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
@@ -114,65 +109,4 @@ func (d *Drafter) Shipped(ctx context.Context, in *Input, body *record.Body, dro
 		}
 	}
 	return keys, nil
-}
-
-// randomInHooks finds the random values in the hooks' objects that an install may adopt, by rendering once more.
-func (d *Drafter) randomInHooks(ctx context.Context, r *Revision, history record.History) (map[string][][]string, error) {
-	first, err := d.adoptable(ctx, r.Body, r.Mark.Repeats)
-	if err != nil {
-		return nil, err
-	}
-	live, err := d.Cluster.GetAll(ctx, slices.Collect(maps.Values(first)))
-	if err != nil || !slices.ContainsFunc(live, func(o *unstructured.Unstructured) bool { return o != nil }) {
-		return nil, err
-	}
-	again, err := d.Render(ctx, r.input, r.served, history, r.Body.Revision, true)
-	if err != nil {
-		return nil, err
-	}
-	second, err := d.adoptable(ctx, again, r.Mark.Repeats)
-	random := map[string][][]string{}
-	for key, o := range first {
-		if other, ok := second[key]; ok {
-			if paths := differing(merge.Stored(o.Unstructured).Object, merge.Stored(other.Unstructured).Object); len(paths) > 0 {
-				random[key.String()] = paths
-			}
-		}
-	}
-	return random, err
-}
-
-func (d *Drafter) adoptable(ctx context.Context, body *record.Body, repeats bool) (map[kube.Key]kube.Object, error) {
-	all := map[kube.Key]kube.Object{}
-	for _, h := range body.Hooks {
-		if !slices.Contains(h.Events, release.HookPreInstall) && !slices.Contains(h.Events, release.HookPostInstall) {
-			continue
-		}
-		objects, err := d.Served(ctx, body, h.Manifest)
-		if err != nil {
-			return nil, err
-		}
-		for _, o := range objects {
-			if o.GetName() != "" && !o.Is(kube.JobKind, kube.PodKind) && (repeats || deletion.Keeps(o.Unstructured)) {
-				all[o.Key()] = o
-			}
-		}
-	}
-	return all, nil
-}
-
-// differing returns the paths through maps to the values that differ.
-func differing(a, b map[string]any) (paths [][]string) {
-	for _, key := range slices.Sorted(maps.Keys(a)) {
-		below, isMap := a[key].(map[string]any)
-		other, alsoMap := b[key].(map[string]any)
-		if isMap && alsoMap {
-			for _, rest := range differing(below, other) {
-				paths = append(paths, append([]string{key}, rest...))
-			}
-		} else if !reflect.DeepEqual(a[key], b[key]) {
-			paths = append(paths, []string{key})
-		}
-	}
-	return paths
 }

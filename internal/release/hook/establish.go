@@ -3,6 +3,7 @@ package hook
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -46,9 +47,17 @@ func (r Runner) makeRoom(ctx context.Context, h Hook, o kube.Object, live *unstr
 		return nil, err
 	}
 	if item.Verdict.Fate == deletion.Keep {
+		if found(item) {
+			o.Unstructured = o.DeepCopy()
+			if err := kube.SetMeta(o.Unstructured, "annotations", apply.HookAdopted, "true"); err != nil {
+				return nil, err
+			}
+		}
 		adopted, refusal := r.adopt(ctx, h, o, live)
 		if !apply.Refused(refusal) {
-			deletion.Warn(ctx, item)
+			if found(item) || !h.deletes(release.HookSucceeded) {
+				deletion.Warn(ctx, item)
+			}
 			return adopted, refusal
 		}
 		item.Case.Hook.Unfit = true
@@ -57,13 +66,18 @@ func (r Runner) makeRoom(ctx context.Context, h Hook, o kube.Object, live *unstr
 		}
 		if item.Verdict.Fate == deletion.Keep {
 			warn.Printf(ctx, "%s stays as it was, since replacing it could lose data; delete it by hand if the change matters: %v", o, refusal)
-			return r.stamp(ctx, h, o, live)
+			return r.stamp(ctx, o, live)
 		}
 	}
 	if item.Verdict.Fate == deletion.Refuse {
 		return nil, Refusal(item)
 	}
 	return nil, r.Clear(ctx, item)
+}
+
+// found reports whether an object in a hook's way may hold data that is older than any hook.
+func found(item deletion.Item) bool {
+	return deletion.Holder(item.Case.Kind) && (item.Case.Owner != deletion.AHook || item.Case.Hook.Found)
 }
 
 // Refusal is the error for an object that a hook may neither replace nor adopt.
@@ -79,13 +93,17 @@ func (r Runner) Clear(ctx context.Context, item deletion.Item) error {
 	return r.delete(ctx, item, metav1.DeletePropagationBackground)
 }
 
-// InTheWay judges the objects that the hook would find in its way.
+// InTheWay judges the objects that the hook would find in its way. Of one that it would adopt, and
+// delete once it has succeeded, it gives the later verdict.
 func (r Runner) InTheWay(ctx context.Context, h Hook) (items []deletion.Item, err error) {
 	objects, live, err := h.look(ctx, r.Cluster, r.Namespace, false)
 	for i := 0; i < len(objects) && err == nil; i++ {
 		if live[i] != nil && !h.owns(live[i]) && live[i].GetDeletionTimestamp() == nil {
 			var item deletion.Item
 			item, err = r.judge(ctx, objects[i], live[i], h.inTheWay(objects[i], live[i]))
+			if err == nil && item.Verdict.Fate == deletion.Keep && h.deletes(release.HookSucceeded) && !found(item) {
+				item, err = r.judge(ctx, objects[i], live[i], deletion.Case{Occasion: deletion.HookEnded})
+			}
 			items = append(items, item)
 		}
 	}
@@ -102,8 +120,13 @@ func (h Hook) inTheWay(o kube.Object, live *unstructured.Unstructured) deletion.
 		Asks: h.deletes(release.HookBeforeHookCreation) || overdue,
 		// A record's list of policies also has the default, once the hook has run.
 		Explicit: strings.Contains(o.GetAnnotations()[release.HookDeleteAnnotation], release.HookBeforeHookCreation.String()),
-		Installs: installs(h.Event), Repeats: h.repeats, Succeeded: state.Done && awaited(live), Disposable: !holdsData || neverBound,
+		Installs: installs(h.Event), Repeats: h.repeats, Done: state.Done && awaited(live) && sameSpec(o, live), Disposable: !holdsData || neverBound,
 	}}
+}
+
+func sameSpec(o kube.Object, live *unstructured.Unstructured) bool {
+	merged := merge.Object(merge.Input{Target: apply.WithoutTTL(o).Unstructured, Live: live})
+	return reflect.DeepEqual(merged.Object["spec"], live.Object["spec"])
 }
 
 func (r Runner) judge(ctx context.Context, o kube.Object, live *unstructured.Unstructured, c deletion.Case) (deletion.Item, error) {
@@ -111,14 +134,14 @@ func (r Runner) judge(ctx context.Context, o kube.Object, live *unstructured.Uns
 	if err != nil {
 		return deletion.Item{}, err
 	}
-	c.Keep = deletion.Keeps(o.Unstructured)
+	c.Keep = apply.Keeps(o.Unstructured)
 	return judge.One(ctx, deletion.Item{Object: o, Live: live, Case: c})
 }
 
 // adopt makes the live object the hook's, but for random values: a password that is in use must stay.
 func (r Runner) adopt(ctx context.Context, h Hook, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	if awaited(live) {
-		return r.stamp(ctx, h, o, live)
+		return r.stamp(ctx, o, live)
 	}
 	o.Unstructured = merge.Stored(o.Unstructured)
 	for _, path := range h.random[o.Key().String()] {
@@ -132,11 +155,16 @@ func (r Runner) adopt(ctx context.Context, h Hook, o kube.Object, live *unstruct
 	return (&apply.Change{Cluster: r.Cluster}).Patch(kube.About(ctx, o), o, live)
 }
 
-// stamp gives the live object the hook's token, and changes nothing else.
-func (r Runner) stamp(ctx context.Context, h Hook, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+// stamp gives the live object the hook's own annotations, and changes nothing else.
+func (r Runner) stamp(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	wanted, _ := kube.Child(o.Object, "metadata", "annotations").(map[string]any)
 	o.Unstructured = live.DeepCopy()
-	if err := kube.SetMeta(o.Unstructured, "annotations", apply.HookToken, h.token); err != nil {
-		return nil, err
+	for _, key := range []string{apply.HookToken, apply.HookAdopted} {
+		if value, ok := wanted[key].(string); ok {
+			if err := kube.SetMeta(o.Unstructured, "annotations", key, value); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return (&apply.Change{Cluster: r.Cluster}).Patch(ctx, o, live)
 }

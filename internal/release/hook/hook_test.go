@@ -72,9 +72,9 @@ func TestWhatIsInAHooksWayIsDescribedToTheDeletionRule(t *testing.T) {
 		policy release.HookDeletePolicy
 		want   deletion.Hook
 	}{
-		{complete, "", deletion.Hook{Asks: true, Succeeded: true, Disposable: true}},
-		{complete, release.HookSucceeded, deletion.Hook{Asks: true, Succeeded: true, Disposable: true}},
-		{complete, release.HookFailed, deletion.Hook{Succeeded: true, Disposable: true}},
+		{complete, "", deletion.Hook{Asks: true, Done: true, Disposable: true}},
+		{complete, release.HookSucceeded, deletion.Hook{Asks: true, Done: true, Disposable: true}},
+		{complete, release.HookFailed, deletion.Hook{Done: true, Disposable: true}},
 		{failed, release.HookSucceeded, deletion.Hook{Disposable: true}},
 		{failed, release.HookFailed, deletion.Hook{Asks: true, Disposable: true}},
 		{"apiVersion: v1, kind: ConfigMap, metadata: {name: foreign}", release.HookSucceeded, deletion.Hook{Disposable: true}},

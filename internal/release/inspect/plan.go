@@ -10,6 +10,8 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/decide"
@@ -32,6 +34,8 @@ type planning struct {
 	// heard has the warnings of the code that a deploy runs too.
 	heardMu sync.Mutex
 	heard   map[string]bool
+	// redefined are the kinds whose CRD the plan changes.
+	redefined []schema.GroupVersionKind
 }
 
 // plan says what a deploy would do.
@@ -103,7 +107,7 @@ func (p *planning) work(ctx context.Context) (err error) {
 		return err
 	}
 	diagnosis := p.decide(p.wanted, p.history)
-	if diagnosis.State == decide.Resumable && stored != nil {
+	if diagnosis.Standing == decide.Resumable && stored != nil {
 		p.found.Answer, p.found.Reason = protocol.AnswerRepair, "resume: "+diagnosis.Reason
 		if err := p.listHooks(ctx, newest, stored, newest.Mark.Verb); err != nil {
 			return err
@@ -122,7 +126,7 @@ func (p *planning) work(ctx context.Context) (err error) {
 func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis) error {
 	verb := p.history.NextVerb()
 	p.found.Answer = protocol.Answer(verb)
-	switch diagnosis.State {
+	switch diagnosis.Standing {
 	case decide.Abandoned, decide.Busy:
 		p.found.Answer, p.found.Reason = protocol.AnswerRepair, fmt.Sprintf("close revision %d as failed (%s), then %s", p.found.Revision, diagnosis.Reason, verb)
 	case decide.Outdated:

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"reflect"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -126,13 +127,17 @@ func (p *planning) previewNamespaces(ctx context.Context) error {
 func (p *planning) previewTargets(ctx context.Context, body *record.Body, change *apply.Change) ([]*unstructured.Unstructured, error) {
 	n := len(change.Target)
 	before, after, refusals := make([]*unstructured.Unstructured, n), make([]*unstructured.Unstructured, n), make([]error, n)
-	if err := kube.Each(n, func(i int) (err error) {
+	try := func(i int) (err error) {
 		o := change.Target[i]
 		if before[i], err = p.Cluster.Get(ctx, o); err != nil {
 			return err
 		}
 		if _, replaced, err := p.FormerRun(ctx, body, change, o, before[i]); err != nil || replaced {
 			before[i], after[i] = nil, o.Unstructured
+			return err
+		}
+		if slices.Contains(p.redefined, o.GroupVersionKind()) {
+			after[i], err = change.Guess(ctx, o, before[i])
 			return err
 		}
 		after[i], err = change.Converge(ctx, o, before[i])
@@ -153,8 +158,19 @@ func (p *planning) previewTargets(ctx context.Context, body *record.Body, change
 			}
 		}
 		return err
-	}); err != nil {
-		return nil, err
+	}
+	for _, crds := range []bool{true, false} {
+		if err := kube.Each(n, func(i int) error {
+			if change.Target[i].Is(kube.CRDKind) != crds {
+				return nil
+			}
+			return try(i)
+		}); err != nil {
+			return nil, err
+		}
+		for i := range change.Target {
+			p.noteSchema(before[i], after[i])
+		}
 	}
 	var readOnly error
 	for i, o := range change.Target {
@@ -169,6 +185,13 @@ func (p *planning) previewTargets(ctx context.Context, body *record.Body, change
 		p.warn("these credentials may not write, so the diffs are estimates and no dry run has checked them: %v", readOnly)
 	}
 	return before, nil
+}
+
+// noteSchema remembers the kinds whose definition changes. A dry run would judge their objects by the old one.
+func (p *planning) noteSchema(before, after *unstructured.Unstructured) {
+	if before != nil && after != nil && !reflect.DeepEqual(kube.Child(before.Object, "spec", "versions"), kube.Child(after.Object, "spec", "versions")) {
+		p.redefined = append(p.redefined, apply.DefinedKinds(after)...)
+	}
 }
 
 // previewUninstall supposes that the stack's other absent releases go too, so that it shows the most that can be deleted.

@@ -78,6 +78,7 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 			p.warn("%s could not be compared with crds/: %v", o, err)
 		case newRevision && (live == nil || p.Spec.CRDs == api.CRDsUpdate):
 			p.list(o, live, after)
+			p.noteSchema(live, after)
 		case diff.Same(live, after):
 		case newRevision:
 			p.warn("%s differs from the chart's crds/, and stays as it is; set crds: update to change it", o)

@@ -80,8 +80,8 @@ func (s *Inspection) check(ctx context.Context, history record.History) (unchang
 	if err != nil {
 		return unchanged, false, err
 	}
-	if state := s.decide(in, history).State; state != decide.Unchanged {
-		return unchanged, state == decide.Outdated, nil
+	if standing := s.decide(in, history).Standing; standing != decide.Unchanged {
+		return unchanged, standing == decide.Outdated, nil
 	}
 	upkeep, err := s.Upkeep(ctx, history)
 	if err != nil || upkeep.Writes() {

@@ -82,29 +82,35 @@ func (m merger) resetConverted(merged *unstructured.Unstructured) {
 // canonical returns an object's content in the form in which the apiserver would store it.
 func canonical(object *unstructured.Unstructured) map[string]any {
 	content := runtime.DeepCopyJSON(object.Object)
-	if !BuiltIn(object) {
-		emptyForNull(kube.Child(content, "metadata", "labels"), kube.Child(content, "metadata", "annotations"))
-		return content
+	if BuiltIn(object) {
+		delete(content, "status")
 	}
-	delete(content, "status")
-	emptyForNull(content["data"], content["binaryData"], content["stringData"])
-	for _, owner := range [][]string{nil, {"spec", "template"}, {"spec", "jobTemplate"}, {"spec", "jobTemplate", "spec", "template"}} {
-		metadata := kube.Child(kube.Child(content, owner...), "metadata")
-		emptyForNull(kube.Child(metadata, "labels"), kube.Child(metadata, "annotations"))
-	}
+	emptyForNull(schemaOf(object), content)
 	if object.GroupVersionKind().GroupKind() == kube.SecretKind {
 		FoldStringData(content)
 	}
 	return content
 }
 
-// emptyForNull does to maps of strings what a create does. In a patch a null would remove the key.
-func emptyForNull(texts ...any) {
-	for _, entries := range texts {
-		entries, _ := entries.(map[string]any)
-		for key, value := range entries {
-			if value == nil {
-				entries[key] = ""
+// emptyForNull does to every map of strings what a create does. In a patch a null would remove the key,
+// and a selector that has lost its only key selects everything.
+func emptyForNull(s schema, node any) {
+	if !s.known() {
+		return
+	}
+	switch node := node.(type) {
+	case map[string]any:
+		for key, value := range node {
+			if value == nil && s.holdsTexts() {
+				node[key] = ""
+			} else if _, isText := value.(string); !isText {
+				emptyForNull(s.field(key), value)
+			}
+		}
+	case []any:
+		if s.goType.Kind() == reflect.Slice {
+			for _, item := range node {
+				emptyForNull(s.item(), item)
 			}
 		}
 	}

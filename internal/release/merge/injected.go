@@ -32,7 +32,7 @@ func WithInjected(in Input) *unstructured.Unstructured {
 					continue
 				}
 				before := below(func(node any) any { return kube.Child(node, key) })
-				if key != "caBundle" {
+				if _, isText := value.(string); key != "caBundle" || !isText && value != nil || !holdsCertificate(present) {
 					visit(path, value, present, before)
 				} else if injected(value, present, before, slices.ContainsFunc(kube.Managers(in.Live, path...), byController)) {
 					wanted[key] = present

@@ -96,6 +96,8 @@ func (m merger) value(p place) any {
 		return p.live
 	case p.target == nil && !p.schema.known() && !m.setBefore(p):
 		return p.live // A merge patch has no way to store a null.
+	case p.target == nil && m.setBefore(p):
+		return m.othersPart(p)
 	}
 	return withoutNulls(p.target)
 }
@@ -107,7 +109,9 @@ func (m merger) fields(p place) map[string]any {
 	maps.Copy(merged, live)
 	for key := range live {
 		if _, wanted := target[key]; !wanted && m.setBefore(p.field(key)) {
-			delete(merged, key)
+			if merged[key] = m.othersPart(p.field(key)); merged[key] == nil {
+				delete(merged, key)
+			}
 		}
 	}
 	for key := range target {
@@ -119,6 +123,25 @@ func (m merger) fields(p place) map[string]any {
 		m.dropOutdated(p, merged)
 	}
 	return merged
+}
+
+// othersPart returns what others have added to a map or a list that the chart has dropped, or nil.
+// Anything else goes whole: a part of a probe, or of a custom resource's field, may mean nothing or the wrong thing.
+func (m merger) othersPart(p place) any {
+	if p.schema.has("merge") {
+		if items, _ := m.items(p).([]any); len(items) > 0 {
+			return items
+		}
+	} else if entries, _ := p.live.(map[string]any); p.schema.known() && p.schema.goType.Kind() == reflect.Map {
+		entries = maps.Clone(entries)
+		maps.DeleteFunc(entries, func(key string, _ any) bool {
+			return m.setBefore(p.field(key)) || !m.writtenBy(p.field(key), isNotHelm)
+		})
+		if len(entries) > 0 {
+			return entries
+		}
+	}
+	return nil
 }
 
 func holdsNull(fields map[string]any, key string) bool {
@@ -152,9 +175,10 @@ func (m merger) writtenBy(p place, who func(metav1.ManagedFieldsEntry) bool) boo
 
 func isHelm(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager }
 
-// ByHand reports whether a field manager stands for a person rather than for a controller.
+// ByHand reports whether a field manager stands for a person rather than for a controller. A manager
+// is named after its user agent, so a console in a browser is "Mozilla".
 func ByHand(entry metav1.ManagedFieldsEntry) bool {
-	return strings.HasPrefix(entry.Manager, "kubectl") || slices.Contains([]string{"oc", "k9s"}, entry.Manager)
+	return strings.HasPrefix(entry.Manager, "kubectl") || slices.Contains([]string{"oc", "k9s", "dashboard", "Mozilla"}, entry.Manager)
 }
 
 func isNotHelm(entry metav1.ManagedFieldsEntry) bool { return !isHelm(entry) }

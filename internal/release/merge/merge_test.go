@@ -42,6 +42,10 @@ func TestWhatOthersHaveAddedKeepsItsPlace(t *testing.T) {
 		"a field of a custom resource that the chart leaves null": {
 			widget, "spec: {a: 1}", "spec: {a: null, b: null}", "spec: {a: 1, b: 2}", "spec: {b: 2}",
 		},
+		"a variable, when the chart drops all of its own": {
+			pod, "spec: {containers: [{name: a, env: [{name: A}]}]}", "spec: {containers: [{name: a}]}",
+			"spec: {containers: [{name: a, env: [{name: A}, {name: B}]}]}", "spec: {containers: [{name: a, env: [{name: B}]}]}",
+		},
 		"a map that the chart has always left null": {
 			pod, "spec: {nodeSelector: null}", "spec: {nodeSelector: null}", "spec: {nodeSelector: {a: b}}", "spec: {nodeSelector: {a: b}}",
 		},
@@ -78,5 +82,12 @@ func TestOnlyAPlaceholderGivesWayToAnInjectedBundle(t *testing.T) {
 		}
 		live := with(c.live, "metadata: {managedFields: [{manager: "+c.by+", fieldsV1: {'f:webhooks': {}}}]}")
 		require.Equal(t, with(c.want, ""), WithInjected(Input{Target: with(c.target, ""), Live: live, Earlier: []Form{{with(c.before, ""), true}}}), name)
+	}
+}
+
+func TestAFieldThatIsOnlyCalledCABundleIsLikeAnyOther(t *testing.T) {
+	for live, wanted := range map[string]string{"{secretName: old}": "{secretName: new}", "false": "true", "/etc/old.pem": "/etc/new.pem"} {
+		target := parse(t, widget, "spec: {caBundle: "+wanted+"}")
+		require.Equal(t, target, WithInjected(Input{Target: target, Live: parse(t, widget, "spec: {caBundle: "+live+"}")}))
 	}
 }

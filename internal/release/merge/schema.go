@@ -51,6 +51,10 @@ func (s schema) known() bool { return s.goType != nil }
 
 func (s schema) has(strategy string) bool { return slices.Contains(s.strategies, strategy) }
 
+func (s schema) holdsTexts() bool {
+	return s.goType.Kind() == reflect.Map && (s.goType.Elem().Kind() == reflect.String || s.goType.Elem() == reflect.TypeFor[[]byte]())
+}
+
 func (s schema) field(key string) schema {
 	if !s.known() {
 		return schema{}

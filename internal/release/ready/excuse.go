@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,16 +38,15 @@ const (
 	excuseAfter = 3 * time.Second
 	// nodeSilence is how long a node may say nothing about a pod before it counts as lost.
 	nodeSilence = 30 * time.Second
+	// overQuota is in the apiserver's refusal of a pod, which controllers pass on as text.
+	overQuota = "exceeded quota"
 )
 
 // holds looks up whether the excuse holds. What may not be read excuses nothing.
 func (e Excuse) holds(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) (holds bool, err error) {
 	switch e {
 	case NoRoom:
-		var pods []corev1.Pod
-		pods, err = Pods(ctx, cluster, live)
-		holds = err == nil && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !blameless(pod, time.Now()) }) &&
-			(conditionOf(live, "ReplicaFailure").is("True") || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !podHas(pod, corev1.PodReady, corev1.ConditionTrue) }))
+		holds, err = lacksRoom(ctx, cluster, live)
 	case NoConsumer:
 		holds, err = waitsForConsumer(ctx, cluster, live)
 	default:
@@ -56,6 +56,24 @@ func (e Excuse) holds(ctx context.Context, cluster *kube.Cluster, live *unstruct
 		return false, nil
 	}
 	return holds, err
+}
+
+func lacksRoom(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) (bool, error) {
+	pods, err := Pods(ctx, cluster, live)
+	switch {
+	case err != nil, slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !blameless(pod, time.Now()) }):
+		return false, err
+	case slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !podHas(pod, corev1.PodReady, corev1.ConditionTrue) }):
+		return true, nil
+	case live.GetKind() != "DaemonSet":
+		failure := conditionOf(live, "ReplicaFailure")
+		return failure.is("True") && strings.Contains(failure.cause(), overQuota), nil
+	}
+	// A DaemonSet has no condition for it.
+	events, err := cluster.Typed.CoreV1().Events(live.GetNamespace()).List(ctx, metav1.ListOptions{
+		FieldSelector: fmt.Sprintf("reason=FailedCreate,involvedObject.uid=%s", live.GetUID()),
+	})
+	return err == nil && slices.ContainsFunc(events.Items, func(event corev1.Event) bool { return strings.Contains(event.Message, overQuota) }), err
 }
 
 // blameless reports whether a pod is ready, has ended for good, has no node that takes it, or is on a node that is lost.

@@ -3,6 +3,8 @@ package ready
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -79,10 +81,24 @@ func apiService(live *unstructured.Unstructured) State {
 }
 
 // hints are conditions that are usual, but by no convention mean that an object will ever be otherwise.
-var hints = []string{"Available", "Healthy", "Accepted", "Programmed", "Valid"}
+var hints = []struct{ name, bad string }{
+	{"Available", "False"}, {"Healthy", "False"}, {"Accepted", "False"}, {"Programmed", "False"}, {"Valid", "False"}, {"Synced", "False"},
+	{"Failed", "True"}, {"Degraded", "True"},
+}
 
-// custom judges by the conventions of kstatus: observedGeneration, Reconciling, Stalled and Ready.
+// custom bears with an object that the chart tells its controller to leave alone.
 func custom(o kube.Object, live *unstructured.Unstructured) State {
+	state := byStatus(o, live)
+	for _, field := range []string{"suspend", "paused"} {
+		if !state.Done && kube.Child(o.Object, "spec", field) == true {
+			return State{Detail: joined("it has spec."+field, state.Detail), Excuse: Bearable}
+		}
+	}
+	return state
+}
+
+// byStatus judges by the conventions of kstatus: observedGeneration, Reconciling, Stalled and Ready.
+func byStatus(o kube.Object, live *unstructured.Unstructured) State {
 	if !seen(o, live) {
 		return unobserved
 	}
@@ -100,10 +116,13 @@ func custom(o kube.Object, live *unstructured.Unstructured) State {
 	case ready != nil:
 		return State{Done: true}
 	}
-	for _, name := range hints {
-		if c := conditionOf(live, name); c.is("False") {
+	for _, hint := range hints {
+		if c := conditionOf(live, hint.name); c.is(hint.bad) {
 			return State{Detail: c.String(), Excuse: Bearable}
 		}
+	}
+	if phase := text(live, "status", "phase"); slices.Contains([]string{"failed", "error", "degraded"}, strings.ToLower(phase)) {
+		return State{Detail: "phase " + phase, Excuse: Bearable}
 	}
 	if status, _ := live.Object["status"].(map[string]any); o.HasStatus && len(status) == 0 && live.GetGeneration() == 1 {
 		return State{Detail: fmt.Sprintf("no controller has reported on the %s yet", live.GetKind()), Excuse: NoController}

@@ -66,14 +66,18 @@ func TestACustomResourcesStatusIsReadInWhateverFormItHas(t *testing.T) {
 		"{conditions: [{type: Ready, status: true}]}":    "ready",
 		"{conditions: [{type: Ready, status: false}]}":   "waiting",
 		"{conditions: [{type: Ready, status: Unknown}]}": "waiting",
-		"{conditions: [{type: Stalled, status: 'True'}, {type: Ready, status: 'True'}]}":    "waiting",
-		"{conditions: [{type: Ready, status: 'False'}, {type: Ready, status: 'True'}]}":     "ready",
-		"{conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}":              "excusable",
+		"{conditions: [{type: Stalled, status: 'True'}, {type: Ready, status: 'True'}]}": "waiting",
+		"{conditions: [{type: Ready, status: 'False'}, {type: Ready, status: 'True'}]}":  "ready",
+		"{conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}":           "excusable",
+		"{conditions: [{type: Degraded, status: 'True'}]}":                               "excusable",
+		"{conditions: [{type: Degraded, status: 'False'}]}":                              "ready",
+		"{phase: Failed}": "excusable",
 		"{conditions: [{type: Programmed, status: 'False'}]}":                               "excusable",
 		"{conditions: [{type: Available, status: 'False'}, {type: Ready, status: 'True'}]}": "ready",
 	} {
 		require.Equal(t, want, stateOf(t, kind, "status: "+status, true), status)
 	}
+	require.Equal(t, "excusable", stateOf(t, kind, "spec: {suspend: true}, status: {observedGeneration: -1}", true))
 	require.Equal(t, "ready", stateOf(t, kind, "status: {observedGeneration: 1}", false), "writing the status has made generation 2")
 }
 

@@ -96,7 +96,7 @@ func daemonSet(live *unstructured.Unstructured) State {
 		return p.stateOnDelete()
 	}
 	p.spare = maxUnavailable(live, "updateStrategy", p.wanted, true)
-	return p.state(p.wanted)
+	return p.state(min(max(p.present, p.wanted-p.spare), p.wanted)) // A quota may hold back the last pods for good.
 }
 
 // replicaSet serves ReplicationControllers too. Neither replaces a pod.

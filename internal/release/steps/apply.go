@@ -9,6 +9,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
@@ -52,6 +53,9 @@ func Apply(ctx context.Context, a *Attempt, step protocol.RevisionStep) (result 
 		return result, err
 	}
 	judge, items, err := o.Dropped(ctx, o.body, mark.Shipped, change.Dropped(), written)
+	if sooner := deletion.Sooner(items); *o.Spec.Wait && result.Awaited > 0 && len(sooner) < len(items) {
+		items, result.Leaves = sooner, true
+	}
 	if err == nil {
 		err = judge.Remove(ctx, items)
 	}
@@ -62,6 +66,24 @@ func Apply(ctx context.Context, a *Attempt, step protocol.RevisionStep) (result 
 		err = o.awaitKindsBriefly(ctx, awaited)
 	}
 	return result, err
+}
+
+// removeRest deletes what Apply has left until the revision is ready.
+func removeRest(ctx context.Context, a *Attempt, ref protocol.Ref) error {
+	ctx, o, err := a.own(ctx, ref, byHistory)
+	if err != nil {
+		return err
+	}
+	change, err := o.Change(ctx, o.body, o.history.Before(o.head.Revision))
+	if err != nil {
+		return err
+	}
+	rest := slices.DeleteFunc(change.Dropped(), func(e apply.Earlier) bool { return !deletion.MayWait(e.Object) })
+	judge, items, err := o.Dropped(ctx, o.body, o.head.Mark.Shipped, rest, nil)
+	if err != nil {
+		return err
+	}
+	return judge.Remove(ctx, items)
 }
 
 func withholdTTLs(targets, awaited []kube.Object) {

@@ -201,7 +201,7 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 			l.WarnOfMove(ctx, l.history)
 		}
 		newest := l.history.Newest()
-		switch diagnosis := l.decide(); diagnosis.State {
+		switch diagnosis := l.decide(); diagnosis.Standing {
 		case decide.Overtaken:
 			return protocol.Decision{}, fault.Supersededf("%s", diagnosis.Reason)
 		case decide.Busy:

@@ -167,7 +167,7 @@ func (l *locking) awaitEarlierHooks(ctx context.Context) error {
 		return err
 	}
 	if err = l.Hooks(body, l.wait.Within(l.Spec.Timeout)).AwaitEarlier(ctx, newest, body, l.in.ReplaceHooks); errors.Is(err, ready.ErrTimeout) {
-		return fault.Failf(api.ReasonHook, "%w; to replace it: helmflow remediate %s --action retry", err, l.Spec.ID())
+		return fault.Failf(api.ReasonEarlierHook, "%w; to replace it: helmflow remediate %s --action retry", err, l.Spec.ID())
 	}
 	return err
 }

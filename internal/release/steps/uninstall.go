@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/merge"
@@ -44,7 +45,9 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 		}
 	}
 	if err = judge.Remove(ctx, items); err == nil && *o.Spec.Wait {
-		err = o.awaitGone(ctx, items, o.wait)
+		if err = o.awaitGone(ctx, items, o.wait); errors.Is(err, ready.ErrTimeout) {
+			err = fault.Because(api.ReasonNotGone, err)
+		}
 	}
 	return protocol.Remarks{}, err
 }

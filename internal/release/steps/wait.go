@@ -17,7 +17,7 @@ import (
 )
 
 // Wait waits until the record's objects are ready. Meanwhile a run with other input may take over.
-func Wait(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protocol.Remarks, error) {
+func Wait(ctx context.Context, a *Attempt, step protocol.WaitStep) (protocol.Remarks, error) {
 	guarded, o, err := a.own(ctx, step.Revision, byMemory)
 	if err != nil {
 		return protocol.Remarks{}, err
@@ -27,7 +27,10 @@ func Wait(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protocol
 		return protocol.Remarks{}, err
 	}
 	defer a.lock.Offer()(ctx)
-	return protocol.Remarks{}, awaitReady(guarded, o.View, objects, o.wait)
+	if err = awaitReady(guarded, o.View, objects, o.wait); err == nil && step.Leaves {
+		err = removeRest(ctx, a, step.Revision)
+	}
+	return protocol.Remarks{}, err
 }
 
 func awaitReady(ctx context.Context, v *view.View, objects []kube.Object, wait ready.Wait) error {

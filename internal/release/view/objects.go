@@ -75,6 +75,8 @@ func (v *View) SortByServed(ctx context.Context, body *record.Body) (known, unkn
 // Earlier returns the objects that the revisions in history may have left in the cluster.
 func (v *View) Earlier(ctx context.Context, history record.History) ([]apply.Earlier, error) {
 	var all []apply.Earlier
+	// Helm starts from the last good revision, and without one from the newest.
+	var unbroken map[kube.Key]bool
 	for _, head := range history.Live() {
 		mark := head.MarkOrEmpty()
 		if mark.Reach == record.ReachNothing {
@@ -91,11 +93,17 @@ func (v *View) Earlier(ctx context.Context, history record.History) ([]apply.Ear
 			return nil, err
 		}
 		worked := head.Deployed() || head.Status == release.StatusSuperseded || mark.Was == release.StatusDeployed
+		has, isBase := map[kube.Key]bool{}, unbroken == nil || !history.EverDeployed()
 		for _, o := range objects {
+			has[o.Key()] = isBase || unbroken[o.Key()]
 			all = append(all, apply.Earlier{
 				Object: o, Applied: worked || mark.Reach == record.ReachAll, Adopted: !worked && slices.Contains(mark.Adopted, o.Key().String()),
 			})
 		}
+		unbroken = has
+	}
+	for i := range all {
+		all[i].Unbroken = unbroken[all[i].Key()]
 	}
 	return all, nil
 }

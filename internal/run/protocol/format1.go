@@ -35,6 +35,18 @@ func (p *Progress) UnmarshalJSON(data []byte) error {
 	return err
 }
 
+// UnmarshalJSON takes the first release's claim for a beginning if it has no message, which would tell of a resumption.
+func (d *Decision) UnmarshalJSON(data []byte) error {
+	type fields Decision
+	read := struct {
+		*fields
+		Begins *bool `json:"begins"`
+	}{fields: (*fields)(d)}
+	err := json.Unmarshal(data, &read)
+	d.Begins = givenOr(read.Begins, d.Work == WorkClaim && d.Message == "")
+	return err
+}
+
 // UnmarshalJSON finds the awaited wave of the first release's entry by its clusters' messages.
 func (j *Journal) UnmarshalJSON(data []byte) error {
 	type fields Journal

@@ -26,6 +26,11 @@ func TestOnlyTheFirstReleasesPayloadsAreReadByTheirWords(t *testing.T) {
 		require.Equal(t, waits, decoded[protocol.Note](t, text).Waits, text)
 		require.Equal(t, waits, decoded[protocol.Progress](t, text).Phase() == api.PhaseWaiting, text)
 	}
+	for text, begins := range map[string]bool{
+		`{"work": "claim"}`: true, `{"work": "claim", "message": "resumed"}`: false, `{"work": "claim", "begins": false}`: false,
+	} {
+		require.Equal(t, begins, decoded[protocol.DecisionStep](t, `{"plan": `+text+`}`).Decision.Begins, text)
+	}
 	const clusters = `"clusters": [{"wave": 1, "message": "1 deployed"}, {"wave": 2, "message": "waiting for approval: helmflow approve r"}]`
 	require.Equal(t, 2, decoded[protocol.Journal](t, `{`+clusters+`}`).Awaited)
 	require.Equal(t, 0, decoded[protocol.Journal](t, `{`+clusters+`, "awaited": 0}`).Awaited)

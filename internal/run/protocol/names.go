@@ -107,7 +107,7 @@ var (
 	RunHook       = Activity[HookStep, HookResult]{"hook"}
 	CleanUpHooks  = Activity[HookStep, Remarks]{"clean up hooks"}
 	Apply         = Activity[RevisionStep, ApplyResult]{"apply"}
-	Wait          = Activity[RevisionStep, Remarks]{"wait"}
+	Wait          = Activity[WaitStep, Remarks]{"wait"}
 	RecordStatus  = Activity[StatusStep, StatusResult]{"record status"}
 	DeleteObjects = Activity[RevisionStep, Remarks]{"delete objects"}
 	Purge         = Activity[RevisionStep, None]{"delete records"}

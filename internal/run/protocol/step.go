@@ -171,7 +171,7 @@ type Decision struct {
 	Previous int  `json:"previous,omitempty"`
 	Locked   bool `json:"locked,omitempty"`
 	// Begins says that nothing of a claimed revision's operation has been done yet.
-	Begins  bool   `json:"begins,omitempty"`
+	Begins  bool   `json:"begins"`
 	Message string `json:"message,omitempty"`
 	// Chart is that of a deploy.
 	Chart Chart `json:"chart,omitzero"`
@@ -260,6 +260,15 @@ type ApplyResult struct {
 	Remarks
 	// Awaited is the number of objects that take time to become ready.
 	Awaited int `json:"awaited"`
+	// Leaves says that some of what was dropped is to be deleted only once they are.
+	Leaves bool `json:"leaves,omitempty"`
+}
+
+// WaitStep is the input of Wait.
+type WaitStep struct {
+	RevisionStep
+	// Leaves is the ApplyResult's.
+	Leaves bool `json:"leaves,omitempty"`
 }
 
 // StatusStep is the input of RecordStatus.

@@ -114,8 +114,8 @@ func (g *guardedDisk) ReadFile(path string) ([]byte, error) {
 	for _, document := range documents {
 		g.sources[kindAndName(document.Root)] = append(g.sources[kindAndName(document.Root)], document)
 		if isKustomization(path) || yamlfile.Text(document.Root, "apiVersion") == konfig.BuiltinPluginApiVersion {
-			if line, reason := outsideReference(document.Root, ""); reason != "" {
-				g.refused = cmp.Or(g.refused, &Error{name, line, reason})
+			if found := outsideReference(document.Root, ""); found != nil {
+				g.refused = cmp.Or(g.refused, &Error{name, found.Line, found.Message})
 			}
 		}
 	}
@@ -137,24 +137,24 @@ var (
 
 // outsideReference finds what a kustomization, or the settings of a built-in
 // plugin, would fetch or run. key is the lower-case key that n lies under.
-func outsideReference(n *yaml.Node, key string) (line int, reason string) {
+func outsideReference(n *yaml.Node, key string) *yamlfile.Error {
 	n = yamlfile.Resolve(n)
 	switch {
 	case key == "helmcharts", key == "helmchartinflationgenerator":
-		return n.Line, "a kustomization may not run Helm: make the chart a release of its own"
+		return &yamlfile.Error{Line: n.Line, Message: "a kustomization may not run Helm: make the chart a release of its own"}
 	case n.Kind == yaml.ScalarNode && slices.Contains(pathKeys, key) && remote.MatchString(n.Value):
-		return n.Line, "a kustomization may not fetch remote files: download them, and name the copy"
+		return &yamlfile.Error{Line: n.Line, Message: "a kustomization may not fetch remote files: download them, and name the copy"}
 	case n.Kind == yaml.ScalarNode && slices.Contains(pluginKeys, key):
 		inline, _ := yamlfile.Documents([]byte(n.Value))
 		for _, root := range inline {
-			if _, reason := outsideReference(root, ""); reason != "" {
-				return n.Line, reason
+			if found := outsideReference(root, ""); found != nil {
+				return &yamlfile.Error{Line: n.Line, Message: found.Message}
 			}
 		}
 	case n.Kind == yaml.SequenceNode:
 		for _, item := range n.Content {
-			if line, reason := outsideReference(item, key); reason != "" {
-				return line, reason
+			if found := outsideReference(item, key); found != nil {
+				return found
 			}
 		}
 	}
@@ -163,9 +163,9 @@ func outsideReference(n *yaml.Node, key string) (line int, reason string) {
 		if strings.HasSuffix(child, "annotations") || strings.HasSuffix(child, "labels") {
 			continue
 		}
-		if line, reason := outsideReference(entry.Value, child); reason != "" {
-			return line, reason
+		if found := outsideReference(entry.Value, child); found != nil {
+			return found
 		}
 	}
-	return 0, ""
+	return nil
 }

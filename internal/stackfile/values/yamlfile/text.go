@@ -69,9 +69,13 @@ func WithoutPath(err error) error {
 
 // Normalize returns the text as UTF-8 with LF line ends and no byte order mark.
 func Normalize(data []byte) ([]byte, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	saved := data
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
 	if err != nil {
 		return nil, err
+	}
+	if replaced := []byte(string(utf8.RuneError)); bytes.HasSuffix(data, replaced) && !bytes.HasSuffix(saved, replaced) {
+		return nil, &Error{Line: lineAt(data, len(data)), Message: "the text is cut short in the middle of a character: save it again, as UTF-8"}
 	}
 	data = bytes.TrimLeft(data, "\ufeff") // Some editors add one at each save.
 	if bytes.IndexByte(data, '\r') >= 0 {
@@ -90,8 +94,6 @@ func checkCharacters(data []byte) error {
 			line++
 		case r == utf8.RuneError && size == 1:
 			return &Error{Line: line, Message: "the text is not UTF-8, and no byte order mark says that it is UTF-16: save it as UTF-8"}
-		case r == utf8.RuneError && size == len(data):
-			return &Error{Line: line, Message: "the text is cut short in the middle of a character: save it again, as UTF-8"}
 		case r == 0:
 			return &Error{Line: line, Message: "the text has NUL characters, as UTF-32 has, and UTF-16 without a byte order mark: save it as UTF-8"}
 		case r < ' ' && r != '\t', r >= 0x7f && r < 0xa0 && r != 0x85:
