@@ -161,7 +161,8 @@ func (m merger) setBefore(p place) bool {
 // apiserver or a controller has filled it in. A person's edit is undone.
 func (m merger) leftToOthers(p place) bool {
 	stillBlank := p.adopted || len(p.earlier) > 0 && !slices.ContainsFunc(p.earlier, func(w was) bool { return !blank(w.value) && m.setBefore(p) })
-	return blank(p.target) && p.live != nil && stillBlank && !m.writtenBy(p, ByHand) && (!p.adopted || !m.writtenBy(p, isHelm))
+	filledIn := p.live != nil && (!blank(p.live) || !m.setBefore(p))
+	return blank(p.target) && filledIn && stillBlank && !m.writtenBy(p, ByHand) && (!p.adopted || !m.writtenBy(p, isHelm))
 }
 
 func blank(value any) bool {

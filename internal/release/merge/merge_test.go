@@ -42,6 +42,9 @@ func TestWhatOthersHaveAddedKeepsItsPlace(t *testing.T) {
 		"a field of a custom resource that the chart leaves null": {
 			widget, "spec: {a: 1}", "spec: {a: null, b: null}", "spec: {a: 1, b: 2}", "spec: {b: 2}",
 		},
+		"nothing, where the chart goes from one kind of blank to another": {
+			widget, "spec: {a: []}", "spec: {a: ''}", "spec: {a: []}", "spec: {a: ''}",
+		},
 		"a variable, when the chart drops all of its own": {
 			pod, "spec: {containers: [{name: a, env: [{name: A}]}]}", "spec: {containers: [{name: a}]}",
 			"spec: {containers: [{name: a, env: [{name: A}, {name: B}]}]}", "spec: {containers: [{name: a, env: [{name: B}]}]}",
