@@ -56,6 +56,7 @@ require (
 	modernc.org/sqlite v1.51.0
 	oras.land/oras-go/v2 v2.6.1
 	pgregory.net/rapid v1.3.0
+	resenje.org/singleflight v0.4.3
 	sigs.k8s.io/kustomize/api v0.21.1
 	sigs.k8s.io/kustomize/kyaml v0.21.1
 	sigs.k8s.io/yaml v1.6.0

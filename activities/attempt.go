@@ -2,17 +2,15 @@ package activities
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/inspect"
 	"github.com/helmflow/helmflow/internal/release/ready"
@@ -46,24 +44,19 @@ func addStep[In protocol.StepInput, Out any](registry worker.ActivityRegistry, a
 		ctx, attempt := a.begin(ctx, call)
 		defer attempt.end()
 		defer attempt.measure(ctx, name.Name)
-		step, err := a.step(ctx, call, ready.Wait{Deadline: attempt.deadline(), Report: attempt.report})
+		step, err := a.step(ctx, call, ready.Wait{Deadline: attempt.deadline(), Report: attempt.report, Slow: attempt.slow})
 		if err != nil {
 			return out, attempt.fail(ctx, err, err.Error())
 		}
 		ctx = warn.To(ctx, func(text string) { attempt.warn(step.Mask(text)) })
-		// Retrying a bug forever would hold the release forever.
-		defer func() {
-			if cause := recover(); cause != nil {
-				err = fault.Permanentf("internal error in helmflow: %v", cause)
-			}
-			if remarked, ok := any(&out).(protocol.Remarked); ok {
-				*remarked.Remarked() = attempt.remark(*remarked.Remarked())
-			}
-			if step.End(err); err != nil {
-				err = attempt.fail(ctx, err, step.Mask(err.Error()))
-			}
-		}()
-		return do(ctx, step, in)
+		err = fault.Catch(func() (err error) { out, err = do(ctx, step, in); return err })
+		if remarked, ok := any(&out).(protocol.Remarked); ok {
+			*remarked.Remarked() = attempt.remark(*remarked.Remarked())
+		}
+		if step.End(err); err != nil {
+			err = attempt.fail(ctx, err, step.Mask(err.Error()))
+		}
+		return out, err
 	}, activity.RegisterOptions{Name: name.Name})
 }
 
@@ -86,7 +79,9 @@ func (a *activities) inspection(ctx context.Context, call protocol.Call) (*inspe
 // attempt keeps one attempt's heartbeat going, and with it the clocks that outlive the attempt.
 type attempt struct {
 	*activities
-	call    protocol.Call
+	call protocol.Call
+	// clock is Temporal's, which all workers share. started and heard are by it, as are the times in progress.
+	clock   clock
 	started time.Time
 	end     func()
 
@@ -99,7 +94,9 @@ type attempt struct {
 }
 
 func (a *activities) begin(ctx context.Context, call protocol.Call) (context.Context, *attempt) {
-	t := &attempt{activities: a, call: call, started: time.Now(), heard: time.Now(), progress: protocol.Progress{Step: call.Step}}
+	info := activity.GetInfo(ctx)
+	t := &attempt{activities: a, call: call, clock: clockAt(info.StartedTime), started: info.StartedTime, heard: info.StartedTime}
+	t.progress = protocol.Progress{Step: call.Step, Queued: api.Duration(info.StartedTime.Sub(info.ScheduledTime))}
 	if activity.HasHeartbeatDetails(ctx) {
 		_ = activity.GetHeartbeatDetails(ctx, &t.progress) // Without them the clocks only start again.
 		t.progress.Output = nil                            // A hook's log is read anew.
@@ -132,7 +129,7 @@ func (t *attempt) beat(ctx context.Context, cancel func()) {
 // lasted. Notes grow rarer, since each adds to two histories.
 func (t *attempt) publish(ctx context.Context) {
 	t.mu.Lock()
-	p, now := &t.progress, time.Now()
+	p, now := &t.progress, t.clock.now()
 	lasted := now.Sub(t.started) >= firstNote || !p.FaultSince.IsZero() && now.Sub(p.FaultSince) >= firstNote
 	tell := lasted && p.Message != p.Noted && now.After(p.NextNote) && t.call.Release.Name != ""
 	if tell {
@@ -159,7 +156,16 @@ func (t *attempt) report(message string) {
 	defer t.mu.Unlock()
 	p := &t.progress
 	p.Lost, p.FaultSince, p.DoubtSince, p.Faults = t.lost(), time.Time{}, time.Time{}, 0
-	p.Message, p.Waits, t.waited, t.heard = clip(message), true, true, time.Now()
+	p.Message, p.Waits, t.waited, t.heard = clip(message), true, true, t.clock.now()
+}
+
+// slow names a wait that proves nothing, and so leaves the faults so far in place.
+func (t *attempt) slow(message string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := &t.progress; p.FaultSince.IsZero() {
+		p.Message, p.Waits = clip(message), true
+	}
 }
 
 func (t *attempt) warn(text string) { t.remark(protocol.Remarks{Warnings: []string{text}}) }
@@ -172,70 +178,8 @@ func (t *attempt) remark(more protocol.Remarks) protocol.Remarks {
 	return protocol.Remarks{Warnings: slices.Sorted(slices.Values(t.progress.Warnings)), Output: t.progress.Output}
 }
 
-// fail turns an error into what Temporal should do next. Only the masked
-// message goes along: the error's own chain may hold values.
-func (t *attempt) fail(ctx context.Context, err error, message string) error {
-	if ctx.Err() != nil {
-		return ctx.Err() // Only the workflow knows whether anybody cancelled.
-	}
-	treatment, message := fault.Classify(err), clip(message)
-	end := func(message, errorType string) error {
-		return temporal.NewNonRetryableApplicationError(message, errorType, nil, protocol.Failure{Remarks: t.remark(protocol.Remarks{}), Reason: treatment.Reason})
-	}
-	switch treatment.Class {
-	case fault.ClassPermanent:
-		return end(message, protocol.ErrorPermanent)
-	case fault.ClassSuperseded:
-		return end(message, protocol.ErrorSuperseded)
-	}
-	progress := t.noteFault(treatment, message)
-	switch lasted := time.Since(progress.FaultSince); {
-	case treatment.Class == fault.ClassDoubtful && time.Since(progress.DoubtSince) >= min(treatment.Grace, time.Duration(t.call.RetryFor)):
-		return end(message, protocol.ErrorPermanent)
-	case treatment.Class == fault.ClassTransient && lasted >= time.Duration(t.call.RetryFor):
-		return end(fmt.Sprintf("gave up after %s of retries: %s", lasted.Round(time.Second), message), protocol.ErrorInterrupted)
-	}
-	t.publish(ctx)
-	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"cause": string(treatment.Cause)}).Counter("helmflow_retries").Inc(1)
-	return temporal.NewApplicationErrorWithOptions(progress.Message, protocol.ErrorRetrying, temporal.ApplicationErrorOptions{
-		NextRetryDelay: max(retryDelay(t.call.Backoff, progress.Faults), treatment.RetryAfter), Category: temporal.ApplicationErrorCategoryBenign,
-	})
-}
-
-func (t *attempt) noteFault(treatment fault.Treatment, message string) protocol.Progress {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	p := &t.progress
-	if p.FaultSince.IsZero() {
-		p.Lost, p.FaultSince = t.lost(), time.Now()
-	}
-	p.Faults++
-	p.Message, p.Waits = "retrying: "+message, true
-	if treatment.Class != fault.ClassDoubtful {
-		p.DoubtSince = time.Time{}
-		return *p
-	}
-	if p.DoubtSince.IsZero() {
-		p.DoubtSince = time.Now()
-	}
-	p.Message = fmt.Sprintf("waiting up to %s: %s", min(treatment.Grace, time.Duration(t.call.RetryFor)), message)
-	return *p
-}
-
-// retryDelay doubles the pause with each fault and then draws from its upper half,
-// so that releases which failed together do not come back together.
-func retryDelay(b protocol.Backoff, faults int) (delay time.Duration) {
-	delays := backoff.ExponentialBackOff{
-		InitialInterval: time.Duration(b.First) * 3 / 4, MaxInterval: time.Duration(b.Longest) * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3,
-	}
-	for range min(faults, 16) {
-		delay = delays.NextBackOff()
-	}
-	return delay
-}
-
 func (t *attempt) measure(ctx context.Context, step string) {
-	metrics, took := activity.GetMetricsHandler(ctx), time.Since(t.started)
+	metrics, took := activity.GetMetricsHandler(ctx), t.clock.now().Sub(t.started)
 	metrics.Timer("helmflow_step_duration").Record(took)
 	t.mu.Lock()
 	defer t.mu.Unlock()

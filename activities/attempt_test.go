@@ -54,6 +54,9 @@ func TestAFaultIsRetriedForAsLongAsItsClassAllows(t *testing.T) {
 		{fault.Permanentf("hunter2"), protocol.Progress{}, protocol.ErrorPermanent},
 		{fault.Supersededf("hunter2"), protocol.Progress{}, protocol.ErrorSuperseded},
 		{transient, protocol.Progress{}, protocol.ErrorRetrying},
+		{fault.Barredf(fault.CauseGateway, "hunter2"), protocol.Progress{FaultSince: ago(time.Minute), DoubtSince: ago(time.Minute)}, protocol.ErrorRetrying},
+		{errors.New("hunter2"), protocol.Progress{}, protocol.ErrorRetrying},
+		{errors.New("hunter2"), protocol.Progress{FaultSince: ago(time.Minute), DoubtSince: ago(time.Minute)}, protocol.ErrorInterrupted},
 		{transient, protocol.Progress{FaultSince: ago(30 * time.Minute), DoubtSince: ago(30 * time.Minute)}, protocol.ErrorRetrying},
 		{transient, protocol.Progress{FaultSince: ago(time.Hour)}, protocol.ErrorInterrupted},
 		{doubtful, protocol.Progress{FaultSince: ago(30 * time.Minute)}, protocol.ErrorRetrying},
@@ -91,11 +94,14 @@ func TestRetryDelaysDoubleUpToTheLongestAndAreSpread(t *testing.T) {
 	}
 }
 
-func TestADeadlineIsPutOffByOutagesAndByNothingElse(t *testing.T) {
+func TestADeadlineIsPutOffByItsQueueAndByOutagesAndByNoClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		now := time.Now()
-		a := &attempt{call: protocol.Call{Deadline: now}, started: now, heard: now, progress: protocol.Progress{FaultSince: now.Add(-time.Minute)}}
-		putOff := func() time.Duration { return a.deadline()().Sub(now) }
+		ours, now := time.Now(), time.Now().Add(-3*time.Hour) // Temporal's clock is behind.
+		a := &attempt{
+			call: protocol.Call{Deadline: now.Add(-time.Hour)}, clock: clockAt(now), started: now, heard: now,
+			progress: protocol.Progress{FaultSince: now.Add(-time.Minute), Queued: api.Duration(time.Hour)},
+		}
+		putOff := func() time.Duration { return a.deadline()().Sub(ours) }
 		require.Equal(t, time.Minute, putOff(), "failed attempts")
 		for range 10 {
 			time.Sleep(usualSilence)

@@ -14,9 +14,6 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// silent is the wait of work that nobody follows.
-var silent = ready.Wait{Report: func(string) {}}
-
 // checkDrift is what a schedule runs. Nobody waits for it, so it speaks through metrics and Events.
 func (a *activities) checkDrift(ctx context.Context, in protocol.DriftInput) (protocol.DriftResult, error) {
 	result := protocol.DriftResult{Checked: len(in.Releases)}
@@ -32,7 +29,7 @@ func (a *activities) checkDrift(ctx context.Context, in protocol.DriftInput) (pr
 		if len(finding.Objects) > 0 {
 			call := in.Call
 			call.Release = in.Releases[i]
-			if step, err := a.step(ctx, call, silent); err == nil {
+			if step, err := a.step(ctx, call, ready.Silent); err == nil {
 				steps.AnnounceDrift(ctx, step, finding)
 				step.End(nil)
 			}
@@ -50,7 +47,7 @@ func (a *activities) correct(ctx context.Context, call protocol.Call, looked *in
 	if err != nil || finding.Answer != protocol.AnswerDrifted || looked.Spec.Drift.Mode != api.DriftCorrect {
 		return finding, err
 	}
-	step, err := a.step(ctx, call, silent)
+	step, err := a.step(ctx, call, ready.Silent)
 	if err != nil {
 		return finding, err
 	}

@@ -80,7 +80,7 @@ func namespacesOf(releases []api.Release) (namespaces []string) {
 // ask puts a question about each release. One that has no answer says why, and spoils no other's.
 func (a *activities) ask(ctx context.Context, call protocol.Call, releases []api.Release, question protocol.Question, giveUp time.Time) []protocol.Finding {
 	findings := make([]protocol.Finding, len(releases))
-	_ = kube.Each(len(releases), func(i int) error { // Errors go into the findings.
+	_ = kube.Each(len(releases), func(i int) error { // Errors and panics go into the findings.
 		call := call
 		call.Release = releases[i]
 		finding, err := persist(ctx, call, giveUp, question == protocol.QuestionResolve, func() (protocol.Finding, error) {
@@ -89,15 +89,18 @@ func (a *activities) ask(ctx context.Context, call protocol.Call, releases []api
 				return protocol.Finding{}, err
 			}
 			var finding protocol.Finding
-			if question == protocol.QuestionCorrect {
-				finding, err = a.correct(ctx, call, release)
-			} else {
-				finding, err = release.Ask(ctx, question)
-			}
+			err = fault.Catch(func() (err error) {
+				if question == protocol.QuestionCorrect {
+					finding, err = a.correct(ctx, call, release)
+				} else {
+					finding, err = release.Ask(ctx, question)
+				}
+				return err
+			})
 			return finding, masked(err, release.Mask)
 		})
 		if err != nil {
-			finding = protocol.Finding{Error: err.Error(), Unreachable: fault.Classify(err).Class == fault.ClassTransient}
+			finding = protocol.Finding{Error: err.Error(), Unreachable: fault.Classify(err).OfTheRoad()}
 			finding.Unrendered = fault.Classify(err).Cause == fault.CauseTemplateLacks
 		}
 		finding.Name, finding.Namespace = releases[i].Name, releases[i].Namespace
@@ -114,16 +117,20 @@ func masked(err error, mask func(string) string) error {
 	return fault.Mark(errors.New(clip(mask(err.Error()))), fault.Classify(err))
 }
 
-// persist retries transient faults, and doubtful ones if asked, until giveUp.
+// persist retries the road's faults, and doubtful ones if asked, until giveUp.
 // Somebody is waiting for the answer, so it needs no durability.
 func persist[T any](ctx context.Context, call protocol.Call, giveUp time.Time, doubtful bool, do func() (T, error)) (T, error) {
-	for faults := 1; ; faults++ {
+	for start, faults := time.Now(), 1; ; faults++ {
 		result, err := do()
-		if err == nil || time.Now().After(giveUp) {
-			return result, err
+		if err == nil {
+			return result, nil
 		}
-		treatment := fault.Classify(err)
-		if treatment.Class != fault.ClassTransient && (treatment.Class != fault.ClassDoubtful || !doubtful) {
+		treatment, lasted := fault.Classify(err), time.Since(start)
+		switch outcome := treatment.Outcome(fault.Course{Faults: lasted, Doubts: lasted, Limit: giveUp.Sub(start)}); {
+		case treatment.Class == fault.ClassDoubtful && doubtful && time.Now().Before(giveUp):
+		case outcome == fault.Fail && treatment.Barred:
+			return result, fault.Permanentf("%w", err)
+		case outcome != fault.Retry, treatment.Class == fault.ClassDoubtful:
 			return result, err
 		}
 		select {
@@ -141,7 +148,7 @@ func final(ctx context.Context, err error) error {
 		return ctx.Err()
 	case err == nil:
 		return nil
-	case fault.Classify(err).Class == fault.ClassTransient:
+	case fault.Classify(err).OfTheRoad():
 		return temporal.NewNonRetryableApplicationError(err.Error(), protocol.ErrorInterrupted, nil)
 	}
 	return temporal.NewNonRetryableApplicationError(err.Error(), protocol.ErrorPermanent, nil)

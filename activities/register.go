@@ -76,9 +76,10 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 		return nil, errors.New("the lease duration must be at least 2s")
 	}
 	a := &activities{config: config, clusters: map[string]*kube.Cluster{}}
+	children := render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1))
 	a.engine = &engine.Engine{
 		Cluster: a.cluster, Driver: driver, RunsPrograms: config.Local != nil,
-		Charts: fetch.NewFetcher(fetch.Options{CacheDir: config.CacheDir}), Renderer: render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1)),
+		Charts: fetch.NewFetcher(fetch.Options{Parser: children, CacheDir: config.CacheDir}), Renderer: children,
 	}
 	a.sessions = &steps.Sessions{Engine: a.engine, LeaseDuration: config.LeaseDuration}
 	if config.Local != nil {

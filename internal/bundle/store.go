@@ -32,7 +32,7 @@ type Store interface {
 
 // Missing is the error for a bundle that a Store does not have.
 func Missing(id string) error {
-	return fault.Permanentf("bundle %.40q with the run's charts and values does not exist: start the run again", id)
+	return fault.Barredf(fault.CauseWorker, "this worker has no bundle %.40q with the run's charts and values: start the run again", id)
 }
 
 // Cache is a Store that keeps the bundles last used, and fetches and decodes

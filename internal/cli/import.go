@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/stackfile/importer"
 )
@@ -44,7 +45,7 @@ For helmfile, give it the output of "helmfile build --embed-values".`,
 					importer.Result
 				}{string(result.YAML), result})
 			}
-			_, err = a.stdout.Write(result.YAML)
+			err = report.YAML(a.stdout, string(result.YAML))
 			return err
 		},
 	}

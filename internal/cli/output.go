@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/report"
 )
 
 const (
@@ -62,11 +63,11 @@ func (a *app) encode(format string, result any) error {
 	if format == formatYAML {
 		data, err := yaml.Marshal(result)
 		if err == nil {
-			_, err = a.stdout.Write(data)
+			err = report.YAML(a.stdout, string(data))
 		}
 		return err
 	}
-	encoder := json.NewEncoder(a.stdout)
+	encoder := json.NewEncoder(report.JSONWriter(a.stdout))
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(result)

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -133,8 +132,14 @@ func (o *upgradeOptions) render(ctx context.Context, a *app, s *session, target 
 		rendered.Info.Notes = ""
 	}
 	return a.print(o.run.output, rendered, func() error {
-		return report.Lines(a.stdout, describeRelease(finding, rendered.Info.LastDeployed.Time, rendered.Info.Status.String())+
-			cmp.Or(section("HOOKS", hooks.String()), "\nHOOKS:")+section("MANIFEST", rendered.Manifest)+"\n"+section("NOTES", rendered.Info.Notes))
+		part := func(title, manifest string) error {
+			return errors.Join(report.Lines(a.stdout, title), report.YAML(a.stdout, manifest))
+		}
+		return errors.Join(
+			part(describeRelease(finding, rendered.Info.LastDeployed.Time, rendered.Info.Status.String())+"\nHOOKS:", hooks.String()),
+			part("MANIFEST:", rendered.Manifest),
+			report.Lines(a.stdout, section("NOTES", rendered.Info.Notes)),
+		)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/worker"
 )
@@ -79,8 +80,8 @@ func (o *workerOptions) do(ctx context.Context, a *app) (err error) {
 	if err := level.UnmarshalText([]byte(o.level.value)); err != nil || a.debug {
 		level = slog.LevelDebug
 	}
-	if o.Logger = slog.New(slog.NewJSONHandler(a.stderr, &slog.HandlerOptions{Level: level})); o.format.value == formatText {
-		o.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+	if o.Logger = slog.New(slog.NewJSONHandler(report.JSONWriter(a.stderr), &slog.HandlerOptions{Level: level})); o.format.value == formatText {
+		o.Logger = slog.New(slog.NewTextHandler(report.LogWriter(a.stderr), &slog.HandlerOptions{Level: level}))
 	}
 	o.Namespace, o.LeaseDuration, o.BundleTTL = o.kube.defaultNamespace("", true), time.Duration(o.leaseDuration), time.Duration(o.bundleTTL)
 	sdkworker.SetBinaryChecksum(currentVersion()) // Without it the SDK hashes the whole executable.

@@ -11,6 +11,8 @@ const (
 	CauseUnauthorized Cause = "unauthorized"
 	CauseForbidden    Cause = "forbidden"
 	CauseThrottled    Cause = "throttled"
+	// CauseGateway is something that has answered in the apiserver's place.
+	CauseGateway Cause = "gateway"
 )
 
 // The causes in the cluster.
@@ -18,6 +20,7 @@ const (
 	CauseAPIServer      Cause = "apiserver"
 	CauseEtcd           Cause = "etcd"
 	CauseWebhook        Cause = "webhook"
+	CausePolicy         Cause = "admission-policy"
 	CauseQuota          Cause = "quota"
 	CauseConflict       Cause = "conflict"
 	CauseTerminating    Cause = "terminating"
@@ -39,4 +42,7 @@ const (
 	CauseTemporal      Cause = "temporal"
 	CauseSuperseded    Cause = "superseded"
 	CausePermanent     Cause = "permanent"
+	// CauseWorker is a worker that cannot serve the run, which another may.
+	CauseWorker     Cause = "worker"
+	CauseUnforeseen Cause = "unforeseen"
 )

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -36,10 +38,10 @@ func Classify(err error) Treatment {
 	if brokenConnection(err) {
 		return transient(CauseNetwork)
 	}
-	if treatment, ok := byText(err.Error()); ok {
+	if treatment, ok := byText(err.Error(), unsent); ok {
 		return treatment
 	}
-	return permanent
+	return Treatment{Class: ClassUnforeseen, Cause: CauseUnforeseen, Grace: RestartGrace}
 }
 
 // Absent reports whether the apiserver said that the very object does not
@@ -61,7 +63,7 @@ func doubtful(cause Cause) Treatment {
 }
 
 func barred(cause Cause) Treatment {
-	return Treatment{Class: ClassDoubtful, Cause: cause, Reason: api.ReasonAccess, Grace: RestartGrace}
+	return Treatment{Class: ClassTransient, Cause: cause, Reason: api.ReasonAccess, Barred: true, Grace: RestartGrace}
 }
 
 func byStatus(status metav1.Status) Treatment {
@@ -75,12 +77,15 @@ func byStatus(status metav1.Status) Treatment {
 
 func byCode(status metav1.Status) Treatment {
 	code := int(status.Code)
+	if treatment, ok := byUnreadyPolicy(status.Message); ok {
+		return treatment
+	}
 	// These quote the object, so their text proves nothing.
 	if code == http.StatusUnprocessableEntity || code == http.StatusBadRequest || code == http.StatusRequestEntityTooLarge {
 		return permanent
 	}
 	// One code covers both kinds here, and only the text tells them apart.
-	if treatment, ok := byText(status.Message); ok {
+	if treatment, ok := byText(status.Message, phrases); ok {
 		return treatment
 	}
 	switch {
@@ -90,7 +95,7 @@ func byCode(status metav1.Status) Treatment {
 		return transient(CauseConflict)
 	case code == http.StatusGone, code == http.StatusRequestTimeout, code >= http.StatusInternalServerError:
 		return transient(CauseAPIServer)
-	case code == http.StatusUnauthorized:
+	case code == http.StatusUnauthorized, code == http.StatusForbidden && strings.Contains(status.Message, `User "system:anonymous" cannot `):
 		return barred(CauseUnauthorized)
 	case code == http.StatusForbidden && strings.Contains(status.Message, " cannot "):
 		return doubtful(CauseForbidden)
@@ -98,6 +103,27 @@ func byCode(status metav1.Status) Treatment {
 		return doubtful(CauseNotFound)
 	}
 	return permanent
+}
+
+// unreadyPolicy matches what k8s.io/apiserver's pkg/admission/plugin/policy says of a policy that it could not
+// set up. The apiserver reports that as the policy's denial, though nothing was evaluated.
+var unreadyPolicy = regexp.MustCompile(`denied request: failed to configure (?:policy|binding): (.*)`)
+
+// policyRefresh is how often the apiserver looks for the kind of a policy's parameters.
+const policyRefresh = 30 * time.Second
+
+func byUnreadyPolicy(message string) (Treatment, bool) {
+	match := unreadyPolicy.FindStringSubmatch(message)
+	switch {
+	case match == nil:
+	case strings.Contains(match[1], "not yet synced"):
+		return transient(CausePolicy), true
+	case strings.Contains(match[1], "no params found"):
+		return doubtful(CausePolicy), true
+	case strings.Contains(match[1], "failed to find resource referenced by paramKind"):
+		return Treatment{Class: ClassDoubtful, Cause: CausePolicy, Grace: policyRefresh + RestartGrace}, true
+	}
+	return Treatment{}, false
 }
 
 func brokenConnection(err error) bool {
@@ -113,11 +139,19 @@ func brokenConnection(err error) bool {
 	return ok && netErr.Timeout()
 }
 
-// phrases is searched in order: what is permanent though it looks transient comes first.
-var phrases = []struct {
+type phrasing struct {
 	treatment Treatment
 	texts     []string
-}{
+}
+
+// unsent is for errors that are no answer of the apiserver's. The client refuses some names itself, and an
+// answer that it cannot read is no fault of the release's, whatever words the decoder uses.
+var unsent = slices.Concat([]phrasing{{permanent, []string{
+	"name is required", "resource name may not be empty", "invalid resource name", "invalid namespace", "an empty namespace may not be set",
+}}}, phrases[1:])
+
+// phrases is searched in order: what is permanent though it looks transient comes first.
+var phrases = []phrasing{
 	{permanent, []string{
 		"denied the request", "denied request", "request is too large", "larger than max", "exceeded quota",
 		"field is immutable", "failed to create typed", "unable to find api field", "does not contain declared merge key",
@@ -131,15 +165,14 @@ var phrases = []struct {
 	{transient(CauseTerminating), []string{"object is being deleted", "because it is being terminated", "custom resource definition is terminating"}},
 	{transient(CauseAPIServer), []string{"not yet ready to handle request", "apiserver is shutting down", "storage is (re)initializing"}},
 	{doubtful(CauseServiceAccount), []string{"error looking up service account"}},
-	{barred(CauseCredentials), []string{"getting credentials"}},
 	{transient(CauseNetwork), []string{
 		"connection refused", "connection reset", "broken pipe", "unexpected EOF", ": EOF", "GOAWAY", "TLS handshake timeout",
 		"i/o timeout", "http2: ", "stream error", "server closed idle connection", "no such host", "transport connection broken",
 	}},
 }
 
-func byText(text string) (Treatment, bool) {
-	for _, group := range phrases {
+func byText(text string, known []phrasing) (Treatment, bool) {
+	for _, group := range known {
 		for _, phrase := range group.texts {
 			if strings.Contains(text, phrase) {
 				return group.treatment, true

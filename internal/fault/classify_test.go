@@ -26,6 +26,8 @@ func status(code int32, message string) error {
 
 const calling = `Internal error occurred: failed calling webhook "w.example.com": failed to call webhook: Post "https://w.ns.svc:443/": `
 
+const policyDenial = `configmaps "c" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request: `
+
 var cases = map[fault.Class][]error{
 	fault.ClassTransient: {
 		status(500, "etcdserver: leader changed"), status(500, "etcdserver: request timed out"), status(500, "etcdserver: no leader"),
@@ -42,12 +44,15 @@ var cases = map[fault.Class][]error{
 		&url.Error{Op: "Get", Err: &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}},
 		errors.New("http2: server sent GOAWAY and closed the connection"), errors.New("net/http: TLS handshake timeout"),
 		errors.New("create: failed to create: etcdserver: leader changed"),
+		status(422, policyDenial+"failed to configure binding: paramKind kind `example.com/v1, Kind=Limit` not yet synced to use for admission"),
+		status(401, "Unauthorized"), status(403, `secrets is forbidden: User "system:anonymous" cannot list resource "secrets"`),
+		&tls.CertificateVerificationError{Err: errors.New("unknown authority")},
 	},
 	fault.ClassDoubtful: {
-		status(401, "Unauthorized"), status(403, `secrets is forbidden: User "u" cannot list resource "secrets"`),
+		status(403, `secrets is forbidden: User "u" cannot list resource "secrets"`),
 		status(404, "the server could not find the requested resource"),
-		errors.New("getting credentials: exec: executable aws failed with exit code 1"),
-		&tls.CertificateVerificationError{Err: errors.New("unknown authority")},
+		status(422, policyDenial+"failed to configure binding: no params found for policy binding with `Deny` parameterNotFoundAction"),
+		status(422, policyDenial+"failed to configure policy: failed to find resource referenced by paramKind: 'example.com/v1, Kind=Limit'"),
 	},
 	fault.ClassPermanent: {
 		status(400, `admission webhook "w" denied the request: no`), status(403, `admission webhook "w" denied the request: connection refused`),
@@ -57,9 +62,10 @@ var cases = map[fault.Class][]error{
 		status(500, "rpc error: code = ResourceExhausted desc = trying to send message larger than max"),
 		status(403, `pods "p" is forbidden: exceeded quota: q`), status(422, "spec.selector: field is immutable"),
 		status(422, `ConfigMap "c" is invalid: data: Invalid value: "leader changed"`),
-		errors.New("invalid ownership metadata"), errors.New(`template: app/templates/a.yaml:1: function "x" not defined`),
+		status(422, policyDenial+"the image is not yet synced to our registry"), errors.New(`invalid resource name "a/b": [may not contain '/']`),
 		fault.Permanentf("execution error at (a.yaml:1:3): %s", "connection refused"),
 	},
+	fault.ClassUnforeseen: {errors.New("Object 'Kind' is missing"), errors.New("json: cannot unmarshal array into Go value")},
 	fault.ClassSuperseded: {&url.Error{Op: "Patch", Err: fault.Supersededf("run b has taken over")}},
 }
 
@@ -67,7 +73,7 @@ func TestErrorsAreToldFromTheirLookalikes(t *testing.T) {
 	for want, errs := range cases {
 		for _, err := range errs {
 			for _, err := range []error{err, fmt.Errorf("apply ConfigMap/c: %w", err)} {
-				if got := fault.Classify(err); got.Class != want || got.Cause == "" || (got.Grace > 0) != (want == fault.ClassDoubtful) {
+				if got := fault.Classify(err); got.Class != want || got.Cause == "" || (got.Grace > 0) != got.InDoubt(false) {
 					t.Errorf("%v: got %+v, want class %d", err, got, want)
 				}
 			}

@@ -1,5 +1,5 @@
-// Package fault decides, once and for the whole program, whether an error is
-// worth retrying.
+// Package fault decides, once and for the whole program, whose fault an error is: the release's,
+// which fails it, or the road's, which is retried and in the end only interrupts it.
 package fault
 
 import (
@@ -23,6 +23,9 @@ const (
 	// ClassSuperseded means that someone else has the release now. The run
 	// stops and cleans up nothing.
 	ClassSuperseded
+	// ClassUnforeseen is what nobody has classified. It is retried for its Grace,
+	// and then interrupts: it is no ground for a rollback or an uninstall.
+	ClassUnforeseen
 )
 
 // Treatment is how one error should be treated.
@@ -31,7 +34,10 @@ type Treatment struct {
 	Cause Cause
 	// Reason is what kind of failure it is to a user, if it comes to one.
 	Reason api.Reason
-	// Grace is how long a doubtful error may last.
+	// Barred marks a transient error that a wrong setting would also give, as a refused
+	// credential does. It is doubtful until the road has worked in this run.
+	Barred bool
+	// Grace is how long an error may last while it is in doubt.
 	Grace time.Duration
 	// RetryAfter is the pause that the server asked for, if any.
 	RetryAfter time.Duration
@@ -77,6 +83,11 @@ func Transientf(cause Cause, format string, args ...any) error {
 	return Mark(fmt.Errorf(format, args...), Treatment{Class: ClassTransient, Cause: cause})
 }
 
+// Barredf returns an error that is retried if the road has worked in this run, and else only for RestartGrace.
+func Barredf(cause Cause, format string, args ...any) error {
+	return Mark(fmt.Errorf(format, args...), barred(cause))
+}
+
 // Doubtfulf returns an error that is retried until it has lasted for grace.
 func Doubtfulf(cause Cause, grace time.Duration, format string, args ...any) error {
 	return Mark(fmt.Errorf(format, args...), Treatment{Class: ClassDoubtful, Cause: cause, Grace: grace})
@@ -85,4 +96,15 @@ func Doubtfulf(cause Cause, grace time.Duration, format string, args ...any) err
 // Supersededf returns an error that says who has taken the release over.
 func Supersededf(format string, args ...any) error {
 	return Mark(fmt.Errorf(format, args...), Treatment{Class: ClassSuperseded, Cause: CauseSuperseded})
+}
+
+// Catch turns a panic in do into an error that is not retried, since it would come again.
+// Each goroutine that works for a release needs it: a panic there ends the whole worker.
+func Catch(do func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = Mark(fmt.Errorf("internal error in helmflow: %v", cause), Treatment{Class: ClassUnforeseen, Cause: CauseUnforeseen})
+		}
+	}()
+	return do()
 }

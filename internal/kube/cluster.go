@@ -26,6 +26,7 @@ type Cluster struct {
 	dynamic   dynamic.Interface
 	server    *url.URL
 	transport *transport
+	road      *road
 	apis      apiCache
 	views     atomic.Int64
 
@@ -44,11 +45,12 @@ func New(config *rest.Config, allowedNamespaces []string) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the cluster's address: %w", err)
 	}
-	base, err := rest.TransportFor(config)
+	base, err := authenticated(config)
 	if err != nil {
 		return nil, fmt.Errorf("read the cluster's credentials: %w", err)
 	}
-	c := &Cluster{server: server, streams: map[scope]*stream{}, transport: newTransport(base, server.Path, allowedNamespaces)}
+	c := &Cluster{server: server, streams: map[scope]*stream{}, road: &road{base: base}}
+	c.transport = newTransport(c.road, server.Path, allowedNamespaces)
 	client := &http.Client{Transport: c.transport}
 	if c.Typed, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
 		return nil, err
@@ -64,6 +66,9 @@ func New(config *rest.Config, allowedNamespaces []string) (*Cluster, error) {
 	}
 	return c, nil
 }
+
+// Worked reports whether the apiserver has ever accepted this connection's credentials.
+func (c *Cluster) Worked() bool { return c.road.worked.Load() }
 
 // Ready asks the apiserver whether it has finished starting.
 func (c *Cluster) Ready(ctx context.Context) error {

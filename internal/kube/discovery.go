@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/discovery"
+
+	"github.com/helmflow/helmflow/internal/fault"
 )
 
 // API is what the cluster served at one moment.
@@ -49,7 +51,7 @@ func (c *Cluster) API(ctx context.Context, notBefore time.Time) (*API, error) {
 			return api, nil
 		}
 		select {
-		case result := <-c.apis.flight.DoChan("", func() (any, error) { return nil, c.apis.refresh() }):
+		case result := <-c.apis.flight.DoChan("", func() (any, error) { return nil, fault.Catch(c.apis.refresh) }):
 			if result.Err != nil {
 				return nil, fmt.Errorf("discover the cluster's APIs: %w", result.Err)
 			}

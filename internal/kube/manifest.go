@@ -63,7 +63,10 @@ func flatten(objects []*unstructured.Unstructured, object *unstructured.Unstruct
 			objects, err = flatten(objects, member)
 			return err
 		})
-		return objects, err
+		if err != nil {
+			return nil, fault.Permanentf("%s: %w", object.GetKind(), err)
+		}
+		return objects, nil
 	case object.GetKind() == "" || object.GetAPIVersion() == "":
 		return nil, fault.Permanentf("object %d of the manifest (%q) has no apiVersion or no kind", len(objects)+1, object.GetName())
 	}

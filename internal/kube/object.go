@@ -115,8 +115,8 @@ func (c *Cluster) Delete(ctx context.Context, o Object, uid types.UID, policy me
 	return nil
 }
 
-// Each runs do for 0 to n-1 side by side, all to their end. Of several errors
-// it returns one that a retry cannot cure, if there is one.
+// Each runs do for 0 to n-1 side by side, all to their end. Of several errors, which
+// panics are too, it returns one that a retry cannot cure, if there is one.
 func Each(n int, do func(i int) error) error {
 	const width = MaxInFlight / 2 // One large release leaves room for the others.
 	errs := make([]error, n)
@@ -126,7 +126,7 @@ func Each(n int, do func(i int) error) error {
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
-			errs[i] = do(i)
+			errs[i] = fault.Catch(func() error { return do(i) })
 		})
 	}
 	running.Wait()

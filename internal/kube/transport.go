@@ -54,7 +54,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, fault.Permanentf("internal error in helmflow: an inspection has tried to %s %s", req.Method, req.URL.Path)
 	}
 	// A guard's own reads use the slot of the write that waits for them.
-	if ctx.Value(guardingKey{}) != nil || req.URL.Query().Get("watch") == "true" {
+	if ctx.Value(guardingKey{}) != nil || isWatch(req) {
 		return t.base.RoundTrip(req)
 	}
 	select {

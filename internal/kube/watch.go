@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/helmflow/helmflow/internal/fault"
 )
 
 // linger keeps an unused watch open for the next release.
@@ -178,7 +180,7 @@ func (c *Cluster) open(where scope) *stream {
 	go func() {
 		opened := sync.OnceFunc(func() { close(s.opened) })
 		defer opened()
-		c.pump(ctx, where, s, opened)
+		_ = fault.Catch(func() error { c.pump(ctx, where, s, opened); return nil }) // Views fall back on reading.
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.end(where, s)

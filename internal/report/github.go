@@ -110,7 +110,10 @@ func markdownLink(label, link string) string {
 	return "[" + label + "](<" + escapeRunes(oneLine(address.String(), maxBlock), "&#%d;", "-./:%?=") + ">)"
 }
 
-// codeBlock fences text with more backticks than it has in a row.
+// maxFence is the longest fence that GitHub's parser tells from a longer one.
+const maxFence = 255
+
+// codeBlock fences text with more backticks than it has in a row, or indents it if that takes too many.
 func codeBlock(text string) string {
 	if text == "" {
 		return ""
@@ -122,6 +125,9 @@ func codeBlock(text string) string {
 			run = 0
 		}
 		longest = max(longest, run)
+	}
+	if longest >= maxFence {
+		return "    " + strings.ReplaceAll(text, "\n", "\n    ") + "\n\n"
 	}
 	fence := strings.Repeat("`", longest+1)
 	return fence + "text\n" + text + "\n" + fence + "\n\n"

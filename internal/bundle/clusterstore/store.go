@@ -23,6 +23,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
 )
 
 const (
@@ -57,12 +58,11 @@ type Store struct {
 
 // Open returns the store in a namespace, on a connection of its own: a confined worker's runs may not reach that namespace.
 func Open(config *rest.Config, namespace, cluster string) (*Store, error) {
-	config = rest.CopyConfig(config)
-	config.QPS, config.Timeout = -1, time.Minute
-	core, err := typedcorev1.NewForConfig(config)
+	connection, err := kube.New(config, nil)
 	if err != nil {
-		return nil, fmt.Errorf("read the cluster's credentials: %w", err)
+		return nil, err
 	}
+	core := connection.Typed.CoreV1()
 	s := New(core.Secrets(namespace), cluster)
 	s.readNamespace = func(ctx context.Context) error {
 		_, err := core.Namespaces().Get(ctx, namespace, metav1.GetOptions{})

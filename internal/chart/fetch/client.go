@@ -121,11 +121,15 @@ func (r router) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
 	request.Header.Set("User-Agent", "helmflow")
 	response, err := transport.RoundTrip(request)
-	if err == nil && isOutage(response.StatusCode) {
+	if err != nil {
+		return nil, err
+	}
+	if isOutage(response.StatusCode) {
 		_ = response.Body.Close()
 		return nil, newStatusError(response)
 	}
-	return response, err
+	response.Body = &paced{ReadCloser: response.Body}
+	return response, nil
 }
 
 func (c *client) trusts(target *url.URL) bool {
@@ -163,6 +167,15 @@ const (
 )
 
 func (c *client) get(ctx context.Context, target *url.URL, limit int64, transit encoding) ([]byte, error) {
+	body, err := c.open(ctx, target, limit, transit)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	return readAtMost(body, limit, display(target))
+}
+
+func (c *client) open(ctx context.Context, target *url.URL, limit int64, transit encoding) (io.ReadCloser, error) {
 	where := display(target)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
@@ -182,14 +195,16 @@ func (c *client) get(ctx context.Context, target *url.URL, limit int64, transit 
 	if err != nil {
 		return nil, judge(where, err)
 	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return nil, judge(where, newStatusError(response))
+	switch {
+	case response.StatusCode != http.StatusOK:
+		err = judge(where, newStatusError(response))
+	case response.ContentLength > limit:
+		err = tooLarge(where, limit)
+	default:
+		return response.Body, nil
 	}
-	if response.ContentLength > limit {
-		return nil, tooLarge(where, limit)
-	}
-	return readAtMost(response.Body, limit, where)
+	_ = response.Body.Close()
+	return nil, err
 }
 
 func readAtMost(body io.Reader, limit int64, where string) ([]byte, error) {

@@ -14,40 +14,36 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 )
 
-const (
-	parallelDependencies = 4
-	maxDependencies      = 200
-)
+const parallelDependencies = 4
 
 // pin is what a dependency resolved to in one run.
 type pin struct{ version, digest string }
 
 // complete adds the dependencies that source lacks.
 func (f *Fetcher) complete(ctx context.Context, request Request, source *archive) (*archive, error) {
-	if !source.incomplete {
+	lacks := source.Locked
+	if request.Chart.UpdateDependencies {
+		lacks = source.Newest
+	}
+	switch {
+	case lacks.Unknown:
+		return nil, fault.Permanentf("%s", lacks.Why)
+	case len(lacks.Dependencies) == 0:
 		return source, nil
 	}
 	key := fmt.Sprintf("complete %s %t %s", source.Digest, request.Chart.UpdateDependencies, runKey(request))
 	if done := f.archives.Get(key); done != nil {
 		return done.Value(), nil
 	}
-	contents, err := pack.Open(source.Archive)
-	if err != nil {
-		return nil, permanent(err)
-	}
-	missing, err := contents.Missing(request.Chart.UpdateDependencies)
-	if err != nil {
-		return nil, permanent(err)
-	}
-	added, err := f.dependencies(ctx, request, missing)
+	added, err := f.dependencies(ctx, request, lacks.Dependencies)
 	if err != nil {
 		return nil, err
 	}
-	data, err := pack.Pack(source.Name, append(contents.Files, added...))
+	data, err := f.parser.Add(ctx, source.Archive, added)
 	if err != nil {
-		return nil, permanent(err)
+		return nil, unreadable(err)
 	}
-	done, err := inspect(source.Digest, data)
+	done, err := f.describe(ctx, source.Digest, data)
 	if err != nil {
 		return nil, err
 	}
@@ -66,15 +62,12 @@ func runKey(request Request) string {
 }
 
 func (f *Fetcher) dependencies(ctx context.Context, request Request, missing []pack.Dependency) ([]*pack.File, error) {
-	if len(missing) > maxDependencies {
-		return nil, fault.Permanentf("it has more than the limit of %d dependencies to fetch", maxDependencies)
-	}
 	files := make([]*pack.File, len(missing))
 	var size atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelDependencies)
 	for i, dep := range missing {
-		group.Go(func() error {
+		fetch := func() error {
 			found, err := f.dependency(ctx, request, dep.Chart)
 			switch {
 			case err != nil:
@@ -86,7 +79,8 @@ func (f *Fetcher) dependencies(ctx context.Context, request Request, missing []p
 			}
 			files[i] = &pack.File{Name: dep.Folder + found.Name + "-" + found.Version + ".tgz", Data: found.Archive}
 			return nil
-		})
+		}
+		group.Go(func() error { return fault.Catch(fetch) })
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err

@@ -83,19 +83,3 @@ func TestContentDigestIgnoresHowFilesWerePacked(t *testing.T) {
 	require.Equal(t, packed("x", a, b).ContentDigest, packed("y", b, a).ContentDigest)
 	require.NotEqual(t, packed("x", a, b).ContentDigest, packed("x", a, &pack.File{Name: "c"}).ContentDigest)
 }
-
-func TestCRDsAreThoseOfEnabledSubcharts(t *testing.T) {
-	source := testrepo.Pack(t, map[string]string{
-		"Chart.yaml":  "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: db, version: 1.0.0, condition: db.enabled}]}",
-		"values.yaml": "db: {enabled: false}", "crds/README.md": "not a manifest",
-		"charts/db/Chart.yaml": "{apiVersion: v2, name: db, version: 1.0.0}", "charts/db/crds/db.yaml": "kind: db",
-	})
-	fetched := mustFetch(t, fetcher(), fetch.Request{Chart: api.Chart{Archive: source.Archive}})
-	require.True(t, fetched.HasCRDs)
-	files, err := fetch.CRDs(fetched, nil)
-	require.NoError(t, err)
-	require.Empty(t, files)
-	files, err = fetch.CRDs(fetched, map[string]any{"db": map[string]any{"enabled": true}})
-	require.NoError(t, err)
-	require.Equal(t, []fetch.File{{Name: "shop/charts/db/crds/db.yaml", Data: []byte("kind: db")}}, files)
-}

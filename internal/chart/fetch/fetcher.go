@@ -11,8 +11,6 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/sync/singleflight"
-
 	"github.com/jellydator/ttlcache/v3"
 
 	"github.com/helmflow/helmflow/api"
@@ -33,6 +31,8 @@ const (
 
 // Options configure a Fetcher.
 type Options struct {
+	// Parser is required.
+	Parser pack.Parser
 	// CacheDir holds archives by digest. Processes may share it. When it is
 	// empty or cannot be written, charts are kept in memory only.
 	CacheDir string
@@ -73,18 +73,24 @@ type Fetcher struct {
 	// archives is by digest and, for completed charts, by a key of the request.
 	archives *ttlcache.Cache[string, *archive]
 	// proven remembers which references led to a digest, and which keyrings vouch for one.
-	proven     *ttlcache.Cache[string, struct{}]
-	pins       *ttlcache.Cache[string, pin]
-	transports *ttlcache.Cache[string, *http.Transport]
-	indexes    listings[index]
-	tags       listings[[]string]
-	manifests  listings[layers]
-	flights    singleflight.Group
+	proven             *ttlcache.Cache[string, struct{}]
+	pins               *ttlcache.Cache[string, pin]
+	transports         *ttlcache.Cache[string, *http.Transport]
+	indexes            listings[index]
+	tags               listings[[]string]
+	manifests          listings[layers]
+	opening, downloads flights[*archive]
+	provenances        flights[[]byte]
+	// large is held by the one index that is beyond smallIndexBytes.
+	large  chan struct{}
+	parser pack.Parser
 }
 
 // NewFetcher returns a Fetcher. It touches neither the disk nor the network.
 func NewFetcher(options Options) *Fetcher {
 	return &Fetcher{
+		parser:     options.Parser,
+		large:      make(chan struct{}, 1),
 		disk:       diskCache{dir: options.CacheDir, limit: cmp.Or(options.MaxCacheBytes, defaultCacheBytes)},
 		archives:   bySize(memoryCacheBytes, func(a *archive) int { return cap(a.Archive) }),
 		proven:     byCount[struct{}](maxRemembered),
@@ -125,9 +131,10 @@ func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Fetched, error) 
 	if err != nil {
 		return nil, fmt.Errorf("chart %s: %w", source.Name, err)
 	}
-	fetched := complete.Fetched
-	fetched.Version, fetched.Digest = version, source.Digest
-	return &fetched, nil
+	return &Fetched{
+		Name: complete.Name, Version: version, AppVersion: complete.AppVersion, Digest: source.Digest,
+		Archive: complete.Archive, ContentDigest: complete.ContentDigest, HasCRDs: complete.HasCRDs,
+	}, nil
 }
 
 func (f *Fetcher) local(ctx context.Context, request Request) (*archive, string, error) {
@@ -147,17 +154,18 @@ func (f *Fetcher) local(ctx context.Context, request Request) (*archive, string,
 
 // archive is a checked archive, with what later calls need to know of it.
 type archive struct {
-	Fetched
-	// incomplete is whether it may lack dependencies.
-	incomplete bool
+	pack.Summary
+	// Digest is that of the archive at the source.
+	Digest  string
+	Archive []byte
 }
 
 func (f *Fetcher) open(ctx context.Context, digest string, data []byte) (*archive, error) {
 	if known := f.archives.Get(digest); known != nil {
 		return known.Value(), nil
 	}
-	return share(ctx, &f.flights, "open "+digest, func(context.Context) (*archive, error) {
-		opened, err := inspect(digest, data)
+	return f.opening.share(ctx, digest, func(ctx context.Context) (*archive, error) {
+		opened, err := f.describe(ctx, digest, data)
 		if err == nil {
 			f.archives.Set(digest, opened, ttlcache.NoTTL)
 		}
@@ -165,21 +173,20 @@ func (f *Fetcher) open(ctx context.Context, digest string, data []byte) (*archiv
 	})
 }
 
-func inspect(digest string, data []byte) (*archive, error) {
-	contents, err := pack.Open(data)
+func (f *Fetcher) describe(ctx context.Context, digest string, data []byte) (*archive, error) {
+	summary, err := f.parser.Describe(ctx, data)
 	if err != nil {
-		return nil, permanent(err)
+		return nil, unreadable(err)
 	}
-	metadata := contents.Chart.Metadata
-	missing, err := contents.Missing(true)
-	return &archive{
-		Fetched: Fetched{
-			Name: metadata.Name, Version: metadata.Version, AppVersion: metadata.AppVersion,
-			Digest: digest, Archive: data, ContentDigest: contents.Digest,
-			HasCRDs: len(contents.Chart.CRDObjects()) > 0,
-		},
-		incomplete: len(missing) > 0 || err != nil,
-	}, nil
+	return &archive{Summary: summary, Digest: digest, Archive: data}, nil
+}
+
+// unreadable blames the source for a parser's error, unless the parser itself has failed.
+func unreadable(err error) error {
+	if fault.Classify(err).Cause == fault.CauseRenderer || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return permanent(err)
 }
 
 func permanent(err error) error {
@@ -187,28 +194,4 @@ func permanent(err error) error {
 		return nil
 	}
 	return fault.Permanentf("%w", err)
-}
-
-// share runs work once for all who ask for key at the same time. One caller's
-// cancellation ends only its own wait; work is bounded by its own timeouts.
-func share[T any](ctx context.Context, group *singleflight.Group, key string, work func(context.Context) (T, error)) (T, error) {
-	var none T
-	if err := ctx.Err(); err != nil {
-		return none, err
-	}
-	select {
-	case result := <-group.DoChan(key, func() (value any, err error) {
-		// DoChan would turn a parser's panic into the end of the worker.
-		defer func() {
-			if recover() != nil {
-				err = permanent(errors.New("what the source holds crashed its parser"))
-			}
-		}()
-		return work(context.WithoutCancel(ctx))
-	}):
-		value, _ := result.Val.(T)
-		return value, result.Err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
 }

@@ -45,7 +45,7 @@ func publish(repo *testrepo.Repo, versions ...string) (last *testrepo.Chart) {
 	return last
 }
 
-func fetcher() *fetch.Fetcher { return fetch.NewFetcher(fetch.Options{}) }
+func fetcher() *fetch.Fetcher { return fetch.NewFetcher(fetch.Options{Parser: pack.Here{}}) }
 
 func mustFetch(t *testing.T, f *fetch.Fetcher, request fetch.Request) *fetch.Fetched {
 	t.Helper()
@@ -165,7 +165,7 @@ func TestFiftyReleasesShareOneDownloadAndTheNextRunLooksAgain(t *testing.T) {
 
 func TestAPinnedChartNeedsNoNetworkAndIsAlwaysTheOnePinned(t *testing.T) {
 	eachKind(t, func(t *testing.T, start starter) {
-		repo, options := start(t, testrepo.Options{}), fetch.Options{CacheDir: t.TempDir()}
+		repo, options := start(t, testrepo.Options{}), fetch.Options{Parser: pack.Here{}, CacheDir: t.TempDir()}
 		request := app(repo, "1.0.0")
 		request.Chart.Digest = publish(repo, "2.0.0", "1.0.0").Digest
 		f := fetch.NewFetcher(options)
@@ -206,7 +206,7 @@ func TestAnIndexWithAWrongDigestIsRefusedUnlessPinned(t *testing.T) {
 func TestTheDiskCacheKeepsItsBoundAmongManyWriters(t *testing.T) {
 	testrepo.Home(t)
 	repo := testrepo.HTTP(t, testrepo.Options{})
-	options := fetch.Options{CacheDir: testrepo.Write(t, t.TempDir(), map[string]string{"foreign": ""}), MaxCacheBytes: 1000}
+	options := fetch.Options{Parser: pack.Here{}, CacheDir: testrepo.Write(t, t.TempDir(), map[string]string{"foreign": ""}), MaxCacheBytes: 1000}
 	var group errgroup.Group
 	for i := range 40 {
 		request := app(repo, publish(repo, fmt.Sprintf("1.%d.0", i%10)).Version)
@@ -241,7 +241,7 @@ func TestCancellationEndsTheWaitForASilentServer(t *testing.T) {
 
 func TestVerifyNeedsASignatureFromTheKeyringEvenWhenCached(t *testing.T) {
 	eachKind(t, func(t *testing.T, start starter) {
-		repo, options := start(t, testrepo.Options{}), fetch.Options{CacheDir: t.TempDir()}
+		repo, options := start(t, testrepo.Options{}), fetch.Options{Parser: pack.Here{}, CacheDir: t.TempDir()}
 		published := publish(repo, "1.0.0")
 		provenance, keyring := testrepo.Sign(t, published)
 		_, stranger := testrepo.Sign(t, published)

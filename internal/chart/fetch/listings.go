@@ -5,14 +5,13 @@ import (
 	"time"
 
 	"github.com/jellydator/ttlcache/v3"
-	"golang.org/x/sync/singleflight"
 )
 
 // listings shares the documents that say what a source has: indexes, tag lists
 // and manifests.
 type listings[T any] struct {
 	kept    *ttlcache.Cache[string, listing[T]]
-	flights singleflight.Group
+	flights flights[listing[T]]
 }
 
 type listing[T any] struct {
@@ -44,7 +43,7 @@ func (l *listings[T]) search(ctx context.Context, key string, notBefore time.Tim
 		return nil
 	}
 	for {
-		fresh, err := share(ctx, &l.flights, key, func(ctx context.Context) (listing[T], error) {
+		fresh, err := l.flights.share(ctx, key, func(ctx context.Context) (listing[T], error) {
 			// Another caller's download may have ended a moment ago.
 			if kept, ok := l.since(key, notBefore); ok && kept.received.After(called) {
 				return kept, nil

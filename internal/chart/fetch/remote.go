@@ -121,7 +121,7 @@ func (f *Fetcher) cached(ctx context.Context, digest string) (*archive, bool) {
 // download trusts the user's pin over the source's own statement, which is the
 // way past an index with a wrong digest.
 func (f *Fetcher) download(ctx context.Context, offered *offer, pinned string) (*archive, error) {
-	found, err := share(ctx, &f.flights, "download "+offered.key+offered.digest, func(ctx context.Context) (*archive, error) {
+	found, err := f.downloads.share(ctx, offered.key+offered.digest, func(ctx context.Context) (*archive, error) {
 		if found, ok := f.cached(ctx, offered.digest); ok {
 			return found, nil
 		}
@@ -149,7 +149,7 @@ func (f *Fetcher) download(ctx context.Context, offered *offer, pinned string) (
 }
 
 func (f *Fetcher) verify(ctx context.Context, found *archive, offered *offer, keyring []byte) error {
-	provenance, err := share(ctx, &f.flights, "provenance "+offered.key, offered.provenance)
+	provenance, err := f.provenances.share(ctx, offered.key, offered.provenance)
 	if err != nil {
 		return fmt.Errorf("verify: %w", err)
 	}

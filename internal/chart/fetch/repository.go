@@ -2,36 +2,32 @@ package fetch
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"net/url"
 	"path"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
 )
 
-const maxIndexBytes = 100 << 20
+const (
+	maxIndexBytes = 100 << 20
+	// smallIndexBytes is the size up to which any number of indexes are read side by side.
+	smallIndexBytes = 4 << 20
+	pieceBytes      = 1 << 20
+)
 
-// index is the little of an index.yaml that is needed, by chart name.
-type index map[string][]indexEntry
-
-type indexEntry struct {
-	Version string   `json:"version" yaml:"version"`
-	URLs    []string `json:"urls" yaml:"urls"`
-	Digest  string   `json:"digest" yaml:"digest"`
-}
+type index pack.Index
 
 func (f *Fetcher) fromIndex(ctx context.Context, c *client, source pack.Source, request Request) (*offer, error) {
 	key := c.key + source.URL.String()
-	var entry indexEntry
+	var entry pack.IndexEntry
 	err := f.indexes.search(ctx, key, request.NotBefore,
-		func(ctx context.Context) (index, int, error) { return downloadIndex(ctx, c, source.URL) },
+		func(ctx context.Context) (index, int, error) { return f.downloadIndex(ctx, c, source.URL) },
 		func(listed index) (err error) {
 			entry, err = listed.find(source.Name, request.Chart.Version, "repository "+display(source.URL))
 			return err
@@ -94,37 +90,47 @@ func fromURL(c *client, target *url.URL) *offer {
 	}
 }
 
-func downloadIndex(ctx context.Context, c *client, repository *url.URL) (index, int, error) {
+func (f *Fetcher) downloadIndex(ctx context.Context, c *client, repository *url.URL) (index, int, error) {
 	target := repository.JoinPath("index.yaml")
-	data, err := c.get(ctx, target, maxIndexBytes, compressed)
+	where := display(target)
+	body, err := c.open(ctx, target, maxIndexBytes, compressed)
 	if err != nil {
 		return nil, 0, err
 	}
-	var file struct {
-		APIVersion string `json:"apiVersion" yaml:"apiVersion"`
-		Entries    index  `json:"entries" yaml:"entries"`
+	defer func() { _ = body.Close() }()
+	var pieces [][]byte
+	for size := 0; size == len(pieces)*pieceBytes; {
+		if size == smallIndexBytes {
+			select {
+			case f.large <- struct{}{}:
+				defer func() { <-f.large }()
+			case <-ctx.Done():
+				return nil, 0, ctx.Err()
+			}
+		}
+		piece, err := io.ReadAll(io.LimitReader(body, pieceBytes))
+		if err != nil {
+			return nil, 0, outage(where, err)
+		}
+		if pieces, size = append(pieces, piece), size+len(piece); size > maxIndexBytes {
+			return nil, 0, tooLarge(where, maxIndexBytes)
+		}
 	}
-	if json.Unmarshal(data, &file) != nil {
-		err = yaml.Unmarshal(data, &file)
+	listed, err := f.parser.Index(ctx, pieces)
+	if err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", where, unreadable(err))
 	}
-	if err != nil || file.APIVersion == "" {
-		return nil, 0, fault.Permanentf("%s is not the index of a chart repository: check the repository's URL", display(target))
-	}
-	size := 0
-	for _, entries := range file.Entries {
-		size += 256 * len(entries)
-	}
-	return file.Entries, size, nil
+	return index(listed), listed.Size(), nil
 }
 
-func (i index) find(name, wanted, where string) (indexEntry, error) {
-	entries := slices.DeleteFunc(slices.Clone(i[name]), func(entry indexEntry) bool { return len(entry.URLs) == 0 })
+func (i index) find(name, wanted, where string) (pack.IndexEntry, error) {
+	entries := slices.DeleteFunc(slices.Clone(i[name]), func(entry pack.IndexEntry) bool { return len(entry.URLs) == 0 })
 	if len(entries) == 0 {
 		hint := ""
 		if near := nearestNames(slices.Collect(maps.Keys(i)), name); len(near) > 0 {
 			hint = fmt.Sprintf("; the nearest are %q", near)
 		}
-		return indexEntry{}, missingf("%s has no chart %q%s", where, name, hint)
+		return pack.IndexEntry{}, missingf("%s has no chart %q%s", where, name, hint)
 	}
 	versions := make([]string, len(entries))
 	for n, entry := range entries {
@@ -132,7 +138,7 @@ func (i index) find(name, wanted, where string) (indexEntry, error) {
 	}
 	version, err := choose(versions, wanted, where)
 	if err != nil {
-		return indexEntry{}, err
+		return pack.IndexEntry{}, err
 	}
 	return entries[slices.Index(versions, version)], nil
 }

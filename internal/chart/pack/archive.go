@@ -16,6 +16,8 @@ import (
 
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
+
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
 // The limits of a chart. All but the first count its subcharts too.
@@ -115,6 +117,7 @@ func (b *budget) spend(name string, size int64) error {
 // survey streams through an archive and those nested in it, keeping no content.
 type survey struct {
 	budget
+	parsed   yamlfile.Budget
 	streamed int64
 	sums     []string
 }
@@ -154,11 +157,22 @@ func (s *survey) entry(header *tar.Header, content io.Reader, prefix string) err
 		}
 		return nil
 	}
-	sum := sha256.New()
-	if _, err := io.Copy(sum, content); err != nil {
+	data, err := io.ReadAll(content)
+	if err != nil {
 		return fmt.Errorf("read %q: %w", name, err)
 	}
-	s.sums = append(s.sums, fmt.Sprintf("%q %x", prefix+name, sum.Sum(nil)))
+	s.sums = append(s.sums, fmt.Sprintf("%q %x", prefix+name, sha256.Sum256(data)))
+	return spendParsed(&s.parsed, name, data)
+}
+
+// spendParsed counts a file if it is one that Helm's loader parses.
+func spendParsed(budget *yamlfile.Budget, name string, data []byte) error {
+	if !slices.Contains([]string{"Chart.yaml", "Chart.lock", "values.yaml", "requirements.yaml", "requirements.lock"}, path.Base(name)) {
+		return nil
+	}
+	if err := budget.Spend(data); err != nil {
+		return fmt.Errorf("%q: %w", name, err)
+	}
 	return nil
 }
 

@@ -17,6 +17,9 @@ import (
 // own dependencies are built too; a vendored subchart is left as it is.
 const packedSuffix = ".packed"
 
+// MaxDependencies bounds those that are fetched for one chart.
+const MaxDependencies = 200
+
 // Dependency is a remote chart that an archive lacks.
 type Dependency struct {
 	Name string

@@ -12,6 +12,8 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/clearsign"
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 	"sigs.k8s.io/yaml"
+
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
 // MaxProvenanceBytes bounds a provenance file.
@@ -38,7 +40,10 @@ func Verify(digest, fileName string, provenance, keyring []byte) error {
 		Files map[string]string `json:"files"`
 	}
 	_, sums, _ := bytes.Cut(block.Plaintext, []byte("\n...\n"))
-	if err := yaml.Unmarshal(sums, &signed); err != nil {
+	if err = new(yamlfile.Budget).Spend(sums); err == nil {
+		err = yaml.Unmarshal(sums, &signed)
+	}
+	if err != nil {
 		return fmt.Errorf("read the provenance file: %w", err)
 	}
 	for name, sum := range signed.Files {

@@ -60,21 +60,33 @@ type parent struct {
 
 func (p *parent) serve() {
 	p.send(fromChild{Kind: kindReady})
+	var pieces [][]byte
 	for message := range p.inbox {
-		p.send(p.run(message.Job))
-		if memoryInUse() > message.Job.Limits.Memory/8 {
+		if message.Job == nil {
+			pieces = append(pieces, message.Piece)
+			continue
+		}
+		p.send(p.run(message.Job, pieces))
+		if pieces = nil; memoryInUse() > message.Job.Limits.Memory/8 {
 			debug.FreeOSMemory()
 		}
 	}
 }
 
-func (p *parent) run(j *job) fromChild {
+func (p *parent) run(j *job, pieces [][]byte) fromChild {
 	defer watch(j.Limits)()
-	release, warnings, err := renderRelease(j, p)
+	var result []byte
+	var warnings []string
+	var err error
+	if j.Task == taskRender {
+		result, warnings, err = renderRelease(j, p)
+	} else {
+		result, err = parse(j, pieces)
+	}
 	if err != nil {
 		return fromChild{Kind: kindFailed, Body: []byte(err.Error()), Treatment: fault.Classify(err), Warnings: warnings}
 	}
-	return fromChild{Kind: kindDone, Body: release, Warnings: warnings}
+	return fromChild{Kind: kindDone, Body: result, Warnings: warnings}
 }
 
 func (p *parent) send(message fromChild) {

@@ -18,6 +18,7 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
 // renderRelease runs in the child. Its errors carry treatments, so that no
@@ -41,11 +42,27 @@ func renderRelease(j *job, worker *parent) (data []byte, warnings []string, err 
 	}
 	if data, err = json.Marshal(rendered); err == nil && len(data) > maxMessageBytes {
 		err = errTooLarge
+	} else if err == nil {
+		err = bearable(rendered)
 	}
 	if err != nil {
 		return nil, nil, fault.Permanentf("%w", err)
 	}
 	return data, warnings, nil
+}
+
+// bearable refuses a release whose objects would be too much for the worker, which parses them again.
+func bearable(rendered *release.Release) error {
+	var budget yamlfile.Budget
+	if err := budget.Spend([]byte(rendered.Manifest)); err != nil {
+		return fmt.Errorf("the rendered manifest: %w", err)
+	}
+	for _, hook := range rendered.Hooks {
+		if err := budget.Spend([]byte(hook.Manifest)); err != nil {
+			return fmt.Errorf("%s, as it is rendered: %w", hook.Path, err)
+		}
+	}
+	return nil
 }
 
 // input is what rendering consumes, and changes as it goes.

@@ -63,7 +63,7 @@ func (s *session) get(ctx context.Context, uri string) (answer, http.Header, err
 		return answer{}, nil, err
 	}
 	request.Header.Set("Accept", "application/json")
-	response, err := s.request.Lookup.RoundTrip(request)
+	response, err := s.job.Request.Lookup.RoundTrip(request)
 	if err != nil {
 		return answer{}, nil, err
 	}

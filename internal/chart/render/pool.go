@@ -76,16 +76,21 @@ func (p *Pool) Close() {
 // Render renders one revision. The result is never nil. An error of a lookup is
 // wrapped as it is; every other error but the context's carries a treatment.
 func (p *Pool) Render(ctx context.Context, request Request) (*Result, error) {
+	s := &session{job: job{Request: request}}
+	release, err := p.do(ctx, s)
+	return &Result{Release: release, LookedUp: s.lookedUp, Warnings: s.warnings}, err
+}
+
+func (p *Pool) do(ctx context.Context, s *session) ([]byte, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(p.closing, func() { cancel(errClosed) })()
 
-	s := &session{request: request}
-	release, err := p.renderIn(ctx, p.quick, s)
+	result, err := p.renderIn(ctx, p.quick, s)
 	if errors.Is(err, errOverstay) {
-		release, err = p.renderIn(ctx, p.slow, s)
+		return p.renderIn(ctx, p.slow, s)
 	}
-	return &Result{Release: release, LookedUp: s.lookedUp, Warnings: s.warnings}, err
+	return result, err
 }
 
 func (p *Pool) renderIn(ctx context.Context, lane chan struct{}, s *session) ([]byte, error) {
@@ -133,7 +138,7 @@ func awaitReady(ctx context.Context, child *process, l limits) error {
 	select {
 	case _, child.ready = <-child.messages:
 		if !child.ready {
-			return child.death(l)
+			return child.death(taskRender, l)
 		}
 		return nil
 	case <-ctx.Done():

@@ -106,15 +106,19 @@ func (p *process) alive() bool {
 
 // death explains why the child exited during a render. Its stderr may hold
 // values, so it is searched and never quoted.
-func (p *process) death(l limits) error {
+func (p *process) death(t task, l limits) error {
 	stderr := p.stderr.data.String()
+	work, advice := "rendering", "look for a template that loops or recurses without end"
+	if t != taskRender {
+		work, advice = "reading it", "look for YAML that is very large or has many aliases"
+	}
 	switch code := p.cmd.ProcessState.ExitCode(); {
 	case !p.ready:
 		return fault.Transientf(fault.CauseRenderer, "the rendering process ended as it started: %s", p.cmd.ProcessState)
 	case code == exitCPU:
-		return fault.Permanentf("rendering passed its limit of %s of CPU time: look for a template that loops or recurses without end", l.CPU)
+		return fault.Permanentf("%s passed its limit of %s of CPU time: %s", work, l.CPU, advice)
 	case code == exitMemory, strings.Contains(stderr, "out of memory"), strings.Contains(stderr, "cannot allocate memory"):
-		return fault.Permanentf("rendering passed its limit of %d MiB of memory: look for a template that loops or recurses without end", l.Memory>>20)
+		return fault.Permanentf("%s passed its limit of %d MiB of memory: %s", work, l.Memory>>20, advice)
 	case strings.Contains(stderr, "stack overflow"), strings.Contains(stderr, "stack exceeds"):
 		return fault.Permanentf("rendering passed its limit of %d MiB of stack: look for a template that recurses without end, or a value that holds itself", maxStackBytes>>20)
 	case strings.Contains(stderr, "panic: "), strings.Contains(stderr, "fatal error: "):

@@ -1,6 +1,9 @@
 package render
 
-import "github.com/helmflow/helmflow/internal/fault"
+import (
+	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/fault"
+)
 
 // Parent and child exchange gob messages over the child's stdin and stdout. A
 // new child sends one empty fromChild. After that the parent sends a job, and
@@ -16,11 +19,28 @@ const (
 )
 
 type toChild struct {
+	// Piece is a part of the next job's input. Sent whole, a large one would be held twice.
+	Piece  []byte
 	Job    *job
 	Answer answer
 }
 
+type task int
+
+const (
+	taskRender task = iota
+	taskDescribe
+	taskAdd
+	taskIndex
+	taskCRDs
+	taskMentioned
+)
+
 type job struct {
+	Task task
+	// Files and Words are for the tasks that add them and look for them.
+	Files     []*pack.File
+	Words     []string
 	Request   Request // Its Lookup is nil.
 	CanLookup bool
 	Limits    limits
@@ -40,7 +60,7 @@ const (
 	kindReady      messageKind = iota
 	kindLookup                 // Body is a request URI.
 	kindPostRender             // Body is a manifest.
-	kindDone                   // Body is the release.
+	kindDone                   // Body is the release, or another task's result.
 	kindFailed                 // Body is a message.
 )
 

@@ -67,5 +67,5 @@ const (
 	maxStackBytes = 64 << 20
 	// maxMessageBytes bounds what the worker itself holds: a release, the reply
 	// to a lookup, a post-renderer's output.
-	maxMessageBytes = 64 << 20
+	maxMessageBytes = 32 << 20
 )

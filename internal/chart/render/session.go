@@ -7,9 +7,10 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 )
 
-// session is the worker's side of one render.
+// session is the worker's side of one job.
 type session struct {
-	request   Request
+	job       job
+	pieces    [][]byte
 	lookedUp  []string
 	warnings  []string
 	discovery map[string]answer
@@ -18,8 +19,9 @@ type session struct {
 // run leaves the child either idle or dead.
 func (s *session) run(ctx context.Context, child *process, l limits) ([]byte, error) {
 	keepAlive := context.AfterFunc(ctx, child.kill)
-	release, err := s.converse(ctx, child, l)
-	if !keepAlive() {
+	var release []byte
+	err := fault.Catch(func() (err error) { release, err = s.converse(ctx, child, l); return err })
+	if !keepAlive() || err != nil && fault.Classify(err).Class == fault.ClassUnforeseen {
 		child.stop()
 	}
 	if err != nil && ctx.Err() != nil {
@@ -29,9 +31,15 @@ func (s *session) run(ctx context.Context, child *process, l limits) ([]byte, er
 }
 
 func (s *session) converse(ctx context.Context, child *process, l limits) ([]byte, error) {
-	j := &job{Request: s.request, CanLookup: s.request.Lookup != nil, Limits: l}
-	j.Request.Lookup = nil
-	child.send(toChild{Job: j})
+	j := s.job
+	j.Request.Lookup, j.CanLookup, j.Limits = nil, j.Request.Lookup != nil, l
+	if j.Task == taskIndex {
+		j.Limits.Memory = indexMemory
+	}
+	for _, piece := range s.pieces {
+		child.send(toChild{Piece: piece})
+	}
+	child.send(toChild{Job: &j})
 
 	// Helm flattens an error to text, so ours is kept here with its type.
 	var refusal error
@@ -52,13 +60,13 @@ func (s *session) converse(ctx context.Context, child *process, l limits) ([]byt
 			return message.Body, nil
 		}
 	}
-	return nil, child.death(l)
+	return nil, child.death(j.Task, j.Limits)
 }
 
 func (s *session) answer(ctx context.Context, question fromChild) (answer, error) {
 	if question.Kind == kindLookup {
 		return s.lookup(ctx, string(question.Body))
 	}
-	manifest, err := runPostRenderer(ctx, s.request.Helm.PostRenderer, question.Body)
+	manifest, err := runPostRenderer(ctx, s.job.Request.Helm.PostRenderer, question.Body)
 	return answer{Body: manifest}, err
 }

@@ -3,20 +3,14 @@
 package draft
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	helmchart "helm.sh/helm/v3/pkg/chart"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/chart/fetch"
-	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/chart/render"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
@@ -59,12 +53,9 @@ func (d *Drafter) Capabilities(ctx context.Context, in *Input) (*kube.API, error
 	if err != nil || len(served.Broken) == 0 {
 		return served, err
 	}
-	contents, err := pack.Open(in.Chart.Archive)
-	if err != nil {
-		return nil, err
-	}
+	mentioned, err := d.Renderer.Mentioned(ctx, in.Chart.Archive, served.Broken)
 	for end := time.Now().Add(fault.RestartGrace); err == nil && time.Now().Before(end); served, err = d.Cluster.API(ctx, time.Now()) {
-		i := slices.IndexFunc(served.Broken, func(group string) bool { return mentions(contents.Chart, group) })
+		i := slices.IndexFunc(served.Broken, func(group string) bool { return slices.Contains(mentioned, group) })
 		if i < 0 {
 			break
 		}
@@ -76,28 +67,14 @@ func (d *Drafter) Capabilities(ctx context.Context, in *Input) (*kube.API, error
 	return served, err
 }
 
-func mentions(c *helmchart.Chart, text string) bool {
-	return slices.ContainsFunc(c.Templates, func(f *helmchart.File) bool { return bytes.Contains(f.Data, []byte(text)) }) ||
-		slices.ContainsFunc(c.Dependencies(), func(d *helmchart.Chart) bool { return mentions(d, text) })
-}
-
 // Render renders a revision that follows history.
 func (d *Drafter) Render(ctx context.Context, in *Input, served *kube.API, history record.History, revision int, install bool) (*record.Body, error) {
-	request := render.Request{
-		Archive: in.Chart.Archive, Values: in.Layers, Name: d.Spec.Name, Namespace: d.Spec.Namespace, Revision: revision, Install: install,
-		Capabilities:         render.Capabilities{Version: served.Version.GitVersion, Major: served.Version.Major, Minor: served.Version.Minor, APIVersions: served.Versions},
-		SkipSchemaValidation: d.Spec.SkipSchemaValidation, NoHooks: d.Spec.DisableHooks, Patches: d.Spec.Patches, Images: d.Spec.Images, Helm: d.Spec.Helm, Lookup: d.Cluster,
-	}
-	switch base, err := d.reusedFrom(ctx, in, history); {
-	case err != nil:
+	request, err := d.request(ctx, in, history)
+	if err != nil {
 		return nil, err
-	case base == nil:
-		request.Helm.Reuse = api.ReuseNone
-	default:
-		if request.Base, err = base.JSON(); err != nil {
-			return nil, err
-		}
 	}
+	request.Revision, request.Install = revision, install
+	request.Capabilities = render.Capabilities{Version: served.Version.GitVersion, Major: served.Version.Major, Minor: served.Version.Minor, APIVersions: served.Versions}
 	result, err := d.Renderer.Render(ctx, request)
 	d.Secrets.AddTexts(result.LookedUp)
 	for _, warning := range result.Warnings {
@@ -115,33 +92,37 @@ func (d *Drafter) Render(ctx context.Context, in *Input, served *kube.API, histo
 	return body, nil
 }
 
-// reusedFrom returns the revision whose values the input draws on, or nil.
-func (d *Drafter) reusedFrom(ctx context.Context, in *Input, history record.History) (*record.Body, error) {
-	base, ok := history.Deployed()
+// request holds the chart and all values of a revision that follows history.
+func (d *Drafter) request(ctx context.Context, in *Input, history record.History) (render.Request, error) {
+	request := render.Request{
+		Archive: in.Chart.Archive, Values: in.Layers, Name: d.Spec.Name, Namespace: d.Spec.Namespace,
+		SkipSchemaValidation: d.Spec.SkipSchemaValidation, NoHooks: d.Spec.DisableHooks, Patches: d.Spec.Patches, Images: d.Spec.Images, Helm: d.Spec.Helm, Lookup: d.Cluster,
+	}
+	head, ok := history.Deployed()
 	if !ok {
-		base = history.SinceUninstall().Newest()
+		head = history.SinceUninstall().Newest()
 	}
-	if !in.Reuses || base.Revision == 0 {
-		return nil, nil
+	if !in.Reuses || head.Revision == 0 {
+		request.Helm.Reuse = api.ReuseNone
+		return request, nil
 	}
-	return d.Body(ctx, base)
+	base, err := d.Body(ctx, head)
+	if err == nil {
+		request.Base, err = base.JSON()
+	}
+	return request, err
 }
 
 // CRDs returns the objects in crds/ of the chart, and of the subcharts that are enabled after the revisions in history.
 func (d *Drafter) CRDs(ctx context.Context, in *Input, history record.History) ([]*unstructured.Unstructured, error) {
-	base, err := d.reusedFrom(ctx, in, history)
+	if !in.Chart.HasCRDs {
+		return nil, nil
+	}
+	request, err := d.request(ctx, in, history)
 	if err != nil {
 		return nil, err
 	}
-	given := in.Merged
-	if base != nil {
-		var before map[string]any
-		_ = json.Unmarshal(base.Config(), &before) // A record may have no values.
-		if given = overlaid(before, given); d.Spec.Helm.Reuse == api.ReuseAll {
-			given = overlaid(base.Defaults(), given)
-		}
-	}
-	files, err := fetch.CRDs(in.Chart, given)
+	files, err := d.Renderer.CRDs(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -153,18 +134,4 @@ func (d *Drafter) CRDs(ctx context.Context, in *Input, history record.History) (
 		return nil
 	})
 	return slices.Concat(parsed...), err
-}
-
-// overlaid returns values with others laid over them, and changes neither.
-func overlaid(under, over map[string]any) map[string]any {
-	all := map[string]any{}
-	maps.Copy(all, under)
-	for key, value := range over {
-		below, isMap := all[key].(map[string]any)
-		if above, alsoMap := value.(map[string]any); isMap && alsoMap {
-			value = overlaid(below, above)
-		}
-		all[key] = value
-	}
-	return all
 }

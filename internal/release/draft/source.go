@@ -14,6 +14,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/fetch"
+	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/view"
@@ -24,6 +25,9 @@ import (
 // sourceGrace is how long a Secret or a ConfigMap may stay missing. A
 // dependency's controller often writes it a moment after it is ready.
 const sourceGrace = 30 * time.Second
+
+// slowFetch is when a download counts as a wait, which leaves its place to another release.
+const slowFetch = 1500 * time.Millisecond
 
 // ErrNoSource is wrapped by errors about a Secret, a ConfigMap or a key that does not exist.
 var ErrNoSource = errors.New("does not exist")
@@ -46,6 +50,8 @@ type Source struct {
 	Charts       *fetch.Fetcher
 	// RunsPrograms allows executable post-renderers.
 	RunsPrograms bool
+	// Slow is told of a chart that takes long to come.
+	Slow func(message string)
 }
 
 // Resolved is how histories name a fetched chart.
@@ -66,6 +72,8 @@ func (s Source) Fetch(ctx context.Context, pin protocol.Chart) (*fetch.Fetched, 
 	if pin.Digest != "" {
 		source.Version, source.Digest = pin.Version, pin.Digest
 	}
+	slow := time.AfterFunc(slowFetch, func() { s.Slow("waiting for the chart " + pack.Describe(source)) })
+	defer slow.Stop()
 	fetched, err := s.Charts.Fetch(ctx, fetch.Request{Chart: source, Repositories: s.Repositories, ReadSecret: s.readSecret, NotBefore: s.Run.StartedAt})
 	return fetched, fault.Because(api.ReasonChart, err)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -64,7 +65,10 @@ func (e *Engine) Find(ctx context.Context, call protocol.Call) (r *Release, err 
 	if r.Cluster, err = e.Cluster(call.Context); err != nil {
 		return nil, err
 	}
-	return r, cmp.Or(r.Cluster.Admit(r.Spec.Namespace), r.Cluster.Admit(r.Spec.RecordNamespace()))
+	if err := cmp.Or(r.Cluster.Admit(r.Spec.Namespace), r.Cluster.Admit(r.Spec.RecordNamespace())); err != nil {
+		return nil, fault.Barredf(fault.CauseWorker, "%w", err) // Another worker may be allowed to.
+	}
+	return r, nil
 }
 
 // Memory is what is worth keeping from one step of a release to the next. It only saves requests.
@@ -83,11 +87,11 @@ func (r *Release) NewMemory() *Memory {
 	return &Memory{Store: record.NewStore(r.Cluster, r.engine.Driver, r.Spec.RecordNamespace(), r.Spec.Name), Discovery: draft.NewDiscovery(since)}
 }
 
-// Drafter returns the means to read and render the release. report is told, masked, what it waits for.
-func (r *Release) Drafter(m *Memory, report func(string)) *draft.Drafter {
+// Drafter returns the means to read and render the release. wait is told, masked, what it waits for.
+func (r *Release) Drafter(m *Memory, wait ready.Wait) *draft.Drafter {
 	v := &view.View{Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Secrets: &m.secrets, Run: r.call.Run, Entry: r.call.Cluster}
 	return &draft.Drafter{
-		Source:   draft.Source{View: v, Repositories: r.Stack.Repositories, Charts: r.engine.Charts, RunsPrograms: r.engine.RunsPrograms},
-		Renderer: r.engine.Renderer, Discovery: m.Discovery, Report: func(message string) { report(v.Mask(message)) },
+		Source:   draft.Source{View: v, Repositories: r.Stack.Repositories, Charts: r.engine.Charts, RunsPrograms: r.engine.RunsPrograms, Slow: wait.Slow},
+		Renderer: r.engine.Renderer, Discovery: m.Discovery, Report: func(message string) { wait.Report(v.Mask(message)) },
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
@@ -41,7 +42,7 @@ func Open(ctx context.Context, e *engine.Engine, call protocol.Call, owner recor
 		return nil, err
 	}
 	return &Inspection{
-		Drafter: r.Drafter(r.NewMemory(), func(string) {}), owner: owner, stack: r.Stack,
+		Drafter: r.Drafter(r.NewMemory(), ready.Silent), owner: owner, stack: r.Stack,
 		lock: lease.New(r.Cluster, r.Spec.RecordNamespace(), r.Spec.Name, owner, lease.DefaultDuration),
 	}, nil
 }

@@ -83,7 +83,7 @@ func (p *planning) listDeletions(items []deletion.Item) {
 func (p *planning) previewHook(ctx context.Context, body *record.Body, h hook.Hook) error {
 	items, err := p.Hooks(body, ready.Wait{}).InTheWay(ctx, h)
 	if err != nil {
-		if fault.Classify(err).Class == fault.ClassTransient {
+		if fault.Classify(err).OfTheRoad() {
 			return err
 		}
 		p.warn("the hook %s could not be checked: %v", h.Title(), err)
@@ -109,7 +109,7 @@ func (p *planning) previewNamespaces(ctx context.Context) error {
 	for _, name := range slices.Compact([]string{p.Spec.RecordNamespace(), p.Spec.Namespace}) {
 		_, err := p.Cluster.Typed.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 		switch {
-		case err != nil && !fault.Absent(err) && fault.Classify(err).Class == fault.ClassTransient:
+		case err != nil && !fault.Absent(err) && fault.Classify(err).OfTheRoad():
 			return err
 		case !fault.Absent(err): // It exists, or the user may not know.
 		case p.Spec.CreateNamespace:
@@ -143,7 +143,7 @@ func (p *planning) previewTargets(ctx context.Context, body *record.Body, change
 		after[i], err = change.Converge(ctx, o, before[i])
 		if err != nil {
 			treatment := fault.Classify(err)
-			if treatment.Class == fault.ClassTransient && treatment.Cause != fault.CauseWebhook && treatment.Cause != fault.CauseTerminating {
+			if treatment.OfTheRoad() && treatment.Cause != fault.CauseWebhook && treatment.Cause != fault.CauseTerminating {
 				return err
 			}
 			// A new namespace or service account does not exist yet, as a dry run creates neither.

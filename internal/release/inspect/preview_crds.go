@@ -72,7 +72,7 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 			after, err = apply.PatchUnrecorded(ctx, p.Cluster, o, live, true)
 		}
 		switch {
-		case err != nil && fault.Classify(err).Class == fault.ClassTransient:
+		case err != nil && fault.Classify(err).OfTheRoad():
 			return nil, err
 		case err != nil:
 			p.warn("%s could not be compared with crds/: %v", o, err)

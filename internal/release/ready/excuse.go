@@ -52,7 +52,7 @@ func (e Excuse) holds(ctx context.Context, cluster *kube.Cluster, live *unstruct
 	default:
 		holds = e != NoExcuse
 	}
-	if err != nil && fault.Classify(err).Class != fault.ClassTransient {
+	if err != nil && !fault.Classify(err).OfTheRoad() {
 		return false, nil
 	}
 	return holds, err
@@ -104,7 +104,7 @@ func waitsForConsumer(ctx context.Context, cluster *kube.Cluster, claim *unstruc
 	if err == nil {
 		return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer, nil
 	}
-	if fault.Absent(err) || fault.Classify(err).Class == fault.ClassTransient {
+	if fault.Absent(err) || fault.Classify(err).OfTheRoad() {
 		return false, err
 	}
 	events, err := cluster.Typed.CoreV1().Events(claim.GetNamespace()).List(ctx, metav1.ListOptions{

@@ -40,11 +40,14 @@ type Judge func(i int, live *unstructured.Unstructured) State
 type Wait struct {
 	// Deadline is asked anew each time, as an outage puts it off. Nil means none.
 	Deadline func() time.Time
-	// Report is told what is being waited for.
-	Report func(message string)
+	// Report is told what is being waited for. Slow is told the same of a request that may yet fail.
+	Report, Slow func(message string)
 	// Check is called now and then, and ends the wait with its error.
 	Check func(context.Context) error
 }
+
+// Silent is the wait of work that nobody follows.
+var Silent = Wait{Report: func(string) {}, Slow: func(string) {}}
 
 // Left returns the time until the deadline, at most limit.
 func (w Wait) Left(limit time.Duration) time.Duration {

@@ -98,13 +98,6 @@ func (b *Body) CRDs() (manifest string, hasSubcharts bool) {
 	return manifest, len(stored.Metadata.Dependencies) > 0
 }
 
-// Defaults returns the chart's own values, as they were when the revision was made.
-func (b *Body) Defaults() map[string]any {
-	var stored struct{ Values map[string]any }
-	_ = field(b, "chart", &stored) // A record without a chart has none.
-	return stored.Values
-}
-
 // Clone returns a copy that may be changed.
 func (b *Body) Clone() *Body {
 	clone := *b

@@ -65,6 +65,16 @@ func (f *Fence) Check(ctx context.Context) (Head, error) {
 	return head, nil
 }
 
+// Unmoved is Check for a write. It also demands that the record says what it said when the step last read or
+// wrote it: a worker that was frozen has the same owner as the one that has since done its step.
+func (f *Fence) Unmoved(ctx context.Context, known Head) error {
+	head, err := f.Check(ctx)
+	if err == nil && (head.Status != known.Status || head.Meta.Annotations[markAnnotation] != known.Meta.Annotations[markAnnotation]) {
+		return fault.Transientf(fault.CauseConflict, "revision %d has moved on since this step looked at it", f.revision)
+	}
+	return err
+}
+
 // Last is Check, but content with any earlier look.
 func (f *Fence) Last(ctx context.Context) (Head, error) {
 	f.mu.Lock()

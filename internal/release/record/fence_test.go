@@ -79,6 +79,24 @@ func TestTheFenceHoldsOnlyForTheOwnerOfTheSameAndNewestRecord(t *testing.T) {
 	}
 }
 
+func TestAWriteNeedsTheRecordAsItsStepHasSeenIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		since func(*metav1.ObjectMeta)
+		moved bool
+	}{
+		"somebody has labelled it": {since: func(meta *metav1.ObjectMeta) { meta.Labels["backup"] = "yes" }},
+		"it has ended":             {since: func(meta *metav1.ObjectMeta) { meta.Labels["status"] = "deployed" }, moved: true},
+		"its hook has run": {since: func(meta *metav1.ObjectMeta) {
+			meta.Annotations[markAnnotation] = `{"version":1,"owner":{"token":"mine"},"hooks":{"pre-install/0":{"phase":"Succeeded"}}}`
+		}, moved: true},
+	} {
+		r := &records{items: []metav1.PartialObjectMetadata{stored(1, "uid", "mine")}}
+		c.since(&r.items[0].ObjectMeta)
+		err := r.fence(1).Unmoved(t.Context(), newHead(stored(1, "uid", "mine").ObjectMeta))
+		require.Equal(t, c.moved, err != nil, name)
+	}
+}
+
 func TestTheFenceTrustsALookForASecondFromWhenItAsked(t *testing.T) {
 	for name, c := range map[string]struct {
 		delay   time.Duration

@@ -37,6 +37,9 @@ func newHead(meta metav1.ObjectMeta) Head {
 // Open reports whether the status says that an operation is under way.
 func (h Head) Open() bool { return h.Status.IsPending() || h.Status == release.StatusUninstalling }
 
+// UnderWay reports whether the revision is open, or its tests are.
+func (h Head) UnderWay() bool { return h.Open() || h.Deployed() && h.MarkOrEmpty().Tests.Open() }
+
 // Deployed reports whether that is the status.
 func (h Head) Deployed() bool { return h.Status == release.StatusDeployed }
 

@@ -108,6 +108,9 @@ const (
 	TestsFailed Tests = "failed"
 )
 
+// Open reports whether the tests have been asked for and have not ended.
+func (t Tests) Open() bool { return t == TestsDue || t == TestsAgain }
+
 // Reach is how much of a failed revision's manifest was applied. Empty means
 // that some of it may have been.
 type Reach string

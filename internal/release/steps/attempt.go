@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
@@ -86,7 +87,7 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 		a.users--
 		a.idle.Reset(sessionIdle)
 	})
-	a.drafter = r.Drafter(a.Memory, wait.Report)
+	a.drafter = r.Drafter(a.Memory, wait)
 	a.wait.Report = a.drafter.Report
 	return a, nil
 }
@@ -150,12 +151,14 @@ const (
 	byHistory
 	// byMemory trusts any earlier look, for a step that writes nothing and checks as it goes.
 	byMemory
+	// toConclude is byHistory for the one step that may find its revision ended.
+	toConclude
 )
 
 // own checks the fence, keeps the Lease alive, and returns a context whose writes need the fence.
 func (a *Attempt) own(ctx context.Context, ref protocol.Ref, how look) (_ context.Context, o *owned, err error) {
 	o = &owned{ledger: a.ledger(), wait: a.wait, fence: a.fence(ref)}
-	if how == byHistory {
+	if how == byHistory || how == toConclude {
 		if o.history, err = o.fence.History(ctx); err != nil {
 			return nil, nil, err
 		}
@@ -172,8 +175,16 @@ func (a *Attempt) own(ctx context.Context, ref protocol.Ref, how look) (_ contex
 	if o.head, err = first(ctx); err != nil {
 		return nil, nil, err
 	}
+	if how != toConclude && !o.head.UnderWay() {
+		o.fence.Doubt() // Another worker may have begun a new operation on the record a moment ago.
+		if o.head, err = o.fence.Check(ctx); err != nil {
+			return nil, nil, err
+		} else if !o.head.UnderWay() {
+			return nil, nil, fault.Supersededf("revision %d has since been marked %s", o.head.Revision, o.head.Status)
+		}
+	}
 	o.body, err = o.Body(ctx, o.head)
-	return kube.WithGuard(ctx, o.wait.Check), o, err
+	return kube.WithGuard(ctx, func(ctx context.Context) error { return o.fence.Unmoved(ctx, o.head) }), o, err
 }
 
 func (a *Attempt) fence(ref protocol.Ref) *record.Fence {

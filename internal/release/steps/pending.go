@@ -93,7 +93,7 @@ func remaining(spec api.Release, head record.Head, body *record.Body, decision p
 		revision.Pre, revision.Post = event(pre), event(post)
 		_, revision.Applied = mark.Hooks[hook.Hook{Event: post}.Key()]
 	}
-	if spec.Test && mark.Verb != protocol.VerbUninstall && (mark.Tests == record.TestsDue || mark.Tests == record.TestsAgain) {
+	if spec.Test && mark.Verb != protocol.VerbUninstall && mark.Tests.Open() {
 		revision.Test = event(release.HookTest)
 	}
 	return revision
@@ -121,7 +121,7 @@ func (l ledger) takeOver(ctx context.Context, head record.Head, owner record.Own
 		mark.Tests, mark.Round, mark.Hooks = record.TestsAgain, mark.Round+1, nil
 	case mine:
 		return head, nil
-	case head.Mark == nil || !head.Open() && mark.Tests != record.TestsDue && mark.Tests != record.TestsAgain:
+	case head.Mark == nil || !head.Open() && !mark.Tests.Open():
 		return head, fault.Supersededf("someone else has finished revision %d", head.Revision)
 	}
 	return l.store.SetMark(ctx, head, mark)

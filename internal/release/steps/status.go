@@ -49,7 +49,7 @@ func recordStatus(ctx context.Context, a *Attempt, step protocol.StatusStep) err
 		}
 		step.Revision.UID = string(head.Meta.UID)
 	}
-	ctx, o, err := a.own(ctx, step.Revision, byHistory)
+	ctx, o, err := a.own(ctx, step.Revision, toConclude)
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func conclusion(head record.Head, step protocol.StatusStep) (release.Status, rec
 	if failed {
 		failure = failureDescription(mark.Verb, head.Name, firstLines(*step.Failure))
 	}
-	testing := mark.Tests == record.TestsDue || mark.Tests == record.TestsAgain
+	testing := mark.Tests.Open()
 	switch {
 	case head.Open() && !failed:
 		return release.StatusDeployed, mark, describe(mark.Description)

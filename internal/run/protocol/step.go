@@ -36,7 +36,7 @@ type Call struct {
 
 	// Step is the step's name for people.
 	Step string `json:"step,omitempty"`
-	// Deadline ends the step's waiting; time lost to faults is added to it.
+	// Deadline ends the step's waiting, by Temporal's clock. Time lost in its queue and to faults is added to it.
 	Deadline time.Time `json:"deadline,omitzero"`
 	// RetryFor is how long transient faults may last.
 	RetryFor api.Duration `json:"patience,omitempty"`
@@ -68,6 +68,8 @@ type Progress struct {
 	DoubtSince time.Time `json:"doubtSince,omitzero"`
 	// Faults counts the attempts that have failed since FaultSince.
 	Faults int `json:"faults,omitempty"`
+	// Queued is how long the step waited for its first worker.
+	Queued api.Duration `json:"queued"`
 	// Lost is the time that earlier faults have cost.
 	Lost api.Duration `json:"lost,omitempty"`
 	// Noted is the message that the workflow was last told, Notes how many it

@@ -64,16 +64,20 @@ func First(text []byte) (*yaml.Node, error) {
 }
 
 // checkDensity refuses a text with too many entries before the parser spends
-// some hundred bytes of memory on each. Every entry needs one of these marks.
+// some hundred bytes of memory on each.
 func checkDensity(text []byte) error {
-	marks := 0
-	for _, mark := range []string{",", "[", "{", "- ", "-\n", ": ", ":\n", "? ", "?\n"} {
-		marks += bytes.Count(text, []byte(mark))
-	}
-	if marks > MaxExpandedNodes {
+	if marks(text) > MaxExpandedNodes {
 		return &Error{OverLimit: true, Message: fmt.Sprintf("has more than the limit of %d entries: split it", MaxExpandedNodes)}
 	}
 	return nil
+}
+
+// marks is at least the number of entries: each needs one of them.
+func marks(text []byte) (n int) {
+	for _, mark := range []string{",", "[", "{", "- ", "-\n", "-\r", ": ", ":\n", ":\r", "? ", "?\n", "?\r"} {
+		n += bytes.Count(text, []byte(mark))
+	}
+	return n
 }
 
 // IsNull reports whether n is absent, empty or null.

@@ -1,0 +1,138 @@
+package kube
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"mime"
+	"net"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/helmflow/helmflow/internal/fault"
+)
+
+// auditID is a header that the apiserver puts on every answer. A gateway may strip it.
+const auditID = "Audit-Id"
+
+// maxRefusal is more than the apiserver's longest Status, which may quote a whole object.
+const maxRefusal = 8 << 20
+
+// road lets only the apiserver's own answers through. Whatever a proxy or a gateway says in its
+// place becomes an error that is no fault of the release's, and that nobody can take for "not found".
+type road struct {
+	base http.RoundTripper
+	// signed says that answers have come with an audit ID, and worked that the credentials have been accepted.
+	signed, worked atomic.Bool
+}
+
+func (r *road) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := r.base.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	resp.Body = roadBody{resp.Body}
+	own, err := r.fromAPIServer(req, resp)
+	if !own {
+		_ = resp.Body.Close() // It is of no use.
+		return nil, cmp.Or(err, inItsPlace(resp))
+	}
+	if resp.StatusCode < http.StatusMultipleChoices && !plainPath(req.URL.Path) {
+		r.worked.Store(true)
+	}
+	return resp, nil
+}
+
+// plainPath reports whether the apiserver's answer there is no object.
+func plainPath(urlPath string) bool {
+	return slices.Contains([]string{"version", "readyz", "log"}, path.Base(urlPath))
+}
+
+func (r *road) fromAPIServer(req *http.Request, resp *http.Response) (bool, error) {
+	media, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	signed, code := resp.Header.Get(auditID) != "", resp.StatusCode
+	if signed {
+		r.signed.Store(true)
+	}
+	switch succeeded := code < http.StatusMultipleChoices; {
+	case code == http.StatusTemporaryRedirect, code == http.StatusPermanentRedirect:
+		return true, nil // The client follows these, and the next answer is judged.
+	case code == http.StatusTooManyRequests:
+		return true, nil // Whoever says it, the client knows what to do.
+	case media == "text/html":
+		return false, nil
+	case media == runtime.ContentTypeProtobuf, succeeded && (signed || plainPath(req.URL.Path) || isWatch(req)):
+		return true, nil
+	}
+	reader := io.Reader(resp.Body)
+	if code >= http.StatusMultipleChoices {
+		reader = io.LimitReader(reader, maxRefusal)
+	}
+	data, err := io.ReadAll(reader)
+	if err != nil {
+		return false, err
+	}
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{bytes.NewReader(data), resp.Body}
+	var object metav1.TypeMeta
+	if json.Unmarshal(data, &object) == nil && object.Kind != "" {
+		return true, nil
+	}
+	// The apiserver has no Status for an API that it does not serve, and a gateway written in Go uses the same words.
+	return code == http.StatusNotFound && (signed || !r.signed.Load() && strings.TrimSpace(string(data)) == "404 page not found"), nil
+}
+
+// inItsPlace leaves the answer's body out, which may echo credentials.
+func inItsPlace(resp *http.Response) error {
+	const format = "a proxy or gateway has answered %d %s in the apiserver's place"
+	switch code := resp.StatusCode; {
+	case code >= http.StatusInternalServerError && resp.Header.Get(auditID) != "":
+		return fault.Transientf(fault.CauseAPIServer, "the apiserver has answered %d %s", code, http.StatusText(code))
+	case code >= http.StatusInternalServerError, code == http.StatusRequestTimeout:
+		return fault.Transientf(fault.CauseGateway, format, code, http.StatusText(code))
+	}
+	return fault.Barredf(fault.CauseGateway, format+"; check the cluster's address, and your login there", resp.StatusCode, http.StatusText(resp.StatusCode))
+}
+
+// roadBody makes an answer that breaks off the road's fault, whatever the error is.
+type roadBody struct{ io.ReadCloser }
+
+func (b roadBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = onTheWire(err)
+	}
+	return n, err
+}
+
+// onTheWire classifies an error of the connection itself. It leaves those alone that are
+// known to be transient, as the client tells by their types which it may repeat at once.
+func onTheWire(err error) error {
+	alert, _ := errors.AsType[*net.OpError](err)
+	switch text := err.Error(); {
+	case alert != nil && alert.Op == "remote error" && strings.Contains(text, "certificate"):
+		return fault.Barredf(fault.CauseCertificate, "%w", err)
+	case strings.Contains(text, "invalid header field value"):
+		return fault.Barredf(fault.CauseCredentials, "the kubeconfig's token holds a line break or another control character")
+	case strings.Contains(text, "does not look like a TLS handshake"):
+		return fault.Barredf(fault.CauseGateway, "%w", err)
+	case fault.Classify(err).Class == fault.ClassTransient:
+		return err
+	// Of a refused CONNECT, net/http keeps only the words after the status code.
+	case text == http.StatusText(http.StatusForbidden), text == http.StatusText(http.StatusProxyAuthRequired):
+		return fault.Barredf(fault.CauseGateway, "the proxy refuses to connect: %w", err)
+	}
+	return fault.Transientf(fault.CauseNetwork, "the connection has failed: %w", err)
+}
+
+func isWatch(req *http.Request) bool { return req.URL.Query().Get("watch") == "true" }
