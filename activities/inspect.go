@@ -31,6 +31,10 @@ func (a *activities) answer(ctx context.Context, in protocol.InspectInput) (page
 		return page, final(ctx, err)
 	}
 	releases := b.Stack.Releases
+	if in.Question == protocol.QuestionCarry {
+		page.Bundle, err = a.carry(ctx, in.Call, b.Stack, giveUp)
+		return page, final(ctx, err)
+	}
 	if in.Question == protocol.QuestionOwned {
 		owned, err := persist(ctx, in.Call, giveUp, false, func() ([]protocol.Finding, error) {
 			return inspect.Owned(ctx, a.engine, in.Call, namespacesOf(releases))
@@ -129,7 +133,7 @@ func persist[T any](ctx context.Context, call protocol.Call, giveUp time.Time, d
 		switch outcome := treatment.Outcome(fault.Course{Faults: lasted, Doubts: lasted, Limit: giveUp.Sub(start)}); {
 		case treatment.Class == fault.ClassDoubtful && doubtful && time.Now().Before(giveUp):
 		case outcome == fault.Fail && treatment.Barred:
-			return result, fault.Permanentf("%w", err)
+			return result, fault.Failf(treatment.Reason, "%w", err)
 		case outcome != fault.Retry, treatment.Class == fault.ClassDoubtful:
 			return result, err
 		}
@@ -160,9 +164,12 @@ func (a *activities) upload(ctx context.Context, in protocol.UploadInput) (proto
 	}
 	result, err := persist(ctx, in.Call, time.Now().Add(time.Duration(in.Call.RetryFor)), false, func() (result protocol.UploadResult, err error) {
 		if in.Upload == "" {
+			result.Driver = a.engine.Driver.Kind()
 			result.Recipient, err = a.store.Recipient(ctx)
 		} else if err = a.store.PutChunk(ctx, in.Upload, in.Index, in.Sealed); err == nil && in.Last {
-			result.Bundle, err = a.store.Commit(ctx, in.Upload, in.Index+1)
+			var stored bundle.Stored
+			stored, err = a.store.Commit(ctx, in.Upload, in.Index+1)
+			result.Bundle, result.Work = stored.ID, stored.Work
 		}
 		return result, err
 	})

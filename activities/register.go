@@ -117,6 +117,7 @@ func (a *activities) register(r worker.ActivityRegistry) {
 	add(r, a, protocol.FindUnchanged, a.findUnchanged)
 	add(r, a, protocol.Announce, a.announce)
 	add(r, a, protocol.MeetHolder, a.meetHolder)
+	add(r, a, protocol.EvictHolder, a.evictHolder)
 	add(r, a, protocol.AwaitRelease, a.awaitRelease)
 	add(r, a, protocol.FindWorker, func(context.Context, protocol.None) (protocol.None, error) { return protocol.None{}, nil })
 	add(r, a, protocol.Inspect, a.answer)

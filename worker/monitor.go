@@ -21,6 +21,8 @@ import (
 // seconds are the buckets of every duration: from one request to a long migration.
 var seconds = []float64{.01, .05, .25, 1, 5, 15, 60, 300, 1800}
 
+const unconnected = "not connected to Temporal"
+
 // monitor is a worker's health, readiness and metrics.
 type monitor struct {
 	logger   *slog.Logger
@@ -28,11 +30,13 @@ type monitor struct {
 	metrics  client.MetricsHandler
 	scope    io.Closer
 	server   http.Server
-	serving  atomic.Bool
+	// refusal says why the worker takes no work, if it takes none.
+	refusal atomic.Pointer[string]
 }
 
 func newMonitor(logger *slog.Logger) *monitor {
 	m := &monitor{logger: logger, registry: prometheus.NewRegistry()}
+	m.refusal.Store(new(unconnected))
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	reporter := tallyprometheus.NewReporter(tallyprometheus.Options{
 		Registerer: m.registry, DefaultTimerType: tallyprometheus.HistogramTimerType, DefaultHistogramBuckets: seconds,
@@ -61,8 +65,10 @@ func (m *monitor) listen(address string, c client.Client) error {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		if !m.serving.Load() || checkTemporal(r.Context(), c) != nil {
-			http.Error(w, "not connected to Temporal", http.StatusServiceUnavailable)
+		if refusal := m.refusal.Load(); refusal != nil {
+			http.Error(w, *refusal, http.StatusServiceUnavailable)
+		} else if checkTemporal(r.Context(), c) != nil {
+			http.Error(w, unconnected, http.StatusServiceUnavailable)
 		}
 	})
 	m.server.Handler, m.server.ReadHeaderTimeout = mux, 10*time.Second

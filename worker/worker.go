@@ -69,7 +69,8 @@ func (o Options) check() error {
 }
 
 // Run serves the cluster until ctx ends, and then hands its steps over to the
-// other workers. It waits for a Temporal that is down, at the start and later.
+// other workers. It waits for a Temporal that is down, at the start and later. While
+// workers with another key serve the cluster, it takes no work, and says so.
 func Run(ctx context.Context, options Options) error {
 	if err := options.check(); err != nil {
 		return err
@@ -80,25 +81,18 @@ func Run(ctx context.Context, options Options) error {
 	}
 	monitor := newMonitor(logger)
 	defer monitor.close()
+	others := newPeers(options, logger)
 	options.Temporal.Logger, options.Temporal.MetricsHandler = sdklog.NewStructuredLogger(logger), monitor.metrics
 	c, err := client.NewLazyClient(tuning.Reconnecting(options.Temporal))
 	if err != nil {
 		return fmt.Errorf("configure the Temporal client: %w", err)
 	}
 	defer c.Close()
-
-	fatal := make(chan error, 2)
-	settings := tuning.Worker()
-	settings.OnFatalError = func(err error) { fatal <- err }
-	settings.Interceptors = []interceptor.WorkerInterceptor{&handover{}}
-	main, stop, err := serve.Queue(protocol.Queue(options.Cluster), settings, activities.Config{
-		Client: c, Cluster: options.Cluster, Kube: options.Kube, Namespace: options.Namespace, AllowedNamespaces: options.AllowedNamespaces,
-		StorageDriver: options.StorageDriver, CacheDir: options.CacheDir, LeaseDuration: options.LeaseDuration,
-	})
+	shift, err := newShift(c, options, others.identity)
 	if err != nil {
-		return control.Inputf("%w", err)
+		return err
 	}
-	defer stop()
+	defer func() { shift.release() }()
 	store, err := clusterstore.Open(options.Kube, options.Namespace, options.Cluster)
 	if err != nil {
 		return control.Inputf("%w", err)
@@ -106,34 +100,72 @@ func Run(ctx context.Context, options Options) error {
 	if store.LacksNamespace(ctx) {
 		return control.Inputf("the cluster has no namespace %s for the workers' key and bundles: create it, or name another", options.Namespace)
 	}
-	settings.LocalActivityWorkerOnly, settings.MaxConcurrentWorkflowTaskPollers = true, 2
-	rollouts := sdkworker.New(c, protocol.RolloutQueue, settings)
-	workflows.Register(rollouts)
-
 	if err := monitor.listen(options.Listen, c); err != nil {
 		return err
 	}
-	if !awaitTemporal(ctx, c, logger) {
-		return nil
+	for awaitTemporal(ctx, c, logger) && others.awaitTurn(ctx, c, store, monitor) {
+		err := shift.work(ctx, func(ctx context.Context) {
+			monitor.refusal.Store(nil)
+			logger.Info("serving", "queue", protocol.Queue(options.Cluster))
+			go collect(ctx, c, store, cmp.Or(options.BundleTTL, time.Hour), logger)
+			others.awaitSenior(ctx, c)
+			monitor.refusal.Store(new("stopping"))
+			logger.Info("stopping")
+		})
+		if err != nil || ctx.Err() != nil {
+			return err
+		}
+		next, err := newShift(c, options, others.identity)
+		if err != nil {
+			return err
+		}
+		shift.release()
+		shift = next
 	}
-	for _, w := range []sdkworker.Worker{rollouts, main} {
+	return nil
+}
+
+// shift is one stretch of taking work. The SDK's workers cannot be started twice.
+type shift struct {
+	workers []sdkworker.Worker
+	fatal   chan error
+	release func()
+}
+
+func newShift(c client.Client, options Options, identity string) (*shift, error) {
+	s, settings := &shift{fatal: make(chan error, 2)}, tuning.Worker()
+	settings.Identity, settings.OnFatalError = identity, func(err error) { s.fatal <- err }
+	settings.Interceptors = []interceptor.WorkerInterceptor{&handover{}}
+	main, release, err := serve.Queue(protocol.Queue(options.Cluster), settings, activities.Config{
+		Client: c, Cluster: options.Cluster, Kube: options.Kube, Namespace: options.Namespace, AllowedNamespaces: options.AllowedNamespaces,
+		StorageDriver: options.StorageDriver, CacheDir: options.CacheDir, LeaseDuration: options.LeaseDuration,
+	})
+	if err != nil {
+		return nil, control.Inputf("%w", err)
+	}
+	settings.LocalActivityWorkerOnly, settings.MaxConcurrentWorkflowTaskPollers = true, 2
+	rollouts := sdkworker.New(c, protocol.RolloutQueue, settings)
+	workflows.Register(rollouts)
+	s.workers, s.release = []sdkworker.Worker{rollouts, main}, release
+	return s, nil
+}
+
+// work takes work until meanwhile returns, which it must when its context ends.
+func (s *shift) work(ctx context.Context, meanwhile func(context.Context)) error {
+	for _, w := range s.workers {
 		if err := w.Start(); err != nil {
 			return fmt.Errorf("start the worker: %w", err)
 		}
 		defer w.Stop()
 	}
-	monitor.serving.Store(true)
-	defer monitor.serving.Store(false)
-	logger.Info("serving", "queue", protocol.Queue(options.Cluster))
-
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go collect(ctx, c, store, cmp.Or(options.BundleTTL, time.Hour), logger)
+	over := make(chan struct{})
+	go func() { defer close(over); meanwhile(ctx) }()
 	select {
-	case <-ctx.Done():
-		logger.Info("stopping")
+	case <-over:
 		return nil
-	case err := <-fatal:
+	case err := <-s.fatal:
 		return errors.Join(errors.New("the worker has stopped"), err)
 	}
 }

@@ -1,21 +1,27 @@
 package workflows
 
 import (
+	"net/url"
 	"strconv"
 	"strings"
 	"unicode"
 
+	"go.temporal.io/sdk/workflow"
+
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
 	releaseSignals = "- `cancel` stops the work\n" +
 		"- `force-remediate` takes over a lock, cuts a backoff short or ends a pause\n" +
 		"- `force-remediate` with `{\"action\": \"retry\"}`, or `rollback`, `uninstall`, `skip`, `extend`\n"
-	stackSignals = "- `cancel` stops the run, or with `{\"release\": \"NAME\"}` one release\n" +
+	// The UI's form shows its last payload when it is opened again, and sends none. So it is taught only for orders that need none.
+	stackSignals = "- `cancel` stops the whole run\n" +
 		"- `force-remediate` takes over locks, cuts backoffs short and retries paused releases\n" +
-		"- `force-remediate` with `{\"release\": \"NAME\", \"action\": \"retry\"}`, or `rollback`, `uninstall`, `skip`, `extend`\n"
-	rolloutSignals = "- `approve` lets the waiting wave go on\n" + stackSignals + "- `{\"cluster\": \"NAME\"}` narrows a signal to one cluster\n"
+		"- for one release, follow its link above: there a signal with no data means that release alone\n"
+	rolloutSignals = "- `approve` lets the waiting wave go on\n- `cancel` stops the whole run\n" +
+		"- for one cluster or release, follow its link above: there a signal with no data means that one alone\n"
 )
 
 // page is what the Web UI shows as a workflow's current details.
@@ -24,6 +30,9 @@ type page struct {
 	origin           api.Origin
 	columns          []string
 	rows             [][]string
+	// links has, by row, the page that its name leads to, and linked is the column of that name.
+	links  map[int]string
+	linked int
 	// more counts the rows that were left out.
 	more    int
 	signals string
@@ -37,9 +46,13 @@ func (p page) markdown() string {
 		out.WriteString(escape(p.notice) + "\n\n")
 	}
 	out.WriteString("| " + strings.Join(p.columns, " | ") + " |\n" + strings.Repeat("|---", len(p.columns)) + "|\n")
-	for _, row := range p.rows {
-		for _, cell := range row {
-			out.WriteString("| " + escape(cell) + " ")
+	for i, row := range p.rows {
+		for column, cell := range row {
+			if link, ok := p.links[i]; ok && column == p.linked {
+				out.WriteString("| [" + escape(cell) + "](" + link + ") ")
+			} else {
+				out.WriteString("| " + escape(cell) + " ")
+			}
 		}
 		out.WriteString("|\n")
 	}
@@ -55,6 +68,12 @@ func (p page) markdown() string {
 		out.WriteString("\n**Signals**, under More Actions; each also takes `reason` and `by`\n\n" + p.signals)
 	}
 	return out.String()
+}
+
+// pageOf returns the link to a workflow's details. The UI draws Markdown at /render, so it is relative to the UI's root, wherever that is.
+func pageOf(ctx workflow.Context, execution protocol.Execution) string {
+	part := func(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
+	return "namespaces/" + part(workflow.GetInfo(ctx).Namespace) + "/workflows/" + part(execution.WorkflowID) + "/" + part(execution.RunID) + "/user-metadata"
 }
 
 // escape keeps text from being read as Markdown or HTML, on one line.

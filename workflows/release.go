@@ -16,6 +16,9 @@ func (r *release) live(ctx workflow.Context) ending {
 	for {
 		a := &attempt{release: r, reach: protocol.ReachNothing}
 		result := a.conclude(ctx, a.run(ctx))
+		if r.intent.missed(result) && revised(ctx) {
+			result.verb = r.intent.first.verb
+		}
 		then := r.request.next(r.intent, result, r.orders.cancelled)
 		if then.pause {
 			then = r.request.next(r.intent, r.pause(ctx, result), r.orders.cancelled)
@@ -91,6 +94,7 @@ type release struct {
 	request request
 	intent  intent
 	orders  orders
+	desk    desk
 	display display
 	// chart is resolved once, so that all attempts use the same one.
 	chart protocol.Chart
@@ -99,7 +103,7 @@ type release struct {
 }
 
 func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.LockStep) (api.ReleaseStatus, error) {
-	info := workflow.GetInfo(root)
+	info, refused := workflow.GetInfo(root), admit(root, in.Version, in.Run)
 	in.Run.ID = cmp.Or(in.Run.ID, info.WorkflowExecution.ID)
 	if in.Run.StartedAt.IsZero() {
 		in.Run.StartedAt = info.WorkflowStartTime
@@ -113,12 +117,16 @@ func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.L
 	r.listen(root, ctx)
 
 	var end ending
-	if err := protocol.CheckVersion(in.Version); err != nil {
-		end = ending{phase: api.PhaseFailed, message: err.Error()}
+	if refused != nil {
+		end = ending{phase: api.PhaseFailed, message: refused.Error()}
 	} else {
 		end = r.live(ctx)
 	}
 	r.unlock(ctx)
+	if late := r.orders.pending; late != nil {
+		r.display.remarks.Add(protocol.Remarks{Warnings: []string{"an order came too late: " + late.ending().message}})
+	}
+	r.desk.close(ctx)
 	status := r.display.end(ctx, end)
 	return status, closeAs(end.phase, fmt.Sprintf("%s %s: %s", in.ID(), end.phase, end.message), status)
 }

@@ -20,7 +20,7 @@ type display struct {
 	// waits and retrying are what the last note said of the step.
 	waits, retrying bool
 	notes           int
-	// notice is about the last signal that was ignored.
+	// notice is about the last order.
 	notice string
 }
 
@@ -51,8 +51,8 @@ func (d *display) note(ctx workflow.Context, note protocol.Note) {
 	}
 }
 
-func (d *display) ignore(ctx workflow.Context, why string) {
-	d.notice = "ignored a signal: " + why
+func (d *display) notify(ctx workflow.Context, notice string) {
+	d.notice = notice
 	d.show(ctx)
 }
 

@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/helmflow/helmflow/api"
@@ -21,10 +22,18 @@ type intent struct {
 	undoes *ending
 	// retries counts the revisions that the policy has tried anew.
 	retries int
+	// first is the failure that the policy has tried again after, if it has.
+	first *result
 	// failed is the last revision that this workflow has closed as failed.
 	failed int
 	// anew says that an operator has asked for the request once more, which lifts a cancellation.
 	anew bool
+}
+
+// missed reports whether a retry has failed before it got a revision, as when the first try's hook still runs.
+// The first try's revision is then still the one to remedy.
+func (i intent) missed(r result) bool {
+	return i.first != nil && i.undoes == nil && r.closed && r.verb == ""
 }
 
 // ending is a final phase and why.
@@ -114,16 +123,20 @@ func (q request) byPolicy(was intent, r result, cancelled bool) sequel {
 	if installs {
 		onFailure = q.policy.OnInstallFailure
 	}
+	if first := was.first; first != nil && first.message != end.message {
+		end = first.and("and after a retry: " + end.message)
+		end.phase = r.phase
+	}
 	switch {
 	case q.goal != protocol.GoalDeploy, !installs && !upgrades:
 	case !cancelled && was.retries < q.policy.Retries:
-		was.retries++
+		was.retries, was.first = was.retries+1, cmp.Or(was.first, &r)
 		return was.then(r, protocol.LockStep{Goal: protocol.GoalDeploy, Redeploy: true}, nil)
 	case onFailure == api.FailureRollback && upgrades:
 		if end.phase == api.PhaseFailed {
 			end.phase = api.PhaseRolledBack
 		}
-		return was.then(r, protocol.LockStep{Goal: protocol.GoalRollback, IfBroken: true}, &end)
+		return was.then(r, protocol.LockStep{Goal: protocol.GoalRollback, IfBroken: true, Remedies: true}, &end)
 	case onFailure == api.FailureUninstall && installs:
 		return was.then(r, protocol.LockStep{Goal: protocol.GoalUninstall}, &end)
 	case onFailure == api.FailurePause && !cancelled:
@@ -138,7 +151,7 @@ func (q request) obey(was intent, r result) sequel {
 	switch signal.Action {
 	case api.ActionRollback:
 		lock := forced(protocol.GoalRollback, signal)
-		lock.IfBroken, end.phase = true, api.PhaseRolledBack
+		lock.IfBroken, lock.Remedies, end.phase = true, true, api.PhaseRolledBack
 		return was.then(r, lock, &end)
 	case api.ActionUninstall:
 		end.phase = api.PhaseUninstalled
@@ -147,7 +160,7 @@ func (q request) obey(was intent, r result) sequel {
 		lock := forced(q.goal, signal)
 		lock.Target, lock.Redeploy, lock.ReplaceHooks = q.target, r.failed > 0, signal.Action == api.ActionRetry
 		again := was.then(r, lock, nil)
-		again.intent.anew = true
+		again.intent.anew, again.intent.first = true, nil
 		return again
 	}
 	return sequel{ending: end}
@@ -162,5 +175,5 @@ func (i intent) then(r result, lock protocol.LockStep, undoes *ending) sequel {
 	if r.failed > 0 {
 		lock.Expect = r.failed
 	}
-	return sequel{intent: &intent{lock: lock, undoes: undoes, retries: i.retries, failed: r.failed}}
+	return sequel{intent: &intent{lock: lock, undoes: undoes, retries: i.retries, first: i.first, failed: r.failed}}
 }

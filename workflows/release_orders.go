@@ -7,6 +7,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -61,27 +62,28 @@ func (o *orders) interruption(p policy) *order {
 	case p.uninterruptible:
 	case o.pending != nil:
 		return o.pending
-	case o.yield == nil:
-	case o.yield.Now, p.yields && (!o.yield.Early || !o.committed):
+	case o.yield != nil && precedence.GivesWay(o.stage(p), *o.yield):
 		return &order{yieldTo: o.yield.To}
 	}
 	return nil
 }
 
-func (r *release) listen(root, ctx workflow.Context) {
-	ignore := func(why string) { r.display.ignore(ctx, why) }
-	mine := func(obey func(api.Signal)) func(api.Signal) {
-		return func(signal api.Signal) {
-			if signal.Release != "" && signal.Release != r.in.ID() && signal.Release != r.in.Name {
-				ignore("it is for another release, " + signal.Release)
-				return
-			}
-			obey(signal)
-		}
+func (o *orders) stage(p policy) precedence.Stage {
+	switch {
+	case !p.yields:
+		return precedence.Writing
+	case o.committed:
+		return precedence.Waiting
 	}
-	onCancel(root, ctx, r.cancel)
-	onSignal(ctx, api.SignalCancel, mine(r.cancel), ignore)
-	onSignal(ctx, api.SignalRemediate, mine(func(signal api.Signal) { r.remediate(signal, workflow.Now(ctx)) }), ignore)
+	return precedence.Preparing
+}
+
+func (r *release) listen(root, ctx workflow.Context) {
+	r.desk = desk{
+		names: []string{api.SignalCancel, api.SignalRemediate}, judge: r.judge, show: r.display.notify,
+		isName: func(word string) bool { return word == r.in.ID() || word == r.in.Name },
+	}
+	r.desk.open(root, ctx)
 	onInternal(ctx, protocol.YieldSignal, func(yield protocol.Yield) {
 		if o := &r.orders; o.yield == nil || o.yield.Early || yield.Now {
 			o.yield = &yield
@@ -94,33 +96,69 @@ func (r *release) listen(root, ctx workflow.Context) {
 	})
 }
 
-// cancel leaves an attempt that undoes a failure to finish: it is what cancelling would lead to.
-func (r *release) cancel(signal api.Signal) {
-	if o := &r.orders; !o.cancelled && r.intent.undoes == nil {
-		o.pending = &order{signal: signal, cancel: true}
-		o.restart = r.display.retrying // So that a step which no signal stops takes up the shorter limit on faults.
+func (r *release) judge(ctx workflow.Context, sent namedSignal, strict bool) (deed, error) {
+	signal := sent.signal
+	if err := onlyOn(r.in.Cluster, signal); strict && err != nil {
+		return deed{}, err
 	}
-	r.orders.cancelled = true
+	switch {
+	case signal.Release != "" && !r.desk.isName(signal.Release):
+		return deed{}, fmt.Errorf("it is for another release, %s", signal.Release)
+	case sent.name == api.SignalCancel:
+		return r.cancel(signal), nil
+	}
+	return r.remediate(signal, workflow.Now(ctx))
 }
 
-func (r *release) remediate(signal api.Signal, now time.Time) {
-	o, lock, working := &r.orders, &r.intent.lock, !r.display.paused()
+func (r *release) deed(answer string, do func()) deed {
+	return deed{answer: r.in.ID() + " " + answer, do: func(workflow.Context) { do() }}
+}
+
+// cancel leaves an attempt that undoes a failure to finish: it is what cancelling would lead to.
+func (r *release) cancel(signal api.Signal) deed {
+	o := &r.orders
+	switch {
+	case r.intent.undoes != nil:
+		return r.deed(fmt.Sprintf("finishes its %s, and then ends", r.intent.lock.Goal), func() { o.cancelled = true })
+	case o.cancelled:
+		return r.deed("is being cancelled already", func() {})
+	}
+	return r.deed("is cancelled "+protocol.Asker(signal), func() {
+		o.cancelled, o.pending = true, &order{signal: signal, cancel: true}
+		o.restart = r.display.retrying // So that a step which no signal stops takes up the shorter limit on faults.
+	})
+}
+
+func (r *release) remediate(signal api.Signal, now time.Time) (deed, error) {
+	o, goal, working := &r.orders, r.intent.lock.Goal, !r.display.paused()
 	switch action := signal.Action; {
 	case action == api.ActionExtend:
-		o.extend = true
-	case o.pending != nil:
-	case working && action == api.ActionUnblock:
-		if r.display.status.Step == protocol.AcquireLock.Name && !lock.Force {
-			lock.Force, lock.Asked, o.restart = true, "asked "+protocol.Asker(signal), true
-		}
-		o.restart = o.restart || r.display.retrying
-	case working && action == api.ActionRollback && lock.Goal == protocol.GoalRollback:
-	case working && action == api.ActionUninstall && lock.Goal == protocol.GoalUninstall:
-	case working && action == api.ActionRetry && now.Sub(o.retriedAt) < repeatWindow:
-	default:
-		if action == api.ActionRetry || action == api.ActionUnblock {
+		return r.deed("starts its timeout anew", func() { o.extend = true }), nil
+	case o.pending != nil && (o.pending.cancel || o.pending.signal.Action != action):
+		return deed{}, fmt.Errorf("%s is still carrying out an earlier order (%s); send this one again afterwards", r.in.ID(), o.pending.ending().message)
+	case working && action == api.ActionUnblock && o.pending == nil:
+		return r.unblock(signal), nil
+	case o.pending != nil,
+		working && action == api.ActionRollback && goal == protocol.GoalRollback,
+		working && action == api.ActionUninstall && goal == protocol.GoalUninstall,
+		working && action == api.ActionRetry && now.Sub(o.retriedAt) < repeatWindow:
+		return r.deed(fmt.Sprintf("is at a %s already", action), func() {}), nil
+	}
+	return r.deed(fmt.Sprintf("stops for the %s asked %s", signal.Action, protocol.Asker(signal)), func() {
+		if signal.Action == api.ActionRetry || signal.Action == api.ActionUnblock {
 			o.retriedAt = now
 		}
 		o.pending = &order{signal: signal}
+	}), nil
+}
+
+func (r *release) unblock(signal api.Signal) deed {
+	o, lock := &r.orders, &r.intent.lock
+	switch {
+	case r.display.status.Step == protocol.AcquireLock.Name && !lock.Force:
+		return r.deed("takes the lock now", func() { lock.Force, lock.Asked, o.restart = true, "asked "+protocol.Asker(signal), true })
+	case r.display.retrying:
+		return r.deed("tries again now", func() { o.restart = true })
 	}
+	return r.deed(fmt.Sprintf("has nothing to unblock: it is at the step %q", r.display.status.Step), func() {})
 }

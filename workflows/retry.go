@@ -51,6 +51,7 @@ var policies = map[string]policy{
 	protocol.FindUnchanged.Name: {first: quick, longest: soon},
 	protocol.Announce.Name:      {first: quick, longest: soon},
 	protocol.MeetHolder.Name:    {first: quick, longest: soon},
+	protocol.EvictHolder.Name:   {first: quick, longest: soon},
 	protocol.AwaitRelease.Name:  {first: quick, longest: soon},
 	protocol.FindWorker.Name:    {first: quick, longest: soon},
 	protocol.Inspect.Name:       {first: quick, longest: soon, limit: 30 * time.Second},

@@ -30,7 +30,7 @@ func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.
 	r.listen(root, ctx)
 
 	var stop *ending
-	if err := protocol.CheckVersion(in.Version); err != nil {
+	if err := admit(ctx, in.Version, in.Run); err != nil {
 		stop = &ending{phase: api.PhaseFailed, message: err.Error()}
 	}
 	for _, wave := range in.Waves {
@@ -52,7 +52,9 @@ type rollout struct {
 	waiting    *protocol.Wave
 	approved   map[int]bool
 	approvedAt time.Time
-	notice     string
+	desk       desk
+	// news is where the rollout stands, and notice what has come of the last order.
+	news, notice string
 }
 
 // member is one cluster of a rollout.
@@ -60,8 +62,10 @@ type member struct {
 	api.ClusterStatus
 	stack protocol.StackInput
 	// child is set once the Stack has been asked for.
-	child  workflow.ChildWorkflowFuture
-	cancel *api.Signal
+	child workflow.ChildWorkflowFuture
+	// execution is that child's, once it has started.
+	execution protocol.Execution
+	cancel    *api.Signal
 }
 
 func newRollout(in protocol.RolloutInput) *rollout {
@@ -96,7 +100,9 @@ func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) *endin
 	}
 	r.publish(ctx, fmt.Sprintf("wave %d waits for approval until %s", wave.Number, workflow.Now(ctx).Add(timeout).UTC().Format(time.RFC3339)))
 	index(ctx, r.in.Run, api.PhaseWaiting)
-	answered, _ := workflow.AwaitWithTimeout(ctx, timeout, func() bool { return r.approved[wave.Number] || r.cancel != nil }) // The context is never cancelled.
+	answered, _ := workflow.AwaitWithTimeout(ctx, timeout, func() bool {
+		return r.approved[wave.Number] || r.cancel != nil || len(r.open(wave)) == 0
+	}) // The context is never cancelled.
 	if !answered {
 		return &ending{phase: api.PhaseCancelled, message: fmt.Sprintf("wave %d was not approved within %s", wave.Number, timeout)}
 	}
@@ -108,17 +114,22 @@ func (r *rollout) members(wave protocol.Wave) []*member {
 	return slices.DeleteFunc(slices.Clone(r.clusters), func(m *member) bool { return m.Wave != wave.Number })
 }
 
+// open returns the wave's clusters that have not ended. An order may end one before its wave.
+func (r *rollout) open(wave protocol.Wave) []*member {
+	return slices.DeleteFunc(r.members(wave), func(m *member) bool { return m.Phase.Final() })
+}
+
 // runWave returns the reason to stop the later waves, if there is one.
 func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 	if r.cancel != nil {
 		return &ending{phase: api.PhaseCancelled, message: "cancelled " + protocol.Asker(*r.cancel)}
 	}
 	running := workflow.NewWaitGroup(ctx)
-	for _, m := range r.members(wave) {
+	for _, m := range r.open(wave) {
 		running.Go(ctx, func(ctx workflow.Context) {
 			end := r.runCluster(ctx, m, wave)
 			m.Phase, m.Message = end.phase, end.message
-			r.publish(ctx, r.notice)
+			r.publish(ctx, r.news)
 		})
 	}
 	running.Wait(ctx)
@@ -141,15 +152,20 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member, wave protocol.Wave
 	}
 	options := workflow.ChildWorkflowOptions{
 		WorkflowID: protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), TaskQueue: m.stack.Cluster.Queue,
-		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_REQUEST_CANCEL, StaticSummary: "cluster " + escape(m.Name),
-		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Run: r.in.Run, Operation: r.in.Operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle)}},
+		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, StaticSummary: "cluster " + escape(m.Name),
+		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Run: r.in.Run, Operation: r.in.Operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle), Work: m.stack.Work}},
 	}
 	if r.in.Run.Indexed {
 		options.TypedSearchAttributes = attributes(r.in.Run, m.stack.Cluster)
 	}
 	m.child = workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), protocol.StackWorkflow, m.stack)
 	m.Phase, m.Message = api.PhaseProgressing, ""
-	r.publish(ctx, r.notice)
+	r.publish(ctx, r.news)
+	var started workflow.Execution
+	if m.child.GetChildWorkflowExecution().Get(ctx, &started) == nil {
+		m.execution = protocol.Execution{WorkflowID: started.ID, RunID: started.RunID}
+		r.show(ctx)
+	}
 	var result protocol.Result
 	if err := m.child.Get(ctx, &result); !outcome.Of(err, &result) {
 		return ending{phase: api.PhaseInterrupted, message: "its workflow was terminated"}
@@ -168,7 +184,7 @@ func (r *rollout) findWorker(ctx workflow.Context, m *member) *ending {
 	probeCtx, stop := workflow.WithCancel(workflow.WithActivityOptions(ctx, options))
 	defer stop()
 	m.Message = "waiting for a worker"
-	r.publish(ctx, r.notice)
+	r.publish(ctx, r.news)
 	probe := workflow.ExecuteActivity(probeCtx, protocol.FindWorker.Name, protocol.None{})
 	_ = workflow.Await(ctx, func() bool { return probe.IsReady() || m.cancel != nil }) // The context is never cancelled.
 	switch {
@@ -180,22 +196,38 @@ func (r *rollout) findWorker(ctx workflow.Context, m *member) *ending {
 	return nil
 }
 
-func (r *rollout) publish(ctx workflow.Context, notice string) {
-	r.notice = notice
-	entry := protocol.Journal{Message: notice}
-	if r.waiting != nil {
-		entry.Awaited = r.waiting.Number
-	}
-	p := page{headline: "Rollout of " + r.in.Run.Stack, notice: notice, origin: r.in.Run.Origin,
-		columns: []string{"Wave", "Cluster", "Phase", "Detail"}, signals: rolloutSignals, ended: true}
+func (r *rollout) publish(ctx workflow.Context, news string) {
+	r.news = news
+	entry := r.entry()
 	var summary []string
 	for _, m := range r.clusters {
 		entry.Clusters = append(entry.Clusters, m.ClusterStatus)
-		p.rows = append(p.rows, []string{strconv.Itoa(m.Wave), m.Name, string(m.Phase), m.Message})
-		p.ended = p.ended && m.Phase.Final()
 		summary = append(summary, escape(m.Name)+" "+string(m.Phase))
 	}
 	journal(ctx, strings.Join(summary, ", "), entry)
+	r.show(ctx)
+}
+
+// entry returns what each entry of the journal has.
+func (r *rollout) entry() protocol.Journal {
+	entry := protocol.Journal{Message: strings.Trim(r.news+"; "+r.notice, "; ")}
+	if r.waiting != nil {
+		entry.Awaited = r.waiting.Number
+	}
+	return entry
+}
+
+func (r *rollout) show(ctx workflow.Context) {
+	p := page{
+		headline: "Rollout of " + r.in.Run.Stack, notice: r.entry().Message, origin: r.in.Run.Origin,
+		columns: []string{"Wave", "Cluster", "Phase", "Detail"}, links: map[int]string{}, linked: 1, signals: rolloutSignals, ended: true,
+	}
+	for i, m := range r.clusters {
+		p.rows = append(p.rows, []string{strconv.Itoa(m.Wave), m.Name, string(m.Phase), m.Message})
+		if p.ended = p.ended && m.Phase.Final(); m.Phase == api.PhaseProgressing && m.execution.RunID != "" {
+			p.links[i] = pageOf(ctx, m.execution)
+		}
+	}
 	workflow.SetCurrentDetails(ctx, p.markdown())
 }
 
@@ -216,6 +248,8 @@ func (r *rollout) result(ctx workflow.Context, stop *ending) (protocol.Result, e
 		result.Phase = protocol.Worst(result.Phase, m.Phase)
 		result.Releases = append(result.Releases, fmt.Sprintf("%s %s: %s", m.Name, m.Phase, m.Message))
 	}
+	r.desk.close(ctx)
+	r.notice = ""
 	r.publish(ctx, notice)
 	return endRun(ctx, r.in.Run, result)
 }

@@ -4,66 +4,171 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/dag"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 func (r *rollout) listen(root, ctx workflow.Context) {
-	ignore := func(why string) { r.publish(ctx, "ignored a signal: "+why) }
-	onCancel(root, ctx, func(signal api.Signal) { r.forward(ctx, namedSignal{api.SignalCancel, signal}) })
-	for _, name := range []string{api.SignalCancel, api.SignalRemediate} {
-		onSignal(ctx, name, func(signal api.Signal) {
-			if signal.Cluster != "" && !slices.ContainsFunc(r.clusters, func(m *member) bool { return m.Name == signal.Cluster }) {
-				ignore(fmt.Sprintf("this run has no cluster %q", signal.Cluster))
-				return
-			}
-			r.forward(ctx, namedSignal{name, signal})
-		}, ignore)
+	r.desk = desk{
+		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalApprove}, judge: r.judge,
+		isName: func(word string) bool {
+			return slices.ContainsFunc(r.clusters, func(m *member) bool { return m.Name == word || len(named(m.stack.Nodes, word)) > 0 })
+		},
+		show: func(ctx workflow.Context, notice string) { r.notice = notice; r.publish(ctx, r.news) },
 	}
-	onSignal(ctx, api.SignalApprove, func(signal api.Signal) {
-		if err := r.approve(ctx, signal); err != nil {
-			ignore(err.Error())
-		}
-	}, ignore)
+	r.desk.open(root, ctx)
 }
 
-func (r *rollout) approve(ctx workflow.Context, signal api.Signal) error {
+func (r *rollout) judge(ctx workflow.Context, sent namedSignal, strict bool) (deed, error) {
+	if sent.name == api.SignalApprove {
+		return r.approve(ctx, sent.signal)
+	}
+	signal := sent.signal
+	members := slices.DeleteFunc(slices.Clone(r.clusters), func(m *member) bool { return signal.Cluster != "" && signal.Cluster != m.Name })
+	switch {
+	case len(members) == 0 && signal.Cluster != "":
+		return deed{}, fmt.Errorf("this run has no cluster %q", signal.Cluster)
+	case strict && (signal.Release != "" || signal.Action != api.ActionUnblock):
+		return r.forRelease(members, sent)
+	case sent.name == api.SignalCancel && signal.Release == "":
+		return r.stop(members, sent, strict), nil
+	}
+	return deed{answer: "unblock goes to the clusters under way", do: func(ctx workflow.Context) { r.forward(ctx, members, sent) }}, nil
+}
+
+func (r *rollout) approve(ctx workflow.Context, signal api.Signal) (deed, error) {
 	wave := signal.Wave
 	switch {
 	case wave != 0 && !slices.ContainsFunc(r.in.Waves, func(w protocol.Wave) bool { return w.Number == wave && w.NeedsApproval }):
-		return fmt.Errorf("wave %d needs no approval", wave)
+		return deed{}, fmt.Errorf("wave %d needs no approval", wave)
 	case wave != 0:
 	case workflow.Now(ctx).Sub(r.approvedAt) < approvalRepeatWindow:
-		return nil
+		return deed{answer: `it counts as the last approval sent twice; for the next wave, write {"wave": NUMBER}`}, nil
 	case r.waiting == nil:
-		return errors.New("no wave waits for approval")
+		return deed{}, errors.New("no wave waits for approval")
 	default:
 		wave = r.waiting.Number
 	}
-	if !r.approved[wave] {
+	if r.approved[wave] {
+		return deed{answer: fmt.Sprintf("wave %d has been approved already", wave)}, nil
+	}
+	return deed{answer: fmt.Sprintf("wave %d may go on", wave), do: func(ctx workflow.Context) {
 		r.approved[wave], r.approvedAt = true, workflow.Now(ctx)
 		r.publish(ctx, fmt.Sprintf("wave %d approved %s", wave, protocol.Asker(signal)))
-	}
-	return nil
+	}}, nil
 }
 
-func (r *rollout) forward(ctx workflow.Context, sent namedSignal) {
-	stops := sent.name == api.SignalCancel && sent.signal.Release == ""
-	if stops && sent.signal.Cluster == "" && r.cancel == nil {
-		r.cancel = &sent.signal
-		remember(ctx, api.PhaseCancelled)
+// stop cancels the whole run, or one cluster.
+func (r *rollout) stop(members []*member, sent namedSignal, strict bool) deed {
+	whole, cancelled := sent.signal.Cluster == "", "cancelled "+protocol.Asker(sent.signal)
+	return deed{answer: strings.TrimSpace(sent.signal.Cluster + " " + cancelled), do: func(ctx workflow.Context) {
+		if whole && r.cancel == nil {
+			r.cancel = &sent.signal
+			remember(ctx, api.PhaseCancelled)
+		}
+		r.forward(ctx, members, sent)
+		for _, m := range members {
+			if m.cancel = &sent.signal; strict && !whole && m.child == nil && !m.Phase.Final() {
+				m.Phase, m.Message = api.PhaseCancelled, cancelled
+			}
+		}
+	}}
+}
+
+// forRelease passes an order on to the clusters under way, and keeps it for those whose turn has not come.
+func (r *rollout) forRelease(members []*member, sent namedSignal) (deed, error) {
+	name, action, phase := sent.signal.Release, sent.signal.Action, api.PhaseSkipped
+	if sent.name == api.SignalCancel {
+		phase = api.PhaseCancelled
 	}
-	for _, m := range r.clusters {
-		if m.Phase.Final() || sent.signal.Cluster != "" && sent.signal.Cluster != m.Name {
+	var id string
+	var started, later []*member
+	for _, m := range members {
+		switch matches := named(m.stack.Nodes, name); {
+		case len(matches) == 0:
+			continue
+		case len(matches) == 1 && (id == "" || id == m.stack.Nodes[matches[0]].ID):
+			id = m.stack.Nodes[matches[0]].ID
+		case name == "":
+			return deed{}, needsRelease(action)
+		default:
+			return deed{}, severalReleases(name)
+		}
+		switch {
+		case m.Phase.Final():
+		case m.child != nil:
+			started = append(started, m)
+		default:
+			later = append(later, m)
+		}
+	}
+	sent.signal.Release = id
+	forgoes, message := phase == api.PhaseCancelled || action == api.ActionSkip, string(phase)+" "+protocol.Asker(sent.signal)
+	d := deed{answer: "the order goes to " + id, relayed: len(started) > 0, do: func(ctx workflow.Context) {
+		r.forward(ctx, started, sent)
+		for i := 0; forgoes && i < len(later); i++ {
+			r.forgo(ctx, later[i], named(later[i].stack.Nodes, id)[0], phase, message)
+		}
+	}}
+	switch {
+	case id == "":
+		return deed{}, noRelease(name)
+	case len(started) > 0:
+	case len(later) == 0 && phase == api.PhaseCancelled:
+		d.answer = id + " has already ended"
+	case len(later) == 0:
+		return deed{}, errors.New(id + " has already ended")
+	case forgoes:
+		d.answer = id + " is " + message
+	case action == api.ActionUnblock:
+		d.answer = notStarted(id, action).Error()
+	default:
+		return deed{}, notStarted(id, action)
+	}
+	return d, nil
+}
+
+// forgo ends a release before its Stack starts, in the form in which a Stack carries its own progress over: any worker honours that.
+func (r *rollout) forgo(ctx workflow.Context, m *member, release int, phase api.Phase, message string) {
+	nodes := m.stack.Nodes
+	codes := strings.Split(strings.Repeat(".", len(nodes)), "")
+	if m.stack.Carried != nil {
+		codes = strings.Split(m.stack.Carried.Phases, "")
+	}
+	needs := make([][]int, len(nodes))
+	for i, n := range nodes {
+		needs[i] = n.Needs
+	}
+	var ended []api.ReleaseStatus
+	for todo, dependents := []int{release}, dag.Reverse(needs); len(todo) > 0; todo = todo[1:] {
+		status := nodes[todo[0]].Status()
+		if codes[todo[0]] != "." {
 			continue
 		}
-		if stops {
-			m.cancel = &sent.signal
+		status.Cluster, status.Phase, status.Message, status.FinishedAt = m.Name, phase, message, workflow.Now(ctx)
+		if todo[0] != release {
+			status.Phase, status.Cause, status.Message = api.PhaseBlocked, phase, blockedBy(nodes[release].ID, phase)
 		}
-		if m.child != nil {
+		if codes[todo[0]], ended = codeOf(status), append(ended, status); !phase.Succeeded() {
+			todo = append(todo, dependents[todo[0]]...)
+		}
+	}
+	m.stack.Carried = &protocol.StackState{Phases: strings.Join(codes, "")}
+	for batch := range slices.Chunk(ended, journalBatch) {
+		entry := r.entry()
+		entry.Releases = batch
+		journal(ctx, escape(m.Name)+": "+escape(nodes[release].ID)+" "+string(phase), entry)
+	}
+}
+
+func (r *rollout) forward(ctx workflow.Context, members []*member, sent namedSignal) {
+	for _, m := range members {
+		if m.child != nil && !m.Phase.Final() {
 			workflow.Go(ctx, func(ctx workflow.Context) {
 				if m.child.GetChildWorkflowExecution().Get(ctx, nil) == nil {
 					workflow.SignalExternalWorkflow(ctx, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), "", sent.name, sent.signal)

@@ -34,6 +34,9 @@ func (s *script) rollout(t *testing.T, in protocol.RolloutInput, ends map[string
 	declare(s, protocol.FindWorker, func(protocol.None) (protocol.None, error) { return protocol.None{}, nil })
 	s.RegisterWorkflowWithOptions(func(ctx workflow.Context, in protocol.StackInput) (protocol.Result, error) {
 		started[in.Cluster.Name] = " from " + workflow.Now(ctx).Sub(begin).Round(time.Hour).String()
+		if in.Carried != nil {
+			started[in.Cluster.Name] += " with " + in.Carried.Phases
+		}
 		result := protocol.Result{Phase: cmp.Or(ends[in.Cluster.Name], api.PhaseDeployed)}
 		if cancelled, _ := workflow.GetSignalChannel(ctx, api.SignalCancel).ReceiveWithTimeout(ctx, time.Hour, nil); cancelled {
 			result.Phase = api.PhaseCancelled
@@ -90,6 +93,9 @@ func TestARolloutGoesOnWaveByWaveAsFarAsItsClustersAndItsOrdersLetIt(t *testing.
 		"a cancel names a cluster": {
 			in: waves("a b"), orders: []order{{time.Minute, cancel, `{"cluster": "b"}`}},
 			phase: api.PhaseCancelled, want: "a deployed from 0s, b cancelled from 0s",
+		},
+		"a wave whose clusters are all cancelled needs no approval": {
+			in: waves("? a"), orders: []order{{time.Minute, cancel, `{"cluster": "a"}`}}, phase: api.PhaseCancelled, want: "a cancelled",
 		},
 		"a mistaken cancel stops nothing": {
 			in: waves("a"), orders: []order{{time.Minute, cancel, `{"cluster": "z"}`}, {time.Minute, cancel, `{"clutser": "z"}`}},

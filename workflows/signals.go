@@ -1,39 +1,172 @@
 package workflows
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// maxSignalText bounds what a signal's free text adds to messages and records.
-const maxSignalText = 200
+const (
+	// ignored begins the notice of a signal that was refused.
+	ignored   = "ignored a signal"
+	maxNotice = 1000
+	// replyTime is how long an Update waits for the workflow that its order was passed on to.
+	replyTime = 3 * time.Second
+)
 
-var signalHelp = map[string]string{
-	api.SignalCancel:    `Stop the work. Payload: none, or {"release", "reason", "by"}.`,
-	api.SignalRemediate: `Get past an obstacle. Payload: none, or {"release", "action", "reason", "by"}; action is unblock, retry, rollback, uninstall, skip or extend.`,
-	api.SignalApprove:   `Let the waiting wave go on. Payload: none, or {"wave", "reason", "by"}.`,
+// namedSignal is an order, as it came or is passed on.
+type namedSignal struct {
+	name   string
+	signal api.Signal
 }
 
-// onSignal handles one of the signals that people send. A payload that cannot
-// be understood is ignored aloud: a misspelt "release" must not widen a cancel to all.
-func onSignal(ctx workflow.Context, name string, obey func(api.Signal), ignore func(why string)) {
-	channel := workflow.GetSignalChannelWithOptions(ctx, name, workflow.SignalChannelOptions{Description: signalHelp[name]})
-	receive(ctx, channel, func(payload json.RawMessage) {
-		signal, err := parseSignal(payload)
-		if err != nil {
-			ignore(fmt.Sprintf("%s: %v", name, err))
-			return
-		}
-		obey(signal)
+// deed is what an order comes to.
+type deed struct {
+	// do is nil if there is nothing to do.
+	do     func(workflow.Context)
+	answer string
+	// relayed says that another workflow gets the order, and will reply.
+	relayed bool
+}
+
+func (d deed) carryOut(ctx workflow.Context) {
+	if d.do != nil {
+		d.do(ctx)
+	}
+}
+
+// desk takes a workflow's orders, as signals or as Updates of the same names, and answers each.
+type desk struct {
+	// names are those of the orders that it takes.
+	names []string
+	// judge decides what an order comes to, and changes nothing. strict is false where a signal must replay as the first release took it.
+	judge  func(ctx workflow.Context, sent namedSignal, strict bool) (deed, error)
+	isName func(word string) bool
+	// show puts a notice where the sender of a signal looks.
+	show func(ctx workflow.Context, notice string)
+
+	// replies counts those that have come from below, and reply is the last.
+	replies int
+	reply   protocol.Reply
+	closed  bool
+}
+
+// open starts taking orders. Temporal's own cancellation, of root, counts as the signal cancel.
+func (d *desk) open(root, ctx workflow.Context) {
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		root.Done().Receive(ctx, nil)
+		deed, _ := d.judge(ctx, namedSignal{api.SignalCancel, api.Signal{By: "a cancellation request"}}, false) // It has nothing to get wrong.
+		deed.carryOut(ctx)
 	})
+	for _, name := range d.names {
+		channel := workflow.GetSignalChannelWithOptions(ctx, name, workflow.SignalChannelOptions{Description: signalHelp[name]})
+		receive(ctx, channel, func(raw converter.RawValue) { d.takeSignal(ctx, name, raw) })
+		_ = workflow.SetUpdateHandlerWithOptions(ctx, name, func(ctx workflow.Context, raw converter.RawValue) (string, error) { // It fails only on a wrong signature.
+			return d.takeUpdate(ctx, name, raw)
+		}, workflow.UpdateHandlerOptions{Description: signalHelp[name], Validator: func(ctx workflow.Context, raw converter.RawValue) error {
+			_, _, err := d.read(ctx, name, raw)
+			return refusal(err)
+		}})
+	}
+	onInternal(ctx, protocol.AnswerSignal, func(reply protocol.Reply) {
+		if revised(ctx) {
+			d.replies, d.reply = d.replies+1, reply
+			d.tell(ctx, reply, true)
+		}
+	})
+	workflow.Go(ctx, d.refuseUnknown)
+}
+
+// close lets the Updates under way end, before the workflow does.
+func (d *desk) close(ctx workflow.Context) {
+	d.closed = true
+	_ = workflow.Await(ctx, func() bool { return workflow.AllHandlersFinished(ctx) }) // The context is never cancelled.
+}
+
+func (d *desk) read(ctx workflow.Context, name string, raw converter.RawValue) (api.Signal, deed, error) {
+	signal, err := readSignal(name, raw, d.isName)
+	if err != nil {
+		return api.Signal{}, deed{}, fmt.Errorf("%s: %w", name, err)
+	}
+	deed, err := d.judge(ctx, namedSignal{name, signal}, true)
+	return signal, deed, err
+}
+
+func (d *desk) takeSignal(ctx workflow.Context, name string, raw converter.RawValue) {
+	if !revised(ctx) {
+		d.takeAsAtFirst(ctx, name, raw)
+		return
+	}
+	signal, deed, err := d.read(ctx, name, raw)
+	if err != nil {
+		d.tell(ctx, protocol.Reply{Text: err.Error(), Refused: true}, signal.Release != "")
+		return
+	}
+	deed.carryOut(ctx)
+	d.tell(ctx, protocol.Reply{Text: deed.answer}, signal.Release != "" && !deed.relayed)
+}
+
+func (d *desk) takeUpdate(ctx workflow.Context, name string, raw converter.RawValue) (string, error) {
+	_, deed, err := d.read(ctx, name, raw)
+	if err != nil {
+		return "", refusal(err)
+	}
+	before := d.replies
+	deed.carryOut(ctx)
+	d.tell(ctx, protocol.Reply{Text: deed.answer}, false)
+	if deed.relayed {
+		_, _ = workflow.AwaitWithTimeout(ctx, replyTime, func() bool { return d.replies > before || d.closed }) // The context is never cancelled.
+	}
+	switch {
+	case d.replies == before:
+		return deed.answer, nil
+	case d.reply.Refused:
+		return "", refusal(errors.New(d.reply.Text))
+	}
+	return d.reply.Text, nil
+}
+
+func refusal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return temporal.NewNonRetryableApplicationError(err.Error(), protocol.ErrorRefused, nil)
+}
+
+// tell shows what has come of an order, in place of the last one's. upwards also tells the workflow that has passed it on.
+func (d *desk) tell(ctx workflow.Context, reply protocol.Reply, upwards bool) {
+	lead := "took an order"
+	if reply.Text = oneLine(reply.Text, maxNotice); reply.Refused {
+		lead = ignored
+	}
+	d.show(ctx, fmt.Sprintf("%s at %s: %s", lead, workflow.Now(ctx).UTC().Format("15:04:05 UTC"), reply.Text))
+	if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil && upwards {
+		workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.AnswerSignal, reply)
+	}
+}
+
+// refuseUnknown answers the signals that nothing listens for, such as a misspelt one.
+func (d *desk) refuseUnknown(ctx workflow.Context) {
+	unknown := func() []string {
+		return slices.DeleteFunc(workflow.GetUnhandledSignalNames(ctx), func(name string) bool {
+			return slices.Contains(d.names, name) || strings.HasPrefix(name, protocol.InternalSignals)
+		})
+	}
+	for workflow.Await(ctx, func() bool { return len(unknown()) > 0 }) == nil && revised(ctx) {
+		name := slices.Min(unknown())
+		var raw converter.RawValue
+		workflow.GetSignalChannel(ctx, name).ReceiveAsync(&raw)
+		d.tell(ctx, protocol.Reply{Text: fmt.Sprintf("this workflow takes no %q, only %s", oneLine(name, 40), strings.Join(d.names, ", ")), Refused: true}, false)
+	}
 }
 
 func onInternal[T any](ctx workflow.Context, name string, obey func(T)) {
@@ -50,39 +183,10 @@ func receive[T any](ctx workflow.Context, channel workflow.ReceiveChannel, obey 
 	})
 }
 
-// onCancel treats Temporal's own cancellation as the cancel signal.
-func onCancel(root, ctx workflow.Context, cancel func(api.Signal)) {
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		root.Done().Receive(ctx, nil)
-		cancel(api.Signal{By: "a cancellation request"})
-	})
-}
-
-// parseSignal reads what a person may type: nothing, an object, or a bare reason.
-func parseSignal(payload json.RawMessage) (signal api.Signal, err error) {
-	if payload = bytes.TrimSpace(payload); len(payload) > 0 && payload[0] == '"' {
-		err = json.Unmarshal(payload, &signal.Reason) //workflowcheck:ignore Decoding a string is deterministic.
-	} else if len(payload) > 0 {
-		decoder := json.NewDecoder(bytes.NewReader(payload))
-		decoder.DisallowUnknownFields()
-		err = decoder.Decode(&signal) //workflowcheck:ignore Decoding into a struct is deterministic.
+// onlyOn refuses an order that names another cluster than the workflow's own.
+func onlyOn(cluster protocol.Cluster, signal api.Signal) error {
+	if signal.Cluster != "" && signal.Cluster != cluster.Name {
+		return fmt.Errorf("it is for the cluster %q, and this workflow works on %q", signal.Cluster, cluster.Name)
 	}
-	if err != nil {
-		return signal, err
-	}
-	signal.Action = cmp.Or(signal.Action, api.ActionUnblock)
-	signal.Reason, signal.By = oneLine(signal.Reason, maxSignalText), oneLine(signal.By, maxSignalText)
-	if !slices.Contains([]api.Action{api.ActionUnblock, api.ActionRetry, api.ActionRollback, api.ActionUninstall, api.ActionSkip, api.ActionExtend}, signal.Action) {
-		return signal, fmt.Errorf("unknown action %q: use unblock, retry, rollback, uninstall, skip or extend", oneLine(string(signal.Action), 40))
-	}
-	return signal, nil
-}
-
-// oneLine folds text into one line of at most limit characters.
-func oneLine(text string, limit int) string {
-	runes := []rune(strings.Join(strings.Fields(text), " "))
-	if len(runes) > limit {
-		return string(runes[:limit-1]) + "…"
-	}
-	return string(runes)
+	return nil
 }

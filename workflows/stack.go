@@ -23,17 +23,18 @@ const (
 
 // stackWorkflow starts each release the moment that its own dependencies are done.
 func stackWorkflow(root workflow.Context, in protocol.StackInput) (protocol.Result, error) {
-	if err := protocol.CheckVersion(in.Version); err != nil {
+	if err := admit(root, in.Version, in.Run); err != nil {
 		result := protocol.Result{Phase: api.PhaseFailed, Summary: err.Error()}
 		return result, closeAs(result.Phase, result.Summary, result)
 	}
 	ctx, _ := workflow.NewDisconnectedContext(root)
 	s := newStack(ctx, in)
 	s.listen(root, ctx)
-	if in.Carried == nil {
-		s.announce(ctx)
-	} else {
+	if in.Carried != nil {
 		s.rejoin(ctx)
+	}
+	if in.Carried == nil || s.revised {
+		s.announce(ctx)
 	}
 	for {
 		if s.due(ctx) && s.starting == 0 && s.left > 0 {
@@ -44,6 +45,7 @@ func stackWorkflow(root workflow.Context, in protocol.StackInput) (protocol.Resu
 		}
 		s.publish(ctx)
 		if s.left == 0 && !s.announcing {
+			s.desk.close(ctx)
 			return s.result(ctx)
 		}
 		s.changed = false
@@ -72,6 +74,9 @@ type node struct {
 	afterChange bool
 	// changed says that the check has found work to do.
 	changed bool
+	// contested says that an older run may yet change the release, and lostTo names a newer one that has claimed it.
+	contested bool
+	lostTo    string
 	// idle says that the release has reported that it only waits.
 	idle bool
 	// other is the child, or the holder that the release is behind.
@@ -86,6 +91,8 @@ type stack struct {
 	nodes      []node
 	byID       map[string]int
 	dependents [][]int
+	desk       desk
+	revised    bool
 
 	// toCheck and toStart hold releases whose dependencies are done.
 	toCheck, toStart                   []int
@@ -101,7 +108,7 @@ func newStack(ctx workflow.Context, in protocol.StackInput) *stack {
 	if in.Run.StartedAt.IsZero() {
 		in.Run.StartedAt = workflow.GetInfo(ctx).WorkflowStartTime
 	}
-	s := &stack{in: in, nodes: make([]node, len(in.Nodes)), byID: map[string]int{}, left: len(in.Nodes)}
+	s := &stack{in: in, nodes: make([]node, len(in.Nodes)), byID: map[string]int{}, left: len(in.Nodes), revised: revised(ctx)}
 	needs := make([][]int, len(in.Nodes))
 	for i, n := range in.Nodes {
 		s.nodes[i] = node{Node: n, status: n.Status(), unmet: len(n.Needs)}
@@ -145,7 +152,7 @@ func (s *stack) dispatch(ctx workflow.Context) {
 			s.check(ctx, batch)
 		}
 	}
-	for len(s.toStart) > 0 && s.hasRoom() {
+	for len(s.toStart) > 0 && s.hasRoom() && s.knowsRivals() {
 		i := s.toStart[0]
 		if s.toStart = s.toStart[1:]; s.nodes[i].stage == queued {
 			s.launch(ctx, i)
@@ -170,6 +177,9 @@ func (s *stack) check(ctx workflow.Context, batch []int) {
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		// Whatever the check cannot tell, for whatever reason, the child finds out.
 		result, _ := execute(ctx, protocol.FindUnchanged, fmt.Sprintf("check %d of %d releases for changes", len(batch), len(s.nodes)), in)
+		_ = workflow.Await(ctx, s.knowsRivals) // The context is never cancelled.
+		// The release's own workflow waits for the older run's, and looks then.
+		result.Unchanged = slices.DeleteFunc(result.Unchanged, func(status api.ReleaseStatus) bool { return s.nodes[s.byID[status.ID()]].contested })
 		for _, status := range result.Unchanged {
 			status.StartedAt, status.FinishedAt = workflow.Now(ctx), workflow.Now(ctx)
 			s.finish(ctx, s.byID[status.ID()], status)
@@ -250,11 +260,15 @@ func (s *stack) finish(ctx workflow.Context, i int, status api.ReleaseStatus) {
 		if d := todo[0]; s.nodes[d].stage != done {
 			blocked := s.nodes[d].status
 			blocked.Phase, blocked.Cause, blocked.FinishedAt = api.PhaseBlocked, cause, workflow.Now(ctx)
-			blocked.Message = fmt.Sprintf("needs %s, which ended %s", status.ID(), status.Phase)
+			blocked.Message = blockedBy(status.ID(), status.Phase)
 			s.markDone(d, blocked)
 			todo = append(todo, s.dependents[d]...)
 		}
 	}
+}
+
+func blockedBy(id string, phase api.Phase) string {
+	return fmt.Sprintf("needs %s, which ended %s", id, phase)
 }
 
 func (s *stack) markDone(i int, status api.ReleaseStatus) {

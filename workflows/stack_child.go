@@ -34,6 +34,7 @@ func (s *stack) launch(ctx workflow.Context, i int) {
 		if err == nil {
 			n.other = protocol.Execution{WorkflowID: execution.ID, RunID: execution.RunID}
 			s.move(i, running, false)
+			s.stopEarly(ctx, i)
 			s.deliverHeld(ctx, i)
 			err = child.Get(ctx, &status)
 		}
@@ -46,11 +47,14 @@ func (s *stack) launch(ctx workflow.Context, i int) {
 
 // childEnded takes an empty status for a workflow that was ended from outside.
 func (s *stack) childEnded(ctx workflow.Context, i int, status api.ReleaseStatus) {
-	if !status.Phase.Final() {
+	switch winner := s.nodes[i].lostTo; {
+	case status.Phase.Final():
+		s.finish(ctx, i, status)
+	case winner != "":
+		s.end(ctx, i, api.PhaseSuperseded, lostTo(winner))
+	default:
 		s.end(ctx, i, api.PhaseInterrupted, "its workflow was terminated; the next run resumes it")
-		return
 	}
-	s.finish(ctx, i, status)
 }
 
 func (s *stack) childInput(i int) protocol.ReleaseInput {
@@ -66,12 +70,12 @@ func (s *stack) childInput(i int) protocol.ReleaseInput {
 func (s *stack) childOptions(i int, in protocol.ReleaseInput) workflow.ChildWorkflowOptions {
 	options := workflow.ChildWorkflowOptions{
 		WorkflowID:        protocol.ReleaseWorkflowID(s.in.Cluster.ID, in.ID()),
-		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_REQUEST_CANCEL,
+		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, // A cancellation would set the failure policy off.
 		StaticSummary:     fmt.Sprintf("%s %s", s.operation(i), escape(in.ID())),
-		Memo:              map[string]any{protocol.MemoRun: protocol.Memo{Run: in.Run, Operation: s.operation(i), Cluster: in.Cluster, Bundles: bundles(in.Bundle)}},
+		Memo:              map[string]any{protocol.MemoRun: protocol.Memo{Run: in.Run, Operation: s.operation(i), Cluster: in.Cluster, Bundles: bundles(in.Bundle), Work: s.in.Work}},
 	}
 	if s.large() {
-		// Continuing as new closes the parent, and must not cancel the children.
+		// Continuing as new closes the parent, and must not end the children.
 		options.ParentClosePolicy = enums.PARENT_CLOSE_POLICY_ABANDON
 	}
 	if in.Run.Indexed {
@@ -93,58 +97,6 @@ func attributes(run protocol.Run, cluster protocol.Cluster, more ...temporal.Sea
 		more = append(more, keyword(protocol.AttributeStack, run.Stack))
 	}
 	return temporal.NewSearchAttributes(more...)
-}
-
-// queueBehind waits for the workflow that has the release's ID, after asking it
-// to give way, and then puts the release back in line.
-func (s *stack) queueBehind(ctx workflow.Context, i int, workflowID string, release api.Release) {
-	n := &s.nodes[i]
-	waitCtx, stop := workflow.WithCancel(ctx)
-	n.stopWaiting, n.other = stop, protocol.Execution{WorkflowID: workflowID}
-	s.move(i, behind, true)
-	s.deliverHeld(ctx, i)
-
-	call := s.call()
-	call.Release = release
-	holder, err := execute(waitCtx, protocol.MeetHolder, "find who has "+n.ID, protocol.HolderInput{Call: call, Operation: s.operation(i), WorkflowID: workflowID})
-	switch {
-	case n.stage == done:
-		return
-	case holder.Newer:
-		s.end(ctx, i, api.PhaseSuperseded, "the newer run "+holder.Run+" has this release")
-		return
-	case err == nil && holder.RunID != "":
-		n.other = holder.Execution
-		s.report(i, api.PhaseWaiting, protocol.AcquireLock.Name, "waiting for run "+holder.Run+", which has this release")
-		_, _ = execute(waitCtx, protocol.AwaitRelease, "wait for run "+holder.Run+" to finish "+n.ID, holder.Execution) // However it ends, try again.
-	}
-	if n.stopWaiting = nil; n.stage != done {
-		n.changed = false // The holder may have done the work.
-		s.move(i, queued, false)
-		s.toStart = append([]int{i}, s.toStart...)
-	}
-}
-
-// announce tells older runs which releases this one takes from them, and learns the same of newer ones.
-func (s *stack) announce(ctx workflow.Context) {
-	s.announcing = true
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		// The records and the releases' IDs keep order without it.
-		overtaken, _ := execute(ctx, protocol.Announce, "look for other runs on this cluster", protocol.None{})
-		s.overtake(ctx, overtaken)
-		s.announcing = false
-	})
-}
-
-func (s *stack) overtake(ctx workflow.Context, overtaken protocol.Overtaken) {
-	var taken []int
-	s.changed = true
-	for _, id := range overtaken.Releases {
-		if i, ok := s.byID[id]; ok && s.nodes[i].stage <= behind {
-			taken = append(taken, i)
-		}
-	}
-	s.drop(ctx, taken, api.PhaseSuperseded, "the newer run "+overtaken.By+" has this release")
 }
 
 // drop ends releases that have not started. All of them get the phase, also

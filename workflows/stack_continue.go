@@ -33,6 +33,7 @@ func (s *stack) due(ctx workflow.Context) bool {
 
 // continueAsNew waits for no release: the next run rejoins the open ones.
 func (s *stack) continueAsNew(ctx workflow.Context) error {
+	s.desk.close(ctx)
 	s.publish(ctx)
 	state := &protocol.StackState{Cancel: s.cancel}
 	var phases strings.Builder

@@ -1,7 +1,9 @@
 package workflows
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -9,17 +11,13 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// namedSignal is a signal on its way to one release.
-type namedSignal struct {
-	name   string
-	signal api.Signal
-}
-
 func (s *stack) listen(root, ctx workflow.Context) {
-	onCancel(root, ctx, func(signal api.Signal) { s.obey(ctx, namedSignal{api.SignalCancel, signal}) })
-	for _, name := range []string{api.SignalCancel, api.SignalRemediate} {
-		onSignal(ctx, name, func(signal api.Signal) { s.obey(ctx, namedSignal{name, signal}) }, s.ignore)
+	s.desk = desk{
+		names: []string{api.SignalCancel, api.SignalRemediate}, judge: s.judge,
+		isName: func(word string) bool { return word == s.in.Cluster.Name || len(named(s.in.Nodes, word)) > 0 },
+		show:   func(_ workflow.Context, notice string) { s.notice, s.changed = notice, true },
 	}
+	s.desk.open(root, ctx)
 	onInternal(ctx, protocol.OvertakeSignal, func(overtaken protocol.Overtaken) { s.overtake(ctx, overtaken) })
 	onInternal(ctx, protocol.NoteSignal, func(note protocol.Note) {
 		if i, ok := s.byID[note.Release]; ok && s.nodes[i].stage == running {
@@ -29,71 +27,120 @@ func (s *stack) listen(root, ctx workflow.Context) {
 	})
 }
 
-func (s *stack) ignore(why string) { s.notice, s.changed = "ignored a signal: "+why, true }
-
-func (s *stack) obey(ctx workflow.Context, sent namedSignal) {
-	if sent.signal.Release == "" && len(s.nodes) > 1 {
-		s.obeyForAll(ctx, sent)
-		return
-	}
-	var matches []int
-	for i, n := range s.nodes {
-		if sent.signal.Release == "" || sent.signal.Release == n.ID || sent.signal.Release == n.status.Name {
+// named returns the releases that an order's name stands for: all if it is empty.
+func named(nodes []protocol.Node, name string) (matches []int) {
+	for i, n := range nodes {
+		if name == "" || name == n.ID || name == n.Status().Name {
 			matches = append(matches, i)
 		}
 	}
-	switch {
+	return matches
+}
+
+func noRelease(name string) error { return fmt.Errorf("this run has no release %q", name) }
+
+func severalReleases(name string) error {
+	return fmt.Errorf("several releases are called %q: write NAMESPACE/NAME", name)
+}
+
+func needsRelease(action api.Action) error {
+	return fmt.Errorf("the action %s needs a release", action)
+}
+
+func notStarted(id string, action api.Action) error {
+	return fmt.Errorf("%s has not started, so there is nothing to %s", id, action)
+}
+
+func (s *stack) judge(_ workflow.Context, sent namedSignal, strict bool) (deed, error) {
+	if err := onlyOn(s.in.Cluster, sent.signal); strict && err != nil {
+		return deed{}, err
+	}
+	switch matches := named(s.in.Nodes, sent.signal.Release); {
+	case sent.signal.Release == "" && len(matches) > 1, len(s.nodes) == 1 && len(matches) == 1 && sent.name == api.SignalCancel:
+		return s.forAll(sent)
 	case len(matches) == 0:
-		s.ignore(fmt.Sprintf("this run has no release %q", sent.signal.Release))
+		return deed{}, noRelease(sent.signal.Release)
 	case len(matches) > 1:
-		s.ignore(fmt.Sprintf("several releases are called %q: write NAMESPACE/NAME", sent.signal.Release))
-	case len(s.nodes) == 1 && sent.name == api.SignalCancel:
-		s.obeyForAll(ctx, sent)
+		return deed{}, severalReleases(sent.signal.Release)
 	default:
-		s.deliver(ctx, matches[0], sent)
+		if strict {
+			sent.signal.Release = s.nodes[matches[0]].ID // A release replies to an order that names it.
+		}
+		return s.forOne(matches[0], sent, strict)
 	}
 }
 
-func (s *stack) obeyForAll(ctx workflow.Context, sent namedSignal) {
-	var unstarted []int
+func (s *stack) forAll(sent namedSignal) (deed, error) {
+	cancels, cancelled := sent.name == api.SignalCancel, "cancelled "+protocol.Asker(sent.signal)
 	switch {
-	case sent.name == api.SignalRemediate && sent.signal.Action != api.ActionUnblock:
-		s.ignore(fmt.Sprintf("the action %s needs a release", sent.signal.Action))
-		return
-	case sent.name == api.SignalCancel && s.cancel != nil:
-		return
-	case sent.name == api.SignalCancel:
-		s.cancel, s.notice, s.changed = &sent.signal, "cancelled "+protocol.Asker(sent.signal), true
-		remember(ctx, api.PhaseCancelled) // Keeps new commands from attaching.
+	case !cancels && sent.signal.Action != api.ActionUnblock:
+		return deed{}, needsRelease(sent.signal.Action)
+	case cancels && s.cancel != nil:
+		return deed{answer: "cancelled " + protocol.Asker(*s.cancel)}, nil
+	case cancels:
+		return deed{answer: cancelled, do: func(ctx workflow.Context) {
+			s.cancel, s.notice, s.changed = &sent.signal, cancelled, true
+			remember(ctx, api.PhaseCancelled) // Keeps new commands from attaching.
+			var unstarted []int
+			for i, n := range s.nodes {
+				if n.stage <= behind {
+					unstarted = append(unstarted, i)
+				} else if n.stage != done {
+					s.deliver(ctx, i, sent)
+				}
+			}
+			s.drop(ctx, unstarted, api.PhaseCancelled, cancelled)
+		}}, nil
 	}
-	for i, n := range s.nodes {
-		switch {
-		case sent.name == api.SignalCancel && n.stage <= behind:
-			unstarted = append(unstarted, i)
-		case n.stage != queued && n.stage != done:
+	open := slices.DeleteFunc(named(s.in.Nodes, ""), func(i int) bool { return s.nodes[i].stage == queued || s.nodes[i].stage == done })
+	return deed{answer: fmt.Sprintf("unblock goes to the %d releases under way", len(open)), do: func(ctx workflow.Context) {
+		for _, i := range open {
 			s.deliver(ctx, i, sent)
 		}
-	}
-	s.drop(ctx, unstarted, api.PhaseCancelled, s.notice)
+	}}, nil
 }
 
-func (s *stack) deliver(ctx workflow.Context, i int, sent namedSignal) {
-	n := &s.nodes[i]
-	switch {
+func (s *stack) forOne(i int, sent namedSignal, strict bool) (deed, error) {
+	n, cancels, action := &s.nodes[i], sent.name == api.SignalCancel, sent.signal.Action
+	relay := func(do func(workflow.Context)) (deed, error) {
+		return deed{do: do, answer: "the order goes to " + n.ID, relayed: true}, nil
+	}
+	end := func(phase api.Phase) (deed, error) {
+		message := string(phase) + " " + protocol.Asker(sent.signal)
+		return deed{answer: n.ID + " is " + message, do: func(ctx workflow.Context) { s.end(ctx, i, phase, message) }}, nil
+	}
+	switch ended := fmt.Sprintf("%s has already ended %s", n.ID, n.status.Phase); {
 	case n.stage == starting:
-		n.held = append(n.held, sent)
+		return relay(func(workflow.Context) { n.held = append(n.held, sent) })
 	case n.stage == running:
-		workflow.SignalExternalWorkflow(ctx, n.other.WorkflowID, n.other.RunID, sent.name, sent.signal)
+		return relay(func(ctx workflow.Context) {
+			workflow.SignalExternalWorkflow(ctx, n.other.WorkflowID, n.other.RunID, sent.name, sent.signal)
+		})
+	case n.stage == done && strict && cancels:
+		return deed{answer: ended}, nil
 	case n.stage == done:
-		s.ignore(fmt.Sprintf("%s has already ended %s", n.ID, n.status.Phase))
-	case sent.name == api.SignalCancel:
-		s.end(ctx, i, api.PhaseCancelled, "cancelled "+protocol.Asker(sent.signal))
-	case sent.signal.Action == api.ActionSkip:
-		s.end(ctx, i, api.PhaseSkipped, "skipped "+protocol.Asker(sent.signal))
-	case sent.name == api.SignalRemediate && sent.signal.Action == api.ActionUnblock && n.stage == behind:
-		workflow.SignalExternalWorkflow(ctx, n.other.WorkflowID, n.other.RunID, protocol.YieldSignal, protocol.Yield{To: s.in.Run.ID, Now: true})
+		return deed{}, errors.New(ended)
+	case cancels:
+		return end(api.PhaseCancelled)
+	case action == api.ActionSkip:
+		return end(api.PhaseSkipped)
+	case action == api.ActionUnblock && n.stage == behind:
+		return deed{answer: n.ID + " is taken from the run that has it", do: func(ctx workflow.Context) { s.displace(ctx, n.other) }}, nil
+	case action == api.ActionUnblock && strict:
+		return deed{answer: notStarted(n.ID, action).Error()}, nil
+	}
+	return deed{}, notStarted(n.ID, action)
+}
+
+// deliver carries out an order that has been taken before, for one release.
+func (s *stack) deliver(ctx workflow.Context, i int, sent namedSignal) {
+	switch deed, err := s.forOne(i, sent, s.revised); {
+	case err == nil:
+		deed.carryOut(ctx)
+	case s.revised:
+		s.desk.tell(ctx, protocol.Reply{Text: err.Error(), Refused: true}, true)
 	default:
-		s.ignore(fmt.Sprintf("%s has not started, so there is nothing to %s", n.ID, sent.signal.Action))
+		s.desk.show(ctx, ignored+": "+err.Error())
 	}
 }
 

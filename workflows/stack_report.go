@@ -38,7 +38,7 @@ func (s *stack) publish(ctx workflow.Context) {
 		s.noticed = s.notice
 	}
 	s.news = s.news[:0]
-	workflow.SetCurrentDetails(ctx, s.details())
+	workflow.SetCurrentDetails(ctx, s.details(ctx))
 }
 
 func (s *stack) batchOf(news []int) []int {
@@ -73,15 +73,19 @@ func (s *stack) shown() []int {
 	return shown
 }
 
-func (s *stack) details() string {
+func (s *stack) details(ctx workflow.Context) string {
 	var rows [][]string
+	links := map[int]string{}
 	for _, i := range s.shown() {
 		n := &s.nodes[i]
+		if n.stage == running {
+			links[len(rows)] = pageOf(ctx, n.other)
+		}
 		rows = append(rows, []string{n.ID, string(n.status.Phase), n.status.Step, cmp.Or(n.status.Message, s.waitsFor(n), strings.Join(n.status.Warnings, "\n"))})
 	}
 	return page{
 		headline: s.tally(), notice: s.notice, origin: s.in.Run.Origin,
-		columns: []string{"Release", "Phase", "Step", "Detail"}, rows: rows, more: len(s.nodes) - len(rows),
+		columns: []string{"Release", "Phase", "Step", "Detail"}, rows: rows, links: links, more: len(s.nodes) - len(rows),
 		signals: stackSignals, ended: s.left == 0,
 	}.markdown()
 }

@@ -22,7 +22,7 @@ type fate struct {
 // stack runs a Stack whose children meet their fates, and returns when each started.
 func (s *script) stack(t rapid.TB, in protocol.StackInput, fates map[string]fate) (protocol.Result, map[string]time.Duration, error) {
 	begin, started := s.Now(), map[string]time.Duration{}
-	declare(s, protocol.Announce, func(protocol.None) (protocol.Overtaken, error) { return protocol.Overtaken{}, nil })
+	declare(s, protocol.Announce, func(protocol.Announcement) (protocol.Overtaken, error) { return protocol.Overtaken{}, nil })
 	declare(s, protocol.FindUnchanged, func(protocol.CheckInput) (protocol.CheckResult, error) { return protocol.CheckResult{}, nil })
 	s.RegisterWorkflowWithOptions(func(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
 		if _, twice := started[in.ID()]; twice {

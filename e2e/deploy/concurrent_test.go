@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
 // onBothMachines runs a test with its second command on the first one's Temporal, and on one of its own.
@@ -82,4 +83,39 @@ func TestSameInputAttachesAndCarriesOnIfTheFirstCommandDies(t *testing.T) {
 	e.WantHistory("app", "1:superseded 2:deployed")
 	e.WantDid("create", "jobs", 1)
 	e.Must("runs").Says("interrupted", "deployed").NeverSays("progressing")
+}
+
+func TestAnOlderRunThatStillWaitsForItsChartNeverUndoesAnUnchangedOne(t *testing.T) {
+	e, repo := installed(t), testrepo.HTTP(t, testrepo.Options{})
+	repo.Publish(testrepo.Files("bad", "1.0.0"))
+	repo.Down()
+	older := e.Start("upgrade", "app", "bad", "--repo", repo.URL)
+	older.Await("retrying")
+	e.Must("deploy", "-o", "json").Phases("app:unchanged")
+	repo.Up()
+	older.Wait().Exits(3).Says("superseded")
+	e.WantHistory("app", "1:deployed")
+}
+
+func TestACommandDoesNotAttachToARunWhoseWorkHasBeenUndone(t *testing.T) {
+	t.Parallel()
+	for name, undo := range map[string]func(*harness.Env){
+		"by a newer run": func(e *harness.Env) { e.Must("deploy", "-l", "name=app", "--set", "app:message=other") },
+		"by Helm":        func(e *harness.Env) { e.Helm("rollback", "app", "1") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := installed(t)
+			e.Stack("defaults: {chart: ./app}\nreleases:\n  - {name: app, values: [{message: two}]}\n  - {name: web, needs: [app], " + heldMigration + "}")
+			first := e.Start("deploy")
+			e.AwaitRunning("hook=web-migrate")
+			undo(e)
+			again := e.Start("deploy", "-o", "json")
+			again.Await("waiting for run " + first.RunID())
+			e.Finish("hook=web-migrate", true)
+			again.Wait().Exits(0).Phases("app:deployed web:unchanged")
+			first.Wait().Exits(0)
+			wantMessage(e, "two")
+			e.WantDid("create", "jobs", 1)
+		})
+	}
 }

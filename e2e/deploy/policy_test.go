@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
 )
 
@@ -152,4 +153,21 @@ releases:
 	run.Wait().Exits(0).Phases("app:deployed web:deployed")
 	e.SaveLocalHistories("pause")
 	e.WantHistory("app", "1:superseded 2:failed 3:deployed")
+}
+
+func TestAHookThatOutlastsItsRetriesIsRolledBackAndStillWaitedFor(t *testing.T) {
+	e := installed(t)
+	one(e, "retries: 1, onUpgradeFailure: rollback, timeout: 1s, values: [{message: two, migration: {enabled: true, events: post-upgrade, outcome: hold, generateName: true}}], wait: false")
+	result := e.Run("deploy", "-o", "json").Exits(1).Phases("app:rolled-back").Says("timed out waiting for Job/", "after a retry", "has not waited any longer")
+	if reason := result.Release("app").Reason; reason != api.ReasonHook {
+		t.Errorf("the reason is %q", reason)
+	}
+	e.WantHistory("app", "1:superseded 2:failed 3:deployed")
+	wantMessage(e, "one")
+
+	one(e, "values: [{message: three}]")
+	next := e.Start("deploy")
+	next.Await("waiting for the earlier hook")
+	e.Finish("hook=app-migrate", true)
+	next.Wait().Exits(0)
 }

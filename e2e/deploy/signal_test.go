@@ -5,7 +5,12 @@ import (
 	"strings"
 	"testing"
 
+	"go.temporal.io/sdk/client"
+
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
@@ -161,4 +166,43 @@ func TestRemediateRepairsAStuckReleaseWithNoRunAndNoStackFile(t *testing.T) {
 	e.Must("remediate", app, "--action", "uninstall")
 	e.SaveLocalHistories("uninstall")
 	e.WantHistory("app", "")
+}
+
+func TestTerminatingARunSkipsAllCleanUpAndACopyOfItHidesNothing(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	temporal := e.LocalTemporal()
+	run := inHook(e, "onInstallFailure: uninstall, "+heldMigration)
+	id := run.RunID()
+	e.Check(temporal.TerminateWorkflow(t.Context(), id, "", "by hand"))
+	run.Wait().Exits(4)
+	in, err := outcome.Input[protocol.StackInput](t.Context(), temporal, id, "")
+	e.Check(err)
+	_, err = temporal.ExecuteWorkflow(t.Context(), client.StartWorkflowOptions{ID: id, TaskQueue: "nobody"}, protocol.StackWorkflow, in)
+	e.Check(err)
+	e.Must("status", id).Says("terminated: by hand")
+	e.Check(temporal.TerminateWorkflow(t.Context(), id, "", "it has served"))
+
+	e.WantHistory("app", "1:pending-install")
+	again := e.Start("deploy")
+	again.Await("waiting for Job")
+	e.Finish("hook=app-migrate", true)
+	again.Wait().Exits(0)
+	e.WantHistory("app", "1:deployed")
+	e.WantDid("create", "jobs", 1)
+}
+
+func TestTheSenderOfAnOrderGetsTheReleasesOwnAnswer(t *testing.T) {
+	e := installed(t)
+	run := inHook(e, heldMigration)
+	id := run.RunID()
+	e.Must("remediate", id, "--release", "app").Says(`app has nothing to unblock: it is at the step "hook pre-upgrade Job/app-migrate"`)
+	e.Run("remediate", id, "--release", "web", "--action", "extend").Exits(2).Says("web has not started")
+	temporal := e.LocalTemporal()
+	for _, payload := range []any{"app", api.Signal{Cluster: "elsewhere"}, api.Signal{Release: strings.Repeat("a", 600_000)}} {
+		e.Check(temporal.SignalWorkflow(t.Context(), id, "", api.SignalCancel, payload))
+	}
+	run.Await("ignored a signal at .* larger than the limit")
+	e.Finish("hook=app-migrate", true)
+	run.Wait().Exits(0).Phases("app:deployed web:deployed")
 }

@@ -2,11 +2,15 @@ package faults_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
@@ -68,4 +72,49 @@ func TestAVersionThatStaysMissingFailsAfterItsGraceAndListsTheNearest(t *testing
 	if writes := e.Writes(); len(writes) > 0 {
 		t.Errorf("it wrote %v", writes)
 	}
+}
+
+func TestAChartThatSwellsFailsAloneAndLeavesTheWorkerSmall(t *testing.T) {
+	t.Parallel()
+	e, repo := harness.New(t), testrepo.HTTP(t, testrepo.Options{})
+	swelling := "x: &long " + strings.Repeat("a", 100_000) + "\ny: [" + strings.Repeat("*long,", 30_000) + "]\n"
+	archive, err := pack.Pack("web", []*pack.File{
+		{Name: "Chart.yaml", Data: []byte("{apiVersion: v2, name: web, version: 1.2.0}")}, {Name: "values.yaml", Data: []byte(swelling)},
+	})
+	e.Check(err)
+	repo.Intercept(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(archive) })
+	e.Stack("releases: [{name: web, chart: '" + repo.URL + "/web-1.2.0.tgz'}, {name: other, chart: ./app}]")
+	deploy := e.Start("deploy", "-o", "json")
+	peak := harness.WatchMemory(deploy.PID())
+	deploy.Wait().Exits(1).Phases("web:failed other:deployed").Says("values.yaml", "aliases")
+	if peak := peak(); peak > 500<<20 {
+		t.Errorf("it took %d MiB", peak>>20)
+	}
+	e.Write("app/values.yaml", swelling)
+	e.Run("validate").Exits(2).Says("values.yaml", "line 2", "aliases")
+}
+
+func TestReleasesWhoseChartsDripHoldUpNoOther(t *testing.T) {
+	t.Parallel()
+	e, repo := harness.New(t), testrepo.HTTP(t, testrepo.Options{})
+	var open atomic.Int32
+	repo.Intercept(func(w http.ResponseWriter, r *http.Request) {
+		open.Add(1)
+		defer open.Add(-1)
+		for ; r.Context().Err() == nil; time.Sleep(200 * time.Millisecond) {
+			_, _ = w.Write([]byte("#"))
+			_ = http.NewResponseController(w).Flush()
+		}
+	})
+	stack := "releases:\n"
+	for i := range 64 {
+		stack += fmt.Sprintf("  - {name: r%d, chart: web, repo: %q}\n", i, repo.URL)
+	}
+	e.Stack(stack + "  - {name: first, chart: ./app, wait: false}\n  - {name: second, chart: ./app, needs: [first], wait: false}")
+	deploy := e.Start("deploy")
+	e.Eventually("the healthy ones are deployed", func() bool { return e.History("second") == "1:deployed" })
+	deploy.Await("waiting for the chart web")
+	e.Must("cancel", deploy.RunID())
+	deploy.Wait().Exits(3)
+	e.Eventually("no transfer is left", func() bool { return open.Load() == 0 })
 }

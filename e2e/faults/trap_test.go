@@ -3,6 +3,7 @@ package faults_test
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -20,11 +21,22 @@ const (
 	replyLost
 	killedStateKept
 	killedStateLost
+	gatewayRefused
+	gatewayGaveUp
 	mishaps
 )
 
+// gatewayAnswers take turns in a mishap gatewayRefused.
+var gatewayAnswers = []faultproxy.Fault{
+	faultproxy.Gateway(http.StatusForbidden, "text/html", "<h1>403 Forbidden</h1>"),
+	faultproxy.Gateway(http.StatusNotFound, "text/plain", "404 page not found\n"),
+	faultproxy.Gateway(http.StatusOK, "text/html", "<h1>Sign in</h1>"),
+	faultproxy.Gateway(http.StatusUnauthorized, "application/json", `{"message": "Unauthorized"}`),
+	faultproxy.Gateway(http.StatusOK, "application/json", `{"status": "maintenance"}`),
+}
+
 func (m mishap) String() string {
-	return [...]string{"failed before its commit", "reply lost", "killed with the state kept", "killed with the state lost"}[m]
+	return [...]string{"failed before its commit", "reply lost", "killed with the state kept", "killed with the state lost", "refused by a gateway", "given up by a gateway"}[m]
 }
 
 // request identifies a request across runs, in which their order and number vary.
@@ -85,6 +97,12 @@ func (t *trap) decide(r faultproxy.Request) faultproxy.Fault {
 	case t.mishap == failedBeforeCommit:
 		t.arrive(namespace)
 		return faultproxy.LeaderChanged()
+	case t.mishap == gatewayRefused:
+		t.arrive(namespace)
+		return gatewayAnswers[r.Seq%len(gatewayAnswers)]
+	case t.mishap == gatewayGaveUp:
+		t.arrive(namespace)
+		return faultproxy.Gateway(http.StatusGatewayTimeout, "text/html", "<h1>504 Gateway Time-out</h1>").Committed()
 	}
 	return faultproxy.AfterCommit(func() {
 		t.arrive(namespace)

@@ -6,6 +6,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"sync"
 
 	"github.com/helmflow/helmflow/api"
@@ -54,4 +55,32 @@ func ID(key, encoded []byte) string {
 	mac.Write([]byte("bundle\x00"))
 	mac.Write(encoded)
 	return hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// Stored names a bundle that a store has taken.
+type Stored struct {
+	ID string
+	// Work is the ID that it would have without passwords and tokens, if it has any. A job that is retried has new ones.
+	Work string
+}
+
+// Identify checks an encoded bundle and names it.
+func Identify(key, encoded []byte) (Stored, error) {
+	stored := Stored{ID: ID(key, encoded)}
+	b, err := Decode(encoded)
+	if err != nil || !HasLogins(b.Stack) {
+		return stored, err
+	}
+	for i := range b.Stack.Repositories {
+		access := &b.Stack.Repositories[i].Access
+		access.Username, access.Password, access.Token = "", "", ""
+	}
+	encoded, err = Encode(b.Stack)
+	stored.Work = ID(key, encoded)
+	return stored, err
+}
+
+// HasLogins reports whether the stack itself holds a repository's password or token, which may run out.
+func HasLogins(stack api.Stack) bool {
+	return slices.ContainsFunc(stack.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" })
 }

@@ -193,10 +193,12 @@ func TestADirStoreReturnsOnlyWhatWasPut(t *testing.T) {
 	store := NewDirStore(dir, key)
 	for _, id := range []string{ID(key, encoded), "../key", ""} {
 		_, err := store.Load(t.Context(), id)
-		refused(t, err, "does not exist")
+		if treatment := fault.Classify(err); !treatment.Barred || treatment.Cause != fault.CauseWorker {
+			t.Errorf("%v is %+v", err, treatment)
+		}
 	}
-	id := must(store.Put(encoded))
-	if again := must(store.Put(encoded)); again != id || must(store.Load(t.Context(), id)).Stack.Name != "shop" {
+	id := must(store.Put(t.Context(), encoded)).ID
+	if again := must(store.Put(t.Context(), encoded)).ID; again != id || must(store.Load(t.Context(), id)).Stack.Name != "shop" {
 		t.Errorf("got %s and %s", id, again)
 	}
 	if err := os.WriteFile(store.path(id), handMade(`{}`), 0o600); err != nil {
@@ -204,4 +206,14 @@ func TestADirStoreReturnsOnlyWhatWasPut(t *testing.T) {
 	}
 	_, err := NewDirStore(dir, key).Load(t.Context(), id)
 	refused(t, err, "damaged")
+}
+
+func TestANewTokenMakesANewBundleButTheSameWork(t *testing.T) {
+	stored := func(url, token string) Stored {
+		return must(Identify([]byte("key"), must(Encode(api.Stack{Repositories: []api.Repository{{URL: url, Access: api.Access{Token: token}}}}))))
+	}
+	first, retried, other, open := stored("a", "one"), stored("a", "two"), stored("b", "one"), stored("a", "")
+	if first.ID == retried.ID || first.Work != retried.Work || first.Work == other.Work || open != (Stored{ID: first.Work}) {
+		t.Errorf("got %v, %v, %v and %v", first, retried, other, open)
+	}
 }

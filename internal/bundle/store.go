@@ -28,6 +28,8 @@ var idPattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
 // Store finds bundles by their IDs. A missing bundle is a permanent error.
 type Store interface {
 	Load(ctx context.Context, id string) (*Bundle, error)
+	// Put stores an encoded bundle.
+	Put(ctx context.Context, encoded []byte) (Stored, error)
 }
 
 // Missing is the error for a bundle that a Store does not have.
@@ -100,13 +102,16 @@ func NewDirStore(dir string, key []byte) *DirStore {
 	return s
 }
 
-// Put stores an encoded bundle and returns its ID.
-func (s *DirStore) Put(encoded []byte) (string, error) {
-	id := ID(s.key, encoded)
-	if err := s.write(id, encoded); err != nil {
-		return "", fmt.Errorf("store the bundle: %w", err)
+// Put implements Store.
+func (s *DirStore) Put(_ context.Context, encoded []byte) (Stored, error) {
+	stored, err := Identify(s.key, encoded)
+	if err == nil {
+		err = s.write(stored.ID, encoded)
 	}
-	return id, nil
+	if err != nil {
+		return Stored{}, fmt.Errorf("store the bundle: %w", err)
+	}
+	return stored, nil
 }
 
 func (s *DirStore) path(id string) string { return filepath.Join(s.dir, id+".bundle") }

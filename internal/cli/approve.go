@@ -55,8 +55,9 @@ func (o *approveOptions) do(ctx context.Context, a *app, id string) error {
 	if !slices.ContainsFunc(waves, func(w protocol.Wave) bool { return w.Number == signal.Wave && w.NeedsApproval }) {
 		return control.Inputf("the run %s has no wave %d that needs approval", id, signal.Wave)
 	}
-	if err := run.Signal(ctx, api.SignalApprove, signal); err != nil {
+	result := sent{Signal: api.SignalApprove}
+	if err := a.order(ctx, &result, run, signal); err != nil {
 		return err
 	}
-	return a.printSent(o.output, sent{api.SignalApprove, []string{id}}, fmt.Sprintf("Approved wave %d of the run %s", signal.Wave, id))
+	return a.printSent(o.output, result, fmt.Sprintf("Approved wave %d of the run %s", signal.Wave, id))
 }

@@ -50,9 +50,7 @@ func (o *cancelOptions) do(ctx context.Context, a *app, target string) error {
 	}
 	result := sent{Signal: api.SignalCancel, Runs: []string{}}
 	for _, to := range addressees {
-		if err := to.run.Signal(ctx, api.SignalCancel, to.signal); err == nil {
-			result.Runs = append(result.Runs, to.run.ID)
-		} else if !errors.Is(err, control.ErrEnded) {
+		if err := a.order(ctx, &result, to.run, to.signal); err != nil && !errors.Is(err, control.ErrEnded) {
 			return err
 		}
 	}

@@ -78,6 +78,8 @@ type session struct {
 	// ui returns the address of the Web UI's list of workflows, or nothing.
 	ui    func() string
 	close func()
+	// wiped reports whether local mode's database has been replaced since it was last asked.
+	wiped func() bool
 }
 
 // link returns the address of the Web UI's tab that shows a run's releases, or nothing.
@@ -114,13 +116,13 @@ func (a *app) connect(ctx context.Context, t *targetFlags, work bool) (*session,
 		return nil, control.Unreachablef("connect to Temporal at %s: %w", cmp.Or(options.HostPort, client.DefaultHostPort), err)
 	}
 	page := workflowsPage(t.uiURL, cmp.Or(options.Namespace, client.DefaultNamespace))
-	return &session{Client: control.NewShared(c, time.Duration(t.workerTimeout)), ui: func() string { return page }, close: c.Close}, nil
+	return &session{Client: control.NewShared(c, time.Duration(t.workerTimeout)), ui: func() string { return page }, close: c.Close, wiped: func() bool { return false }}, nil
 }
 
 func (a *app) connectLocal(ctx context.Context, t *targetFlags, work bool) (*session, error) {
 	b, err := backend.Open(ctx, backend.Options{
 		StateDir: t.stateDir, Kube: t.kube.restConfig, CurrentContext: t.kube.currentContext,
-		ConnectOptions: statedir.ConnectOptions{Server: a.server, UIPort: t.uiPort, Logger: a.logger()},
+		ConnectOptions: statedir.ConnectOptions{Server: a.server, UIPort: t.uiPort, Logger: a.logger(), Say: func(text string) { a.sayf("%s", text) }},
 	})
 	if err != nil {
 		return nil, err
@@ -132,7 +134,7 @@ func (a *app) connectLocal(ctx context.Context, t *targetFlags, work bool) (*ses
 		}
 	}
 	return &session{
-		Client: &control.Client{Temporal: b.Client, Backend: b}, local: true, owns: work, close: b.Close,
+		Client: &control.Client{Temporal: b.Client, Backend: b}, local: true, owns: work, close: b.Close, wiped: b.Wiped,
 		ui: func() string { return workflowsPage(b.UIURL(), statedir.Namespace) },
 	}, nil
 }

@@ -67,7 +67,9 @@ func (a *app) run(ctx context.Context, s *session, request control.Request, f ru
 	}
 	for {
 		run, err := s.Start(ctx, request)
-		if err != nil {
+		if err != nil && a.startsOver(ctx, s) {
+			continue
+		} else if err != nil {
 			return api.RunStatus{}, err
 		}
 		a.introduce(s, run)
@@ -79,11 +81,23 @@ func (a *app) run(ctx context.Context, s *session, request control.Request, f ru
 		}
 		cancels := f.onInterrupt.value == interruptCancels || f.onInterrupt.value == "" && s.local && !run.Attached
 		status, err := a.follow(ctx, s, run, cancels)
+		if errors.Is(err, control.ErrUnreachable) && a.startsOver(ctx, s) {
+			continue
+		}
 		// In local mode the run that this command attached to dies with its own command.
 		if err != nil || !run.Attached || !s.local || !run.Terminated() {
 			return status, err
 		}
 	}
+}
+
+// startsOver reports whether the run has gone with a damaged database. The cluster holds all that the next one needs.
+func (a *app) startsOver(ctx context.Context, s *session) bool {
+	if !s.wiped() || ctx.Err() != nil {
+		return false
+	}
+	a.sayf("The state directory's database was damaged, and has been set aside with the list of past runs; going on with a new one")
+	return true
 }
 
 func (a *app) introduce(s *session, run *control.Run) {

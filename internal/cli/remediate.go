@@ -75,12 +75,12 @@ func (o *remediateOptions) do(ctx context.Context, a *app, target string) error 
 		if to.release.Phase.Final() && to.signal.Cluster == to.release.Cluster {
 			return control.Inputf("%s has already ended %s in that run; to repair it: helmflow remediate %[1]s --action %[3]s", to.release.ID(), to.release.Phase, o.signal.Action)
 		}
-		if err := to.run.Signal(ctx, api.SignalRemediate, to.signal); err != nil {
+		if err := a.order(ctx, &result, to.run, to.signal); err != nil {
 			return err
 		}
-		result.Runs = append(result.Runs, to.run.ID)
 	}
-	return a.printSent(o.run.output, result, fmt.Sprintf("Sent %s to the run %s; to follow it: helmflow status %s --watch", o.signal.Action, strings.Join(result.Runs, " and "), result.Runs[0]))
+	told := fmt.Sprintf("Sent %s to the run %s; to follow it: helmflow status %s --watch", o.signal.Action, strings.Join(result.Runs, " and "), result.Runs[0])
+	return a.printSent(o.run.output, result, strings.Join(append([]string{told}, result.Answers...), "\n"))
 }
 
 func (o *remediateOptions) repair(ctx context.Context, a *app, s *session, target string) error {

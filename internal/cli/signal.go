@@ -100,6 +100,23 @@ func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, 
 type sent struct {
 	Signal string   `json:"signal"`
 	Runs   []string `json:"runs"`
+	// Answers are those of the runs that have given one.
+	Answers []string `json:"answers,omitempty"`
+}
+
+// order sends a signal to a run, and notes that it has and what came of it.
+func (a *app) order(ctx context.Context, result *sent, run *control.Run, signal api.Signal) error {
+	answer, err := run.Order(ctx, result.Signal, signal)
+	switch {
+	case err != nil:
+		return err
+	case answer.Given:
+		result.Answers = append(result.Answers, answer.Text)
+	default:
+		a.sayf("The run %s has not answered: its worker is suspended, down or older than this command. It has the order, and obeys it when it can", run.ID)
+	}
+	result.Runs = append(result.Runs, run.ID)
+	return nil
 }
 
 func (a *app) printSent(output choice, result sent, text string) error {

@@ -4,6 +4,7 @@ package local
 
 import (
 	"context"
+	"time"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"k8s.io/client-go/rest"
@@ -18,6 +19,8 @@ type Mode struct {
 	Realm string
 	// Alive reports whether the command that serves a task queue still runs.
 	Alive func(queue string) bool
+	// AwaitStandstill reports true once that command has shown no life for a time, as after Ctrl-Z, and false if the context ends first.
+	AwaitStandstill func(ctx context.Context, queue string, still time.Duration) bool
 	// Reap ends an open workflow whose command has died, and reports whether it was one.
 	Reap func(context.Context, *workflowpb.WorkflowExecutionInfo) bool
 	// Kube returns the credentials of a kubeconfig's context.

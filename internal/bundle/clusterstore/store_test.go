@@ -84,7 +84,7 @@ func put(t *testing.T, s *Store, upload string, data []byte) (chunks int) {
 
 func store(t *testing.T, s *Store, upload string, data []byte) string {
 	t.Helper()
-	return must(s.Commit(t.Context(), upload, put(t, s, upload, data)))
+	return must(s.Commit(t.Context(), upload, put(t, s, upload, data))).ID
 }
 
 func stored(t *testing.T) []corev1.Secret {
@@ -154,7 +154,7 @@ func TestCollectSparesWhatIsYoungOrInUse(t *testing.T) {
 	if left := stored(t); len(left) != 1+2+2+1 {
 		t.Errorf("%d Secrets are left", len(left))
 	}
-	for _, id := range []string{open, young, must(late.Commit(ctx, "under way", 1))} {
+	for _, id := range []string{open, young, must(late.Commit(ctx, "under way", 1)).ID} {
 		must(late.Load(ctx, id))
 	}
 	_, err := late.Load(ctx, old)

@@ -2,7 +2,9 @@ package clusterstore
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,32 +48,48 @@ func (s *Store) PutChunk(ctx context.Context, upload string, index int, sealedCh
 
 func chunkSuffix(upload string, index int) string { return upload + "-" + strconv.Itoa(index) }
 
-// Commit checks that an upload's chunks make a bundle, and returns its ID. The
+// Commit checks that an upload's chunks make a bundle, and names it. The
 // bundle counts as used just now. If an equal one exists, this upload takes its
 // place, which also heals it, and Collect removes the earlier chunks.
-func (s *Store) Commit(ctx context.Context, upload string, chunks int) (string, error) {
+func (s *Store) Commit(ctx context.Context, upload string, chunks int) (none bundle.Stored, _ error) {
 	if chunks < 1 || chunks > bundle.MaxChunks {
-		return "", fault.Permanentf("a bundle has 1 to %d chunks, not %d", bundle.MaxChunks, chunks)
+		return none, fault.Permanentf("a bundle has 1 to %d chunks, not %d", bundle.MaxChunks, chunks)
 	}
 	k, err := s.readKeys(ctx)
 	if err != nil {
-		return "", err
+		return none, err
 	}
 	encoded, err := s.assemble(ctx, k, digest(upload), chunks, s.renew)
 	if fault.Absent(err) {
-		return "", fault.Permanentf("the upload is incomplete or has expired: start the run again: %w", err)
+		return none, fault.Permanentf("the upload is incomplete or has expired: start the run again: %w", err)
 	}
 	if err != nil {
-		return "", err
+		return none, err
 	}
-	if _, err := bundle.Decode(encoded); err != nil {
-		return "", err
+	stored, err := bundle.Identify(k.hash, encoded)
+	if err != nil {
+		return none, err
 	}
-	id := bundle.ID(k.hash, encoded)
-	if err := s.writeIndex(ctx, id, digest(upload), chunks); err != nil {
-		return "", fmt.Errorf("record bundle %s: %w", id, err)
+	if err := s.writeIndex(ctx, stored.ID, digest(upload), chunks); err != nil {
+		return none, fmt.Errorf("record bundle %s: %w", stored.ID, err)
 	}
-	return id, nil
+	return stored, nil
+}
+
+// Put implements bundle.Store, for a bundle that a worker has made itself.
+func (s *Store) Put(ctx context.Context, encoded []byte) (bundle.Stored, error) {
+	recipient, err := s.Recipient(ctx)
+	upload, chunks := rand.Text(), slices.Collect(slices.Chunk(encoded, bundle.ChunkSize))
+	for i := 0; i < len(chunks) && err == nil; i++ {
+		var sealed []byte
+		if sealed, err = bundle.Seal(recipient, chunks[i]); err == nil {
+			err = s.PutChunk(ctx, upload, i, sealed)
+		}
+	}
+	if err != nil {
+		return bundle.Stored{}, err
+	}
+	return s.Commit(ctx, upload, len(chunks))
 }
 
 func (s *Store) writeIndex(ctx context.Context, id, upload string, chunks int) (err error) {

@@ -158,7 +158,7 @@ func TestPatchesAndImagesFollowThePostRenderer(t *testing.T) {
 	request.Patches = []api.Patch{{Patch: "{apiVersion: v1, kind: Pod, metadata: {name: absent}}"}}
 	_ = refused(t, shared, request, fault.ClassPermanent, "absent")
 	for want, command := range map[string][]string{
-		"wrote nothing": {"true"}, "exit status 3: why": {"sh", "-c", "echo why >&2; exit 3"}, "limit of 64 MiB": {"yes"}, "not found": {"no-such-program"},
+		"wrote nothing": {"true"}, "exit status 3: why": {"sh", "-c", "echo why >&2; exit 3"}, "limit of 32 MiB": {"yes"}, "not found": {"no-such-program"},
 	} {
 		request.Helm.PostRenderer = command
 		_ = refused(t, shared, request, fault.ClassPermanent, want)

@@ -72,7 +72,7 @@ func (b *Backend) Serve(version string, leaseDuration time.Duration) error {
 	worker.SetBinaryChecksum(version) // Without it the SDK hashes the whole executable.
 	w, _, err := serve.Queue(b.session.Queue(), tuning.Worker(), activities.Config{
 		Client: b.Client, StorageDriver: os.Getenv("HELM_DRIVER"), CacheDir: b.dir.CacheDir(), LeaseDuration: leaseDuration,
-		Local: &local.Mode{Bundles: b.bundles, Realm: b.dir.Realm(), Alive: b.Alive, Reap: b.ReapOne, Kube: b.options.Kube},
+		Local: &local.Mode{Bundles: b.bundles, Realm: b.dir.Realm(), Alive: b.Alive, AwaitStandstill: b.dir.AwaitStandstill, Reap: b.ReapOne, Kube: b.options.Kube},
 	})
 	if err != nil {
 		return control.Inputf("%w", err)
@@ -104,11 +104,11 @@ func (b *Backend) Cluster(name, kubeContext string) (protocol.Cluster, error) {
 }
 
 // Put implements control.Backend.
-func (b *Backend) Put(_ context.Context, _ protocol.Cluster, encoded []byte) (string, error) {
+func (b *Backend) Put(ctx context.Context, _ protocol.Cluster, encoded []byte) (bundle.Stored, error) {
 	if len(encoded) == 0 {
-		return "", nil
+		return bundle.Stored{}, nil
 	}
-	return b.bundles.Put(encoded)
+	return b.bundles.Put(ctx, encoded)
 }
 
 // RolloutQueue implements control.Backend.

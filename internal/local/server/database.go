@@ -11,8 +11,6 @@ import (
 	"go.temporal.io/server/common/config"
 	"go.temporal.io/server/common/log"
 	"go.temporal.io/server/common/log/tag"
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/helmflow/helmflow/internal/patches/database"
 )
@@ -24,14 +22,23 @@ type store struct {
 	config *config.SQL
 }
 
-// openDatabase starts afresh if the file is half-created or damaged. That loses
+const (
+	databaseFile = "temporal.db"
+	// condemnedSuffix names a file beside the database, which has the next start replace it.
+	condemnedSuffix = ".condemned"
+)
+
+// openDatabase starts afresh if the file is half-created or has been found damaged. That loses
 // only the list of past runs: the cluster holds all that is needed to resume.
-func openDatabase(path string, logger log.Logger) (*store, error) {
-	db, err := prepareDatabase(path)
-	if unusable(err) {
+func openDatabase(path string, observer database.Observer, logger log.Logger) (db *store, err error) {
+	_, spared := os.Stat(path + condemnedSuffix)
+	if spared != nil {
+		db, err = prepareDatabase(path, observer)
+	}
+	if spared == nil || errors.Is(err, errHalfCreated) {
 		logger.Warn("replacing the database", tag.Error(err))
 		if err = setAside(path); err == nil {
-			db, err = prepareDatabase(path)
+			db, err = prepareDatabase(path, observer)
 		}
 	}
 	if err != nil {
@@ -40,7 +47,7 @@ func openDatabase(path string, logger log.Logger) (*store, error) {
 	return db, nil
 }
 
-func prepareDatabase(path string) (*store, error) {
+func prepareDatabase(path string, observer database.Observer) (*store, error) {
 	// SQLite would create the file readable by all. Its journal takes the file's mode.
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -49,7 +56,7 @@ func prepareDatabase(path string) (*store, error) {
 	if err := file.Close(); err != nil {
 		return nil, err
 	}
-	db := &store{DB: database.Open(path)}
+	db := &store{DB: database.Open(path, observer)}
 	for _, step := range []func(context.Context) error{db.ensureSchema, db.dropLeftovers, db.lendToTemporal, db.ensureNamespace} {
 		if err := step(context.Background()); err != nil {
 			return nil, errors.Join(err, db.Close())
@@ -67,19 +74,11 @@ func (db *store) lendToTemporal(context.Context) (err error) {
 	return err
 }
 
-func unusable(err error) bool {
-	if e, ok := errors.AsType[*sqlite.Error](err); ok {
-		primary := e.Code() & 0xff
-		return primary == sqlite3.SQLITE_CORRUPT || primary == sqlite3.SQLITE_NOTADB
-	}
-	return errors.Is(err, errHalfCreated)
-}
-
 func setAside(path string) error {
 	for _, suffix := range []string{"-wal", "-journal", ""} {
 		if err := os.Rename(path+suffix, path+".damaged"+suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	return nil
+	return os.RemoveAll(path + condemnedSuffix)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc"
 )
 
@@ -16,10 +17,17 @@ import (
 type gate struct {
 	closed atomic.Bool
 	// busy counts the admitted calls that end without anyone's help.
-	busy atomic.Int64
+	busy   atomic.Int64
+	health *health
 }
 
 func (g *gate) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	// Followers learn the cause here. The other calls are retried until there is room.
+	if _, asksForStatus := request.(*workflowservice.DescribeWorkflowExecutionRequest); asksForStatus {
+		if err := g.health.unwritable(); err != nil {
+			return nil, serviceerror.NewFailedPrecondition(err.Error())
+		}
+	}
 	var weight int64
 	if !waitsForOthers(path.Base(info.FullMethod)) {
 		weight = 1

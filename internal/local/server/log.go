@@ -48,7 +48,11 @@ func (l *serverLog) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
 	if l.stopping.Load() {
 		runtime.Goexit()
 	}
-	fmt.Fprintf(os.Stderr, "helmflow: the embedded Temporal server failed: %s (see %s)\n", entry.Message, l.file.Filename)
+	l.die(fmt.Sprintf("the embedded Temporal server failed: %s (see %s)", entry.Message, l.file.Filename))
+}
+
+func (*serverLog) die(why string) {
+	fmt.Fprintln(os.Stderr, "helmflow:", why)
 	os.Exit(api.PhaseInterrupted.ExitCode())
 }
 

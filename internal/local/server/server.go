@@ -36,7 +36,8 @@ func Start(config statedir.ServerConfig) (statedir.Host, error) {
 		return nil, err
 	}
 	h := &host{log: log, network: newNetwork(config)}
-	if h.store, err = openDatabase(filepath.Join(config.Dir, "temporal.db"), log); err != nil {
+	h.gate.health = newHealth(config.Dir, log.die)
+	if h.store, err = openDatabase(filepath.Join(config.Dir, databaseFile), h.gate.health, log); err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
 	if err := h.startTemporal(); err != nil {
@@ -45,6 +46,8 @@ func Start(config statedir.ServerConfig) (statedir.Host, error) {
 	h.ui = serveUI(h.network, log)
 	return h, nil
 }
+
+func (h *host) Damaged() <-chan struct{} { return h.gate.health.damaged }
 
 func (h *host) startTemporal() (err error) {
 	h.temporal, err = temporal.NewServerFx(serverModule(h.network),
@@ -90,6 +93,7 @@ func (h *host) Stop() error {
 
 func (h *host) release() error {
 	h.log.stopping.Store(true)
+	h.gate.health.Committed() // Nothing waits for the disk any more.
 	h.network.close()
 	return errors.Join(h.store.Close(), h.log.Close())
 }

@@ -34,6 +34,8 @@ func (c *command) count(t *testing.T, query string) int64 {
 
 func databasePath(dir string) string { return filepath.Join(dir, "temporal", "temporal.db") }
 
+func unheeded(t *testing.T) *health { return newHealth(t.TempDir(), func(string) {}) }
+
 func selectInt(t *testing.T, db *sql.DB, query string) (n int) {
 	t.Helper()
 	check(t, db.QueryRow(query).Scan(&n))
@@ -142,7 +144,7 @@ func TestShortCommandsLeaveTheirRecordsAndNoBacklog(t *testing.T) {
 	for range commands {
 		finish(t, "steps", path)
 	}
-	db := must(prepareDatabase(databasePath(path)))(t)
+	db := must(prepareDatabase(databasePath(path), unheeded(t)))(t)
 	defer func() { check(t, db.Close()) }()
 	for query, want := range map[string]int{
 		"executions_visibility WHERE close_time IS NOT NULL": commands,
@@ -174,12 +176,12 @@ func TestAnUnusableDatabaseIsReplaced(t *testing.T) {
 		"empty":   func(path string) { check(t, os.WriteFile(path, nil, 0o600)) },
 		"garbage": func(path string) { check(t, os.WriteFile(path, []byte(strings.Repeat("garbage", 1000)), 0o600)) },
 		"half-created": func(path string) {
-			db := database.Open(path)
+			db := database.Open(path, unheeded(t))
 			must(db.Exec("CREATE TABLE namespaces (id BLOB)"))(t)
 			check(t, db.Close())
 		},
 		"cut short": func(path string) {
-			check(t, must(prepareDatabase(path))(t).Close())
+			check(t, must(prepareDatabase(path, unheeded(t)))(t).Close())
 			check(t, os.Truncate(path, 10_000))
 		},
 	} {
@@ -195,7 +197,7 @@ func TestAnUnusableDatabaseIsReplaced(t *testing.T) {
 func TestANewerDatabaseIsRefusedAndKept(t *testing.T) {
 	path := t.TempDir()
 	must(statedir.Open(path))(t)
-	db := must(prepareDatabase(databasePath(path)))(t)
+	db := must(prepareDatabase(databasePath(path), unheeded(t)))(t)
 	must(db.Exec("PRAGMA user_version = 2"))(t)
 	check(t, db.Close())
 	before := must(os.ReadFile(databasePath(path)))(t)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,9 +25,11 @@ import (
 const (
 	// connectTimeout is reached only if the host's process is stopped or starved.
 	connectTimeout = time.Minute
-	hostPoll       = 25 * time.Millisecond
-	hostRetry      = time.Second
-	flushTimeout   = time.Second
+	// slowConnect is far more than a host takes to start.
+	slowConnect  = 5 * time.Second
+	hostPoll     = 25 * time.Millisecond
+	hostRetry    = time.Second
+	flushTimeout = time.Second
 )
 
 // ConnectOptions configure Connect.
@@ -38,6 +41,8 @@ type ConnectOptions struct {
 	UIPort int
 	// Logger also receives the Temporal client's messages. Nil discards them.
 	Logger *slog.Logger
+	// Say is told what the user should know of a long wait. It may be nil.
+	Say func(string)
 }
 
 // Connection reaches the directory's Temporal server, whichever command hosts it.
@@ -50,6 +55,9 @@ type Connection struct {
 	tls      *tls.Config
 	hostLock *flock.Flock
 	host     atomic.Pointer[Host]
+
+	// damage is the DamageNote as Wiped last saw it.
+	damage string
 
 	cancel     context.CancelFunc
 	background sync.WaitGroup
@@ -86,7 +94,13 @@ func (d *Dir) connect(ctx context.Context, options ConnectOptions) (*Connection,
 		cancel()
 		return nil, err
 	}
-	c.background.Go(func() { c.standBy(life, giveUp) })
+	c.Wiped()
+	c.background.Go(func() { c.keepHosted(life, giveUp) })
+	if options.Say != nil && !c.Hosting() {
+		defer time.AfterFunc(slowConnect, func() {
+			options.Say("Waiting for the helmflow command that hosts Temporal in " + d.path + "; if it is suspended, resume it with fg or end it")
+		}).Stop()
+	}
 	if c.Client, err = c.dial(ctx); err != nil {
 		cancel()
 		go c.release()
@@ -94,6 +108,25 @@ func (d *Dir) connect(ctx context.Context, options ConnectOptions) (*Connection,
 	}
 	c.background.Go(func() { c.keepReaping(life) })
 	return c, nil
+}
+
+// keepHosted takes over from another host, and from this command's own if its database is damaged.
+func (c *Connection) keepHosted(ctx context.Context, failed func(error)) {
+	for c.standBy(ctx, failed); ctx.Err() == nil; c.standBy(ctx, failed) {
+		select {
+		case <-ctx.Done():
+		case <-(*c.host.Load()).Damaged():
+			c.stopHosting()
+		}
+	}
+}
+
+// Wiped reports whether the database has been found damaged since the last call. All runs are gone then.
+func (c *Connection) Wiped() bool {
+	note, _ := os.ReadFile(c.dir.join(serverDir, DamageNote)) // There is none until then.
+	before := c.damage
+	c.damage = string(note)
+	return c.damage != before
 }
 
 // standBy returns when this command hosts, or is closed.
@@ -113,6 +146,9 @@ func (c *Connection) tryHosting() error {
 		return err
 	}
 	host, err := c.dir.startHost(c.options, c.tls)
+	if err != nil {
+		host, err = c.dir.startHost(c.options, c.tls) // It may have come upon damage, which this start replaces.
+	}
 	if err != nil {
 		return errors.Join(err, c.hostLock.Unlock())
 	}
@@ -196,6 +232,10 @@ func (c *Connection) askHost(ctx context.Context, wait func(Host, context.Contex
 func (c *Connection) release() {
 	defer close(c.released)
 	c.background.Wait()
+	c.stopHosting()
+}
+
+func (c *Connection) stopHosting() {
 	var err error
 	if host := c.host.Swap(nil); host != nil {
 		err = (*host).Stop()

@@ -41,9 +41,14 @@ type Host interface {
 	// Drain stops taking calls, and waits until the process can exit without
 	// losing a reply to another command or leaving work to the next start.
 	Drain(ctx context.Context) error
+	// Damaged is closed once the server has found its database damaged. The next one replaces it.
+	Damaged() <-chan struct{}
 	// Stop returns when the server no longer uses its folder.
 	Stop() error
 }
+
+// DamageNote is the file in ServerConfig.Dir that a server writes anew when it finds its database damaged, before any call fails of it.
+const DamageNote = "damage.txt"
 
 // endpoint tells other commands where the host listens.
 type endpoint struct {

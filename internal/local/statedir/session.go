@@ -44,6 +44,7 @@ func (d *Dir) NewSession() (*Session, error) {
 	if err := os.Mkdir(s.Path(), 0o700); err != nil {
 		return nil, errors.Join(fmt.Errorf("start a session: %w", err), s.Close())
 	}
+	go s.beat()
 	for _, dead := range d.deadSessions() {
 		_ = os.RemoveAll(d.join(sessionsDir, dead)) // The next sweep tries again.
 	}

@@ -17,14 +17,17 @@ import (
 const maxStatements = 512
 
 // Open returns the one connection to the file, for Lend.
-func Open(path string) *sql.DB {
-	db := sql.OpenDB(connector{path})
+func Open(path string, observer Observer) *sql.DB {
+	db := sql.OpenDB(connector{path, observer})
 	db.SetMaxOpenConns(1)
 	return db
 }
 
 // connector opens the SQLite file with a cache of compiled statements.
-type connector struct{ path string }
+type connector struct {
+	path     string
+	observer Observer
+}
 
 func (connector) Driver() driver.Driver { return &sqlite.Driver{} }
 
@@ -33,9 +36,10 @@ func (c connector) Connect(context.Context) (driver.Conn, error) {
 	address := url.URL{Scheme: "file", OmitHost: true, Path: filepath.ToSlash(c.path), RawQuery: "_time_format=sqlite"}
 	opened, err := c.Driver().Open(address.String())
 	if err != nil {
+		c.observer.Failed(err)
 		return nil, err
 	}
-	conn := &cachingConn{sqliteConn: opened.(sqliteConn), statements: map[string]statement{}}
+	conn := &cachingConn{sqliteConn: opened.(sqliteConn), statements: map[string]statement{}, observer: c.observer}
 	// The host lock keeps other servers out, so SQLite need not lock for each
 	// transaction. Its busy timeout covers a killed host whose files still close.
 	const pragmas = "PRAGMA busy_timeout = 5000; PRAGMA locking_mode = exclusive; PRAGMA journal_mode = wal; " +
@@ -65,6 +69,7 @@ type statement interface {
 type cachingConn struct {
 	sqliteConn
 	statements map[string]statement
+	observer   Observer
 }
 
 const nextTimers = "((visibility_timestamp >= ? AND task_id >= ?) OR visibility_timestamp > ?)"
@@ -88,7 +93,7 @@ func (c *cachingConn) compiled(query string) (statement, error) {
 	}
 	s, err := c.Prepare(rephrase.Replace(query))
 	if err != nil {
-		return nil, err
+		return nil, c.seen(err)
 	}
 	c.statements[query] = s.(statement)
 	return c.statements[query], nil
@@ -107,7 +112,8 @@ func (c *cachingConn) ExecContext(_ context.Context, query string, args []driver
 	if err != nil {
 		return nil, err
 	}
-	return s.ExecContext(context.Background(), args)
+	result, err := s.ExecContext(context.Background(), args)
+	return result, c.seen(err)
 }
 
 func (c *cachingConn) QueryContext(_ context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
@@ -115,11 +121,19 @@ func (c *cachingConn) QueryContext(_ context.Context, query string, args []drive
 	if err != nil {
 		return nil, err
 	}
-	return s.QueryContext(context.Background(), args)
+	rows, err := s.QueryContext(context.Background(), args)
+	if err != nil {
+		return nil, c.seen(err)
+	}
+	return observedRows{rows, c}, nil
 }
 
 func (c *cachingConn) BeginTx(_ context.Context, options driver.TxOptions) (driver.Tx, error) {
-	return c.sqliteConn.BeginTx(context.Background(), options)
+	tx, err := c.sqliteConn.BeginTx(context.Background(), options)
+	if err != nil {
+		return nil, c.seen(err)
+	}
+	return observedTx{tx, c}, nil
 }
 
 func (c *cachingConn) Close() error { return errors.Join(c.forget(), c.sqliteConn.Close()) }

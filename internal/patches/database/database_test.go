@@ -19,7 +19,7 @@ import (
 // shared returns a new database as we see it, and as Temporal does.
 func shared(t *testing.T) (*sql.DB, sqlplugin.DB) {
 	t.Helper()
-	db := Open(filepath.Join(t.TempDir(), "temporal.db"))
+	db := Open(filepath.Join(t.TempDir(), "temporal.db"), &observed{})
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
 	change(t, db, CreateTables)
 	settings, err := Lend(db)
@@ -127,4 +127,23 @@ func TestTemporalsQueuesAreWhereTheyAreAwaited(t *testing.T) {
 	for i, queue := range queues {
 		require.Equal(t, []string{"2", "1"}[i], text(t, db, "SELECT max(task_id) FROM "+queue))
 	}
+}
+
+type observed struct {
+	errs    []error
+	commits int
+}
+
+func (o *observed) Failed(err error) { o.errs = append(o.errs, err) }
+func (o *observed) Committed()       { o.commits++ }
+
+func TestAnObserverHearsOfCommitsAndOfAFullDatabase(t *testing.T) {
+	var seen observed
+	db := Open(filepath.Join(t.TempDir(), "temporal.db"), &seen)
+	defer func() { require.NoError(t, db.Close()) }()
+	change(t, db, CreateTables)
+	require.Equal(t, 1, seen.commits)
+	_, err := db.Exec("PRAGMA max_page_count = 1; CREATE TABLE large AS SELECT randomblob(1000000)")
+	require.ErrorContains(t, err, "full")
+	require.Contains(t, seen.errs, err)
 }

@@ -9,6 +9,7 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -49,7 +50,9 @@ type Situation struct {
 	History record.History
 	Owner   record.Owner
 	// Resumes reports whether an open revision with that mark is the work asked for.
-	Resumes    func(record.Mark) bool
+	Resumes func(record.Mark) bool
+	// Wants reports whether a revision with that mark is what is asked for, whoever has made it.
+	Wants      func(record.Mark) bool
 	StaleAfter time.Duration
 	// Force treats another tool's open revision as dead, whatever its age.
 	Force bool
@@ -60,6 +63,8 @@ type Situation struct {
 func Obstacle(s Situation) Diagnosis {
 	newest := s.History.Newest()
 	switch {
+	case s.overtaken():
+		return Diagnosis{Overtaken, fmt.Sprintf("the newer run %s has already made revision %d", newest.Mark.Owner.Run, newest.Revision)}
 	case newest.Status == release.StatusUnknown:
 		return Diagnosis{Abandoned, "its status was unknown"}
 	case !newest.Open():
@@ -73,6 +78,15 @@ func Obstacle(s Situation) Diagnosis {
 	}
 	return Diagnosis{Busy, fmt.Sprintf("another tool has revision %d %s; it counts as dead at %s (staleAfter %s)",
 		newest.Revision, newest.Status, newest.Written().Add(s.StaleAfter).UTC().Format("15:04:05 UTC"), s.StaleAfter)}
+}
+
+// overtaken reports whether a newer run has made the newest revision for something else. Only one Temporal's runs have an order.
+func (s Situation) overtaken() bool {
+	mark := s.History.Newest().MarkOrEmpty()
+	if mark.Owner.Realm != s.Owner.Realm || mark.Owner.Workflow != s.Owner.Workflow || mark.Owner.RunStarted.IsZero() || s.Wants != nil && s.Wants(mark) {
+		return false
+	}
+	return precedence.Party{ID: s.Owner.Run, StartedAt: s.Owner.RunStarted}.Rank(precedence.Party{ID: mark.Owner.Run, StartedAt: mark.Owner.RunStarted}) == precedence.Newer
 }
 
 // Input describes what a deploy asks for.
@@ -90,10 +104,7 @@ type Input struct {
 func Deploy(s Situation, in Input) Diagnosis {
 	newest := s.History.Newest()
 	mark := newest.MarkOrEmpty()
-	if mark.Digest != in.Digest && mark.Owner.Realm == s.Owner.Realm && mark.Owner.Workflow == s.Owner.Workflow &&
-		mark.Owner.RunStarted.After(s.Owner.RunStarted) {
-		return Diagnosis{Overtaken, fmt.Sprintf("the newer run %s has already made revision %d", mark.Owner.Run, newest.Revision)}
-	}
+	s.Wants = func(m record.Mark) bool { return m.Digest == in.Digest && m.Verb != protocol.VerbUninstall }
 	s.Resumes = func(m record.Mark) bool {
 		return m.Digest == in.Digest && (m.Verb == protocol.VerbInstall || m.Verb == protocol.VerbUpgrade)
 	}

@@ -37,7 +37,7 @@ type Revision struct {
 // Revision renders the revision that follows history, or copies an earlier one.
 func (d *Drafter) Revision(ctx context.Context, history record.History, step protocol.DecisionStep) (*Revision, error) {
 	decision := step.Decision
-	r := &Revision{Mark: record.Mark{Claim: d.NewClaim(history), Verb: decision.Verb, Source: decision.Source}}
+	r := &Revision{Mark: record.Mark{Claim: d.NewClaim(history), Verb: decision.Verb, Source: decision.Source, Outlasting: decision.Outlasting}}
 	var err error
 	if decision.Source > 0 {
 		err = d.copyInto(ctx, r, history)

@@ -27,7 +27,7 @@ func (r Runner) AwaitEarlier(ctx context.Context, head record.Head, body *record
 		release.HookPreRollback, release.HookPostRollback, release.HookPreDelete, release.HookPostDelete,
 	} {
 		for _, h := range Of(head, body, event) {
-			if h.Kind != kube.JobKind.Kind && h.Kind != kube.PodKind.Kind {
+			if !h.Runs() {
 				continue
 			}
 			found, live, err := h.look(ctx, r.Cluster, r.Namespace, false)

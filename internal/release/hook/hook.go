@@ -89,6 +89,9 @@ func (h Hook) Title() string {
 	return h.Kind + "/" + h.Name
 }
 
+// Runs reports whether the hook is a Job or a Pod.
+func (h Hook) Runs() bool { return h.Kind == kube.JobKind.Kind || h.Kind == kube.PodKind.Kind }
+
 // NeedsCleanUp reports whether anything is left to do for the hook once its event has passed.
 func (h Hook) NeedsCleanUp() bool {
 	parsed, _ := h.parse()

@@ -30,6 +30,8 @@ type Mark struct {
 	SecretPaths [][]string `json:"secretPaths,omitempty"`
 	// Source is the revision that a rollback or a retry copied.
 	Source int `json:"source,omitempty"`
+	// Outlasting is the earlier revision whose hook still ran when this one was made.
+	Outlasting int `json:"outlasting,omitempty"`
 	// Description is the one to give the revision when it succeeds.
 	Description string `json:"description,omitempty"`
 

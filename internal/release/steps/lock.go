@@ -229,6 +229,7 @@ func (l *locking) decide() decide.Diagnosis {
 		situation.Resumes = l.isMyRollback
 	case protocol.GoalUninstall:
 		situation.Resumes = func(mark record.Mark) bool { return mark.Verb == protocol.VerbUninstall }
+		situation.Wants = situation.Resumes
 	}
 	return decide.Obstacle(situation)
 }

@@ -8,9 +8,11 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/hook"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 var notInstalled = protocol.Decision{Work: protocol.WorkNone, Message: "it is not installed"}
@@ -137,11 +139,30 @@ func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
 }
 
 func (l *locking) create(ctx context.Context, verb protocol.Verb, source int) (protocol.Decision, error) {
-	if err := l.awaitEarlierHooks(ctx); err != nil {
-		return protocol.Decision{}, err
+	decision := protocol.Decision{Work: protocol.WorkCreate, Verb: verb, Revision: l.history.Newest().Revision + 1, Source: source}
+	err := l.awaitEarlierHooks(ctx)
+	if errors.Is(err, ready.ErrTimeout) && verb == protocol.VerbRollback && l.in.Remedies {
+		decision.Outlasting, err = l.lastWithHooks().Revision, l.despite(ctx, err, source)
 	}
-	previous, err := l.LastGood(ctx, l.history)
-	return protocol.Decision{Work: protocol.WorkCreate, Verb: verb, Revision: l.history.Newest().Revision + 1, Source: source, Previous: previous}, err
+	if err == nil {
+		decision.Previous, err = l.LastGood(ctx, l.history)
+	}
+	return decision, err
+}
+
+// despite lets a rollback go ahead beside a hook that still runs, unless it would start a Job or a Pod of its own.
+func (l *locking) despite(ctx context.Context, running error, source int) error {
+	head, _ := l.history.Find(source)
+	body, err := l.Body(ctx, head)
+	if err != nil {
+		return err
+	}
+	pre, post := hook.Events(protocol.VerbRollback)
+	if !l.Spec.DisableHooks && slices.ContainsFunc(slices.Concat(hook.Of(head, body, pre), hook.Of(head, body, post)), hook.Hook.Runs) {
+		return running
+	}
+	warn.Printf(ctx, "the rollback has not waited any longer: %v", running)
+	return nil
 }
 
 func (l *locking) claim(ctx context.Context, verb protocol.Verb, message string) (protocol.Decision, error) {
@@ -154,19 +175,31 @@ func (l *locking) claim(ctx context.Context, verb protocol.Verb, message string)
 	return decision, err
 }
 
-// awaitEarlierHooks looks at the newest revision only: none is made while an earlier one's hook runs.
-func (l *locking) awaitEarlierHooks(ctx context.Context) error {
+// lastWithHooks returns the one revision whose hooks may still run, if any. No revision is made while
+// an earlier one's hook runs, but for a rollback, which then names that one.
+func (l *locking) lastWithHooks() record.Head {
 	newest := l.history.Newest()
-	if newest.Revision == 0 || newest.Deployed() && newest.MarkOrEmpty().Was == "" {
+	if outlasting, ok := l.history.Find(newest.MarkOrEmpty().Outlasting); ok {
+		return outlasting
+	}
+	if newest.Deployed() && newest.MarkOrEmpty().Was == "" {
+		return record.Head{}
+	}
+	return newest
+}
+
+func (l *locking) awaitEarlierHooks(ctx context.Context) error {
+	head := l.lastWithHooks()
+	if head.Revision == 0 {
 		return nil
 	}
-	body, err := l.Body(ctx, newest)
+	body, err := l.Body(ctx, head)
 	if errors.Is(err, record.ErrCorrupt) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if err = l.Hooks(body, l.wait.Within(l.Spec.Timeout)).AwaitEarlier(ctx, newest, body, l.in.ReplaceHooks); errors.Is(err, ready.ErrTimeout) {
+	if err = l.Hooks(body, l.wait.Within(l.Spec.Timeout)).AwaitEarlier(ctx, head, body, l.in.ReplaceHooks); errors.Is(err, ready.ErrTimeout) {
 		return fault.Failf(api.ReasonEarlierHook, "%w; to replace it: helmflow remediate %s --action retry", err, l.Spec.ID())
 	}
 	return err

@@ -10,6 +10,7 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/client"
 
+	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -40,8 +41,8 @@ func Unreachablef(format string, args ...any) error {
 type Backend interface {
 	// Cluster resolves a cluster's name and, in local mode, its kubeconfig context. Both may be empty.
 	Cluster(name, kubeContext string) (protocol.Cluster, error)
-	// Put hands an encoded bundle to a cluster's workers and returns its ID.
-	Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (string, error)
+	// Put hands an encoded bundle to a cluster's workers.
+	Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (bundle.Stored, error)
 	RolloutQueue() string
 	// Indexed reports whether the search attributes are registered.
 	Indexed(ctx context.Context) bool

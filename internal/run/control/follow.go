@@ -110,7 +110,7 @@ func (f *follower) read(ctx context.Context, wait bool) error {
 	return err
 }
 
-// history hands over each event of a workflow once, across continue-as-new and outages.
+// history hands over each event of a workflow once, across continue-as-new, resets and outages.
 func (f *follower) history(ctx context.Context, workflowID, runID string, wait bool, take func(*historypb.HistoryEvent) error) error {
 	var seen int64
 	for failing := (time.Time{}); ; {
@@ -124,6 +124,11 @@ func (f *follower) history(ctx context.Context, workflowID, runID string, wait b
 			}
 			if failing = (time.Time{}); event.GetEventId() > seen {
 				seen, next = event.GetEventId(), event.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId()
+				if event.GetEventType() == enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED {
+					if next = f.resetTo(ctx, workflowID, runID); next != "" {
+						break
+					}
+				}
 				if err := take(event); err != nil {
 					return err
 				}
@@ -142,6 +147,12 @@ func (f *follower) history(ctx context.Context, workflowID, runID string, wait b
 		}
 		time.Sleep(200 * time.Millisecond)
 	}
+}
+
+// resetTo returns the execution that has replaced a terminated one, if somebody has reset it.
+func (f *follower) resetTo(ctx context.Context, workflowID, runID string) string {
+	described, _ := f.run.client.Temporal.DescribeWorkflowExecution(ctx, workflowID, runID) // Then it counts as terminated.
+	return described.GetWorkflowExtendedInfo().GetResetRunId()
 }
 
 func closes(event *historypb.HistoryEvent) bool {

@@ -106,7 +106,7 @@ func (f *follower) journal(cluster string, event *historypb.HistoryEvent) error 
 		f.status.Clusters = entry.Clusters
 	}
 	for _, status := range entry.Releases {
-		if i, ok := f.position[[2]string{cluster, status.ID()}]; ok {
+		if i, ok := f.position[[2]string{cmp.Or(cluster, status.Cluster), status.ID()}]; ok {
 			old := f.status.Releases[i]
 			if status.Cluster, status.Needs = old.Cluster, old.Needs; status.StartedAt.IsZero() {
 				status.StartedAt = old.StartedAt
@@ -166,7 +166,9 @@ func (f *follower) current() api.RunStatus {
 	status.Clusters, status.Releases, status.Message = slices.Clone(status.Clusters), slices.Clone(status.Releases), cmp.Or(f.trouble, status.Message)
 	for i := range status.Releases {
 		release := &status.Releases[i]
-		if progress, ok := f.live[i]; ok {
+		if cluster := f.cluster(release.Cluster); cluster != nil && cluster.Phase == api.PhaseCancelled && release.Phase == api.PhaseWaiting {
+			release.Phase, release.Message = cluster.Phase, cluster.Message // Its Stack will not start it.
+		} else if progress, ok := f.live[i]; ok {
 			release.Phase, release.Step, release.Message = progress.Phase(), progress.Step, progress.Message
 		} else if release.Phase == api.PhaseWaiting && release.Message == "" {
 			release.Message = f.waitsFor(i)

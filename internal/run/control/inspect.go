@@ -16,7 +16,7 @@ import (
 // Inspect asks a cluster's workers about a stack's releases. The answers come
 // sealed to a key that exists only during this call.
 func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Question) ([]protocol.Finding, error) {
-	id, err := c.put(ctx, stack, true)
+	stored, err := c.put(ctx, stack, true)
 	if err != nil {
 		return nil, err
 	}
@@ -24,12 +24,10 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 	if err != nil {
 		return nil, err
 	}
-	in := protocol.InspectInput{Version: protocol.Version, Question: question, Recipient: identity.Recipient(), Call: protocol.Call{
-		Bundle: id, Cluster: stack.Target.Name, Context: stack.Target.Context, Run: protocol.Run{ID: string(question), Stack: stack.Name, Environment: stack.Environment},
-	}}
+	in := stack.inspection(question, stored.ID, identity)
 	findings := []protocol.Finding{}
 	for {
-		page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{id}, in)
+		page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{stored.ID}, in)
 		if err != nil {
 			return nil, err
 		}
@@ -41,6 +39,12 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 			return findings, nil
 		}
 	}
+}
+
+func (s *Stack) inspection(question protocol.Question, bundleID string, asker *bundle.Identity) protocol.InspectInput {
+	return protocol.InspectInput{Version: protocol.Version, Question: question, Recipient: asker.Recipient(), Call: protocol.Call{
+		Bundle: bundleID, Cluster: s.Target.Name, Context: s.Target.Context, Run: protocol.Run{ID: string(question), Stack: s.Name, Environment: s.Environment},
+	}}
 }
 
 // FindingError returns the error that a finding holds, or nil.

@@ -2,10 +2,12 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/converter"
 
@@ -40,7 +42,10 @@ func (f *follower) peek(ctx context.Context, limit int) {
 	defer cancel()
 	c := f.run.client
 	own, err := c.Temporal.DescribeWorkflowExecution(ctx, f.run.ID, "")
-	if err != nil {
+	if known, ok := errors.AsType[*serviceerror.FailedPrecondition](err); ok {
+		f.setTrouble("waiting for Temporal: " + known.Message)
+		return
+	} else if err != nil {
 		f.setTrouble("waiting for Temporal, which is out of reach")
 		return
 	}

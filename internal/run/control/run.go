@@ -41,26 +41,32 @@ func (c *Client) Run(ctx context.Context, id string) (*Run, error) {
 		return nil, Unreachablef("look up the run: %w", err)
 	}
 	c.ReapOne(ctx, info)
-	return &Run{ID: id, client: c, firstRunID: info.GetFirstRunId()}, nil
+	return &Run{ID: id, client: c, firstRunID: c.original(ctx, info)}, nil
+}
+
+// original returns the first execution of the first workflow with that one's ID. The Web UI offers to start another like it.
+func (c *Client) original(ctx context.Context, latest *workflowpb.WorkflowExecutionInfo) string {
+	id := latest.GetExecution().GetWorkflowId()
+	if notInRunID.MatchString(id) {
+		return latest.GetFirstRunId()
+	}
+	all, _ := outcome.List(ctx, c.Temporal, outcome.RunsQuery+" AND WorkflowId = '"+id+"'", 0, nil) // The latest will do otherwise.
+	first := slices.MinFunc(append(all, latest), func(a, b *workflowpb.WorkflowExecutionInfo) int {
+		return a.GetStartTime().AsTime().Compare(b.GetStartTime().AsTime())
+	})
+	if first.GetExecution().GetRunId() == latest.GetExecution().GetRunId() {
+		return latest.GetFirstRunId()
+	}
+	described, err := c.Temporal.DescribeWorkflowExecution(ctx, id, first.GetExecution().GetRunId())
+	if err != nil {
+		return latest.GetFirstRunId()
+	}
+	return described.GetWorkflowExecutionInfo().GetFirstRunId()
 }
 
 func notFound(err error) bool {
 	_, ok := errors.AsType[*serviceerror.NotFound](err)
 	return ok
-}
-
-// ErrEnded is wrapped by the error of a signal to a run that has ended.
-var ErrEnded = errors.New("it has already ended")
-
-// Signal sends one of the signals of package api.
-func (r *Run) Signal(ctx context.Context, name string, signal api.Signal) error {
-	switch err := r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, signal); {
-	case notFound(err):
-		return Inputf("run %s: %w", r.ID, ErrEnded)
-	case err != nil:
-		return Unreachablef("signal the run: %w", err)
-	}
-	return nil
 }
 
 // Stacks returns what the run's clusters were asked to do, by wave.

@@ -72,24 +72,24 @@ func (s *shared) Indexed(ctx context.Context) bool {
 	return err == nil
 }
 
-func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (string, error) {
+func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (none bundle.Stored, _ error) {
 	recipient, err := s.recipient(ctx, cluster)
 	if err != nil || len(encoded) == 0 {
-		return "", err
+		return none, err
 	}
 	in := protocol.UploadInput{Version: protocol.Version, Upload: rand.Text()}
 	var result protocol.UploadResult
 	for chunk := range slices.Chunk(encoded, bundle.ChunkSize) {
 		if in.Sealed, err = bundle.Seal(recipient, chunk); err != nil {
-			return "", err
+			return none, err
 		}
 		in.Last = (in.Index+1)*bundle.ChunkSize >= len(encoded)
 		if result, err = runShort[protocol.UploadResult](ctx, s.temporal, cluster, protocol.UploadWorkflow, nil, in); err != nil {
-			return "", err
+			return none, err
 		}
 		in.Index++
 	}
-	return result.Bundle, nil
+	return bundle.Stored{ID: result.Bundle, Work: result.Work}, nil
 }
 
 // recipient is also the test for a worker: one that has died stays listed as a poller for minutes.
@@ -97,16 +97,21 @@ func (s *shared) recipient(ctx context.Context, cluster protocol.Cluster) (strin
 	if recipient, ok := s.recipients.Load(cluster.Name); ok {
 		return recipient.(string), nil
 	}
-	run, err := startShort(ctx, s.temporal, cluster, protocol.UploadWorkflow, nil, protocol.UploadInput{Version: protocol.Version})
-	if err != nil {
-		return "", err
+	result, err := AskWorkers(ctx, s.temporal, cluster.Name, s.workerTimeout)
+	if err == nil {
+		s.recipients.Store(cluster.Name, result.Recipient)
 	}
-	var result protocol.UploadResult
-	if err := awaitShort(ctx, s.temporal, cluster, run, s.workerTimeout, &result); err != nil {
-		return "", err
+	return result.Recipient, err
+}
+
+// AskWorkers returns the public key and the storage driver of whichever of a cluster's workers answers within timeout.
+func AskWorkers(ctx context.Context, c client.Client, name string, timeout time.Duration) (result protocol.UploadResult, err error) {
+	cluster := protocol.Cluster{Name: name, ID: name, Queue: protocol.Queue(name)}
+	run, err := startShort(ctx, c, cluster, protocol.UploadWorkflow, nil, protocol.UploadInput{Version: protocol.Version})
+	if err == nil {
+		err = awaitShort(ctx, c, cluster, run, timeout, &result)
 	}
-	s.recipients.Store(cluster.Name, result.Recipient)
-	return result.Recipient, nil
+	return result, err
 }
 
 // runShort runs a short workflow on a cluster's workers.

@@ -14,13 +14,11 @@ import (
 	"sync"
 	"time"
 
-	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
-	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -90,12 +88,12 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	}
 	memo := protocol.Memo{Operation: request.Operation, Run: protocol.Run{Stack: stacks[0].Name, Environment: stacks[0].Environment}}
 	if !isRollout {
-		memo.Cluster = stacks[0].Target
+		memo.Cluster, memo.Work = stacks[0].Target, rollout.Waves[0].Stacks[0].Work
 	}
 	if memo.Input, memo.Bundles, err = fingerprint(rollout); err != nil {
 		return nil, err
 	}
-	if run := c.attach(ctx, memo); run != nil {
+	if run := c.attach(ctx, memo, stacks); run != nil {
 		return run, nil
 	}
 	memo.Run.ID, memo.Run.Origin, memo.Run.Indexed = newRunID(stacks[0]), request.Origin, c.Indexed(ctx)
@@ -137,10 +135,14 @@ func (c *Client) handOver(ctx context.Context, request Request) (protocol.Rollou
 	for w, wave := range request.Waves {
 		for i, stack := range wave.Stacks {
 			running.Go(func() {
-				id, err := c.put(ctx, stack, request.Operation == api.OperationDeploy)
+				stored, err := c.put(ctx, stack, request.Operation == api.OperationDeploy)
+				if later := w > 0 || wave.NeedsApproval; err == nil && later && stored.Work != "" {
+					stored.ID, err = c.carry(ctx, stack, stored.ID)
+				}
 				mu.Lock()
 				defer mu.Unlock()
-				if rollout.Waves[w].Stacks[i].Bundle = id; errors.Is(err, ErrUnreachable) {
+				in := &rollout.Waves[w].Stacks[i]
+				if in.Bundle, in.Work = stored.ID, stored.Work; errors.Is(err, ErrUnreachable) {
 					rollout.Waves[w].Unreachable[stack.Target.Name], outages = err.Error(), append(outages, err)
 				} else {
 					refusals = append(refusals, err)
@@ -157,18 +159,28 @@ func (c *Client) handOver(ctx context.Context, request Request) (protocol.Rollou
 }
 
 // put uploads the stack if it is needed, and otherwise only makes sure of a worker.
-func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (string, error) {
+func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (none bundle.Stored, _ error) {
 	if stack.outage != nil {
-		return "", stack.outage
+		return none, stack.outage
 	}
 	var encoded []byte
 	if needed {
 		var err error
 		if encoded, err = bundle.Encode(stack.Stack); err != nil {
-			return "", Inputf("%w", err)
+			return none, Inputf("%w", err)
 		}
 	}
 	return c.Put(ctx, stack.Target, encoded)
+}
+
+// carry has the charts fetched into a bundle now, while the passwords and tokens in it still work.
+func (c *Client) carry(ctx context.Context, stack *Stack, id string) (string, error) {
+	identity, err := bundle.NewIdentity() // An older worker answers as if asked for the status.
+	if err != nil {
+		return "", err
+	}
+	page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{id}, stack.inspection(protocol.QuestionCarry, id, identity))
+	return cmp.Or(page.Bundle, id), err
 }
 
 // fingerprint hashes what a run is asked to do. Values enter only through the bundles' keyed IDs.
@@ -182,6 +194,7 @@ func fingerprint(rollout protocol.RolloutInput) (hash string, bundles []string, 
 			if stack.Cluster.Queue, stack.Asked.By, stack.Asked.Reason = "", "", ""; stack.Bundle != "" {
 				bundles = append(bundles, stack.Bundle)
 			}
+			stack.Bundle, stack.Work = cmp.Or(stack.Work, stack.Bundle), ""
 		}
 	}
 	data, err := json.Marshal(rollout)
@@ -190,27 +203,6 @@ func fingerprint(rollout protocol.RolloutInput) (hash string, bundles []string, 
 	}
 	sum := sha256.Sum256(data)
 	return fmt.Sprintf("%x", sum[:16]), bundles, err
-}
-
-// attach returns nil unless it finds a run to attach to. A list that fails only costs a second run, which takes turns.
-func (c *Client) attach(ctx context.Context, memo protocol.Memo) *Run {
-	open, _ := outcome.List(ctx, c.Temporal, outcome.OpenRunsQuery, 0, func(info *workflowpb.WorkflowExecutionInfo) bool {
-		other, _ := outcome.Memo(info)
-		sameStack := other.Run.Stack == memo.Run.Stack && other.Run.Environment == memo.Run.Environment && other.Cluster.ID == memo.Cluster.ID
-		return sameStack && other.Input != "" && c.Alive(info.GetTaskQueue())
-	})
-	if len(open) == 0 {
-		return nil
-	}
-	newest := slices.MaxFunc(open, func(a, b *workflowpb.WorkflowExecutionInfo) int {
-		return a.GetStartTime().AsTime().Compare(b.GetStartTime().AsTime())
-	})
-	described, err := c.Temporal.DescribeWorkflowExecution(ctx, newest.GetExecution().GetWorkflowId(), "")
-	info := described.GetWorkflowExecutionInfo()
-	if other, phase := outcome.Memo(info); err == nil && outcome.Open(info) && phase == "" && other.Input == memo.Input {
-		return &Run{ID: other.Run.ID, Attached: true, client: c, firstRunID: info.GetFirstRunId()}
-	}
-	return nil
 }
 
 var notInRunID = regexp.MustCompile(`[^A-Za-z0-9._-]+`)

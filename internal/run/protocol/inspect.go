@@ -9,7 +9,7 @@ import (
 // Question is what an inspection asks about each release.
 type Question string
 
-// The questions. None but QuestionCorrect changes the cluster.
+// The questions. None but QuestionCorrect changes a release.
 const (
 	// QuestionStatus asks for the release's history.
 	QuestionStatus Question = "status"
@@ -22,6 +22,8 @@ const (
 	QuestionPlan    Question = "plan"
 	QuestionDrift   Question = "drift"
 	QuestionCorrect Question = "correct"
+	// QuestionCarry is asked of no release. It is answered with a bundle that holds the charts in place of their credentials.
+	QuestionCarry Question = "carry"
 	// QuestionOwned is asked of no release, and answered for each that the stack owns.
 	QuestionOwned Question = "owned"
 )
@@ -43,6 +45,8 @@ type InspectPage struct {
 	Sealed []byte `json:"sealed"`
 	// Next is the From of the next page, or zero after the last.
 	Next int `json:"next,omitempty"`
+	// Bundle answers QuestionCarry.
+	Bundle string `json:"bundle,omitempty"`
 }
 
 // UploadInput is the input of the Upload workflow and of its activity. An
@@ -61,7 +65,11 @@ type UploadInput struct {
 // UploadResult answers an UploadInput.
 type UploadResult struct {
 	Recipient string `json:"recipient,omitempty"`
-	Bundle    string `json:"bundle,omitempty"`
+	// Driver comes with Recipient, and is the kind of the objects that the workers keep records in.
+	Driver string `json:"driver,omitempty"`
+	Bundle string `json:"bundle,omitempty"`
+	// Work is as in StackInput.
+	Work string `json:"work,omitempty"`
 }
 
 // DriftInput is the input of the Drift workflow and of its activity.

@@ -61,11 +61,13 @@ func Queue(cluster string) string { return "helmflow/" + cluster }
 // does not depend on any one of them. It carries no activities.
 const RolloutQueue = "helmflow-rollouts"
 
-// The signals that helmflow sends to itself.
+// The signals that helmflow sends to itself, and what their names begin with.
 const (
-	NoteSignal     = "internal-progress"
-	YieldSignal    = "internal-yield"
-	OvertakeSignal = "internal-overtake"
+	InternalSignals = "internal-"
+	NoteSignal      = "internal-progress"
+	YieldSignal     = "internal-yield"
+	OvertakeSignal  = "internal-overtake"
+	AnswerSignal    = "internal-answer"
 )
 
 // The search attributes, all keywords.
@@ -91,6 +93,9 @@ const (
 	// ErrorRetrying is the type of a transient fault.
 	ErrorRetrying = "retrying"
 )
+
+// ErrorRefused is the type of the error with which a workflow refuses an order that came as an Update.
+const ErrorRefused = "refused"
 
 // Activity names an activity and fixes its input and output.
 type Activity[In, Out any] struct{ Name string }
@@ -118,8 +123,9 @@ var (
 // The activities of stacks and rollouts.
 var (
 	FindUnchanged = Activity[CheckInput, CheckResult]{"find unchanged"}
-	Announce      = Activity[None, Overtaken]{"announce run"}
+	Announce      = Activity[Announcement, Overtaken]{"announce run"}
 	MeetHolder    = Activity[HolderInput, Holder]{"meet holder"}
+	EvictHolder   = Activity[Execution, None]{"evict holder"}
 	AwaitRelease  = Activity[Execution, api.ReleaseStatus]{"await release"}
 	FindWorker    = Activity[None, None]{"find worker"}
 )

@@ -36,6 +36,8 @@ type Memo struct {
 	Cluster   Cluster       `json:"cluster,omitzero"`
 	// Bundles are those that the workflow needs while it is open.
 	Bundles []string `json:"bundles,omitempty"`
+	// Work is the StackInput's.
+	Work string `json:"work,omitempty"`
 	// Input is equal for runs that were asked to do the same.
 	Input string `json:"input,omitempty"`
 }
@@ -48,7 +50,9 @@ type StackInput struct {
 	Cluster   Cluster       `json:"cluster"`
 	// Bundle holds the releases' charts and values.
 	Bundle string `json:"bundle,omitempty"`
-	Nodes  []Node `json:"releases"`
+	// Work is equal for bundles that differ only in credentials. Empty means Bundle.
+	Work  string `json:"work,omitempty"`
+	Nodes []Node `json:"releases"`
 	// Policies holds each distinct policy once.
 	Policies []api.Policy `json:"policies"`
 	// Concurrency bounds the open releases, waiting ones included. Zero bounds only those at work.
@@ -56,8 +60,18 @@ type StackInput struct {
 	Redeploy    bool `json:"redeploy,omitempty"`
 	// Asked says who asked for a repair, a rollback or an uninstall, and for what.
 	Asked api.Signal `json:"asked,omitzero"`
-	// Carried is the state that a continued run starts from.
+	// Carried is the state that the Stack starts from: that of its last execution, or what its rollout was ordered before its wave.
 	Carried *StackState `json:"carried,omitempty"`
+}
+
+// Selected returns the releases that the Stack is to work on.
+func (in StackInput) Selected() (releases []string) {
+	for _, node := range in.Nodes {
+		if node.Skip == nil {
+			releases = append(releases, node.ID)
+		}
+	}
+	return releases
 }
 
 // Node is one release of a stack.
@@ -155,10 +169,25 @@ type CheckResult struct {
 	Changed []string `json:"changed,omitempty"`
 }
 
+// Announcement is the input of Announce.
+type Announcement struct {
+	// Since is the start of the run, which for a rollout's Stack may be long ago. RunAge is how long.
+	Since  time.Time    `json:"since,omitzero"`
+	RunAge api.Duration `json:"runAge,omitempty"`
+}
+
 // Overtaken lists releases that a newer run has selected.
 type Overtaken struct {
 	By       string   `json:"by,omitempty"`
 	Releases []string `json:"releases,omitempty"`
+	// Contested lists those that an older run, which is still open, has selected.
+	Contested []string `json:"contested,omitempty"`
+}
+
+// Reply is what has come of an order that was passed on, for the workflow that passed it.
+type Reply struct {
+	Text    string `json:"text"`
+	Refused bool   `json:"refused,omitempty"`
 }
 
 // Execution names one run of a workflow.
@@ -172,6 +201,8 @@ type HolderInput struct {
 	Call       Call          `json:"job"`
 	Operation  api.Operation `json:"operation"`
 	WorkflowID string        `json:"workflowId"`
+	// Work is the StackInput's.
+	Work string `json:"work,omitempty"`
 }
 
 // Holder is the workflow that has a release's ID. Its RunID is empty if it has ended.

@@ -144,6 +144,8 @@ type LockStep struct {
 	Force bool `json:"force,omitempty"`
 	// ReplaceHooks deletes earlier hooks that still run.
 	ReplaceHooks bool `json:"replaceHooks,omitempty"`
+	// Remedies says that the goal is to undo a failure.
+	Remedies bool `json:"remedies,omitempty"`
 	// Asked says who asked for this, and why.
 	Asked string `json:"asked,omitempty"`
 }
@@ -170,8 +172,10 @@ type Decision struct {
 	// Source is the revision to copy instead of rendering.
 	Source int `json:"source,omitempty"`
 	// Previous is the last good revision.
-	Previous int  `json:"previous,omitempty"`
-	Locked   bool `json:"locked,omitempty"`
+	Previous int `json:"previous,omitempty"`
+	// Outlasting is the earlier revision whose hook still runs, where the new one goes ahead all the same.
+	Outlasting int  `json:"outlasting,omitempty"`
+	Locked     bool `json:"locked,omitempty"`
 	// Begins says that nothing of a claimed revision's operation has been done yet.
 	Begins  bool   `json:"begins"`
 	Message string `json:"message,omitempty"`

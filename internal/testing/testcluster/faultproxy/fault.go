@@ -16,6 +16,17 @@ type Fault struct {
 	commit   bool           // the apiserver handles the request first
 	callback func()         // runs before the client hears anything
 	status   *metav1.Status // the answer; without one the connection is reset
+	page     *page          // a gateway's answer, in place of a status
+}
+
+type page struct {
+	code        int
+	media, body string
+}
+
+// Gateway answers as a proxy in front of the apiserver might, with no Status and none of its headers.
+func Gateway(code int, media, body string) Fault {
+	return Fault{active: true, page: &page{code, media, body}}
 }
 
 // Pass leaves the request alone.

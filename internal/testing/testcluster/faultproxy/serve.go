@@ -63,6 +63,12 @@ func (p *Proxy) strike(w http.ResponseWriter, r *http.Request, request Request, 
 	if fault.callback != nil {
 		fault.callback()
 	}
+	if page := fault.page; page != nil {
+		w.Header().Set("Content-Type", page.media)
+		w.WriteHeader(page.code)
+		_, _ = io.WriteString(w, page.body) // fails only if the client has gone
+		return
+	}
 	if fault.status == nil {
 		reset(r)
 		return

@@ -1,0 +1,92 @@
+package activities
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/sdk/activity"
+
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/precedence"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// announceTime bounds the wait for Temporal's lists to catch up.
+	announceTime = 3 * time.Second
+	// lateAnnounceTime is that of a Stack that starts long after its run, and so may have many runs to catch up on.
+	lateAnnounceTime = time.Minute
+)
+
+// announce finds out with the other runs on the cluster which of them is newer. It looks
+// until it sees its own run listed, so that of two runs that start together at least one sees the other.
+func (a *activities) announce(ctx context.Context, in protocol.Announcement) (protocol.Overtaken, error) {
+	ctx, cancel := context.WithTimeout(ctx, min(max(time.Duration(in.RunAge), announceTime), lateAnnounceTime))
+	defer cancel()
+	info := activity.GetInfo(ctx)
+	if in.Since.IsZero() {
+		in.Since = info.ScheduledTime
+	}
+	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
+		stacks, err := outcome.StacksSince(ctx, a.config.Client, in.Since)
+		if i := slices.IndexFunc(stacks, func(stack *workflowpb.WorkflowExecutionInfo) bool {
+			return stack.GetExecution().GetRunId() == info.WorkflowExecution.RunID
+		}); err == nil && i >= 0 {
+			return a.meetRuns(ctx, stacks[i], in.Since, stacks), nil
+		}
+		time.Sleep(pause)
+	}
+	return protocol.Overtaken{}, nil
+}
+
+func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecutionInfo, since time.Time, stacks []*workflowpb.WorkflowExecutionInfo) (met protocol.Overtaken) {
+	mine, _ := outcome.Memo(me)
+	if since.Before(mine.Run.StartedAt) {
+		mine.Run.StartedAt = since // The execution may have continued as new.
+	}
+	selected := sync.OnceValue(func() []string { return outcome.Selected(ctx, a.config.Client, me) })
+	lost, contested := map[string]bool{}, map[string]bool{}
+	for _, stack := range stacks {
+		theirs, _ := outcome.Memo(stack)
+		if theirs.Run.ID == mine.Run.ID || theirs.Cluster.ID != mine.Cluster.ID {
+			continue
+		}
+		course := precedence.Meet(precedence.Of(mine).Rank(precedence.Of(theirs)), outcome.Open(stack) && a.alive(stack.GetTaskQueue()))
+		if course != precedence.GiveUp && course != precedence.Displace {
+			continue
+		}
+		shared := common(selected(), outcome.Selected(ctx, a.config.Client, stack))
+		for _, id := range shared {
+			lost[id], contested[id] = lost[id] || course == precedence.GiveUp, true
+		}
+		switch {
+		case len(shared) == 0:
+		case course == precedence.GiveUp:
+			met.By = theirs.Run.ID
+		default:
+			// That run may have just ended.
+			_ = a.config.Client.SignalWorkflow(ctx, stack.GetExecution().GetWorkflowId(), "", protocol.OvertakeSignal, protocol.Overtaken{By: mine.Run.ID, Releases: shared})
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(contested)) {
+		if lost[id] {
+			met.Releases = append(met.Releases, id)
+		} else {
+			met.Contested = append(met.Contested, id)
+		}
+	}
+	return met
+}
+
+func common(mine, theirs []string) []string {
+	slices.Sort(theirs)
+	return slices.DeleteFunc(slices.Clone(mine), func(id string) bool { _, both := slices.BinarySearch(theirs, id); return !both })
+}
+
+func (a *activities) alive(queue string) bool {
+	return a.config.Local == nil || a.config.Local.Alive(queue)
+}

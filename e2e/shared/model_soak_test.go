@@ -1,0 +1,7 @@
+//go:build soak
+
+package shared
+
+import "testing"
+
+func TestSoakRunsThatMeetEndAsTheNewestHasAsked(t *testing.T) { meetings(t, 50) }

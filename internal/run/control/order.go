@@ -1,0 +1,57 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// answerTime is how long an order waits for a worker to answer it.
+const answerTime = 8 * time.Second
+
+// ErrEnded is wrapped by the error of a signal to a run that has ended.
+var ErrEnded = errors.New("it has already ended")
+
+// Signal sends one of the signals of package api.
+func (r *Run) Signal(ctx context.Context, name string, signal api.Signal) error {
+	switch err := r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, signal); {
+	case notFound(err):
+		return Inputf("run %s: %w", r.ID, ErrEnded)
+	case err != nil:
+		return Unreachablef("signal the run: %w", err)
+	}
+	return nil
+}
+
+// Answer is what a run has said to an order.
+type Answer struct {
+	// Given is false if no worker has answered. The order then waits in the run's history, as a signal.
+	Given bool
+	Text  string
+}
+
+// Order is Signal with an answer. A refusal is an ErrInput.
+func (r *Run) Order(ctx context.Context, name string, signal api.Signal) (answer Answer, err error) {
+	soon, cancel := context.WithTimeout(ctx, answerTime)
+	defer cancel()
+	update, err := r.client.Temporal.UpdateWorkflow(soon, client.UpdateWorkflowOptions{
+		WorkflowID: r.ID, UpdateName: name, Args: []any{signal}, WaitForStage: client.WorkflowUpdateStageAccepted,
+	})
+	if err != nil {
+		return answer, r.Signal(ctx, name, signal) // Temporal may have Updates turned off, or no worker is up.
+	}
+	err = update.Get(soon, &answer.Text)
+	if refusal, ok := errors.AsType[*temporal.ApplicationError](err); ok && refusal.Type() == protocol.ErrorRefused {
+		return answer, Inputf("the run %s refuses: %s", r.ID, refusal.Message())
+	} else if err != nil {
+		return answer, r.Signal(ctx, name, signal) // An older worker knows no Updates. An order that comes twice does no harm.
+	}
+	answer.Given = true
+	return answer, nil
+}
