@@ -3,6 +3,7 @@ package deploy_test
 import (
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -27,6 +28,18 @@ func TestTheGitHubRecipePassesActionlint(t *testing.T) {
 	if out, err := exec.Command(testtool.Path(t, "actionlint"), "ci/github-actions.yaml").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
+}
+
+func TestTheGitHubRecipeLetsACancellationReachTheCommand(t *testing.T) {
+	var calls []string
+	for _, job := range decode[struct {
+		Jobs map[string]struct{ Steps []struct{ Run string } }
+	}](t, "ci/github-actions.yaml").Jobs {
+		for _, step := range job.Steps {
+			calls = append(calls, regexp.MustCompile(`(?m)^(exec )?helmflow \w+`).FindAllString(step.Run, -1)...)
+		}
+	}
+	sameSet(t, calls, "exec helmflow plan", "exec helmflow deploy")
 }
 
 func TestTheGitLabRecipeKeepsTheReportThatItWrites(t *testing.T) {

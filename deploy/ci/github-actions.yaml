@@ -54,7 +54,7 @@ jobs:
           TEMPORAL_API_KEY: ${{ secrets.TEMPORAL_API_KEY }}
         run: |
           : "${TEMPORAL_ADDRESS:?set this variable for the repository}"
-          helmflow plan -e "$STACK_ENVIRONMENT" -o markdown >"$RUNNER_TEMP/plan.md"
+          exec helmflow plan -e "$STACK_ENVIRONMENT" -o markdown >"$RUNNER_TEMP/plan.md"
       - name: Comment
         # A plan that failed says why.
         if: ${{ !cancelled() }}
@@ -80,7 +80,8 @@ jobs:
           TEMPORAL_API_KEY: ${{ secrets.TEMPORAL_API_KEY }}
         run: |
           : "${TEMPORAL_ADDRESS:?set this variable for the repository}"
-          helmflow deploy -e "$STACK_ENVIRONMENT" --junit helmflow.xml
+          # A cancelled job signals only this shell.
+          exec helmflow deploy -e "$STACK_ENVIRONMENT" --junit helmflow.xml
       - name: Keep the JUnit report
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
