@@ -128,6 +128,17 @@ func (b *browser) click(xpath string) {
 	b.e.Eventually(xpath+" takes a click", func() bool { return b.try(xpath, "click", object{}) })
 }
 
+// follow opens what a link in one of the page's frames leads to. A click would open another tab.
+func (b *browser) follow(text string) {
+	b.e.T.Helper()
+	const script = `return [...document.querySelectorAll("iframe")].flatMap(f => [...f.contentDocument.links]).find(a => a.innerText == arguments[0])?.href ?? ""`
+	var url string
+	b.e.Eventually("the page links "+text, func() bool {
+		return b.call(http.MethodPost, "/execute/sync", object{"script": script, "args": []string{text}}, &url) == nil && url != ""
+	})
+	b.open(url)
+}
+
 func (b *browser) enter(xpath, text string) {
 	b.e.T.Helper()
 	b.e.Eventually(xpath+" takes text", func() bool { return b.try(xpath, "value", object{"text": text}) })

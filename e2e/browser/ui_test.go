@@ -55,7 +55,7 @@ releases:
 
 	b := newBrowser(e)
 	b.open(deploy.Await(link))
-	b.reads(ns+"db paused", "--action", ns+"api waiting waiting for "+ns+"db", "retrying:", "leader changed", "Started by <b>release</b> *bot*", "force-remediate", "cancel stops the run")
+	b.reads(ns+"db paused", "--action", ns+"api waiting waiting for "+ns+"db", "retrying:", "leader changed", "Started by <b>release</b> *bot*", "force-remediate", "cancel stops the whole run")
 	b.screenshot("stack")
 
 	b.open(list + "/release%2Ftest%2F" + e.Namespace + "%2Fcache")
@@ -72,8 +72,10 @@ releases:
 	e.AwaitRunning("hook=api-migrate")
 	deploy.Await("cache.*deployed")
 	b.reads(ns+"db skipped", ns+"api progressing hook pre-install Job/api-migrate")
+	b.follow(ns + "api")
+	b.reads("release/test/"+ns+"api", "hook pre-install Job/api-migrate")
 	b.signal("cancel", "")
-	deploy.Wait().Exits(3).Phases("db:skipped cache:deployed api:cancelled web:cancelled")
+	deploy.Wait().Exits(3).Phases("db:skipped cache:deployed api:cancelled web:blocked")
 
 	// The command has gone, and its worker with it.
 	b.open(deploy.Await(link))
