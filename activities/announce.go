@@ -2,6 +2,7 @@ package activities
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -32,7 +33,7 @@ func (a *activities) announce(ctx context.Context, in protocol.Announcement) (pr
 		in.Since = info.ScheduledTime
 	}
 	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
-		stacks, err := outcome.StacksSince(ctx, a.config.Client, in.Since)
+		stacks, err := outcome.StacksSince(ctx, a.config.Client, in.Since, a.rivals(info))
 		if i := slices.IndexFunc(stacks, func(stack *workflowpb.WorkflowExecutionInfo) bool {
 			return stack.GetExecution().GetRunId() == info.WorkflowExecution.RunID
 		}); err == nil && i >= 0 {
@@ -41,6 +42,14 @@ func (a *activities) announce(ctx context.Context, in protocol.Announcement) (pr
 		time.Sleep(pause)
 	}
 	return protocol.Overtaken{}, nil
+}
+
+// rivals keeps the other Stacks of a fleet out of the list. In shared mode a queue is one cluster's, and in local mode one run's.
+func (a *activities) rivals(info activity.Info) string {
+	if a.config.Local == nil {
+		return outcome.OnQueues(info.TaskQueue)
+	}
+	return fmt.Sprintf("(TaskQueue != '%s' OR RunId = '%s')", info.TaskQueue, info.WorkflowExecution.RunID)
 }
 
 func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecutionInfo, since time.Time, stacks []*workflowpb.WorkflowExecutionInfo) (met protocol.Overtaken) {

@@ -98,14 +98,26 @@ func (a *activities) begin(ctx context.Context, call protocol.Call) (context.Con
 	t := &attempt{activities: a, call: call, clock: clockAt(info.StartedTime), started: info.StartedTime, heard: info.StartedTime}
 	t.progress = protocol.Progress{Step: call.Step, Queued: api.Duration(info.StartedTime.Sub(info.ScheduledTime))}
 	if activity.HasHeartbeatDetails(ctx) {
-		_ = activity.GetHeartbeatDetails(ctx, &t.progress) // Without them the clocks only start again.
-		t.progress.Output = nil                            // A hook's log is read anew.
+		_ = activity.GetHeartbeatDetails(ctx, &t.progress)  // Without them the clocks only start again.
+		t.progress.Step, t.progress.Output = call.Step, nil // A hook's log is read anew.
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, attemptKey{}, t))
 	a.running.Add(1)
 	t.end = func() { cancel(); a.running.Add(-1) }
 	go t.beat(ctx, cancel)
 	return ctx, t
+}
+
+type attemptKey struct{}
+
+// attemptOf takes a context that has come from begin.
+func attemptOf(ctx context.Context) *attempt { return ctx.Value(attemptKey{}).(*attempt) }
+
+// moveOn shows another step, which shares this one's round trip.
+func (t *attempt) moveOn(step string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.progress.Step, t.progress.Message, t.progress.Waits, t.progress.FaultSince = step, "", false, time.Time{}
 }
 
 // beat sends no heartbeat for a quick step, and fewer when hundreds wait.

@@ -38,6 +38,7 @@ func (t *attempt) fail(ctx context.Context, err error, message string) error {
 	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"cause": string(treatment.Cause)}).Counter("helmflow_retries").Inc(1)
 	return temporal.NewApplicationErrorWithOptions(progress.Message, protocol.ErrorRetrying, temporal.ApplicationErrorOptions{
 		NextRetryDelay: max(retryDelay(t.call.Backoff, progress.Faults), treatment.RetryAfter), Category: temporal.ApplicationErrorCategoryBenign,
+		Details: []any{protocol.Failure{Remarks: progress.Remarks}}, // A local activity has no heartbeat to keep them.
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
@@ -100,6 +101,25 @@ func (a *activities) awaitRelease(ctx context.Context, execution protocol.Execut
 			return status, err
 		}
 	}
+}
+
+// awaitStack is awaitRelease for a rollout's Stack. It ends in time for Temporal to try it again.
+func (a *activities) awaitStack(ctx context.Context, workflowID string) (result protocol.Result, err error) {
+	deadline := activity.GetInfo(ctx).Deadline
+	ctx, cancel := context.WithDeadline(ctx, deadline.Add(-10*time.Second))
+	defer cancel()
+	go func() {
+		select {
+		case <-activity.GetWorkerStopChannel(ctx):
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	err = outcome.Await(ctx, a.config.Client, workflowID, "", &result)
+	if _, ended := errors.AsType[*temporal.WorkflowExecutionError](err); outcome.Of(err, &result) || ended || unlessGone(err) == nil {
+		return result, nil
+	}
+	return result, temporal.NewApplicationErrorWithOptions("the Stack is still open", protocol.ErrorRetrying, temporal.ApplicationErrorOptions{Category: temporal.ApplicationErrorCategoryBenign})
 }
 
 // evictHolder ends a workflow that cannot be asked to give way, as its command is suspended.

@@ -61,6 +61,9 @@ type activities struct {
 	// running counts the activities under way.
 	running atomic.Int64
 
+	// checks has a place for each check for changes under way.
+	checks chan struct{}
+
 	mu       sync.Mutex
 	clusters map[string]*kube.Cluster
 	realm    atomic.Pointer[string]
@@ -75,7 +78,7 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 	if config.LeaseDuration != 0 && config.LeaseDuration < 2*time.Second {
 		return nil, errors.New("the lease duration must be at least 2s")
 	}
-	a := &activities{config: config, clusters: map[string]*kube.Cluster{}}
+	a := &activities{config: config, clusters: map[string]*kube.Cluster{}, checks: make(chan struct{}, checksAtOnce)}
 	children := render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1))
 	a.engine = &engine.Engine{
 		Cluster: a.cluster, Driver: driver, RunsPrograms: config.Local != nil,
@@ -101,7 +104,7 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 
 func (a *activities) register(r worker.ActivityRegistry) {
 	addStep(r, a, protocol.FetchChart, steps.FetchChart)
-	addStep(r, a, protocol.AcquireLock, steps.AcquireLock)
+	addStep(r, a, protocol.AcquireLock, a.acquireLock)
 	addStep(r, a, protocol.InstallCRDs, steps.InstallCRDs)
 	addStep(r, a, protocol.RecordPending, steps.RecordPending)
 	addStep(r, a, protocol.RunHook, steps.RunHook)
@@ -115,11 +118,13 @@ func (a *activities) register(r worker.ActivityRegistry) {
 	addStep(r, a, protocol.Unlock, steps.Unlock)
 
 	add(r, a, protocol.FindUnchanged, a.findUnchanged)
+	add(r, a, protocol.FetchAhead, a.fetchAhead)
 	add(r, a, protocol.Announce, a.announce)
 	add(r, a, protocol.MeetHolder, a.meetHolder)
 	add(r, a, protocol.EvictHolder, a.evictHolder)
 	add(r, a, protocol.AwaitRelease, a.awaitRelease)
 	add(r, a, protocol.FindWorker, func(context.Context, protocol.None) (protocol.None, error) { return protocol.None{}, nil })
+	r.RegisterActivityWithOptions(a.awaitStack, activity.RegisterOptions{Name: protocol.AwaitStack.Name})
 	add(r, a, protocol.Inspect, a.answer)
 	add(r, a, protocol.Upload, a.upload)
 	add(r, a, protocol.CheckDrift, a.checkDrift)

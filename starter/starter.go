@@ -46,6 +46,7 @@ func (c *Client) Deploy(ctx context.Context, stack api.Stack, options Options) (
 }
 
 // Rollout is Deploy for several clusters, wave after wave. Each remote chart is resolved once for all.
+// A cluster that is slow to answer holds up the return for up to a minute, but not the other clusters.
 func (c *Client) Rollout(ctx context.Context, rollout api.Rollout, options Options) (*Run, error) {
 	request := control.Request{
 		Operation: api.OperationDeploy, ApprovalTimeout: rollout.ApprovalTimeout,
@@ -69,7 +70,11 @@ func (c *Client) Rollout(ctx context.Context, rollout api.Rollout, options Optio
 		}
 		request.Waves = append(request.Waves, prepared)
 	}
-	return wrap(c.control.Start(ctx, request))
+	run, err := c.control.Start(ctx, request)
+	if err == nil {
+		run.AwaitHandOver()
+	}
+	return wrap(run, err)
 }
 
 // Run finds a run by its ID.

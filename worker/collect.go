@@ -9,26 +9,27 @@ import (
 
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
 	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // collect removes, now and then, the bundles that no open workflow uses.
-func collect(ctx context.Context, c client.Client, store *clusterstore.Store, ttl time.Duration, logger *slog.Logger) {
+func collect(ctx context.Context, c client.Client, store *clusterstore.Store, cluster string, ttl time.Duration, logger *slog.Logger) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(ttl / 4):
 		}
-		if err := collectOnce(ctx, c, store, ttl); err != nil && ctx.Err() == nil {
+		if err := collectOnce(ctx, c, store, cluster, ttl); err != nil && ctx.Err() == nil {
 			logger.Warn("unused bundles were not removed", "error", err.Error())
 		}
 	}
 }
 
-func collectOnce(ctx context.Context, c client.Client, store *clusterstore.Store, ttl time.Duration) error {
+func collectOnce(ctx context.Context, c client.Client, store *clusterstore.Store, cluster string, ttl time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	open, err := outcome.List(ctx, c, outcome.OpenUsersOfBundlesQuery, 0, nil)
+	open, err := outcome.List(ctx, c, outcome.And(outcome.OpenUsersOfBundlesQuery, outcome.OnQueues(protocol.Queue(cluster), protocol.RolloutQueue)), 0, nil)
 	if err != nil {
 		return err
 	}

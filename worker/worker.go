@@ -107,7 +107,7 @@ func Run(ctx context.Context, options Options) error {
 		err := shift.work(ctx, func(ctx context.Context) {
 			monitor.refusal.Store(nil)
 			logger.Info("serving", "queue", protocol.Queue(options.Cluster))
-			go collect(ctx, c, store, cmp.Or(options.BundleTTL, time.Hour), logger)
+			go collect(ctx, c, store, options.Cluster, cmp.Or(options.BundleTTL, time.Hour), logger)
 			others.awaitSenior(ctx, c)
 			monitor.refusal.Store(new("stopping"))
 			logger.Info("stopping")

@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -23,6 +24,26 @@ const (
 	rolloutSignals = "- `approve` lets the waiting wave go on\n- `cancel` stops the whole run\n" +
 		"- for one cluster or release, follow its link above: there a signal with no data means that one alone\n"
 )
+
+// maxRows bounds a table in the Web UI and the lines of a result.
+const maxRows = 100
+
+// mostWorthALook returns up to maxRows of all, in their order. Those of an earlier kind are chosen first.
+func mostWorthALook[T any](all []T, kinds ...func(T) bool) (chosen []T) {
+	var positions []int
+	for _, is := range kinds {
+		for i := 0; i < len(all) && len(positions) < maxRows; i++ {
+			if is(all[i]) {
+				positions = append(positions, i)
+			}
+		}
+	}
+	slices.Sort(positions)
+	for _, i := range positions {
+		chosen = append(chosen, all[i])
+	}
+	return chosen
+}
 
 // page is what the Web UI shows as a workflow's current details.
 type page struct {

@@ -100,6 +100,8 @@ type release struct {
 	chart protocol.Chart
 	// locked is true from the moment that the Lease may be ours.
 	locked bool
+	// unreported is why an order has stopped the lock's step, which may have recorded a revision by then.
+	unreported *string
 }
 
 func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.LockStep) (api.ReleaseStatus, error) {
@@ -134,8 +136,10 @@ func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.L
 // unlock ignores errors: a Lease that stays behind only expires.
 func (r *release) unlock(ctx workflow.Context) {
 	if r.locked {
-		_, _ = step(ctx, r, protocol.Unlock, "", nothingMore)
-		r.locked = false
+		_, _ = step(ctx, r, protocol.Unlock, "", func(call protocol.Call) protocol.UnlockStep {
+			return protocol.UnlockStep{Call: call, Failure: r.unreported}
+		})
+		r.locked, r.unreported = false, nil
 	}
 }
 

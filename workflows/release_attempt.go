@@ -3,6 +3,7 @@ package workflows
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -36,13 +37,16 @@ func (a *attempt) acquireLock(ctx workflow.Context) (err error) {
 	a.locked = true
 	a.decision, err = step(ctx, a.release, protocol.AcquireLock, "", func(call protocol.Call) protocol.LockStep {
 		in := a.intent.lock
-		in.Call, in.Chart = call, a.chart
+		in.Call, in.Chart, in.Records = call, a.chart, true
 		return in
 	})
+	if stop, ordered := errors.AsType[*order](err); ordered {
+		a.unreported = new(stop.Error())
+	}
 	if err != nil {
 		return err
 	}
-	a.locked = wasLocked || a.decision.Locked
+	a.locked, a.unreported = wasLocked || a.decision.Locked, nil
 	if a.decision.Chart.Name != "" {
 		a.chart, status.Chart = a.decision.Chart, a.decision.Chart.String()
 	}
@@ -60,7 +64,7 @@ func (a *attempt) correctDrift(ctx workflow.Context) error {
 }
 
 func (a *attempt) installCRDs(ctx workflow.Context) (err error) {
-	if a.intent.lock.Goal == protocol.GoalDeploy && a.decision.Work == protocol.WorkCreate && a.chart.HasCRDs && a.request.policy.CRDs != api.CRDsSkip {
+	if a.decision.NeedsCRDs(a.request.policy) {
 		_, err = step(ctx, a.release, protocol.InstallCRDs, "", a.decisionStep)
 	}
 	return err
@@ -68,11 +72,15 @@ func (a *attempt) installCRDs(ctx workflow.Context) (err error) {
 
 func (a *attempt) recordPending(ctx workflow.Context) error {
 	a.revision.Number, a.orders.committed = a.decision.Revision, true
-	revision, err := step(ctx, a.release, protocol.RecordPending, "", a.decisionStep)
-	if err != nil {
-		return err
+	revision := a.decision.Recorded
+	if a.decision.Recorded = nil; revision == nil || !revised(ctx) {
+		recorded, err := step(ctx, a.release, protocol.RecordPending, "", a.decisionStep)
+		if err != nil {
+			return err
+		}
+		revision = &recorded
 	}
-	a.revision, a.display.status.Revision, a.display.status.Chart = revision, revision.Number, revision.Chart
+	a.revision, a.display.status.Revision, a.display.status.Chart = *revision, revision.Number, revision.Chart
 	if revision.Resumed {
 		a.reach = protocol.ReachSome
 	}
@@ -90,7 +98,9 @@ func (a *attempt) preHooks(ctx workflow.Context) (err error) {
 func (a *attempt) apply(ctx workflow.Context) (err error) {
 	if !a.revision.Applied {
 		a.reach = protocol.ReachSome
-		if a.applied, err = step(ctx, a.release, protocol.Apply, "", a.revisionStep); err != nil {
+		if a.applied, err = step(ctx, a.release, protocol.Apply, "", func(call protocol.Call) protocol.ApplyStep {
+			return protocol.ApplyStep{RevisionStep: a.revisionStep(call), Moment: min(api.Duration(moment), a.request.policy.Timeout/2)}
+		}); err != nil {
 			return err
 		}
 	}
@@ -98,12 +108,15 @@ func (a *attempt) apply(ctx workflow.Context) (err error) {
 	return nil
 }
 
-func (a *attempt) wait(ctx workflow.Context) (err error) {
-	if *a.request.policy.Wait && a.applied.Awaited > 0 {
-		_, err = step(ctx, a.release, protocol.Wait, "", func(call protocol.Call) protocol.WaitStep {
-			return protocol.WaitStep{RevisionStep: a.revisionStep(call), Leaves: a.applied.Leaves}
-		})
+// wait is also where an order that came during the apply takes effect.
+func (a *attempt) wait(ctx workflow.Context) error {
+	if !*a.request.policy.Wait || a.applied.Awaited == 0 || a.applied.Ready && a.orders.interruption(policies[protocol.Wait.Name]) == nil && revised(ctx) {
+		return nil
 	}
+	_, err := step(ctx, a.release, protocol.Wait, "", func(call protocol.Call) protocol.WaitStep {
+		call.Deadline = call.Deadline.Add(-time.Duration(a.applied.Waited))
+		return protocol.WaitStep{RevisionStep: a.revisionStep(call), Leaves: a.applied.Leaves}
+	})
 	return err
 }
 
@@ -207,7 +220,11 @@ func (a *attempt) cleanUpHooks(ctx workflow.Context, event protocol.Event, unrec
 }
 
 func (a *attempt) recordStatus(ctx workflow.Context, title string, in protocol.StatusStep) error {
-	recorded, err := step(ctx, a.release, protocol.RecordStatus, title, func(call protocol.Call) protocol.StatusStep {
+	run := step[protocol.StatusStep, protocol.StatusResult]
+	if in.Failure == nil && revised(ctx) {
+		run = inlineStep // A failure's clean-up may take long.
+	}
+	recorded, err := run(ctx, a.release, protocol.RecordStatus, title, func(call protocol.Call) protocol.StatusStep {
 		in.RevisionStep = a.revisionStep(call)
 		return in
 	})

@@ -90,7 +90,8 @@ func (r *release) listen(root, ctx workflow.Context) {
 		}
 	})
 	onInternal(ctx, protocol.NoteSignal, func(note protocol.Note) {
-		if note.Step == r.display.status.Step && !r.display.paused() {
+		followsThrough := note.Step == protocol.RecordPending.Name && r.display.status.Step == protocol.AcquireLock.Name
+		if (note.Step == r.display.status.Step || followsThrough && revised(ctx)) && !r.display.paused() {
 			r.display.note(ctx, note)
 		}
 	})

@@ -15,12 +15,7 @@ import (
 // step runs one activity of a release, while obeying orders. It returns only
 // once the activity has really stopped, so nothing is written behind its back.
 func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activity[In, Out], title string, input func(protocol.Call) In) (out Out, err error) {
-	p, o := policies[activity.Name], &r.orders
-	call := p.fill(protocol.Call{
-		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity.Name),
-	})
-	call.Run.Origin, call.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
-	r.display.begin(ctx, call.Step)
+	p, o, call := policies[activity.Name], &r.orders, r.begin(ctx, activity.Name, title)
 	for o.extend = true; ; {
 		if stop := o.interruption(p); stop != nil {
 			return out, stop
@@ -44,14 +39,42 @@ func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activ
 		}
 		err = future.Get(ctx, &out)
 		if _, chosen := endingOf(err); err == nil || !stopped || chosen {
-			remarks := failureOf(err).Remarks
-			if remarked, ok := any(&out).(protocol.Remarked); ok && err == nil {
-				remarks, *remarked.Remarked() = *remarked.Remarked(), protocol.Remarks{} // Later steps may be given the output.
-			}
-			r.display.remarks.Add(remarks)
+			r.display.remarks.Add(takeRemarks(&out, err))
 			return out, err
 		}
 	}
+}
+
+// inlineStep is step for one that no order interrupts. Its first try is a local activity, which costs one event instead of six.
+func inlineStep[In, Out any](ctx workflow.Context, r *release, activity protocol.Activity[In, Out], title string, input func(protocol.Call) In) (out Out, err error) {
+	call := r.begin(ctx, activity.Name, title)
+	err = workflow.ExecuteLocalActivity(workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
+		Summary: beside(activity.Name, call.Step), ScheduleToCloseTimeout: inlineTimeout, RetryPolicy: &temporal.RetryPolicy{MaximumAttempts: 1},
+	}), activity.Name, input(call)).Get(ctx, &out)
+	r.display.remarks.Add(takeRemarks(&out, err))
+	if _, chosen := endingOf(err); err == nil || chosen {
+		return out, err
+	}
+	return step(ctx, r, activity, title, input)
+}
+
+// begin shows a step, and returns what it is told.
+func (r *release) begin(ctx workflow.Context, activity, title string) protocol.Call {
+	call := policies[activity].fill(protocol.Call{
+		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity),
+	})
+	call.Run.Origin, call.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
+	r.display.begin(ctx, call.Step)
+	return call
+}
+
+// takeRemarks removes them from an output, which later steps may be given.
+func takeRemarks[Out any](out *Out, err error) protocol.Remarks {
+	remarks := failureOf(err).Remarks
+	if remarked, ok := any(out).(protocol.Remarked); ok && err == nil {
+		remarks, *remarked.Remarked() = *remarked.Remarked(), protocol.Remarks{}
+	}
+	return remarks
 }
 
 func nothingMore(call protocol.Call) protocol.Call { return call }

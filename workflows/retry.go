@@ -49,6 +49,7 @@ var policies = map[string]policy{
 	protocol.Unlock.Name:        {first: quick, longest: soon, limit: 15 * time.Second, uninterruptible: true},
 
 	protocol.FindUnchanged.Name: {first: quick, longest: soon},
+	protocol.FetchAhead.Name:    {first: quick, longest: soon},
 	protocol.Announce.Name:      {first: quick, longest: soon},
 	protocol.MeetHolder.Name:    {first: quick, longest: soon},
 	protocol.EvictHolder.Name:   {first: quick, longest: soon},
@@ -66,6 +67,10 @@ const (
 	attemptTimeout = 24 * time.Hour
 	// retryAfterCancel bounds the clean-up of a cancelled release in an outage.
 	retryAfterCancel = time.Minute
+	// moment is how long apply waits for readiness itself. A newer run waits that much longer for its turn.
+	moment = 2 * time.Second
+	// inlineTimeout bounds a step's try inside a workflow task, which holds up that workflow's orders and times out after 10 s.
+	inlineTimeout = 3 * time.Second
 )
 
 // fill gives a call the policy's retry settings.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -20,26 +19,34 @@ const (
 	defaultApprovalTimeout = 24 * time.Hour
 	// approvalRepeatWindow is how long an approval that names no wave counts as the last one sent twice.
 	approvalRepeatWindow = 5 * time.Second
+	// handOverTime outlasts a starter's tries at a late cluster, and so ends the wait for one that has died.
+	handOverTime = 5 * time.Minute
 )
 
 // rolloutWorkflow runs a Stack on each cluster, wave after wave.
 func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.Result, error) {
 	ctx, _ := workflow.NewDisconnectedContext(root)
-	in.Run.StartedAt = workflow.GetInfo(ctx).WorkflowStartTime
-	r := newRollout(in)
+	in, err := in.Unpack() //workflowcheck:ignore Decoding is deterministic.
+	if in.Carried == nil {
+		in.Run.StartedAt = workflow.GetInfo(ctx).WorkflowStartTime
+	}
+	r := newRollout(ctx, in)
 	r.listen(root, ctx)
 
 	var stop *ending
-	if err := admit(ctx, in.Version, in.Run); err != nil {
+	if err := cmp.Or(err, admit(ctx, in.Version, in.Run)); err != nil {
 		stop = &ending{phase: api.PhaseFailed, message: err.Error()}
 	}
 	for _, wave := range in.Waves {
-		if stop == nil && wave.NeedsApproval {
+		if stop == nil && wave.NeedsApproval && (!r.fleet || !r.approved[wave.Number] && len(r.open(wave)) > 0) {
 			stop = r.awaitApproval(ctx, wave)
 		}
 		if stop == nil {
 			stop = r.runWave(ctx, wave)
 		}
+	}
+	if stop == &historyFull {
+		return protocol.Result{}, r.continueAsNew(ctx)
 	}
 	return r.result(ctx, stop)
 }
@@ -49,10 +56,12 @@ type rollout struct {
 	clusters []*member
 	cancel   *api.Signal
 	// waiting is the wave that awaits approval, if any.
-	waiting    *protocol.Wave
-	approved   map[int]bool
-	approvedAt time.Time
-	desk       desk
+	waiting               *protocol.Wave
+	approved              map[int]bool
+	approvedAt, approveBy time.Time
+	desk                  desk
+	lateBundles           []string
+	pace
 	// news is where the rollout stands, and notice what has come of the last order.
 	news, notice string
 }
@@ -61,49 +70,84 @@ type rollout struct {
 type member struct {
 	api.ClusterStatus
 	stack protocol.StackInput
-	// child is set once the Stack has been asked for.
+	// unreachable says why the stack has no bundle, and late that the starter may yet send one.
+	unreachable *string
+	late        bool
+	// child is set if this execution has asked for the Stack.
 	child workflow.ChildWorkflowFuture
 	// execution is that child's, once it has started.
 	execution protocol.Execution
 	cancel    *api.Signal
 }
 
-func newRollout(in protocol.RolloutInput) *rollout {
+func newRollout(ctx workflow.Context, in protocol.RolloutInput) *rollout {
 	r := &rollout{in: in, approved: map[int]bool{}}
 	for _, wave := range in.Waves {
 		for _, stack := range wave.Stacks {
 			stack.Run = in.Run
-			r.clusters = append(r.clusters, &member{stack: stack, ClusterStatus: api.ClusterStatus{
-				Name: stack.Cluster.Name, Wave: wave.Number, Phase: api.PhaseWaiting, Message: unreachableNotice(wave, stack.Cluster.Name),
-			}})
+			m := &member{stack: stack, ClusterStatus: api.ClusterStatus{Name: stack.Cluster.Name, Wave: wave.Number, Phase: api.PhaseWaiting}}
+			if why, unreachable := wave.Unreachable[m.Name]; unreachable {
+				m.unreachable, m.late = &why, slices.Contains(wave.Late, m.Name) && revised(ctx)
+			}
+			r.clusters = append(r.clusters, m)
 		}
 	}
+	r.fleet = len(r.clusters) > smallRollout && revised(ctx)
+	for _, m := range r.clusters {
+		r.set(m, m.Phase, r.outlook(m))
+	}
+	r.restore()
 	return r
 }
 
-// unreachableNotice tells ahead of its wave that a cluster never got its input, so that nobody approves in vain.
-func unreachableNotice(wave protocol.Wave, cluster string) string {
-	if why, unreachable := wave.Unreachable[cluster]; unreachable {
-		return "it was out of reach at the start, and will not be deployed: " + why
+// outlook is the message of a cluster ahead of its wave. It tells of one that never got its input, so that nobody approves in vain.
+func (r *rollout) outlook(m *member) string {
+	var parts []string
+	if r.waiting != nil && r.waiting.Number == m.Wave {
+		parts = append(parts, protocol.AwaitingApproval+": helmflow approve "+r.in.Run.ID)
 	}
-	return ""
+	if m.late {
+		parts = append(parts, *m.unreachable)
+	} else if m.unreachable != nil {
+		parts = append(parts, "it was out of reach at the start, and will not be deployed: "+*m.unreachable)
+	}
+	return strings.Join(parts, "; ")
+}
+
+// handOver takes the starter's last word on a cluster that was slow to answer.
+func (r *rollout) handOver(ctx workflow.Context, sent protocol.HandOver) {
+	i := slices.IndexFunc(r.clusters, func(m *member) bool { return m.Name == sent.Cluster && m.late && !m.Phase.Final() })
+	if i < 0 {
+		return
+	}
+	m := r.clusters[i]
+	if m.late, m.unreachable, m.stack.Bundle, m.stack.Work = false, sent.GaveUp, sent.Bundle, sent.Work; sent.Bundle != "" {
+		r.lateBundles = append(r.lateBundles, sent.Bundle)
+		_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoLateBundles: r.lateBundles}) // Fails only on an empty memo.
+	}
+	r.move(ctx, m, m.Phase, r.outlook(m))
 }
 
 func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) *ending {
 	timeout := cmp.Or(time.Duration(r.in.ApprovalTimeout), defaultApprovalTimeout)
 	r.waiting = &wave
 	defer func() { r.waiting = nil }()
+	if r.approveBy.IsZero() {
+		r.approveBy = workflow.Now(ctx).Add(timeout)
+	}
 	for _, m := range r.members(wave) {
 		if !m.Phase.Final() {
-			m.Message = strings.TrimSuffix(protocol.AwaitingApproval+": helmflow approve "+r.in.Run.ID+"; "+unreachableNotice(wave, m.Name), "; ")
+			r.set(m, m.Phase, r.outlook(m))
 		}
 	}
-	r.publish(ctx, fmt.Sprintf("wave %d waits for approval until %s", wave.Number, workflow.Now(ctx).Add(timeout).UTC().Format(time.RFC3339)))
+	r.publish(ctx, fmt.Sprintf("wave %d waits for approval until %s", wave.Number, r.approveBy.UTC().Format(time.RFC3339)))
 	index(ctx, r.in.Run, api.PhaseWaiting)
-	answered, _ := workflow.AwaitWithTimeout(ctx, timeout, func() bool {
-		return r.approved[wave.Number] || r.cancel != nil || len(r.open(wave)) == 0
-	}) // The context is never cancelled.
-	if !answered {
+	answered := func() bool { return r.approved[wave.Number] || r.cancel != nil || len(r.open(wave)) == 0 }
+	inTime, _ := workflow.AwaitWithTimeout(ctx, r.approveBy.Sub(workflow.Now(ctx)), func() bool { return answered() || r.mayContinue() }) // The context is never cancelled.
+	if inTime && !answered() {
+		return &historyFull
+	}
+	if r.approveBy = (time.Time{}); !inTime {
 		return &ending{phase: api.PhaseCancelled, message: fmt.Sprintf("wave %d was not approved within %s", wave.Number, timeout)}
 	}
 	index(ctx, r.in.Run, api.PhaseProgressing)
@@ -121,18 +165,35 @@ func (r *rollout) open(wave protocol.Wave) []*member {
 
 // runWave returns the reason to stop the later waves, if there is one.
 func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
-	if r.cancel != nil {
+	open, running := r.open(wave), 0
+	if r.cancel != nil && (len(open) > 0 || r.in.Carried == nil) && !slices.ContainsFunc(open, (*member).begun) {
 		return &ending{phase: api.PhaseCancelled, message: "cancelled " + protocol.Asker(*r.cancel)}
 	}
-	running := workflow.NewWaitGroup(ctx)
-	for _, m := range r.open(wave) {
-		running.Go(ctx, func(ctx workflow.Context) {
-			end := r.runCluster(ctx, m, wave)
-			m.Phase, m.Message = end.phase, end.message
-			r.publish(ctx, r.news)
+	run := func(m *member, cluster func(workflow.Context, *member) ending, done func()) {
+		running++
+		workflow.Go(ctx, func(ctx workflow.Context) {
+			end := cluster(ctx, m)
+			r.move(ctx, m, end.phase, end.message)
+			running--
+			done()
 		})
 	}
-	running.Wait(ctx)
+	for _, m := range open {
+		if m.begun() {
+			run(m, r.rejoin, func() {})
+		}
+	}
+	for _, m := range slices.DeleteFunc(open, (*member).begun) {
+		if !r.awaitRoom(ctx, func() int { return running }) {
+			return &historyFull
+		}
+		if !m.Phase.Final() {
+			run(m, r.runCluster, r.admitOne())
+		}
+	}
+	if _ = workflow.Await(ctx, func() bool { return running == 0 || r.mayContinue() }); running > 0 { // The context is never cancelled.
+		return &historyFull
+	}
 	var worst api.Phase
 	for _, m := range r.members(wave) {
 		worst = protocol.Worst(worst, m.Phase)
@@ -143,34 +204,64 @@ func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 	return &ending{phase: worst, message: fmt.Sprintf("wave %d ended %s", wave.Number, worst)}
 }
 
-func (r *rollout) runCluster(ctx workflow.Context, m *member, wave protocol.Wave) ending {
-	if why, unreachable := wave.Unreachable[m.Name]; unreachable {
-		return ending{phase: api.PhaseInterrupted, message: why}
+func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
+	if m.late {
+		r.tellOf(ctx, m)
+		_, _ = workflow.AwaitWithTimeout(ctx, r.in.Run.StartedAt.Add(handOverTime).Sub(workflow.Now(ctx)), func() bool { return !m.late || m.cancel != nil }) // The context is never cancelled.
+	}
+	if m.cancel != nil && (m.late || r.fleet) {
+		return m.cancelled()
+	}
+	if m.unreachable != nil {
+		return ending{phase: api.PhaseInterrupted, message: *m.unreachable}
 	}
 	if end := r.findWorker(ctx, m); end != nil {
 		return *end
+	}
+	started := r.awaitBudget(ctx, m)
+	if m.cancel != nil {
+		started()
+		return m.cancelled()
 	}
 	options := workflow.ChildWorkflowOptions{
 		WorkflowID: protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), TaskQueue: m.stack.Cluster.Queue,
 		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, StaticSummary: "cluster " + escape(m.Name),
 		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Run: r.in.Run, Operation: r.in.Operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle), Work: m.stack.Work}},
 	}
+	if r.continues() {
+		options.ParentClosePolicy = enums.PARENT_CLOSE_POLICY_ABANDON // Continuing as new must not end the children.
+	}
 	if r.in.Run.Indexed {
 		options.TypedSearchAttributes = attributes(r.in.Run, m.stack.Cluster)
 	}
 	m.child = workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), protocol.StackWorkflow, m.stack)
-	m.Phase, m.Message = api.PhaseProgressing, ""
-	r.publish(ctx, r.news)
-	var started workflow.Execution
-	if m.child.GetChildWorkflowExecution().Get(ctx, &started) == nil {
-		m.execution = protocol.Execution{WorkflowID: started.ID, RunID: started.RunID}
+	r.move(ctx, m, api.PhaseProgressing, "")
+	var execution workflow.Execution
+	if m.child.GetChildWorkflowExecution().Get(ctx, &execution) == nil {
+		m.execution = protocol.Execution{WorkflowID: execution.ID, RunID: execution.RunID}
 		r.show(ctx)
 	}
+	started()
 	var result protocol.Result
 	if err := m.child.Get(ctx, &result); !outcome.Of(err, &result) {
+		result = protocol.Result{}
+	}
+	return endingOfStack(result)
+}
+
+// endingOfStack takes an empty result for a workflow that was ended from outside.
+func endingOfStack(result protocol.Result) ending {
+	if result.Phase == "" {
 		return ending{phase: api.PhaseInterrupted, message: "its workflow was terminated"}
 	}
 	return ending{phase: result.Phase, message: result.Summary}
+}
+
+// begun reports whether the cluster's Stack has been asked for, and is not known to have ended.
+func (m *member) begun() bool { return m.Phase == api.PhaseProgressing }
+
+func (m *member) cancelled() ending {
+	return ending{phase: api.PhaseCancelled, message: "cancelled " + protocol.Asker(*m.cancel)}
 }
 
 // findWorker keeps a Stack from being started on a queue that nobody serves,
@@ -183,73 +274,14 @@ func (r *rollout) findWorker(ctx workflow.Context, m *member) *ending {
 	}
 	probeCtx, stop := workflow.WithCancel(workflow.WithActivityOptions(ctx, options))
 	defer stop()
-	m.Message = "waiting for a worker"
-	r.publish(ctx, r.news)
+	r.move(ctx, m, m.Phase, "waiting for a worker")
 	probe := workflow.ExecuteActivity(probeCtx, protocol.FindWorker.Name, protocol.None{})
 	_ = workflow.Await(ctx, func() bool { return probe.IsReady() || m.cancel != nil }) // The context is never cancelled.
 	switch {
 	case m.cancel != nil:
-		return &ending{phase: api.PhaseCancelled, message: "cancelled " + protocol.Asker(*m.cancel)}
+		return new(m.cancelled())
 	case probe.Get(ctx, nil) != nil:
 		return &ending{phase: api.PhaseInterrupted, message: fmt.Sprintf("no worker answered within %s", options.ScheduleToCloseTimeout)}
 	}
 	return nil
-}
-
-func (r *rollout) publish(ctx workflow.Context, news string) {
-	r.news = news
-	entry := r.entry()
-	var summary []string
-	for _, m := range r.clusters {
-		entry.Clusters = append(entry.Clusters, m.ClusterStatus)
-		summary = append(summary, escape(m.Name)+" "+string(m.Phase))
-	}
-	journal(ctx, strings.Join(summary, ", "), entry)
-	r.show(ctx)
-}
-
-// entry returns what each entry of the journal has.
-func (r *rollout) entry() protocol.Journal {
-	entry := protocol.Journal{Message: strings.Trim(r.news+"; "+r.notice, "; ")}
-	if r.waiting != nil {
-		entry.Awaited = r.waiting.Number
-	}
-	return entry
-}
-
-func (r *rollout) show(ctx workflow.Context) {
-	p := page{
-		headline: "Rollout of " + r.in.Run.Stack, notice: r.entry().Message, origin: r.in.Run.Origin,
-		columns: []string{"Wave", "Cluster", "Phase", "Detail"}, links: map[int]string{}, linked: 1, signals: rolloutSignals, ended: true,
-	}
-	for i, m := range r.clusters {
-		p.rows = append(p.rows, []string{strconv.Itoa(m.Wave), m.Name, string(m.Phase), m.Message})
-		if p.ended = p.ended && m.Phase.Final(); m.Phase == api.PhaseProgressing && m.execution.RunID != "" {
-			p.links[i] = pageOf(ctx, m.execution)
-		}
-	}
-	workflow.SetCurrentDetails(ctx, p.markdown())
-}
-
-func (r *rollout) result(ctx workflow.Context, stop *ending) (protocol.Result, error) {
-	result := protocol.Result{Summary: fmt.Sprintf("%d clusters done", len(r.clusters))}
-	notice := ""
-	if stop != nil {
-		result.Phase, result.Summary, notice = stop.phase, stop.message, stop.message
-	}
-	for _, m := range r.clusters {
-		switch {
-		case m.Phase.Final():
-		case stop.phase == api.PhaseCancelled:
-			m.Phase, m.Message = stop.phase, stop.message
-		default:
-			m.Phase, m.Message = api.PhaseBlocked, stop.message
-		}
-		result.Phase = protocol.Worst(result.Phase, m.Phase)
-		result.Releases = append(result.Releases, fmt.Sprintf("%s %s: %s", m.Name, m.Phase, m.Message))
-	}
-	r.desk.close(ctx)
-	r.notice = ""
-	r.publish(ctx, notice)
-	return endRun(ctx, r.in.Run, result)
 }

@@ -9,7 +9,6 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/dag"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -19,9 +18,10 @@ func (r *rollout) listen(root, ctx workflow.Context) {
 		isName: func(word string) bool {
 			return slices.ContainsFunc(r.clusters, func(m *member) bool { return m.Name == word || len(named(m.stack.Nodes, word)) > 0 })
 		},
-		show: func(ctx workflow.Context, notice string) { r.notice = notice; r.publish(ctx, r.news) },
+		show: func(ctx workflow.Context, notice string) { r.notice = notice; r.tellOf(ctx) },
 	}
 	r.desk.open(root, ctx)
+	onInternal(ctx, protocol.HandOverSignal, func(sent protocol.HandOver) { r.handOver(ctx, sent) })
 }
 
 func (r *rollout) judge(ctx workflow.Context, sent namedSignal, strict bool) (deed, error) {
@@ -73,8 +73,10 @@ func (r *rollout) stop(members []*member, sent namedSignal, strict bool) deed {
 		}
 		r.forward(ctx, members, sent)
 		for _, m := range members {
-			if m.cancel = &sent.signal; strict && !whole && m.child == nil && !m.Phase.Final() {
-				m.Phase, m.Message = api.PhaseCancelled, cancelled
+			if m.cancel = &sent.signal; strict && !whole && m.Phase == api.PhaseWaiting {
+				if r.set(m, api.PhaseCancelled, cancelled); r.fleet {
+					r.tellOf(ctx, m)
+				}
 			}
 		}
 	}}
@@ -101,7 +103,7 @@ func (r *rollout) forRelease(members []*member, sent namedSignal) (deed, error) 
 		}
 		switch {
 		case m.Phase.Final():
-		case m.child != nil:
+		case m.begun():
 			started = append(started, m)
 		default:
 			later = append(later, m)
@@ -111,8 +113,8 @@ func (r *rollout) forRelease(members []*member, sent namedSignal) (deed, error) 
 	forgoes, message := phase == api.PhaseCancelled || action == api.ActionSkip, string(phase)+" "+protocol.Asker(sent.signal)
 	d := deed{answer: "the order goes to " + id, relayed: len(started) > 0, do: func(ctx workflow.Context) {
 		r.forward(ctx, started, sent)
-		for i := 0; forgoes && i < len(later); i++ {
-			r.forgo(ctx, later[i], named(later[i].stack.Nodes, id)[0], phase, message)
+		if forgoes {
+			r.forgo(ctx, later, protocol.Forgone{Release: id, Phase: phase, Message: message, At: workflow.Now(ctx)})
 		}
 	}}
 	switch {
@@ -133,47 +135,37 @@ func (r *rollout) forRelease(members []*member, sent namedSignal) (deed, error) 
 	return d, nil
 }
 
-// forgo ends a release before its Stack starts, in the form in which a Stack carries its own progress over: any worker honours that.
-func (r *rollout) forgo(ctx workflow.Context, m *member, release int, phase api.Phase, message string) {
-	nodes := m.stack.Nodes
-	codes := strings.Split(strings.Repeat(".", len(nodes)), "")
-	if m.stack.Carried != nil {
-		codes = strings.Split(m.stack.Carried.Phases, "")
-	}
-	needs := make([][]int, len(nodes))
-	for i, n := range nodes {
-		needs[i] = n.Needs
-	}
-	var ended []api.ReleaseStatus
-	for todo, dependents := []int{release}, dag.Reverse(needs); len(todo) > 0; todo = todo[1:] {
-		status := nodes[todo[0]].Status()
-		if codes[todo[0]] != "." {
+// forgo ends a release on clusters whose Stacks have not started.
+func (r *rollout) forgo(ctx workflow.Context, members []*member, order protocol.Forgone) {
+	summary := escape(order.Release) + " " + string(order.Phase)
+	for _, m := range members {
+		ended := m.stack.Forgo(order)
+		if order.Clusters = append(order.Clusters, m.Name); r.fleet {
 			continue
 		}
-		status.Cluster, status.Phase, status.Message, status.FinishedAt = m.Name, phase, message, workflow.Now(ctx)
-		if todo[0] != release {
-			status.Phase, status.Cause, status.Message = api.PhaseBlocked, phase, blockedBy(nodes[release].ID, phase)
-		}
-		if codes[todo[0]], ended = codeOf(status), append(ended, status); !phase.Succeeded() {
-			todo = append(todo, dependents[todo[0]]...)
+		for batch := range slices.Chunk(ended, journalBatch) {
+			entry := r.entry()
+			entry.Releases = batch
+			journal(ctx, escape(m.Name)+": "+summary, entry)
 		}
 	}
-	m.stack.Carried = &protocol.StackState{Phases: strings.Join(codes, "")}
-	for batch := range slices.Chunk(ended, journalBatch) {
-		entry := r.entry()
-		entry.Releases = batch
-		journal(ctx, escape(m.Name)+": "+escape(nodes[release].ID)+" "+string(phase), entry)
+	if entry := r.entry(); r.fleet && len(members) > 0 {
+		entry.Forgone = &order
+		journal(ctx, summary, entry)
 	}
 }
 
 func (r *rollout) forward(ctx workflow.Context, members []*member, sent namedSignal) {
 	for _, m := range members {
-		if m.child != nil && !m.Phase.Final() {
-			workflow.Go(ctx, func(ctx workflow.Context) {
-				if m.child.GetChildWorkflowExecution().Get(ctx, nil) == nil {
-					workflow.SignalExternalWorkflow(ctx, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), "", sent.name, sent.signal)
-				}
-			})
+		if !m.begun() {
+			continue
 		}
+		r.signalling++
+		workflow.Go(ctx, func(ctx workflow.Context) {
+			if m.child == nil || m.child.GetChildWorkflowExecution().Get(ctx, nil) == nil {
+				_ = workflow.SignalExternalWorkflow(ctx, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), "", sent.name, sent.signal).Get(ctx, nil) // It may have just ended.
+			}
+			r.signalling--
+		})
 	}
 }

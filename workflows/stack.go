@@ -2,7 +2,6 @@ package workflows
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"go.temporal.io/sdk/workflow"
@@ -17,8 +16,6 @@ const (
 	maxBusy = 64
 	// maxOpen bounds all open releases, well inside Temporal's 2,000 pending children.
 	maxOpen = 500
-	// checkBatch is the number of releases that one activity checks for changes.
-	checkBatch, maxChecks = 100, 2
 )
 
 // stackWorkflow starts each release the moment that its own dependencies are done.
@@ -72,8 +69,7 @@ type node struct {
 	// unmet counts the dependencies that are not done; afterChange says that one of them changed something.
 	unmet       int
 	afterChange bool
-	// changed says that the check has found work to do.
-	changed bool
+	finding
 	// contested says that an older run may yet change the release, and lostTo names a newer one that has claimed it.
 	contested bool
 	lostTo    string
@@ -95,13 +91,20 @@ type stack struct {
 	revised    bool
 
 	// toCheck and toStart hold releases whose dependencies are done.
-	toCheck, toStart                   []int
+	toCheck, toStart []int
+	// toForesee holds releases to check before their dependencies are done, and foreseeing says that a batch of them is out.
+	toForesee                []int
+	foreseeing, fetchedAhead bool
+	// ended counts the releases that have ended in a way that may have changed the cluster.
+	ended                              int
 	left, open, busy, starting, checks int
 	announcing, changed                bool
 	cancel                             *api.Signal
 	// news holds the releases, and notice the message, that followers have yet to hear of.
 	news            []int
 	notice, noticed string
+	// listed is the phase that lists of runs have.
+	listed api.Phase
 }
 
 func newStack(ctx workflow.Context, in protocol.StackInput) *stack {
@@ -121,37 +124,16 @@ func newStack(ctx workflow.Context, in protocol.StackInput) *stack {
 			s.enqueue(i)
 		}
 	}
+	if s.revised {
+		s.toForesee = slices.DeleteFunc(dag.Order(needs), func(i int) bool { return s.nodes[i].unmet == 0 })
+	}
 	return s
 }
 
 func (s *stack) operation(i int) api.Operation { return cmp.Or(s.nodes[i].Operation, s.in.Operation) }
 
-// enqueue skips the check for changes where one is likely: the child checks too.
-func (s *stack) enqueue(i int) {
-	if n := s.nodes[i]; n.Skip != nil || s.operation(i) == api.OperationDeploy && !s.in.Redeploy && !n.afterChange {
-		s.toCheck = append(s.toCheck, i)
-	} else {
-		s.toStart = append(s.toStart, i)
-	}
-}
-
 func (s *stack) dispatch(ctx workflow.Context) {
-	for len(s.toCheck) > 0 && s.checks < maxChecks {
-		var batch []int
-		for len(s.toCheck) > 0 && len(batch) < checkBatch {
-			i := s.toCheck[0]
-			switch s.toCheck = s.toCheck[1:]; {
-			case s.nodes[i].stage != queued:
-			case s.nodes[i].Skip != nil:
-				s.end(ctx, i, api.PhaseSkipped, *s.nodes[i].Skip)
-			default:
-				batch = append(batch, i)
-			}
-		}
-		if len(batch) > 0 {
-			s.check(ctx, batch)
-		}
-	}
+	s.dispatchChecks(ctx)
 	for len(s.toStart) > 0 && s.hasRoom() && s.knowsRivals() {
 		i := s.toStart[0]
 		if s.toStart = s.toStart[1:]; s.nodes[i].stage == queued {
@@ -165,33 +147,6 @@ func (s *stack) hasRoom() bool {
 		return s.open < min(s.in.Concurrency, maxOpen)
 	}
 	return s.busy < maxBusy && s.open < maxOpen
-}
-
-// check ends the unchanged releases of a batch, with no child and no lock.
-func (s *stack) check(ctx workflow.Context, batch []int) {
-	in := protocol.CheckInput{Call: s.call()}
-	for _, i := range batch {
-		in.Releases = append(in.Releases, s.nodes[i].ID)
-	}
-	s.checks++
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		// Whatever the check cannot tell, for whatever reason, the child finds out.
-		result, _ := execute(ctx, protocol.FindUnchanged, fmt.Sprintf("check %d of %d releases for changes", len(batch), len(s.nodes)), in)
-		_ = workflow.Await(ctx, s.knowsRivals) // The context is never cancelled.
-		// The release's own workflow waits for the older run's, and looks then.
-		result.Unchanged = slices.DeleteFunc(result.Unchanged, func(status api.ReleaseStatus) bool { return s.nodes[s.byID[status.ID()]].contested })
-		for _, status := range result.Unchanged {
-			status.StartedAt, status.FinishedAt = workflow.Now(ctx), workflow.Now(ctx)
-			s.finish(ctx, s.byID[status.ID()], status)
-		}
-		for _, id := range result.Changed {
-			s.nodes[s.byID[id]].changed = true
-		}
-		countOutcome(ctx, api.PhaseUnchanged, len(result.Unchanged))
-		s.toStart = append(s.toStart, batch...)
-		s.checks--
-		s.changed = true
-	})
 }
 
 func (s *stack) call() protocol.Call {
@@ -246,9 +201,14 @@ func (s *stack) finish(ctx workflow.Context, i int, status api.ReleaseStatus) {
 	if cause == api.PhaseUninstalled && s.operation(i) != api.OperationUninstall && s.operation(i) != api.OperationRepair {
 		cause = api.PhaseCancelled // An operator has removed what the others need.
 	}
+	if cause != api.PhaseUnchanged && s.nodes[i].Skip == nil || s.nodes[i].other.RunID != "" {
+		s.ended++
+		s.nodes[i].after = s.ended
+	}
 	if cause.Succeeded() {
 		for _, d := range s.dependents[i] {
 			n := &s.nodes[d]
+			n.after = max(n.after, s.nodes[i].after)
 			n.afterChange = n.afterChange || status.Phase == api.PhaseDeployed
 			if n.unmet--; n.unmet == 0 && n.stage == queued {
 				s.enqueue(d)
@@ -260,15 +220,11 @@ func (s *stack) finish(ctx workflow.Context, i int, status api.ReleaseStatus) {
 		if d := todo[0]; s.nodes[d].stage != done {
 			blocked := s.nodes[d].status
 			blocked.Phase, blocked.Cause, blocked.FinishedAt = api.PhaseBlocked, cause, workflow.Now(ctx)
-			blocked.Message = blockedBy(status.ID(), status.Phase)
+			blocked.Message = protocol.BlockedBy(status.ID(), status.Phase)
 			s.markDone(d, blocked)
 			todo = append(todo, s.dependents[d]...)
 		}
 	}
-}
-
-func blockedBy(id string, phase api.Phase) string {
-	return fmt.Sprintf("needs %s, which ended %s", id, phase)
 }
 
 func (s *stack) markDone(i int, status api.ReleaseStatus) {

@@ -12,18 +12,9 @@ import (
 const (
 	// smallStack is the most releases whose notes and children fit one history for certain.
 	smallStack = 100
-	// historyLength is where a large stack continues as new.
+	// historyLength is where a large stack or rollout continues as new.
 	historyLength = 8000
 )
-
-// phaseCodes stand for final phases in a StackState, in the order of finalPhases.
-// A capital is a release that was blocked by that phase, and a dot one that is not done.
-const phaseCodes = "dunsfrcpi"
-
-var finalPhases = [len(phaseCodes)]api.Phase{
-	api.PhaseDeployed, api.PhaseUnchanged, api.PhaseUninstalled, api.PhaseSkipped, api.PhaseFailed,
-	api.PhaseRolledBack, api.PhaseCancelled, api.PhaseSuperseded, api.PhaseInterrupted,
-}
 
 func (s *stack) large() bool { return len(s.nodes) > smallStack }
 
@@ -38,7 +29,7 @@ func (s *stack) continueAsNew(ctx workflow.Context) error {
 	state := &protocol.StackState{Cancel: s.cancel}
 	var phases strings.Builder
 	for i, n := range s.nodes {
-		phases.WriteString(codeOf(n.status))
+		phases.WriteString(protocol.CodeOf(n.status))
 		if n.stage == running {
 			state.Open = append(state.Open, protocol.OpenChild{Node: i, RunID: n.other.RunID, Waiting: n.idle})
 		}
@@ -49,18 +40,6 @@ func (s *stack) continueAsNew(ctx workflow.Context) error {
 	return workflow.NewContinueAsNewError(ctx, protocol.StackWorkflow, in)
 }
 
-func codeOf(status api.ReleaseStatus) string {
-	for i, phase := range finalPhases {
-		switch phase {
-		case status.Phase:
-			return phaseCodes[i : i+1]
-		case status.Cause:
-			return strings.ToUpper(phaseCodes[i : i+1])
-		}
-	}
-	return "."
-}
-
 func (s *stack) restore() {
 	state := s.in.Carried
 	if state == nil {
@@ -68,15 +47,11 @@ func (s *stack) restore() {
 	}
 	s.cancel = state.Cancel
 	for i := range s.nodes {
-		code := state.Phases[i : i+1]
-		position := strings.Index(phaseCodes, strings.ToLower(code))
-		if position < 0 {
+		phase, cause := state.Ended(i)
+		if phase == "" {
 			continue
 		}
-		status := &s.nodes[i].status
-		if status.Phase = finalPhases[position]; code != strings.ToLower(code) {
-			status.Phase, status.Cause = api.PhaseBlocked, status.Phase
-		}
+		s.nodes[i].status.Phase, s.nodes[i].status.Cause = phase, cause
 		s.move(i, done, false)
 		for _, d := range s.dependents[i] {
 			s.nodes[d].unmet--

@@ -17,8 +17,6 @@ const (
 	journalBatch = 200
 	// journalRemarks does the same for the releases' warnings and hooks' output, in bytes.
 	journalRemarks = 128 << 10
-	// shownReleases bounds the table in the Web UI and the lines of the result.
-	shownReleases = 100
 )
 
 // publish tells followers and the Web UI what has changed.
@@ -38,7 +36,24 @@ func (s *stack) publish(ctx workflow.Context) {
 		s.noticed = s.notice
 	}
 	s.news = s.news[:0]
+	if phase := s.openPhase(); s.revised && s.left > 0 && phase != s.listed {
+		// The first release's workers cannot replay this either, and so leave the Stack to those who know its course.
+		s.listed = phase
+		_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoOpenPhase: phase}) // Fails only on an empty memo.
+	}
 	workflow.SetCurrentDetails(ctx, s.details(ctx))
+}
+
+// openPhase tells a Stack that is at work from one that waits, for a person or for another run.
+func (s *stack) openPhase() api.Phase {
+	phase := api.PhaseWaiting
+	if s.checks > 0 || s.announcing {
+		return api.PhaseProgressing
+	}
+	for i := range s.nodes {
+		phase = protocol.Busiest(phase, s.nodes[i].status.Phase)
+	}
+	return phase
 }
 
 func (s *stack) batchOf(news []int) []int {
@@ -53,31 +68,25 @@ func (s *stack) batchOf(news []int) []int {
 }
 
 // shown returns the releases most worth a look, in the stack's order.
-func (s *stack) shown() []int {
-	var shown []int
-	for _, wanted := range []func(*node) bool{
+func (s *stack) shown() []*node {
+	nodes := make([]*node, len(s.nodes))
+	for i := range s.nodes {
+		nodes[i] = &s.nodes[i]
+	}
+	return mostWorthALook(nodes,
 		func(n *node) bool {
 			return n.stage == done && !n.status.Phase.Succeeded() && n.status.Phase != api.PhaseBlocked
 		},
 		func(n *node) bool { return n.stage != done && n.stage != queued },
 		func(n *node) bool { return n.stage == queued || n.status.Phase == api.PhaseBlocked },
 		func(n *node) bool { return n.status.Phase.Succeeded() },
-	} {
-		for i := 0; i < len(s.nodes) && len(shown) < shownReleases; i++ {
-			if wanted(&s.nodes[i]) {
-				shown = append(shown, i)
-			}
-		}
-	}
-	slices.Sort(shown)
-	return shown
+	)
 }
 
 func (s *stack) details(ctx workflow.Context) string {
 	var rows [][]string
 	links := map[int]string{}
-	for _, i := range s.shown() {
-		n := &s.nodes[i]
+	for _, n := range s.shown() {
 		if n.stage == running {
 			links[len(rows)] = pageOf(ctx, n.other)
 		}
@@ -113,7 +122,7 @@ func (s *stack) tally() string {
 		counts[s.nodes[i].status.Phase]++
 	}
 	var parts []string
-	for _, phase := range append(finalPhases[:], api.PhaseBlocked, api.PhasePaused, api.PhaseProgressing, api.PhaseWaiting) {
+	for _, phase := range append(protocol.FinalPhases[:], api.PhaseBlocked, api.PhasePaused, api.PhaseProgressing, api.PhaseWaiting) {
 		if counts[phase] > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[phase], phase))
 		}
@@ -128,8 +137,8 @@ func (s *stack) result(ctx workflow.Context) (protocol.Result, error) {
 		result.Phase = protocol.Worst(result.Phase, cmp.Or(status.Cause, status.Phase))
 	}
 	result.Phase = cmp.Or(result.Phase, api.PhaseUnchanged)
-	for _, i := range s.shown() {
-		status := s.nodes[i].status
+	for _, n := range s.shown() {
+		status := n.status
 		result.Releases = append(result.Releases, strings.TrimSuffix(fmt.Sprintf("%s %s: %s", status.ID(), status.Phase, oneLine(status.Message, 300)), ": "))
 	}
 	return endRun(ctx, s.in.Run, result)

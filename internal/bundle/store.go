@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	cacheEntries = 16
+	cacheEntries = 256
 	cacheBytes   = 256 << 20
 	fetchTimeout = 2 * time.Minute
 )

@@ -74,6 +74,7 @@ func (a *app) run(ctx context.Context, s *session, request control.Request, f ru
 		}
 		a.introduce(s, run)
 		if f.detach {
+			run.AwaitHandOver()
 			return api.RunStatus{}, cmp.Or(a.print(f.output, struct {
 				ID       string `json:"id"`
 				Attached bool   `json:"attached"`
@@ -81,6 +82,9 @@ func (a *app) run(ctx context.Context, s *session, request control.Request, f ru
 		}
 		cancels := f.onInterrupt.value == interruptCancels || f.onInterrupt.value == "" && s.local && !run.Attached
 		status, err := a.follow(ctx, s, run, cancels)
+		if ctx.Err() != nil {
+			run.AwaitHandOver()
+		}
 		if errors.Is(err, control.ErrUnreachable) && a.startsOver(ctx, s) {
 			continue
 		}

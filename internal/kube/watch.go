@@ -61,9 +61,12 @@ func (c *Cluster) View(objects []Object) *View {
 // Waiters returns the number of open views.
 func (c *Cluster) Waiters() int { return int(c.views.Load()) }
 
+// Object returns one of the objects that the view follows.
+func (v *View) Object(i int) Object { return v.objects[i] }
+
 // Read opens the watches that are not open and reads every object afresh.
 func (v *View) Read(ctx context.Context) error {
-	v.subscribe()
+	v.Open()
 	return Each(len(v.objects), func(i int) error {
 		select {
 		case <-v.streams[i].opened:
@@ -128,7 +131,8 @@ func (v *View) Close() {
 	}
 }
 
-func (v *View) subscribe() {
+// Open begins to open the watches, so that Read need not wait for them.
+func (v *View) Open() {
 	c := v.cluster
 	c.mu.Lock()
 	defer c.mu.Unlock()

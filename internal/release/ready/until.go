@@ -111,6 +111,39 @@ func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, ju
 	}
 }
 
+// Soon reports whether judge finds all that a view follows done before ctx ends. Whatever else it sees is for Until to explain.
+func Soon(ctx context.Context, view *kube.View, judge Judge) bool {
+	if view.Read(ctx) != nil {
+		return false
+	}
+	for {
+		var warnings []string
+		done := true
+		for i, live := range view.Live() {
+			state := judge(i, live)
+			if done = done && state.Done; state.Failed {
+				return false
+			} else if state.Warning != "" {
+				warnings = append(warnings, fmt.Sprintf("%s: %s", view.Object(i), state.Warning))
+			}
+		}
+		if done {
+			for _, warning := range warnings {
+				warn.Printf(ctx, "%s", warning)
+			}
+			return true
+		}
+		if !view.Watching() {
+			return false
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-view.Changed:
+		}
+	}
+}
+
 type waiter struct {
 	cluster *kube.Cluster
 	objects []kube.Object

@@ -14,9 +14,6 @@ import (
 // far below a Lease's duration, so a frozen process always looks again.
 const trustFor = time.Second
 
-// shortHistory is the length up to which one list costs less than two reads.
-const shortHistory = 20
-
 // Fence guards one owner's work on one revision: the record must be the same
 // object, carry the owner's token, and be the newest.
 type Fence struct {
@@ -45,14 +42,7 @@ func (f *Fence) Check(ctx context.Context) (Head, error) {
 	}
 	asked := time.Now()
 	var head, next Head
-	if f.revision <= shortHistory {
-		history, err := f.store.History(ctx)
-		if err != nil {
-			return Head{}, err
-		}
-		head, _ = history.Find(f.revision)
-		next = history.Newest()
-	} else if err := kube.Together(
+	if err := kube.Together(
 		func() (err error) { head, err = f.store.Head(ctx, f.revision); return err },
 		func() (err error) { next, err = f.store.Head(ctx, f.revision+1); return err },
 	); err != nil {

@@ -31,12 +31,8 @@ func (r *records) Resource(schema.GroupVersionResource) metadata.Getter { return
 
 func (r *records) Namespace(string) metadata.ResourceInterface { return r }
 
-func (r *records) List(context.Context, metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
-	time.Sleep(r.delay)
-	return &metav1.PartialObjectMetadataList{Items: r.items}, nil
-}
-
 func (r *records) Get(_ context.Context, name string, _ metav1.GetOptions, _ ...string) (*metav1.PartialObjectMetadata, error) {
+	time.Sleep(r.delay)
 	if i := slices.IndexFunc(r.items, func(item metav1.PartialObjectMetadata) bool { return item.Name == name }); i >= 0 {
 		return &r.items[i], nil
 	}
@@ -57,7 +53,7 @@ func (r *records) fence(revision int) *Fence {
 }
 
 func TestTheFenceHoldsOnlyForTheOwnerOfTheSameAndNewestRecord(t *testing.T) {
-	for _, n := range []int{2, shortHistory + 1} {
+	for _, n := range []int{2, 500} {
 		for want, items := range map[string][]metav1.PartialObjectMetadata{
 			"":                            {stored(n-1, "old", "other"), stored(n, "uid", "mine")},
 			"run other has since made":    {stored(n, "uid", "mine"), stored(n+1, "new", "other")},

@@ -19,7 +19,7 @@ import (
 const establishTime = api.Duration(10 * time.Second)
 
 // Apply brings the live objects to the record's manifest.
-func Apply(ctx context.Context, a *Attempt, step protocol.RevisionStep) (result protocol.ApplyResult, err error) {
+func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result protocol.ApplyResult, err error) {
 	how := byHistory
 	if step.Revision.Number == 1 {
 		how = byHead
@@ -33,12 +33,18 @@ func Apply(ctx context.Context, a *Attempt, step protocol.RevisionStep) (result 
 	if err != nil {
 		return result, err
 	}
-	awaited, _, err := ready.Readiness(change.Target, o.Spec.Health, o.Spec.WaitForJobs)
+	awaited, readiness, err := ready.Readiness(change.Target, o.Spec.Health, o.Spec.WaitForJobs)
 	if err != nil {
 		return result, err
 	}
 	if result.Awaited = len(awaited); *o.Spec.Wait {
 		withholdTTLs(change.Target, awaited)
+	}
+	var live *kube.View
+	if *o.Spec.Wait && len(awaited) > 0 && step.Moment > 0 {
+		live = o.Cluster.View(awaited)
+		live.Open()
+		defer live.Close()
 	}
 	absent, err := o.absent(ctx)
 	if err != nil {
@@ -64,6 +70,13 @@ func Apply(ctx context.Context, a *Attempt, step protocol.RevisionStep) (result 
 	}
 	if err == nil && !*o.Spec.Wait {
 		err = o.awaitKindsBriefly(ctx, awaited)
+	}
+	if err == nil && live != nil && !result.Leaves {
+		began := time.Now()
+		moment, cancel := context.WithTimeout(ctx, time.Duration(step.Moment))
+		defer cancel()
+		result.Ready = ready.Soon(moment, live, readiness) && awaitDefined(moment, o.Cluster, awaited) == nil
+		result.Waited = api.Duration(time.Since(began))
 	}
 	return result, err
 }

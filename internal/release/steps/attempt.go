@@ -5,6 +5,7 @@ package steps
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -43,6 +44,10 @@ type session struct {
 	// decidedOn is the history that AcquireLock has read under the lock, at decidedAt.
 	decidedOn record.History
 	decidedAt time.Time
+	// unrecorded is the error of FollowThrough, which is RecordPending's to report.
+	unrecorded error
+	// earlier holds the records before a revision, as RecordPending has seen them.
+	earlier map[protocol.Ref]record.History
 
 	// users and idle are guarded by Sessions.mu.
 	users int
@@ -75,7 +80,8 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 	}
 	if a.session = s.open[key]; a.session == nil {
 		a.session = &session{
-			Memory: r.NewMemory(), owner: owner, fences: map[protocol.Ref]*record.Fence{}, idle: time.AfterFunc(sessionIdle, a.forget),
+			Memory: r.NewMemory(), owner: owner, idle: time.AfterFunc(sessionIdle, a.forget),
+			fences: map[protocol.Ref]*record.Fence{}, earlier: map[protocol.Ref]record.History{},
 			lock: lease.New(r.Cluster, r.Spec.RecordNamespace(), r.Spec.Name, owner, cmp.Or(s.LeaseDuration, lease.DefaultDuration)),
 		}
 		s.open[key] = a.session
@@ -104,16 +110,21 @@ func (s *Sessions) forget(key string) {
 // End ends the attempt. err is what it came to.
 func (a *Attempt) End(err error) {
 	if err != nil {
-		// A write may have landed unseen, and discovery may be what was wrong.
-		a.Discovery.Renew()
-		a.mu.Lock()
-		clear(a.fences)
-		a.decidedAt = time.Time{}
-		a.mu.Unlock()
+		a.doubt()
 	}
 	for _, end := range a.onEnd {
 		end()
 	}
+}
+
+// doubt follows an error: a write may have landed unseen, and discovery may be what was wrong.
+func (s *session) doubt() {
+	s.Discovery.Renew()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.fences)
+	clear(s.earlier)
+	s.decidedAt = time.Time{}
 }
 
 // Mask returns a message without the release's values.
@@ -147,7 +158,7 @@ type look int
 const (
 	// byHead reads as little as will do.
 	byHead look = iota
-	// byHistory lists all records.
+	// byHistory also finds the records before it.
 	byHistory
 	// byMemory trusts any earlier look, for a step that writes nothing and checks as it goes.
 	byMemory
@@ -159,7 +170,7 @@ const (
 func (a *Attempt) own(ctx context.Context, ref protocol.Ref, how look) (_ context.Context, o *owned, err error) {
 	o = &owned{ledger: a.ledger(), wait: a.wait, fence: a.fence(ref)}
 	if how == byHistory || how == toConclude {
-		if o.history, err = o.fence.History(ctx); err != nil {
+		if o.history, err = a.historyOf(ctx, ref, how == toConclude); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -187,6 +198,23 @@ func (a *Attempt) own(ctx context.Context, ref protocol.Ref, how look) (_ contex
 	return kube.WithGuard(ctx, func(ctx context.Context) error { return o.fence.Unmoved(ctx, o.head) }), o, err
 }
 
+// historyOf spares a list where it can, which costs an apiserver far more than reading by name. Only a newer
+// revision changes the earlier records, and the fence finds that. Writes to them are conditional all the same.
+func (a *Attempt) historyOf(ctx context.Context, ref protocol.Ref, afresh bool) (record.History, error) {
+	fence := a.fence(ref)
+	a.mu.Lock()
+	earlier, known := a.earlier[ref]
+	a.mu.Unlock()
+	if !known {
+		return fence.History(ctx)
+	}
+	if afresh {
+		fence.Doubt()
+	}
+	head, err := fence.Check(ctx)
+	return append(slices.Clone(earlier), head), err
+}
+
 func (a *Attempt) fence(ref protocol.Ref) *record.Fence {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -206,7 +234,10 @@ func FetchChart(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.Char
 }
 
 // Unlock gives the lock up.
-func Unlock(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.None, error) {
+func Unlock(ctx context.Context, a *Attempt, step protocol.UnlockStep) (_ protocol.None, err error) {
+	if step.Failure != nil {
+		err = closeUnreported(ctx, a, step)
+	}
 	a.last()
-	return protocol.None{}, a.lock.Release(ctx)
+	return protocol.None{}, cmp.Or(a.lock.Release(ctx), err)
 }

@@ -77,7 +77,7 @@ func AcquireLock(ctx context.Context, a *Attempt, in protocol.LockStep) (decisio
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.decidedOn, a.decidedAt = l.history, l.listed
+	a.decidedOn, a.decidedAt, a.unrecorded = l.history, l.listed, nil
 	return decision, err
 }
 

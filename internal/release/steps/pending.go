@@ -21,6 +21,13 @@ import (
 // stores a new one, or takes an existing one over. Later steps read that
 // record, so nothing is rendered twice.
 func RecordPending(ctx context.Context, a *Attempt, step protocol.DecisionStep) (protocol.Revision, error) {
+	a.mu.Lock()
+	unrecorded := a.unrecorded
+	a.unrecorded = nil
+	a.mu.Unlock()
+	if unrecorded != nil {
+		return protocol.Revision{}, unrecorded
+	}
 	ctx = a.underLock(ctx)
 	asked := time.Now()
 	history, err := a.decidedHistory(ctx, step.Decision)
@@ -46,7 +53,26 @@ func RecordPending(ctx context.Context, a *Attempt, step protocol.DecisionStep) 
 	}
 	revision := remaining(a.drafter.Spec, head, body, decision)
 	a.fence(revision.Ref).Saw(head, asked)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.earlier[revision.Ref] = history.Before(head.Revision)
 	return revision, nil
+}
+
+// FollowThrough is RecordPending in the round trip of AcquireLock. If it fails it returns nil, and leaves
+// its error for that step to meet, under its own name and retry policy.
+func FollowThrough(ctx context.Context, a *Attempt, step protocol.DecisionStep) *protocol.Revision {
+	var revision protocol.Revision
+	err := fault.Catch(func() (err error) { revision, err = RecordPending(ctx, a, step); return err })
+	if err == nil {
+		return &revision
+	}
+	if a.doubt(); ctx.Err() == nil {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.unrecorded = err
+	}
+	return nil
 }
 
 // decidedHistory spares a new revision the second list, once: if someone has

@@ -36,7 +36,7 @@ func RecordStatus(ctx context.Context, a *Attempt, step protocol.StatusStep) (pr
 	// One try here spares a step. If it fails, Unlock has its own retries.
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_, err := Unlock(ctx, a, step.Call)
+	_, err := Unlock(ctx, a, protocol.UnlockStep{Call: step.Call})
 	return protocol.StatusResult{Unlocked: err == nil}, nil
 }
 
@@ -68,8 +68,22 @@ func recordStatus(ctx context.Context, a *Attempt, step protocol.StatusStep) err
 			return err
 		}
 	}
+	a.mu.Lock()
+	clear(a.earlier) // Tidying changes them.
+	a.mu.Unlock()
 	_, err = o.tidy(ctx, o.history)
 	return err
+}
+
+// closeUnreported closes a revision that the workflow has never heard of, as the worker that recorded it has died.
+func closeUnreported(ctx context.Context, a *Attempt, step protocol.UnlockStep) error {
+	history, err := a.Store.History(ctx)
+	newest := history.Newest()
+	if err != nil || !newest.Open() || !newest.OwnedBy(a.owner) {
+		return err
+	}
+	revision := protocol.RevisionStep{Call: step.Call, Revision: protocol.Ref{Number: newest.Revision}}
+	return recordStatus(ctx, a, protocol.StatusStep{RevisionStep: revision, Failure: step.Failure, Reach: protocol.ReachNothing})
 }
 
 // conclusion returns what to write, or a nil edit if it has been written.

@@ -41,12 +41,16 @@ func awaitReady(ctx context.Context, v *view.View, objects []kube.Object, wait r
 	if err := ready.Until(ctx, v.Cluster, awaited, judge, wait); err != nil {
 		return err
 	}
-	// Dependents render against discovery, so a CRD is not ready before it is in there.
+	return awaitDefined(ctx, v.Cluster, awaited)
+}
+
+// awaitDefined follows readiness: dependents render against discovery, so a CRD is not ready before it is in there.
+func awaitDefined(ctx context.Context, cluster *kube.Cluster, objects []kube.Object) error {
 	var kinds []schema.GroupVersionKind
-	for _, o := range awaited {
+	for _, o := range objects {
 		kinds = append(kinds, apply.DefinedKinds(o.Unstructured)...)
 	}
-	return awaitDiscovery(ctx, v.Cluster, kinds)
+	return awaitDiscovery(ctx, cluster, kinds)
 }
 
 // awaitKinds waits until the CRDs among objects are Established and in

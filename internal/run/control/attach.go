@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
 
@@ -71,7 +72,7 @@ func (r *Run) pasts(ctx context.Context, stacks []*Stack) ([]precedence.Past, er
 
 // claimedSince finds what newer runs have selected, also rollouts that have not come to a cluster yet.
 func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*Stack) (map[place]bool, error) {
-	others, err := outcome.StacksSince(ctx, r.client.Temporal, status.StartedAt)
+	others, err := outcome.StacksSince(ctx, r.client.Temporal, status.StartedAt, "")
 	claimed := map[place]bool{}
 	for _, other := range others {
 		memo, _ := outcome.Memo(other)
@@ -85,7 +86,7 @@ func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*
 		return info.GetType().GetName() == protocol.RolloutWorkflow && info.GetStartTime().AsTime().After(status.StartedAt) && info.GetExecution().GetWorkflowId() != r.ID
 	})
 	for _, rollout := range rollouts {
-		in, _ := outcome.Input[protocol.RolloutInput](ctx, r.client.Temporal, rollout.GetExecution().GetWorkflowId(), rollout.GetExecution().GetRunId()) // It may be gone.
+		in, _ := outcome.RolloutInput(ctx, r.client.Temporal, rollout.GetExecution().GetWorkflowId(), rollout.GetExecution().GetRunId()) // It may be gone.
 		for _, wave := range in.Waves {
 			for _, stack := range wave.Stacks {
 				for _, id := range stack.Selected() {
@@ -99,21 +100,21 @@ func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*
 
 // movedOn asks the clusters, since Helm and other machines change releases too. left has the revisions that are expected.
 func (c *Client) movedOn(ctx context.Context, stacks []*Stack, left map[place]int) (map[place]bool, error) {
+	var mu sync.Mutex
 	moved := map[place]bool{}
-	for _, stack := range stacks {
+	return moved, sideBySide(stacks, func(stack *Stack) error {
 		done := stack.Names()
 		done.Releases = slices.DeleteFunc(done.Releases, func(r api.Release) bool { _, ok := left[place{stack.Target.ID, r.ID()}]; return !ok })
 		if len(done.Releases) == 0 {
-			continue
+			return nil
 		}
 		findings, err := c.Inspect(ctx, done, protocol.QuestionNotes)
-		if err != nil {
-			return nil, err
-		}
+		mu.Lock()
+		defer mu.Unlock()
 		for _, finding := range findings {
 			at := place{stack.Target.ID, finding.ID()}
 			moved[at] = finding.Failed() || finding.Revision != left[at]
 		}
-	}
-	return moved, nil
+		return err
+	})
 }

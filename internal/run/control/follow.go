@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// updateEvery bounds how often a follower is told of changes.
+	// updateEvery bounds how often a follower is told of changes. For a large run, it is so that telling takes a tenth of the time.
 	updateEvery = 100 * time.Millisecond
+	// historiesAtOnce bounds the Stacks that a snapshot reads.
+	historiesAtOnce = 8
 	// outageTimeout is how long a follower waits for Temporal. The run goes on regardless.
 	outageTimeout = 10 * time.Minute
 )
@@ -74,9 +76,11 @@ func (r *Run) Follow(ctx context.Context, update func(api.RunStatus) bool) (api.
 			return status, err
 		case <-ticker.C:
 			if f.changed.Swap(false) {
+				began := time.Now()
 				if status := f.current(); !update(status) {
 					return status, nil
 				}
+				ticker.Reset(min(max(updateEvery, 10*time.Since(began)), 5*time.Second))
 			}
 		}
 	}
@@ -85,20 +89,38 @@ func (r *Run) Follow(ctx context.Context, update func(api.RunStatus) bool) (api.
 // read takes in the run's history and those of a rollout's stacks. With wait it does so until they end.
 func (f *follower) read(ctx context.Context, wait bool) error {
 	group, ctx := errgroup.WithContext(ctx)
+	if !wait {
+		group.SetLimit(1 + historiesAtOnce)
+	}
+	followed, begun := map[string]bool{}, false
+	follow := func(cluster, runID string) {
+		if key := cluster + "/" + runID; !followed[key] && !followed[cluster+"/"] {
+			followed[key] = true
+			group.Go(func() error {
+				err := f.history(ctx, protocol.ClusterWorkflowID(f.run.ID, cluster), runID, wait, func(event *historypb.HistoryEvent) error { return f.journal(cluster, event) })
+				if notFound(err) {
+					return nil // It has outlived the namespace's retention, and its releases end as their cluster has.
+				}
+				return err
+			})
+		}
+	}
 	var end *historypb.HistoryEvent
 	group.Go(func() error {
 		return f.history(ctx, f.run.ID, f.run.firstRunID, wait, func(event *historypb.HistoryEvent) error {
 			if child := event.GetChildWorkflowExecutionStartedEventAttributes(); child.GetWorkflowType().GetName() == protocol.StackWorkflow {
-				id, cluster := child.GetWorkflowExecution().GetWorkflowId(), child.GetWorkflowExecution().GetWorkflowId()[len(f.run.ID)+1:]
-				group.Go(func() error {
-					return f.history(ctx, id, child.GetWorkflowExecution().GetRunId(), wait, func(event *historypb.HistoryEvent) error { return f.journal(cluster, event) })
-				})
+				follow(child.GetWorkflowExecution().GetWorkflowId()[len(f.run.ID)+1:], child.GetWorkflowExecution().GetRunId())
 			}
 			if closes(event) {
 				end = event
 			}
-			if started := event.GetWorkflowExecutionStartedEventAttributes(); started != nil {
-				return f.begin(started, event.GetEventTime().AsTime())
+			if started := event.GetWorkflowExecutionStartedEventAttributes(); started != nil && !begun {
+				err := f.begin(started, event.GetEventTime().AsTime())
+				for _, cluster := range f.begunBefore() {
+					follow(cluster, "")
+				}
+				begun = true
+				return err
 			}
 			return f.journal("", event)
 		})

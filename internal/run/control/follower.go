@@ -28,6 +28,8 @@ type follower struct {
 	position  map[[2]string]int
 	clusterOf []protocol.Cluster
 	needs     [][]int
+	// members finds a rollout's cluster by its name.
+	members map[string]*member
 	// live holds what releases' heartbeats say, which is newer than the history.
 	live   map[int]protocol.Progress
 	cursor int
@@ -37,8 +39,14 @@ type follower struct {
 	trouble string
 }
 
+// member is a rollout's cluster: its position in the status, and its input.
+type member struct {
+	position int
+	stack    protocol.StackInput
+}
+
 func newFollower(run *Run) *follower {
-	return &follower{run: run, position: map[[2]string]int{}, live: map[int]protocol.Progress{}, status: api.RunStatus{ID: run.ID, Phase: api.PhaseWaiting}}
+	return &follower{run: run, position: map[[2]string]int{}, members: map[string]*member{}, live: map[int]protocol.Progress{}, status: api.RunStatus{ID: run.ID, Phase: api.PhaseWaiting}}
 }
 
 func (f *follower) lock() (unlock func()) {
@@ -51,21 +59,26 @@ func (f *follower) lock() (unlock func()) {
 
 func (f *follower) begin(started *historypb.WorkflowExecutionStartedEventAttributes, at time.Time) error {
 	defer f.lock()()
-	if !f.status.StartedAt.IsZero() {
-		return nil // The run has continued as new.
-	}
 	decoder := converter.GetDefaultDataConverter()
 	var rollout protocol.RolloutInput
 	if err := decoder.FromPayloads(started.GetInput(), &rollout); err != nil {
+		return err
+	}
+	rollout, err := rollout.Unpack()
+	if err != nil {
 		return err
 	}
 	run := rollout.Run
 	f.status.Operation, f.status.Stack, f.status.Environment, f.status.Origin, f.status.StartedAt = rollout.Operation, run.Stack, run.Environment, run.Origin, at
 	for _, wave := range rollout.Waves {
 		for _, stack := range wave.Stacks {
+			f.members[stack.Cluster.Name] = &member{len(f.status.Clusters), stack}
 			f.status.Clusters = append(f.status.Clusters, api.ClusterStatus{Name: stack.Cluster.Name, Wave: wave.Number, Phase: api.PhaseWaiting})
 			f.add(stack, stack.Cluster.Name)
 		}
+	}
+	if rollout.Carried != nil {
+		f.status.Clusters, f.status.StartedAt = rollout.Carried.Clusters, run.StartedAt // The earlier executions have expired.
 	}
 	if started.GetWorkflowType().GetName() == protocol.StackWorkflow {
 		var stack protocol.StackInput
@@ -104,6 +117,18 @@ func (f *follower) journal(cluster string, event *historypb.HistoryEvent) error 
 	}
 	if entry.Clusters != nil {
 		f.status.Clusters = entry.Clusters
+	}
+	for _, moved := range entry.Moved {
+		if cluster := f.cluster(moved.Name); cluster != nil {
+			*cluster = moved
+		}
+	}
+	if order := entry.Forgone; order != nil {
+		for _, name := range order.Clusters {
+			if m := f.members[name]; m != nil {
+				entry.Releases = append(entry.Releases, m.stack.Forgo(*order)...)
+			}
+		}
 	}
 	for _, status := range entry.Releases {
 		if i, ok := f.position[[2]string{cmp.Or(cluster, status.Cluster), status.ID()}]; ok {
@@ -152,10 +177,22 @@ func (f *follower) finish(event *historypb.HistoryEvent) {
 }
 
 func (f *follower) cluster(name string) *api.ClusterStatus {
-	if i := slices.IndexFunc(f.status.Clusters, func(c api.ClusterStatus) bool { return c.Name == name }); i >= 0 {
-		return &f.status.Clusters[i]
+	if m := f.members[name]; m != nil && m.position < len(f.status.Clusters) {
+		return &f.status.Clusters[m.position]
 	}
 	return nil
+}
+
+// begunBefore returns the clusters that an execution which continues a rollout finds under way or done.
+func (f *follower) begunBefore() (names []string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, cluster := range f.status.Clusters {
+		if cluster.Phase != api.PhaseWaiting {
+			names = append(names, cluster.Name)
+		}
+	}
+	return names
 }
 
 // current returns a copy of the status, with what each release waits for.
@@ -173,8 +210,8 @@ func (f *follower) current() api.RunStatus {
 		} else if release.Phase == api.PhaseWaiting && release.Message == "" {
 			release.Message = f.waitsFor(i)
 		}
-		if !status.Phase.Final() && (release.Phase == api.PhaseProgressing || release.Phase == api.PhasePaused && status.Phase == api.PhaseWaiting) {
-			status.Phase = release.Phase
+		if !status.Phase.Final() {
+			status.Phase = protocol.Busiest(status.Phase, release.Phase)
 		}
 	}
 	return status

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
@@ -70,17 +69,14 @@ func (s *Stack) Names() *Stack {
 
 // Prune is AddOrphans for each stack, side by side. A cluster that is out of reach does not hold up the others.
 func (c *Client) Prune(ctx context.Context, stacks []*Stack) error {
-	errs := make([]error, len(stacks))
-	var running sync.WaitGroup
-	for i, stack := range stacks {
-		running.Go(func() {
-			if errs[i] = c.AddOrphans(ctx, stack); errors.Is(errs[i], ErrUnreachable) {
-				stack.outage, errs[i] = errs[i], nil
-			}
-		})
-	}
-	running.Wait()
-	return errors.Join(errs...)
+	c.reach(ctx, stacks)
+	return sideBySide(stacks, func(stack *Stack) error {
+		err := c.AddOrphans(ctx, stack)
+		if errors.Is(err, ErrUnreachable) {
+			stack.outage, stack.late, err = err, false, nil // It is too late for a run to learn of more releases.
+		}
+		return err
+	})
 }
 
 // AddOrphans adds, to be uninstalled, the releases that the stack has deployed and no longer lists.

@@ -22,6 +22,9 @@ type Stack struct {
 	Orphans   map[string]bool
 	// outage is set once the cluster has been found out of reach, so that it is waited for only once.
 	outage error
+	// contact is the first request to the cluster's workers, and late says that the outage is only that they have yet to answer it.
+	contact *contact
+	late    bool
 }
 
 // Needs returns, for each release, the positions of those that it needs.

@@ -37,6 +37,7 @@ func (c *Client) Pin(ctx context.Context, stacks []*Stack) error {
 	if len(questions) == 0 {
 		return nil
 	}
+	c.reach(ctx, stacks)
 	var answers []protocol.Finding
 	var err error
 	for _, stack := range stacks {

@@ -1,9 +1,11 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,9 +25,13 @@ type Run struct {
 
 	client *Client
 	// firstRunID is where the run's history begins, before any continue-as-new.
-	firstRunID string
-	terminated atomic.Bool
+	firstRunID  string
+	terminated  atomic.Bool
+	handingOver sync.WaitGroup
 }
+
+// AwaitHandOver returns once the run needs nothing more of this process. Start does not wait for clusters that are slow to answer.
+func (r *Run) AwaitHandOver() { r.handingOver.Wait() }
 
 // Terminated reports whether Status or Follow has seen the run ended from outside.
 func (r *Run) Terminated() bool { return r.terminated.Load() }
@@ -54,14 +60,18 @@ func (c *Client) original(ctx context.Context, latest *workflowpb.WorkflowExecut
 	first := slices.MinFunc(append(all, latest), func(a, b *workflowpb.WorkflowExecutionInfo) int {
 		return a.GetStartTime().AsTime().Compare(b.GetStartTime().AsTime())
 	})
-	if first.GetExecution().GetRunId() == latest.GetExecution().GetRunId() {
-		return latest.GetFirstRunId()
+	oldest, origin := first.GetExecution().GetRunId(), latest.GetFirstRunId()
+	if oldest != latest.GetExecution().GetRunId() {
+		if described, err := c.Temporal.DescribeWorkflowExecution(ctx, id, oldest); err == nil {
+			origin = described.GetWorkflowExecutionInfo().GetFirstRunId()
+		}
 	}
-	described, err := c.Temporal.DescribeWorkflowExecution(ctx, id, first.GetExecution().GetRunId())
-	if err != nil {
-		return latest.GetFirstRunId()
+	if origin != oldest {
+		if _, err := c.Temporal.DescribeWorkflowExecution(ctx, id, origin); notFound(err) {
+			return oldest // The first has outlived the namespace's retention.
+		}
 	}
-	return described.GetWorkflowExecutionInfo().GetFirstRunId()
+	return origin
 }
 
 func notFound(err error) bool {
@@ -71,7 +81,7 @@ func notFound(err error) bool {
 
 // Stacks returns what the run's clusters were asked to do, by wave.
 func (r *Run) Stacks(ctx context.Context) ([]protocol.Wave, error) {
-	rollout, err := outcome.Input[protocol.RolloutInput](ctx, r.client.Temporal, r.ID, r.firstRunID)
+	rollout, err := outcome.RolloutInput(ctx, r.client.Temporal, r.ID, r.firstRunID)
 	if err == nil && len(rollout.Waves) == 0 {
 		var stack protocol.StackInput
 		stack, err = outcome.Input[protocol.StackInput](ctx, r.client.Temporal, r.ID, r.firstRunID)
@@ -105,6 +115,7 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		return nil, Unreachablef("%w", err)
 	}
 	runs := []api.RunStatus{}
+	openPhases := sync.OnceValue(func() map[string]api.Phase { return c.openPhases(ctx) })
 	for _, info := range found {
 		memo, phase := outcome.Memo(info)
 		run := api.RunStatus{
@@ -115,7 +126,9 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		case c.ReapOne(ctx, info):
 			run.Phase, run.FinishedAt = api.PhaseInterrupted, time.Now()
 		case outcome.Open(info):
-			run.Phase = c.openPhase(ctx, run.ID)
+			if run.Phase = outcome.OpenPhase(info); run.Phase == "" {
+				run.Phase = cmp.Or(openPhases()[run.ID], api.PhaseWaiting)
+			}
 		default:
 			if run.FinishedAt = info.GetCloseTime().AsTime(); phase == "" {
 				run.Phase = api.PhaseInterrupted
@@ -158,9 +171,24 @@ func (c *Client) Engagements(ctx context.Context, clusterID, releaseID string) (
 	return found, nil
 }
 
-// openPhase tells the runs that wait for a person from those at work, which only their history does.
-func (c *Client) openPhase(ctx context.Context, id string) api.Phase {
-	if run, err := c.Run(ctx, id); err == nil {
+// openPhases tells, by run, what its open Stacks are at. A run that has none waits, as for an approval.
+func (c *Client) openPhases(ctx context.Context) map[string]api.Phase {
+	phases := map[string]api.Phase{}
+	stacks, _ := outcome.List(ctx, c.Temporal, outcome.OpenStacksQuery, 0, nil) // The same list has just been read.
+	for _, info := range stacks {
+		memo, _ := outcome.Memo(info)
+		phase := outcome.OpenPhase(info)
+		if phase == "" {
+			phase = c.phaseByHistory(ctx, info)
+		}
+		phases[memo.Run.ID] = protocol.Busiest(cmp.Or(phases[memo.Run.ID], api.PhaseWaiting), phase)
+	}
+	return phases
+}
+
+// phaseByHistory serves a Stack that an older worker has begun.
+func (c *Client) phaseByHistory(ctx context.Context, stack *workflowpb.WorkflowExecutionInfo) api.Phase {
+	if run, err := c.Run(ctx, stack.GetExecution().GetWorkflowId()); err == nil {
 		if status, err := run.Status(ctx); err == nil && !status.Phase.Final() {
 			return status.Phase
 		}

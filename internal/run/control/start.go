@@ -6,24 +6,25 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// maxInput leaves room for carried state within Temporal's limit for a payload.
-const maxInput = 1800 << 10
+const (
+	// maxInput and maxPacked leave room for carried state within Temporal's limit for a payload. JSON makes packed bytes a third larger.
+	maxInput, maxPacked = 1800 << 10, 1000 << 10
+	// maxClusters lets the statuses of all fit one payload.
+	maxClusters = 2500
+)
 
 // Request is a run to start. Its charts must have been packed.
 type Request struct {
@@ -67,6 +68,9 @@ func (r Request) check() error {
 	if len(names) == 0 {
 		return Inputf("the run has no cluster")
 	}
+	if len(names) > maxClusters {
+		return Inputf("the run has %d clusters, and may have %d: deploy them as several environments", len(names), maxClusters)
+	}
 	return nil
 }
 
@@ -76,13 +80,21 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	if err := request.check(); err != nil {
 		return nil, err
 	}
+	rollout, deliveries, err := inputs(request)
+	if err == nil {
+		_, err = payload(rollout)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.reach(ctx, stacks)
 	isRollout := len(stacks) > 1 || request.Waves[0].NeedsApproval
 	if isRollout && request.Operation == api.OperationDeploy {
 		if err := c.Pin(ctx, stacks); err != nil {
 			return nil, err
 		}
 	}
-	rollout, err := c.handOver(ctx, request)
+	late, err := c.handOver(ctx, deliveries)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +105,9 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	if memo.Input, memo.Bundles, err = fingerprint(rollout); err != nil {
 		return nil, err
 	}
-	if run := c.attach(ctx, memo, stacks); run != nil {
+	if len(late) > 0 {
+		memo.Input = rand.Text() // What the late clusters are to get is not in it.
+	} else if run := c.attach(ctx, memo, stacks); run != nil {
 		return run, nil
 	}
 	memo.Run.ID, memo.Run.Origin, memo.Run.Indexed = newRunID(stacks[0]), request.Origin, c.Indexed(ctx)
@@ -106,81 +120,45 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 		started, err = c.Temporal.ExecuteWorkflow(ctx, options, protocol.StackWorkflow, in)
 	} else {
 		rollout.Run, options.TaskQueue = memo.Run, c.RolloutQueue()
+		if rollout, err = payload(rollout); err != nil {
+			return nil, err
+		}
 		started, err = c.Temporal.ExecuteWorkflow(ctx, options, protocol.RolloutWorkflow, rollout)
 	}
 	if err != nil {
 		return nil, Unreachablef("start the run in Temporal: %w", err)
 	}
-	return &Run{ID: memo.Run.ID, client: c, firstRunID: started.GetRunID()}, nil
+	run := &Run{ID: memo.Run.ID, client: c, firstRunID: started.GetRunID()}
+	for _, d := range late {
+		run.handingOver.Go(func() { run.handOverLate(ctx, d) })
+	}
+	return run, nil
 }
 
-// handOver checks every stack, and then gives each cluster's workers their bundle.
-func (c *Client) handOver(ctx context.Context, request Request) (protocol.RolloutInput, error) {
-	rollout := protocol.RolloutInput{Version: protocol.Version, Operation: request.Operation, ApprovalTimeout: request.ApprovalTimeout}
-	for _, wave := range request.Waves {
-		inputs := protocol.Wave{Number: wave.Number, NeedsApproval: wave.NeedsApproval, Unreachable: map[string]string{}}
+// payload returns a rollout's input as Temporal takes it, or says which limit it is beyond.
+func payload(rollout protocol.RolloutInput) (protocol.RolloutInput, error) {
+	size := 0
+	for _, wave := range rollout.Waves {
 		for _, stack := range wave.Stacks {
-			in, err := stack.input(request.Operation)
-			if err != nil {
+			data, err := json.Marshal(stack)
+			if size += len(data); err != nil {
 				return rollout, err
+			} else if len(data) > maxInput {
+				return rollout, Inputf("the releases of the cluster %s and their needs take %d KiB, and Temporal takes %d KiB: select fewer", stack.Cluster.Name, len(data)>>10, maxInput>>10)
 			}
-			in.Concurrency, in.Redeploy, in.Asked = request.Concurrency, request.Redeploy, request.Asked
-			inputs.Stacks = append(inputs.Stacks, in)
-		}
-		rollout.Waves = append(rollout.Waves, inputs)
-	}
-	var mu sync.Mutex
-	var running sync.WaitGroup
-	var refusals, outages []error
-	for w, wave := range request.Waves {
-		for i, stack := range wave.Stacks {
-			running.Go(func() {
-				stored, err := c.put(ctx, stack, request.Operation == api.OperationDeploy)
-				if later := w > 0 || wave.NeedsApproval; err == nil && later && stored.Work != "" {
-					stored.ID, err = c.carry(ctx, stack, stored.ID)
-				}
-				mu.Lock()
-				defer mu.Unlock()
-				in := &rollout.Waves[w].Stacks[i]
-				if in.Bundle, in.Work = stored.ID, stored.Work; errors.Is(err, ErrUnreachable) {
-					rollout.Waves[w].Unreachable[stack.Target.Name], outages = err.Error(), append(outages, err)
-				} else {
-					refusals = append(refusals, err)
-				}
-			})
 		}
 	}
-	running.Wait()
-	// One cluster being down does not hold up the others.
-	if len(refusals) == 0 {
-		return rollout, errors.Join(outages...)
+	const wayOut = "select fewer, or deploy the clusters as several environments"
+	if size <= maxInput {
+		return rollout, nil
+	} else if size > protocol.MaxUnpacked {
+		return rollout, Inputf("the run's releases and their needs take %d MiB, and may take %d MiB: %s", size>>20, protocol.MaxUnpacked>>20, wayOut)
 	}
-	return rollout, errors.Join(refusals...)
-}
-
-// put uploads the stack if it is needed, and otherwise only makes sure of a worker.
-func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (none bundle.Stored, _ error) {
-	if stack.outage != nil {
-		return none, stack.outage
+	packed, err := rollout.Pack()
+	if len(packed.Packed) > maxPacked {
+		return rollout, Inputf("the run's releases and their needs take %d KiB when compressed, and may take %d KiB: %s", len(packed.Packed)>>10, maxPacked>>10, wayOut)
 	}
-	var encoded []byte
-	if needed {
-		var err error
-		if encoded, err = bundle.Encode(stack.Stack); err != nil {
-			return none, Inputf("%w", err)
-		}
-	}
-	return c.Put(ctx, stack.Target, encoded)
-}
-
-// carry has the charts fetched into a bundle now, while the passwords and tokens in it still work.
-func (c *Client) carry(ctx context.Context, stack *Stack, id string) (string, error) {
-	identity, err := bundle.NewIdentity() // An older worker answers as if asked for the status.
-	if err != nil {
-		return "", err
-	}
-	page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{id}, stack.inspection(protocol.QuestionCarry, id, identity))
-	return cmp.Or(page.Bundle, id), err
+	return packed, err
 }
 
 // fingerprint hashes what a run is asked to do. Values enter only through the bundles' keyed IDs.
@@ -198,9 +176,6 @@ func fingerprint(rollout protocol.RolloutInput) (hash string, bundles []string, 
 		}
 	}
 	data, err := json.Marshal(rollout)
-	if len(data) > maxInput {
-		return "", nil, Inputf("the run's releases and their needs take %d KiB, and Temporal takes %d KiB: select fewer, or deploy the clusters one by one", len(data)>>10, maxInput>>10)
-	}
 	sum := sha256.Sum256(data)
 	return fmt.Sprintf("%x", sum[:16]), bundles, err
 }

@@ -51,13 +51,21 @@ func Memo(info *workflowpb.WorkflowExecutionInfo) (memo protocol.Memo, phase api
 	// A workflow that was started by hand has no memo.
 	_ = decoder.FromPayload(fields[protocol.MemoRun], &memo)
 	_ = decoder.FromPayload(fields[protocol.MemoPhase], &phase)
-	if memo.Run.ID == "" {
+	var late []string
+	_ = decoder.FromPayload(fields[protocol.MemoLateBundles], &late)
+	if memo.Bundles = append(memo.Bundles, late...); memo.Run.ID == "" {
 		memo.Run.ID = info.GetExecution().GetWorkflowId()
 	}
 	if memo.Run.StartedAt.IsZero() {
 		memo.Run.StartedAt = info.GetStartTime().AsTime()
 	}
 	return memo, phase
+}
+
+// OpenPhase returns what an open Stack says of itself. The first release's workers leave it empty.
+func OpenPhase(info *workflowpb.WorkflowExecutionInfo) (phase api.Phase) {
+	_ = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[protocol.MemoOpenPhase], &phase)
+	return phase
 }
 
 // Open reports whether the workflow is running.
@@ -104,8 +112,9 @@ func List(ctx context.Context, c client.Client, query string, limit int, keep fu
 
 // The queries for runs.
 const (
-	RunsQuery     = "WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow + "')"
-	OpenRunsQuery = RunsQuery + " AND ExecutionStatus = 'Running'"
+	RunsQuery       = "WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow + "')"
+	OpenRunsQuery   = RunsQuery + " AND ExecutionStatus = 'Running'"
+	OpenStacksQuery = "WorkflowType = '" + protocol.StackWorkflow + "' AND ExecutionStatus = 'Running'"
 	// OpenUsersOfBundlesQuery also finds releases that have outlived their Stack.
 	OpenUsersOfBundlesQuery = "ExecutionStatus = 'Running' AND WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow +
 		"', '" + protocol.ReleaseWorkflow + "', '" + protocol.InspectWorkflow + "')"

@@ -3,6 +3,7 @@ package outcome
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
@@ -12,10 +13,33 @@ import (
 )
 
 // StacksSince lists the Stacks that are open, and those that have started since a time, however they have ended.
-func StacksSince(ctx context.Context, c client.Client, since time.Time) ([]*workflowpb.WorkflowExecutionInfo, error) {
+// A condition, unless it is empty, narrows the list.
+func StacksSince(ctx context.Context, c client.Client, since time.Time, condition string) ([]*workflowpb.WorkflowExecutionInfo, error) {
 	query := fmt.Sprintf("WorkflowType = '%s' AND (ExecutionStatus = 'Running' OR (ExecutionStatus != 'ContinuedAsNew' AND StartTime > '%s'))",
 		protocol.StackWorkflow, since.UTC().Format(time.RFC3339Nano))
-	return List(ctx, c, query, 0, nil)
+	return List(ctx, c, And(query, condition), 0, nil)
+}
+
+// And narrows a query by a condition, which may be empty.
+func And(query, condition string) string {
+	return strings.TrimSuffix(query+" AND "+condition, " AND ")
+}
+
+// OnQueues is the condition for the workflows on some task queues. It is empty if a name could not stay text in a query.
+func OnQueues(queues ...string) string {
+	if strings.ContainsAny(strings.Join(queues, ""), `'"\`) {
+		return ""
+	}
+	return "TaskQueue IN ('" + strings.Join(queues, "', '") + "')"
+}
+
+// RolloutInput returns the input that a Rollout was started with, unpacked.
+func RolloutInput(ctx context.Context, c client.Client, workflowID, runID string) (protocol.RolloutInput, error) {
+	in, err := Input[protocol.RolloutInput](ctx, c, workflowID, runID)
+	if err != nil {
+		return in, err
+	}
+	return in.Unpack()
 }
 
 // Selected returns the releases that a Stack was to work on.

@@ -68,6 +68,7 @@ const (
 	YieldSignal     = "internal-yield"
 	OvertakeSignal  = "internal-overtake"
 	AnswerSignal    = "internal-answer"
+	HandOverSignal  = "internal-hand-over"
 )
 
 // The search attributes, all keywords.
@@ -79,10 +80,13 @@ const (
 	AttributePhase     = "HelmflowPhase"
 )
 
-// The keys of a workflow's memo: a Memo, and an api.Phase once the run is ending.
+// The keys of a workflow's memo: a Memo, an api.Phase once the run is ending, and a Stack's api.Phase until then.
 const (
-	MemoRun   = "helmflow"
-	MemoPhase = "phase"
+	MemoRun       = "helmflow"
+	MemoPhase     = "phase"
+	MemoOpenPhase = "openPhase"
+	// MemoLateBundles adds to a Rollout's Memo.Bundles.
+	MemoLateBundles = "lateBundles"
 )
 
 // The types of the errors that end a step. Any other error is retried.
@@ -111,22 +115,24 @@ var (
 	RecordPending = Activity[DecisionStep, Revision]{"record pending"}
 	RunHook       = Activity[HookStep, HookResult]{"hook"}
 	CleanUpHooks  = Activity[HookStep, Remarks]{"clean up hooks"}
-	Apply         = Activity[RevisionStep, ApplyResult]{"apply"}
+	Apply         = Activity[ApplyStep, ApplyResult]{"apply"}
 	Wait          = Activity[WaitStep, Remarks]{"wait"}
 	RecordStatus  = Activity[StatusStep, StatusResult]{"record status"}
 	DeleteObjects = Activity[RevisionStep, Remarks]{"delete objects"}
 	Purge         = Activity[RevisionStep, None]{"delete records"}
 	CorrectDrift  = Activity[Call, Correction]{"correct drift"}
-	Unlock        = Activity[Call, None]{"unlock"}
+	Unlock        = Activity[UnlockStep, None]{"unlock"}
 )
 
 // The activities of stacks and rollouts.
 var (
 	FindUnchanged = Activity[CheckInput, CheckResult]{"find unchanged"}
+	FetchAhead    = Activity[CheckInput, None]{"fetch charts ahead"}
 	Announce      = Activity[Announcement, Overtaken]{"announce run"}
 	MeetHolder    = Activity[HolderInput, Holder]{"meet holder"}
 	EvictHolder   = Activity[Execution, None]{"evict holder"}
 	AwaitRelease  = Activity[Execution, api.ReleaseStatus]{"await release"}
+	AwaitStack    = Activity[string, Result]{"await stack"}
 	FindWorker    = Activity[None, None]{"find worker"}
 )
 

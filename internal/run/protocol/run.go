@@ -131,28 +131,13 @@ type Result struct {
 // status, with no need for a live worker.
 type Journal struct {
 	Releases []api.ReleaseStatus `json:"releases,omitempty"`
+	// Clusters replaces all of a rollout's. A fleet mostly tells only of those that have Moved, and of Forgone releases in place of Releases.
 	Clusters []api.ClusterStatus `json:"clusters,omitempty"`
+	Moved    []api.ClusterStatus `json:"moved,omitempty"`
+	Forgone  *Forgone            `json:"forgone,omitempty"`
 	Message  string              `json:"message,omitempty"`
 	// Awaited is the wave of a rollout that waits for approval, or 0.
 	Awaited int `json:"awaited"`
-}
-
-// RolloutInput is the input of the Rollout workflow.
-type RolloutInput struct {
-	Version         int           `json:"version"`
-	Run             Run           `json:"run"`
-	Operation       api.Operation `json:"operation"`
-	Waves           []Wave        `json:"waves"`
-	ApprovalTimeout api.Duration  `json:"approvalTimeout,omitempty"`
-}
-
-// Wave is a group of stacks that run side by side.
-type Wave struct {
-	Number        int          `json:"number"`
-	NeedsApproval bool         `json:"needsApproval,omitempty"`
-	Stacks        []StackInput `json:"stacks"`
-	// Unreachable says, by cluster, why the starter could not hand a stack over.
-	Unreachable map[string]string `json:"unreachable,omitempty"`
 }
 
 // CheckInput asks which of some releases need no work.
@@ -228,6 +213,14 @@ func Worst(a, b api.Phase) api.Phase {
 		return b
 	}
 	return a
+}
+
+// Busiest returns the phase of an open run that has had phase so far, and has a part in another.
+func Busiest(phase, part api.Phase) api.Phase {
+	if part == api.PhaseProgressing || part == api.PhasePaused && phase == api.PhaseWaiting {
+		return part
+	}
+	return phase
 }
 
 func severity(phase api.Phase) int {

@@ -148,6 +148,15 @@ type LockStep struct {
 	Remedies bool `json:"remedies,omitempty"`
 	// Asked says who asked for this, and why.
 	Asked string `json:"asked,omitempty"`
+	// Records allows the step to go on and record a new revision as pending, if no CRDs must come first.
+	Records bool `json:"records,omitempty"`
+}
+
+// UnlockStep is the input of Unlock.
+type UnlockStep struct {
+	Call
+	// Failure closes the revision that an AcquireLock may have recorded before it was stopped.
+	Failure *string `json:"failure,omitempty"`
 }
 
 // Work is what is left to do once the lock is held.
@@ -181,6 +190,13 @@ type Decision struct {
 	Message string `json:"message,omitempty"`
 	// Chart is that of a deploy.
 	Chart Chart `json:"chart,omitzero"`
+	// Recorded is the output of RecordPending, if that has been done in the same round trip.
+	Recorded *Revision `json:"recorded,omitempty"`
+}
+
+// NeedsCRDs reports whether InstallCRDs lies between the decision and its record.
+func (d Decision) NeedsCRDs(policy api.Policy) bool {
+	return d.Work == WorkCreate && d.Chart.HasCRDs && policy.CRDs != api.CRDsSkip
 }
 
 // Verb is what is done to one revision. Its values are Helm's words, as in the names of hook events.
@@ -261,6 +277,13 @@ type HookResult struct {
 	Unrecorded bool `json:"unrecorded,omitempty"`
 }
 
+// ApplyStep is the input of Apply.
+type ApplyStep struct {
+	RevisionStep
+	// Moment is how long the step may wait for what it has applied, which spares a quick rollout the step Wait.
+	Moment api.Duration `json:"moment,omitempty"`
+}
+
 // ApplyResult is the output of Apply.
 type ApplyResult struct {
 	Remarks
@@ -268,6 +291,9 @@ type ApplyResult struct {
 	Awaited int `json:"awaited"`
 	// Leaves says that some of what was dropped is to be deleted only once they are.
 	Leaves bool `json:"leaves,omitempty"`
+	// Ready says that they became so within the moment, and Waited how much of it was used.
+	Ready  bool         `json:"ready,omitempty"`
+	Waited api.Duration `json:"waited,omitempty"`
 }
 
 // WaitStep is the input of Wait.

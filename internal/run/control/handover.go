@@ -1,0 +1,190 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/bundle"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// atOnce bounds the clusters that are being asked something. One that has taken slowAfter no longer counts.
+	atOnce, slowAfter = 32, 3 * time.Second
+	// contactTime is how long the clusters that have answered wait for the others. It outlasts DefaultWorkerTimeout.
+	contactTime = 8 * time.Second
+)
+
+// throttle starts work on many clusters without flooding Temporal, and without letting those that are down hold the rest up.
+type throttle chan struct{}
+
+func (t throttle) start(work func()) {
+	t <- struct{}{}
+	free := sync.OnceFunc(func() { <-t })
+	time.AfterFunc(slowAfter, free)
+	go func() {
+		defer free()
+		work()
+	}()
+}
+
+func sideBySide[T any](all []T, do func(T) error) error {
+	errs, pace := make([]error, len(all)), make(throttle, atOnce)
+	var running sync.WaitGroup
+	running.Add(len(all))
+	for i, one := range all {
+		pace.start(func() {
+			defer running.Done()
+			errs[i] = do(one)
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}
+
+// contact has its error once done is closed.
+type contact struct {
+	done chan struct{}
+	err  error
+}
+
+// reach finds out which clusters answer, once. A worker whose apiserver is down tries for a minute, and the others do not wait for that.
+func (c *Client) reach(ctx context.Context, stacks []*Stack) {
+	if len(stacks) < 2 || stacks[0].contact != nil {
+		return
+	}
+	pace, answers := make(throttle, atOnce), make(chan error, len(stacks))
+	for _, stack := range stacks {
+		first := &contact{done: make(chan struct{})}
+		stack.contact = first
+		pace.start(func() {
+			_, first.err = c.Put(ctx, stack.Target, nil)
+			close(first.done)
+			answers <- first.err
+		})
+	}
+	var overdue <-chan time.Time
+	for left, soon := len(stacks), time.After(contactTime); left > 0; left-- {
+		select {
+		case err := <-answers:
+			if err == nil {
+				overdue = soon
+			}
+		case <-overdue:
+			left = 0
+		}
+	}
+	for _, stack := range stacks {
+		select {
+		case <-stack.contact.done:
+			if errors.Is(stack.contact.err, ErrUnreachable) {
+				stack.outage = stack.contact.err
+			}
+		default:
+			stack.outage, stack.late = Unreachablef("the workers of the cluster %s have not answered yet; its apiserver may be down", stack.Target.Name), true
+		}
+	}
+}
+
+// delivery is one stack on its way to its cluster's workers.
+type delivery struct {
+	*Stack
+	wave  *protocol.Wave
+	input *protocol.StackInput
+	// uploads is false if the run needs no bundle, and carries true if it will use it only later.
+	uploads, carries bool
+}
+
+// inputs checks every stack. The deliveries point into the input.
+func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delivery, _ error) {
+	rollout = protocol.RolloutInput{Version: protocol.Version, Operation: request.Operation, ApprovalTimeout: request.ApprovalTimeout, Waves: make([]protocol.Wave, len(request.Waves))}
+	for w, wave := range request.Waves {
+		rollout.Waves[w] = protocol.Wave{Number: wave.Number, NeedsApproval: wave.NeedsApproval, Unreachable: map[string]string{}, Stacks: make([]protocol.StackInput, len(wave.Stacks))}
+		for i, stack := range wave.Stacks {
+			in, err := stack.input(request.Operation)
+			if err != nil {
+				return rollout, nil, err
+			}
+			in.Concurrency, in.Redeploy, in.Asked = request.Concurrency, request.Redeploy, request.Asked
+			rollout.Waves[w].Stacks[i] = in
+			deliveries = append(deliveries, delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], request.Operation == api.OperationDeploy, w > 0 || wave.NeedsApproval})
+		}
+	}
+	return rollout, deliveries, nil
+}
+
+// handOver gives each cluster's workers their bundle, and returns the deliveries that are late. One cluster being down does not hold up the others.
+func (c *Client) handOver(ctx context.Context, deliveries []delivery) (late []delivery, _ error) {
+	var mu sync.Mutex
+	var outages []error
+	err := sideBySide(deliveries, func(d delivery) error {
+		stored, err := c.deliver(ctx, d)
+		if d.input.Bundle, d.input.Work = stored.ID, stored.Work; !errors.Is(err, ErrUnreachable) {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if d.wave.Unreachable[d.Target.Name], outages = err.Error(), append(outages, err); d.late {
+			d.wave.Late, late = append(d.wave.Late, d.Target.Name), append(late, d)
+		}
+		return nil
+	})
+	if len(outages) == len(deliveries) {
+		err = errors.Join(outages...)
+	}
+	return late, err
+}
+
+// handOverLate tells a run that has started what has come of a late delivery. If it cannot, the run gives the cluster up in time.
+func (r *Run) handOverLate(ctx context.Context, d delivery) {
+	<-d.contact.done
+	stack := *d.Stack
+	d.Stack, stack.outage = &stack, stack.contact.err
+	stored, err := r.client.deliver(ctx, d)
+	sent := protocol.HandOver{Cluster: d.Target.Name, Bundle: stored.ID, Work: stored.Work}
+	if ctx.Err() != nil {
+		sent.GaveUp = new("its workers had not answered when the command that started the run was stopped")
+	} else if err != nil {
+		sent.GaveUp = new(err.Error())
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	_ = r.client.Temporal.SignalWorkflow(ctx, r.ID, "", protocol.HandOverSignal, sent)
+}
+
+func (c *Client) deliver(ctx context.Context, d delivery) (bundle.Stored, error) {
+	stored, err := c.put(ctx, d.Stack, d.uploads)
+	if err == nil && d.carries && stored.Work != "" {
+		stored.ID, err = c.carry(ctx, d.Stack, stored.ID)
+	}
+	return stored, err
+}
+
+// put uploads the stack if it is needed, and otherwise only makes sure of a worker.
+func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (none bundle.Stored, _ error) {
+	if stack.outage != nil {
+		return none, stack.outage
+	}
+	var encoded []byte
+	if needed {
+		var err error
+		if encoded, err = bundle.Encode(stack.Stack); err != nil {
+			return none, Inputf("%w", err)
+		}
+	}
+	return c.Put(ctx, stack.Target, encoded)
+}
+
+// carry has the charts fetched into a bundle now, while the passwords and tokens in it still work.
+func (c *Client) carry(ctx context.Context, stack *Stack, id string) (string, error) {
+	identity, err := bundle.NewIdentity() // An older worker answers as if asked for the status.
+	if err != nil {
+		return "", err
+	}
+	page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{id}, stack.inspection(protocol.QuestionCarry, id, identity))
+	return cmp.Or(page.Bundle, id), err
+}
