@@ -12,6 +12,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -26,7 +27,7 @@ const (
 // rolloutWorkflow runs a Stack on each cluster, wave after wave.
 func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.Result, error) {
 	ctx, _ := workflow.NewDisconnectedContext(root)
-	in, err := in.Unpack() //workflowcheck:ignore Decoding is deterministic.
+	in, err := packing.Unpack(in) //workflowcheck:ignore Decoding is deterministic.
 	if in.Carried == nil {
 		in.Run.StartedAt = workflow.GetInfo(ctx).WorkflowStartTime
 	}

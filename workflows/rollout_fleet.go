@@ -8,6 +8,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -110,7 +111,7 @@ func (r *rollout) continueAsNew(ctx workflow.Context) error {
 		}
 		in.Carried.Approved = append(in.Carried.Approved, r.approved[wave.Number])
 	}
-	packed, err := in.Pack() //workflowcheck:ignore Encoding is deterministic.
+	packed, err := packing.Pack(in) //workflowcheck:ignore Encoding is deterministic.
 	if err != nil {
 		return err
 	}

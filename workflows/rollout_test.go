@@ -27,9 +27,8 @@ func waves(lines ...string) (in protocol.RolloutInput) {
 	return in
 }
 
-// rollout runs a Rollout whose Stacks take an hour unless they are cancelled. It returns each cluster's phase and its start.
-func (s *script) rollout(t *testing.T, in protocol.RolloutInput, ends map[string]api.Phase) (api.Phase, []string) {
-	t.Helper()
+// fakeStacks has Stacks take an hour unless they are cancelled. Its result fills with how each has started.
+func (s *script) fakeStacks(ends map[string]api.Phase) map[string]string {
 	begin, started := s.Now(), map[string]string{}
 	declare(s, protocol.FindWorker, func(protocol.None) (protocol.None, error) { return protocol.None{}, nil })
 	s.RegisterWorkflowWithOptions(func(ctx workflow.Context, in protocol.StackInput) (protocol.Result, error) {
@@ -43,7 +42,13 @@ func (s *script) rollout(t *testing.T, in protocol.RolloutInput, ends map[string
 		}
 		return result, closeAs(result.Phase, "", result)
 	}, workflow.RegisterOptions{Name: protocol.StackWorkflow, DisableAlreadyRegisteredCheck: true})
+	return started
+}
 
+// rollout runs a Rollout, and returns each cluster's phase and its start.
+func (s *script) rollout(t *testing.T, in protocol.RolloutInput, ends map[string]api.Phase) (api.Phase, []string) {
+	t.Helper()
+	started := s.fakeStacks(ends)
 	s.ExecuteWorkflow(protocol.RolloutWorkflow, in)
 	var result protocol.Result
 	err := s.GetWorkflowResult(&result)

@@ -11,14 +11,16 @@ import (
 )
 
 // It sits out the minute for which a worker tries to store an upload.
-func TestSoakAWorkerWhoseClusterIsDownDelaysARolloutOnlyOnce(t *testing.T) {
+func TestSoakAClusterThatStaysDownEndsInterrupted(t *testing.T) {
 	s, repo := newEstate(t), testrepo.HTTP(t, testrepo.Options{})
 	s.share("eu", "us")
 	repo.Publish(testrepo.Files("db", "1.0.0"))
 	s.Stack(`releases: [{name: db, chart: db, repo: "` + repo.URL + `"}]
 environments: {production: {clusters: [{name: us}, {name: eu}]}}`)
 	s.on["us"].Proxy.Intercept(func(faultproxy.Request) faultproxy.Fault { return faultproxy.ConnectionReset() })
-	began := time.Now()
-	s.wantClusters(s.Run("deploy", "-e", "production", "--prune", "-o", "json").Exits(4), "us:interrupted eu:deployed")
-	t.Logf("the rollout took %s", time.Since(began).Round(time.Second))
+	for _, flags := range [][]string{nil, {"--prune", "--redeploy"}} {
+		began := time.Now()
+		s.wantClusters(s.Run(append([]string{"deploy", "-e", "production", "-o", "json"}, flags...)...).Exits(4), "us:interrupted eu:deployed")
+		t.Logf("with the flags %q the rollout took %s", flags, time.Since(began).Round(time.Second))
+	}
 }

@@ -85,8 +85,8 @@ func logHistories(t *testing.T, c client.Client) {
 	for _, run := range runs {
 		events, bytes = max(events, run.GetHistoryLength()), max(bytes, run.GetHistorySizeBytes())
 	}
-	t.Logf("%d executions of Stack; the longest has %d events, the largest %d KB", len(runs), events, bytes/1000)
-	if events > 51200/2 {
+	t.Logf("%d executions of Stack and Rollout; the longest has %d events, the largest %d KB", len(runs), events, bytes/1000)
+	if events > 51200/2 || bytes > 50<<20/2 {
 		t.Error("that is more than half of Temporal's limit")
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/patches/marker"
+	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -64,7 +65,7 @@ func (f *follower) begin(started *historypb.WorkflowExecutionStartedEventAttribu
 	if err := decoder.FromPayloads(started.GetInput(), &rollout); err != nil {
 		return err
 	}
-	rollout, err := rollout.Unpack()
+	rollout, err := packing.Unpack(rollout)
 	if err != nil {
 		return err
 	}

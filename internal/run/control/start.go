@@ -16,6 +16,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -151,10 +152,10 @@ func payload(rollout protocol.RolloutInput) (protocol.RolloutInput, error) {
 	const wayOut = "select fewer, or deploy the clusters as several environments"
 	if size <= maxInput {
 		return rollout, nil
-	} else if size > protocol.MaxUnpacked {
-		return rollout, Inputf("the run's releases and their needs take %d MiB, and may take %d MiB: %s", size>>20, protocol.MaxUnpacked>>20, wayOut)
+	} else if size > packing.MaxUnpacked {
+		return rollout, Inputf("the run's releases and their needs take %d MiB, and may take %d MiB: %s", size>>20, packing.MaxUnpacked>>20, wayOut)
 	}
-	packed, err := rollout.Pack()
+	packed, err := packing.Pack(rollout)
 	if len(packed.Packed) > maxPacked {
 		return rollout, Inputf("the run's releases and their needs take %d KiB when compressed, and may take %d KiB: %s", len(packed.Packed)>>10, maxPacked>>10, wayOut)
 	}

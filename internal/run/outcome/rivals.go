@@ -9,6 +9,7 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/client"
 
+	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -39,7 +40,7 @@ func RolloutInput(ctx context.Context, c client.Client, workflowID, runID string
 	if err != nil {
 		return in, err
 	}
-	return in.Unpack()
+	return packing.Unpack(in)
 }
 
 // Selected returns the releases that a Stack was to work on.

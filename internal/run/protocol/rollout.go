@@ -1,20 +1,13 @@
 package protocol
 
 import (
-	"encoding/json"
-	"fmt"
 	"time"
-
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/helmflow/helmflow/api"
 )
 
-// packedVersion is the format of a RolloutInput that lies in Packed.
-const packedVersion = 2
-
-// MaxUnpacked bounds a RolloutInput's JSON, which workers and followers hold in memory.
-const MaxUnpacked = 64 << 20
+// PackedVersion is the format of a RolloutInput that lies in Packed.
+const PackedVersion = 2
 
 // RolloutInput is the input of the Rollout workflow.
 type RolloutInput struct {
@@ -28,41 +21,6 @@ type RolloutInput struct {
 	// Packed holds the whole input, compressed, where that is too large for a payload. Clusters mostly
 	// repeat each other's lists of releases, so each adds little more than its name and its bundle's.
 	Packed []byte `json:"packed,omitempty"`
-}
-
-// Pack returns the input as a payload can hold it. The first release's workers refuse it by its version.
-func (in RolloutInput) Pack() (RolloutInput, error) {
-	data, err := json.Marshal(in)
-	if err != nil {
-		return in, err
-	}
-	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedBetterCompression))
-	if err != nil {
-		return in, err
-	}
-	return RolloutInput{Version: packedVersion, Run: in.Run, Operation: in.Operation, Packed: encoder.EncodeAll(data, nil)}, nil
-}
-
-// Unpack undoes Pack, and leaves any other input as it is.
-func (in RolloutInput) Unpack() (RolloutInput, error) {
-	if in.Version != packedVersion || len(in.Packed) == 0 {
-		return in, nil
-	}
-	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(2*MaxUnpacked))
-	if err != nil {
-		return in, err
-	}
-	defer decoder.Close()
-	var whole RolloutInput
-	data, err := decoder.DecodeAll(in.Packed, nil)
-	if err == nil {
-		err = json.Unmarshal(data, &whole)
-	}
-	if err != nil {
-		return in, fmt.Errorf("the rollout's input is damaged: %w", err)
-	}
-	whole.Run = in.Run
-	return whole, nil
 }
 
 // Wave is a group of stacks that run side by side.
