@@ -24,6 +24,7 @@ func (s *script) stack(t rapid.TB, in protocol.StackInput, fates map[string]fate
 	begin, started := s.Now(), map[string]time.Duration{}
 	declare(s, protocol.Announce, func(protocol.Announcement) (protocol.Overtaken, error) { return protocol.Overtaken{}, nil })
 	declare(s, protocol.FindUnchanged, func(protocol.CheckInput) (protocol.CheckResult, error) { return protocol.CheckResult{}, nil })
+	declare(s, protocol.FetchAhead, func(protocol.CheckInput) (protocol.None, error) { return protocol.None{}, nil })
 	s.RegisterWorkflowWithOptions(func(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
 		if _, twice := started[in.ID()]; twice {
 			t.Errorf("%s was started twice", in.ID())
