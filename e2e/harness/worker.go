@@ -36,7 +36,16 @@ func (e *Env) Serve(args ...string) *Worker {
 	e.T.Helper()
 	machine := e.With()
 	machine.Dir = e.T.TempDir()
-	w := &Worker{Process: machine.Start(append(slices.Clone(args), "--listen=127.0.0.1:0", "--cache-dir="+e.T.TempDir())...)}
+	return e.AwaitWorker(machine.Start(append(slices.Clone(args), Loopback, "--cache-dir="+e.T.TempDir())...))
+}
+
+// Loopback is the flag that has a worker listen where AwaitWorker finds it.
+const Loopback = "--listen=127.0.0.1:0"
+
+// AwaitWorker waits until a worker that has been started is ready.
+func (e *Env) AwaitWorker(process *Process) *Worker {
+	e.T.Helper()
+	w := &Worker{Process: process}
 	w.address = w.Await(`listening.*address\W+(127\.0\.0\.1:\d+)`)
 	e.Eventually("the worker is ready", func() bool {
 		if w.Ended() {

@@ -2,13 +2,9 @@ package shared
 
 import (
 	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
@@ -45,40 +41,5 @@ func TestAConfinedWorkerTouchesNoOtherNamespace(t *testing.T) {
 	}
 	if requests := e.Cluster.Audit(testcluster.AuditFilter{User: e.User.Name, Namespace: other}); len(requests) > 0 {
 		t.Errorf("the worker asked %+v", requests)
-	}
-}
-
-func TestTheWorkerChartGivesAWorkerWhatItNeeds(t *testing.T) {
-	t.Parallel()
-	for name, rbac := range map[string]string{"cluster-wide": "rbac.clusterWide=true", "listed namespaces": "rbac.namespaces={NS}"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			e := newTeam(t)
-			home := e.Namespace + "-workers"
-			e.Must("upgrade", "--install", "workers", filepath.Join(harness.Root(), "deploy", "chart"), "--namespace", home, "--create-namespace", "--wait",
-				"--set", "cluster="+e.Namespace+",image.repository=registry.example.com/helmflow,image.tag=1.0.0,temporal.address="+e.server.Address,
-				"--set", strings.ReplaceAll(rbac, "NS", e.Namespace))
-
-			deployment, err := e.Kube.AppsV1().Deployments(home).Get(t.Context(), "workers", metav1.GetOptions{})
-			e.Check(err)
-			pod := deployment.Spec.Template.Spec
-			token, err := e.Cluster.ServiceAccountToken(t.Context(), home, pod.ServiceAccountName)
-			e.Check(err)
-			kubeconfig, err := e.Cluster.KubeconfigFor(token, "pod")
-			e.Check(err)
-			container := e.With()
-			container.Vars = nil
-			for _, variable := range pod.Containers[0].Env {
-				container.Vars = append(container.Vars, variable.Name+"="+variable.Value)
-			}
-			container.With("HOME="+t.TempDir(), "KUBECONFIG="+kubeconfig).Serve(pod.Containers[0].Args...)
-
-			deploy := e.startDAG()
-			e.Finish(migration, true)
-			e.wantOnce(deploy.Wait())
-			e.job.Must("plan", "--exit-code")
-			e.job.Must("destroy", "--yes")
-			e.WantHistory("api", "")
-		})
 	}
 }
