@@ -5,10 +5,13 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/helmflow/helmflow/internal/run/control"
 )
@@ -19,6 +22,30 @@ type kubeFlags struct {
 	token, user, server, caFile, serverName string
 	groups                                  []string
 	insecure                                bool
+
+	mu sync.Mutex
+	// files is the kubeconfig as it was at readAt.
+	files  *clientcmdapi.Config
+	readAt time.Time
+}
+
+// recentRules reads the kubeconfig at most once a second: a fleet asks it for thousands of contexts.
+type recentRules struct {
+	*clientcmd.ClientConfigLoadingRules
+	k *kubeFlags
+}
+
+func (r recentRules) Load() (*clientcmdapi.Config, error) {
+	r.k.mu.Lock()
+	defer r.k.mu.Unlock()
+	if time.Since(r.k.readAt) > time.Second {
+		files, err := r.ClientConfigLoadingRules.Load()
+		if err != nil {
+			return nil, err
+		}
+		r.k.files, r.k.readAt = files, time.Now()
+	}
+	return r.k.files, nil
 }
 
 func (k *kubeFlags) add(flags *pflag.FlagSet) {
@@ -52,7 +79,7 @@ func (k *kubeFlags) loader(kubeContext string) clientcmd.ClientConfig {
 	o.ClusterInfo.TLSServerName = cmp.Or(k.serverName, os.Getenv("HELM_KUBETLS_SERVER_NAME"))
 	insecure, _ := strconv.ParseBool(os.Getenv("HELM_KUBEINSECURE_SKIP_TLS_VERIFY")) // Anything else means no.
 	o.ClusterInfo.InsecureSkipTLSVerify = k.insecure || insecure
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, o)
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(recentRules{rules, k}, o)
 }
 
 // currentContext names the context that an empty name stands for. It is empty in a pod.
