@@ -40,7 +40,7 @@ func (a *activities) carry(ctx context.Context, call protocol.Call, stack api.St
 	}
 	encoded, err := bundle.Encode(stack)
 	if err != nil {
-		return call.Bundle, nil //nolint:nilerr // It is too large.
+		return call.Bundle, nil // It is too large.
 	}
 	stored, err := persist(ctx, call, giveUp.Add(time.Minute), false, func() (bundle.Stored, error) { return a.engine.Bundles.Put(ctx, encoded) })
 	return stored.ID, err

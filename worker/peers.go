@@ -102,7 +102,7 @@ func (p *peers) objection(ctx context.Context, c client.Client, store *clusterst
 	}
 	switch {
 	case silence != nil:
-		return nil //nolint:nilerr // Nobody else is at work.
+		return nil // Nobody else is at work.
 	case unreadable != nil:
 		return fmt.Errorf("other workers serve the cluster %s, and this one cannot read its key: %w", p.options.Cluster, unreadable)
 	case theirs.Recipient != mine:

@@ -143,7 +143,7 @@ func (r *release) remediate(signal api.Signal, now time.Time) (deed, error) {
 		working && action == api.ActionRollback && goal == protocol.GoalRollback,
 		working && action == api.ActionUninstall && goal == protocol.GoalUninstall,
 		working && action == api.ActionRetry && now.Sub(o.retriedAt) < repeatWindow:
-		return r.deed(fmt.Sprintf("is at a %s already", action), func() {}), nil
+		return r.deed(fmt.Sprintf("is at a %s already", action), func() {}), nil //nolint:nilerr // A pending order is no error.
 	}
 	return r.deed(fmt.Sprintf("stops for the %s asked %s", signal.Action, protocol.Asker(signal)), func() {
 		if signal.Action == api.ActionRetry || signal.Action == api.ActionUnblock {

@@ -65,7 +65,7 @@ var cases = map[fault.Class][]error{
 		status(422, policyDenial+"the image is not yet synced to our registry"), errors.New(`invalid resource name "a/b": [may not contain '/']`),
 		fault.Permanentf("execution error at (a.yaml:1:3): %s", "connection refused"),
 	},
-	fault.ClassUnforeseen: {errors.New("Object 'Kind' is missing"), errors.New("json: cannot unmarshal array into Go value")},
+	fault.ClassUnforeseen: {errors.New("unexpected end of JSON input"), errors.New("json: cannot unmarshal array into Go value")},
 	fault.ClassSuperseded: {&url.Error{Op: "Patch", Err: fault.Supersededf("run b has taken over")}},
 }
 

@@ -88,7 +88,7 @@ func (l *loader) localProblem(path string) error {
 			return unless(strings.HasSuffix(path, "gz"), "is not a packed chart: name a .tgz file or the directory that holds Chart.yaml")
 		}
 		if _, err := os.Stat(filepath.Join(path, "Chart.yaml")); err != nil {
-			return fmt.Errorf("cannot read its Chart.yaml (%v): name a chart's directory, or use manifests for plain files", yamlfile.WithoutPath(err))
+			return fmt.Errorf("cannot read its Chart.yaml (%w): name a chart's directory, or use manifests for plain files", yamlfile.WithoutPath(err))
 		}
 		return nil
 	})

@@ -80,13 +80,13 @@ func (p *patchSpec) check(d decoder) error {
 	if p.Path != "" {
 		text, err := d.readText(d.at.path(p.Path))
 		if err != nil {
-			return fmt.Errorf("cannot read %s: %v", d.at.path(p.Path), err)
+			return fmt.Errorf("cannot read %s: %w", d.at.path(p.Path), err)
 		}
 		p.Patch = string(text)
 	}
 	roots, err := yamlfile.Documents([]byte(p.Patch))
 	if err != nil {
-		return fmt.Errorf("in the patch, %v", err)
+		return fmt.Errorf("in the patch, %w", err)
 	}
 	for _, root := range roots {
 		if problem := checkPatch(root, p.Target.isSet()); problem != nil {

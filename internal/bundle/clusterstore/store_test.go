@@ -59,6 +59,14 @@ func refused(t *testing.T, err error, want string) {
 	}
 }
 
+// missing wants the worker barred, and no release failed: another worker may have the bundle.
+func missing(t *testing.T, s *Store, id string) {
+	t.Helper()
+	if _, err := s.Load(t.Context(), id); err == nil || !strings.Contains(err.Error(), "has no bundle") || !fault.Classify(err).Barred {
+		t.Errorf("got %v, want the bundle to be missing", err)
+	}
+}
+
 // workerAt is a worker of the test's own cluster name, with nothing cached, whose clock is ahead.
 func workerAt(t *testing.T, ahead time.Duration) *Store {
 	s := New(secrets, t.Name())
@@ -139,8 +147,7 @@ func TestBadUploadsFailForGood(t *testing.T) {
 		_, err := s.Commit(ctx, "u", chunks)
 		refused(t, err, want)
 	}
-	_, err := s.Load(ctx, bundle.ID(nil, nil))
-	refused(t, err, "does not exist")
+	missing(t, s, bundle.ID(nil, nil))
 }
 
 func TestCollectSparesWhatIsYoungOrInUse(t *testing.T) {
@@ -157,8 +164,7 @@ func TestCollectSparesWhatIsYoungOrInUse(t *testing.T) {
 	for _, id := range []string{open, young, must(late.Commit(ctx, "under way", 1)).ID} {
 		must(late.Load(ctx, id))
 	}
-	_, err := late.Load(ctx, old)
-	refused(t, err, "does not exist")
+	missing(t, late, old)
 }
 
 // interrupted runs something else before each of a collector's requests.
