@@ -24,6 +24,9 @@ import (
 // believed. An apiserver answers so for a moment while it starts.
 const RestartGrace = 10 * time.Second
 
+// Pause is how much of a cluster's Retry-After is heeded. The apiserver itself asks for 32 s at most.
+func Pause(seconds int) time.Duration { return time.Duration(min(seconds, 32)) * time.Second }
+
 // Classify judges err by its mark, its type and its status, and by its text last.
 func Classify(err error) Treatment {
 	if m, ok := errors.AsType[marked](err); ok {
@@ -70,7 +73,7 @@ func byStatus(status metav1.Status) Treatment {
 	treatment := byCode(status)
 	treatment.Reason = cmp.Or(treatment.Reason, api.ReasonRefused)
 	if status.Details != nil {
-		treatment.RetryAfter = time.Duration(status.Details.RetryAfterSeconds) * time.Second
+		treatment.RetryAfter = Pause(int(status.Details.RetryAfterSeconds))
 	}
 	return treatment
 }

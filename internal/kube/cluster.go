@@ -49,9 +49,9 @@ func New(config *rest.Config, allowedNamespaces []string) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the cluster's credentials: %w", err)
 	}
-	c := &Cluster{server: server, streams: map[scope]*stream{}, road: &road{base: base}}
+	c := &Cluster{server: server, streams: map[scope]*stream{}, road: &road{base: base, prefix: server.Path}}
 	c.transport = newTransport(c.road, server.Path, allowedNamespaces)
-	client := &http.Client{Transport: c.transport}
+	client := &http.Client{Transport: c.transport, CheckRedirect: unlessInCircles}
 	if c.Typed, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
 		return nil, err
 	}

@@ -5,12 +5,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"mime"
 	"net"
 	"net/http"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -26,10 +28,15 @@ const auditID = "Audit-Id"
 // maxRefusal is more than the apiserver's longest Status, which may quote a whole object.
 const maxRefusal = 8 << 20
 
+// shortPause is the longest Retry-After, in seconds, that is left to the client.
+const shortPause = 1
+
 // road lets only the apiserver's own answers through. Whatever a proxy or a gateway says in its
 // place becomes an error that is no fault of the release's, and that nobody can take for "not found".
 type road struct {
 	base http.RoundTripper
+	// prefix is the path of the server's own URL.
+	prefix string
 	// signed says that answers have come with an audit ID, and worked that the credentials have been accepted.
 	signed, worked atomic.Bool
 }
@@ -40,6 +47,10 @@ func (r *road) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp.Body = roadBody{resp.Body}
+	if err := longPause(resp); err != nil {
+		_ = resp.Body.Close() // It is of no use.
+		return nil, err
+	}
 	own, err := r.fromAPIServer(req, resp)
 	if !own {
 		_ = resp.Body.Close() // It is of no use.
@@ -85,11 +96,37 @@ func (r *road) fromAPIServer(req *http.Request, resp *http.Response) (bool, erro
 		io.Closer
 	}{bytes.NewReader(data), resp.Body}
 	var object metav1.TypeMeta
-	if json.Unmarshal(data, &object) == nil && object.Kind != "" {
+	if json.Unmarshal(data, &object) == nil && (object.Kind == "Status" || object.Kind != "" && code < http.StatusMultipleChoices) {
 		return true, nil
 	}
 	// The apiserver has no Status for an API that it does not serve, and a gateway written in Go uses the same words.
-	return code == http.StatusNotFound && (signed || !r.signed.Load() && strings.TrimSpace(string(data)) == "404 page not found"), nil
+	return code == http.StatusNotFound && (signed || !r.signed.Load() && strings.TrimSpace(string(data)) == "404 page not found" && r.leadsThrough(req)), nil
+}
+
+// leadsThrough reports whether the request's road reaches the apiserver, by asking for what every one serves.
+func (r *road) leadsThrough(req *http.Request) bool {
+	target := *req.URL
+	target.Path, target.RawPath, target.RawQuery = path.Join("/", r.prefix, "api"), "", ""
+	probe, err := http.NewRequestWithContext(req.Context(), http.MethodGet, target.String(), nil)
+	if err != nil {
+		return false
+	}
+	resp, err := r.base.RoundTrip(probe)
+	if err != nil {
+		return false
+	}
+	defer resp.Body.Close()
+	return resp.StatusCode == http.StatusOK
+}
+
+// longPause is the error for an answer that asks for one. The client would sleep through it in silence, ten times over.
+func longPause(resp *http.Response) error {
+	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After")) // The client heeds no other form.
+	if seconds <= shortPause || resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode < http.StatusInternalServerError {
+		return nil
+	}
+	return fault.Mark(fmt.Errorf("the cluster has answered %d %s, and asks for a pause of %d s", resp.StatusCode, http.StatusText(resp.StatusCode), seconds),
+		fault.Treatment{Class: fault.ClassTransient, Cause: fault.CauseThrottled, RetryAfter: fault.Pause(seconds)})
 }
 
 // inItsPlace leaves the answer's body out, which may echo credentials.
@@ -102,6 +139,14 @@ func inItsPlace(resp *http.Response) error {
 		return fault.Transientf(fault.CauseGateway, format, code, http.StatusText(code))
 	}
 	return fault.Barredf(fault.CauseGateway, format+"; check the cluster's address, and your login there", resp.StatusCode, http.StatusText(resp.StatusCode))
+}
+
+// unlessInCircles follows as many redirects as net/http does.
+func unlessInCircles(_ *http.Request, via []*http.Request) error {
+	if len(via) < 10 {
+		return nil
+	}
+	return fault.Barredf(fault.CauseGateway, "a proxy or gateway redirects in circles; check the cluster's address, and your login there")
 }
 
 // roadBody makes an answer that breaks off the road's fault, whatever the error is.

@@ -61,6 +61,10 @@ func TestWhatAGatewaySaysIsNeverTakenForTheAPIServersWord(t *testing.T) {
 		"a firewall's page":            {answer{code: 403, media: html, body: "<h1>hunter2 denied the request</h1>"}, barred},
 		"one that keeps the headers":   {answer{code: 403, media: html, body: "hunter2", signed: true}, barred},
 		"a gateway's own JSON":         {answer{code: 403, media: asJSON, body: `{"message": "hunter2"}`}, barred},
+		"its JSON with a kind":         {answer{code: 403, media: asJSON, body: `{"kind": "AccessDenied", "message": "hunter2"}`}, barred},
+		"its 404 with a kind":          {answer{code: 404, media: asJSON, body: `{"kind": "RouteNotFound", "message": "hunter2"}`}, barred},
+		"Go's 404 for every path":      {answer{code: 404, media: plain, body: "404 page not found\n"}, barred},
+		"a redirect to itself":         {answer{code: 307, media: plain}, barred},
 		"a body that is too large":     {answer{code: 413, media: plain, body: "hunter2"}, barred},
 		"no route":                     {answer{code: 404, media: plain, body: "hunter2"}, barred},
 		"a login page":                 {answer{code: 200, media: html, body: "hunter2"}, barred},
@@ -85,12 +89,27 @@ func TestWhatAGatewaySaysIsNeverTakenForTheAPIServersWord(t *testing.T) {
 
 func TestABare404IsTheAPIServersOnlyWhereItsHeaderIsAlwaysStripped(t *testing.T) {
 	for _, signedBefore := range []bool{false, true} {
-		r := &road{}
+		r := &road{prefix: "/cluster", base: sending(func(req *http.Request) (*http.Response, error) {
+			require.Equal(t, "/cluster/api", req.URL.Path)
+			return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+		})}
 		r.signed.Store(signedBefore)
 		own, err := r.fromAPIServer(httptest.NewRequest(http.MethodGet, "/apis/example.com/v1", nil),
 			&http.Response{StatusCode: http.StatusNotFound, Body: io.NopCloser(strings.NewReader("404 page not found\n"))})
 		require.NoError(t, err)
 		require.Equal(t, !signedBefore, own)
+	}
+}
+
+func TestALongPauseIsNamedAtOnceAndBounded(t *testing.T) {
+	for _, code := range []int{http.StatusTooManyRequests, http.StatusServiceUnavailable} {
+		for asked, want := range map[string]time.Duration{"5": 5 * time.Second, "3600": 32 * time.Second} {
+			err := send(t.Context(), &road{base: sending(func(*http.Request) (*http.Response, error) {
+				return &http.Response{StatusCode: code, Header: http.Header{"Retry-After": {asked}}, Body: http.NoBody}, nil
+			})}, http.MethodGet, "/api")
+			require.ErrorContains(t, err, "asks for a pause of "+asked+" s")
+			require.Equal(t, fault.Treatment{Class: fault.ClassTransient, Cause: fault.CauseThrottled, RetryAfter: want}, fault.Classify(err))
+		}
 	}
 }
 
