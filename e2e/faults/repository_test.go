@@ -94,6 +94,18 @@ func TestAChartThatSwellsFailsAloneAndLeavesTheWorkerSmall(t *testing.T) {
 	e.Run("validate").Exits(2).Says("values.yaml", "line 2", "aliases")
 }
 
+func TestAReleaseNearTheLimitOfSizeLeavesTheWorkerSmall(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Write("app/templates/NOTES.txt", `{{ repeat 30000000 "x" }}`)
+	deploy := e.Start("upgrade", "--install", "web", "./app", "--hide-notes")
+	peak := harness.WatchOwnMemory(deploy.PID())
+	deploy.Wait().Exits(0)
+	if peak := peak(); peak > 500<<20 {
+		t.Errorf("it took %d MiB", peak>>20)
+	}
+}
+
 func TestReleasesWhoseChartsDripHoldUpNoOther(t *testing.T) {
 	t.Parallel()
 	e, repo := harness.New(t), testrepo.HTTP(t, testrepo.Options{})

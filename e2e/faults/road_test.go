@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -112,4 +114,18 @@ func TestACredentialPluginThatHangsIsNamed(t *testing.T) {
 		}}
 	}).Start("upgrade", "--install", "web", "./app", "--transient-timeout=1s")
 	deploy.Wait().Exits(4).Says(`credential plugin "sh" has not answered`)
+}
+
+func TestOtherProgramsThatHangAreNamed(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	for _, name := range []string{"sops", "docker-credential-slow"} {
+		e.Check(os.WriteFile(filepath.Join(e.Dir, name), []byte("#!/bin/sh\nwhile echo; do sleep 1; done\n"), 0o700))
+	}
+	e.Write("config.json", `{"credsStore": "slow"}`)
+	e.Write("secret.yaml", "sops: {mac: 'ENC[]'}\n")
+	e = e.With("PATH="+e.Dir+string(os.PathListSeparator)+os.Getenv("PATH"), "DOCKER_CONFIG="+e.Dir)
+	decrypts, logsIn := e.Start("upgrade", "--install", "web", "./app", "-f", "secret.yaml"), e.Start("upgrade", "--install", "web", "oci://127.0.0.1:1/web")
+	decrypts.Await("Waiting for sops to decrypt .*secret.yaml")
+	logsIn.Await("Waiting for the credential helper that .*config.json names")
 }

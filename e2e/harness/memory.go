@@ -13,6 +13,15 @@ import (
 // which returns the peak in bytes. Pages of mapped files count once, for the
 // process itself. Without /proc the peak is 0.
 func WatchMemory(pid int) (stop func() int64) {
+	return watch(func() int64 { return residentPages(strconv.Itoa(pid), true) })
+}
+
+// WatchOwnMemory leaves out the descendants and the mapped files.
+func WatchOwnMemory(pid int) (stop func() int64) {
+	return watch(func() int64 { return ownPages(strconv.Itoa(pid), false) })
+}
+
+func watch(pages func() int64) (stop func() int64) {
 	stopped, peak := make(chan struct{}), make(chan int64)
 	go func() {
 		var most int64
@@ -22,7 +31,7 @@ func WatchMemory(pid int) (stop func() int64) {
 				peak <- most * int64(os.Getpagesize())
 				return
 			case <-time.After(100 * time.Millisecond):
-				most = max(most, residentPages(strconv.Itoa(pid), true))
+				most = max(most, pages())
 			}
 		}
 	}()
@@ -32,8 +41,8 @@ func WatchMemory(pid int) (stop func() int64) {
 	}
 }
 
-// residentPages counts a process that has just ended as none.
-func residentPages(pid string, withShared bool) int64 {
+// ownPages counts a process that has just ended as none.
+func ownPages(pid string, withShared bool) int64 {
 	var size, pages, shared int64
 	statm, _ := os.ReadFile("/proc/" + pid + "/statm")
 	if _, err := fmt.Sscan(string(statm), &size, &pages, &shared); err != nil {
@@ -42,6 +51,11 @@ func residentPages(pid string, withShared bool) int64 {
 	if !withShared {
 		pages -= shared
 	}
+	return pages
+}
+
+func residentPages(pid string, withShared bool) int64 {
+	pages := ownPages(pid, withShared)
 	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
 	for _, list := range lists {
 		children, _ := os.ReadFile(list)

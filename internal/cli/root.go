@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -18,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/local/statedir"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // app is what every command shares: the process's streams and its way to Temporal.
@@ -37,9 +37,7 @@ func Main(args []string, server statedir.Server) int {
 	log.SetOutput(io.Discard)
 	klog.SetLogger(logr.Discard())
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		// Most of the heap is short-lived messages. The limit is soft: near it, collection only grows more frequent.
-		debug.SetGCPercent(300)
-		debug.SetMemoryLimit(1 << 30)
+		go paceCollector()
 	}
 	// A reader that goes away, as "| head" does, must not end a deploy.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -55,7 +53,7 @@ func Main(args []string, server statedir.Server) int {
 		started = true
 		return nil
 	}
-	cmd, err := root.ExecuteContextC(a.interrupted)
+	cmd, err := root.ExecuteContextC(warn.OfDelays(a.interrupted, func(text string) { a.sayf("%s", text) }))
 	if err != nil && !started {
 		err = control.Inputf("%w\nSee: %s --help", err, cmd.CommandPath())
 	}

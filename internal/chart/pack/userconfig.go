@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // IdentityTokenUser is the username by which Docker marks a password as an
@@ -175,6 +176,7 @@ func fileAccess(ctx context.Context, file, host string) (api.Access, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, credentialHelperTimeout)
 	defer cancel()
+	defer warn.IfSlow(ctx, "the credential helper that "+file+" names")()
 	access, err := RegistryAccess(ctx, store, host)
 	if missing, ok := errors.AsType[*exec.Error](err); ok {
 		return api.Access{}, fmt.Errorf("%s names the credential helper %s, which is not on the PATH", file, missing.Name)

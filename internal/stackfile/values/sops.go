@@ -12,6 +12,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // ReadFile reads a values file as a layer named path. A SOPS file is decrypted
@@ -29,6 +30,7 @@ func Decode(ctx context.Context, name string, data []byte) (api.Values, error) {
 	text, err := yamlfile.Normalize(data)
 	encrypted := err == nil && Encrypted(text)
 	if encrypted {
+		defer warn.IfSlow(ctx, "sops to decrypt "+name)()
 		text, err = decrypt(ctx, text)
 	}
 	if ctx.Err() != nil {
