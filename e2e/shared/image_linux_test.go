@@ -37,11 +37,11 @@ func deployThroughImage(t *testing.T, binary string) {
 
 	confined := install(e.Namespace+"-shop", "rbac.namespaces={shop}")
 	team := job.With("HELMFLOW_CLUSTER=" + confined.namespace)
-	team.Must("deploy", apps, "-o", "json").Phases("operator:skipped database:deployed api:deployed frontend:deployed")
+	team.Must("deploy", apps, "-o", "json").Phases("database:deployed api:deployed frontend:deployed")
 	team.Run("deploy", "--selector=tier=platform").Exits(1).Says("--allowed-namespaces")
 
 	confined.rotateToken()()
-	team.Must("deploy", apps, "--set-string", "api:image.tag=2.0.0", "-o", "json").Phases("operator:skipped database:unchanged api:deployed frontend:unchanged")
+	team.Must("deploy", apps, "--set-string", "api:image.tag=2.0.0", "-o", "json").Phases("database:unchanged api:deployed frontend:unchanged")
 	team.Must("destroy", "--yes", apps)
 	confined.terminate().Exits(0)
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"log/slog"
 
+	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
 	sdkpb "go.temporal.io/api/sdk/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/converter"
@@ -59,7 +61,17 @@ func (p *lastPage) replay(ctx context.Context, service workflowservice.WorkflowS
 		return err
 	}
 	workflows.Register(replayer)
-	return replayer.ReplayWorkflowExecution(ctx, service, sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)), namespace, execution)
+	// ReplayWorkflowExecution would read the history itself, but wants each local activity registered.
+	var history historypb.History
+	request := &workflowservice.GetWorkflowExecutionHistoryRequest{Namespace: namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: execution.ID, RunId: execution.RunID}}
+	for more := true; more; more = len(request.NextPageToken) > 0 {
+		page, err := service.GetWorkflowExecutionHistory(ctx, request)
+		if err != nil {
+			return err
+		}
+		history.Events, request.NextPageToken = append(history.Events, page.GetHistory().GetEvents()...), page.GetNextPageToken()
+	}
+	return replayer.ReplayWorkflowHistoryWithOptions(sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)), &history, worker.ReplayWorkflowHistoryOptions{OriginalExecution: execution})
 }
 
 func (p *lastPage) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
