@@ -11,6 +11,7 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/activity"
 
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -61,7 +62,7 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 	lost, contested := map[string]bool{}, map[string]bool{}
 	for _, stack := range stacks {
 		theirs, _ := outcome.Memo(stack)
-		if theirs.Run.ID == mine.Run.ID || theirs.Cluster.ID != mine.Cluster.ID {
+		if theirs.Run.ID == mine.Run.ID || !theirs.Cluster.Same(mine.Cluster) {
 			continue
 		}
 		course := precedence.Meet(precedence.Of(mine).Rank(precedence.Of(theirs)), outcome.Open(stack) && a.alive(stack.GetTaskQueue()))
@@ -89,6 +90,28 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 		}
 	}
 	return met
+}
+
+// unlessOvertaken is announce for one release. Its records do not tell of a newer run that has uninstalled it or found it unchanged.
+func (a *activities) unlessOvertaken(ctx context.Context, call protocol.Call) error {
+	info := activity.GetInfo(ctx)
+	described, err := a.config.Client.DescribeWorkflowExecution(ctx, info.WorkflowExecution.ID, info.WorkflowExecution.RunID)
+	var stacks []*workflowpb.WorkflowExecutionInfo
+	if err == nil {
+		stacks, err = outcome.StacksSince(ctx, a.config.Client, call.Run.StartedAt, a.rivals(info))
+	}
+	if err != nil {
+		return fault.Transientf(fault.CauseWorker, "look for newer runs: %w", err)
+	}
+	mine, _ := outcome.Memo(described.GetWorkflowExecutionInfo())
+	for _, stack := range stacks {
+		theirs, _ := outcome.Memo(stack)
+		newer := theirs.Run.ID != mine.Run.ID && theirs.Cluster.Same(mine.Cluster) && precedence.Of(mine).Rank(precedence.Of(theirs)) == precedence.Newer
+		if newer && slices.Contains(outcome.Selected(ctx, a.config.Client, stack), call.Release.ID()) {
+			return fault.Supersededf("the newer run %s has this release", theirs.Run.ID)
+		}
+	}
+	return nil
 }
 
 func common(mine, theirs []string) []string {

@@ -15,6 +15,11 @@ import (
 
 // acquireLock goes on to record the revision where its workflow would do just that next.
 func (a *activities) acquireLock(ctx context.Context, step *steps.Attempt, in protocol.LockStep) (protocol.Decision, error) {
+	if in.Reset {
+		if err := a.unlessOvertaken(ctx, in.Call); err != nil {
+			return protocol.Decision{}, err
+		}
+	}
 	decision, err := steps.AcquireLock(ctx, step, in)
 	if err == nil && in.Records && decision.Work == protocol.WorkCreate && !decision.NeedsCRDs(in.Release.Policy) && a.undisturbed(ctx) {
 		attemptOf(ctx).moveOn(protocol.RecordPending.Name)

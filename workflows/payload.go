@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,6 +36,12 @@ var signalFields = map[string][]string{
 	api.SignalApprove:   {"wave", "reason", "by"},
 }
 
+var (
+	// wordOrName leaves out the marks that a sentence puts around a name.
+	wordOrName = regexp.MustCompile(`[[:alnum:]](?:[\w./-]*[[:alnum:]])?`)
+	namesWave  = regexp.MustCompile(`(?i)\bwaves?\W*\d`)
+)
+
 var errNoObject = errors.New(`its data must be empty, or one JSON object such as {"release": "api"}`)
 
 // readSignal reads what a person may type: nothing, an object, or a reason of several words.
@@ -48,7 +55,7 @@ func readSignal(name string, raw converter.RawValue, isName func(string) bool) (
 		return signal, errNoObject
 	}
 	if payload = bytes.TrimSpace(payload); bytes.HasPrefix(payload, []byte(`"`)) {
-		signal.Reason, err = readReason(payload, isName)
+		signal.Reason, err = readReason(name, payload, isName)
 	} else if len(payload) > 0 {
 		signal, err = readFields(name, payload)
 	}
@@ -58,15 +65,17 @@ func readSignal(name string, raw converter.RawValue, isName func(string) bool) (
 	return completed(signal)
 }
 
-func readReason(payload json.RawMessage, isName func(string) bool) (reason string, err error) {
+func readReason(name string, payload json.RawMessage, isName func(string) bool) (reason string, err error) {
 	if json.Unmarshal(payload, &reason) != nil { //workflowcheck:ignore Decoding a string is deterministic.
 		return "", errNoObject
 	}
-	words := strings.FieldsFunc(reason, func(r rune) bool { return strings.ContainsRune(" \t\r\n,;:='", r) })
+	words := strings.FieldsFunc(reason, func(r rune) bool { return strings.ContainsRune(" \t\r\n,;='", r) })
 	switch {
 	case strings.ContainsAny(reason, `{[\"`):
 		return "", errors.New("its data is JSON inside a string: leave the outer quotes and the backslashes out")
-	case len(words) == 1 || slices.ContainsFunc(words, isName):
+	case name == api.SignalApprove && namesWave.MatchString(reason):
+		return "", fmt.Errorf(`%q may name a wave: write {"wave": NUMBER} or {"reason": "TEXT"}`, oneLine(reason, 40))
+	case len(words) == 1 || slices.ContainsFunc(slices.Concat(words, wordOrName.FindAllString(reason, -1), wordOrName.FindAllString(strings.ToLower(reason), -1)), isName):
 		return "", fmt.Errorf(`%q may be a name or a reason: write {"release": "NAME"} or {"reason": "TEXT"}`, oneLine(reason, 40))
 	}
 	return reason, nil
@@ -85,8 +94,8 @@ func readFields(name string, payload json.RawMessage) (signal api.Signal, err er
 		case field == "action" && signal.Action == api.ActionUnblock: // The default, which a workflow passes on with any signal.
 		case !slices.Contains(signalFields[name], field):
 			return signal, fmt.Errorf("it takes no %q, only %s", oneLine(key, 40), strings.Join(signalFields[name], ", "))
-		case field == "release" && signal.Release == "", field == "cluster" && signal.Cluster == "":
-			return signal, fmt.Errorf("%q is empty: name one, or leave it out to mean all", field)
+		case field == "release" && signal.Release == "", field == "cluster" && signal.Cluster == "", field == "wave" && string(fields[key]) == "null":
+			return signal, fmt.Errorf("%q is empty: name one, or leave it out", field)
 		}
 	}
 	if max(len(signal.Release), len(signal.Cluster)) > maxName {

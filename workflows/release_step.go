@@ -64,6 +64,7 @@ func (r *release) begin(ctx workflow.Context, activity, title string) protocol.C
 		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity),
 	})
 	call.Run.Origin, call.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
+	call.Reset = r.in.Reset || wasReset(ctx)
 	r.display.begin(ctx, call.Step)
 	return call
 }

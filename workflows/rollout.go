@@ -2,12 +2,14 @@ package workflows
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
@@ -238,11 +240,16 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
 	m.child = workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), protocol.StackWorkflow, m.stack)
 	r.move(ctx, m, api.PhaseProgressing, "")
 	var execution workflow.Execution
-	if m.child.GetChildWorkflowExecution().Get(ctx, &execution) == nil {
+	err := m.child.GetChildWorkflowExecution().Get(ctx, &execution)
+	if err == nil {
 		m.execution = protocol.Execution{WorkflowID: execution.ID, RunID: execution.RunID}
 		r.show(ctx)
 	}
 	started()
+	if _, taken := errors.AsType[*temporal.ChildWorkflowExecutionAlreadyStartedError](err); taken && revised(ctx) {
+		m.child = nil // It was started before this rollout was reset.
+		return r.rejoin(ctx, m)
+	}
 	var result protocol.Result
 	if err := m.child.Get(ctx, &result); !outcome.Of(err, &result) {
 		result = protocol.Result{}

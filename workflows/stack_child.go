@@ -17,6 +17,7 @@ import (
 func (s *stack) launch(ctx workflow.Context, i int) {
 	n := &s.nodes[i]
 	in := s.childInput(i)
+	in.Reset = wasReset(ctx)
 	options := s.childOptions(i, in)
 	s.move(i, starting, false)
 	child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), protocol.WorkflowFor(s.operation(i)), in)

@@ -63,3 +63,9 @@ func parseAsAtFirst(payload json.RawMessage) (signal api.Signal, err error) {
 	}
 	return completed(signal)
 }
+
+// wasReset reports whether somebody has reset the workflow. It differs between a history and its copy, so it may fill a payload but decide nothing.
+func wasReset(ctx workflow.Context) bool {
+	info := workflow.GetInfo(ctx)
+	return info.OriginalRunID != "" && info.OriginalRunID != info.WorkflowExecution.RunID
+}

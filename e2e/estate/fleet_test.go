@@ -20,8 +20,8 @@ func TestAFleetTooLargeForOnePayloadIsFollowedAndOrderedLikeAnyRollout(t *testin
 	run := deploy.RunID()
 	deploy.Await("wave 2 waits for approval")
 	e.Must("runs").Says(run, "waiting")
-	e.Must("cancel", run, "--cluster", "c23")
-	e.Must("remediate", run, "--release", e.Namespace+"-c22/r0", "--action", "skip")
+	e.Must("cancel", run, "--cluster", "c23").Says("The cluster c23 ended cancelled")
+	e.Must("remediate", run, "--release", "r0", "--cluster", "c22", "--action", "skip")
 	e.Must("approve", run)
 
 	status := deploy.Wait().Exits(3).Status()

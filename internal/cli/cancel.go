@@ -64,7 +64,7 @@ func (o *cancelOptions) do(ctx context.Context, a *app, target string) error {
 		if err != nil {
 			return err
 		}
-		lines = append(lines, fmt.Sprintf("%s ended %s", target, phase))
+		lines = append(lines, fmt.Sprintf("%s ended %s", to, phase))
 	}
 	return a.printSent(o.output, result, strings.Join(lines, "\n"))
 }
@@ -76,8 +76,14 @@ func awaitStop(ctx context.Context, to addressee) (phase api.Phase, err error) {
 		if to.signal.Release == "" && to.signal.Cluster == "" {
 			return true
 		}
+		if phase = ""; to.signal.Release == "" {
+			if i := slices.IndexFunc(status.Clusters, func(c api.ClusterStatus) bool { return c.Name == to.signal.Cluster }); i >= 0 {
+				phase = status.Clusters[i].Phase
+			}
+			return !phase.Final()
+		}
 		open := slices.ContainsFunc(status.Releases, func(r api.ReleaseStatus) bool {
-			addressed := (to.signal.Release == "" || r.ID() == to.signal.Release) && (to.signal.Cluster == "" || r.Cluster == to.signal.Cluster)
+			addressed := r.ID() == to.signal.Release && (to.signal.Cluster == "" || r.Cluster == to.signal.Cluster)
 			if addressed && r.Phase.Final() {
 				phase = r.Phase
 			}

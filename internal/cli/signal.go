@@ -38,6 +38,17 @@ type addressee struct {
 	release api.ReleaseStatus
 }
 
+// String names what the signal is for.
+func (to addressee) String() string {
+	switch signal := to.signal; {
+	case signal.Release != "":
+		return signal.Release
+	case signal.Cluster != "":
+		return "The cluster " + signal.Cluster
+	}
+	return to.run.ID
+}
+
 // addressees resolves RUN or NAMESPACE/NAME. A release that no run is working on has none.
 func (f *signalFlags) addressees(ctx context.Context, s *session, target string) ([]addressee, error) {
 	if !strings.Contains(target, "/") {
@@ -88,7 +99,9 @@ func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, 
 		}
 		return to, nil
 	}
-	matches := slices.DeleteFunc(status.Releases, func(r api.ReleaseStatus) bool { return r.ID() != to.signal.Release && r.Name != to.signal.Release })
+	matches := slices.DeleteFunc(status.Releases, func(r api.ReleaseStatus) bool {
+		return r.ID() != to.signal.Release && r.Name != to.signal.Release || to.signal.Cluster != "" && r.Cluster != to.signal.Cluster
+	})
 	if len(matches) == 0 || slices.ContainsFunc(matches, func(r api.ReleaseStatus) bool { return r.ID() != matches[0].ID() }) {
 		return to, control.Inputf("the run %s has no release %q, or several; write NAMESPACE/NAME", run.ID, to.signal.Release)
 	}

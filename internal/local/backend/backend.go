@@ -5,8 +5,12 @@ package backend
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"go.temporal.io/sdk/worker"
@@ -100,7 +104,24 @@ func (b *Backend) Cluster(name, kubeContext string) (protocol.Cluster, error) {
 	}
 	return protocol.Cluster{
 		Name: cmp.Or(name, kubeContext, inPod), ID: b.dir.ClusterID(cmp.Or(kubeContext, inPod), config.Host), Queue: b.session.Queue(), Context: kubeContext,
+		Login: b.dir.Login(login(config)),
 	}, nil
+}
+
+// login is all that may decide which cluster a request comes to.
+func login(config *rest.Config) string {
+	var proxy *url.URL
+	if config.Proxy != nil {
+		proxy, _ = config.Proxy(&http.Request{URL: &url.URL{}}) // A kubeconfig's is fixed.
+	}
+	var plugin []string
+	if exec := config.ExecProvider; exec != nil {
+		plugin = append([]string{exec.Command, fmt.Sprint(exec.Env)}, exec.Args...)
+	} else if provider := config.AuthProvider; provider != nil {
+		plugin = []string{provider.Name, fmt.Sprint(provider.Config)}
+	}
+	return strings.Join(append(plugin, config.Host, config.ServerName, fmt.Sprint(proxy), config.CAFile, string(config.CAData),
+		config.CertFile, string(config.CertData), config.BearerTokenFile, config.BearerToken, config.Username), "\x00")
 }
 
 // Put implements control.Backend.

@@ -144,6 +144,9 @@ func (d *Dir) ClusterID(contextName, serverURL string) string {
 	return contextName + "-" + server[:6]
 }
 
+// Login returns a keyed hash of an address with its credentials, fit for a history.
+func (d *Dir) Login(secret string) string { return d.hash("login", secret)[:16] }
+
 func (d *Dir) join(names ...string) string { return filepath.Join(d.path, filepath.Join(names...)) }
 
 func (d *Dir) hash(parts ...string) string {

@@ -57,6 +57,9 @@ func (s *Inspection) Ask(ctx context.Context, question protocol.Question) (proto
 		return s.drift(ctx)
 	case protocol.QuestionRender:
 		return s.dryRun(ctx)
+	case protocol.QuestionInput:
+		answer, err := s.compareInput(ctx)
+		return protocol.Finding{Answer: answer}, err
 	case protocol.QuestionResolve:
 		finding := s.finding()
 		fetched, err := s.Fetch(ctx, protocol.Chart{})
@@ -149,11 +152,23 @@ func (s *Inspection) dryRun(ctx context.Context) (protocol.Finding, error) {
 
 // SameInput reports whether the newest revision was made from the release's input.
 func (s *Inspection) SameInput(ctx context.Context) (bool, error) {
-	ctx = kube.ReadOnly(ctx)
+	answer, err := s.compareInput(kube.ReadOnly(ctx))
+	return answer == protocol.AnswerNothing, err
+}
+
+func (s *Inspection) compareInput(ctx context.Context) (protocol.Answer, error) {
 	in, err := s.Input(ctx, protocol.Chart{})
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	history, err := s.Records.History(ctx)
-	return err == nil && history.Newest().MarkOrEmpty().Digest == in.Digest, err
+	switch newest := history.Newest(); {
+	case err != nil:
+		return "", err
+	case newest.MarkOrEmpty().Digest == in.Digest:
+		return protocol.AnswerNothing, nil
+	case newest.Status.IsPending():
+		return protocol.AnswerRepair, nil
+	}
+	return protocol.AnswerUpgrade, nil
 }

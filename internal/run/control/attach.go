@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 
+	"github.com/Masterminds/semver/v3"
 	workflowpb "go.temporal.io/api/workflow/v1"
 
 	"github.com/helmflow/helmflow/api"
@@ -53,19 +55,27 @@ func (r *Run) pasts(ctx context.Context, stacks []*Stack) ([]precedence.Past, er
 	if err != nil {
 		return nil, err
 	}
-	left := map[place]int{}
+	left, begun := map[place]int{}, map[place]api.Phase{}
 	for i, release := range f.status.Releases {
-		if release.Phase == api.PhaseDeployed || release.Phase == api.PhaseUnchanged {
-			left[place{f.clusterOf[i].ID, release.ID()}] = release.Revision
-		} else if release.Phase == api.PhaseUninstalled {
-			left[place{f.clusterOf[i].ID, release.ID()}] = 0
+		switch at := (place{f.clusterOf[i].ID, release.ID()}); {
+		case release.Phase == api.PhaseUninstalled:
+			left[at] = 0
+		case release.Phase == api.PhaseDeployed, release.Phase == api.PhaseUnchanged:
+			left[at], begun[at] = release.Revision, release.Phase
+		case !release.StartedAt.IsZero():
+			begun[at] = release.Phase
 		}
 	}
 	moved, err := r.client.movedOn(ctx, stacks, left)
+	if err != nil {
+		return nil, err
+	}
+	outdated, err := r.client.outdated(ctx, stacks, begun)
+	unselected := unselectedIn(stacks)
 	pasts := make([]precedence.Past, len(f.status.Releases))
 	for i, release := range f.status.Releases {
 		at := place{f.clusterOf[i].ID, release.ID()}
-		pasts[i] = precedence.Past{Phase: release.Phase, Claimed: claimed[at], Moved: moved[at]}
+		pasts[i] = precedence.Past{Phase: release.Phase, Claimed: claimed[at], Moved: moved[at] || outdated[at], Unselected: unselected[at]}
 	}
 	return pasts, err
 }
@@ -74,12 +84,19 @@ func (r *Run) pasts(ctx context.Context, stacks []*Stack) ([]precedence.Past, er
 func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*Stack) (map[place]bool, error) {
 	others, err := outcome.StacksSince(ctx, r.client.Temporal, status.StartedAt, "")
 	claimed := map[place]bool{}
+	claim := func(cluster protocol.Cluster, releases func() []string) {
+		for _, stack := range stacks {
+			if stack.Target.Same(cluster) {
+				for _, id := range releases() {
+					claimed[place{stack.Target.ID, id}] = true
+				}
+			}
+		}
+	}
 	for _, other := range others {
 		memo, _ := outcome.Memo(other)
-		if memo.Run.ID != r.ID && memo.Run.StartedAt.After(status.StartedAt) && slices.ContainsFunc(stacks, func(s *Stack) bool { return s.Target.ID == memo.Cluster.ID }) {
-			for _, id := range outcome.Selected(ctx, r.client.Temporal, other) {
-				claimed[place{memo.Cluster.ID, id}] = true
-			}
+		if memo.Run.ID != r.ID && memo.Run.StartedAt.After(status.StartedAt) {
+			claim(memo.Cluster, sync.OnceValue(func() []string { return outcome.Selected(ctx, r.client.Temporal, other) }))
 		}
 	}
 	rollouts, listErr := outcome.List(ctx, r.client.Temporal, outcome.OpenRunsQuery, 0, func(info *workflowpb.WorkflowExecutionInfo) bool {
@@ -89,9 +106,7 @@ func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*
 		in, _ := outcome.RolloutInput(ctx, r.client.Temporal, rollout.GetExecution().GetWorkflowId(), rollout.GetExecution().GetRunId()) // It may be gone.
 		for _, wave := range in.Waves {
 			for _, stack := range wave.Stacks {
-				for _, id := range stack.Selected() {
-					claimed[place{stack.Cluster.ID, id}] = true
-				}
+				claim(stack.Cluster, sync.OnceValue(stack.Selected))
 			}
 		}
 	}
@@ -117,4 +132,45 @@ func (c *Client) movedOn(ctx context.Context, stacks []*Stack, left map[place]in
 		}
 		return err
 	})
+}
+
+// outdated finds the releases that were begun with other input than they would get now, from a Secret, a ConfigMap or a range of versions.
+func (c *Client) outdated(ctx context.Context, stacks []*Stack, begun map[place]api.Phase) (map[place]bool, error) {
+	var mu sync.Mutex
+	outdated := map[place]bool{}
+	return outdated, sideBySide(stacks, func(stack *Stack) error {
+		open := *stack
+		open.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return begun[place{stack.Target.ID, r.ID()}] == "" || !floats(r) })
+		if len(open.Releases) == 0 {
+			return nil
+		}
+		findings, err := c.Inspect(ctx, &open, protocol.QuestionInput)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, finding := range findings {
+			at := place{stack.Target.ID, finding.ID()}
+			// Until the run has recorded its revision, the newest is an earlier one.
+			outdated[at] = finding.Failed() || finding.Answer == protocol.AnswerRepair || finding.Answer == protocol.AnswerUpgrade && begun[at].Final()
+		}
+		return err
+	})
+}
+
+// floats reports whether a release's input can change while the stack stays the same.
+func floats(r api.Release) bool {
+	_, inexact := semver.StrictNewVersion(strings.TrimPrefix(r.Chart.Version, "v"))
+	fromCluster := slices.ContainsFunc(r.Values, func(layer api.Values) bool { return layer.From != nil })
+	return r.State != api.StateAbsent && (fromCluster || r.Chart.Ref != "" && r.Chart.Digest == "" && inexact != nil)
+}
+
+func unselectedIn(stacks []*Stack) map[place]bool {
+	unselected := map[place]bool{}
+	for _, stack := range stacks {
+		for _, release := range stack.Releases {
+			if _, skipped := stack.Skips[release.ID()]; skipped || release.State == api.StateIgnored {
+				unselected[place{stack.Target.ID, release.ID()}] = true
+			}
+		}
+	}
+	return unselected
 }

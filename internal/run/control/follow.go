@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -111,7 +112,11 @@ func (f *follower) read(ctx context.Context, wait bool) error {
 			if child := event.GetChildWorkflowExecutionStartedEventAttributes(); child.GetWorkflowType().GetName() == protocol.StackWorkflow {
 				follow(child.GetWorkflowExecution().GetWorkflowId()[len(f.run.ID)+1:], child.GetWorkflowExecution().GetRunId())
 			}
-			if closes(event) {
+			// After a reset, a rollout finds its Stacks started.
+			if child := event.GetStartChildWorkflowExecutionFailedEventAttributes(); child.GetWorkflowType().GetName() == protocol.StackWorkflow {
+				follow(child.GetWorkflowId()[len(f.run.ID)+1:], "")
+			}
+			if outcome.Closes(event) {
 				end = event
 			}
 			if started := event.GetWorkflowExecutionStartedEventAttributes(); started != nil && !begun {
@@ -132,13 +137,13 @@ func (f *follower) read(ctx context.Context, wait bool) error {
 	return err
 }
 
-// history hands over each event of a workflow once, across continue-as-new, resets and outages.
+// history hands over each event of a workflow once, across continue-as-new, resets, pauses and outages.
 func (f *follower) history(ctx context.Context, workflowID, runID string, wait bool, take func(*historypb.HistoryEvent) error) error {
 	var seen int64
 	for failing := (time.Time{}); ; {
 		events := f.run.client.Temporal.GetWorkflowHistory(ctx, workflowID, runID, wait, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
 		var err error
-		next := ""
+		next, closed := "", false
 		for err == nil && events.HasNext() {
 			var event *historypb.HistoryEvent
 			if event, err = events.Next(); err != nil {
@@ -146,8 +151,8 @@ func (f *follower) history(ctx context.Context, workflowID, runID string, wait b
 			}
 			if failing = (time.Time{}); event.GetEventId() > seen {
 				seen, next = event.GetEventId(), event.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId()
-				if event.GetEventType() == enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED {
-					if next = f.resetTo(ctx, workflowID, runID); next != "" {
+				if closed = outcome.Closes(event); closed && event.GetEventType() != enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED {
+					if next = f.run.client.resetTo(ctx, workflowID, runID); next != "" {
 						break
 					}
 				}
@@ -160,6 +165,11 @@ func (f *follower) history(ctx context.Context, workflowID, runID string, wait b
 		case next != "":
 			runID, seen = next, 0
 			continue
+		case err == nil && wait && !closed:
+			if err := outcome.WhilePaused(ctx); err != nil {
+				return err
+			}
+			continue
 		case err == nil, !wait, ctx.Err() != nil, notFound(err):
 			return err
 		case failing.IsZero():
@@ -171,19 +181,10 @@ func (f *follower) history(ctx context.Context, workflowID, runID string, wait b
 	}
 }
 
-// resetTo returns the execution that has replaced a terminated one, if somebody has reset it.
-func (f *follower) resetTo(ctx context.Context, workflowID, runID string) string {
-	described, _ := f.run.client.Temporal.DescribeWorkflowExecution(ctx, workflowID, runID) // Then it counts as terminated.
+// resetTo returns the execution that has replaced one, if somebody has reset it.
+func (c *Client) resetTo(ctx context.Context, workflowID, runID string) string {
+	described, _ := c.Temporal.DescribeWorkflowExecution(ctx, workflowID, runID) // Then its end stands.
 	return described.GetWorkflowExtendedInfo().GetResetRunId()
-}
-
-func closes(event *historypb.HistoryEvent) bool {
-	switch event.GetEventType() {
-	case enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
-		enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT:
-		return true
-	}
-	return false
 }
 
 // resultOf returns the result that a closing event carries, if the workflow chose its end.

@@ -1,13 +1,16 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/converter"
 
@@ -50,15 +53,14 @@ func (f *follower) peek(ctx context.Context, limit int) {
 		return
 	}
 	c.ReapOne(ctx, own.GetWorkflowExecutionInfo())
-	trouble := unservedBy(own)
+	trouble := cmp.Or(pausedIn(own), unservedBy(own))
 	for _, target := range f.underWay(limit) {
 		described, err := c.Temporal.DescribeWorkflowExecution(ctx, target.workflowID, "")
+		trouble = cmp.Or(pausedIn(described), trouble) // Also another run's, which this one waits for.
 		if memo, _ := outcome.Memo(described.GetWorkflowExecutionInfo()); err != nil || memo.Run.ID != f.run.ID {
 			continue
 		}
-		if text := unservedBy(described); text != "" {
-			trouble = text
-		}
+		trouble = cmp.Or(pausedIn(described), unservedBy(described), trouble)
 		var progress protocol.Progress
 		for _, pending := range described.GetPendingActivities() {
 			_ = converter.GetDefaultDataConverter().FromPayloads(pending.GetHeartbeatDetails(), &progress) // A quick step has none.
@@ -80,6 +82,17 @@ func queuedSince(described *workflowservice.DescribeWorkflowExecutionResponse) (
 		}
 	}
 	return since
+}
+
+func pausedIn(described *workflowservice.DescribeWorkflowExecutionResponse) string {
+	info := described.GetWorkflowExecutionInfo()
+	switch id := info.GetExecution().GetWorkflowId(); {
+	case info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_PAUSED:
+		return fmt.Sprintf("the workflow %s is paused in Temporal; unpause it there", id)
+	case slices.ContainsFunc(described.GetPendingActivities(), (*workflowpb.PendingActivityInfo).GetPaused):
+		return fmt.Sprintf("a step of the workflow %s is paused in Temporal; unpause it there", id)
+	}
+	return ""
 }
 
 func unservedBy(described *workflowservice.DescribeWorkflowExecutionResponse) string {

@@ -47,7 +47,15 @@ func (c *Client) Run(ctx context.Context, id string) (*Run, error) {
 		return nil, Unreachablef("look up the run: %w", err)
 	}
 	c.ReapOne(ctx, info)
-	return &Run{ID: id, client: c, firstRunID: c.original(ctx, info)}, nil
+	first := c.original(ctx, info)
+	for first != info.GetExecution().GetRunId() {
+		reset := c.resetTo(ctx, id, first)
+		if reset == "" {
+			break
+		}
+		first = reset
+	}
+	return &Run{ID: id, client: c, firstRunID: first}, nil
 }
 
 // original returns the first execution of the first workflow with that one's ID. The Web UI offers to start another like it.
@@ -106,10 +114,14 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 	if filter.Open {
 		query = outcome.OpenRunsQuery
 	}
+	listed := map[[2]string]bool{}
 	found, err := outcome.List(ctx, c.Temporal, query, filter.Limit, func(info *workflowpb.WorkflowExecutionInfo) bool {
 		memo, _ := outcome.Memo(info)
+		key := [2]string{info.GetExecution().GetWorkflowId(), memo.Input}
+		replaced := listed[key] // By a reset.
+		listed[key] = true
 		// A rollout's stacks carry the rollout's ID.
-		return memo.Run.ID == info.GetExecution().GetWorkflowId() && (filter.Stack == "" || filter.Stack == memo.Run.Stack)
+		return !replaced && memo.Run.ID == key[0] && (filter.Stack == "" || filter.Stack == memo.Run.Stack)
 	})
 	if err != nil {
 		return nil, Unreachablef("%w", err)

@@ -170,7 +170,7 @@ func fingerprint(rollout protocol.RolloutInput) (hash string, bundles []string, 
 		wave.Stacks, wave.Unreachable = slices.Clone(wave.Stacks), nil
 		for i := range wave.Stacks {
 			stack := &wave.Stacks[i]
-			if stack.Cluster.Queue, stack.Asked.By, stack.Asked.Reason = "", "", ""; stack.Bundle != "" {
+			if stack.Cluster.Queue, stack.Cluster.Login, stack.Asked.By, stack.Asked.Reason = "", "", "", ""; stack.Bundle != "" {
 				bundles = append(bundles, stack.Bundle)
 			}
 			stack.Bundle, stack.Work = cmp.Or(stack.Work, stack.Bundle), ""

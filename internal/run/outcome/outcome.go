@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
@@ -33,16 +35,43 @@ func Of[T any](err error, result *T) bool {
 // Await is WorkflowRun.Get, but it follows every event. A poll for the closing
 // event alone can miss its notification, and then lasts twenty seconds.
 func Await[T any](ctx context.Context, c client.Client, workflowID, runID string, result *T) error {
-	for events := c.GetWorkflowHistory(ctx, workflowID, runID, true, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
-		event, err := events.Next()
-		if err != nil {
+	for {
+		for events := c.GetWorkflowHistory(ctx, workflowID, runID, true, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+			switch event, err := events.Next(); {
+			case err != nil:
+				return err
+			case event.GetEventType() == enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
+				return converter.GetDefaultDataConverter().FromPayloads(event.GetWorkflowExecutionCompletedEventAttributes().GetResult(), result)
+			case event.GetEventType() == enums.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW:
+				return Await(ctx, c, workflowID, event.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId(), result)
+			case Closes(event):
+				return c.GetWorkflow(ctx, workflowID, runID).Get(ctx, result)
+			}
+		}
+		if err := WhilePaused(ctx); err != nil {
 			return err
 		}
-		if completed := event.GetWorkflowExecutionCompletedEventAttributes(); completed != nil {
-			return converter.GetDefaultDataConverter().FromPayloads(completed.GetResult(), result)
-		}
 	}
-	return c.GetWorkflow(ctx, workflowID, runID).Get(ctx, result)
+}
+
+// WhilePaused waits before a history is polled again. Temporal ends the poll of a paused workflow's as it does a closed one's.
+func WhilePaused(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(time.Second):
+		return nil
+	}
+}
+
+// Closes reports whether the event ends its workflow for good.
+func Closes(event *historypb.HistoryEvent) bool {
+	switch event.GetEventType() {
+	case enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
+		enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED, enums.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT:
+		return true
+	}
+	return false
 }
 
 // Memo returns a workflow's memo, and its phase if it is ending or has ended.
@@ -68,9 +97,9 @@ func OpenPhase(info *workflowpb.WorkflowExecutionInfo) (phase api.Phase) {
 	return phase
 }
 
-// Open reports whether the workflow is running.
+// Open reports whether the workflow has yet to end.
 func Open(info *workflowpb.WorkflowExecutionInfo) bool {
-	return info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING
+	return info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING || info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_PAUSED
 }
 
 // Input returns the input that a workflow was started with.
@@ -110,12 +139,15 @@ func List(ctx context.Context, c client.Client, query string, limit int, keep fu
 	}
 }
 
+// isOpen finds paused workflows too. It does not name their status, which older servers would refuse.
+const isOpen = "ExecutionStatus NOT IN ('Completed', 'Failed', 'Canceled', 'Terminated', 'ContinuedAsNew', 'TimedOut')"
+
 // The queries for runs.
 const (
 	RunsQuery       = "WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow + "')"
-	OpenRunsQuery   = RunsQuery + " AND ExecutionStatus = 'Running'"
-	OpenStacksQuery = "WorkflowType = '" + protocol.StackWorkflow + "' AND ExecutionStatus = 'Running'"
+	OpenRunsQuery   = RunsQuery + " AND " + isOpen
+	OpenStacksQuery = "WorkflowType = '" + protocol.StackWorkflow + "' AND " + isOpen
 	// OpenUsersOfBundlesQuery also finds releases that have outlived their Stack.
-	OpenUsersOfBundlesQuery = "ExecutionStatus = 'Running' AND WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow +
+	OpenUsersOfBundlesQuery = isOpen + " AND WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow +
 		"', '" + protocol.ReleaseWorkflow + "', '" + protocol.InspectWorkflow + "')"
 )

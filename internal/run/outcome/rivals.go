@@ -16,8 +16,8 @@ import (
 // StacksSince lists the Stacks that are open, and those that have started since a time, however they have ended.
 // A condition, unless it is empty, narrows the list.
 func StacksSince(ctx context.Context, c client.Client, since time.Time, condition string) ([]*workflowpb.WorkflowExecutionInfo, error) {
-	query := fmt.Sprintf("WorkflowType = '%s' AND (ExecutionStatus = 'Running' OR (ExecutionStatus != 'ContinuedAsNew' AND StartTime > '%s'))",
-		protocol.StackWorkflow, since.UTC().Format(time.RFC3339Nano))
+	query := fmt.Sprintf("WorkflowType = '%s' AND (%s OR (ExecutionStatus != 'ContinuedAsNew' AND StartTime > '%s'))",
+		protocol.StackWorkflow, isOpen, since.UTC().Format(time.RFC3339Nano))
 	return List(ctx, c, And(query, condition), 0, nil)
 }
 

@@ -109,15 +109,18 @@ func Meet(other Rank, open bool) Course {
 // Past is what has become of one release of an open run.
 type Past struct {
 	Phase api.Phase
-	// Claimed says that a newer run has selected it, and Moved that its newest revision is not the one that the run left.
+	// Claimed says that a newer run has selected it, and Moved that its newest revision or its input is not the one that the run left.
 	Claimed, Moved bool
+	// Unselected says that the input itself leaves it out.
+	Unselected bool
 }
 
 // Attaches reports whether a command may follow an open run with the same input, and take its result for its own.
 // The command is the newest run of all, so that one must still be on its way to what both were asked for.
 func Attaches(releases []Past) bool {
 	for _, r := range releases {
-		if r.Claimed || r.Moved || r.Phase == api.PhaseSuperseded || r.Phase == api.PhaseCancelled || r.Phase == api.PhaseInterrupted {
+		fellShort := r.Phase.Final() && (!r.Phase.Succeeded() || r.Phase == api.PhaseSkipped)
+		if !r.Unselected && (r.Claimed || r.Moved || fellShort) {
 			return false
 		}
 	}

@@ -15,6 +15,8 @@ const (
 	QuestionStatus Question = "status"
 	// QuestionNotes asks for that and the newest revision's notes.
 	QuestionNotes Question = "notes"
+	// QuestionInput asks whether the newest revision has the release's input. If not, the answer is repair for an open revision, and else upgrade.
+	QuestionInput Question = "input"
 	// QuestionResolve asks what the release's chart resolves to.
 	QuestionResolve Question = "resolve"
 	// QuestionRender asks for the revision that a deploy would record.

@@ -27,6 +27,13 @@ type Cluster struct {
 	Queue string `json:"queue,omitempty"`
 	// Context is the kubeconfig's context in local mode. A shared worker has only one cluster.
 	Context string `json:"context,omitempty"`
+	// Login is equal for contexts that go to one server with the same credentials. The address alone would not do: some gateways choose the cluster by those.
+	Login string `json:"login,omitempty"`
+}
+
+// Same reports whether the other is known to be this cluster.
+func (c Cluster) Same(other Cluster) bool {
+	return c.ID == other.ID || c.Login != "" && c.Login == other.Login
 }
 
 // Memo lets a list of workflows tell runs apart without their histories.

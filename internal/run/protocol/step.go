@@ -19,6 +19,8 @@ type ReleaseInput struct {
 	// Packed is the Node's, and Changed says that the Stack has found work to do.
 	Packed  bool `json:"packed,omitempty"`
 	Changed bool `json:"changed,omitempty"`
+	// Reset says that the Stack has been reset.
+	Reset bool `json:"reset,omitempty"`
 	Target
 }
 
@@ -33,6 +35,9 @@ type Call struct {
 
 	// RunAge is how long the run has been open. Unlike a time, it means the same on every clock.
 	RunAge api.Duration `json:"runAge,omitempty"`
+
+	// Reset says that the workflow or its Stack has been reset, and so may not have heard of newer runs.
+	Reset bool `json:"reset,omitempty"`
 
 	// Step is the step's name for people.
 	Step string `json:"step,omitempty"`

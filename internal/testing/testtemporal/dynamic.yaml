@@ -9,3 +9,5 @@ history.timerProcessorMaxPollRPS: [{value: 200}]
 frontend.namespaceRPS.visibility: [{value: 1000}]
 worker.taskQueueScannerEnabled: [{value: false}]
 worker.historyScannerEnabled: [{value: false}]
+# Off by default, and a team may turn it on.
+frontend.WorkflowPauseEnabled: [{value: true}]
