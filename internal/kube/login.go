@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+	clienttransport "k8s.io/client-go/transport"
 
 	"github.com/helmflow/helmflow/internal/fault"
 )
@@ -51,6 +52,12 @@ type login struct {
 func authenticated(config *rest.Config) (http.RoundTripper, error) {
 	config = rest.CopyConfig(config)
 	config.Wrap(func(base http.RoundTripper) http.RoundTripper { return wire{base} })
+	// Left to itself, the client goes on sending a refused token for a minute after its file has a new one.
+	tokens := clienttransport.NewCachedFileTokenSource(config.BearerTokenFile)
+	if _, err := tokens.Token(); err == nil && config.ExecProvider == nil && config.AuthProvider == nil {
+		config.BearerToken, config.BearerTokenFile = "", ""
+		config.Wrap(clienttransport.ResettableTokenSourceWrapTransport(tokens))
+	}
 	base, err := rest.TransportFor(config)
 	switch {
 	case err != nil:

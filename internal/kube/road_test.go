@@ -104,9 +104,9 @@ func TestABare404IsTheAPIServersOnlyWhereItsHeaderIsAlwaysStripped(t *testing.T)
 func TestALongPauseIsNamedAtOnceAndBounded(t *testing.T) {
 	for _, code := range []int{http.StatusTooManyRequests, http.StatusServiceUnavailable} {
 		for asked, want := range map[string]time.Duration{"5": 5 * time.Second, "3600": 32 * time.Second} {
-			err := send(t.Context(), &road{base: sending(func(*http.Request) (*http.Response, error) {
+			err := send(t.Context(), newTransport(&road{base: sending(func(*http.Request) (*http.Response, error) {
 				return &http.Response{StatusCode: code, Header: http.Header{"Retry-After": {asked}}, Body: http.NoBody}, nil
-			})}, http.MethodGet, "/api")
+			})}, "", nil), http.MethodGet, "/api")
 			require.ErrorContains(t, err, "asks for a pause of "+asked+" s")
 			require.Equal(t, fault.Treatment{Class: fault.ClassTransient, Cause: fault.CauseThrottled, RetryAfter: want}, fault.Classify(err))
 		}
