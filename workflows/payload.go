@@ -66,7 +66,8 @@ func readSignal(name string, raw converter.RawValue, isName func(string) bool) (
 }
 
 func readReason(name string, payload json.RawMessage, isName func(string) bool) (reason string, err error) {
-	if json.Unmarshal(payload, &reason) != nil { //workflowcheck:ignore Decoding a string is deterministic.
+	//workflowcheck:ignore Decoding a string is deterministic.
+	if json.Unmarshal(payload, &reason) != nil {
 		return "", errNoObject
 	}
 	words := strings.FieldsFunc(reason, func(r rune) bool { return strings.ContainsRune(" \t\r\n,;='", r) })
@@ -83,13 +84,16 @@ func readReason(name string, payload json.RawMessage, isName func(string) bool) 
 
 func readFields(name string, payload json.RawMessage) (signal api.Signal, err error) {
 	var fields map[string]json.RawMessage
-	if json.Unmarshal(payload, &fields) != nil { //workflowcheck:ignore The keys are sorted below.
+	//workflowcheck:ignore The keys are sorted below.
+	if json.Unmarshal(payload, &fields) != nil {
 		return signal, errNoObject
 	}
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(payload, &signal)); ok { //workflowcheck:ignore Decoding into a struct is deterministic.
+	//workflowcheck:ignore Decoding into a struct is deterministic.
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(payload, &signal)); ok {
 		return signal, fmt.Errorf(`%q has the wrong type: "wave" is a number, and all else is one text in quotes`, wrong.Field)
 	}
-	for _, key := range slices.Sorted(maps.Keys(fields)) { //workflowcheck:ignore They are sorted.
+	//workflowcheck:ignore They are sorted.
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		switch field := strings.ToLower(key); {
 		case field == "action" && signal.Action == api.ActionUnblock: // The default, which a workflow passes on with any signal.
 		case !slices.Contains(signalFields[name], field):

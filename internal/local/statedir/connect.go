@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 	sdklog "go.temporal.io/sdk/log"
 	"google.golang.org/grpc"
@@ -101,7 +102,14 @@ func (d *Dir) connect(ctx context.Context, options ConnectOptions) (*Connection,
 			options.Say("Waiting for the helmflow command that hosts Temporal in " + d.path + "; if it is suspended, resume it with fg or end it")
 		}).Stop()
 	}
-	if c.Client, err = c.dial(ctx); err != nil {
+	// The SDK does not repeat its first call, which a host that is just leaving cuts off.
+	for giveUpAt := time.Now().Add(connectTimeout); ; {
+		c.Client, err = c.dial(ctx)
+		if _, cut := errors.AsType[*serviceerror.Unavailable](err); !cut || time.Now().After(giveUpAt) || !sleep(ctx, hostPoll) {
+			break
+		}
+	}
+	if err != nil {
 		cancel()
 		go c.release()
 		return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("the command that hosts Temporal does not answer (is it suspended?): %w", err))
