@@ -35,6 +35,7 @@ func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.
 	}
 	r := newRollout(ctx, in)
 	r.listen(root, ctx)
+	workflow.Go(ctx, r.keepShowing)
 
 	var stop *ending
 	if err := cmp.Or(err, admit(ctx, in.Version, in.Run)); err != nil {
@@ -67,6 +68,8 @@ type rollout struct {
 	pace
 	// news is where the rollout stands, and notice what has come of the last order.
 	news, notice string
+	// stale says that the page lags behind.
+	stale bool
 }
 
 // member is one cluster of a rollout.
@@ -243,7 +246,7 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
 	err := m.child.GetChildWorkflowExecution().Get(ctx, &execution)
 	if err == nil {
 		m.execution = protocol.Execution{WorkflowID: execution.ID, RunID: execution.RunID}
-		r.show(ctx)
+		r.stale = true
 	}
 	started()
 	if _, taken := errors.AsType[*temporal.ChildWorkflowExecutionAlreadyStartedError](err); taken && revised(ctx) {

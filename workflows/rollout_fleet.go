@@ -91,6 +91,7 @@ func (r *rollout) awaitBudget(ctx workflow.Context, m *member) (started func()) 
 // continueAsNew waits for no cluster: the next execution rejoins the open ones.
 func (r *rollout) continueAsNew(ctx workflow.Context) error {
 	r.desk.close(ctx)
+	rememberStart(ctx, r.in.Run)
 	in, members := r.in, r.clusters
 	in.Carried = &protocol.RolloutState{Cancel: r.cancel, ApprovedAt: r.approvedAt, ApproveBy: r.approveBy, News: r.news, LateBundles: r.lateBundles}
 	in.Waves = slices.Clone(in.Waves)

@@ -54,8 +54,16 @@ func (r *rollout) tellOf(ctx workflow.Context, moved ...*member) {
 
 func (r *rollout) journal(ctx workflow.Context, summary string, entry protocol.Journal) {
 	journal(ctx, summary, entry)
-	r.show(ctx)
+	r.stale = true
 	r.checkDue(ctx)
+}
+
+// keepShowing draws the page once for all the clusters that move together.
+func (r *rollout) keepShowing(ctx workflow.Context) {
+	for workflow.Await(ctx, func() bool { return r.stale }) == nil {
+		r.stale = false
+		r.show(ctx)
+	}
 }
 
 // shown returns the clusters most worth a look, in their order.
@@ -114,5 +122,6 @@ func (r *rollout) result(ctx workflow.Context, stop *ending) (protocol.Result, e
 	r.desk.close(ctx)
 	r.notice = ""
 	r.publish(ctx, notice)
+	r.show(ctx)
 	return endRun(ctx, r.in.Run, result)
 }

@@ -35,6 +35,7 @@ func (s *stack) continueAsNew(ctx workflow.Context) error {
 		}
 	}
 	state.Phases = phases.String()
+	rememberStart(ctx, s.in.Run)
 	in := s.in
 	in.Carried = state
 	return workflow.NewContinueAsNewError(ctx, protocol.StackWorkflow, in)

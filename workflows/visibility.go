@@ -36,6 +36,13 @@ func remember(ctx workflow.Context, phase api.Phase) {
 	_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoPhase: phase}) // Fails only on an empty memo.
 }
 
+// rememberStart keeps a run from looking newer when it has continued as new.
+func rememberStart(ctx workflow.Context, run protocol.Run) {
+	if revised(ctx) {
+		_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoStartedAt: run.StartedAt}) // Fails only on an empty memo.
+	}
+}
+
 // journal adds an entry to the history, for followers.
 func journal(ctx workflow.Context, summary string, entry protocol.Journal) {
 	workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: oneLine(summary, 150)}, func(workflow.Context) any { return entry })

@@ -47,7 +47,9 @@ func rollOut(t *testing.T, clusters int) time.Duration {
 	require.Len(t, timed("status", run, "-o", "json").Status().Clusters, clusters)
 	timed("remediate", run)
 	timed("approve", run, "--wave", "2")
-	wantEach(install.WaitFor(time.Hour).Exits(0).Status(), api.PhaseDeployed, api.PhaseDeployed)
+	installed := install.WaitFor(time.Hour).Exits(0).Status()
+	wantEach(installed, api.PhaseDeployed, api.PhaseDeployed)
+	e.Must("runs").Says(installed.StartedAt.Local().Format(time.DateTime)) // Not the start of its last execution.
 	logHistories(t, e.LocalTemporal())
 
 	fleet.Gated = 0

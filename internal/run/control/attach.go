@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/Masterminds/semver/v3"
 	workflowpb "go.temporal.io/api/workflow/v1"
@@ -27,7 +28,7 @@ func (c *Client) attach(ctx context.Context, memo protocol.Memo, stacks []*Stack
 		return nil
 	}
 	newest := slices.MaxFunc(open, func(a, b *workflowpb.WorkflowExecutionInfo) int {
-		return a.GetStartTime().AsTime().Compare(b.GetStartTime().AsTime())
+		return startOf(a).Compare(startOf(b))
 	})
 	described, err := c.Temporal.DescribeWorkflowExecution(ctx, newest.GetExecution().GetWorkflowId(), "")
 	info := described.GetWorkflowExecutionInfo()
@@ -40,6 +41,11 @@ func (c *Client) attach(ctx context.Context, memo protocol.Memo, stacks []*Stack
 		return nil
 	}
 	return run
+}
+
+func startOf(run *workflowpb.WorkflowExecutionInfo) time.Time {
+	memo, _ := outcome.Memo(run)
+	return memo.Run.StartedAt
 }
 
 // place is a release on a cluster.
@@ -100,7 +106,7 @@ func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*
 		}
 	}
 	rollouts, listErr := outcome.List(ctx, r.client.Temporal, outcome.OpenRunsQuery, 0, func(info *workflowpb.WorkflowExecutionInfo) bool {
-		return info.GetType().GetName() == protocol.RolloutWorkflow && info.GetStartTime().AsTime().After(status.StartedAt) && info.GetExecution().GetWorkflowId() != r.ID
+		return info.GetType().GetName() == protocol.RolloutWorkflow && startOf(info).After(status.StartedAt) && info.GetExecution().GetWorkflowId() != r.ID
 	})
 	for _, rollout := range rollouts {
 		in, _ := outcome.RolloutInput(ctx, r.client.Temporal, rollout.GetExecution().GetWorkflowId(), rollout.GetExecution().GetRunId()) // It may be gone.

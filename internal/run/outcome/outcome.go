@@ -85,7 +85,7 @@ func Memo(info *workflowpb.WorkflowExecutionInfo) (memo protocol.Memo, phase api
 	if memo.Bundles = append(memo.Bundles, late...); memo.Run.ID == "" {
 		memo.Run.ID = info.GetExecution().GetWorkflowId()
 	}
-	if memo.Run.StartedAt.IsZero() {
+	if _ = decoder.FromPayload(fields[protocol.MemoStartedAt], &memo.Run.StartedAt); memo.Run.StartedAt.IsZero() {
 		memo.Run.StartedAt = info.GetStartTime().AsTime()
 	}
 	return memo, phase

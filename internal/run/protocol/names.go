@@ -87,6 +87,8 @@ const (
 	MemoOpenPhase = "openPhase"
 	// MemoLateBundles adds to a Rollout's Memo.Bundles.
 	MemoLateBundles = "lateBundles"
+	// MemoStartedAt is the start of a run that has continued as new.
+	MemoStartedAt = "startedAt"
 )
 
 // The types of the errors that end a step. Any other error is retried.
