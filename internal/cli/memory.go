@@ -1,16 +1,21 @@
 package cli
 
 import (
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
 )
 
-// roomForGarbage is how large the process may grow before collection gets more frequent.
-const roomForGarbage = 384 << 20
+const (
+	// roomForGarbage is how large the process may grow before collection gets more frequent.
+	roomForGarbage = 384 << 20
+	// manyGoroutines is more than the embedded server and a few releases have.
+	manyGoroutines = 1500
+)
 
-// paceCollector collects seldom while the heap is small, as most of it is short-lived messages. A large one may
-// grow by half. A fixed limit would not do: a fleet needs more than a large chart's garbage should be given.
+// paceCollector collects seldom while the heap is small, as most of it is short-lived messages. A heap that a few
+// releases have made large may grow by half. One of many may treble, or a fleet would spend a quarter of its time collecting.
 func paceCollector() {
 	debug.SetGCPercent(300)
 	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/memory/classes/metadata/other:bytes"}}
@@ -20,6 +25,10 @@ func paceCollector() {
 		for _, sample := range inUse {
 			sum += int64(sample.Value.Uint64())
 		}
-		debug.SetMemoryLimit(max(roomForGarbage, sum+sum/2))
+		limit := sum + sum/2
+		if runtime.NumGoroutine() > manyGoroutines {
+			limit = 3 * sum
+		}
+		debug.SetMemoryLimit(max(roomForGarbage, limit))
 	}
 }
