@@ -101,10 +101,12 @@ func TestEachBuiltInKindIsJudgedBothWays(t *testing.T) {
 		},
 		"DaemonSet, a full node and a bad image": {prepare: full, objects: one(workload("DaemonSet", "updateStrategy: {rollingUpdate: {maxUnavailable: 2}}", pod(badImage, "", onBoth))), lack: "Available: 0/2"},
 		"DaemonSet, over a quota": {prepare: func(l *lab) {
-			l.addFullNode()
+			l.deploy(workload("DaemonSet", "", twoNodes)) // Or the one pod might go to the full node.
 			l.create(object("v1", "ResourceQuota", "q", "spec: {hard: {pods: 1}}"))
-			l.Eventually("the quota counts", func() bool { return l.get("quota/q", ".status.used.pods") == "0" })
-		}, objects: one(workload("DaemonSet", "", twoNodes)), warning: "Available: 1/2"},
+			l.Eventually("the quota counts", func() bool { return l.get("quota/q", ".status.used.pods") == "1" })
+			l.addFullNode()
+			l.Eventually("it wants two pods", func() bool { return l.get("daemonset/w", ".status.desiredNumberScheduled") == "2" })
+		}, objects: one(workload("DaemonSet", "revisionHistoryLimit: 3", twoNodes)), warning: "Available: 1/2"},
 		"DaemonSet, for no node":            {objects: one(workload("DaemonSet", "", pod(badImage, "", "nodeSelector: {never: matches}")))},
 		"Pod":                               {objects: one(object("v1", "Pod", "p", "spec: "+good))},
 		"Pod, broken":                       {objects: one(object("v1", "Pod", "p", "spec: "+bad)), lack: "ImagePullBackOff"},
