@@ -1,6 +1,7 @@
 package shared
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
@@ -66,7 +68,9 @@ func (m *meeting) run() {
 		repo.Up()
 	}
 	m.Eventually("all commands have ended", func() bool {
-		_ = m.Cluster.Finish(m.T.Context(), m.Namespace, "", true) // A pod may go meanwhile.
+		briefly, cancel := context.WithTimeout(m.T.Context(), 500*time.Millisecond)
+		defer cancel()
+		_ = m.Cluster.Finish(briefly, m.Namespace, "", true) // There may be no held pod.
 		return !slices.ContainsFunc(m.commands, func(c command) bool { return !c.Ended() })
 	})
 	for _, name := range []string{"a", "b"} {
