@@ -65,6 +65,9 @@ func (a *app) run(ctx context.Context, s *session, request control.Request, f ru
 	if f.detach && s.local {
 		return api.RunStatus{}, control.Inputf("--detach needs shared mode: in local mode this command is the worker")
 	}
+	for _, stack := range request.Stacks() {
+		a.releases.Add(int64(len(stack.Releases)))
+	}
 	for {
 		run, err := s.Start(ctx, request)
 		if err != nil && a.startsOver(ctx, s) {

@@ -24,12 +24,12 @@ type kubeFlags struct {
 	insecure                                bool
 
 	mu sync.Mutex
-	// files is the kubeconfig as it was at readAt.
-	files  *clientcmdapi.Config
-	readAt time.Time
+	// files is the kubeconfig, to be read again at staleAt.
+	files   *clientcmdapi.Config
+	staleAt time.Time
 }
 
-// recentRules reads the kubeconfig at most once a second: a fleet asks it for thousands of contexts.
+// recentRules reads the kubeconfig at most once a second, and a large one less often: a fleet asks it for thousands of contexts.
 type recentRules struct {
 	*clientcmd.ClientConfigLoadingRules
 	k *kubeFlags
@@ -38,12 +38,12 @@ type recentRules struct {
 func (r recentRules) Load() (*clientcmdapi.Config, error) {
 	r.k.mu.Lock()
 	defer r.k.mu.Unlock()
-	if time.Since(r.k.readAt) > time.Second {
+	if began := time.Now(); began.After(r.k.staleAt) {
 		files, err := r.ClientConfigLoadingRules.Load()
 		if err != nil {
 			return nil, err
 		}
-		r.k.files, r.k.readAt = files, time.Now()
+		r.k.files, r.k.staleAt = files, time.Now().Add(max(time.Second, 200*time.Since(began)))
 	}
 	return r.k.files, nil
 }

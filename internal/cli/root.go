@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -29,6 +30,8 @@ type app struct {
 	interrupted context.Context
 	debug       bool
 	config      string
+	// releases counts those of the command's run.
+	releases atomic.Int64
 }
 
 // Main runs the command line and returns its exit code.
@@ -36,13 +39,13 @@ func Main(args []string, server statedir.Server) int {
 	// What libraries log can quote values.
 	log.SetOutput(io.Discard)
 	klog.SetLogger(logr.Discard())
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		go paceCollector()
-	}
 	// A reader that goes away, as "| head" does, must not end a deploy.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	a := &app{server: server, stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, interrupted: onInterrupt()}
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		go a.paceCollector()
+	}
 	root := newRoot(a)
 	root.SetArgs(args)
 	started := false
