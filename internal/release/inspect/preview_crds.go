@@ -60,22 +60,21 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 	if err != nil {
 		return nil, err
 	}
-	for _, crd := range crds {
+	targets := make([]kube.Object, len(crds))
+	for i, crd := range crds {
 		served = served.With(apply.DefinedKinds(crd))
-		o, err := served.Bind(crd, p.Spec.Namespace)
-		if err != nil {
+		if targets[i], err = served.Bind(crd, p.Spec.Namespace); err != nil {
 			return nil, err
 		}
-		live, err := p.Cluster.Get(ctx, o)
-		after := o.Unstructured
-		if err == nil && live != nil {
-			after, err = apply.PatchUnrecorded(ctx, p.Cluster, o, live, true)
-		}
-		switch {
-		case err != nil && fault.Classify(err).OfTheRoad():
-			return nil, err
-		case err != nil:
-			p.warn("%s could not be compared with crds/: %v", o, err)
+	}
+	compared, err := p.compareCRDs(ctx, targets)
+	if err != nil {
+		return nil, err
+	}
+	for i, o := range targets {
+		switch live, after := compared[i].live, compared[i].after; {
+		case compared[i].refusal != nil:
+			p.warn("%s could not be compared with crds/: %v", o, compared[i].refusal)
 		case newRevision && (live == nil || p.Spec.CRDs == api.CRDsUpdate):
 			p.list(o, live, after)
 			p.noteSchema(live, after)
@@ -87,4 +86,27 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 		}
 	}
 	return served, nil
+}
+
+// comparedCRD is a CRD as it is and as an update would leave it, or why the cluster would not say.
+type comparedCRD struct {
+	live, after *unstructured.Unstructured
+	refusal     error
+}
+
+func (p *planning) compareCRDs(ctx context.Context, targets []kube.Object) ([]comparedCRD, error) {
+	compared := make([]comparedCRD, len(targets))
+	return compared, kube.Each(len(targets), func(i int) error {
+		o := targets[i]
+		live, err := p.Cluster.Get(ctx, o)
+		after := o.Unstructured
+		if err == nil && live != nil {
+			after, err = apply.PatchUnrecorded(ctx, p.Cluster, o, live, true)
+		}
+		if err != nil && fault.Classify(err).OfTheRoad() {
+			return err
+		}
+		compared[i] = comparedCRD{live, after, err}
+		return nil
+	})
 }
