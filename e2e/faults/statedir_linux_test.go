@@ -40,7 +40,10 @@ func TestAStateDirectoryThatTakesNoWritesIsNamedAndTheRunGoesOnOnceItDoes(t *tes
 
 func TestADatabaseWithAZeroedPageIsSetAside(t *testing.T) {
 	t.Parallel()
-	zeroPages(t, func([]string) []string { return []string{"executions", "namespaces", "executions_visibility"} })
+	zeroPages(t, func([]string) []string {
+		// Temporal takes damage to the last for fatal.
+		return []string{"executions", "namespaces", "executions_visibility", "sqlite_autoindex_namespaces_2"}
+	})
 }
 
 // zeroPages zeroes the first page of each chosen table and index in turn, and deploys.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -17,12 +18,17 @@ import (
 
 const maxLogMiB = 2
 
+// errFatal is the outcome of a goroutine that OnWrite has ended.
+var errFatal = errors.New("its database is damaged")
+
 // serverLog keeps the server's warnings in a file of bounded size, and the one before it.
 type serverLog struct {
 	log.Logger
 	file *lumberjack.Logger
 	// stopping drops the complaints of a server that is being taken apart.
 	stopping atomic.Bool
+	// damaged is closed once the database is, and this server about to be replaced.
+	damaged <-chan struct{}
 }
 
 func openLog(path string) (*serverLog, error) {
@@ -43,8 +49,14 @@ func (l *serverLog) Write(line []byte) (int, error) {
 }
 
 // OnWrite follows a fatal message. Temporal cannot go on after one, and would
-// end the process without a word on the terminal.
+// end the process without a word on the terminal. Of a server that is on its
+// way out, only the goroutine ends.
 func (l *serverLog) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
+	select {
+	case <-l.damaged:
+		runtime.Goexit()
+	default:
+	}
 	if l.stopping.Load() {
 		runtime.Goexit()
 	}

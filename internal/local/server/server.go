@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"go.temporal.io/server/common/metrics"
@@ -37,10 +38,15 @@ func Start(config statedir.ServerConfig) (statedir.Host, error) {
 	}
 	h := &host{log: log, network: newNetwork(config)}
 	h.gate.health = newHealth(config.Dir, log.die)
+	log.damaged = h.Damaged()
 	if h.store, err = openDatabase(filepath.Join(config.Dir, databaseFile), h.gate.health, log); err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
-	if err := h.startTemporal(); err != nil {
+	// A fatal message can end the goroutine that starts Temporal.
+	var starting sync.WaitGroup
+	err = errFatal
+	starting.Go(func() { err = h.startTemporal() })
+	if starting.Wait(); err != nil {
 		return nil, errors.Join(fmt.Errorf("%w (see %s)", err, log.file.Filename), h.release())
 	}
 	h.ui = serveUI(h.network, log)

@@ -79,6 +79,9 @@ func buildServices(params temporal.ServiceProviderParamsCommon, n *network) (ser
 	building.Wait()
 	var group serviceGroup
 	for i, app := range apps {
+		if app == nil {
+			return group, errFatal
+		}
 		if err := app.Err(); err != nil {
 			return group, err
 		}
