@@ -35,6 +35,11 @@ type recentRules struct {
 	k *kubeFlags
 }
 
+// keptFor spends one part in 200 on reading. It is capped, as a read also seems slow when the process is suspended during it.
+func keptFor(read time.Duration) time.Duration {
+	return min(max(200*read, time.Second), 30*time.Second)
+}
+
 func (r recentRules) Load() (*clientcmdapi.Config, error) {
 	r.k.mu.Lock()
 	defer r.k.mu.Unlock()
@@ -43,7 +48,7 @@ func (r recentRules) Load() (*clientcmdapi.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.k.files, r.k.staleAt = files, time.Now().Add(max(time.Second, 200*time.Since(began)))
+		r.k.files, r.k.staleAt = files, time.Now().Add(keptFor(time.Since(began)))
 	}
 	return r.k.files, nil
 }
