@@ -35,9 +35,17 @@ type Policy struct {
 	CleanupOnFail        bool `json:"cleanupOnFail,omitempty"`
 	DisableHooks         bool `json:"disableHooks,omitempty"`
 	SkipSchemaValidation bool `json:"skipSchemaValidation,omitempty"`
+
+	// HelmVersion says whose code reads the values and renders, and whose defaults hold.
+	HelmVersion     HelmVersion `json:"helmVersion,omitempty"`
+	ServerSideApply ServerSide  `json:"serverSideApply,omitempty"`
+	// ForceConflicts lets a server-side apply take fields from other managers.
+	ForceConflicts bool `json:"forceConflicts,omitempty"`
+	// PostRenderHooks lets patches, images and a post-renderer reach hooks too.
+	PostRenderHooks *bool `json:"postRenderHooks,omitempty"`
 }
 
-// WithDefaults returns the policy with every zero field set to its default.
+// WithDefaults returns the policy with its zero fields set to their defaults.
 func (p Policy) WithDefaults() Policy {
 	p.Timeout = cmp.Or(p.Timeout, Duration(5*time.Minute))
 	p.TransientTimeout = cmp.Or(p.TransientTimeout, Duration(15*time.Minute))
@@ -48,8 +56,33 @@ func (p Policy) WithDefaults() Policy {
 	p.OnInstallFailure = cmp.Or(p.OnInstallFailure, FailureKeep)
 	p.CRDs = cmp.Or(p.CRDs, CRDsCreate)
 	p.MaxHistory = cmp.Or(p.MaxHistory, new(10))
+	if p.HelmVersion == Helm4 {
+		p.ServerSideApply, p.PostRenderHooks = cmp.Or(p.ServerSideApply, ServerSideAuto), cmp.Or(p.PostRenderHooks, new(true))
+	}
 	return p
 }
+
+// HelmVersion is a major version of Helm. Zero means Helm3.
+type HelmVersion int
+
+// The versions of Helm.
+const (
+	Helm3 HelmVersion = 3
+	Helm4 HelmVersion = 4
+)
+
+// ServerSide says whether a release's objects are applied by the apiserver. Empty means
+// ServerSideAuto under Helm 4. Under Helm 3 it makes new revisions client-side, but,
+// unlike ServerSideFalse, leaves a revision alone that another tool has applied server-side.
+type ServerSide string
+
+// The settings of server-side apply.
+const (
+	ServerSideTrue  ServerSide = "true"
+	ServerSideFalse ServerSide = "false"
+	// ServerSideAuto is server-side for an install, and else as the last revision was.
+	ServerSideAuto ServerSide = "auto"
+)
 
 // OnFailure is what happens after an install or an upgrade has failed.
 type OnFailure string

@@ -107,6 +107,8 @@ const (
 	ReasonMissing Reason = "missing"
 	// ReasonRefused is the apiserver's no.
 	ReasonRefused Reason = "refused"
+	// ReasonConflict is a field that a server-side apply would have to take from another manager.
+	ReasonConflict Reason = "conflict"
 	// ReasonHook is a hook that has failed or timed out, and ReasonTest such a test.
 	ReasonHook Reason = "hook"
 	ReasonTest Reason = "test"

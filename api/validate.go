@@ -26,7 +26,14 @@ func (r Release) Validate() error {
 	if r.Retries < 0 || r.MaxHistory != nil && *r.MaxHistory < 0 {
 		faults = append(faults, errors.New("retries and maxHistory cannot be negative"))
 	}
+	if !slices.Contains([]HelmVersion{0, Helm3, Helm4}, r.HelmVersion) {
+		faults = append(faults, fmt.Errorf("helmVersion is %d: use 3 or 4", r.HelmVersion))
+	}
+	if r.ForceReplace && r.ServerSideApply == ServerSideTrue {
+		faults = append(faults, errors.New("forceReplace writes whole objects, which server-side apply cannot: leave one of the two out"))
+	}
 	return errors.Join(append(faults,
+		oneOf("serverSideApply", r.ServerSideApply, ServerSideTrue, ServerSideFalse, ServerSideAuto),
 		oneOf("state", r.State, StatePresent, StateIgnored, StateAbsent),
 		oneOf("onUpgradeFailure", r.OnUpgradeFailure, FailureKeep, FailureRollback, FailurePause),
 		oneOf("onInstallFailure", r.OnInstallFailure, FailureKeep, FailureUninstall, FailurePause),

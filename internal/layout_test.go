@@ -55,9 +55,9 @@ func TestImportsRunInOneDirection(t *testing.T) {
 		"internal/run/control":     {"internal/release", "internal/local", "workflows", "activities", server},
 		"workflows":                {"activities", "starter", "k8s.io", "helm.sh", server},
 		"activities":               {"workflows", "starter", "worker", server},
-		"starter":                  {"workflows", "activities", "worker", server, "internal/release", "helm.sh/helm/v3/pkg/action", "helm.sh/helm/v3/pkg/engine"},
+		"starter":                  {"workflows", "activities", "worker", server, "internal/release", "helm.sh/helm/v3/pkg/action", "helm.sh/helm/v3/pkg/engine", "helm.sh/helm/v4/pkg/engine"},
 		"worker":                   {"starter", "internal/cli", server},
-		"internal/cli":             {server},
+		"internal/cli":             {server, "helm.sh/helm/v3/pkg/action", "helm.sh/helm/v4/pkg/action"},
 		"cmd":                      {"internal/testing", "e2e"},
 	}
 	all := linked(t)

@@ -22,7 +22,7 @@ type rollbackOptions struct {
 }
 
 func newRollback(a *app) *cobra.Command {
-	var o rollbackOptions
+	o := rollbackOptions{wait: true}
 	cmd := &cobra.Command{
 		Use:   "rollback NAMESPACE/NAME [REVISION] | --run RUN",
 		Short: "Take a release, or all that a run changed, back",
@@ -35,7 +35,7 @@ and so are those that it needs.`,
   helmflow rollback --run shop-1225-101500-k3fx`,
 		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			for _, name := range []string{"wait", "wait-for-jobs", "no-hooks", "force", "cleanup-on-fail", "history-max", "timeout"} {
+			for _, name := range []string{"wait", "wait-for-jobs", "no-hooks", "force", "force-replace", "force-conflicts", "cleanup-on-fail", "history-max", "timeout"} {
 				if o.of != "" && cmd.Flags().Changed(name) {
 					return control.Inputf("--%s does not go with --run, which uses the run's own settings", name)
 				}
@@ -48,10 +48,10 @@ and so are those that it needs.`,
 	flags := cmd.Flags()
 	flags.StringVar(&o.of, "run", "", "the run to undo")
 	flags.Var(duration{&o.policy.Timeout}, "timeout", "how long to wait for each hook and for readiness (default 5m)")
-	flags.BoolVar(&o.wait, "wait", true, "wait until the objects are ready")
+	addWait(flags, &o.wait)
+	addForce(cmd, &o.policy)
 	flags.BoolVar(&o.policy.WaitForJobs, "wait-for-jobs", false, "also wait until Jobs have finished")
 	flags.BoolVar(&o.policy.DisableHooks, "no-hooks", false, "run no hooks")
-	flags.BoolVar(&o.policy.ForceReplace, "force", false, "replace objects instead of patching them")
 	flags.BoolVar(&o.policy.CleanupOnFail, "cleanup-on-fail", false, "delete the objects that a failed rollback created")
 	flags.IntVar(&o.keep, "history-max", 0, "most revisions to keep; 0 keeps all")
 	refuseLacking(flags)

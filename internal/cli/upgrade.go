@@ -26,10 +26,12 @@ func newUpgrade(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "upgrade [--install] NAME CHART",
 		Short: "Upgrade or install one release, with Helm's flags",
-		Long: `Do what "helm upgrade" does, with the flags and the defaults of Helm 3, but durably.
+		Long: `Do what "helm upgrade" does, but durably. It takes the flags of Helm 3 and of Helm 4.
+--helm-version or HELMFLOW_HELM_VERSION says whose renderer and defaults it uses.
 One difference matters most: an unchanged release gets no new revision, unless
 --redeploy is given.`,
 		Example: `  helmflow upgrade --install web ./charts/web -n shop --create-namespace --wait
+  helmflow upgrade --install web ./charts/web --helm-version 4 --rollback-on-failure
   helmflow upgrade --install db oci://registry.example.com/charts/postgres --version 16.x -f db.yaml --atomic`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.do(cmd.Context(), a, args[0], args[1]) },

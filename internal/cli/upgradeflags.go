@@ -19,7 +19,7 @@ import (
 	"github.com/helmflow/helmflow/internal/stackfile/values"
 )
 
-// upgradeOptions are the flags of Helm 3's "helm upgrade".
+// upgradeOptions are the flags of "helm upgrade".
 type upgradeOptions struct {
 	target  targetFlags
 	run     runFlags
@@ -27,6 +27,8 @@ type upgradeOptions struct {
 	release api.Release
 	access  api.Access
 	dryRun  choice
+	helm    helmVersionFlag
+	method  choice
 
 	install, wait, atomic, skipCRDs, devel, redeploy, hideNotes, hideSecret bool
 	reuse, reset, resetThenReuse                                            bool
@@ -52,14 +54,17 @@ func (o *upgradeOptions) add(cmd *cobra.Command) {
 	flags.BoolVar(&o.resetThenReuse, "reset-then-reuse-values", false, "use the chart's values, then the deployed revision's own, then the given ones")
 
 	flags.BoolVarP(&o.install, "install", "i", false, "install the release if it does not exist")
-	flags.BoolVar(&o.wait, "wait", false, "wait until the objects are ready")
+	o.helm.add(cmd, "the Helm whose renderer and defaults to use")
+	o.method.add(cmd, "server-side", "", "apply server-side (default: auto with Helm 4, and else false)", "true", "false", "auto")
+	addWait(flags, &o.wait)
+	addForce(cmd, &r.Policy)
 	flags.BoolVar(&r.WaitForJobs, "wait-for-jobs", false, "with --wait, also wait until Jobs have finished")
 	flags.Var(duration{&r.Timeout}, "timeout", "how long to wait for each hook and for readiness (default 5m)")
 	flags.Var(duration{&r.TransientTimeout}, "transient-timeout", "how long a step keeps retrying transient faults (default 15m)")
 	flags.Var(duration{&r.StaleAfter}, "stale-after", "age at which another tool's pending revision counts as dead (default 5m)")
-	flags.BoolVar(&o.atomic, "atomic", false, "roll a failed upgrade back, and uninstall a failed install; implies --wait")
+	flags.BoolVar(&o.atomic, "rollback-on-failure", false, "roll a failed upgrade back, and uninstall a failed install; implies --wait")
+	flags.BoolVar(&o.atomic, "atomic", false, "Helm 3's name for --rollback-on-failure")
 	flags.BoolVar(&r.CleanupOnFail, "cleanup-on-fail", false, "delete the objects that a failed upgrade created")
-	flags.BoolVar(&r.ForceReplace, "force", false, "replace objects instead of patching them")
 	flags.BoolVar(&r.DisableHooks, "no-hooks", false, "run no hooks")
 	flags.BoolVar(&o.skipCRDs, "skip-crds", false, "do not install the chart's crds/")
 	flags.BoolVar(&r.SkipSchemaValidation, "skip-schema-validation", false, "do not check the values against the chart's schema")
@@ -110,6 +115,7 @@ func (o *upgradeOptions) stack(ctx context.Context, a *app, name, chart string) 
 	r := o.release
 	r.Name, r.Namespace = name, o.target.defaultNamespace()
 	r.Wait, r.MaxHistory, r.Helm.UpgradeOnly = new(o.wait || o.atomic), &o.keep, !o.install
+	r.HelmVersion, r.ServerSideApply, o.values.Helm = o.helm.version(), api.ServerSide(o.method.value), o.helm.version()
 	if o.atomic {
 		r.OnUpgradeFailure, r.OnInstallFailure = api.FailureRollback, api.FailureUninstall
 	}
@@ -125,6 +131,9 @@ func (o *upgradeOptions) stack(ctx context.Context, a *app, name, chart string) 
 	default:
 		r.Helm.Reuse = api.ReuseIfEmpty
 	}
+	if err := o.check(r); err != nil {
+		return stack, err
+	}
 	if o.postRenderer != "" {
 		program, err := exec.LookPath(o.postRenderer)
 		if err != nil {
@@ -132,7 +141,7 @@ func (o *upgradeOptions) stack(ctx context.Context, a *app, name, chart string) 
 		}
 		r.Helm.PostRenderer = append([]string{program}, o.postRendererArgs...)
 	}
-	if err := cmp.Or(o.check(), r.Validate()); err != nil {
+	if err := r.Validate(); err != nil {
 		return stack, err
 	}
 	if r.Values, err = o.values.Layers(ctx, a.stdin); err != nil {
@@ -143,8 +152,14 @@ func (o *upgradeOptions) stack(ctx context.Context, a *app, name, chart string) 
 	return stack, err
 }
 
-func (o *upgradeOptions) check() error {
-	switch {
+func (o *upgradeOptions) check(r api.Release) error {
+	switch method := r.WithDefaults().ServerSideApply; {
+	case r.ForceConflicts && cmp.Or(method, api.ServerSideFalse) == api.ServerSideFalse:
+		return errors.New("--force-conflicts is for server-side apply: add --server-side=true, or leave it out")
+	case r.ForceReplace && method == api.ServerSideTrue:
+		return errors.New("--force-replace writes whole objects, which --server-side=true cannot: leave one of the two out")
+	case r.HelmVersion == api.Helm4 && o.postRenderer != "" && filepath.Base(o.postRenderer) == o.postRenderer:
+		return fmt.Errorf("--post-renderer: to Helm 4, %[1]s is the name of a plugin, and helmflow runs no plugins: give its program's path, such as ./%[1]s", o.postRenderer)
 	case driver.ContainsSystemLabels(o.release.Helm.Labels):
 		return fmt.Errorf("--labels: these names are Helm's own: %s", strings.Join(driver.GetSystemLabels(), ", "))
 	case o.hideSecret && (o.dryRun.value == "none" || o.dryRun.value == "false"):

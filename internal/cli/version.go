@@ -41,11 +41,12 @@ func newVersion(a *app) *cobra.Command {
 			v := struct {
 				Version  string `json:"version"`
 				Helm     string `json:"helm"`
+				Helm4    string `json:"helm4"`
 				Temporal string `json:"temporal"`
 				Go       string `json:"go"`
-			}{currentVersion(), moduleVersion("helm.sh/helm/v3"), moduleVersion("go.temporal.io/server"), runtime.Version()}
+			}{currentVersion(), moduleVersion("helm.sh/helm/v3"), moduleVersion("helm.sh/helm/v4"), moduleVersion("go.temporal.io/server"), runtime.Version()}
 			return a.print(output, v, func() error {
-				return report.Lines(a.stdout, fmt.Sprintf("helmflow %s (Helm %s, Temporal %s, %s)", v.Version, v.Helm, v.Temporal, v.Go))
+				return report.Lines(a.stdout, fmt.Sprintf("helmflow %s (Helm %s and %s, Temporal %s, %s)", v.Version, v.Helm, v.Helm4, v.Temporal, v.Go))
 			})
 		},
 	}

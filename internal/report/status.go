@@ -156,7 +156,7 @@ func revision(r *api.ReleaseStatus) string {
 }
 
 var reasonWords = map[api.Reason]string{
-	api.ReasonChart: "chart unusable", api.ReasonValues: "bad values", api.ReasonRender: "does not render", api.ReasonOwner: "wrong owner",
+	api.ReasonChart: "chart unusable", api.ReasonValues: "bad values", api.ReasonRender: "does not render", api.ReasonOwner: "wrong owner", api.ReasonConflict: "field conflict",
 	api.ReasonMissing: "not found", api.ReasonRefused: "refused by the cluster", api.ReasonNotReady: "not ready",
 	api.ReasonNotGone: "not gone", api.ReasonEarlierHook: "an earlier hook still runs", api.ReasonAccess: "no access",
 }

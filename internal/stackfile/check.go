@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/expression"
-
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
@@ -40,6 +40,13 @@ func (l *loader) checkSettings(s *settings) {
 		case validation.IsQualifiedName(key) != nil || validation.IsValidLabelValue(label.value) != nil:
 			l.fault(label.at, `labels: no selector could match %q=%q: use up to 63 letters, digits, "-", "_" and ".", with a letter or a digit at each end`, key, label.value)
 		}
+	}
+}
+
+// checkDraft covers fields that may have come from different places.
+func (l *loader) checkDraft(d *draft) {
+	if d.ForceReplace.value && api.ServerSide(d.ServerSideApply.value) == api.ServerSideTrue {
+		l.fault(d.ForceReplace.at, "forceReplace: release %s has serverSideApply: true (at %s), which cannot replace whole objects: remove one of the two", d.name, d.ServerSideApply.at)
 	}
 }
 

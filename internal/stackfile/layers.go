@@ -57,7 +57,7 @@ func (l *loader) layers(ctx context.Context, d *draft, flags []override, chosen 
 	live := chosen && !l.Offline
 	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.TargetPath == "" && !from.AfterValues })
 	for _, entry := range d.Values {
-		if layer, ok := l.valuesLayer(ctx, entry, live); ok {
+		if layer, ok := l.valuesLayer(ctx, d.helm(), entry, live); ok {
 			list.add(layer)
 		} else {
 			list.open = true
@@ -68,7 +68,7 @@ func (l *loader) layers(ctx context.Context, d *draft, flags []override, chosen 
 	list.addAssignments(api.FormatSetString, d.SetString)
 	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.TargetPath != "" })
 	if chosen && len(flags) > 0 {
-		layers := l.overrideLayers(ctx, flags)
+		layers := l.overrideLayers(ctx, d.helm(), flags)
 		list.open = list.open || layers == nil
 		for _, layer := range layers {
 			list.add(layer)
@@ -83,7 +83,7 @@ func (l *loader) checkLayers(d *draft, list layerList, chosen bool) {
 	if list.open || !chosen || d.RequiredValues.broken {
 		required = nil
 	}
-	missing, err := l.parsed.Check(list.probes, convert(required, func(p field[valuesPath]) string { return string(p.value) }))
+	missing, err := l.parsed.Check(d.helm(), list.probes, convert(required, func(p field[valuesPath]) string { return string(p.value) }))
 	if err != nil {
 		l.fault(d.at, "the values of release %s do not merge: %v", d.name, err)
 	}
@@ -133,12 +133,18 @@ func (l *loader) addVariable(list *layerList, entry field[valuesFromSpec], live 
 	}
 }
 
+// valuesKey names values as one version of Helm reads them.
+type valuesKey struct {
+	name string
+	helm api.HelmVersion
+}
+
 type valuesFile struct {
 	layer api.Values
 	ok    bool
 }
 
-func (l *loader) valuesLayer(ctx context.Context, entry field[valuesSpec], decrypt bool) (api.Values, bool) {
+func (l *loader) valuesLayer(ctx context.Context, helm api.HelmVersion, entry field[valuesSpec], decrypt bool) (api.Values, bool) {
 	if entry.broken {
 		return api.Values{}, false
 	}
@@ -152,13 +158,14 @@ func (l *loader) valuesLayer(ctx context.Context, entry field[valuesSpec], decry
 	}
 	result := l.valuesFiles.get(secretKey{path, decrypt}, func() valuesFile {
 		layer, err := decodeValues(ctx, path, data, decrypt)
-		if err == nil {
-			_, err = l.parsed.Check([]api.Values{layer}, nil)
-		}
 		l.reportValues("", err)
 		return valuesFile{layer, err == nil}
 	})
-	return result.layer, result.ok
+	return result.layer, result.ok && l.readable.get(valuesKey{path, helm}, func() bool {
+		_, err := l.parsed.Check(helm, []api.Values{result.layer}, nil)
+		l.reportValues("", err)
+		return err == nil
+	})
 }
 
 // decodeValues leaves a SOPS file encrypted unless asked. Its keys are plain, so it can still be checked.

@@ -141,6 +141,7 @@ type loader struct {
 	parsed      values.Cache
 	files       memo[string, file]
 	valuesFiles memo[secretKey, valuesFile]
+	readable    memo[valuesKey, bool]
 	archives    memo[secretKey, []byte]
 	localCharts memo[string, error]
 	conditions  memo[string, error]

@@ -58,7 +58,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 
 func merged(t *testing.T, r api.Release) string {
 	t.Helper()
-	result, err := values.Merge(r.Values)
+	result, err := values.Merge(api.Helm3, r.Values)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -100,13 +100,13 @@ func (m *masker) release(r api.Release) MaskedRelease {
 	var local []api.Values
 	for _, layer := range r.Values {
 		if layer.From == nil {
-			local = append(local, m.layer(layer))
+			local = append(local, m.layer(r.HelmVersion, layer))
 		}
 		layer.Data = nil
 		masked.Layers = append(masked.Layers, layer)
 	}
 	// Load has checked that the layers merge, and masking keeps their shape.
-	masked.Values, _ = m.parsed.Merge(local)
+	masked.Values, _ = m.parsed.Merge(r.HelmVersion, local)
 	maskValues(masked.Values, false)
 	r.Values, r.Policy, r.Patches = nil, r.WithDefaults(), convert(r.Patches, maskPatch)
 	masked.Release = r
@@ -114,12 +114,12 @@ func (m *masker) release(r api.Release) MaskedRelease {
 }
 
 // layer masks a sensitive layer, and the content of --set-file, which is often a key.
-func (m *masker) layer(layer api.Values) api.Values {
+func (m *masker) layer(helm api.HelmVersion, layer api.Values) api.Values {
 	switch {
 	case layer.TargetPath != "":
 		layer.Data = []byte(mask)
 	case layer.Sensitive:
-		parsed, _ := m.parsed.Merge([]api.Values{layer})
+		parsed, _ := m.parsed.Merge(helm, []api.Values{layer})
 		if values.Encrypted(layer.Data) {
 			delete(parsed, "sops")
 		}

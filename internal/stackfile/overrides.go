@@ -56,9 +56,9 @@ func (l *loader) matchOverrides(known *index) map[int][]override {
 }
 
 // overrideLayers reads one release's overrides, once for all clusters. It returns nil after a fault.
-func (l *loader) overrideLayers(ctx context.Context, overrides []override) []api.Values {
+func (l *loader) overrideLayers(ctx context.Context, helm api.HelmVersion, overrides []override) []api.Values {
 	return l.flagLayers.get(fmt.Sprintf("%q", overrides), func() []api.Values {
-		flags := values.Flags{KeepEncrypted: l.Offline}
+		flags := values.Flags{Helm: helm, KeepEncrypted: l.Offline}
 		lists := map[string]*[]string{"--values": &flags.Files, "--set": &flags.Set, "--set-string": &flags.SetString, "--set-file": &flags.SetFile}
 		stdin := l.Stdin
 		for _, o := range overrides {

@@ -43,8 +43,14 @@ func (s *settings) policy() api.Policy {
 		CleanupOnFail:        s.CleanupOnFail.value,
 		DisableHooks:         s.DisableHooks.value,
 		SkipSchemaValidation: s.SkipSchemaValidation.value,
+		HelmVersion:          s.helm(),
+		ServerSideApply:      api.ServerSide(s.ServerSideApply.value),
+		ForceConflicts:       s.ForceConflicts.value,
+		PostRenderHooks:      s.PostRenderHooks.pointer(),
 	}
 }
+
+func (s *settings) helm() api.HelmVersion { return api.HelmVersion(s.HelmVersion.value) }
 
 func (f field[T]) pointer() *T {
 	if !f.isSet() {

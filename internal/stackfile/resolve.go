@@ -115,6 +115,7 @@ func (l *loader) releases(ctx context.Context, drafts []draft) (selected, depend
 		if ctx.Err() != nil {
 			break
 		}
+		l.checkDraft(&drafts[i])
 		release := drafts[i].release()
 		for _, need := range needs[i] {
 			release.Needs = append(release.Needs, known.ids[need])

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
@@ -35,6 +36,8 @@ type (
 	wave           int
 	duration       api.Duration
 	archiveText    []byte
+	helmVersion    api.HelmVersion
+	serverSide     api.ServerSide
 )
 
 // maxReleaseName is Helm's limit.
@@ -113,7 +116,7 @@ func (a *assignment) decode(d decoder, n *yaml.Node) bool {
 	if n.Kind != yaml.ScalarNode || n.Value == "" {
 		return d.expected("KEY=VALUE, as for Helm's --set", n)
 	}
-	_, err := values.Merge([]api.Values{{Name: d.key, Format: api.FormatSet, Data: []byte(n.Value)}})
+	_, err := values.Merge(api.Helm3, []api.Values{{Name: d.key, Format: api.FormatSet, Data: []byte(n.Value)}})
 	if err != nil {
 		d.fault(d.at, "%v", err)
 	}
@@ -128,6 +131,29 @@ func (s jsonPointer) check(decoder) error {
 }
 
 func (w wave) check(decoder) error { return unless(w > 0, "waves count from 1") }
+
+func (v *helmVersion) decode(d decoder, n *yaml.Node) bool {
+	if n.Kind != yaml.ScalarNode {
+		return d.expected("3 or 4", n)
+	}
+	version, known := map[string]api.HelmVersion{"3": api.Helm3, "4": api.Helm4}[n.Value]
+	*v = helmVersion(version)
+	return known || d.fail("%q is not allowed: write 3 or 4, the major version alone", n.Value)
+}
+
+func (s *serverSide) decode(d decoder, n *yaml.Node) bool {
+	if n.Kind != yaml.ScalarNode {
+		return d.expected("true, false or auto", n)
+	}
+	word := strings.ToLower(n.Value)
+	if on, isBoolean := booleans[word]; isBoolean {
+		word = strconv.FormatBool(on)
+	} else if word != string(api.ServerSideAuto) {
+		return d.fail("%q is not allowed: write true, false or auto", n.Value)
+	}
+	*s = serverSide(word)
+	return true
+}
 
 func (t *duration) decode(d decoder, n *yaml.Node) bool {
 	if n.Kind != yaml.ScalarNode {

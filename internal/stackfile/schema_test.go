@@ -74,6 +74,8 @@ func (w schemaWriter) of(t reflect.Type) schema {
 		reflect.TypeFor[archiveText](): {"type": "string", "contentEncoding": "base64"},
 		reflect.TypeFor[valuesSpec]():  {"type": []string{"string", "object"}},
 		reflect.TypeFor[wave]():        {"type": "integer", "minimum": 1},
+		reflect.TypeFor[helmVersion](): {"enum": []any{3, 4, "3", "4"}},
+		reflect.TypeFor[serverSide]():  {"enum": []any{true, false, "true", "false", "auto"}},
 	}
 	switch {
 	case special[t] != nil:
@@ -137,7 +139,8 @@ func TestTheDocumentedExampleLoadsAndFitsTheSchema(t *testing.T) {
 		t.Fatal(err)
 	}
 	example := documentedExample(t)
-	for change, valid := range map[string]bool{"test: true": true, "tset: true": false, "test: [a]": false, "crds: never": false, "staleAfter: 0": false, "version: 1.10": true} {
+	for change, valid := range map[string]bool{"test: true": true, "tset: true": false, "test: [a]": false, "crds: never": false, "staleAfter: 0": false, "version: 1.10": true,
+		"helmVersion: 3": true, "helmVersion: 4.2": false, "serverSideApply: auto": true, "serverSideApply: true": true, "serverSideApply: enabled": false} {
 		text := strings.Replace(example, "test: true", change, 1)
 		files{"helmflow.yaml": text, "charts/api/Chart.yaml": "", "values/api.yaml": "", "values/prod.yaml": "# none", "k8s/issuers/a.yaml": configMap("a")}.enter(t)
 		var document any

@@ -82,6 +82,11 @@ type settings struct {
 	CleanupOnFail        field[bool] `yaml:"cleanupOnFail"`
 	DisableHooks         field[bool] `yaml:"disableHooks"`
 	SkipSchemaValidation field[bool] `yaml:"skipSchemaValidation"`
+
+	HelmVersion     field[helmVersion] `yaml:"helmVersion"`
+	ServerSideApply field[serverSide]  `yaml:"serverSideApply"`
+	ForceConflicts  field[bool]        `yaml:"forceConflicts"`
+	PostRenderHooks field[bool]        `yaml:"postRenderHooks"`
 }
 
 // valuesSpec is a file's path or the text of an inline map.

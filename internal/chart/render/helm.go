@@ -1,25 +1,26 @@
 package render
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
-	"helm.sh/helm/v3/pkg/action"
-	"helm.sh/helm/v3/pkg/chart"
-	"helm.sh/helm/v3/pkg/chart/loader"
-	"helm.sh/helm/v3/pkg/chartutil"
 	"helm.sh/helm/v3/pkg/release"
 
-	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/fault"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
+
+// revision is a release as Helm stores it, with the chart of either version.
+type revision struct {
+	release.Release
+	Chart helm.Chart `json:"chart"`
+	// documents are those of Manifest, unless it has been post-rendered as a whole.
+	documents []helm.Document
+}
 
 // renderRelease runs in the child. Its errors carry treatments, so that no
 // template's text is ever taken for an outage.
@@ -28,7 +29,7 @@ func renderRelease(j *job, worker *parent) (data []byte, warnings []string, err 
 	if err != nil {
 		return nil, nil, fault.Permanentf("%w", err)
 	}
-	if !j.Request.SkipSchemaValidation && hasSchema(in.chart) {
+	if !j.Request.SkipSchemaValidation && hasSchema(in.chart.Outline()) {
 		if err := validate(j.Request); err != nil {
 			return nil, nil, err
 		}
@@ -52,7 +53,7 @@ func renderRelease(j *job, worker *parent) (data []byte, warnings []string, err 
 }
 
 // bearable refuses a release whose objects would be too much for the worker, which parses them again.
-func bearable(rendered *release.Release) error {
+func bearable(rendered *revision) error {
 	var budget yamlfile.Budget
 	if err := budget.Spend([]byte(rendered.Manifest)); err != nil {
 		return fmt.Errorf("the rendered manifest: %w", err)
@@ -63,92 +64,6 @@ func bearable(rendered *release.Release) error {
 		}
 	}
 	return nil
-}
-
-// input is what rendering consumes, and changes as it goes.
-type input struct {
-	chart  *chart.Chart
-	values map[string]any
-	base   *release.Release
-	reuse  api.ValuesReuse
-}
-
-func load(r Request) (*input, error) {
-	in := &input{base: &release.Release{}}
-	var err error
-	if in.chart, err = loader.LoadArchive(bytes.NewReader(r.Archive)); err != nil {
-		return nil, fmt.Errorf("load the chart: %w", err)
-	}
-	if err := pack.Installable(in.chart.Metadata.Type); err != nil {
-		return nil, err
-	}
-	if err := action.CheckDependencies(in.chart, in.chart.Metadata.Dependencies); err != nil {
-		return nil, fmt.Errorf("dependencies %w", err)
-	}
-	if in.values, err = values.Merge(r.Values); err != nil {
-		return nil, err
-	}
-	if len(r.Base) > 0 && r.Helm.Reuse != api.ReuseNone {
-		if json.Unmarshal(r.Base, in.base) != nil || in.base.Chart == nil || in.base.Chart.Metadata == nil {
-			return nil, errors.New("the record whose values are to be reused is damaged: upgrade with --reset-values")
-		}
-		in.reuse = r.Helm.Reuse
-	}
-	return in, nil
-}
-
-// reused combines the given values with the base's, as Helm's upgrade does.
-func (in *input) reused() (map[string]any, error) {
-	given := in.values
-	switch {
-	case in.reuse == api.ReuseAll:
-		old, err := chartutil.CoalesceValues(in.base.Chart, in.base.Config)
-		if err != nil {
-			return nil, err
-		}
-		in.chart.Values = old
-		given = chartutil.CoalesceTables(given, in.base.Config)
-	case in.reuse == api.ReuseOverrides:
-		given = chartutil.CoalesceTables(given, in.base.Config)
-	case in.reuse == api.ReuseIfEmpty && len(given) == 0:
-		given = in.base.Config
-	}
-	return given, nil
-}
-
-// given returns the values that the record holds, and drops the subcharts that they disable.
-func (in *input) given() (map[string]any, error) {
-	given, err := in.reused()
-	if err != nil {
-		return nil, err
-	}
-	return given, chartutil.ProcessDependenciesWithMerge(in.chart, given)
-}
-
-// postRender passes the manifest through the user's program, and then through patches and images.
-func postRender(r Request, rendered *release.Release, worker *parent) (warnings []string, err error) {
-	if len(r.Helm.PostRenderer) > 0 {
-		reply, err := worker.ask(kindPostRender, []byte(rendered.Manifest))
-		if err != nil {
-			return nil, err
-		}
-		rendered.Manifest = string(reply.Body)
-	}
-	if len(r.Patches)+len(r.Images) == 0 {
-		return nil, nil
-	}
-	manifest, before := []byte(rendered.Manifest), resources(rendered.Manifest)
-	if distinct, replaced, err := withoutDuplicates(before); err == nil && len(replaced) > 0 {
-		for _, name := range replaced {
-			warnings = append(warnings, name+" is rendered more than once, and the last one is used")
-		}
-		if manifest, err = distinct.AsYaml(); err != nil {
-			return nil, err
-		}
-	}
-	manifest, err = kustomize(manifest, r.Patches, r.Images)
-	rendered.Manifest = string(manifest)
-	return append(warnings, misses(r, append(before, resources(rendered.Manifest)...), rendered.Hooks)...), err
 }
 
 // templateError marks what "required", "fail" and a missing field say, which Helm gives no types.

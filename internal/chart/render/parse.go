@@ -5,9 +5,7 @@ import (
 	"context"
 	"encoding/gob"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"helm.sh/helm/v3/pkg/chart"
 
@@ -96,25 +94,15 @@ func crds(r Request) (files []pack.File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	sortSubcharts(in.chart)
 	if _, err := in.given(); err != nil {
 		return nil, err
 	}
 	var budget yamlfile.Budget
-	for _, crd := range in.chart.CRDObjects() {
-		file := pack.File{Name: filepath.ToSlash(crd.Filename), Data: crd.File.Data}
+	for _, file := range in.chart.CRDs() {
 		if err := budget.Spend(file.Data); err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Name, err)
 		}
 		files = append(files, file)
 	}
 	return files, nil
-}
-
-// sortSubcharts undoes the map order in which Helm loads them.
-func sortSubcharts(c *chart.Chart) {
-	slices.SortFunc(c.Dependencies(), func(a, b *chart.Chart) int { return strings.Compare(a.Name(), b.Name()) })
-	for _, subchart := range c.Dependencies() {
-		sortSubcharts(subchart)
-	}
 }

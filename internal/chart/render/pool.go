@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 )
 
@@ -78,6 +79,9 @@ func (p *Pool) Close() {
 func (p *Pool) Render(ctx context.Context, request Request) (*Result, error) {
 	s := &session{job: job{Request: request}}
 	release, err := p.do(ctx, s)
+	if s.rejected && request.HelmVersion != api.Helm4 {
+		err = p.adviseHelm4(ctx, request, err)
+	}
 	return &Result{Release: release, LookedUp: s.lookedUp, Warnings: s.warnings}, err
 }
 

@@ -50,18 +50,25 @@ func withoutDuplicates(objects []*resource.Resource) (distinct resmap.ResMap, re
 // generateName lets Kustomize read a hook that has no name.
 var generateName = regexp.MustCompile(`\bgenerateName:`)
 
-// misses says which entries of patches and images find nothing in the objects, and
-// which would find a hook. The objects are the manifest's, before and after Kustomize.
-func misses(r Request, objects []*resource.Resource, hooks []*release.Hook) (warnings []string) {
-	var hooked []*resource.Resource
+func hookResources(hooks []*release.Hook) (all []*resource.Resource) {
 	for _, hook := range hooks {
 		found := resources(hook.Manifest)
 		if len(found) == 0 {
 			found = resources(generateName.ReplaceAllString(hook.Manifest, "name:"))
 		}
-		if !r.NoHooks {
-			hooked = append(hooked, found...)
-		}
+		all = append(all, found...)
+	}
+	return all
+}
+
+// misses says which entries of patches and images find nothing in the objects, and which would find
+// a hook that they do not reach. The objects are the manifest's, before and after Kustomize.
+func misses(r Request, objects, hooked []*resource.Resource) (warnings []string) {
+	switch {
+	case r.PostRenderHooks:
+		objects, hooked = append(objects, hooked...), nil
+	case r.NoHooks:
+		hooked = nil
 	}
 	report := func(entry string, matches, changes func(*resource.Resource) bool) {
 		var missed []string
@@ -71,7 +78,7 @@ func misses(r Request, objects []*resource.Resource, hooks []*release.Hook) (war
 			}
 		}
 		if len(missed) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s does not reach the hook %s, as hooks are not post-rendered; set it through the chart's values", entry, strings.Join(missed, ", ")))
+			warnings = append(warnings, fmt.Sprintf("%s does not reach the hook %s, as hooks are not post-rendered; set postRenderHooks: true, or the chart's values", entry, strings.Join(missed, ", ")))
 		} else if !slices.ContainsFunc(objects, matches) && !slices.ContainsFunc(hooked, matches) {
 			warnings = append(warnings, entry+" matches nothing")
 		}

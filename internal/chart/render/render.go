@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/helm"
 )
 
 // Request is the input of one revision.
 type Request struct {
+	HelmVersion api.HelmVersion
 	// Archive is a packed chart with all its dependencies.
 	Archive []byte
 	// Values must hold their content in Data.
@@ -29,6 +31,8 @@ type Request struct {
 	Patches []api.Patch
 	Images  []api.Image
 	Helm    api.HelmOptions
+	// PostRenderHooks lets patches, images and the post-renderer reach hooks.
+	PostRenderHooks bool
 	// Lookup carries the GET requests of the "lookup" function, whose URLs have
 	// the host LookupHost. When it is nil, lookups find nothing.
 	Lookup http.RoundTripper
@@ -38,10 +42,7 @@ type Request struct {
 const LookupHost = "cluster.invalid"
 
 // Capabilities is what templates learn about the cluster.
-type Capabilities struct {
-	Version, Major, Minor string
-	APIVersions           []string
-}
+type Capabilities = helm.Capabilities
 
 // Result is the outcome of a render. It accompanies an error too.
 type Result struct {

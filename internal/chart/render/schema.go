@@ -14,9 +14,8 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
-	"helm.sh/helm/v3/pkg/chart"
-	"helm.sh/helm/v3/pkg/chartutil"
 
+	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
 )
@@ -29,8 +28,8 @@ const (
 	maxCompiledSchemas = 16
 )
 
-func hasSchema(c *chart.Chart) bool {
-	return c.Schema != nil || slices.ContainsFunc(c.Dependencies(), hasSchema)
+func hasSchema(c helm.Outline) bool {
+	return c.Schema != nil || slices.ContainsFunc(c.Subcharts, hasSchema)
 }
 
 // validate stands in for Helm's validation, whose $ref reads local files and
@@ -45,7 +44,7 @@ func validate(r Request) error {
 	if err != nil {
 		return fault.Permanentf("%w", err)
 	}
-	found, err := violations(in.chart, final, nil)
+	found, err := violations(in.chart.Outline(), final, nil)
 	if err != nil || len(found) == 0 {
 		return err
 	}
@@ -62,24 +61,24 @@ func (in *input) finalValues() (map[string]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return chartutil.CoalesceValues(in.chart, given)
+	return in.chart.Coalesce(given)
 }
 
-func violations(c *chart.Chart, values map[string]any, path []string) ([]string, error) {
+func violations(c helm.Outline, values map[string]any, path []string) ([]string, error) {
 	var found []string
 	if c.Schema != nil {
 		schema, err := compile(c.Schema)
 		if err != nil {
-			return nil, fmt.Errorf("values.schema.json of chart %s: %w", c.Name(), err)
+			return nil, fmt.Errorf("values.schema.json of chart %s: %w", c.Name, err)
 		}
 		if invalid, ok := errors.AsType[*jsonschema.ValidationError](schema.Validate(values)); ok {
 			found = describe(invalid, path)
 		}
 	}
-	for _, subchart := range c.Dependencies() {
+	for _, subchart := range c.Subcharts {
 		// Coalescing has refused any other type.
-		if inner, ok := values[subchart.Name()].(map[string]any); ok {
-			more, err := violations(subchart, inner, append(slices.Clone(path), subchart.Name()))
+		if inner, ok := values[subchart.Name].(map[string]any); ok {
+			more, err := violations(subchart, inner, append(slices.Clone(path), subchart.Name))
 			if err != nil {
 				return nil, err
 			}

@@ -14,6 +14,8 @@ type session struct {
 	lookedUp  []string
 	warnings  []string
 	discovery map[string]answer
+	// rejected says that Helm's code has ended the job with an error, rather than a limit or the cluster.
+	rejected bool
 }
 
 // run leaves the child either idle or dead.
@@ -55,6 +57,7 @@ func (s *session) converse(ctx context.Context, child *process, l limits) ([]byt
 		case refusal != nil:
 			return nil, refusal
 		case message.Kind == kindFailed:
+			s.rejected = message.Treatment.Class == fault.ClassPermanent
 			return nil, fault.Mark(errors.New(string(message.Body)), message.Treatment)
 		default:
 			return message.Body, nil

@@ -8,56 +8,50 @@ import (
 	"strings"
 
 	"helm.sh/helm/v3/pkg/chartutil"
-	"helm.sh/helm/v3/pkg/engine"
 	"helm.sh/helm/v3/pkg/release"
-	"helm.sh/helm/v3/pkg/releaseutil"
 	"k8s.io/client-go/rest"
+
+	"github.com/helmflow/helmflow/internal/chart/helm"
 )
 
 const notesFile = "NOTES.txt"
 
 // execute runs the chart's templates, and returns the release that Helm would store before post-rendering.
 // It calls Helm's engine rather than its install action, which shows templates revision 1 whatever the real one is.
-func execute(j *job, in *input, worker *parent) (*release.Release, error) {
+func execute(j *job, in *input, worker *parent) (*revision, error) {
 	r := j.Request
 	given, err := in.given()
 	if err != nil {
 		return nil, err
 	}
-	capabilities := &chartutil.Capabilities{
-		KubeVersion: chartutil.KubeVersion{Version: r.Capabilities.Version, Major: r.Capabilities.Major, Minor: r.Capabilities.Minor},
-		APIVersions: r.Capabilities.APIVersions,
-		HelmVersion: chartutil.DefaultCapabilities.HelmVersion,
+	outline := in.chart.Outline()
+	if outline.KubeVersion != "" && !chartutil.IsCompatibleRange(outline.KubeVersion, r.Capabilities.Version) {
+		return nil, fmt.Errorf("the chart's kubeVersion is %s, and the cluster runs Kubernetes %s", outline.KubeVersion, r.Capabilities.Version)
 	}
-	if wanted := in.chart.Metadata.KubeVersion; wanted != "" && !chartutil.IsCompatibleRange(wanted, r.Capabilities.Version) {
-		return nil, fmt.Errorf("the chart's kubeVersion is %s, and the cluster runs Kubernetes %s", wanted, r.Capabilities.Version)
-	}
-	options := chartutil.ReleaseOptions{Name: r.Name, Namespace: r.Namespace, Revision: r.Revision, IsInstall: r.Install, IsUpgrade: !r.Install}
-	const validatedAlready = true
-	top, err := chartutil.ToRenderValuesWithSchemaValidation(in.chart, given, options, capabilities, validatedAlready)
-	if err != nil {
-		return nil, err
-	}
-	var templates engine.Engine
+	scope := helm.Scope{Name: r.Name, Namespace: r.Namespace, Revision: r.Revision, Install: r.Install, Capabilities: r.Capabilities, EnableDNS: r.Helm.EnableDNS}
 	if j.CanLookup {
-		templates = engine.New(&rest.Config{Host: "https://" + LookupHost, Transport: worker, QPS: -1})
+		scope.Cluster = &rest.Config{Host: "https://" + LookupHost, Transport: worker, QPS: -1}
 	}
-	templates.EnableDNS = r.Helm.EnableDNS
-	files, err := templates.Render(in.chart, top)
+	files, err := in.chart.Execute(given, scope)
 	if err != nil {
 		return nil, err
 	}
-	rendered := &release.Release{
-		Name: r.Name, Namespace: r.Namespace, Version: r.Revision, Chart: in.chart, Config: given,
-		Info: &release.Info{Notes: takeNotes(files, path.Join(in.chart.Name(), "templates", notesFile), r.Helm.SubNotes)},
-	}
-	hooks, documents, err := releaseutil.SortManifests(files, nil, releaseutil.InstallOrder)
+	rendered := &revision{Chart: in.chart, Release: release.Release{
+		Name: r.Name, Namespace: r.Namespace, Version: r.Revision, Config: given,
+		Info: &release.Info{Notes: takeNotes(files, path.Join(outline.Name, "templates", notesFile), r.Helm.SubNotes)},
+	}}
+	return rendered, rendered.take(files)
+}
+
+// take makes rendered files the revision's manifest and hooks.
+func (r *revision) take(files map[string]string) (err error) {
+	r.Hooks, r.documents, err = r.Chart.Sort(files)
 	var manifest strings.Builder
-	for _, document := range documents {
-		manifest.WriteString("---\n# Source: " + document.Name + "\n" + document.Content + "\n")
+	for _, document := range r.documents {
+		manifest.WriteString("---\n# Source: " + document.Path + "\n" + document.Content + "\n")
 	}
-	rendered.Hooks, rendered.Manifest = hooks, manifest.String()
-	return rendered, err
+	r.Manifest = manifest.String()
+	return err
 }
 
 // takeNotes removes all notes from the rendered files. It returns the chart's own, and if asked its subcharts' after them.

@@ -35,6 +35,8 @@ type Change struct {
 	CreatesNamespace bool
 	// Replace writes whole objects instead of patches.
 	Replace bool
+	// ServerSide has the apiserver apply them, and ForceConflicts lets it take fields from other managers.
+	ServerSide, ForceConflicts bool
 	// Persevere goes on past an object that is refused, so that a rollback undoes all that it can.
 	Persevere bool
 	// DryRun has the apiserver judge each write without storing it.
@@ -100,20 +102,20 @@ func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured
 		return nil, err
 	}
 	if live == nil {
-		created, err := c.Cluster.Client(o).Create(ctx, o.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager, DryRun: dryRunOption(c.DryRun)})
+		created, err := c.writer().Create(ctx, o)
 		if err == nil {
 			return created, nil
 		}
 		// A repeated create can also be refused for the quota or the port that the first one took.
-		if !apierrors.IsAlreadyExists(err) && !Refused(err) {
-			return nil, fmt.Errorf("create %s: %w", o, err)
+		if !exists(err) && !Refused(err) {
+			return nil, err
 		}
 		var readErr error
 		if live, readErr = c.Cluster.Get(ctx, o); readErr != nil {
 			return nil, readErr
 		}
 		if live == nil {
-			return nil, fmt.Errorf("create %s: %w", o, err)
+			return nil, err
 		}
 	}
 	if err := c.mayChange(o, live); err != nil {
@@ -126,15 +128,15 @@ func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured
 		}
 		return nil, fault.Transientf(fault.CauseTerminating, "%s is being deleted, and is created anew once it is gone%s", o, held)
 	}
-	return c.update(ctx, o, live)
+	return c.change(ctx, o, live)
 }
 
-func (c *Change) update(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func (c *Change) change(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	if c.Replace {
 		return c.replace(ctx, o, live)
 	}
-	patched, err := c.Patch(ctx, o, live)
-	if Refused(err) && !merge.BuiltIn(o.Unstructured) {
+	patched, err := c.Update(ctx, o, live)
+	if Refused(err) && !c.ServerSide && !merge.BuiltIn(o.Unstructured) {
 		// An operator may have changed a field for good, which Helm would never have tried to change back.
 		if gently, gentleErr := patch(ctx, c.Cluster, o, live, c.DryRun, c.wanted(ctx, o, true)); !Refused(gentleErr) {
 			if gentleErr == nil {
@@ -148,6 +150,9 @@ func (c *Change) update(ctx context.Context, o kube.Object, live *unstructured.U
 	}
 	return patched, err
 }
+
+// exists reports whether a Create may have failed because the object is there.
+func exists(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) }
 
 func headless(service *unstructured.Unstructured) bool {
 	return kube.Child(service.Object, "spec", "clusterIP") == "None" || kube.Child(service.Object, "spec", "clusterIPs", "0") == "None"

@@ -2,10 +2,7 @@ package apply
 
 import (
 	"context"
-	"fmt"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -14,23 +11,24 @@ import (
 
 // CRDs creates the objects of a chart's crds/ directory that are missing, and
 // with update patches the others. As in Helm they belong to no release.
-func CRDs(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, update bool) error {
+func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool) error {
 	return kube.EachByKind(objects, func(i int) error {
 		o := objects[i]
 		// Reading first serves a user who may see CRDs but not create them.
-		live, err := cluster.Get(ctx, o)
+		live, err := w.Cluster.Get(ctx, o)
 		switch {
 		case err != nil:
 			return err
 		case live != nil && update:
-			_, err = PatchUnrecorded(ctx, cluster, o, live, false)
+			if live, err = PatchUnrecorded(ctx, w.Cluster, o, live, false); err == nil {
+				_, err = w.Unify(ctx, o, live)
+			}
 			return err
 		case live != nil:
 			return nil
 		}
-		_, err = cluster.Client(o).Create(kube.About(ctx, o), o.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
-		if err != nil && (update || !apierrors.IsAlreadyExists(err)) {
-			return fmt.Errorf("create %s: %w", o, err)
+		if _, err = w.Create(kube.About(ctx, o), o); update || !exists(err) {
+			return err
 		}
 		return nil
 	})

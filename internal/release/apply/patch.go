@@ -57,7 +57,7 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 	if err != nil {
 		return merge.Input{}, err
 	}
-	in := merge.Input{Target: o.Unstructured, Live: live, Earlier: slices.Concat(c.formsOf(o), asHook)}
+	in := merge.Input{Target: o.Unstructured, Live: live, Earlier: slices.Concat(c.formsOf(o), asHook), ServerSide: c.ServerSide}
 	in.Target = merge.WithInjected(in)
 	return in, c.handOverReplicas(ctx, o.Key(), &in)
 }
@@ -66,7 +66,7 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 // a list is conditional, lest it take away an item that was added since the read.
 func patch(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured, dryRun bool, want wanted) (*unstructured.Unstructured, error) {
 	// The UID keeps the patch off an object that replaced the one whose owner was checked.
-	uid, gone := live.GetUID(), fault.Transientf(fault.CauseConflict, "%s was deleted while it was being patched", o)
+	uid, gone := live.GetUID(), deletedMeanwhile(o)
 	for try := 1; ; try++ {
 		after, err := want(live)
 		if err != nil {
@@ -88,7 +88,7 @@ func patch(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unst
 		switch {
 		case err == nil:
 			return patched, nil
-		case fault.Absent(err), strings.Contains(err.Error(), "metadata.uid: Invalid value"):
+		case vanished(err):
 			return nil, gone
 		case !conditional || !apierrors.IsConflict(err):
 			return nil, fmt.Errorf("patch %s: %w", o, err)
@@ -99,6 +99,15 @@ func patch(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unst
 			return nil, gone
 		}
 	}
+}
+
+func deletedMeanwhile(o kube.Object) error {
+	return fault.Transientf(fault.CauseConflict, "%s was deleted while it was being patched", o)
+}
+
+// vanished reports whether a write that names a UID has found no object, or another one.
+func vanished(err error) bool {
+	return err != nil && (fault.Absent(err) || strings.Contains(err.Error(), "metadata.uid: Invalid value"))
 }
 
 // difference returns the merge patch from one map to another. The libraries for
@@ -124,22 +133,6 @@ func difference(from, to map[string]any) (changes map[string]any, holdsList bool
 		}
 	}
 	return changes, holdsList
-}
-
-// Store makes the live object, which may be nil, exactly wanted. It fails with
-// a conflict if the object has changed since it was read.
-func Store(ctx context.Context, cluster *kube.Cluster, wanted kube.Object, live *unstructured.Unstructured) (err error) {
-	if live == nil {
-		_, err = cluster.Client(wanted).Create(ctx, wanted.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
-	} else {
-		wanted.SetManagedFields(nil)
-		wanted.SetResourceVersion(live.GetResourceVersion())
-		_, err = cluster.Client(wanted).Update(ctx, wanted.Unstructured, metav1.UpdateOptions{FieldManager: kube.FieldManager})
-	}
-	if err != nil {
-		return fmt.Errorf("restore %s: %w", wanted, err)
-	}
-	return nil
 }
 
 // PatchUnrecorded patches an object whose earlier forms no record holds: a CRD of crds/, or a

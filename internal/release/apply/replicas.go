@@ -49,6 +49,11 @@ func findScalers(target []kube.Object, earlier []Earlier) scalers {
 
 func (s scalers) dropped(it workload) bool { return len(s.earlier[it]) > 0 && !s.now[it] }
 
+// supposed reports whether a manager that has scaled a workload counts as still at work. For a scaler of another make that cannot be looked up.
+func (s scalers) supposed(it workload, by metav1.ManagedFieldsEntry) bool {
+	return by.Manager != horizontalManager && !s.dropped(it)
+}
+
 func scaledBy(scaler *unstructured.Unstructured) (workload, bool) {
 	name, ok := kube.Child(scaler.Object, "spec", "scaleTargetRef", "name").(string)
 	kind, _ := kube.Child(scaler.Object, "spec", "scaleTargetRef", "kind").(string)
@@ -107,9 +112,10 @@ func (c *Change) handOverReplicas(ctx context.Context, key kube.Key, in *merge.I
 	s.askedBefore = slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { _, asked := replicasOf(form.Unstructured); return asked })
 	var supposed *metav1.ManagedFieldsEntry
 	for _, entry := range kube.Managers(in.Live, "spec", "replicas") {
-		if entry.Subresource == "scale" && !merge.ByHand(entry) {
-			// Whether a scaler of another make is still at work cannot be looked up.
-			if s.scaled = true; !s.governed && entry.Manager != horizontalManager && !s.scalerDropped {
+		// A number that was once kept for an autoscaler has been applied, and would go with the next apply.
+		s.askedBefore = s.askedBefore || c.ServerSide && entry.Manager == kube.FieldManager && current != 1
+		if merge.Scales(entry) {
+			if s.scaled = true; !s.governed && c.scalers.supposed(it, entry) {
 				s.governed, supposed = true, &entry
 			}
 		}
@@ -133,6 +139,23 @@ func (c *Change) handOverReplicas(ctx context.Context, key kube.Key, in *merge.I
 		in.Earlier = append(in.Earlier, merge.Form{Unstructured: scaled, Applied: true})
 	}
 	return nil
+}
+
+// stillScales reports whether the autoscaler that has scaled a workload is in charge once the target is applied.
+func (c *Change) stillScales(ctx context.Context, it workload, by metav1.ManagedFieldsEntry) (bool, error) {
+	if c.scalers.now[it] || c.scalers.supposed(it, by) {
+		return true, nil
+	}
+	return c.hasForeignScaler(ctx, it, !c.scalers.dropped(it))
+}
+
+// leaveReplicas takes a number that is not the chart's out of what is applied, if another manager holds it. That one may change it at any moment.
+func leaveReplicas(config *unstructured.Unstructured, o kube.Object, live *unstructured.Unstructured) {
+	kept, has := replicasOf(config)
+	asked, asks := replicasOf(o.Unstructured)
+	if has && (!asks || asked != kept) && slices.ContainsFunc(kube.Managers(live, "spec", "replicas"), merge.Scales) {
+		unstructured.RemoveNestedField(config.Object, "spec", "replicas")
+	}
 }
 
 // hasForeignScaler looks for an autoscaler that is not the release's, or no longer and stays. Without the right to, it returns the guess.

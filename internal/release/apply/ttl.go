@@ -37,13 +37,15 @@ func WithoutTTL(o kube.Object) kube.Object {
 }
 
 // RestoreTTL gives the live Job the TTL that its manifest has.
-func RestoreTTL(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured) error {
+func (w Writer) RestoreTTL(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (err error) {
 	seconds, wanted := TTL(o.Unstructured)
-	if _, has := TTL(live); has || !wanted {
-		return nil
+	if _, has := TTL(live); wanted && !has {
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{%q:%d}}`, live.GetUID(), ttlField, seconds)
+		live, err = w.Cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{%q:%d}}`, live.GetUID(), ttlField, seconds)
-	_, err := cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+	if wanted && err == nil && !expired(live) {
+		_, err = w.Unify(ctx, o, live)
+	}
 	if err != nil && !fault.Absent(err) {
 		return fmt.Errorf("restore the TTL of %s: %w", o, err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -92,6 +93,8 @@ func (s Situation) overtaken() bool {
 // Input describes what a deploy asks for.
 type Input struct {
 	Digest string
+	// Method is no part of the digest, so that a release which already is as asked stays unchanged.
+	Method api.ServerSide
 	// Opaque means that an equal digest does not prove an equal manifest, as with an external post-renderer.
 	Opaque bool
 	// Reuses means that a different digest does not prove different values, as they draw on the deployed ones.
@@ -100,13 +103,23 @@ type Input struct {
 	Redeploy bool
 }
 
+// Allows reports whether a revision that was applied in this way will do.
+func (in Input) Allows(serverSide bool) bool {
+	return in.Method == api.ServerSideAuto || serverSide == (in.Method == api.ServerSideTrue)
+}
+
+// Made reports whether the revision with that mark was made from this input.
+func (in Input) Made(mark record.Mark) bool {
+	return mark.Digest == in.Digest && in.Allows(mark.ServerSide)
+}
+
 // Deploy tells how a release stands to its input.
 func Deploy(s Situation, in Input) Diagnosis {
 	newest := s.History.Newest()
 	mark := newest.MarkOrEmpty()
-	s.Wants = func(m record.Mark) bool { return m.Digest == in.Digest && m.Verb != protocol.VerbUninstall }
+	s.Wants = func(m record.Mark) bool { return in.Made(m) && m.Verb != protocol.VerbUninstall }
 	s.Resumes = func(m record.Mark) bool {
-		return m.Digest == in.Digest && (m.Verb == protocol.VerbInstall || m.Verb == protocol.VerbUpgrade)
+		return in.Made(m) && (m.Verb == protocol.VerbInstall || m.Verb == protocol.VerbUpgrade)
 	}
 	if diagnosis := Obstacle(s); diagnosis.Standing != Clear {
 		return diagnosis
@@ -118,10 +131,12 @@ func Deploy(s Situation, in Input) Diagnosis {
 		return Diagnosis{Outdated, fmt.Sprintf("revision %d is %s", newest.Revision, newest.Status)}
 	case in.Redeploy:
 		return Diagnosis{Outdated, "a new revision was asked for"}
+	case mark.Digest != "" && !in.Allows(mark.ServerSide):
+		return Diagnosis{Outdated, "serverSideApply changed"}
 	case mark.Digest == in.Digest && !in.Opaque:
 		return Diagnosis{Standing: Unchanged}
 	case mark.Digest == "" || mark.Digest == in.Digest || in.Reuses:
 		return Diagnosis{Standing: Unproven}
 	}
-	return Diagnosis{Outdated, "the chart, the values or the post-rendering changed"}
+	return Diagnosis{Outdated, "the chart, the values or their rendering changed"}
 }

@@ -69,6 +69,8 @@ type Hook struct {
 	Asks, Explicit bool
 	// Installs says that it is part of an install, and Repeats that an earlier try at this install has failed.
 	Installs, Repeats bool
+	// Applies says that its revision is server-side, where Helm applies a hook onto whatever it finds.
+	Applies bool
 	// Done says that the object is a Job or a Pod that has succeeded, and is as the hook wants it.
 	Done bool
 	// Found says that a hook has adopted the object, which was not a hook's before.
@@ -159,12 +161,18 @@ func (c Case) inHooksWay() Verdict {
 	h, holder, runs := c.Hook, Holder(c.Kind), c.Kind == kube.JobKind || c.Kind == kube.PodKind
 	// Helm follows a failed install with an upgrade, which never meets what the install's hooks have left.
 	leftOver := c.Owner == AHook && (h.Repeats || h.Installs && (holder || c.Keep) || c.Kind == kube.CRDKind)
+	stranger := !leftOver && c.Owner != ThisRelease
+	unasked, foreignCRD := stranger && !h.Asks, stranger && c.Kind == kube.CRDKind
 	switch {
 	case c.Owner == AnotherRelease:
 		return refuse("it belongs to " + c.OwnerName + "; rename the hook's object")
-	case c.Kind == kube.CRDKind && !leftOver && c.Owner != ThisRelease:
+	case unasked && h.Applies && runs && h.Done:
+		return keep("it has succeeded and no delete policy covers it, so it does not run again")
+	case (unasked || foreignCRD) && h.Applies && !runs && !h.Unfit:
+		return keepAsUsual
+	case foreignCRD:
 		return refuse("a hook never replaces a CRD; move it to the chart's crds/")
-	case !h.Asks && !leftOver && c.Owner != ThisRelease:
+	case unasked:
 		return refuse("delete it, or give the hook the delete policy before-hook-creation")
 	case runs && c.Keep && h.Repeats && h.Done:
 		return keep(keptByPolicy + " and has succeeded, so it does not run again")

@@ -28,26 +28,24 @@ type Drift struct {
 	// Live is nil if the object is missing. Wanted is what correcting it would store.
 	Live, Wanted *unstructured.Unstructured
 	Fields       []protocol.FieldChange
+	// reapplied is the dry run of a forced apply that would correct this, and would touch nothing that is ignored.
+	reapplied *apply.Change
 }
 
 // Drifts compares each of a release's objects with its live state. One without
 // a resource is of a kind that the cluster no longer serves, and so is missing.
-func Drifts(ctx context.Context, cluster *kube.Cluster, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
-	change := &apply.Change{Cluster: cluster, Release: owner, DryRun: true}
+func Drifts(ctx context.Context, writer apply.Writer, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
+	change := &apply.Change{Cluster: writer.Cluster, Release: owner, ServerSide: writer.ServerSide, ForceConflicts: true, DryRun: true}
 	objects, _ = kube.Distinct(objects)
 	for i, o := range objects {
 		var err error
 		if objects[i], err = owner.Stamp(o); err != nil {
 			return nil, err
 		}
-		// What a chart leaves empty it leaves to others, such as a webhook's caBundle.
 		set := objects[i]
-		set.Unstructured = set.DeepCopy()
-		withoutEmpty(set.Object, false)
-		// Most lists are written whole, so a null in them that is stored as "" must stay.
-		set.Unstructured = merge.Stored(set.Unstructured)
-		withoutEmpty(set.Object, true)
-		delete(set.Object, "status")
+		if !writer.ServerSide { // An apply removes what it leaves out.
+			set.Unstructured = whatIsSet(set.Unstructured)
+		}
 		change.Target, change.Earlier = append(change.Target, set), append(change.Earlier, apply.Earlier{Object: set, Applied: true})
 	}
 	found := make([]*Drift, len(objects))
@@ -64,6 +62,17 @@ func Drifts(ctx context.Context, cluster *kube.Cluster, owner apply.Release, obj
 		}
 	}
 	return drifts, nil
+}
+
+// whatIsSet leaves out what a chart leaves empty, and so to others, such as a webhook's caBundle.
+func whatIsSet(object *unstructured.Unstructured) *unstructured.Unstructured {
+	set := object.DeepCopy()
+	withoutEmpty(set.Object, false)
+	// Most lists are written whole, so a null in them that is stored as "" must stay.
+	set = merge.Stored(set)
+	withoutEmpty(set.Object, true)
+	delete(set.Object, "status")
+	return set
 }
 
 // drift compares the live object with set, which is the part of o that can drift.
@@ -84,7 +93,7 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 		}
 		return &Drift{Object: o, Wanted: o.Unstructured}, nil
 	}
-	wanted, err := change.Patch(ctx, set, live)
+	wanted, err := change.Update(ctx, set, live)
 	if apierrors.IsForbidden(err) || err != nil && fault.Classify(err).Class == fault.ClassPermanent {
 		// An immutable field differs, a policy says no, or the user may only read.
 		if wanted, err = change.Guess(ctx, set, live); err == nil {
@@ -96,10 +105,14 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 	}
 	wanted = wanted.DeepCopy()
 	d := &Drift{Object: o, Live: live, Wanted: wanted}
+	if change.ServerSide {
+		d.reapplied = change
+	}
 	for _, path := range changedPaths(Tidy(live), Tidy(wanted)) {
 		pointer := path.pointer()
 		if slices.ContainsFunc(ignored, func(p string) bool { return pointer == p || strings.HasPrefix(pointer, p+"/") }) {
 			path.copy(live.Object, wanted.Object)
+			d.reapplied = nil
 		} else {
 			d.Fields = append(d.Fields, protocol.FieldChange{Path: pointer, By: managerOf(live, path)})
 		}
@@ -148,13 +161,18 @@ func withoutEmpty(object map[string]any, inLists bool) {
 }
 
 // Correct undoes the drift, and nothing else.
-func (d Drift) Correct(ctx context.Context, cluster *kube.Cluster) error {
+func (d Drift) Correct(ctx context.Context, writer apply.Writer) error {
+	if trial := d.reapplied; trial != nil {
+		change := &apply.Change{Cluster: writer.Cluster, Release: trial.Release, Target: trial.Target, Earlier: trial.Earlier, ServerSide: true, ForceConflicts: true}
+		_, err := change.Update(ctx, d.Object, d.Live)
+		return err
+	}
 	if d.Object.Resource.Empty() {
-		bound, err := cluster.Resolve(ctx, []*unstructured.Unstructured{d.Wanted}, d.Wanted.GetAnnotations()["meta.helm.sh/release-namespace"])
+		bound, err := writer.Cluster.Resolve(ctx, []*unstructured.Unstructured{d.Wanted}, d.Wanted.GetAnnotations()["meta.helm.sh/release-namespace"])
 		if err != nil {
 			return err
 		}
-		return apply.Store(ctx, cluster, bound[0], nil)
+		return writer.Store(ctx, bound[0], nil)
 	}
-	return apply.Store(ctx, cluster, kube.Object{Unstructured: d.Wanted, Resource: d.Object.Resource}, d.Live)
+	return writer.Store(ctx, kube.Object{Unstructured: d.Wanted, Resource: d.Object.Resource}, d.Live)
 }

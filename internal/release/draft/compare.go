@@ -44,6 +44,10 @@ func (d *Drafter) rendersTo(ctx context.Context, in *Input, history record.Histo
 	if err != nil || stored.Chart() != in.Chart.Name+"-"+in.Chart.Version {
 		return false, err
 	}
+	// A release that says nothing of it has always left another tool's server-side revision alone.
+	if in.Method != "" && !in.Allows(stored.ServerSide()) {
+		return false, nil
+	}
 	for key, value := range d.Spec.Helm.Labels {
 		if has, ok := head.Meta.Labels[key]; ok == (value == "null") || ok && has != value {
 			return false, nil

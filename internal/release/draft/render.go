@@ -97,6 +97,7 @@ func (d *Drafter) request(ctx context.Context, in *Input, history record.History
 	request := render.Request{
 		Archive: in.Chart.Archive, Values: in.Layers, Name: d.Spec.Name, Namespace: d.Spec.Namespace,
 		SkipSchemaValidation: d.Spec.SkipSchemaValidation, NoHooks: d.Spec.DisableHooks, Patches: d.Spec.Patches, Images: d.Spec.Images, Helm: d.Spec.Helm, Lookup: d.Cluster,
+		HelmVersion: d.Spec.HelmVersion, PostRenderHooks: postRendersHooks(d.Spec),
 	}
 	head, ok := history.Deployed()
 	if !ok {

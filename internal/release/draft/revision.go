@@ -18,6 +18,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // installComplete is Helm's description of an install that has succeeded.
@@ -47,6 +48,7 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 	if err != nil {
 		return nil, err
 	}
+	r.Mark.ServerSide = r.Body.ServerSide()
 	r.Body.Revision, r.Mark.Repeats = decision.Revision, r.Mark.Verb == protocol.VerbInstall && history.RepeatsInstall()
 	info := &r.Body.Info
 	info.FirstDeployed, info.LastDeployed, info.Deleted = helmtime.Now(), helmtime.Now(), helmtime.Time{}
@@ -96,6 +98,10 @@ func (d *Drafter) copyInto(ctx context.Context, r *Revision, history record.Hist
 	}
 	r.Body, r.Labels, r.Mark.Digest = body.Reissue(), source.UserLabels(), source.MarkOrEmpty().Digest
 	r.Mark.SecretPaths = source.MarkOrEmpty().SecretPaths
+	if r.Body.ServerSide() && d.Spec.ForceReplace && r.Mark.Verb != protocol.VerbInstall {
+		r.Body.SetMethod(false)
+		warn.Printf(ctx, "revision %d was applied server-side, and its copy is applied client-side, as objects are to be replaced", source.Revision)
+	}
 	if source.MarkOrEmpty().Tests == record.TestsPassed {
 		r.Mark.Tests = record.TestsPassed
 	}
@@ -121,7 +127,7 @@ func (d *Drafter) renderInto(ctx context.Context, r *Revision, history record.Hi
 	r.Mark.SecretPaths = in.secretPaths()
 	maps.Copy(r.Labels, d.Spec.Helm.Labels)
 	maps.DeleteFunc(r.Labels, func(_, value string) bool { return value == "null" })
-	return nil
+	return d.SetMethod(ctx, r.Body, history)
 }
 
 // maxSecretPaths bounds, in bytes, what a record's annotation spends on them.
@@ -143,6 +149,6 @@ func (in *Input) secretPaths() [][]string {
 
 // MergeSome merges only the layers that are sensitive, or only the others.
 func (in *Input) MergeSome(sensitive bool) map[string]any {
-	tree, _ := values.Merge(slices.DeleteFunc(slices.Clone(in.Layers), func(l api.Values) bool { return l.Sensitive != sensitive })) // All have been merged before.
+	tree, _ := values.Merge(in.helm, slices.DeleteFunc(slices.Clone(in.Layers), func(l api.Values) bool { return l.Sensitive != sensitive })) // All have been merged before.
 	return tree
 }

@@ -39,6 +39,7 @@ type Input struct {
 	Layers []api.Values
 	Merged map[string]any
 	decide.Input
+	helm api.HelmVersion
 	// compared remembers, by resourceVersion, which records have been found to match.
 	compared map[string]bool
 }
@@ -80,7 +81,7 @@ func (s Source) Fetch(ctx context.Context, pin protocol.Chart) (*fetch.Fetched, 
 
 // Input reads all that a revision is rendered from.
 func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
-	in := &Input{compared: map[string]bool{}}
+	in := &Input{Input: decide.Input{Method: s.Spec.ServerSideApply}, helm: s.Spec.HelmVersion, compared: map[string]bool{}}
 	var err error
 	if in.Chart, err = s.Fetch(ctx, pin); err != nil {
 		return nil, err
@@ -88,8 +89,8 @@ func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
 	if in.Layers, err = s.layers(ctx); err != nil {
 		return nil, fault.Because(api.ReasonValues, err)
 	}
-	s.Secrets.SetLayers(in.Layers)
-	if in.Merged, err = values.Merge(in.Layers); err != nil {
+	s.Secrets.SetLayers(in.helm, in.Layers)
+	if in.Merged, err = values.Merge(in.helm, in.Layers); err != nil {
 		return nil, fault.Failf(api.ReasonValues, "%w", err)
 	}
 	if missing := values.Missing(in.Merged, s.Spec.RequiredValues); len(missing) > 0 {
@@ -119,11 +120,17 @@ func digest(chartDigest string, merged map[string]any, spec api.Release, helm ap
 		Patches   []api.Patch     `json:"patches,omitempty"`
 		Images    []api.Image     `json:"images,omitempty"`
 		Helm      api.HelmOptions `json:"helm,omitzero"`
-	}{chartDigest, spec.Namespace, merged, spec.Patches, spec.Images, helm})
+		Helm4     bool            `json:"helm4,omitempty"`
+		Hooks     bool            `json:"postRenderHooks,omitempty"`
+	}{chartDigest, spec.Namespace, merged, spec.Patches, spec.Images, helm, spec.HelmVersion == api.Helm4, postRendersHooks(spec)})
 	if err != nil {
 		return "", fault.Failf(api.ReasonValues, "the values hold something that JSON cannot, such as .nan or .inf")
 	}
 	return fmt.Sprintf("v1:%x", hash.Sum(nil)), nil
+}
+
+func postRendersHooks(spec api.Release) bool {
+	return spec.PostRenderHooks != nil && *spec.PostRenderHooks && len(spec.Patches)+len(spec.Images)+len(spec.Helm.PostRenderer) > 0
 }
 
 // layers reads the layers that lie in the cluster.

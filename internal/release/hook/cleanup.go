@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/record"
 )
@@ -43,7 +42,7 @@ func (r Runner) CleanUp(ctx context.Context, hooks []Hook, runs map[string]recor
 
 func (r Runner) cleanUp(ctx context.Context, o kube.Object, live *unstructured.Unstructured, deletes bool) error {
 	if !deletes {
-		return apply.RestoreTTL(ctx, r.Cluster, o, live)
+		return r.RestoreTTL(ctx, o, live)
 	}
 	item, err := r.judge(ctx, o, live, deletion.Case{Occasion: deletion.HookEnded})
 	if err != nil {
@@ -54,7 +53,7 @@ func (r Runner) cleanUp(ctx context.Context, o kube.Object, live *unstructured.U
 	case err != nil:
 		return err
 	case busy && awaited(live), item.Verdict.Fate != deletion.Delete:
-		return apply.RestoreTTL(ctx, r.Cluster, o, live)
+		return r.RestoreTTL(ctx, o, live)
 	}
 	return r.delete(ctx, item, metav1.DeletePropagationBackground)
 }

@@ -2,7 +2,6 @@ package hook
 
 import (
 	"context"
-	"fmt"
 	"reflect"
 	"strings"
 
@@ -26,15 +25,14 @@ func (r Runner) establish(ctx context.Context, h Hook, o kube.Object, live *unst
 		return nil, err
 	}
 	if live != nil {
-		if adopted, err := r.makeRoom(ctx, h, wanted, live); adopted != nil || err != nil {
-			return adopted, err
+		switch adopted, err := r.makeRoom(ctx, h, wanted, live); {
+		case err != nil:
+			return nil, err
+		case adopted != nil:
+			return r.Unify(ctx, o, adopted)
 		}
 	}
-	created, err := r.Cluster.Client(o).Create(kube.About(ctx, o), wanted.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
-	if err != nil {
-		return nil, fmt.Errorf("create %s: %w", o, err)
-	}
-	return created, nil
+	return r.Create(kube.About(ctx, o), wanted)
 }
 
 // makeRoom returns the live object if the hook has adopted it, and nil once it is gone.
@@ -134,7 +132,7 @@ func (r Runner) judge(ctx context.Context, o kube.Object, live *unstructured.Uns
 	if err != nil {
 		return deletion.Item{}, err
 	}
-	c.Keep = apply.Keeps(o.Unstructured)
+	c.Keep, c.Hook.Applies = apply.Keeps(o.Unstructured), r.ServerSide
 	return judge.One(ctx, deletion.Item{Object: o, Live: live, Case: c})
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
@@ -18,7 +19,7 @@ import (
 
 // Runner runs the hooks of one release.
 type Runner struct {
-	Cluster   *kube.Cluster
+	apply.Writer
 	Namespace string
 	Wait      ready.Wait
 	// Deletions returns the judge of the release's deletions.

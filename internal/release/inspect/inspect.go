@@ -165,7 +165,7 @@ func (s *Inspection) compareInput(ctx context.Context) (protocol.Answer, error) 
 	switch newest := history.Newest(); {
 	case err != nil:
 		return "", err
-	case newest.MarkOrEmpty().Digest == in.Digest:
+	case in.Made(newest.MarkOrEmpty()):
 		return protocol.AnswerNothing, nil
 	case newest.Status.IsPending():
 		return protocol.AnswerRepair, nil

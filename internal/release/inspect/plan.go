@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -143,7 +144,7 @@ func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis)
 	if err != nil {
 		return err
 	}
-	if err := record.Fits(body); err != nil {
+	if err := cmp.Or(p.SetMethod(ctx, body, p.history), record.Fits(body)); err != nil {
 		return err
 	}
 	// Rendering may have looked Secrets up.

@@ -53,15 +53,21 @@ func (s schema) identify(list any) (items []any, identities []identity) {
 	return items, identities
 }
 
-// items merges a list to which others may add. The chart's items come in the
-// chart's order, and another's item stays ahead of those that it was ahead of.
-func (m merger) items(p place) any {
+// pairing is a list whose items have been matched across its states.
+type pairing struct {
+	// items are the target's, and at their positions in the live list, or -1.
+	items []place
+	at    []int
+	live  []any
+	// others are the positions of the live items that are not the chart's to remove.
+	others []int
+}
+
+func (m merger) pair(p place) (list pairing) {
 	targets, wanted := p.schema.identify(p.target)
 	live, present := p.schema.identify(p.live)
-	if len(targets)+len(live) == 0 {
-		return p.live
-	}
-	charts := map[string]bool{}
+	list.live = live
+	charts, dropped := map[string]bool{}, map[string]bool{}
 	for _, id := range wanted {
 		charts[id.key] = true
 	}
@@ -69,24 +75,42 @@ func (m merger) items(p place) any {
 	for _, form := range p.earlier {
 		items, identities := p.schema.identify(form.value)
 		for i, id := range identities {
-			earlier[id], charts[id.key] = append(earlier[id], was{items[i], form.applied}), true
+			earlier[id], dropped[id.key] = append(earlier[id], was{items[i], form.applied}), true
 		}
 	}
 	position := map[identity]int{}
-	var others []int
 	for i, id := range present {
-		if position[id] = i; !charts[id.key] && (!p.schema.isPorts() || !nameTaken(live[i], targets)) {
-			others = append(others, i)
+		position[id] = i
+		goes := charts[id.key] || dropped[id.key] && !m.shared(place{path: append(slices.Clip(p.path), strconv.Itoa(i), p.schema.mergeKey)})
+		if !goes && (!p.schema.isPorts() || !nameTaken(live[i], targets)) {
+			list.others = append(list.others, i)
 		}
 	}
-	merged := make([]any, 0, len(targets)+len(others))
 	for t, id := range wanted {
 		item := place{schema: p.schema.item(), target: targets[t], earlier: earlier[id], adopted: p.adopted}
-		if i, ok := position[id]; ok {
+		i, ok := position[id]
+		if ok {
 			item.live, item.path = live[i], append(slices.Clip(p.path), strconv.Itoa(i))
-			for ; len(others) > 0 && others[0] < i; others = others[1:] {
-				merged = append(merged, live[others[0]])
-			}
+		} else {
+			i = -1
+		}
+		list.items, list.at = append(list.items, item), append(list.at, i)
+	}
+	return list
+}
+
+// items merges a list to which others may add. The chart's items come in the
+// chart's order, and another's item stays ahead of those that it was ahead of.
+func (m merger) items(p place) any {
+	list := m.pair(p)
+	live, others := list.live, list.others
+	if len(list.items)+len(live) == 0 {
+		return p.live
+	}
+	merged := make([]any, 0, len(list.items)+len(others))
+	for t, item := range list.items {
+		for ; len(others) > 0 && others[0] < list.at[t]; others = others[1:] {
+			merged = append(merged, live[others[0]])
 		}
 		if _, isMap := item.target.(map[string]any); isMap && item.live != nil {
 			merged = append(merged, m.fields(item))

@@ -27,6 +27,8 @@ type Input struct {
 	// OnlyChanges leaves the fields that the chart has not changed as they are in
 	// the cluster, which is how Helm treats a custom resource.
 	OnlyChanges bool
+	// ServerSide leaves what the chart has dropped where another manager has set it too, as an apply does.
+	ServerSide bool
 }
 
 // Form is an object as one revision had it.
@@ -40,16 +42,20 @@ type Form struct {
 // earlier forms set. What others have added stays.
 func Object(in Input) *unstructured.Unstructured {
 	m := merger{Input: in}
-	root := place{schema: schemaOf(in.Target), target: canonical(in.Target), live: in.Live.Object, adopted: len(in.Earlier) == 0}
-	for _, form := range in.Earlier {
-		root.earlier = append(root.earlier, was{canonical(form.Unstructured), form.Applied})
-	}
-	merged := &unstructured.Unstructured{Object: runtime.DeepCopyJSON(m.fields(root))}
+	merged := &unstructured.Unstructured{Object: runtime.DeepCopyJSON(m.fields(m.root()))}
 	m.resetConverted(merged)
 	return merged
 }
 
 type merger struct{ Input }
+
+func (m merger) root() place {
+	root := place{schema: schemaOf(m.Target), target: canonical(m.Target), live: m.Live.Object, adopted: len(m.Earlier) == 0}
+	for _, form := range m.Earlier {
+		root.earlier = append(root.earlier, was{canonical(form.Unstructured), form.Applied})
+	}
+	return root
+}
 
 // place is one spot of the object, in each state.
 type place struct {
@@ -135,11 +141,13 @@ func (m merger) othersPart(p place) any {
 	} else if entries, _ := p.live.(map[string]any); p.schema.known() && p.schema.goType.Kind() == reflect.Map {
 		entries = maps.Clone(entries)
 		maps.DeleteFunc(entries, func(key string, _ any) bool {
-			return m.setBefore(p.field(key)) || !m.writtenBy(p.field(key), isNotHelm)
+			return m.setBefore(p.field(key)) && !m.shared(p.field(key)) || !m.writtenBy(p.field(key), isNotHelm)
 		})
 		if len(entries) > 0 {
 			return entries
 		}
+	} else if (entries == nil || !p.schema.known()) && m.shared(p) {
+		return p.live
 	}
 	return nil
 }
@@ -153,7 +161,7 @@ func holdsNull(fields map[string]any, key string) bool {
 // whose write may have been refused, the live object's field managers must bear that out.
 func (m merger) setBefore(p place) bool {
 	return slices.ContainsFunc(p.earlier, func(w was) bool {
-		return w.value != nil && (w.applied || len(m.Live.GetManagedFields()) == 0 || m.writtenBy(p, isHelm))
+		return w.value != nil && (w.applied || len(m.Live.GetManagedFields()) == 0 || m.writtenBy(p, m.actsForHelm))
 	})
 }
 
@@ -171,7 +179,12 @@ func blank(value any) bool {
 }
 
 func (m merger) writtenBy(p place, who func(metav1.ManagedFieldsEntry) bool) bool {
-	return slices.ContainsFunc(kube.Managers(m.Live, p.path...), who)
+	managers := kube.Managers(m.Live, p.path...)
+	// An apply is noted before the apiserver has folded stringData.
+	if len(p.path) > 0 && p.path[0] == "data" && m.Target.GroupVersionKind().GroupKind() == kube.SecretKind {
+		managers = append(managers, kube.Managers(m.Live, append([]string{"stringData"}, p.path[1:]...)...)...)
+	}
+	return slices.ContainsFunc(managers, who)
 }
 
 func isHelm(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager }

@@ -106,11 +106,25 @@ func (b *Body) Clone() *Body {
 	return &clone
 }
 
-// Reissue returns a copy to be stored as a new revision: no hook has run, and
-// it makes no claim to have been applied server-side.
+// applyMethod is Helm 4's field. A record without it is client-side.
+const applyMethod = "apply_method"
+
+// ServerSide reports whether the revision is applied server-side.
+func (b *Body) ServerSide() bool {
+	var method string
+	return field(b, applyMethod, &method) == nil && method == "ssa"
+}
+
+// SetMethod says how a revision that has not been stored is applied.
+func (b *Body) SetMethod(serverSide bool) {
+	if b.fields[applyMethod] = json.RawMessage(`"csa"`); serverSide {
+		b.fields[applyMethod] = json.RawMessage(`"ssa"`)
+	}
+}
+
+// Reissue returns a copy to be stored as a new revision, in which no hook has run.
 func (b *Body) Reissue() *Body {
 	clone := b.Clone()
-	delete(clone.fields, "apply_method")
 	for i := range clone.Hooks {
 		clone.Hooks[i].LastRun = release.HookExecution{}
 	}

@@ -26,6 +26,8 @@ type Mark struct {
 	Verb protocol.Verb `json:"operation,omitempty"`
 	// Digest identifies the input that was rendered.
 	Digest string `json:"digest,omitempty"`
+	// ServerSide repeats the payload's apply_method, for those who read only metadata.
+	ServerSide bool `json:"serverSide,omitempty"`
 	// SecretPaths lead to the values that came from secret sources.
 	SecretPaths [][]string `json:"secretPaths,omitempty"`
 	// Source is the revision that a rollback or a retry copied.

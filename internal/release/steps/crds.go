@@ -25,7 +25,7 @@ func InstallCRDs(ctx context.Context, a *Attempt, step protocol.DecisionStep) (p
 		return protocol.Remarks{}, err
 	}
 	var history record.History
-	if in.Reuses {
+	if in.Reuses || a.drafter.Spec.ServerSideApply == api.ServerSideAuto {
 		if history, err = a.Store.History(ctx); err != nil {
 			return protocol.Remarks{}, err
 		}
@@ -59,7 +59,11 @@ func installCRDs(ctx context.Context, d *draft.Drafter, in *draft.Input, history
 		return err
 	}
 	objects, _ = kube.Distinct(objects) // Subcharts often share a CRD.
-	if err := apply.CRDs(ctx, d.Cluster, objects, update); err != nil {
+	method, err := d.Method(ctx, history)
+	if err != nil {
+		return err
+	}
+	if err := (apply.Writer{Cluster: d.Cluster, ServerSide: method.ServerSide()}).CRDs(ctx, objects, update); err != nil {
 		return err
 	}
 	return awaitKinds(ctx, d.Cluster, objects, wait)

@@ -64,7 +64,7 @@ func (l ledger) correct(ctx context.Context) (record.Head, []diff.Drift, error) 
 		}
 	}
 	for _, d := range drifts {
-		if err := d.Correct(ctx, l.Cluster); err != nil {
+		if err := d.Correct(ctx, l.Writer(body)); err != nil {
 			return head, nil, err
 		}
 	}

@@ -115,7 +115,7 @@ func (l ledger) restoreTTLs(ctx context.Context, head record.Head) error {
 			if live == nil || !l.Release(body).Owns(live) {
 				return err
 			}
-			return apply.RestoreTTL(ctx, l.Cluster, jobs[i], live)
+			return l.Writer(body).RestoreTTL(ctx, jobs[i], live)
 		})
 		if refusal != nil {
 			warn.Printf(ctx, "%s will not expire: %v", jobs[i], refusal)

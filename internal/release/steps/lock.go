@@ -168,7 +168,7 @@ func (l *locking) mayTake(ctx context.Context, holder *lease.Holder) (bool, erro
 		return false, nil
 	}
 	history, err := l.store.History(ctx)
-	return err == nil && (l.wanted == nil || history.Newest().MarkOrEmpty().Digest != l.wanted.Digest), err
+	return err == nil && (l.wanted == nil || !l.wanted.Made(history.Newest().MarkOrEmpty())), err
 }
 
 func (l *locking) createNamespace(ctx context.Context, name string) error {

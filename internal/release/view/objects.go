@@ -122,7 +122,8 @@ func (v *View) ChangeFrom(ctx context.Context, body *record.Body, history record
 	earlier, err := v.Earlier(ctx, history)
 	return &apply.Change{
 		Cluster: v.Cluster, Release: v.Release(body), Earlier: earlier, Hooks: v.formerHooks(ctx, body, history),
-		TakeOwnership: v.Spec.TakeOwnership, CreatesNamespace: v.Spec.CreateNamespace, Replace: v.Spec.ForceReplace,
+		TakeOwnership: v.Spec.TakeOwnership, CreatesNamespace: v.Spec.CreateNamespace, Replace: v.Spec.ForceReplace && !body.ServerSide(),
+		ServerSide: body.ServerSide(), ForceConflicts: v.Spec.ForceConflicts,
 	}, err
 }
 
@@ -150,9 +151,14 @@ func (v *View) formerHooks(ctx context.Context, body *record.Body, history recor
 	})
 }
 
+// Writer returns the means to write a revision's objects outside its apply.
+func (v *View) Writer(body *record.Body) apply.Writer {
+	return apply.Writer{Cluster: v.Cluster, ServerSide: body.ServerSide()}
+}
+
 // Hooks returns the runner of a revision's hooks.
 func (v *View) Hooks(body *record.Body, wait ready.Wait) hook.Runner {
-	return hook.Runner{Cluster: v.Cluster, Namespace: v.Release(body).Namespace, Wait: wait, Deletions: func(ctx context.Context) (deletion.Judge, error) {
+	return hook.Runner{Writer: v.Writer(body), Namespace: v.Release(body).Namespace, Wait: wait, Deletions: func(ctx context.Context) (deletion.Judge, error) {
 		return v.Deletions(ctx, body, nil)
 	}}
 }

@@ -15,6 +15,7 @@ import (
 // have a message, so nothing is parsed until one does.
 type Secrets struct {
 	mu      sync.Mutex
+	helm    api.HelmVersion
 	layers  []api.Values
 	texts   []string
 	records map[int]*record.Body
@@ -22,10 +23,10 @@ type Secrets struct {
 }
 
 // SetLayers takes note of the values.
-func (s *Secrets) SetLayers(layers []api.Values) {
+func (s *Secrets) SetLayers(helm api.HelmVersion, layers []api.Values) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.layers, s.built = layers, nil
+	s.helm, s.layers, s.built = helm, layers, nil
 }
 
 // AddTexts takes note of what templates have looked up.
@@ -79,7 +80,7 @@ func (s *Secrets) Sensitive() *redact.Masker {
 func (s *Secrets) addFetched(masker *redact.Masker, wanted func(api.Values) bool) {
 	for _, layer := range s.layers {
 		if wanted(layer) {
-			tree, _ := values.Merge([]api.Values{layer}) // A layer that does not parse is never quoted.
+			tree, _ := values.Merge(s.helm, []api.Values{layer}) // A layer that does not parse is never quoted.
 			masker.Tree(tree)
 		}
 	}

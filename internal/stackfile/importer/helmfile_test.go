@@ -74,7 +74,7 @@ releases:
 	releases := must(load(t, result, ""))(t).Releases
 	for _, r := range releases {
 		summary = append(summary, fmt.Sprintf("%s %v %v %q", r.ID(), r.Needs, r.Labels, r.State))
-		if merged := must(values.Merge(r.Values))(t); r.State == "" {
+		if merged := must(values.Merge(api.Helm3, r.Values))(t); r.State == "" {
 			got[r.Name] = fmt.Sprintf("%s %T", must(json.Marshal(merged))(t), merged["big"])
 		}
 	}
@@ -109,7 +109,7 @@ releases:
     set: [{name: count, value: "123"}]
     setString: [{name: tag, value: "123"}]
 `))(t)
-	merged := must(values.Merge(must(load(t, result, ""))(t).Releases[0].Values))(t)
+	merged := must(values.Merge(api.Helm3, must(load(t, result, ""))(t).Releases[0].Values))(t)
 	if got := string(must(json.Marshal(merged))(t)); got != `{"count":123,"tag":"123"}` {
 		t.Errorf("the values are %s", got)
 	}

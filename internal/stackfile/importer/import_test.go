@@ -126,7 +126,7 @@ func TestAnOverlayIsBuiltAndItsLossesNameThePatch(t *testing.T) {
 	result := must(Import(t.Context(), Options{Tool: Flux, Paths: []string{"prod"}}))(t)
 	expectLosses(t, result, "prod/patch.yaml:5: spec.serviceAccountName")
 	r := must(load(t, result, ""))(t).Releases[0]
-	if got := must(values.Merge(r.Values))(t); r.ID() != "shop/a" || r.Chart.Version != "2.x" || !reflect.DeepEqual(got, map[string]any{"a": "base", "b": "prod"}) {
+	if got := must(values.Merge(api.Helm3, r.Values))(t); r.ID() != "shop/a" || r.Chart.Version != "2.x" || !reflect.DeepEqual(got, map[string]any{"a": "base", "b": "prod"}) {
 		t.Errorf("got %s at %s with %v", r.ID(), r.Chart.Version, got)
 	}
 	if _, err := Import(t.Context(), Options{Tool: Flux, Paths: []string{"."}}); err == nil || !strings.Contains(err.Error(), "one cluster at a time") {
@@ -167,14 +167,14 @@ func TestAnyValuesSurviveTheImport(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		source := map[string]any{"map": rapid.MapOfN(strs, rapid.SliceOfN(strs, 0, 2), 0, 3).Draw(rt, "map"), "z": strs.Draw(rt, "last")}
 		content := must(helmyaml.Marshal(source))(rt)
-		want, err := values.Merge([]api.Values{{Data: content}})
+		want, err := values.Merge(api.Helm3, []api.Values{{Data: content}})
 		if err != nil {
 			rt.Skip("the generator's own encoder wrote no valid YAML")
 		}
 		chart := "---\n{apiVersion: helm.cattle.io/v1, kind: HelmChart, metadata: {name: %s}, spec: {chart: 'oci://example.com/a', valuesContent: %q}}\n"
 		result := must(fromText(t, K3s, fmt.Sprintf(chart+chart, "a", content, "b", content)))(rt)
 		for _, r := range must(load(t, result, ""))(rt).Releases {
-			if got := must(values.Merge(r.Values))(rt); !reflect.DeepEqual(got, want) {
+			if got := must(values.Merge(api.Helm3, r.Values))(rt); !reflect.DeepEqual(got, want) {
 				rt.Fatalf("got %q, want %q", got, want)
 			}
 		}

@@ -112,7 +112,7 @@ func (r *release) addValues(from node) {
 // addValuesText adds a values file that lies in a string, and reports whether it holds any.
 func (r *release) addValuesText(from node) bool {
 	content := []byte(from.text())
-	if _, err := values.Merge([]api.Values{{Name: "line", Data: content}}); err != nil {
+	if _, err := values.Merge(api.Helm3, []api.Values{{Name: "line", Data: content}}); err != nil {
 		from.fail("in this text, %s", strings.Replace(err.Error(), "line:", "line ", 1))
 		return false
 	}

@@ -20,6 +20,7 @@ type Flags struct {
 	SetJSON    []string
 	SetLiteral []string
 
+	Helm api.HelmVersion
 	// KeepEncrypted leaves SOPS files as they are, for a check without keys.
 	KeepEncrypted bool
 }
@@ -52,7 +53,7 @@ func (f Flags) Layers(ctx context.Context, stdin io.Reader) ([]api.Values, error
 		layers = append(layers, more...)
 	}
 	layers = appendArguments(layers, api.FormatSetLiteral, f.SetLiteral)
-	if _, err := Merge(layers); err != nil {
+	if _, err := Merge(f.Helm, layers); err != nil {
 		return nil, err
 	}
 	return layers, nil

@@ -3,6 +3,7 @@
 package values
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -38,13 +39,13 @@ func layerError(name string, err error) error {
 	return &Error{Layer: name, Message: err.Error()}
 }
 
-// Merge merges the layers in order; later ones win. It reads only Data, so the
-// caller must have fetched what From names. The error is an *Error.
-func Merge(layers []api.Values) (map[string]any, error) {
-	return merge(layers, parseYAML)
+// Merge merges the layers in order, as that version of Helm does; later ones win. It reads
+// only Data, so the caller must have fetched what From names. The error is an *Error.
+func Merge(helm api.HelmVersion, layers []api.Values) (map[string]any, error) {
+	return merge(helm, layers, parseYAML)
 }
 
-func merge(layers []api.Values, parse func([]byte) (map[string]any, error)) (map[string]any, error) {
+func merge(helm api.HelmVersion, layers []api.Values, parse func(api.HelmVersion, []byte) (map[string]any, error)) (map[string]any, error) {
 	merged := map[string]any{}
 	total := 0
 	for i, layer := range layers {
@@ -58,8 +59,10 @@ func merge(layers []api.Values, parse func([]byte) (map[string]any, error)) (map
 			err = setPath(merged, layer.TargetPath, string(layer.Data))
 		case layer.Format == api.FormatYAML:
 			var parsed map[string]any
-			parsed, err = parse(layer.Data)
+			parsed, err = parse(helm, layer.Data)
 			mergeInto(merged, parsed)
+		case layer.Format == api.FormatSetJSON && helm == api.Helm4 && bytes.HasPrefix(bytes.TrimSpace(layer.Data), []byte("{")):
+			err = setObject(merged, layer.Data)
 		default:
 			err = setArgument(merged, layer.Format, string(layer.Data))
 		}

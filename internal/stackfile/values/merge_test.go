@@ -82,13 +82,13 @@ func TestFlagsMergeExactlyAsInHelm(t *testing.T) {
 			return
 		}
 		var cache values.Cache
-		for _, merge := range []func([]api.Values) (map[string]any, error){values.Merge, cache.Merge, cache.Merge} {
-			if got, err := merge(layers); err != nil || !reflect.DeepEqual(got, want) {
+		for _, merge := range []func(api.HelmVersion, []api.Values) (map[string]any, error){values.Merge, cache.Merge, cache.Merge} {
+			if got, err := merge(flags.Helm, layers); err != nil || !reflect.DeepEqual(got, want) {
 				t.Fatalf("got %#v (%v), Helm has %#v", got, err, want)
 			}
 		}
 		paths := []string{"a", "b.a", `a\.b`, "l[1]", "on"}
-		if got, err := cache.Check(layers, paths); err != nil || !slices.Equal(got, values.Missing(want, paths)) {
+		if got, err := cache.Check(flags.Helm, layers, paths); err != nil || !slices.Equal(got, values.Missing(want, paths)) {
 			t.Fatalf("Check finds %v missing (%v) in %v", got, err, want)
 		}
 	})
@@ -104,7 +104,7 @@ func inUTF16(order binary.AppendByteOrder, text string) (data []byte) {
 func TestHowATextIsSavedOrInlinedMakesNoDifference(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := "z: &z [0]\nzz: *z\n" + document(t, "")
-		want, err := values.Merge([]api.Values{{Data: []byte(text)}})
+		want, err := values.Merge(api.Helm3, []api.Values{{Data: []byte(text)}})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -116,7 +116,7 @@ func TestHowATextIsSavedOrInlinedMakesNoDifference(t *testing.T) {
 			"leading ---":  []byte("---\n" + text),
 			"inline":       yamlfile.Flow(root),
 		} {
-			if got, err := values.Merge([]api.Values{{Data: data}}); err != nil || !reflect.DeepEqual(got, want) {
+			if got, err := values.Merge(api.Helm3, []api.Values{{Data: data}}); err != nil || !reflect.DeepEqual(got, want) {
 				t.Fatalf("%s: got %#v (%v), want %#v", name, got, err, want)
 			}
 		}
@@ -160,7 +160,7 @@ func TestErrorsNameTheLineAndQuoteNoValue(t *testing.T) {
 		{api.Values{TargetPath: "a=1,b", Data: []byte("hunter2")}, "is not a path"},
 	} {
 		c.layer.Name = "v"
-		if _, err := values.Merge([]api.Values{c.layer}); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := values.Merge(api.Helm3, []api.Values{c.layer}); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}

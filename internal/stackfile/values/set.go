@@ -1,6 +1,7 @@
 package values
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -18,6 +19,7 @@ const maxListSlots = 1 << 22
 
 var listIndex = regexp.MustCompile(`\[\+?(\d+)\]`)
 
+// setArgument serves both versions of Helm, whose parsers of these arguments do not differ.
 func setArgument(into map[string]any, format api.ValuesFormat, argument string) error {
 	keys, hint := argument, `write KEY=VALUE[,KEY=VALUE], and a comma inside a value as \,`
 	var parse func(string, map[string]any) error
@@ -27,7 +29,7 @@ func setArgument(into map[string]any, format api.ValuesFormat, argument string) 
 	case api.FormatSetString:
 		parse = strvals.ParseIntoString
 	case api.FormatSetJSON:
-		parse, hint = strvals.ParseJSON, "write KEY=JSON[,KEY=JSON], with double quotes around JSON's strings"
+		parse, hint = strvals.ParseJSON, "write KEY=JSON[,KEY=JSON], with double quotes around JSON's strings; only Helm 4 takes a whole object"
 	case api.FormatSetLiteral:
 		parse, hint = strvals.ParseLiteralInto, "write KEY=VALUE"
 		keys, _, _ = strings.Cut(argument, "=")
@@ -40,7 +42,21 @@ func setArgument(into map[string]any, format api.ValuesFormat, argument string) 
 	if err := parse(argument, into); err != nil {
 		return explainSet(err, hint)
 	}
-	if deeperThan(into, yamlfile.MaxDepth) {
+	return checkDepth(into)
+}
+
+// setObject takes the whole object that Helm 4's --set-json also accepts.
+func setObject(into map[string]any, argument []byte) error {
+	var object map[string]any
+	if json.Unmarshal(argument, &object) != nil {
+		return errors.New("cannot be parsed: write one JSON object, with double quotes around its keys and strings")
+	}
+	mergeInto(into, object)
+	return checkDepth(into)
+}
+
+func checkDepth(values map[string]any) error {
+	if deeperThan(values, yamlfile.MaxDepth) {
 		return fmt.Errorf("nested deeper than the limit of %d levels", yamlfile.MaxDepth)
 	}
 	return nil

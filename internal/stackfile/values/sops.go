@@ -49,7 +49,7 @@ func Encrypted(data []byte) bool {
 	if err != nil || !bytes.Contains(text, []byte("ENC[")) {
 		return false
 	}
-	parsed, _ := parseYAML(text)
+	parsed, _ := parseYAML(api.Helm3, text)
 	mac, _ := lookup(parsed, "sops.mac").(string)
 	return strings.HasPrefix(mac, "ENC[")
 }

@@ -31,7 +31,7 @@ func TestValuesComeFromURLsAndStdinWithoutShowingCredentials(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, _ := values.Merge(layers); !reflect.DeepEqual(got, map[string]any{"a": "url", "b": "stdin"}) || layers[0].Name != server.URL+"/v.yaml" {
+	if got, _ := values.Merge(api.Helm3, layers); !reflect.DeepEqual(got, map[string]any{"a": "url", "b": "stdin"}) || layers[0].Name != server.URL+"/v.yaml" {
 		t.Errorf("got %v from %s", got, layers[0].Name)
 	}
 	_, err = values.Flags{Files: []string{base + "/gone?token=hunter2"}}.Layers(t.Context(), nil)
@@ -62,7 +62,7 @@ func TestSOPSFilesAreDecryptedAndSensitive(t *testing.T) {
 		}
 		t.Setenv("SOPS_AGE_KEY", key.String())
 		layer, err := values.ReadFile(t.Context(), path)
-		got, _ := values.Merge([]api.Values{layer})
+		got, _ := values.Merge(api.Helm3, []api.Values{layer})
 		if err != nil || !layer.Sensitive || !reflect.DeepEqual(got, map[string]any{"password": "hunter2"}) {
 			t.Errorf("%s: got %v, sensitive %t, %v", name, got, layer.Sensitive, err)
 		}

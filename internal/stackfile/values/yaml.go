@@ -1,20 +1,28 @@
 package values
 
 import (
+	"bytes"
+	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	helmyaml "sigs.k8s.io/yaml"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
 // parseYAML parses twice: once into nodes, to check the limits and to know the
 // lines, and once with Helm's parser, which alone gives Helm's types.
-func parseYAML(data []byte) (map[string]any, error) {
+func parseYAML(helm api.HelmVersion, data []byte) (map[string]any, error) {
 	text, err := yamlfile.Normalize(data)
 	if err != nil {
 		return nil, err
+	}
+	if helm == api.Helm4 {
+		return parseAll(text)
 	}
 	root, err := yamlfile.First(text)
 	if err != nil {
@@ -28,6 +36,33 @@ func parseYAML(data []byte) (map[string]any, error) {
 		return nil, yamlfile.Explain(text, err)
 	}
 	return parsed, nil
+}
+
+// crowdedSeparator is a line that starts a document and goes on, which YAML allows and Helm 4 does not.
+var crowdedSeparator = regexp.MustCompile(`(?m)^---[ \t]*[^\s#]`)
+
+// parseAll merges every document of a text, where Helm 3 reads only the first.
+func parseAll(text []byte) (map[string]any, error) {
+	roots, err := yamlfile.Documents(text)
+	if err != nil {
+		return nil, err
+	}
+	if !bytes.HasSuffix(text, []byte("\n")) {
+		text = append(slices.Clip(text), '\n') // Helm's reader loses an unended line that exactly fills its buffer.
+	}
+	parsed, err := loader.LoadValues(bytes.NewReader(text))
+	if err == nil {
+		return parsed, nil
+	}
+	if at := crowdedSeparator.FindIndex(text); at != nil {
+		return nil, &yamlfile.Error{Line: 1 + bytes.Count(text[:at[0]], []byte("\n")), Message: "Helm 4 takes nothing but a comment after ---: move the rest to the next line"}
+	}
+	for _, root := range roots {
+		if located := Locate(root); located != nil {
+			return nil, located
+		}
+	}
+	return nil, yamlfile.Explain(text, err)
 }
 
 // Locate finds the first place in a document that is valid YAML but cannot be

@@ -1,0 +1,65 @@
+package render
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/helm"
+	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
+)
+
+// input is what rendering consumes, and changes as it goes.
+type input struct {
+	chart  helm.Chart
+	values map[string]any
+}
+
+func load(r Request) (*input, error) {
+	in := &input{}
+	var err error
+	if in.chart, err = helm.Load(r.HelmVersion, r.Archive); err != nil {
+		return nil, fmt.Errorf("load the chart: %w", err)
+	}
+	outline := in.chart.Outline()
+	if err := pack.Installable(outline.Type); err != nil {
+		return nil, err
+	}
+	missing := slices.DeleteFunc(outline.Requires, func(name string) bool {
+		return slices.ContainsFunc(outline.Subcharts, func(subchart helm.Outline) bool { return subchart.Name == name })
+	})
+	if len(missing) > 0 {
+		return nil, fmt.Errorf("dependencies found in Chart.yaml, but missing in charts/ directory: %s", strings.Join(missing, ", "))
+	}
+	if in.values, err = values.Merge(r.HelmVersion, r.Values); err != nil {
+		return nil, err
+	}
+	if len(r.Base) > 0 && r.Helm.Reuse != api.ReuseNone {
+		err = in.reuse(r.Base, r.Helm.Reuse)
+	}
+	return in, err
+}
+
+// reuse combines the given values with a record's, as Helm's upgrade does.
+func (in *input) reuse(record []byte, how api.ValuesReuse) error {
+	var base struct {
+		Chart  struct{ Metadata *struct{} }
+		Config map[string]any
+	}
+	if json.Unmarshal(record, &base) != nil || base.Chart.Metadata == nil || how == api.ReuseAll && in.chart.Inherit(record) != nil {
+		return errors.New("the record whose values are to be reused is damaged: upgrade with --reset-values")
+	}
+	if how != api.ReuseIfEmpty {
+		in.values = in.chart.Overlay(in.values, base.Config)
+	} else if len(in.values) == 0 {
+		in.values = base.Config
+	}
+	return nil
+}
+
+// given returns the values that the record holds, and drops the subcharts that they disable.
+func (in *input) given() (map[string]any, error) { return in.values, in.chart.Select(in.values) }
