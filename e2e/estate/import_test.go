@@ -75,6 +75,16 @@ spec:
 	e.Spawn(strings.NewReader(k3s), harness.Binary, "import", "k3s", "-").Wait().Exits(0).Says("reinstall", "wait: false")
 }
 
+func TestImportTakesTheHelmVersionFromItsFlagOrItsVariable(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Write("k3s.yaml", `{apiVersion: helm.cattle.io/v1, kind: HelmChart, metadata: {name: api}, spec: {chart: "oci://example.com/api", serverSide: "true"}}`)
+	e.Must("import", "k3s", "k3s.yaml").Says("serverSideApply: true", "--helm-version 4")
+	e.Must("import", "k3s", "k3s.yaml", "--helm-version", "4").Says("helmVersion: 4")
+	e.With("HELMFLOW_HELM_VERSION=4").Must("import", "k3s", "k3s.yaml").Says("helmVersion: 4")
+	e.Run("import", "k3s", "k3s.yaml", "--helm-version", "5").Exits(2).Says("3, 4")
+}
+
 func TestAReleaseOfFluxsIsFoundByItsRulesAndLosesItsLabelsInOneRevision(t *testing.T) {
 	t.Parallel()
 	e, repo := harness.New(t), testrepo.HTTP(t, testrepo.Options{})

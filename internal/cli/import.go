@@ -13,20 +13,23 @@ func newImport(a *app) *cobra.Command {
 		name       string
 		allowLossy bool
 		output     choice
+		helm       helmVersionFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "import helmfile|flux|k3s PATH...",
 		Short: "Turn another tool's files into a stack file",
 		Long: `Read files, directories or "-", and print a stack file that does the same. Whatever
 cannot be carried over is listed, and nothing is printed unless --allow-lossy is given.
-For helmfile, give it the output of "helmfile build --embed-values".`,
+For helmfile, give it the output of "helmfile build --embed-values".
+Pass --helm-version 4 if the tool runs Helm 4: the stack then does too, with the
+defaults that the tool has there.`,
 		Example: `  helmflow import flux clusters/production apps/production > helmflow.yaml
-  helmflow import k3s /var/lib/rancher/k3s/server/manifests
+  helmflow import k3s --helm-version 4 /var/lib/rancher/k3s/server/manifests
   helmfile build --embed-values | helmflow import helmfile - | helmflow deploy -f -`,
 		Args:      cobra.MinimumNArgs(2),
 		ValidArgs: []string{importer.Helmfile, importer.Flux, importer.K3s},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			result, err := importer.Import(cmd.Context(), importer.Options{Tool: args[0], Paths: args[1:], Stdin: a.stdin, Name: name})
+			result, err := importer.Import(cmd.Context(), importer.Options{Tool: args[0], Paths: args[1:], Stdin: a.stdin, Name: name, HelmVersion: helm.version()})
 			if err != nil {
 				return control.Inputf("%w", err)
 			}
@@ -51,6 +54,7 @@ For helmfile, give it the output of "helmfile build --embed-values".`,
 	}
 	cmd.Flags().StringVar(&name, "name", "", "the stack's name (default: the tool's)")
 	cmd.Flags().BoolVar(&allowLossy, "allow-lossy", false, "print the stack even if something cannot be carried over")
+	helm.add(cmd, "the version of Helm that the tool runs, and that the stack gets")
 	output.value = formatYAML
 	output.add(cmd, "output", "o", "the stack file itself, or JSON that holds it with the losses", formatYAML, formatJSON)
 	return cmd

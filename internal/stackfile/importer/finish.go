@@ -13,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/stackfile"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
@@ -24,7 +25,7 @@ const environmentName = "default"
 func (c *conversion) finish(ctx context.Context) ([]byte, error) {
 	for len(c.releases) > 0 {
 		c.linkNeeds()
-		written, parsed, err := encode(c.stack(nil))
+		written, parsed, err := encode(c.stack(fields{}))
 		if err != nil {
 			return nil, err
 		}
@@ -78,6 +79,9 @@ var notInName = regexp.MustCompile(`[^\w.-]+`)
 
 func (c *conversion) stack(defaults fields) *yaml.Node {
 	stack := fields{"apiVersion": text("helmflow/v1"), "name": text(c.name)}
+	if c.helm == api.Helm4 {
+		defaults.put("helmVersion", plain("4"))
+	}
 	stack.put("defaults", defaults.node())
 	for _, r := range c.repositories {
 		stack.add("repositories", r.node())
@@ -100,7 +104,8 @@ func (c *conversion) stack(defaults fields) *yaml.Node {
 func (c *conversion) defaults() fields {
 	shared := fields{}
 	for _, key := range strings.Fields(`namespace storageNamespace createNamespace timeout wait waitForJobs test onInstallFailure
-		onUpgradeFailure retries crds maxHistory takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation`) {
+		onUpgradeFailure retries crds maxHistory takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation
+		serverSideApply forceConflicts postRenderHooks`) {
 		first := c.releases[0]
 		if len(c.releases) > 1 && !slices.ContainsFunc(c.releases, func(r *release) bool { return r.text(key) != first.text(key) }) {
 			shared.put(key, first.fields[key])

@@ -74,13 +74,15 @@ func convertHelmRelease(c *conversion, k *cluster, o node, version string) {
 	spec.ignore("interval", "persistentClient")
 
 	fluxChart(c, k, r, o)
-	fluxValues(k, r, o)
+	fluxValues(c, k, r, o)
 	fluxActions(r, spec)
+	fluxMethod(c, r, spec)
 	fluxRemediation(r, spec)
 	fluxCRDs(r, spec)
 	fluxPostRenderers(r, spec)
+	fluxPostRenderStrategy(r, spec.get("postRenderStrategy"))
 	fluxDrift(r, spec.get("driftDetection"))
-	fluxHealth(r, spec)
+	fluxWaitStrategy(r, spec)
 	spec.loseRest(fluxReasons)
 }
 
@@ -98,7 +100,7 @@ func fluxReleaseName(explicit, targetNamespace, name string) string {
 
 // fluxValues keeps references to the cluster, but copies in the ConfigMaps of
 // the input where the order allows it: without Flux nothing would update them.
-func fluxValues(k *cluster, r *release, o node) {
+func fluxValues(c *conversion, k *cluster, r *release, o node) {
 	references := o.get("spec", "valuesFrom").items()
 	contents := make([]node, len(references))
 	copying, laterDocument := true, false
@@ -118,9 +120,10 @@ func fluxValues(k *cluster, r *release, o node) {
 	for i, reference := range references {
 		if reference.ignore("literal", "optional"); contents[i].exists() {
 			k.taken[contents[i].object] = true
-			r.addValuesText(contents[i])
+			fluxCopy(c, r, contents[i])
 		} else {
 			fluxReference(r, reference, o.namespace())
+			fluxReferredDocuments(c, k, r, reference, o.namespace())
 		}
 	}
 	r.addValues(o.get("spec", "values"))

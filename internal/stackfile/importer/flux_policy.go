@@ -27,7 +27,6 @@ func fluxActions(r *release, spec node) {
 	r.putFlag("takeOwnership", !both("disableTakeOwnership"), false)
 	r.putFlag("disableHooks", both("disableHooks"), false)
 	r.putFlag("skipSchemaValidation", both("disableSchemaValidation"), false)
-	r.putFlag("forceReplace", upgrade.get("force").flag(false), false)
 	r.putFlag("cleanupOnFail", upgrade.get("cleanupOnFail").flag(false), false)
 	r.putFlag("test", spec.get("test", "enable").flag(false), false)
 	if r.text("test") == "" {
@@ -168,7 +167,6 @@ func fluxDrift(r *release, detection node) {
 
 // fluxHealth folds inProgress, which Flux evaluates first, into the other two expressions.
 func fluxHealth(r *release, spec node) {
-	spec.ignore("waitStrategy")
 	for _, check := range spec.get("healthCheckExprs").items() {
 		target, version := fields{}, check.get("apiVersion").text()
 		target.putText("group", version[:max(strings.LastIndex(version, "/"), 0)])

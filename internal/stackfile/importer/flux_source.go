@@ -47,7 +47,7 @@ func fluxChartSpec(c *conversion, k *cluster, r *release, spec node, namespace s
 	chart, version, reference := spec.get("chart").text(), spec.get("version").text(), spec.get("sourceRef")
 	files := append(spec.get("valuesFiles").items(), spec.get("valuesFile"))
 	if reference.get("kind").text() != "HelmRepository" {
-		fluxCheckoutChart(r, chart, reference, files)
+		fluxCheckoutChart(c, r, chart, reference, files)
 		return
 	}
 	for _, file := range files {
@@ -69,7 +69,7 @@ func fluxChartSpec(c *conversion, k *cluster, r *release, spec node, namespace s
 }
 
 // fluxCheckoutChart takes a chart of a Git repository or a bucket from the working directory, if it is there.
-func fluxCheckoutChart(r *release, chart string, reference node, valuesFiles []node) {
+func fluxCheckoutChart(c *conversion, r *release, chart string, reference node, valuesFiles []node) {
 	reference.whole()
 	if _, err := os.Stat(filepath.Join(".", chart, "Chart.yaml")); err != nil {
 		r.hold(reference, "helmflow does not fetch from a %s, so check it out and add chart: PATH", reference.get("kind").text())
@@ -80,6 +80,7 @@ func fluxCheckoutChart(r *release, chart string, reference node, valuesFiles []n
 	for _, file := range valuesFiles {
 		if name := filepath.Join(".", file.text()); name != "." && name != filepath.Join(".", chart, "values.yaml") {
 			r.add("values", text(localPath(name)))
+			fluxFileDocuments(c, r, file, name)
 		}
 	}
 }

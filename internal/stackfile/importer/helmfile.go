@@ -31,6 +31,8 @@ type helmfileState struct {
 	dir string
 	// repositories maps their names here to their names in the stack.
 	repositories map[string]string
+	// flags are the settings that args and syncArgs give, by their keys in a release.
+	flags map[string]node
 }
 
 func convertHelmfile(c *conversion) {
@@ -40,7 +42,7 @@ func convertHelmfile(c *conversion) {
 			o.fail("is not the output of helmfile build: run helmfile build --embed-values | helmflow import helmfile -")
 			continue
 		}
-		s := helmfileState{node: o, c: c, dir: helmfileDir(o), repositories: map[string]string{}}
+		s := helmfileState{node: o, c: c, dir: helmfileDir(o), repositories: map[string]string{}, flags: map[string]node{}}
 		if releases := s.convert(); len(releases) > 0 {
 			runAfter(releases, previous)
 			previous = releases
@@ -111,8 +113,13 @@ func (s helmfileState) convert() []*release {
 	for _, repository := range s.get("repositories").items() {
 		s.convertRepository(repository)
 	}
-	first := len(s.c.releases)
-	for _, spec := range s.get("releases").items() {
+	first, specs := len(s.c.releases), s.get("releases").items()
+	if len(specs) > 0 {
+		// Helm gets args last, so they win.
+		s.convertArgs(s.get("helmDefaults", "syncArgs"))
+		s.convertArgs(s.get("helmDefaults", "args"))
+	}
+	for _, spec := range specs {
 		s.convertRelease(spec)
 	}
 	if len(s.c.releases) == first {

@@ -19,16 +19,31 @@ var helmfileToolSettings = strings.Fields(`diffArgs templateArgs skipDeps skipRe
 	apiVersions kubeVersion missingFileHandler missingFileHandlerConfig chartPath inherit valuesTemplate setTemplate
 	verifyTemplate waitTemplate installedTemplate conditionTemplate`)
 
-// setting returns a release's own setting, or else that of helmDefaults.
+// setting returns what a flag in args says, or else a release's own setting, or else that of helmDefaults.
 func (s helmfileState) setting(spec node, key string) node {
 	s.get("helmDefaults").ignore(key)
+	if flag, given := s.flags[key]; given {
+		spec.ignore(key)
+		return flag
+	}
 	return written(spec.get(key), s.get("helmDefaults", key))
+}
+
+// word is setting for a key whose empty text helmfile takes for unset.
+func (s helmfileState) word(spec node, key string) node {
+	if setting := s.setting(spec, key); setting.text() != "" {
+		return setting
+	}
+	return s.get("helmDefaults", key)
 }
 
 func (s helmfileState) convertPolicy(r *release, spec node) {
 	spec.ignore(helmfileToolSettings...)
 	on := func(key string) bool { return s.setting(spec, key).flag(false) }
 	atomic, rollback, wait := on("atomic"), on("rollbackOnFailure"), on("wait")
+	if rollback {
+		s.setting(spec, "rollbackOnFailure").isForHelm4()
+	}
 	if atomic || rollback {
 		wait = true
 		r.putText("onInstallFailure", string(api.FailureUninstall))
@@ -37,7 +52,8 @@ func (s helmfileState) convertPolicy(r *release, spec node) {
 	r.putFlag("wait", wait, true)
 	r.putFlag("waitForJobs", on("waitForJobs") && wait, false)
 	r.putFlag("createNamespace", s.setting(spec, "createNamespace").flag(true), false)
-	r.putFlag("forceReplace", on("force"), false)
+	s.convertMethod(r, spec)
+	s.convertTrackMode(r, spec)
 	for _, key := range []string{"cleanupOnFail", "takeOwnership", "skipSchemaValidation", "verify"} {
 		r.putFlag(key, on(key), false)
 	}
@@ -47,6 +63,29 @@ func (s helmfileState) convertPolicy(r *release, spec node) {
 	r.putText("keyring", s.path(s.setting(spec, "keyring").text()))
 	r.putTimeout(s.setting(spec, "timeout").duration())
 	r.putNumber("maxHistory", s.setting(spec, "historyMax").number(10), 10)
+}
+
+func (s helmfileState) convertMethod(r *release, spec node) {
+	r.putMethod(s.word(spec, "serverSide"), s.setting(spec, "forceConflicts"))
+	switch force := s.setting(spec, "force"); {
+	case !force.flag(false):
+	case r.text("serverSideApply") == string(api.ServerSideTrue), r.text("forceConflicts") != "":
+		force.lose("a server-side apply cannot replace objects, and Helm refuses the two together: release %s is written without forceReplace", r.text("name"))
+	default:
+		r.putFlag("forceReplace", true, false)
+	}
+}
+
+func (s helmfileState) convertTrackMode(r *release, spec node) {
+	switch mode := s.word(spec, "trackMode"); mode.text() {
+	case "", "helm":
+	case "helm-legacy":
+		if mode.isForHelm4(); r.text("wait") == "" {
+			mode.warn(noLegacyWait)
+		}
+	default:
+		mode.lose(noSuchSetting)
+	}
 }
 
 func (s helmfileState) convertChart(r *release, spec node) {
@@ -88,6 +127,9 @@ func (s helmfileState) convertValues(r *release, spec node) {
 		case entry.Kind != yaml.ScalarNode:
 			r.addValues(entry)
 			warnOfBooleanWords(entry)
+			if s.c.helm == api.Helm4 {
+				s.c.warn("helmfile build --embed-values keeps only the first YAML document of a values file, where Helm 4 merges all: if a file has several, list the file itself under values")
+			}
 		case strings.HasSuffix(entry.text(), ".gotmpl"):
 			r.hold(entry, "is a template, so run helmfile build with --embed-values")
 		default:

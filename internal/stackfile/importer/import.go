@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/stackfile"
 	"github.com/helmflow/helmflow/internal/stackfile/manifest"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
@@ -33,6 +34,8 @@ type Options struct {
 	Stdin io.Reader
 	// Name is the stack's name. Empty means the tool's.
 	Name string
+	// HelmVersion is the Helm that the tool runs, and that the stack will. Zero means Helm 3.
+	HelmVersion api.HelmVersion
 }
 
 // Result is a stack file that loads from the working directory.
@@ -65,10 +68,12 @@ func Import(ctx context.Context, options Options) (Result, error) {
 		return Result{}, fmt.Errorf("cannot import from %q: choose flux, helmfile or k3s", options.Tool)
 	case validation.IsDNS1123Label(name) != nil:
 		return Result{}, fmt.Errorf(`%q is not a valid stack name: use up to 63 lower-case letters, digits and "-"`, name)
+	case !slices.Contains([]api.HelmVersion{0, api.Helm3, api.Helm4}, options.HelmVersion):
+		return Result{}, fmt.Errorf("cannot import for Helm %d: choose 3 or 4", options.HelmVersion)
 	case len(options.Paths) == 0:
 		return Result{}, errors.New("nothing to import: name files or directories, or - for stdin")
 	}
-	c := &conversion{name: name, tool: options.Tool, texts: map[string][]byte{}, noted: map[string]bool{}}
+	c := &conversion{name: name, tool: options.Tool, helm: cmp.Or(options.HelmVersion, api.Helm3), texts: map[string][]byte{}, noted: map[string]bool{}}
 	if c.read(options); len(c.faults) == 0 {
 		convert(c)
 	}
@@ -86,6 +91,7 @@ func Import(ctx context.Context, options Options) (Result, error) {
 // conversion holds the state of one Import.
 type conversion struct {
 	name, tool string
+	helm       api.HelmVersion
 	// objects are the documents of the input, and texts its plain files.
 	objects []node
 	texts   map[string][]byte

@@ -52,7 +52,8 @@ func convertHelmChart(c *conversion, k *cluster, o node) {
 	if config, found := k.take(k3sGroup+"/HelmChartConfig", o.key()); found {
 		specs = append(specs, config.get("spec"))
 	}
-	k3sValues(r, specs, o.namespace())
+	r.putMethod(k3sSetting(specs, "serverSide"), k3sSetting(specs, "forceConflicts"))
+	k3sValues(c, r, specs, o.namespace())
 	k3sSet(r, spec.get("set"))
 	k3sFailurePolicy(c, specs)
 	for _, s := range specs {
@@ -60,13 +61,19 @@ func convertHelmChart(c *conversion, k *cluster, o node) {
 	}
 }
 
-func k3sFailurePolicy(c *conversion, specs []node) {
-	policy := specs[0].get("failurePolicy")
+// k3sSetting returns the HelmChartConfig's setting, or else the HelmChart's.
+func k3sSetting(specs []node, key string) node {
+	setting := specs[0].get(key)
 	for _, spec := range specs {
-		if spec.get("failurePolicy").text() != "" {
-			policy = spec.get("failurePolicy")
+		if spec.get(key).text() != "" {
+			setting = spec.get(key)
 		}
 	}
+	return setting
+}
+
+func k3sFailurePolicy(c *conversion, specs []node) {
+	policy := k3sSetting(specs, "failurePolicy")
 	switch policy.text() {
 	case "":
 		c.warn("k3s's default %s", noReinstall)
@@ -123,10 +130,10 @@ func k3sAccess(o node) fields {
 }
 
 // k3sValues keeps k3s's order: valuesContent, values and valuesSecrets, of the HelmChart and then of its config.
-func k3sValues(r *release, specs []node, namespace string) {
+func k3sValues(c *conversion, r *release, specs []node, namespace string) {
 	var late []node
 	for _, spec := range specs {
-		hasText := r.addValuesText(spec.get("valuesContent"))
+		hasText := r.addValuesText(spec.get("valuesContent"), c.helm)
 		r.addValues(spec.get("values"))
 		if hasText || !isBlank(spec.get("values").Node) {
 			for _, secret := range late {

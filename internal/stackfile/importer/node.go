@@ -204,6 +204,8 @@ func (n node) warn(format string, args ...any) {
 	n.object.conversion.warn("%s: %s: %s", n.place(), n.field(), fmt.Sprintf(format, args...))
 }
 
+const noSuchSetting = "helmflow has no such setting"
+
 // loseRest reports each field under n that was not dealt with and is not off or
 // empty. reasons explains fields by their last key.
 func (n node) loseRest(reasons map[string]string) {
@@ -218,7 +220,7 @@ func (n node) loseRest(reasons map[string]string) {
 			n.get(key).loseRest(reasons)
 		}
 	default:
-		n.lose("%s", cmp.Or(reasons[n.path[len(n.path)-1]], "helmflow has no such setting"))
+		n.lose("%s", cmp.Or(reasons[n.path[len(n.path)-1]], noSuchSetting))
 	}
 }
 

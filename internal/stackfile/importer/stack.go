@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -109,19 +110,31 @@ func (r *release) addValues(from node) {
 	r.add("values", from.Node)
 }
 
-// addValuesText adds a values file that lies in a string, and reports whether it holds any.
-func (r *release) addValuesText(from node) bool {
+// addValuesText adds a values file that lies in a string, as that version of Helm reads it, and reports whether it holds any.
+func (r *release) addValuesText(from node, reader api.HelmVersion) bool {
 	content := []byte(from.text())
-	if _, err := values.Merge(api.Helm3, []api.Values{{Name: "line", Data: content}}); err != nil {
+	merged, err := values.Merge(reader, []api.Values{{Name: "line", Data: content}})
+	if err != nil {
 		from.fail("in this text, %s", strings.Replace(err.Error(), "line:", "line ", 1))
 		return false
 	}
 	content, _ = yamlfile.Normalize(content) // Merge has accepted the text.
 	root, _ := yamlfile.First(content)
+	if reader == api.Helm4 && documentsMatter(content) {
+		// As entries of their own, a document's null would also clear what earlier entries have set.
+		root = valueNode(merged)
+	}
 	if !isBlank(root) {
 		r.add("values", root)
 	}
 	return !isBlank(root)
+}
+
+// documentsMatter reports whether Helm 4 makes something else of a values file than Helm 3, which reads only its first document.
+func documentsMatter(content []byte) bool {
+	first, _ := values.Merge(api.Helm3, []api.Values{{Data: content}}) // A text that is refused gives nil.
+	all, _ := values.Merge(api.Helm4, []api.Values{{Data: content}})
+	return !reflect.DeepEqual(first, all)
 }
 
 // addRepository returns the repository's name in the stack. The same settings

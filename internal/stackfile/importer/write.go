@@ -2,6 +2,7 @@ package importer
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"maps"
 	"regexp"
@@ -18,9 +19,9 @@ import (
 // fieldOrder is the order of the keys in every map that the importer makes.
 var fieldOrder = strings.Fields(`apiVersion kind name namespace storageNamespace state url auth
 	secret configMap env file key targetPath optional afterValues usernameEnv passwordEnv
-	chart repo version manifests verify keyring needs labels
+	chart repo version manifests verify keyring needs labels helmVersion
 	createNamespace timeout wait waitForJobs test onInstallFailure onUpgradeFailure retries crds maxHistory
-	takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation
+	takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation serverSideApply forceConflicts postRenderHooks
 	target ready failed mode ignore paths patch path drift health valuesFrom values set setString patches images chartContent
 	repositories defaults releases environments`)
 
@@ -53,6 +54,28 @@ func text(value string) *yaml.Node {
 		}
 	}
 	return n
+}
+
+// valueNode writes values that Helm has read.
+func valueNode(value any) *yaml.Node {
+	switch value := value.(type) {
+	case map[string]any:
+		n := &yaml.Node{Kind: yaml.MappingNode}
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			n.Content = append(n.Content, text(key), valueNode(value[key]))
+		}
+		return n
+	case []any:
+		n := &yaml.Node{Kind: yaml.SequenceNode}
+		for _, item := range value {
+			n.Content = append(n.Content, valueNode(item))
+		}
+		return n
+	case string:
+		return text(value)
+	}
+	scalar, _ := json.Marshal(value) // Helm has read it from JSON.
+	return plain(string(scalar))
 }
 
 // tidy copies a node in block style without aliases. With safe set it drops the
