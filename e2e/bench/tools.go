@@ -18,31 +18,38 @@ type tool struct {
 	run func(context.Context, *bench, phase) (int64, error)
 }
 
-var deploys = map[string]bool{"install": true, "upgrade": true, "unchanged": true}
+var (
+	deploys = map[string]bool{"install": true, "upgrade": true, "unchanged": true}
+	all     = map[string]bool{"install": true, "plan": true, "upgrade": true, "unchanged": true}
+)
 
 var (
 	floor    = tool{"floor", map[string]bool{"install": true, "upgrade": true}, runFloor}
-	helmflow = tool{"helmflow", map[string]bool{"install": true, "plan": true, "upgrade": true, "unchanged": true}, runHelmflow}
-	helmfile = tool{"helmfile", deploys, runHelmfile}
-	helm3    = tool{"Helm 3", deploys, runHelm("helm3")}
-	helm4    = tool{"Helm 4", deploys, runHelm("helm4")}
+	helmflow = tool{"helmflow", all, runHelmflow(harness.Helm3)}
+	// helmflow4 applies server-side, as helmfile and Helm 4 do here.
+	helmflow4 = tool{"helmflow, Helm 4", all, runHelmflow(harness.Helm4)}
+	helmfile  = tool{"helmfile", deploys, runHelmfile}
+	helm3     = tool{"Helm 3", deploys, runHelm("helm3")}
+	helm4     = tool{"Helm 4", deploys, runHelm("helm4")}
 )
 
 // runHelmflow uses its defaults. Each install starts from an empty state directory.
-func runHelmflow(ctx context.Context, b *bench, p phase) (int64, error) {
-	var stack strings.Builder
-	fmt.Fprintf(&stack, "apiVersion: helmflow/v1\nname: bench\ndefaults: {namespace: %s, values: [{version: %d}]}\nreleases:\n", b.namespace, p.version)
-	for _, r := range b.releases {
-		fmt.Fprintf(&stack, "  - {name: %s, chart: ./%s, needs: [%s]}\n", r.name, r.chart, r.needs)
+func runHelmflow(mode harness.Mode) func(context.Context, *bench, phase) (int64, error) {
+	return func(ctx context.Context, b *bench, p phase) (int64, error) {
+		var stack strings.Builder
+		fmt.Fprintf(&stack, "apiVersion: helmflow/v1\nname: bench\ndefaults: {namespace: %s, values: [{version: %d}], %s}\nreleases:\n", b.namespace, p.version, mode.Fields)
+		for _, r := range b.releases {
+			fmt.Fprintf(&stack, "  - {name: %s, chart: ./%s, needs: [%s]}\n", r.name, r.chart, r.needs)
+		}
+		if err := b.write("helmflow.yaml", stack.String()); err != nil {
+			return 0, err
+		}
+		command := "deploy"
+		if p.name == "plan" {
+			command = "plan"
+		}
+		return b.exec(ctx, harness.Binary, command, "--state-dir", "state-"+b.namespace)
 	}
-	if err := b.write("helmflow.yaml", stack.String()); err != nil {
-		return 0, err
-	}
-	command := "deploy"
-	if p.name == "plan" {
-		command = "plan"
-	}
-	return b.exec(ctx, harness.Binary, command, "--state-dir", "state-"+b.namespace)
 }
 
 // quickHelm spares Helm its schema download and its rate limit.

@@ -36,7 +36,7 @@ func workloads() []workload {
 		"hooked/Chart.yaml": chartFile("hooked"), "hooked/templates/app.yaml": service("{{ .Release.Name }}"),
 		"hooked/templates/hook.yaml": job("{{ .Release.Name }}-hook", "pre-install,pre-upgrade", "4s"),
 	}
-	wide := workload{name: "50 independent releases", charts: small, deployments: 50, tools: []tool{floor, helmflow, helmfile}}
+	wide := workload{name: "50 independent releases", charts: small, deployments: 50, tools: []tool{floor, helmflow, helmflow4, helmfile}}
 	for i := range 50 {
 		wide.releases = append(wide.releases, release{name: fmt.Sprint("r", i), chart: "app"})
 	}
@@ -53,7 +53,7 @@ func workloads() []workload {
 			chains.releases = append(chains.releases, r)
 		}
 	}
-	one := workload{name: "one release", charts: small, deployments: 1, releases: wide.releases[:1], tools: []tool{floor, helmflow, helm3, helm4}}
+	one := workload{name: "one release", charts: small, deployments: 1, releases: wide.releases[:1], tools: []tool{floor, helmflow, helmflow4, helm3, helm4}}
 	return []workload{wide, chains, one, large()}
 }
 
@@ -73,7 +73,7 @@ func large() workload {
 		files[fmt.Sprintf("large/templates/rule-%d.yaml", i)] = fmt.Sprintf(
 			"apiVersion: %s/v1\nkind: Kind%d\nmetadata: {name: rule-%d}\nspec:\n  part0: {field0: \"{{ .Values.version }}\"}\n", group, i%3, i)
 	}
-	return workload{name: "one large chart", charts: files, deployments: 10, jobs: 2, releases: []release{{name: "large", chart: "large"}}, tools: []tool{helmflow, helm3, helm4}}
+	return workload{name: "one large chart", charts: files, deployments: 10, jobs: 2, releases: []release{{name: "large", chart: "large"}}, tools: []tool{helmflow, helmflow4, helm3, helm4}}
 }
 
 // group stands for an API group that is new in each round, so that each installs its CRDs.

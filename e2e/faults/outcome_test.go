@@ -41,6 +41,11 @@ func outcome(e *harness.Env) string {
 	e.Check(err)
 	for _, o := range deployments.Items {
 		say("Deployment %s: version %d, generation %d", o.Name, *o.Spec.RevisionHistoryLimit, o.Generation)
+		for _, entry := range o.ManagedFields {
+			if entry.Manager == "helm" {
+				say("Deployment %s: written by %s", o.Name, entry.Operation)
+			}
+		}
 	}
 	jobs, err := e.Kube.BatchV1().Jobs(e.Namespace).List(ctx, all)
 	e.Check(err)
@@ -54,12 +59,15 @@ func outcome(e *harness.Env) string {
 	}
 	say("%d Leases", leases(e))
 	created, cutOff := map[string]int{}, map[string]bool{}
-	for _, event := range e.Cluster.Audit(testcluster.AuditFilter{User: e.User.Name, Namespace: e.Namespace, Verb: "create"}) {
-		switch {
+	existed := map[string]bool{}
+	for _, event := range e.Cluster.Audit(testcluster.AuditFilter{Namespace: e.Namespace}) {
+		switch ours := event.User == e.User.Name; {
 		case event.Resource == "leases":
-		case event.Wrote():
+		case event.Verb == "create" && event.Wrote() && ours:
 			created[event.Name]++
-		case event.Code == http.StatusGatewayTimeout:
+		case event.Verb == "create" && event.Wrote(), event.Verb == "delete":
+			existed[event.Name] = event.Verb == "create"
+		case ours && event.Code == http.StatusGatewayTimeout && (event.Verb == "create" || event.Verb == "patch" && !existed[event.Name]):
 			cutOff[event.Name] = true
 		}
 	}

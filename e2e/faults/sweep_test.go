@@ -18,6 +18,10 @@ import (
 func TestAFaultAtASampledRequestLeavesNoTrace(t *testing.T) {
 	t.Parallel()
 	sweep(t, func(op operation, m mishap, all []request) []request {
+		// The modes share the mishaps out, differently for each operation.
+		if modes := harness.Modes(); modes[(len(op.name)+int(m)+int(*seed))%len(modes)].Name != op.mode.Name {
+			return nil
+		}
 		random := rand.New(rand.NewPCG(*seed, uint64(len(op.name))<<8|uint64(m)))
 		random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		write := all[slices.IndexFunc(all, request.writes)]
@@ -38,6 +42,7 @@ type operation struct {
 	// alone says that the command works on one release only.
 	alone   bool
 	history string
+	mode    harness.Mode
 }
 
 func fixed(args ...string) func(string) []string { return func(string) []string { return args } }
@@ -110,11 +115,14 @@ type tally struct{ cases, struck atomic.Int64 }
 
 // sweep learns each operation's requests from a fault-free run, and tries every mishap on those that choose returns.
 func sweep(t *testing.T, choose func(operation, mishap, []request) []request) {
-	var all sync.WaitGroup
-	for _, op := range operations {
-		all.Go(func() { t.Run(op.name, func(t *testing.T) { op.sweep(t, choose) }) })
-	}
-	all.Wait()
+	harness.InEachMode(t, func(t *testing.T, mode harness.Mode) {
+		var all sync.WaitGroup
+		for _, op := range operations {
+			op.mode = mode
+			all.Go(func() { t.Run(op.name, func(t *testing.T) { op.sweep(t, choose) }) })
+		}
+		all.Wait()
+	})
 }
 
 func (op operation) sweep(t *testing.T, choose func(operation, mishap, []request) []request) {
@@ -146,7 +154,7 @@ func (op operation) sweep(t *testing.T, choose func(operation, mishap, []request
 
 func (op operation) baseline(t *testing.T) ([]request, string) {
 	namespace := op.prepare(t, 1)[0]
-	e := sweptStack(harness.New(t), op.release, namespace)
+	e := sweptStack(harness.New(t), op.mode.And(op.release), namespace)
 	e.Must(op.args(namespace)...)
 	in(e, namespace).WantHistory("app", op.history)
 	var requests []request
@@ -175,7 +183,7 @@ func (op operation) prepare(t *testing.T, n int) (namespaces []string) {
 		e.CreateNamespace(namespaces[i])
 	}
 	for _, release := range op.before {
-		sweptStack(e, release, namespaces...).Start("deploy").WaitFor(longTimeout).Exits(0)
+		sweptStack(e, op.mode.And(release), namespaces...).Start("deploy").WaitFor(longTimeout).Exits(0)
 	}
 	return namespaces
 }
@@ -199,7 +207,7 @@ func (op operation) group(namespaces []string, victims []request) (commands []ma
 
 func (op operation) try(t *testing.T, m mishap, victims map[string]request, want string, count *tally) {
 	namespaces := slices.Sorted(maps.Keys(victims))
-	e := sweptStack(harness.New(t), op.release, namespaces...)
+	e := sweptStack(harness.New(t), op.mode.And(op.release), namespaces...)
 	args := op.args(namespaces[0])
 	trap := setTrap(e, m, victims)
 	command := e.Start(args...)

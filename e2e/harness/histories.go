@@ -22,6 +22,7 @@ import (
 var recordInto string
 
 func addFlags() {
+	AddModeFlag()
 	flag.StringVar(&recordInto, "record", "", "save histories for the replay test in this folder of workflows/testdata")
 }
 

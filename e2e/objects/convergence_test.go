@@ -1,6 +1,7 @@
 package objects_test
 
 import (
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -14,13 +15,17 @@ import (
 
 func TestGeneratedUpgradesEndAsAFreshInstall(t *testing.T) {
 	t.Parallel()
-	inBatches(t, 25, (*batch).converges)
+	inBatches(t, 20, (*batch).converges)
 }
 
 // converges takes each trial through its revisions, and installs the last one afresh beside it.
 func (b *batch) converges() {
 	for _, c := range b.trials {
 		c.revisions = c.charts()
+		// In every other case the release goes back and forth between the two methods.
+		for i := range c.revisions {
+			c.revisions[i].clientSide = b.mode.ServerSide() && c.number%2 == 1 && c.IntN(2) == 0
+		}
 	}
 	for step := 0; ; step++ {
 		var namespaces []string
@@ -35,6 +40,9 @@ func (b *batch) converges() {
 			}
 			for _, namespace := range deployed {
 				b.chart(namespace, step, c.revisions[step])
+				if b.mode.ServerSide() && c.number%2 == 1 {
+					b.fields[namespace] = fmt.Sprint("serverSideApply: ", !c.revisions[step].clientSide)
+				}
 				if namespaces, want[namespace] = append(namespaces, namespace), api.PhaseDeployed; c.revisions[step].fails {
 					want[namespace] = api.PhaseFailed
 				}

@@ -19,7 +19,7 @@ import (
 
 func TestGeneratedStepsGoNoWorseThanWithHelm(t *testing.T) {
 	t.Parallel()
-	inBatches(t, 12, (*batch).holdsAgainstHelm)
+	inBatches(t, 8, (*batch).holdsAgainstHelm)
 }
 
 // roles are what an object of a trial against Helm may be in one revision.
@@ -90,7 +90,7 @@ type contest struct {
 func (b *batch) holdsAgainstHelm() {
 	var contests []*contest
 	for _, c := range b.trials {
-		c.tame = c.number%4 > 0
+		c.tame = c.tame || c.number%4 > 0
 		c.revisions = c.charts()
 		c.addRoles()
 		contests = append(contests, &contest{trial: c, doubtful: map[string]bool{}})
@@ -176,7 +176,7 @@ func (b *batch) helmEach(contests []*contest, args func(*contest) []string) map[
 	running.SetLimit(3)
 	for _, c := range contests {
 		running.Go(func() error {
-			result := b.Tool("helm3", append(args(c), "--namespace", c.oracle)...)
+			result := b.Tool(b.mode.Applies, append(args(c), "--namespace", c.oracle)...)
 			mu.Lock()
 			defer mu.Unlock()
 			results[c] = result

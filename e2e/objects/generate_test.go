@@ -25,7 +25,7 @@ func (f fields) MarshalJSON() ([]byte, error) {
 // generator draws objects from few enough choices that two revisions overlap in most ways.
 type generator struct {
 	*rand.Rand
-	// tame keeps merge keys from repeating, which Helm often refuses.
+	// tame keeps merge keys from repeating, which Helm 3 often refuses, and server-side apply always.
 	tame bool
 }
 
@@ -254,6 +254,8 @@ type revision struct {
 	// objects are keyed by KIND/NAME.
 	objects map[string]fields
 	fails   bool
+	// clientSide interrupts a release that is otherwise applied server-side.
+	clientSide bool
 }
 
 func (r revision) manifest() string {

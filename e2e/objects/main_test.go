@@ -17,6 +17,7 @@ type lab struct {
 	*harness.Env
 	// fields are more of the release's fields, in YAML's flow style.
 	fields string
+	mode   harness.Mode
 }
 
 func newLab(t *testing.T, fields ...string) *lab {
@@ -27,14 +28,14 @@ func newLab(t *testing.T, fields ...string) *lab {
 
 func serialLab(t *testing.T, fields ...string) *lab {
 	t.Helper()
-	return &lab{Env: harness.New(t), fields: strings.Join(fields, ", ")}
+	return &lab{Env: harness.New(t), fields: strings.Join(fields, ", "), mode: harness.OneMode()}
 }
 
 // holds makes the chart one of these objects. NS in them stands for the namespace.
 func (l *lab) holds(objects ...string) *lab {
 	l.T.Helper()
 	l.Chart("c", l.manifest(objects...))
-	l.Stack("releases: [{name: r, chart: ./c, " + strings.ReplaceAll(l.fields, "NS", l.Namespace) + "}]")
+	l.Stack("releases: [{name: r, chart: ./c, " + strings.ReplaceAll(l.mode.And(l.fields), "NS", l.Namespace) + "}]")
 	return l
 }
 
@@ -117,7 +118,7 @@ func (l *lab) limited() *lab {
 	l.Check(err)
 	kubeconfig, err := l.Cluster.KubeconfigFor(token, "test")
 	l.Check(err)
-	return &lab{l.With("KUBECONFIG=" + kubeconfig), l.fields}
+	return &lab{l.With("KUBECONFIG=" + kubeconfig), l.fields, l.mode}
 }
 
 // The objects below take their name and any more metadata as one text, such as "a, labels: {b: c}".

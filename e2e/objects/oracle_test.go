@@ -31,14 +31,15 @@ const casesPerBatch = 25
 type trial struct {
 	generator
 	number       int
+	mode         harness.Mode
 	ours, oracle string
 	revisions    []revision
 }
 
 func (c *trial) String() string {
-	text := fmt.Sprintf("-seed %d -case %d", *seed, c.number)
+	text := fmt.Sprintf("-mode %s -seed %d -case %d", c.mode.Name, *seed, c.number)
 	for i, r := range c.revisions {
-		text += fmt.Sprintf("\nchart %d (fails: %t):\n%s", i+1, r.fails, r.manifest())
+		text += fmt.Sprintf("\nchart %d (fails: %t, client-side: %t):\n%s", i+1, r.fails, r.clientSide, r.manifest())
 	}
 	return text
 }
@@ -53,16 +54,23 @@ func (c *trial) uses(k kind) bool {
 type batch struct {
 	*harness.Env
 	client dynamic.Interface
+	mode   harness.Mode
 	trials []*trial
+	// fields are more fields of the release in a namespace.
+	fields map[string]string
 }
 
 func inBatches(t *testing.T, cases int, run func(*batch)) {
+	harness.InEachMode(t, func(t *testing.T, mode harness.Mode) { inBatchesOf(t, mode, cases, run) })
+}
+
+func inBatchesOf(t *testing.T, mode harness.Mode, cases int, run func(*batch)) {
 	for first := 0; first < cases; first += casesPerBatch {
 		if *only >= 0 && *only/casesPerBatch != first/casesPerBatch {
 			continue
 		}
 		t.Run(fmt.Sprint("from case ", first), func(t *testing.T) {
-			b := &batch{Env: harness.New(t)}
+			b := &batch{Env: harness.New(t), mode: mode, fields: map[string]string{}}
 			var err error
 			b.client, err = dynamic.NewForConfig(b.Cluster.RESTConfig())
 			b.Check(err)
@@ -83,7 +91,7 @@ func inBatches(t *testing.T, cases int, run func(*batch)) {
 }
 
 func (b *batch) add(number int) {
-	c := &trial{generator: generator{Rand: rand.New(rand.NewPCG(*seed, uint64(number)))}, number: number}
+	c := &trial{generator: generator{Rand: rand.New(rand.NewPCG(*seed, uint64(number))), tame: b.mode.ServerSide()}, number: number, mode: b.mode}
 	c.ours, c.oracle = fmt.Sprint(b.Namespace, "-ours-", number), fmt.Sprint(b.Namespace, "-oracle-", number)
 	b.CreateNamespace(c.ours)
 	b.CreateNamespace(c.oracle)
@@ -110,9 +118,9 @@ func (b *batch) run(namespaces []string, defaults string, args ...string) map[st
 	if len(namespaces) == 0 {
 		return ended
 	}
-	stack := "defaults: {" + defaults + "}\nreleases:\n"
+	stack := "defaults: {" + b.mode.And(defaults) + "}\nreleases:\n"
 	for _, namespace := range namespaces {
-		stack += fmt.Sprintf("  - {name: r, namespace: %s, chart: ./%[1]s}\n", namespace)
+		stack += fmt.Sprintf("  - {name: r, namespace: %s, chart: ./%[1]s, %s}\n", namespace, b.fields[namespace])
 	}
 	b.Stack(stack)
 	for _, status := range b.Run(append(args, "-o", "json")...).Status().Releases {

@@ -56,14 +56,15 @@ func TestUpgradeAloneInstallsNothing(t *testing.T) {
 }
 
 func TestValuesOfAFailedInstallAreReused(t *testing.T) {
-	w := newTwin(t)
-	w.fails("./app", "--set", "message=first,migration.enabled=true,migration.outcome=fail")
-	args := []string{"upgrade", "--install", "r", "./app", "--reuse-values", "--set", "migration.outcome=succeed"}
-	ours, helms := w.both(args, args)
-	ours.Exits(0)
-	helms.Exits(0)
-	equal(t, "values", w.Records("r")[1].Config, w.helm.Records("r")[1].Config)
-	equal(t, "message", w.Message("r"), "first")
+	rendering(t, func(t *testing.T, w *twin) {
+		w.fails("./app", "--set", "message=first,migration.enabled=true,migration.outcome=fail")
+		args := []string{"upgrade", "--install", "r", "./app", "--reuse-values", "--set", "migration.outcome=succeed"}
+		ours, helms := w.both(args, args)
+		ours.Exits(0)
+		helms.Exits(0)
+		equal(t, "values", w.Records("r")[1].Config, w.helm.Records("r")[1].Config)
+		equal(t, "message", w.Message("r"), "first")
+	})
 }
 
 func TestWaitForJobsAwaitsThem(t *testing.T) {

@@ -76,7 +76,8 @@ stringData:
     user = app
     salt = {{ randAlphaNum 20 }}
 `)
-			e.Stack("releases: [{name: r, chart: ./app, values: [{big: 1000000, test: {enabled: true}}]}]")
+			e = e.With("HELMFLOW_HELM_VERSION=" + which[len("helm"):])
+			e.Stack("releases: [{name: r, chart: ./app, values: [{big: 1000000, test: {enabled: true}}], helmVersion: " + which[len("helm"):] + "}]")
 			helm(e, which, "install", "r", "./app", "--set", "big=1000000,test.enabled=true")
 			e.Must("deploy", "-o", "json").Phases("r:unchanged")
 			e.Must("deploy", "-o", "json", "--set", "r:message=two").Phases("r:deployed")
@@ -110,13 +111,14 @@ func TestAnAutoscalersReplicasAreLeftAlone(t *testing.T) {
 }
 
 func TestHelmReadsWhatHelmflowWrote(t *testing.T) {
-	w := newTwin(t)
-	w.Write("app/templates/NOTES.txt", "notes\n")
-	w.upgrade("./app", "--set", "migration.enabled=true", "--labels", "team=a")
-	for _, which := range []string{"helm3", "helm4"} {
-		_, ours, _ := strings.Cut(helm(w.Env, which, "get", "all", "r"), "NAMESPACE:")
-		_, helms, _ := strings.Cut(helm(w.helm, which, "get", "all", "r"), "NAMESPACE:")
-		equal(t, which+" get all", ours, helms)
-		equal(t, which+" list", helm(w.Env, which, "list", "--short", "--selector", "team=a"), "r\n")
-	}
+	rendering(t, func(t *testing.T, w *twin) {
+		w.Write("app/templates/NOTES.txt", "notes\n")
+		w.upgrade("./app", "--set", "migration.enabled=true", "--labels", "team=a")
+		for _, which := range []string{"helm3", "helm4"} {
+			_, ours, _ := strings.Cut(helm(w.Env, which, "get", "all", "r"), "NAMESPACE:")
+			_, helms, _ := strings.Cut(helm(w.helm, which, "get", "all", "r"), "NAMESPACE:")
+			equal(t, which+" get all", w.printed(ours), w.printed(helms))
+			equal(t, which+" list", helm(w.Env, which, "list", "--short", "--selector", "team=a"), "r\n")
+		}
+	})
 }

@@ -23,18 +23,20 @@ import (
 
 var (
 	instant = regexp.MustCompile(`"(first_deployed|last_deployed|deleted|started_at|completed_at)":"2[^"]+"`)
+	// documentEnd is in JSON. Helm 3 and the patch releases of Helm 4 differ in the line breaks there.
+	documentEnd = regexp.MustCompile(`(?:\\n)+(---|")`)
 	// Each program words a failure's cause in its own way.
 	cause = regexp.MustCompile(`(?s) failed: .*`)
 )
 
 // records returns all that the namespace's records hold, with times reduced to whether they are set.
-func records(e *harness.Env) map[string]any {
+func (w *twin) records(e *harness.Env) map[string]any {
 	e.T.Helper()
 	all := map[string]any{}
 	add := func(kind string, meta metav1.ObjectMeta, payload string) {
 		delete(meta.Labels, "createdAt")
 		delete(meta.Labels, "modifiedAt")
-		all[meta.Name] = map[string]any{"kind": kind, "labels": meta.Labels, "release": decode(e, payload)}
+		all[meta.Name] = map[string]any{"kind": kind, "labels": meta.Labels, "release": w.decode(payload)}
 	}
 	helms := metav1.ListOptions{LabelSelector: "owner=helm"}
 	secrets, err := e.Kube.CoreV1().Secrets(e.Namespace).List(e.T.Context(), helms)
@@ -50,14 +52,23 @@ func records(e *harness.Env) map[string]any {
 	return all
 }
 
-func decode(e *harness.Env, payload string) (release map[string]any) {
+func (w *twin) decode(payload string) (release map[string]any) {
+	e := w.Env
 	e.T.Helper()
 	reader, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(payload)))
 	e.Check(err)
 	var text bytes.Buffer
 	_, err = text.ReadFrom(reader)
 	e.Check(err)
-	e.Check(json.Unmarshal(instant.ReplaceAll(text.Bytes(), []byte(`"$1":"set"`)), &release))
+	reduced := instant.ReplaceAll(text.Bytes(), []byte(`"$1":"set"`))
+	if w.cli == "helm4" {
+		reduced = documentEnd.ReplaceAll(reduced, []byte("$1"))
+	}
+	if e.Check(json.Unmarshal(reduced, &release)); w.cli == "helm4" {
+		dropTimes(release)
+	} else if w.mode.ServerSide() {
+		delete(release, "apply_method")
+	}
 	info := release["info"].(map[string]any)
 	info["description"] = cause.ReplaceAllString(info["description"].(string), " failed")
 	// Helm joins the notes of subcharts in the order of a map.
@@ -72,6 +83,21 @@ func decode(e *harness.Env, payload string) (release map[string]any) {
 		}
 	}
 	return release
+}
+
+// dropTimes removes the blank times that Helm 4 leaves out, and those at which it says that files were saved.
+func dropTimes(node any) {
+	switch node := node.(type) {
+	case []any:
+		for _, item := range node {
+			dropTimes(item)
+		}
+	case map[string]any:
+		maps.DeleteFunc(node, func(key string, value any) bool {
+			dropTimes(value)
+			return strings.HasSuffix(key, "modtime") || value == "" && slices.Contains([]string{"deleted", "started_at", "completed_at"}, key)
+		})
+	}
 }
 
 func resource(name string) schema.GroupVersionResource {

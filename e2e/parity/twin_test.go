@@ -29,6 +29,7 @@ func TestMain(m *testing.M) {
 }
 
 func run(m *testing.M) error {
+	harness.AddModeFlag()
 	if err := harness.Build(); err != nil {
 		return err
 	}
@@ -44,18 +45,42 @@ func run(m *testing.M) error {
 	return nil
 }
 
-// twin takes each step with helmflow on one cluster and with Helm 3 on the other, from one folder.
+// twin takes each step with helmflow on one cluster and with Helm on the other, from one folder.
 type twin struct {
 	*harness.Env
 	helm *harness.Env
+	mode harness.Mode
+	// cli is the Helm that it is held against.
+	cli string
 	// custom are resources to compare besides the usual ones.
 	custom []schema.GroupVersionResource
 }
 
-func newTwin(t *testing.T) *twin {
+// rendering runs a test against each Helm's renderer. The mixed mode has nothing new for it, and runs only if -mode names it.
+func rendering(t *testing.T, test func(*testing.T, *twin)) {
 	t.Helper()
 	t.Parallel()
-	w := &twin{Env: harness.New(t)}
+	for _, mode := range harness.Modes() {
+		if mode.Renders == mode.Applies || len(harness.Modes()) == 1 {
+			t.Run(mode.Name, func(t *testing.T) { test(t, twinOf(t, mode, mode.Renders)) })
+		}
+	}
+}
+
+// applying runs a test in each mode, against the Helm that applies alike.
+func applying(t *testing.T, test func(*testing.T, *twin)) {
+	t.Helper()
+	t.Parallel()
+	harness.InEachMode(t, func(t *testing.T, mode harness.Mode) { test(t, twinOf(t, mode, mode.Applies)) })
+}
+
+// newTwin is for what only Helm 3 does.
+func newTwin(t *testing.T) *twin { t.Helper(); return twinOf(t, harness.Helm3, "helm3") }
+
+func twinOf(t *testing.T, mode harness.Mode, cli string) *twin {
+	t.Helper()
+	t.Parallel()
+	w := &twin{Env: harness.New(t), mode: mode, cli: cli}
 	w.helm = w.With("KUBECONFIG=" + oracle.Kubeconfig)
 	client, err := kubernetes.NewForConfig(oracle.RESTConfig())
 	w.Check(err)
@@ -73,7 +98,10 @@ func alone(t *testing.T) *harness.Env {
 // both runs the two programs side by side, and compares nothing.
 func (w *twin) both(ours, helms []string) (harness.Result, harness.Result) {
 	w.T.Helper()
-	p, q := w.Start(ours...), w.helm.Spawn(nil, testtool.Path(w.T, "helm3"), helms...)
+	if ours[0] == "upgrade" {
+		ours = slices.Insert(slices.Clone(ours), 1, w.mode.Flags...)
+	}
+	p, q := w.Start(ours...), w.helm.Spawn(nil, testtool.Path(w.T, w.cli), helms...)
 	return p.Wait(), q.Wait()
 }
 
@@ -99,6 +127,22 @@ func (w *twin) fails(args ...string) harness.Result {
 	}
 	w.same(args)
 	return ours
+}
+
+// prevailing adds to the flags what a server-side apply needs to write over an edit.
+func (w *twin) prevailing(args ...string) []string {
+	if w.mode.ServerSide() {
+		return append(args, "--force-conflicts")
+	}
+	return args
+}
+
+// replacing adds the flags that replace whole objects.
+func (w *twin) replacing(args ...string) []string {
+	if w.mode.ServerSide() {
+		return append(args, "--force-replace", "--server-side=false")
+	}
+	return append(args, "--force")
 }
 
 func (w *twin) rollback(args ...string) {
@@ -127,7 +171,7 @@ func (w *twin) kubectl(args ...string) {
 
 func (w *twin) same(after []string) {
 	w.T.Helper()
-	equal(w.T, fmt.Sprintf("after %v, the records against Helm's", after), records(w.Env), records(w.helm))
+	equal(w.T, fmt.Sprintf("after %v, the records against Helm's", after), w.records(w.Env), w.records(w.helm))
 	equal(w.T, fmt.Sprintf("after %v, the objects against Helm's", after), objects(w.Env, w.custom), objects(w.helm, w.custom))
 }
 

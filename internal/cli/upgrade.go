@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -91,13 +92,18 @@ func (o *upgradeOptions) do(ctx context.Context, a *app, name, chart string) err
 		}
 		newest := finding.History[0]
 		headline := fmt.Sprintf("Release %q is %s.\n", name, status.Releases[0].Phase)
-		return report.Lines(a.stdout, headline+describeRelease(finding, newest.Updated, newest.Status)+section("NOTES", result.Notes))
+		return report.Lines(a.stdout, headline+o.describe(finding, newest.Updated, newest.Status, newest.Description)+section("NOTES", result.Notes))
 	})
 }
 
-func describeRelease(finding protocol.Finding, deployed time.Time, status string) string {
-	return fmt.Sprintf("NAME: %s\nLAST DEPLOYED: %s\nNAMESPACE: %s\nSTATUS: %s\nREVISION: %d",
+// describe gives the lines that the chosen Helm prints for a release.
+func (o *upgradeOptions) describe(finding protocol.Finding, deployed time.Time, status, description string) string {
+	lines := fmt.Sprintf("NAME: %s\nLAST DEPLOYED: %s\nNAMESPACE: %s\nSTATUS: %s\nREVISION: %d",
 		finding.Name, deployed.Local().Format(time.ANSIC), finding.Namespace, status, finding.Revision)
+	if o.helm.version() == api.Helm4 {
+		lines += "\nDESCRIPTION: " + description
+	}
+	return lines
 }
 
 func section(title, text string) string {
@@ -138,7 +144,7 @@ func (o *upgradeOptions) render(ctx context.Context, a *app, s *session, target 
 			return errors.Join(report.Lines(a.stdout, title), report.YAML(a.stdout, manifest))
 		}
 		return errors.Join(
-			part(describeRelease(finding, rendered.Info.LastDeployed.Time, rendered.Info.Status.String())+"\nHOOKS:", hooks.String()),
+			part(o.describe(finding, rendered.Info.LastDeployed.Time, rendered.Info.Status.String(), cmp.Or(o.release.Helm.Description, "Dry run complete"))+"\nHOOKS:", hooks.String()),
 			part("MANIFEST:", rendered.Manifest),
 			report.Lines(a.stdout, section("NOTES", rendered.Info.Notes)),
 		)

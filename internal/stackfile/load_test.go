@@ -102,7 +102,8 @@ environments:
 func TestEveryPolicyFieldReachesTheRelease(t *testing.T) {
 	policy := `{"timeout":"1s","transientTimeout":"2s","staleAfter":"3s","pauseTimeout":"4s","wait":false,"waitForJobs":true,"test":true,` +
 		`"onUpgradeFailure":"rollback","onInstallFailure":"pause","retries":5,"crds":"skip","maxHistory":6,"createNamespace":true,` +
-		`"takeOwnership":true,"forceReplace":true,"cleanupOnFail":true,"disableHooks":true,"skipSchemaValidation":true}`
+		`"takeOwnership":true,"forceReplace":true,"cleanupOnFail":true,"disableHooks":true,"skipSchemaValidation":true,` +
+		`"helmVersion":4,"serverSideApply":"auto","forceConflicts":true,"postRenderHooks":false}`
 	files{"helmflow.yaml": header + "defaults: " + policy + "\nreleases: [{name: a, chart: ./app}]"}.enter(t)
 	got, _ := json.Marshal(mustLoad(t, Options{}).Clusters[0].Stack.Releases[0].Policy)
 	equal(t, "policy", string(got), policy)

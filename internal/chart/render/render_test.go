@@ -68,6 +68,12 @@ func refused(t *testing.T, pool *Pool, request Request, class fault.Class, text 
 }
 
 func TestTheManifestIsTheHelmCLIs(t *testing.T) {
+	for _, version := range []api.HelmVersion{api.Helm3, api.Helm4} {
+		t.Run(fmt.Sprint("Helm ", version), func(t *testing.T) { manifestIsTheCLIs(t, version) })
+	}
+}
+
+func manifestIsTheCLIs(t *testing.T, version api.HelmVersion) {
 	testrepo.Home(t)
 	own := testrepo.Write(t, t.TempDir(), map[string]string{
 		"Chart.yaml": `{apiVersion: v2, name: app, version: 1.0.0, dependencies: [
@@ -91,7 +97,7 @@ data:
 		"charts/db/values.yaml":      "exports: {shared: {port: 5432}}",
 		"charts/db/templates/a.yaml": "kind: Secret\napiVersion: v1\nmetadata: {name: {{ .Chart.Name }}-{{ .Values.global.zone }}}\n",
 	})
-	helm := testtool.Path(t, "helm3")
+	helm := testtool.Path(t, fmt.Sprint("helm", version))
 	scaffold := filepath.Join(t.TempDir(), "scaffold")
 	require.NoError(t, exec.Command(helm, "create", scaffold).Run())
 
@@ -102,11 +108,14 @@ data:
 		archive, err := pack.PackDirectory(dir)
 		require.NoError(t, err)
 		request := requestFor(archive)
-		request.Values = set("big=1000000,gone=null")
+		request.Values, request.HelmVersion = set("big=1000000,gone=null"), version
 		got := rendered(t, shared, request)
 		text := got.Manifest
 		for _, hook := range got.Hooks {
 			text += fmt.Sprintf("---\n# Source: %s\n%s\n", hook.Path, hook.Manifest)
+		}
+		if version == api.Helm4 { // Its patch releases differ in the blank lines between documents.
+			want, text = []byte(strings.ReplaceAll(string(want), "\n\n---", "\n---")), strings.ReplaceAll(text, "\n\n---", "\n---")
 		}
 		require.Equal(t, string(want), text)
 	}

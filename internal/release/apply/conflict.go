@@ -51,10 +51,13 @@ func conflictsIn(err error) (conflicts []conflict) {
 	return conflicts
 }
 
-// standing leaves out the conflicts with the release's own past, and with an autoscaler that has gone.
+// ownership are the fields that name the release. Whether an object may be taken has been judged before.
+var ownership = []string{".metadata.labels." + managedByLabel, ".metadata.annotations." + nameAnnotation, ".metadata.annotations." + namespaceAnnotation}
+
+// standing leaves out the conflicts over ownership, with the release's own past, and with an autoscaler that has gone.
 func (c *Change) standing(ctx context.Context, o kube.Object, live *unstructured.Unstructured, conflicts []conflict) (standing []conflict, err error) {
 	for _, found := range conflicts {
-		stands := !merge.ActsForHelm(live, found.with.Manager)
+		stands := !slices.Contains(ownership, found.field) && !merge.ActsForHelm(live, found.with.Manager)
 		if stands && merge.Scales(found.with) {
 			if stands, err = c.stillScales(ctx, workloadOf(o.Key()), found.with); err != nil {
 				return nil, err

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -53,6 +54,9 @@ func TestDeployDecidesByTheNewestRevision(t *testing.T) {
 		"same input":                    {situation(same), a, decide.Unchanged},
 		"same input, which failed":      {situation(old, ours("failed", protocol.VerbUpgrade, "a")), a, decide.Outdated},
 		"other input":                   {situation(same), decide.Input{Digest: "b"}, decide.Outdated},
+		"server-side is asked for":      {situation(same), decide.Input{Digest: "a", Method: api.ServerSideTrue}, decide.Outdated},
+		"either method will do":         {situation(same), decide.Input{Digest: "a", Method: api.ServerSideAuto}, decide.Unchanged},
+		"left open with another method": {situation(old, ours("pending-upgrade", protocol.VerbUpgrade, "a")), decide.Input{Digest: "a", Method: api.ServerSideTrue}, decide.Abandoned},
 		"redeploy":                      {situation(same), decide.Input{Digest: "a", Redeploy: true}, decide.Outdated},
 		"post-rendered by a program":    {situation(same), decide.Input{Digest: "a", Opaque: true}, decide.Unproven},
 		"reused values":                 {situation(same), decide.Input{Digest: "b", Reuses: true}, decide.Unproven},
@@ -70,6 +74,19 @@ func TestDeployDecidesByTheNewestRevision(t *testing.T) {
 	} {
 		if got := decide.Deploy(c.Situation, c.in); got.Standing != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestAutoIsServerSideForAnInstallAndElseAsTheLastRevision(t *testing.T) {
+	const auto = api.ServerSideAuto
+	for method, want := range map[decide.Method]bool{
+		{First: true}: false, {Last: true}: false, {Asked: api.ServerSideFalse, Last: true}: false, {Asked: api.ServerSideTrue}: true,
+		{Asked: auto, First: true}: true, {Asked: auto, Last: true}: true, {Asked: auto}: false,
+		{Asked: auto, Last: true, Replace: true}: false, {Asked: auto, First: true, Replace: true}: true,
+	} {
+		if method.ServerSide() != want {
+			t.Errorf("%+v: want %t", method, want)
 		}
 	}
 }

@@ -77,12 +77,16 @@ func TestAHookReplacesOnlyWhatHoldsNoData(t *testing.T) {
 			"a claim that is mounted":            {Kind: kube.ClaimKind, Owner: AHook, Holds: &Ground{"a pod"}, Hook: explicit},
 			"a claim that was a regular one":     {Kind: kube.ClaimKind, Owner: ThisRelease, Hook: explicit},
 			"a Namespace that somebody made":     {Kind: kube.NamespaceKind, Hook: explicit},
+			"no policy covers it, server-side":   {Kind: configMap, Owner: AHook, Hook: Hook{Applies: true}},
+			"a Job that is done, server-side":    {Kind: kube.JobKind, Owner: AHook, Hook: Hook{Applies: true, Done: true}},
 			"a hook's CRD":                       {Kind: kube.CRDKind, Owner: AHook, Hook: explicit},
 		},
 		Refuse: {
-			"no policy covers it": {Kind: configMap, Owner: AHook},
-			"another release's":   {Kind: configMap, Owner: AnotherRelease, Hook: explicit},
-			"somebody's CRD":      {Kind: kube.CRDKind, Hook: explicit},
+			"no policy covers it":                {Kind: configMap, Owner: AHook},
+			"another release's":                  {Kind: configMap, Owner: AnotherRelease, Hook: explicit},
+			"another release's, server-side":     {Kind: configMap, Owner: AnotherRelease, Hook: Hook{Applies: true}},
+			"a Job that has failed, server-side": {Kind: kube.JobKind, Owner: AHook, Hook: Hook{Applies: true}},
+			"somebody's CRD":                     {Kind: kube.CRDKind, Hook: explicit},
 		},
 	}, InHooksWay)
 }

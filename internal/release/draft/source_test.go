@@ -18,3 +18,23 @@ func TestDigestKeepsItsStoredForm(t *testing.T) {
 		t.Errorf("got %s, %v; want %s", got, err, want)
 	}
 }
+
+func TestOnlyWhatChangesTheManifestChangesTheDigest(t *testing.T) {
+	images := []api.Image{{Name: "a", NewTag: "2"}}
+	for name, c := range map[string]struct {
+		policy  api.Policy
+		images  []api.Image
+		changes bool
+	}{
+		"Helm 3, spelt out":           {api.Policy{HelmVersion: api.Helm3, PostRenderHooks: new(false)}, images, false},
+		"the method":                  {api.Policy{ServerSideApply: api.ServerSideTrue, ForceConflicts: true}, images, false},
+		"hooks, with nothing to pass": {api.Policy{PostRenderHooks: new(true)}, nil, false},
+		"hooks, with images":          {api.Policy{PostRenderHooks: new(true)}, images, true},
+		"Helm 4":                      {api.Policy{HelmVersion: api.Helm4}, nil, true},
+	} {
+		before, _ := digest("sha256:c", nil, api.Release{Images: c.images}, api.HelmOptions{})
+		if after, err := digest("sha256:c", nil, api.Release{Images: c.images, Policy: c.policy.WithDefaults()}, api.HelmOptions{}); err != nil || (after != before) != c.changes {
+			t.Errorf("%s: got %s after %s, %v", name, after, before, err)
+		}
+	}
+}

@@ -41,11 +41,11 @@ func TestARewriteKeepsFieldsThatItDoesNotKnow(t *testing.T) {
 	})
 }
 
-func TestAReissueClaimsNeitherServerSideApplyNorHooksThatRan(t *testing.T) {
+func TestAReissueKeepsTheMethodAndClaimsNoHookThatRan(t *testing.T) {
 	body := parsed(t, `{"apply_method":"ssa","info":{},"hooks":[{"last_run":{"phase":"Succeeded"}}]}`)
 	for b, want := range map[*Body]bool{body.Reissue(): false, body: true} {
 		text, err := b.JSON()
-		if err != nil || strings.Contains(string(text), "ssa") != want || strings.Contains(string(text), "Succeeded") != want {
+		if err != nil || !b.ServerSide() || strings.Contains(string(text), "Succeeded") != want {
 			t.Errorf("got %s, %v", text, err)
 		}
 	}

@@ -2,8 +2,10 @@ package values_test
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -11,12 +13,15 @@ import (
 	"testing"
 	"unicode/utf16"
 
+	"github.com/stretchr/testify/require"
 	helmvalues "helm.sh/helm/v3/pkg/cli/values"
 	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/stackfile/values"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 var (
@@ -69,7 +74,8 @@ func TestFlagsMergeExactlyAsInHelm(t *testing.T) {
 			SetLiteral: assignments(t, `a,b\c`),
 		}
 		for i := range rapid.IntRange(0, 3).Draw(t, "files") {
-			flags.Files = append(flags.Files, write(t, dir, fmt.Sprint(i), document(t, "")))
+			documents := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string { return document(t, "") }), 1, 3).Draw(t, "documents")
+			flags.Files = append(flags.Files, write(t, dir, fmt.Sprint(i), strings.Join(documents, "---\n")))
 		}
 		helm := helmvalues.Options{ValueFiles: flags.Files, Values: flags.Set, StringValues: flags.SetString,
 			JSONValues: flags.SetJSON, FileValues: flags.SetFile, LiteralValues: flags.SetLiteral}
@@ -92,6 +98,46 @@ func TestFlagsMergeExactlyAsInHelm(t *testing.T) {
 			t.Fatalf("Check finds %v missing (%v) in %v", got, err, want)
 		}
 	})
+}
+
+// Helm 4's own merging links its plugin runtime, so its program is the oracle.
+func TestFlagsMergeExactlyAsInHelm4(t *testing.T) {
+	dir, ctx, helm := t.TempDir(), t.Context(), testtool.Path(t, "helm4")
+	chart := testrepo.Write(t, t.TempDir(), map[string]string{"Chart.yaml": "{apiVersion: v2, name: c, version: 1.0.0}"})
+	testrepo.Home(t)
+	draw := rapid.Custom(func(t *rapid.T) values.Flags {
+		flags := values.Flags{Helm: api.Helm4, Set: assignments(t, "1000000", "null", "{1,b}"), SetJSON: assignments(t, `{"k": [1]}`, "null")}
+		if rapid.Bool().Draw(t, "whole object") {
+			flags.SetJSON = append(flags.SetJSON, ` {"a": {"k": 1}, "b": null}`)
+		}
+		for i := range 2 {
+			flags.Files = append(flags.Files, write(t, dir, fmt.Sprint(i), document(t, "")+"---\n"+document(t, "")+"--- # more\n"+document(t, "")))
+		}
+		return flags
+	})
+	for seed := range 30 {
+		flags := draw.Example(seed)
+		args := []string{"install", "r", chart, "--dry-run=client", "--output=json"}
+		for name, list := range map[string][]string{"--values": flags.Files, "--set": flags.Set, "--set-json": flags.SetJSON} {
+			for _, item := range list {
+				args = append(args, name, item)
+			}
+		}
+		output, helmErr := exec.CommandContext(ctx, helm, args...).Output()
+		layers, err := flags.Layers(ctx, nil)
+		if (err == nil) != (helmErr == nil) {
+			t.Fatalf("%v: error %v, but Helm's is %v", args, err, helmErr)
+		} else if err != nil {
+			continue
+		}
+		want := struct{ Config json.RawMessage }{json.RawMessage("{}")}
+		require.NoError(t, json.Unmarshal(output, &want))
+		merged, err := values.Merge(api.Helm4, layers)
+		require.NoError(t, err)
+		got, err := json.Marshal(merged)
+		require.NoError(t, err)
+		require.JSONEq(t, string(want.Config), string(got), "%v", args)
+	}
 }
 
 func inUTF16(order binary.AppendByteOrder, text string) (data []byte) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"os"
 	"slices"
@@ -16,7 +17,7 @@ import (
 // AuditEvent is one request as the apiserver saw it.
 type AuditEvent struct {
 	User        string
-	Verb        string // get, list, watch, create, update, patch, delete or deletecollection
+	Verb        string // get, list, watch, create, update, patch, delete or deletecollection; an apply that has created is a create
 	Group       string
 	Resource    string // plural; empty for discovery and other paths that name no resource
 	Subresource string
@@ -119,6 +120,9 @@ func parseAuditEvent(line []byte) (AuditEvent, error) {
 	uri, err := url.ParseRequestURI(raw.RequestURI)
 	if err != nil {
 		return AuditEvent{}, err
+	}
+	if raw.Verb == "patch" && raw.ResponseStatus.Code == http.StatusCreated {
+		raw.Verb = "create"
 	}
 	return AuditEvent{
 		User:        raw.User.Username,
