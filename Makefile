@@ -40,6 +40,8 @@ api:
 soak: build
 	tools/install test temporal released
 	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 4h -tags soak -run '^TestSoak' -v ./e2e/...
+	go test -vet=off -count=1 -parallel 4 -timeout 30m ./e2e/objects -mode helm4
+	go test -vet=off -count=1 -parallel 4 -timeout 30m ./e2e/parity -mode helm3-server-side
 
 bench: build
 	tools/install test

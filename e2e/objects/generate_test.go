@@ -241,13 +241,15 @@ var kinds = []kind{
 		return fields{"rules": g.maybe([]any{}, []any{fields{"apiGroups": []any{""}, "resources": []any{"pods"}, "verbs": g.some(1, "get", "list")}})}
 	}},
 	{"Gadget", gadgetGroup + "/v1", "gadgets", func(g generator) fields {
-		return fields{"spec": fields{"size": g.maybe(1, 2), "free": fields{"a": g.maybe(g.tree(2)), "b": g.maybe(g.tree(1))}}}
+		return fields{"spec": fields{"size": g.maybe(1, 2), "note": g.maybe("x"), "parts": g.maybe(g.some(0, fields{"name": "a", "size": g.maybe(1)}, fields{"name": "b"})), "free": fields{"a": g.maybe(g.tree(2)), "b": g.maybe(g.tree(1))}}}
 	}},
 }
 
 const gadgetCRD = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: gadgets.` + gadgetGroup + `},
 spec: {group: ` + gadgetGroup + `, scope: Namespaced, names: {kind: Gadget, plural: gadgets}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema:
-{type: object, properties: {spec: {type: object, properties: {size: {type: integer, default: 7}, free: {type: object, x-kubernetes-preserve-unknown-fields: true}}}}}}}]}}`
+{type: object, properties: {spec: {type: object, properties: {size: {type: integer, default: 7}, note: {type: string},
+parts: {type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [name], items: {type: object, required: [name], properties: {name: {type: string}, size: {type: integer}}}},
+free: {type: object, x-kubernetes-preserve-unknown-fields: true}}}}}}}]}}`
 
 // revision is one generated chart.
 type revision struct {

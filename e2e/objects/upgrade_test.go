@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"helm.sh/helm/v3/pkg/storage/driver"
+
+	"github.com/helmflow/helmflow/e2e/harness"
 )
 
 const blankKey = "ingress: [{from: [{namespaceSelector: {matchLabels: {a: null}}}]}]"
@@ -29,6 +31,7 @@ func TestAPlanDoesNotJudgeAnObjectByTheCRDThatItReplaces(t *testing.T) {
 
 // Each case deploys its objects in turn. A step that starts with "kubectl" is an edit in between.
 func TestAnUpgradeEndsWithWhatTheChartSets(t *testing.T) {
+	const repeatedKey, unknownField = "one of two variables of a name goes", "an unknown field is beside another's variable"
 	const podSpec, container = ".spec.template.spec", ".spec.template.spec.containers[0]"
 	policy := func(rules string) string {
 		return object("networking.k8s.io/v1", "NetworkPolicy", "p", "spec: {podSelector: {}, "+rules+"}")
@@ -67,7 +70,7 @@ func TestAnUpgradeEndsWithWhatTheChartSets(t *testing.T) {
 		"the tag becomes latest": {
 			[]string{deployment("", "", ""), workload("Deployment", "", pod("registry.example.com/app:latest", "", ""))}, "deploy/w", container + ".imagePullPolicy", "Always",
 		},
-		"one of two variables of a name goes": {
+		repeatedKey: {
 			[]string{deployment("", "env: [{name: A, value: a}, {name: B, value: b}, {name: A, value: c}]", ""), deployment("", "env: [{name: A, value: a}, {name: B, value: b}]", "")},
 			"deploy/w", container + ".env[*].value", "a b",
 		},
@@ -82,7 +85,7 @@ func TestAnUpgradeEndsWithWhatTheChartSets(t *testing.T) {
 			[]string{service("ports: [{name: web, port: 80}]"), `kubectl patch service/s --type=json -p [{"op":"replace","path":"/spec/ports/0/port","value":81}]`, service("ports: [{name: web, port: 80, targetPort: 1}]")},
 			"service/s", ".spec.ports[*].port", "80",
 		},
-		"an unknown field is beside another's variable": {
+		unknownField: {
 			[]string{deployment("nodeSelector: {a: b}", "", ""), "kubectl set env deploy/w X=1", deployment("nodeSelector: {a: c}", "args: [a]", "")}, "deploy/w", container + ".env[*].name", "X",
 		},
 		"the server has filled in a blank": {
@@ -96,7 +99,10 @@ func TestAnUpgradeEndsWithWhatTheChartSets(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := newLab(t)
+			l := newLab(t, "forceConflicts: true")
+			if name == repeatedKey || name == unknownField { // Server-side apply refuses these.
+				l.mode = harness.Helm3
+			}
 			for _, step := range c.steps {
 				if edit, ok := strings.CutPrefix(step, "kubectl "); ok {
 					l.Kubectl(strings.Fields(edit)...)
@@ -110,7 +116,7 @@ func TestAnUpgradeEndsWithWhatTheChartSets(t *testing.T) {
 }
 
 func TestARefusedChangeDoesNotBlockTheWayBack(t *testing.T) {
-	l := newLab(t)
+	l := newLab(t, "forceConflicts: true")
 	l.deploy(claim("c", ""))
 	l.as("binder", "patch", "pvc/c", "-p", `{"spec":{"volumeName":"v"}}`)
 	l.fails(claim("c", "volumeName: other")).Says("immutable")
@@ -126,7 +132,7 @@ func TestARollbackUndoesAllThatItCan(t *testing.T) {
 }
 
 func TestAnOperatorsChangeThatCannotBeUndoneFailsNoUpgrade(t *testing.T) {
-	l := newLab(t)
+	l := methodLab(t)
 	l.serve(strings.Replace(crd("", "", ""), "x-kubernetes-preserve-unknown-fields: true",
 		`properties: {spec: {type: object, properties: {size: {type: integer}, version: {type: integer, x-kubernetes-validations: [{rule: "self >= oldSelf"}]}}}}`, 1))
 	l.deploy(widget("a", "spec: {version: 1, size: 1}"))
@@ -249,7 +255,7 @@ func TestAnObjectIsKnownUnderAnAPIThatKubernetesHasRemoved(t *testing.T) {
 }
 
 func TestTheApiserversWarningsAreShownAndMasked(t *testing.T) {
-	l := newLab(t, "values: [{name: TOP_SECRET}]")
+	l := methodLab(t, "values: [{name: TOP_SECRET}]")
 	const unknown = `Deployment/w: unknown field "spec.template.spec.containers[0].readinesProbe"`
 	misspelt := func(port string) string {
 		return deployment("", "args: ['"+port+"'], readinesProbe: {tcpSocket: {port: "+port+"}}, env: [{name: '{{ .Values.name }}'}, {name: '{{ .Values.name }}'}]", "")
@@ -266,7 +272,7 @@ func TestTheApiserversWarningsAreShownAndMasked(t *testing.T) {
 }
 
 func TestImagesAndPatchesThatMissSaySo(t *testing.T) {
-	l := newLab(t, `images: [{name: registry.example.com/app, newTag: "2"}, {name: registry.example.com/ap, newTag: "2"}]`,
+	l := methodLab(t, `images: [{name: registry.example.com/app, newTag: "2"}, {name: registry.example.com/ap, newTag: "2"}]`,
 		`patches: [{target: {kind: Deployment}, patch: &p '[{op: add, path: /metadata/labels, value: {a: b}}]'}, {target: {kind: Job}, patch: *p}, {target: {name: none}, patch: *p}]`)
 	l.holds(deployment("", "", ""), job(annotated("migrate", hook("pre-install")), "", "succeed"))
 	for _, command := range []string{"plan", "deploy"} {

@@ -68,7 +68,7 @@ type scaling struct {
 	asks, askedSame bool
 	// askedBefore says that any earlier revision had a number.
 	askedBefore bool
-	// scaled says that a controller has set the live number.
+	// scaled says that a controller is known to have set the live number. The apiserver does not note who scales a number that has no manager.
 	scaled bool
 	// scalerDropped says that an earlier revision had an autoscaler for it, and the target has not.
 	scalerDropped bool
@@ -91,7 +91,7 @@ func (s scaling) replicas() replicas {
 		return asLive
 	case s.asks:
 		return asMerged
-	case s.governed && (s.askedBefore || s.scaled):
+	case s.governed && (s.askedBefore || s.scaled || s.scalerDropped):
 		return asLive
 	case s.scalerDropped:
 		return asDefault
@@ -149,11 +149,12 @@ func (c *Change) stillScales(ctx context.Context, it workload, by metav1.Managed
 	return c.hasForeignScaler(ctx, it, !c.scalers.dropped(it))
 }
 
-// leaveReplicas takes a number that is not the chart's out of what is applied, if another manager holds it. That one may change it at any moment.
+// leaveReplicas takes a number that is not the chart's out of what is applied, unless it would then be removed. An autoscaler may change it at any moment.
 func leaveReplicas(config *unstructured.Unstructured, o kube.Object, live *unstructured.Unstructured) {
 	kept, has := replicasOf(config)
 	asked, asks := replicasOf(o.Unstructured)
-	if has && (!asks || asked != kept) && slices.ContainsFunc(kube.Managers(live, "spec", "replicas"), merge.Scales) {
+	managers := kube.Managers(live, "spec", "replicas")
+	if has && (!asks || asked != kept) && (len(managers) == 0 || slices.ContainsFunc(managers, merge.Scales)) {
 		unstructured.RemoveNestedField(config.Object, "spec", "replicas")
 	}
 }

@@ -77,6 +77,14 @@ func (c *Change) reapply(ctx context.Context, o kube.Object, live *unstructured.
 		if live, err = c.writer().unify(ctx, o, live); err != nil {
 			return nil, err
 		}
+		// The first apply under a new version of the API passes through the old one, which may reorder a list.
+		if slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == kube.FieldManager && entry.APIVersion != o.GetAPIVersion()
+		}) {
+			if live, err = c.send(ctx, c.writer(), o, config, live); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return c.send(ctx, c.writer(), o, config, live)
 }
@@ -106,6 +114,11 @@ func (c *Change) send(ctx context.Context, w Writer, o kube.Object, config, live
 
 func (w Writer) apply(ctx context.Context, o kube.Object, config *unstructured.Unstructured, force bool) (*unstructured.Unstructured, error) {
 	applied, err := w.Cluster.Client(o).Apply(ctx, o.GetName(), config, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: force, DryRun: dryRunOption(w.DryRun)})
+	if refused := refusedNulls(err); len(refused) > 0 {
+		if config = config.DeepCopy(); dropNulls(config.Object, "", refused) {
+			return w.apply(ctx, o, config, force)
+		}
+	}
 	if err != nil && strings.Contains(err.Error(), "failed to create typed patch object") {
 		err = fault.Mark(fmt.Errorf("%w\nServer-side apply takes no unknown field, no value of another type and no repeated key in a list: mend the chart or its values, or set serverSideApply: false", err), fault.Classify(err))
 	}

@@ -3,6 +3,7 @@ package merge
 import (
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/kube"
@@ -24,7 +25,7 @@ func WrittenByHelm(live, target *unstructured.Unstructured) Form {
 			case isMap && wantsMap:
 				add(path, wanted, below)
 			case !mentioned:
-				if managers := kube.Managers(live, path...); len(managers) > 0 && !slices.ContainsFunc(managers, isNotHelm) {
+				if managers := writers(live, path); len(managers) > 0 && !slices.ContainsFunc(managers, isNotHelm) {
 					form[key] = value
 				}
 			}
@@ -32,4 +33,13 @@ func WrittenByHelm(live, target *unstructured.Unstructured) Form {
 	}
 	add(nil, form, live.Object)
 	return Form{Unstructured: &unstructured.Unstructured{Object: form}, Applied: true}
+}
+
+// writers returns the managers of a place. An apply is noted before the apiserver has folded stringData.
+func writers(live *unstructured.Unstructured, path []string) []metav1.ManagedFieldsEntry {
+	managers := kube.Managers(live, path...)
+	if len(path) > 0 && path[0] == "data" && live.GroupVersionKind().GroupKind() == kube.SecretKind {
+		managers = append(managers, kube.Managers(live, append([]string{"stringData"}, path[1:]...)...)...)
+	}
+	return managers
 }

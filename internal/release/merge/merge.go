@@ -179,12 +179,7 @@ func blank(value any) bool {
 }
 
 func (m merger) writtenBy(p place, who func(metav1.ManagedFieldsEntry) bool) bool {
-	managers := kube.Managers(m.Live, p.path...)
-	// An apply is noted before the apiserver has folded stringData.
-	if len(p.path) > 0 && p.path[0] == "data" && m.Target.GroupVersionKind().GroupKind() == kube.SecretKind {
-		managers = append(managers, kube.Managers(m.Live, append([]string{"stringData"}, p.path[1:]...)...)...)
-	}
-	return slices.ContainsFunc(managers, who)
+	return slices.ContainsFunc(writers(m.Live, p.path), who)
 }
 
 func isHelm(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager }

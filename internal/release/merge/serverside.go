@@ -2,6 +2,7 @@ package merge
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,13 +82,18 @@ func LeavesOver(in Input) bool {
 // leavesOver takes a place whose target is the result of the merge.
 func (m merger) leavesOver(p place) bool {
 	live, wasMap := p.live.(map[string]any)
-	_, isMap := p.target.(map[string]any)
+	target, isMap := p.target.(map[string]any)
+	items, _ := p.live.([]any)
 	switch {
 	case p.live == nil:
+	case isMap && len(target) == 0 && len(live) > 0, p.target != nil && blank(p.target) && len(items) > 0:
+		return true // Where an apply empties a map or a list, it leaves a null.
 	case p.target == nil:
 		managers := kube.Managers(m.Live, p.path...)
+		// Who has applied an empty map seems to hold every field of it, even one with no name.
+		onlySeems := len(kube.Managers(m.Live, append(slices.Clone(p.path[:len(p.path)-1]), "")...)) > 0
 		// Unifying forgets what was written under another version of the API.
-		return len(managers) == 0 || slices.ContainsFunc(managers, func(entry metav1.ManagedFieldsEntry) bool {
+		return len(managers) == 0 || onlySeems || holdsEmptyList(p.live) || slices.ContainsFunc(managers, func(entry metav1.ManagedFieldsEntry) bool {
 			return !isHelm(entry) || entry.APIVersion != m.Live.GetAPIVersion()
 		})
 	case wasMap && isMap:
@@ -109,6 +115,13 @@ func (m merger) leavesOver(p place) bool {
 		}
 	}
 	return false
+}
+
+// holdsEmptyList finds what no manager holds, as only a list's items have managers.
+func holdsEmptyList(node any) bool {
+	fields, _ := node.(map[string]any)
+	items, isList := node.([]any)
+	return isList && len(items) == 0 || slices.ContainsFunc(slices.AppendSeq(slices.Clip(items), maps.Values(fields)), holdsEmptyList)
 }
 
 // shared reports whether, under server-side apply, another manager has a claim to the place. An autoscaler's is judged elsewhere.
