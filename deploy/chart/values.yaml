@@ -1,3 +1,11 @@
+# As a release of a stack:
+#
+#   - name: workers
+#     namespace: helmflow
+#     chart: ./deploy/chart
+#     helmVersion: 4
+#     values: [workers.yaml]
+
 # Required. The name that stack files know this cluster by.
 cluster: ""
 

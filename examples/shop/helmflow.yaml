@@ -3,6 +3,7 @@ apiVersion: helmflow/v1
 name: shop
 
 defaults:
+  helmVersion: 4
   namespace: shop
   createNamespace: true
 
