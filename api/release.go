@@ -27,6 +27,20 @@ type Release struct {
 
 	Policy
 	Helm HelmOptions `json:"helm,omitzero"`
+
+	Provenance Provenance `json:"provenance,omitzero"`
+}
+
+// Provenance says how a stack file has led to a release. It goes into the release's
+// record, for "helmflow list" and for promotion, and changes nothing that is deployed.
+type Provenance struct {
+	// Vars are the variables that the release uses, and Given names those that came from outside the file.
+	Vars  map[string]string `json:"vars,omitempty"`
+	Given []string          `json:"given,omitempty"`
+	// Overridden says that flags have set some of its values.
+	Overridden bool `json:"overridden,omitempty"`
+	// Files is the digest of its manifests as they were written, if variables have changed them.
+	Files string `json:"files,omitempty"`
 }
 
 // ID is the release's NAMESPACE/NAME.

@@ -22,6 +22,7 @@ func (f *stackFlags) add(cmd *cobra.Command) {
 	flags.StringVarP(&f.Environment, "environment", "e", "", "environment of the stack file")
 	flags.StringArrayVarP(&f.Selectors, "selector", "l", nil, "only the releases that match, such as tier=backend or name=api; may be repeated")
 	flags.BoolVar(&f.IncludeNeeds, "include-needs", false, "also the releases that the selected ones need")
+	flags.StringArrayVar(&f.Vars, "var", nil, "NAME=VALUE, one of the stack's variables; may be repeated")
 	_ = cmd.MarkFlagFilename("file", "yaml", "yml") // The flag exists.
 }
 
@@ -41,9 +42,13 @@ func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfil
 		f.DefaultNamespace = t.kube.defaultNamespace("", false)
 	}
 	resolved, err := stackfile.Load(ctx, f.Options)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
+	}
+	for _, warning := range resolved.Warnings {
+		a.sayf("Warning: %s", warning)
+	}
+	switch {
 	case resolved.Environment == "":
 		resolved.Clusters[0].Name = t.cluster
 		return resolved, nil

@@ -38,7 +38,7 @@ func (l *loader) chart(ctx context.Context, d *draft, chosen bool) api.Chart {
 		l.fault(cmp.Or(d.Repo.at, d.Version.at, d.Digest.at, d.Verify.at), "repo, version, digest and verify are for a chart, and release %s has manifests or chartContent: remove them", d.name)
 	}
 	if d.Manifests.isSet() {
-		return api.Chart{Archive: l.manifestChart(ctx, d.Manifests, chosen && !l.Offline)}
+		return api.Chart{Archive: l.manifestChart(ctx, d, chosen)}
 	}
 	return api.Chart{Archive: d.ChartContent.value}
 }

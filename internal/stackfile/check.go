@@ -16,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/expression"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/stackfile/vars"
 )
 
 // count is the number of conditions that hold.
@@ -50,14 +51,18 @@ func (l *loader) checkDraft(d *draft) {
 	}
 }
 
-func (v valuesFromSpec) check(decoder) error {
+const needsVars = "references are replaced only in a stack that has vars: add vars: {}"
+
+func (v valuesFromSpec) check(d decoder) error {
 	switch {
 	case count(v.Secret != "", v.ConfigMap != "", v.Env != "", v.File != "") != 1:
 		return errors.New("name exactly one of secret, configMap, env and file")
 	case v.Key != "" && v.Secret == "" && v.ConfigMap == "":
 		return errors.New("only a secret or a configMap has a key: remove it, or use targetPath")
-	case v.File != "" && (v.TargetPath == "" || v.Optional):
-		return errors.New("file needs a targetPath and cannot be optional: a whole file of values goes under values")
+	case v.Secret != "" && v.Sensitive.isSet() && !v.Sensitive.value:
+		return errors.New("a Secret is always masked: remove sensitive, or keep what may be shown in a ConfigMap")
+	case v.Optional && d.scope == nil && vars.Mentioned(v.File):
+		return errors.New(needsVars)
 	case v.AfterValues && v.TargetPath != "":
 		return errors.New("a targetPath always comes after values: remove afterValues")
 	case v.Key != "" && validation.IsConfigMapKey(v.Key) != nil:
@@ -89,7 +94,7 @@ func (p *patchSpec) check(d decoder) error {
 		if err != nil {
 			return fmt.Errorf("cannot read %s: %w", d.at.path(p.Path), err)
 		}
-		p.Patch = string(text)
+		p.Patch = patchText(text)
 	}
 	roots, err := yamlfile.Documents([]byte(p.Patch))
 	if err != nil {
@@ -100,7 +105,41 @@ func (p *patchSpec) check(d decoder) error {
 			return problem
 		}
 	}
-	return unless(len(roots) > 0, "the patch is empty: remove it")
+	if len(roots) == 0 {
+		return errors.New("the patch is empty: remove it")
+	}
+	return p.fill(d, roots)
+}
+
+// errIncomplete is a check's word for references that have no value yet, or whose faults have been reported.
+var errIncomplete = errors.New("incomplete")
+
+func (p *patchSpec) fill(d decoder, roots []*yaml.Node) error {
+	if d.scope == nil {
+		return nil
+	}
+	file := &source{name: d.at.path(p.Path)}
+	if p.Path == "" {
+		file = d.at.source
+		for _, root := range roots {
+			moveTo(root, d.at.line)
+		}
+	}
+	filler := d.filler(file)
+	if text := filler.Documents(roots); filler.Incomplete {
+		return errIncomplete
+	} else if text != nil {
+		p.Patch = patchText(text)
+	}
+	return nil
+}
+
+// moveTo gives all of a tree that was parsed from a string the line of the string's field.
+func moveTo(n *yaml.Node, line int) {
+	n.Line = line
+	for _, child := range n.Content {
+		moveTo(child, line)
+	}
 }
 
 func checkPatch(root *yaml.Node, hasTarget bool) error {
@@ -110,7 +149,7 @@ func checkPatch(root *yaml.Node, hasTarget bool) error {
 	}
 	for i, operation := range root.Content {
 		known := slices.Contains([]string{"add", "remove", "replace", "move", "copy", "test"}, yamlfile.Text(operation, "op"))
-		if !known || !strings.HasPrefix(yamlfile.Text(operation, "path"), "/") {
+		if !known || !strings.HasPrefix(yamlfile.Text(operation, "path"), "/") && !vars.Mentioned(yamlfile.Text(operation, "path")) {
 			return fmt.Errorf("operation %d of the JSON patch needs an op (add, remove, replace, move, copy or test) and a path that starts with /", i+1)
 		}
 	}

@@ -2,6 +2,7 @@ package stackfile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -21,6 +22,9 @@ type decoder struct {
 	at position
 	// key is the nearest key above the node, for messages.
 	key string
+	reader
+	// inPart says that the node lies in a part that is read for each scope.
+	inPart bool
 }
 
 // selfDecoder is a type with a syntax of its own.
@@ -46,13 +50,23 @@ func (d decoder) under(key *yaml.Node) decoder {
 func (d decoder) decode(n *yaml.Node, v reflect.Value) bool {
 	n = yamlfile.Resolve(n)
 	target := v.Addr().Interface()
+	if _, itself := target.(interface{ fillsItself() }); !itself && n.Kind == yaml.ScalarNode {
+		var complete bool
+		if n, complete = d.fill(n, nil); !complete {
+			return false
+		}
+	}
 	if self, ok := target.(selfDecoder); ok {
 		return self.decode(d, n)
 	}
 	var ok bool
 	switch v.Kind() {
 	case reflect.Struct:
-		ok = d.decodeStruct(n, v)
+		if p, is := target.(part); is && d.scope != nil && !d.inPart {
+			ok = d.decodePart(n, v, p.part())
+		} else {
+			ok = d.decodeStruct(n, v)
+		}
 	case reflect.Map:
 		ok = d.decodeMap(n, v)
 	case reflect.Slice:
@@ -62,7 +76,7 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value) bool {
 	}
 	if c, checks := target.(checker); ok && checks {
 		if problem := c.check(d); problem != nil {
-			return d.fail("%v", problem)
+			return !errors.Is(problem, errIncomplete) && d.fail("%v", problem)
 		}
 	}
 	return ok
@@ -119,6 +133,9 @@ func (d decoder) decodeStruct(n *yaml.Node, v reflect.Value) bool {
 		case yamlfile.IsNull(value):
 			return true
 		}
+		if t := v.Type(); d.key == "name" && (t == reflect.TypeFor[releaseSpec]() || t == reflect.TypeFor[repositorySpec]()) {
+			d = d.forAll()
+		}
 		given[i] = value.Value != "" || len(value.Content) > 0 || value.Kind == yaml.MappingNode
 		return d.decode(value, v.FieldByIndex(members[i].index))
 	})
@@ -158,8 +175,10 @@ func (d decoder) unknownField(t reflect.Type) bool {
 	}
 	hint := d.suggest(d.key, names, cmp.Or(foreignFields[d.key], "the fields here are "+strings.Join(names, ", ")))
 	switch {
-	case t == reflect.TypeFor[includedSpec]() && slices.Contains([]string{"name", "include", "environments"}, d.key):
+	case t == reflect.TypeFor[includedSpec]() && slices.Contains([]string{"name", "vars", "include", "environments"}, d.key):
 		hint = "only the main stack file has it"
+	case d.key == "vars":
+		hint = "only the stack, an environment and a cluster have it"
 	case t == reflect.TypeFor[settings]() && d.key == "name":
 		hint = "only an entry of the top-level releases has it"
 	}
@@ -173,10 +192,18 @@ func (d decoder) decodeMap(n *yaml.Node, v reflect.Value) bool {
 	}
 	v.Set(reflect.MakeMap(v.Type()))
 	return d.eachEntry(n, func(d decoder, value *yaml.Node) bool {
+		if v.Type().Elem() == reflect.TypeFor[field[environmentSpec]]() && d.key != d.Environment && d.scope != nil {
+			d.reader = reader{scope: d.scope, defers: true} // Another environment's variables need not have values now.
+		}
+		key, named := d.fill(&yaml.Node{Kind: yaml.ScalarNode, Value: d.key, Line: d.at.line}, nil)
 		item := reflect.New(v.Type().Elem()).Elem()
 		ok := d.decode(value, item)
-		v.SetMapIndex(reflect.ValueOf(d.key), item)
-		return ok
+		if named && v.MapIndex(reflect.ValueOf(key.Value)).IsValid() {
+			return d.fail("with its variables replaced, this is a second %q: keep one of the two", key.Value)
+		} else if named {
+			v.SetMapIndex(reflect.ValueOf(key.Value), item)
+		}
+		return ok && named
 	})
 }
 

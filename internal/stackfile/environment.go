@@ -66,8 +66,8 @@ func (c clusterSpec) wave() wave { return cmp.Or(c.Wave, 1) }
 func (l *loader) indexDeclared(env *environmentSpec) *index {
 	declared := newIndex()
 	for _, d := range l.declared {
-		namespace := cmp.Or(d.value.Namespace.value, env.Defaults.Namespace.value, d.defaults.Namespace.value, dnsLabel(l.DefaultNamespace))
-		declared.add(string(namespace), string(d.value.Name.value))
+		name := string(d.value.Name.value)
+		declared.add(l.namespaceOf(&scope{loader: l, release: name}, []*settings{d.defaults, &env.Defaults, &d.value.settings}, false), name)
 	}
 	return declared
 }

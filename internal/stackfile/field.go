@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/helmflow/helmflow/internal/stackfile/vars"
 )
 
 // source is a file of the stack. Its name is as the user would type it, and dir
@@ -35,16 +37,34 @@ type field[T any] struct {
 	value T
 	at    position
 	// broken says that a fault has been reported, so that no second one follows from it.
+	// It is also set while a reference in the value has not been replaced.
 	broken bool
+	// written is the text of a single value that has references.
+	written string
+	filling *filling
 }
+
+func (f field[T]) filled() *filling { return f.filling }
 
 func (f field[T]) isSet() bool { return f.at.source != nil }
 
 func (f field[T]) usable() bool { return f.isSet() && !f.broken }
 
+func (*field[T]) fillsItself() {}
+
 func (f *field[T]) decode(d decoder, n *yaml.Node) bool {
+	outer := d.filling
+	if d.scope != nil {
+		if d.filling = new(filling); vars.Mentioned(n.Value) {
+			f.written = n.Value
+		}
+	}
 	f.at = d.at
 	f.broken = !d.decode(n, reflect.ValueOf(&f.value).Elem())
+	if d.scope != nil && len(d.filling.uses)+len(d.filling.missing) > 0 {
+		f.filling = d.filling
+		outer.add(f.filling)
+	}
 	return !f.broken
 }
 

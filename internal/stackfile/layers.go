@@ -17,6 +17,8 @@ type layerList struct {
 	probes []api.Values
 	// open says that a whole document is not known, so that any path may be set.
 	open bool
+	// unknown has the positions of the layers that are not known.
+	unknown []int
 }
 
 func (list *layerList) add(layer api.Values) {
@@ -24,7 +26,7 @@ func (list *layerList) add(layer api.Values) {
 }
 
 func (list *layerList) addUnknown(layer api.Values) {
-	list.layers = append(list.layers, layer)
+	list.layers, list.unknown = append(list.layers, layer), append(list.unknown, len(list.layers))
 	if layer.TargetPath == "" {
 		list.open = true
 	} else {
@@ -54,27 +56,31 @@ func (l *loader) layers(ctx context.Context, d *draft, flags []override, chosen 
 		return nil
 	}
 	var list layerList
-	live := chosen && !l.Offline
-	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.TargetPath == "" && !from.AfterValues })
+	l.addValuesFrom(ctx, &list, d, chosen, func(from valuesFromSpec) bool { return from.TargetPath == "" && !from.AfterValues })
 	for _, entry := range d.Values {
-		if layer, ok := l.valuesLayer(ctx, d.helm(), entry, live); ok {
-			list.add(layer)
-		} else {
+		switch {
+		case entry.broken:
 			list.open = true
+		case entry.value.inline != nil:
+			list.add(api.Values{Name: fmt.Sprintf("values at %s", entry.at), Data: entry.value.inline})
+		default:
+			l.addFile(ctx, &list, d, "values", field[string]{value: entry.value.path, at: entry.at}, chosen, false)
 		}
 	}
-	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.AfterValues })
+	l.addValuesFrom(ctx, &list, d, chosen, func(from valuesFromSpec) bool { return from.AfterValues })
 	list.addAssignments(api.FormatSet, d.Set)
 	list.addAssignments(api.FormatSetString, d.SetString)
-	l.addValuesFrom(&list, d, live, func(from valuesFromSpec) bool { return from.TargetPath != "" })
+	l.addValuesFrom(ctx, &list, d, chosen, func(from valuesFromSpec) bool { return from.TargetPath != "" })
 	if chosen && len(flags) > 0 {
 		layers := l.overrideLayers(ctx, d.helm(), flags)
 		list.open = list.open || layers == nil
 		for _, layer := range layers {
-			list.add(layer)
+			l.addFilled(&list, d, layer, "flag ")
 		}
 	}
-	l.checkLayers(d, list, chosen)
+	if l.checkLayers(d, list, chosen); l.StandIns {
+		return d.withStandIns(list)
+	}
 	return list.layers
 }
 
@@ -94,24 +100,27 @@ func (l *loader) checkLayers(d *draft, list layerList, chosen bool) {
 	}
 }
 
-func (l *loader) addValuesFrom(list *layerList, d *draft, live bool, wanted func(valuesFromSpec) bool) {
+func (l *loader) addValuesFrom(ctx context.Context, list *layerList, d *draft, chosen bool, wanted func(valuesFromSpec) bool) {
 	for _, entry := range d.ValuesFrom {
 		switch from := entry.value; {
 		case entry.broken:
 			list.open = true
 		case !wanted(from):
+		case from.File != "" && from.Optional && l.readFile(entry.at.path(from.File)).absent:
+		case from.File != "" && from.TargetPath == "":
+			l.addFile(ctx, list, d, "valuesFrom", field[string]{value: from.File, at: entry.at}, chosen, from.Sensitive.value)
 		case from.File != "":
 			data := l.contentOf("valuesFrom", field[string]{value: from.File, at: entry.at})
-			list.add(api.Values{Name: entry.at.path(from.File), Data: data, TargetPath: string(from.TargetPath)})
+			list.add(api.Values{Name: entry.at.path(from.File), Data: data, TargetPath: string(from.TargetPath), Sensitive: from.Sensitive.value})
 		case from.Env != "":
-			l.addVariable(list, entry, live)
+			l.addVariable(list, entry, chosen && !l.Offline)
 		default:
 			name := "ConfigMap " + string(from.ConfigMap)
 			if from.Secret != "" {
 				name = "Secret " + string(from.Secret)
 			}
 			list.addUnknown(api.Values{
-				Name: name, TargetPath: string(from.TargetPath), Sensitive: from.Secret != "",
+				Name: name, TargetPath: string(from.TargetPath), Sensitive: from.Secret != "" || from.Sensitive.value,
 				From: &api.ValuesFrom{Secret: string(from.Secret), ConfigMap: string(from.ConfigMap), Key: from.Key, Optional: from.Optional},
 			})
 		}
@@ -121,59 +130,17 @@ func (l *loader) addValuesFrom(list *layerList, d *draft, live bool, wanted func
 func (l *loader) addVariable(list *layerList, entry field[valuesFromSpec], live bool) {
 	from := entry.value
 	value, set := l.LookupEnv(string(from.Env))
-	layer := api.Values{Name: "$" + string(from.Env), Data: []byte(value), TargetPath: string(from.TargetPath), Sensitive: true}
+	layer := api.Values{Name: "$" + string(from.Env), Data: []byte(value), TargetPath: string(from.TargetPath), Sensitive: from.Sensitive.value || !from.Sensitive.isSet()}
 	switch {
 	case set:
 		list.add(layer)
+	case from.Optional && l.StandIns:
 	case !live:
 		list.addUnknown(layer)
 	case !from.Optional:
 		l.fault(entry.at, "valuesFrom: the environment variable %s is not set: export it, or add optional: true", from.Env)
 		list.addUnknown(layer)
 	}
-}
-
-// valuesKey names values as one version of Helm reads them.
-type valuesKey struct {
-	name string
-	helm api.HelmVersion
-}
-
-type valuesFile struct {
-	layer api.Values
-	ok    bool
-}
-
-func (l *loader) valuesLayer(ctx context.Context, helm api.HelmVersion, entry field[valuesSpec], decrypt bool) (api.Values, bool) {
-	if entry.broken {
-		return api.Values{}, false
-	}
-	if entry.value.inline != nil {
-		return api.Values{Name: fmt.Sprintf("values at %s", entry.at), Data: entry.value.inline}, true
-	}
-	path := entry.at.path(entry.value.path)
-	data := l.contentOf("values", field[string]{value: entry.value.path, at: entry.at})
-	if data == nil {
-		return api.Values{}, false
-	}
-	result := l.valuesFiles.get(secretKey{path, decrypt}, func() valuesFile {
-		layer, err := decodeValues(ctx, path, data, decrypt)
-		l.reportValues("", err)
-		return valuesFile{layer, err == nil}
-	})
-	return result.layer, result.ok && l.readable.get(valuesKey{path, helm}, func() bool {
-		_, err := l.parsed.Check(helm, []api.Values{result.layer}, nil)
-		l.reportValues("", err)
-		return err == nil
-	})
-}
-
-// decodeValues leaves a SOPS file encrypted unless asked. Its keys are plain, so it can still be checked.
-func decodeValues(ctx context.Context, name string, data []byte, decrypt bool) (api.Values, error) {
-	if !decrypt && values.Encrypted(data) {
-		return api.Values{Name: name, Data: data, Sensitive: true}, nil
-	}
-	return values.Decode(ctx, name, data)
 }
 
 // reportValues reports an error of package values, if there is one, with a prefix on its layer's name.

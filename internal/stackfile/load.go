@@ -11,6 +11,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
 // DefaultPath is the stack file that an empty Options.Path means.
@@ -43,6 +44,9 @@ type Options struct {
 	Selectors    []string
 	IncludeNeeds bool
 	Overrides    Overrides
+	// Vars are arguments of --var. They win over CarriedVars, which come from a lock file or from another environment.
+	Vars        []string
+	CarriedVars map[string]string
 
 	// KnownRepository reports whether Helm's own configuration has a repository.
 	KnownRepository func(name string) bool
@@ -55,6 +59,11 @@ type Options struct {
 	// StructureOnly leaves out charts, values and repositories, for commands
 	// that need only the releases, their order and their policies.
 	StructureOnly bool
+	// ChartsOnly leaves out values and manifests.
+	ChartsOnly bool
+	// StandIns goes with Offline. It decrypts what it has a key for, and puts a text that names its
+	// source in the place of each value that cannot be had.
+	StandIns bool
 }
 
 // Resolved is a stack file with everything applied and read.
@@ -64,6 +73,10 @@ type Resolved struct {
 	Approval    Approval
 	// Clusters are sorted by wave. A stack without environments has one, with no name.
 	Clusters []Cluster
+	// Vars are those that have one value for all clusters, and Given those that came from outside the file.
+	Vars, Given map[string]string
+	// Warnings are about flags that have no effect.
+	Warnings []string
 }
 
 // Approval names the waves that wait for approval before they start.
@@ -84,6 +97,8 @@ type Cluster struct {
 	Stack api.Stack
 	// Declared holds the IDs of all releases, selected or not.
 	Declared []string
+	// Sources are those of the selected releases, by ID.
+	Sources map[string]Source
 	// Dependents are the releases that are not selected but need, at any remove, some that are.
 	// Their Needs are those, and they have no charts or values.
 	Dependents []api.Release
@@ -123,26 +138,42 @@ func Load(ctx context.Context, options Options) (*Resolved, error) {
 	return resolved, nil
 }
 
+// Environments returns the names of a stack's environments. It leaves all faults to Load.
+func Environments(options Options) (names []string) {
+	l := &loader{Options: options, reported: map[Fault]bool{}}
+	l.Path = cmp.Or(l.Path, DefaultPath)
+	for _, entry := range yamlfile.Entries(yamlfile.Get(l.readRoot(), "environments")) {
+		names = append(names, entry.Key.Value)
+	}
+	return names
+}
+
 // loader holds the state of one Load.
 type loader struct {
 	Options
 	root *source
+
+	// variables and everywhere are nil in a stack without vars. everywhere is the scope of the fields that are the same for all clusters.
+	variables         *variables
+	everywhere        *scope
+	everywhereFilling filling
 
 	faults   Faults
 	reported map[Fault]bool
 	// stackSize, readSize and entries count towards the limits.
 	stackSize, readSize, entries int
 
-	declared     []declaration
-	repositories []repository
-	selectors    []selector
-	overrides    []override
+	declared                 []declaration
+	repositories             []repository
+	selectors                []selector
+	overrides, usedOverrides []override
 
 	parsed      values.Cache
 	files       memo[string, file]
 	valuesFiles memo[secretKey, valuesFile]
 	readable    memo[valuesKey, bool]
-	archives    memo[secretKey, []byte]
+	filledFiles memo[valuesKey, *readings[filledValues]]
+	manifests   memo[secretKey, *manifestSet]
 	localCharts memo[string, error]
 	conditions  memo[string, error]
 	flagLayers  memo[string, []api.Values]

@@ -92,8 +92,9 @@ environments:
 	got.Values = nil
 	equal(t, "release", got, api.Release{
 		Name: "api", Namespace: "shop", Chart: api.Chart{Path: absolute("app")}, Needs: []string{"data/db"}, Labels: map[string]string{"a": "d", "b": "r"},
-		Drift:  api.Drift{Mode: api.DriftWarn, Ignore: []api.DriftIgnore{{Paths: []string{"/spec"}}}},
-		Policy: api.Policy{Timeout: api.Duration(2 * time.Minute), StaleAfter: api.Duration(time.Minute), MaxHistory: new(0)},
+		Drift:      api.Drift{Mode: api.DriftWarn, Ignore: []api.DriftIgnore{{Paths: []string{"/spec"}}}},
+		Policy:     api.Policy{Timeout: api.Duration(2 * time.Minute), StaleAfter: api.Duration(time.Minute), MaxHistory: new(0)},
+		Provenance: api.Provenance{Overridden: true},
 	})
 	equal(t, "rollout", resolved.Rollout(), api.Rollout{ApprovalTimeout: api.Duration(time.Hour), Waves: []api.Wave{
 		{Number: 1, Stacks: []api.Stack{eu.Stack}}, {Number: 2, NeedsApproval: true, Stacks: []api.Stack{us.Stack}}}})

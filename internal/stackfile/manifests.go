@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -31,36 +32,78 @@ type chartFile struct {
 }
 
 // manifestChart packs plain manifests as a chart whose one template only copies them.
-func (l *loader) manifestChart(ctx context.Context, entries field[[]field[string]], decrypt bool) []byte {
+func (l *loader) manifestChart(ctx context.Context, d *draft, chosen bool) []byte {
+	entries, decrypt := d.Manifests, l.decrypts(chosen)
 	paths := convert(entries.value, func(entry field[string]) string { return entry.at.path(entry.value) })
-	return l.archives.get(secretKey{strings.Join(paths, "\x00"), decrypt}, func() []byte {
-		faults := len(l.faults)
-		documents := l.readManifests(ctx, entries.value, decrypt)
-		if len(documents) == 0 && len(l.faults) == faults {
+	set := l.manifests.get(secretKey{strings.Join(paths, "\x00"), decrypt}, func() *manifestSet {
+		faults, set := len(l.faults), &manifestSet{sealed: map[string]bool{}}
+		if set.documents = l.readManifests(ctx, entries.value, decrypt, set); len(set.documents) == 0 && len(l.faults) == faults {
 			l.fault(entries.at, "manifests: there are no objects here: name .yaml, .yml or .json files, directories of them, or kustomizations")
 		}
-		files := []chartFile{{"Chart.yaml", []byte(manifestChartYAML)}, {"templates/objects.yaml", []byte(manifestTemplate)}}
-		seen := map[string]string{}
-		for i, document := range documents {
-			if folder, text := l.object(document, seen, decrypt); text != nil {
-				files = append(files, chartFile{fmt.Sprintf("%s/%06d.yaml", folder, i), text})
-			}
-		}
-		archive, err := pack(files)
-		if err != nil {
-			l.fault(entries.at, "manifests: %v", err)
-		}
-		return archive
+		return set
 	})
+	packed := set.packed.get(d.scope, func(r reader) packedManifests { return l.packManifests(set, r, entries.at, decrypt && !l.StandIns) })
+	d.filling.add(packed.filling)
+	d.filesDigest, d.unknown = packed.written, append(d.unknown, set.unread...)
+	return packed.archive
 }
 
-func (l *loader) readManifests(ctx context.Context, entries []field[string], decrypt bool) []manifest.Document {
+// manifestSet is the documents under some paths.
+type manifestSet struct {
+	documents []manifest.Document
+	// sealed has the SOPS files, whose references stay as they are, and unread names those that have not been decrypted.
+	sealed map[string]bool
+	unread []string
+	packed readings[packedManifests]
+}
+
+type packedManifests struct {
+	archive []byte
+	filling *filling
+	// written is the digest of the documents before their references were replaced, if they have any.
+	written string
+}
+
+func (l *loader) packManifests(set *manifestSet, r reader, at position, decrypted bool) packedManifests {
+	packed := packedManifests{filling: r.filling}
+	files := []chartFile{{"Chart.yaml", []byte(manifestChartYAML)}, {"templates/objects.yaml", []byte(manifestTemplate)}}
+	seen, filled := map[string]string{}, false
+	for i, document := range set.documents {
+		if r.scope != nil && !set.sealed[document.File] {
+			if document.Built {
+				moveTo(document.Root, 0)
+			}
+			filler := r.filler(&source{name: document.File})
+			if document.Root = filler.Node(document.Root); filler.Incomplete {
+				continue
+			}
+			filled = filled || document.Root != set.documents[i].Root
+		}
+		if folder, text := l.object(document, seen, decrypted); text != nil {
+			files = append(files, chartFile{fmt.Sprintf("%s/%06d.yaml", folder, i), text})
+		}
+	}
+	if filled {
+		hash := sha256.New()
+		for _, document := range set.documents {
+			text, _ := objectText(yamlfile.Flow(document.Root)) // Its faults have just been reported.
+			hash.Write(append(text, "---\n"...))
+		}
+		packed.written = fmt.Sprintf("sha256:%x", hash.Sum(nil))
+	}
+	var err error
+	if packed.archive, err = pack(files); err != nil {
+		l.fault(at, "manifests: %v", err)
+	}
+	return packed
+}
+
+func (l *loader) readManifests(ctx context.Context, entries []field[string], decrypt bool, set *manifestSet) []manifest.Document {
 	reader := manifest.Reader{Decode: func(path string, data []byte) ([]byte, error) {
-		result := l.valuesFiles.get(secretKey{"manifest " + path, decrypt}, func() valuesFile {
-			layer, err := decodeValues(ctx, path, data, decrypt)
-			l.reportValues("", err)
-			return valuesFile{layer, err == nil}
-		})
+		result := l.decodeValues(ctx, "manifest ", path, data, decrypt)
+		if set.sealed[path] = result.layer.Sensitive; result.encrypted {
+			set.unread = append(set.unread, "the objects of the SOPS file "+path)
+		}
 		return result.layer.Data, nil
 	}}
 	for _, entry := range entries {

@@ -13,10 +13,11 @@ const mask = "(masked)"
 
 // MaskedStack is a resolved stack for people to read. Its JSON tags also serve sigs.k8s.io/yaml.
 type MaskedStack struct {
-	Name        string          `json:"name"`
-	Environment string          `json:"environment,omitempty"`
-	Approval    Approval        `json:"approval,omitzero"`
-	Clusters    []MaskedCluster `json:"clusters"`
+	Name        string            `json:"name"`
+	Environment string            `json:"environment,omitempty"`
+	Vars        map[string]string `json:"vars,omitempty"`
+	Approval    Approval          `json:"approval,omitzero"`
+	Clusters    []MaskedCluster   `json:"clusters"`
 }
 
 // MaskedCluster is one cluster of a MaskedStack.
@@ -57,7 +58,7 @@ type MaskedChart struct {
 // values whose keys name a secret, and the patches of Secrets.
 func (r *Resolved) Masked() MaskedStack {
 	var m masker
-	stack := MaskedStack{Name: r.Name, Environment: r.Environment, Approval: r.Approval}
+	stack := MaskedStack{Name: r.Name, Environment: r.Environment, Vars: r.Vars, Approval: r.Approval}
 	for _, c := range r.Clusters {
 		stack.Clusters = append(stack.Clusters, MaskedCluster{
 			Name: c.Name, Wave: c.Wave, KubeContext: c.KubeContext,
@@ -116,6 +117,7 @@ func (m *masker) release(r api.Release) MaskedRelease {
 // layer masks a sensitive layer, and the content of --set-file, which is often a key.
 func (m *masker) layer(helm api.HelmVersion, layer api.Values) api.Values {
 	switch {
+	case layer.TargetPath != "" && !layer.Sensitive && strings.HasPrefix(layer.Name, "$"):
 	case layer.TargetPath != "":
 		layer.Data = []byte(mask)
 	case layer.Sensitive:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
@@ -55,9 +56,20 @@ func (l *loader) matchOverrides(known *index) map[int][]override {
 	return matched
 }
 
+// idleOverrides names the flags that no selected release has taken.
+func (l *loader) idleOverrides() (warnings []string) {
+	for _, o := range l.overrides {
+		if !slices.Contains(l.usedOverrides, o) && !l.StructureOnly && !l.ChartsOnly {
+			warnings = union(warnings, []string{fmt.Sprintf("%s for %s has no effect: that release is not selected, or its state is not present", o.flag, o.release)})
+		}
+	}
+	return warnings
+}
+
 // overrideLayers reads one release's overrides, once for all clusters. It returns nil after a fault.
 func (l *loader) overrideLayers(ctx context.Context, helm api.HelmVersion, overrides []override) []api.Values {
 	return l.flagLayers.get(fmt.Sprintf("%q", overrides), func() []api.Values {
+		l.usedOverrides = append(l.usedOverrides, overrides...)
 		flags := values.Flags{Helm: helm, KeepEncrypted: l.Offline}
 		lists := map[string]*[]string{"--values": &flags.Files, "--set": &flags.Set, "--set-string": &flags.SetString, "--set-file": &flags.SetFile}
 		stdin := l.Stdin

@@ -13,6 +13,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/stackfile/values"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/stackfile/vars"
 )
 
 // declaration is a release as its file wrote it.
@@ -21,9 +22,8 @@ type declaration struct {
 	defaults *settings
 }
 
-// readStack reads the main file and those that it includes. It returns nil if
-// one cannot be parsed, since most faults found after that would be false.
-func (l *loader) readStack() *stackSpec {
+// readRoot parses the main file. It returns nil after a fault.
+func (l *loader) readRoot() *yaml.Node {
 	l.root = &source{name: l.Path, dir: filepath.Dir(l.Path)}
 	var data []byte
 	var err error
@@ -43,8 +43,21 @@ func (l *loader) readStack() *stackSpec {
 	if !ok {
 		return nil
 	}
+	return root
+}
+
+// readStack reads the main file and those that it includes. It returns nil if
+// one cannot be parsed, since most faults found after that would be false.
+func (l *loader) readStack() *stackSpec {
+	root := l.readRoot()
+	if root == nil {
+		return nil
+	}
 	var stack stackSpec
-	decoder{l, position{l.root, root.Line}, "stack file"}.decode(root, reflect.ValueOf(&stack).Elem())
+	if l.variables = l.readVariables(root); l.variables != nil {
+		l.everywhere = &scope{loader: l}
+	}
+	l.decodeFile(l.root, "stack file", root, reflect.ValueOf(&stack).Elem())
 	l.declare(&stack.content)
 	if !l.include(stack.Include) {
 		return nil
@@ -57,6 +70,11 @@ func (l *loader) readStack() *stackSpec {
 		l.fault(position{l.root, root.Line}, "the stack has no releases: add some under releases")
 	}
 	return &stack
+}
+
+func (l *loader) decodeFile(file *source, what string, root *yaml.Node, v reflect.Value) {
+	decoder{loader: l, at: position{file, root.Line}, key: what, reader: reader{scope: l.everywhere, filling: &l.everywhereFilling}}.decode(root, v)
+	l.reportMissing(&l.everywhereFilling)
 }
 
 // refuseOtherKind gives one fault for a file that is no stack at all, not one for each field.
@@ -128,7 +146,7 @@ func (l *loader) include(patterns []field[string]) bool {
 			root, parsed := l.parse(file, data, err)
 			if ok = ok && parsed; root != nil {
 				var included includedSpec
-				decoder{l, position{file, root.Line}, "included file"}.decode(root, reflect.ValueOf(&included).Elem())
+				l.decodeFile(file, "included file", root, reflect.ValueOf(&included).Elem())
 				l.declare(&included.content)
 			}
 		}
@@ -171,8 +189,9 @@ func absolute(path string) string {
 }
 
 type file struct {
-	data []byte
-	err  error
+	data   []byte
+	err    error
+	absent bool
 }
 
 // readFile reads a file that the stack names, once.
@@ -182,10 +201,11 @@ func (l *loader) readFile(path string) file {
 			return file{err: fmt.Errorf("the files that the stack names exceed the limit of %d MiB: split the stack", maxReadSize>>20)}
 		}
 		data, err := yamlfile.ReadFile(path, values.MaxLayerSize)
-		if l.readSize += len(data); errors.Is(err, fs.ErrNotExist) {
+		absent := errors.Is(err, fs.ErrNotExist)
+		if l.readSize += len(data); absent {
 			err = errors.New(l.noSuchFile(path))
 		}
-		return file{data, err}
+		return file{data, err, absent}
 	})
 }
 
@@ -198,6 +218,9 @@ func (l *loader) readText(path string) ([]byte, error) {
 }
 
 func (l *loader) noSuchFile(path string) string {
+	if l.variables == nil && vars.Mentioned(path) {
+		return "no such file or directory; " + needsVars
+	}
 	var siblings []string
 	if len(l.faults) <= maxSuggestions {
 		entries, _ := os.ReadDir(filepath.Dir(path)) // With no directory there is nothing to suggest.

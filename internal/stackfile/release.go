@@ -71,7 +71,7 @@ func (s *settings) labels() map[string]string {
 }
 
 func (p patchSpec) patch() api.Patch {
-	return api.Patch{Patch: p.Patch, Target: (*api.Target)(p.Target.pointer())}
+	return api.Patch{Patch: string(p.Patch), Target: (*api.Target)(p.Target.pointer())}
 }
 
 func (h healthSpec) health() api.Health {

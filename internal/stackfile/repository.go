@@ -18,6 +18,38 @@ type repository struct {
 	api.Repository
 	auth authSpec
 	at   position
+	// again reads one that has references anew, and filling is what has come of them.
+	again   func(*scope) reflect.Value
+	filling *filling
+}
+
+func (l *loader) newRepository(spec repositorySpec, at position) repository {
+	r := repository{Repository: api.Repository{Name: string(spec.Name), URL: string(spec.URL)}, auth: spec.Auth, at: at, again: spec.again}
+	if !l.StructureOnly {
+		transport := spec.transportSpec
+		overlay(reflect.ValueOf(&transport).Elem(), reflect.ValueOf(r.auth.transportSpec))
+		r.Access = l.transport(transport)
+		r.Secret = string(r.auth.Secret)
+	}
+	return r
+}
+
+// repositoriesOn returns the repositories as they are for a cluster.
+func (l *loader) repositoriesOn(cluster *clusterSpec) []repository {
+	if l.variables == nil || l.StructureOnly {
+		return l.repositories
+	}
+	on := &scope{loader: l, cluster: cluster}
+	return convert(l.repositories, func(r repository) repository {
+		if r.again == nil {
+			return r
+		}
+		spec := r.again(on).Interface().(*repositorySpec)
+		r = l.newRepository(*spec, r.at)
+		r.filling = spec.filling
+		l.reportMissing(r.filling)
+		return r
+	})
 }
 
 func (l *loader) declareRepository(spec field[repositorySpec]) {
@@ -25,13 +57,7 @@ func (l *loader) declareRepository(spec field[repositorySpec]) {
 		l.fault(position{source: l.root}, "the stack has more than the limit of %d repositories: split it", maxRepositories)
 		return
 	}
-	r := repository{api.Repository{Name: string(spec.value.Name), URL: string(spec.value.URL)}, spec.value.Auth, spec.at}
-	if !l.StructureOnly {
-		transport := spec.value.transportSpec
-		overlay(reflect.ValueOf(&transport).Elem(), reflect.ValueOf(r.auth.transportSpec))
-		r.Access = l.transport(transport)
-		r.Secret = string(r.auth.Secret)
-	}
+	r := l.newRepository(spec.value, spec.at)
 	i := slices.IndexFunc(l.repositories, func(other repository) bool { return other.Name == r.Name })
 	if i < 0 {
 		l.repositories = append(l.repositories, r)
@@ -78,11 +104,11 @@ func (l *loader) repositoryNames() []string {
 }
 
 // resolveRepositories requires credentials only for the repositories that the releases may use.
-func (l *loader) resolveRepositories(releases []api.Release) []api.Repository {
+func (l *loader) resolveRepositories(repositories []repository, releases []api.Release) []api.Repository {
 	if l.StructureOnly || !l.spend(len(l.repositories)*releaseEntries) {
 		return nil
 	}
-	return convert(l.repositories, func(r repository) api.Repository {
+	return convert(repositories, func(r repository) api.Repository {
 		credential := func(key string, name field[envName]) string {
 			if !name.usable() {
 				return ""

@@ -7,7 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/stackfile/vars"
 )
 
 // draft is a release on one cluster, with its defaults and overlays applied.
@@ -17,6 +20,13 @@ type draft struct {
 	at   position
 	// ownNeeds is false where the needs come from defaults, which may name the release itself.
 	ownNeeds bool
+
+	// scope is nil in a stack without variables. filling gathers what has come of the release's references.
+	scope   *scope
+	filling filling
+	// filesDigest and unknown are as in api.Provenance and Source.
+	filesDigest string
+	unknown     []string
 }
 
 func (d *draft) namespace() string { return string(d.Namespace.value) }
@@ -36,7 +46,8 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 	resolved := &Resolved{
 		Name:        string(stack.Name.value),
 		Environment: l.Environment,
-		Approval:    Approval{Waves: env.Approval.waves(), Timeout: api.Duration(env.Approval.Timeout)},
+		Vars:        l.commonVars(), Given: l.givenVars(),
+		Approval: Approval{Waves: env.Approval.waves(), Timeout: api.Duration(env.Approval.Timeout)},
 	}
 	if !l.spend(len(env.Clusters) * len(l.declared) * releaseEntries) {
 		return nil
@@ -44,33 +55,38 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 	declared := l.indexDeclared(&env)
 	overlays := l.matchOverlays(declared, env.Releases)
 	for _, spec := range env.Clusters {
-		drafts := l.drafts(&env.Defaults, overlays, l.matchOverlays(declared, spec.value.Releases))
+		drafts := l.drafts(&spec.value, &env.Defaults, overlays, l.matchOverlays(declared, spec.value.Releases))
 		if ctx.Err() != nil || l.entries > maxEntries {
 			return nil
 		}
 		cluster := Cluster{Name: string(spec.value.Name), Wave: int(spec.value.wave()), KubeContext: spec.value.context()}
 		cluster.Stack = api.Stack{Name: resolved.Name, Environment: l.Environment, Cluster: cluster.Name}
-		cluster.Stack.Releases, cluster.Dependents, cluster.Declared = l.releases(ctx, drafts)
-		cluster.Stack.Repositories = l.resolveRepositories(cluster.Stack.Releases)
+		l.releases(ctx, &cluster, drafts, l.repositoriesOn(&spec.value))
 		resolved.Clusters = append(resolved.Clusters, cluster)
 	}
 	l.reportIdleSelectors()
+	resolved.Warnings = l.idleOverrides()
 	slices.SortStableFunc(resolved.Clusters, func(a, b Cluster) int { return cmp.Compare(a.Wave, b.Wave) })
 	return resolved
 }
 
 // drafts applies the precedence.
-func (l *loader) drafts(envDefaults *settings, envOverlays, clusterOverlays map[int]*settings) []draft {
+func (l *loader) drafts(cluster *clusterSpec, envDefaults *settings, envOverlays, clusterOverlays map[int]*settings) []draft {
 	drafts := make([]draft, len(l.declared))
 	for i := range l.declared {
 		declared, d := &l.declared[i], &drafts[i]
 		d.name, d.at = string(declared.value.Name.value), declared.at
-		d.settings = *declared.defaults
-		d.apply(envDefaults)
-		for _, own := range []*settings{&declared.value.settings, envOverlays[i], clusterOverlays[i]} {
-			if own != nil {
-				d.apply(own)
-				d.ownNeeds = d.ownNeeds || own.Needs.isSet()
+		own := []*settings{&declared.value.settings, envOverlays[i], clusterOverlays[i]}
+		if l.variables != nil {
+			namespace := l.namespaceOf(&scope{loader: l, cluster: cluster, release: d.name}, append([]*settings{declared.defaults, envDefaults}, own...), true)
+			d.scope = &scope{loader: l, cluster: cluster, release: d.name, namespace: namespace}
+		}
+		d.settings = *declared.defaults.in(d.scope)
+		d.apply(envDefaults.in(d.scope))
+		for _, later := range own {
+			if later != nil {
+				d.apply(later.in(d.scope))
+				d.ownNeeds = d.ownNeeds || later.Needs.isSet()
 			}
 		}
 		d.Namespace.value = cmp.Or(d.Namespace.value, dnsLabel(l.DefaultNamespace))
@@ -80,6 +96,30 @@ func (l *loader) drafts(envDefaults *settings, envOverlays, clusterOverlays map[
 		}
 	}
 	return drafts
+}
+
+// namespaceOf returns the namespace that the last of the settings names. With strict, it must not be named after itself.
+func (l *loader) namespaceOf(s *scope, all []*settings, strict bool) string {
+	var last field[dnsLabel]
+	for _, later := range all {
+		if later != nil && later.Namespace.isSet() {
+			last = later.Namespace
+		}
+	}
+	if last.written == "" {
+		return cmp.Or(string(last.value), l.DefaultNamespace)
+	}
+	filler := &vars.Filler{Fault: func(int, string) {}, Lookup: func(name string, _ int) (vars.Value, bool) {
+		m := s.lookup(name)
+		if m.err != nil && strict {
+			l.fault(last.at, "%v", m.err)
+		}
+		return m.Value, m.err == nil
+	}}
+	if filled := filler.Scalar(&yaml.Node{Value: last.written}); !filler.Incomplete {
+		return filled.Text
+	}
+	return last.written
 }
 
 // apply lays later settings over s. A new source of the chart first drops what
@@ -104,13 +144,14 @@ func (s *settings) apply(later *settings) {
 	overlay(reflect.ValueOf(s).Elem(), reflect.ValueOf(later).Elem())
 }
 
-// releases checks all of a cluster's releases, and returns the selected ones, the others that need those, and the IDs of all.
-func (l *loader) releases(ctx context.Context, drafts []draft) (selected, dependents []api.Release, ids []string) {
+// releases checks all of a cluster's releases, and gives it the selected ones with their repositories.
+func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft, repositories []repository) {
 	known := l.indexDrafts(drafts)
 	needs := l.resolveNeeds(drafts, known)
 	chosen := l.choose(drafts, needs)
 	needs = l.needsAmong(needs, chosen)
 	flags := l.matchOverrides(known)
+	cluster.Declared, cluster.Sources = known.ids, map[string]Source{}
 	for i := range drafts {
 		if ctx.Err() != nil {
 			break
@@ -121,15 +162,35 @@ func (l *loader) releases(ctx context.Context, drafts []draft) (selected, depend
 			release.Needs = append(release.Needs, known.ids[need])
 		}
 		if !chosen[i] && len(release.Needs) > 0 {
-			dependents = append(dependents, release)
+			cluster.Dependents = append(cluster.Dependents, release)
 		}
-		if !l.StructureOnly && cmp.Or(release.State, api.StatePresent) == api.StatePresent {
-			release.Chart = l.chart(ctx, &drafts[i], chosen[i])
-			release.Values = l.layers(ctx, &drafts[i], flags[i], chosen[i])
+		present := cmp.Or(release.State, api.StatePresent) == api.StatePresent
+		if l.noteFields(&drafts[i], present && chosen[i]); present && !l.StructureOnly {
+			l.readContent(ctx, &release, &drafts[i], flags[i], chosen[i], repositories)
 		}
 		if chosen[i] {
-			selected = append(selected, release)
+			cluster.Stack.Releases, cluster.Sources[release.ID()] = append(cluster.Stack.Releases, release), drafts[i].source()
 		}
 	}
-	return selected, dependents, known.ids
+	cluster.Stack.Repositories = l.resolveRepositories(repositories, cluster.Stack.Releases)
+}
+
+// readContent gives a release its chart and its values.
+func (l *loader) readContent(ctx context.Context, release *api.Release, d *draft, flags []override, chosen bool, repositories []repository) {
+	if l.ChartsOnly && d.Manifests.isSet() {
+		return
+	}
+	if release.Chart = l.chart(ctx, d, chosen); l.ChartsOnly {
+		return
+	}
+	if release.Values = l.layers(ctx, d, flags, chosen); !chosen {
+		return
+	}
+	for _, r := range repositories {
+		if r.filling != nil && release.Chart.Path == "" && r.mayServe(*release) {
+			d.filling.add(r.filling)
+		}
+	}
+	l.reportMissing(&d.filling)
+	release.Provenance = l.provenance(d, len(flags) > 0)
 }

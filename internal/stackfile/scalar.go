@@ -33,6 +33,7 @@ type (
 	valuesPath     string
 	assignment     string
 	jsonPointer    string
+	patchText      string
 	wave           int
 	duration       api.Duration
 	archiveText    []byte
@@ -112,7 +113,19 @@ func (s valuesPath) check(decoder) error {
 	return nil
 }
 
+// setSyntax makes a variable plain text in an argument of --set.
+var setSyntax = strings.NewReplacer(`\`, `\\`, ",", `\,`, ".", `\.`, "=", `\=`, "[", `\[`, "{", `\{`, "}", `\}`)
+
+func (*assignment) fillsItself() {}
+
+// fillsItself leaves a patch's references for its check, which parses it.
+func (*patchText) fillsItself() {}
+
 func (a *assignment) decode(d decoder, n *yaml.Node) bool {
+	n, complete := d.fill(n, setSyntax.Replace)
+	if !complete {
+		return false
+	}
 	if n.Kind != yaml.ScalarNode || n.Value == "" {
 		return d.expected("KEY=VALUE, as for Helm's --set", n)
 	}
@@ -186,7 +199,9 @@ func (v *valuesSpec) decode(d decoder, n *yaml.Node) bool {
 			d.at.line = err.Line
 			return d.fail("%s", err.Message)
 		}
-		v.inline = yamlfile.Flow(n)
+		filled, complete := d.fill(n, nil)
+		v.inline = yamlfile.Flow(filled)
+		return complete
 	case n.Kind != yaml.ScalarNode || yamlfile.IsNull(n) || n.Value == "":
 		return d.expected("a file's path or a map", n)
 	case strings.Contains(n.Value, "\n"):

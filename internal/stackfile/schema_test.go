@@ -70,12 +70,13 @@ func meanings(t *testing.T) map[string]string {
 
 func (w schemaWriter) of(t reflect.Type) schema {
 	special := map[reflect.Type]schema{
-		reflect.TypeFor[duration]():    {"type": []string{"string", "number"}, "exclusiveMinimum": 0, "pattern": `^([0-9.]+(ns|us|µs|ms|s|m|h)?)+$`},
-		reflect.TypeFor[archiveText](): {"type": "string", "contentEncoding": "base64"},
-		reflect.TypeFor[valuesSpec]():  {"type": []string{"string", "object"}},
-		reflect.TypeFor[wave]():        {"type": "integer", "minimum": 1},
-		reflect.TypeFor[helmVersion](): {"enum": []any{3, 4, "3", "4"}},
-		reflect.TypeFor[serverSide]():  {"enum": []any{true, false, "true", "false", "auto"}},
+		reflect.TypeFor[duration]():      {"type": []string{"string", "number"}, "exclusiveMinimum": 0, "pattern": `^([0-9.]+(ns|us|µs|ms|s|m|h)?)+$`},
+		reflect.TypeFor[archiveText]():   {"type": "string", "contentEncoding": "base64"},
+		reflect.TypeFor[valuesSpec]():    {"type": []string{"string", "object"}},
+		reflect.TypeFor[variablesSpec](): {"type": "object", "additionalProperties": schema{"type": []string{"string", "number", "boolean", "null"}}},
+		reflect.TypeFor[wave]():          {"type": "integer", "minimum": 1},
+		reflect.TypeFor[helmVersion]():   {"enum": []any{3, 4, "3", "4"}},
+		reflect.TypeFor[serverSide]():    {"enum": []any{true, false, "true", "false", "auto"}},
 	}
 	switch {
 	case special[t] != nil:
@@ -106,6 +107,9 @@ func (w schemaWriter) object(t reflect.Type, heading string) schema {
 	var required []string
 	for _, m := range membersOf(t) {
 		property, key := w.of(t.FieldByIndex(m.index).Type), heading+"/"+m.name
+		if kind := property["type"]; m.name != "apiVersion" && (kind == "boolean" || kind == "integer" || property["enum"] != nil || property["pattern"] != nil) {
+			property = schema{"anyOf": []schema{property, {"type": "string", "pattern": `\$\((vars|helmflow)\.`}}}
+		}
 		if w.used[key] = true; w.meanings[key] == "" {
 			w.t.Errorf("the reference does not describe %s", key)
 		}

@@ -13,6 +13,7 @@ const apiVersion = "helmflow/v1"
 type stackSpec struct {
 	APIVersion   field[formatVersion]              `yaml:"apiVersion,required"`
 	Name         field[dnsLabel]                   `yaml:"name,required"`
+	Vars         variablesSpec                     `yaml:"vars"`
 	Include      []field[string]                   `yaml:"include"`
 	Environments map[string]field[environmentSpec] `yaml:"environments"`
 	content
@@ -38,6 +39,8 @@ type releaseSpec struct {
 // The type says how a later one combines with an earlier one: a field replaces
 // it, a slice appends, and a map or a struct merges.
 type settings struct {
+	deferred
+
 	Namespace        field[dnsLabel]          `yaml:"namespace"`
 	StorageNamespace field[dnsLabel]          `yaml:"storageNamespace"`
 	Needs            field[[]field[string]]   `yaml:"needs"`
@@ -96,18 +99,19 @@ type valuesSpec struct {
 }
 
 type valuesFromSpec struct {
-	Secret      objectName `yaml:"secret"`
-	ConfigMap   objectName `yaml:"configMap"`
-	Env         envName    `yaml:"env"`
-	File        string     `yaml:"file"`
-	Key         string     `yaml:"key"`
-	TargetPath  valuesPath `yaml:"targetPath"`
-	Optional    bool       `yaml:"optional"`
-	AfterValues bool       `yaml:"afterValues"`
+	Secret      objectName  `yaml:"secret"`
+	ConfigMap   objectName  `yaml:"configMap"`
+	Env         envName     `yaml:"env"`
+	File        string      `yaml:"file"`
+	Key         string      `yaml:"key"`
+	TargetPath  valuesPath  `yaml:"targetPath"`
+	Optional    bool        `yaml:"optional"`
+	AfterValues bool        `yaml:"afterValues"`
+	Sensitive   field[bool] `yaml:"sensitive"`
 }
 
 type patchSpec struct {
-	Patch  string            `yaml:"patch"`
+	Patch  patchText         `yaml:"patch"`
 	Path   string            `yaml:"path"`
 	Target field[targetSpec] `yaml:"target"`
 }
@@ -147,6 +151,8 @@ type driftIgnoreSpec struct {
 }
 
 type repositorySpec struct {
+	deferred
+
 	Name repositoryName `yaml:"name,required"`
 	URL  repositoryURL  `yaml:"url,required"`
 	Auth authSpec       `yaml:"auth"`
@@ -172,6 +178,7 @@ type transportSpec struct {
 }
 
 type environmentSpec struct {
+	Vars     variablesSpec              `yaml:"vars"`
 	Defaults settings                   `yaml:"defaults"`
 	Releases map[string]field[settings] `yaml:"releases"`
 	Approval approvalSpec               `yaml:"approval"`
@@ -187,6 +194,7 @@ type clusterSpec struct {
 	Name        placeName                  `yaml:"name,required"`
 	Wave        wave                       `yaml:"wave"`
 	KubeContext string                     `yaml:"kubeContext"`
+	Vars        variablesSpec              `yaml:"vars"`
 	Releases    map[string]field[settings] `yaml:"releases"`
 }
 

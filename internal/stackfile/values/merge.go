@@ -32,6 +32,9 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("%s:%d: %s", e.Layer, e.Line, e.Message)
 }
 
+// StandIn begins each text that stands for a value which cannot be had without a cluster or a key.
+const StandIn = "unknown-"
+
 func layerError(name string, err error) error {
 	if textErr, ok := errors.AsType[*yamlfile.Error](err); ok {
 		return &Error{name, textErr.Line, textErr.Message}

@@ -1,0 +1,76 @@
+package stackfile
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// Source is how the stack file names a release's chart, before any reference is replaced. It
+// is thus the same in environments that differ only by their variables.
+type Source struct {
+	Chart, Repo string
+	// Manifests are the paths of the release's manifests, with references replaced.
+	Manifests []string
+	// Unknown names, with Options.StandIns, what has not been read.
+	Unknown []string
+}
+
+var (
+	chartFields  = []string{"chart", "repo", "version", "digest", "verify", "keyring", "chartContent"}
+	valuesFields = []string{"manifests", "values", "set", "setString", "valuesFrom", "requiredValues", "patches", "images", "health"}
+)
+
+// noteFields takes in what has come of the references in a draft's fields. Only a field that is needed must be complete.
+func (l *loader) noteFields(d *draft, deployed bool) {
+	if d.scope == nil {
+		return
+	}
+	d.filling.add(&filling{uses: l.everywhereFilling.uses})
+	eachFilling(reflect.ValueOf(d.settings), "", func(key string, f *filling) {
+		d.filling.add(&filling{uses: f.uses})
+		switch {
+		case slices.Contains(chartFields, key) && (!deployed || l.StructureOnly):
+		case slices.Contains(valuesFields, key) && (!deployed || l.StructureOnly || l.ChartsOnly):
+		default:
+			l.reportMissing(f)
+		}
+	})
+}
+
+// provenance follows the reading of all that a chosen release has.
+func (l *loader) provenance(d *draft, overridden bool) (p api.Provenance) {
+	p.Overridden, p.Files = overridden && l.Environment != "", d.filesDigest
+	size := 0
+	for _, name := range slices.Sorted(slices.Values(d.filling.uses)) {
+		if p.Vars == nil {
+			p.Vars = map[string]string{}
+		}
+		p.Vars[name] = d.scope.lookup("vars." + name).Text
+		if _, given := l.variables.given[name]; given {
+			p.Given = append(p.Given, name)
+		}
+		size += len(name) + len(p.Vars[name])
+	}
+	if size > maxReleaseVars {
+		l.fault(d.at, "the variables of release %s take more than the limit of %d KiB: put long ones into files, under valuesFrom", d.name, maxReleaseVars>>10)
+	}
+	return p
+}
+
+func (d *draft) source() Source {
+	return Source{
+		Chart: cmp.Or(d.Chart.written, d.Chart.value), Repo: cmp.Or(d.Repo.written, string(d.Repo.value)), Unknown: d.unknown,
+		Manifests: convert(d.Manifests.value, func(path field[string]) string { return path.value }),
+	}
+}
+
+func (l *loader) givenVars() map[string]string {
+	if l.variables == nil {
+		return nil
+	}
+	return maps.Clone(l.variables.given)
+}
