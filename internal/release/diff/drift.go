@@ -22,6 +22,9 @@ import (
 // placeholderCA is a line break in base64, which kubebuilder's manifests hold until a controller injects the real one.
 const placeholderCA = "Cg=="
 
+// fluxDriftKey is the label or annotation with which charts and operators tell Flux to let an object drift.
+const fluxDriftKey = "helm.toolkit.fluxcd.io/driftDetection"
+
 // Drift is one object that is not as its manifest says.
 type Drift struct {
 	Object kube.Object
@@ -78,7 +81,7 @@ func whatIsSet(object *unstructured.Unstructured) *unstructured.Unstructured {
 // drift compares the live object with set, which is the part of o that can drift.
 func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore []api.DriftIgnore) (*Drift, error) {
 	ignored, whole, err := ignoredPaths(o, ignore)
-	if err != nil || whole {
+	if err != nil || whole || mayDrift(o.Unstructured) {
 		return nil, err
 	}
 	var live *unstructured.Unstructured
@@ -92,6 +95,9 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 			return nil, nil
 		}
 		return &Drift{Object: o, Wanted: o.Unstructured}, nil
+	}
+	if mayDrift(live) {
+		return nil, nil
 	}
 	wanted, err := change.Update(ctx, set, live)
 	if apierrors.IsForbidden(err) || err != nil && fault.Classify(err).Class == fault.ClassPermanent {
@@ -121,6 +127,11 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 		return nil, nil
 	}
 	return d, nil
+}
+
+// mayDrift follows Flux, which heeds the mark in the manifest and on the live object, in any case of letters.
+func mayDrift(o *unstructured.Unstructured) bool {
+	return strings.EqualFold(o.GetLabels()[fluxDriftKey], "disabled") || strings.EqualFold(o.GetAnnotations()[fluxDriftKey], "disabled")
 }
 
 func ignoredPaths(o kube.Object, rules []api.DriftIgnore) (paths []string, whole bool, err error) {
