@@ -10,7 +10,7 @@ import (
 
 func newImport(a *app) *cobra.Command {
 	var (
-		name       string
+		options    importer.Options
 		allowLossy bool
 		output     choice
 		helm       helmVersionFlag
@@ -29,7 +29,8 @@ defaults that the tool has there.`,
 		Args:      cobra.MinimumNArgs(2),
 		ValidArgs: []string{importer.Helmfile, importer.Flux, importer.K3s},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			result, err := importer.Import(cmd.Context(), importer.Options{Tool: args[0], Paths: args[1:], Stdin: a.stdin, Name: name, HelmVersion: helm.version()})
+			options.Tool, options.Paths, options.Stdin, options.HelmVersion = args[0], args[1:], a.stdin, helm.version()
+			result, err := importer.Import(cmd.Context(), options)
 			if err != nil {
 				return control.Inputf("%w", err)
 			}
@@ -52,7 +53,8 @@ defaults that the tool has there.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&name, "name", "", "the stack's name (default: the tool's)")
+	cmd.Flags().StringVar(&options.Name, "name", "", "the stack's name (default: the tool's)")
+	cmd.Flags().StringVar(&options.HelmfileEnvironment, "helmfile-environment", "", "helmfile: the environment that it was built for, whose kube context the stack gets")
 	cmd.Flags().BoolVar(&allowLossy, "allow-lossy", false, "print the stack even if something cannot be carried over")
 	helm.add(cmd, "the version of Helm that the tool runs, and that the stack gets")
 	output.value = formatYAML

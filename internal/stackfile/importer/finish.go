@@ -32,7 +32,7 @@ func (c *conversion) finish(ctx context.Context) ([]byte, error) {
 		options := stackfile.Options{Path: "-", Stdin: bytes.NewReader(written), Offline: true,
 			KnownRepository: func(name string) bool { return slices.Contains(c.helmRepositories, name) }}
 		if c.kubeContext != "" {
-			options.Environment = environmentName
+			options.Environment = c.environment
 		}
 		_, err = stackfile.Load(ctx, options)
 		if err == nil {
@@ -95,7 +95,7 @@ func (c *conversion) stack(defaults fields) *yaml.Node {
 		name := notInName.ReplaceAllString(c.kubeContext[strings.LastIndex(c.kubeContext, "/")+1:], "-")
 		environment := fields{}
 		environment.add("clusters", fields{"name": text(cmp.Or(strings.Trim(name[:min(len(name), 63)], "-_."), "cluster")), "kubeContext": text(c.kubeContext)}.node())
-		stack.put("environments", fields{environmentName: environment.node()}.node())
+		stack.put("environments", fields{c.environment: environment.node()}.node())
 	}
 	return stack.node()
 }

@@ -29,6 +29,8 @@ type helmfileState struct {
 	c *conversion
 	// dir is where its paths start, from the working directory.
 	dir string
+	// environments are those that helmfile may have built this for.
+	environments []string
 	// repositories maps their names here to their names in the stack.
 	repositories map[string]string
 	// flags are the settings that args and syncArgs give, by their keys in a release.
@@ -36,13 +38,15 @@ type helmfileState struct {
 }
 
 func convertHelmfile(c *conversion) {
+	c.environment = cmp.Or(c.options.HelmfileEnvironment, environmentName)
+	environments := helmfileEnvironments(c)
 	var previous []*release
 	for _, o := range c.objects {
 		if yamlfile.Get(o.Node, "filepath") == nil || yamlfile.Get(o.Node, "renderedvalues") == nil {
 			o.fail("is not the output of helmfile build: run helmfile build --embed-values | helmflow import helmfile -")
 			continue
 		}
-		s := helmfileState{node: o, c: c, dir: helmfileDir(o), repositories: map[string]string{}, flags: map[string]node{}}
+		s := helmfileState{node: o, c: c, dir: helmfileDir(o), environments: environments, repositories: map[string]string{}, flags: map[string]node{}}
 		if releases := s.convert(); len(releases) > 0 {
 			runAfter(releases, previous)
 			previous = releases
@@ -50,7 +54,7 @@ func convertHelmfile(c *conversion) {
 	}
 	c.warn("helmfile build prints resolved secrets as plain text, and they are now in the stack file: before you commit it, move them to SOPS files or valuesFrom")
 	if c.kubeContext != "" {
-		c.warn("helmfile names the kube context %s, which the stack keeps in an environment: deploy with -e %s", c.kubeContext, environmentName)
+		c.warn("helmfile names the kube context %s, which the stack keeps in an environment: deploy with -e %s", c.kubeContext, c.environment)
 	}
 }
 
@@ -151,7 +155,7 @@ func (s helmfileState) convertRepository(spec node) {
 }
 
 func (s helmfileState) convertRelease(spec node) {
-	kubeContext := cmp.Or(s.get("kubeContext").text(), spec.get("kubeContext").text(), s.get("helmDefaults", "kubeContext").text())
+	kubeContext := s.kubeContext(spec)
 	if len(s.c.releases) == 0 {
 		s.c.kubeContext = kubeContext
 	} else if kubeContext != s.c.kubeContext {

@@ -36,6 +36,9 @@ type Options struct {
 	Name string
 	// HelmVersion is the Helm that the tool runs, and that the stack will. Zero means Helm 3.
 	HelmVersion api.HelmVersion
+
+	// HelmfileEnvironment is the one that helmfile build was run for, which its output does not say.
+	HelmfileEnvironment string
 }
 
 // Result is a stack file that loads from the working directory.
@@ -70,10 +73,12 @@ func Import(ctx context.Context, options Options) (Result, error) {
 		return Result{}, fmt.Errorf(`%q is not a valid stack name: use up to 63 lower-case letters, digits and "-"`, name)
 	case !slices.Contains([]api.HelmVersion{0, api.Helm3, api.Helm4}, options.HelmVersion):
 		return Result{}, fmt.Errorf("cannot import for Helm %d: choose 3 or 4", options.HelmVersion)
+	case options.Tool != Helmfile && options.HelmfileEnvironment != "":
+		return Result{}, errors.New("--helmfile-environment is only for helmfile: leave it out")
 	case len(options.Paths) == 0:
 		return Result{}, errors.New("nothing to import: name files or directories, or - for stdin")
 	}
-	c := &conversion{name: name, tool: options.Tool, helm: cmp.Or(options.HelmVersion, api.Helm3), texts: map[string][]byte{}, noted: map[string]bool{}}
+	c := &conversion{options: options, name: name, tool: options.Tool, helm: cmp.Or(options.HelmVersion, api.Helm3), texts: map[string][]byte{}, noted: map[string]bool{}}
 	if c.read(options); len(c.faults) == 0 {
 		convert(c)
 	}
@@ -90,6 +95,7 @@ func Import(ctx context.Context, options Options) (Result, error) {
 
 // conversion holds the state of one Import.
 type conversion struct {
+	options    Options
 	name, tool string
 	helm       api.HelmVersion
 	// objects are the documents of the input, and texts its plain files.
@@ -98,8 +104,8 @@ type conversion struct {
 
 	repositories []*repository
 	releases     []*release
-	// kubeContext is the one that the source pins, if any.
-	kubeContext string
+	// kubeContext is the one that the source pins, if any. The stack keeps it in environment.
+	kubeContext, environment string
 	// helmRepositories are those that only Helm's own configuration has.
 	helmRepositories []string
 
