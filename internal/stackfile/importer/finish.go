@@ -23,9 +23,17 @@ const environmentName = "default"
 // finish loads the stack as a deploy would, and turns whatever the stack file
 // refuses into a loss, until it loads.
 func (c *conversion) finish(ctx context.Context) ([]byte, error) {
+	if err := c.encodeFiles(); err != nil {
+		return nil, err
+	}
+	unstage, err := c.stageFiles()
+	if err != nil {
+		return nil, err
+	}
+	defer unstage()
 	for len(c.releases) > 0 {
 		c.linkNeeds()
-		written, parsed, err := encode(c.stack(fields{}))
+		written, parsed, err := encode(withTrialValues(c.stack(fields{})))
 		if err != nil {
 			return nil, err
 		}
@@ -36,6 +44,7 @@ func (c *conversion) finish(ctx context.Context) ([]byte, error) {
 		}
 		_, err = stackfile.Load(ctx, options)
 		if err == nil {
+			unstage()
 			written, _, err = encode(c.stack(c.defaults()))
 			return written, err
 		}
@@ -52,6 +61,17 @@ func (c *conversion) finish(ctx context.Context) ([]byte, error) {
 		faults = append(faults, stackfile.Fault{File: loss.File, Line: loss.Line, Message: loss.Field + ": " + loss.Reason})
 	}
 	return nil, faults
+}
+
+// withTrialValues gives a value to the vars that each deploy must give.
+func withTrialValues(stack *yaml.Node) *yaml.Node {
+	vars := yamlfile.Get(stack, "vars")
+	for _, entry := range yamlfile.Entries(vars) {
+		if yamlfile.IsNull(entry.Value) {
+			setEntry(vars, entry.Key.Value, text("value"))
+		}
+	}
+	return stack
 }
 
 func (c *conversion) linkNeeds() {
@@ -97,6 +117,14 @@ func (c *conversion) stack(defaults fields) *yaml.Node {
 		environment.add("clusters", fields{"name": text(cmp.Or(strings.Trim(name[:min(len(name), 63)], "-_."), "cluster")), "kubeContext": text(c.kubeContext)}.node())
 		stack.put("environments", fields{c.environment: environment.node()}.node())
 	}
+	for key, section := range stack {
+		stack[key] = c.vars.refer(section, len(c.vars.declared) > 0)
+	}
+	vars := &yaml.Node{Kind: yaml.MappingNode}
+	for _, name := range slices.Sorted(maps.Keys(c.vars.declared)) {
+		vars.Content = append(vars.Content, text(name), c.vars.declared[name])
+	}
+	stack.put("vars", vars)
 	return stack.node()
 }
 

@@ -2,13 +2,14 @@ package importer
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
@@ -30,9 +31,16 @@ var fluxReasons = map[string]string{
 	"uninstall":          "an uninstall uses the release's own settings",
 }
 
-var substitution = regexp.MustCompile(`\$\{[A-Za-z_]`)
+var substitution = regexp.MustCompile(`\$\{([A-Za-z_]\w*)`)
 
-func convertFlux(c *conversion) {
+const noNamespace = "is not set, and is never guessed: name the directory with the Flux Kustomization that applies this, or add it"
+
+func convertFlux(ctx context.Context, c *conversion) {
+	c.checkouts = newCheckouts(c.options)
+	f := followKustomizations(ctx, c)
+	if len(c.faults) > 0 || ctx.Err() != nil {
+		return
+	}
 	k := c.newCluster(fluxHelmGroup, fluxSourceGroup)
 	for _, o := range k.all(fluxHelmGroup + "/HelmRelease") {
 		version := strings.TrimPrefix(o.get("apiVersion").text(), fluxHelmGroup+"/")
@@ -42,27 +50,64 @@ func convertFlux(c *conversion) {
 		}
 		convertHelmRelease(c, k, o, version)
 	}
-	for _, o := range k.all("kustomize.toolkit.fluxcd.io/Kustomization") {
-		o.get("spec", "path").warn("a Flux Kustomization is not followed, nor are its patches, variables and order applied: pass its directory too, or the output of flux build kustomization")
+	convertKustomizations(c, k, f)
+	c.checkouts.warnOfUnused(c)
+	for _, name := range slices.Sorted(maps.Keys(c.options.Vars)) {
+		if !c.vars.asked[name] {
+			c.warn("--var %s: no Kustomization with substitutions refers to it", name)
+		}
 	}
 	k.reportRest(c, fluxHelmGroup, "HelmRelease")
 	c.warn("helmflow acts when it is run, not at intervals. Before the first deploy, suspend each HelmRelease; deleting one that is not suspended uninstalls its release")
 }
 
+// convertKustomizations comes after the HelmReleases, which take some of the other objects as values.
+func convertKustomizations(c *conversion, k *cluster, f *follower) {
+	if k.all(fluxKustomization); len(f.all) == 0 {
+		return
+	}
+	for id := range f.asked {
+		if source, found := f.known[id]; found && strings.HasPrefix(id, fluxSourceGroup) {
+			k.taken[source.object] = true
+		}
+	}
+	for _, ks := range f.all {
+		fluxManifests(c, k, ks)
+	}
+	fluxOrder(c, f)
+	var releases []*release
+	for _, ks := range f.all {
+		fluxKustomizationRest(ks)
+		releases = append(releases, ks.all()...)
+	}
+	c.releases = append(releases, slices.DeleteFunc(c.releases, func(r *release) bool { return r.objects != nil || r.from.object.owner != nil })...)
+	c.warn("before the first deploy, suspend each Kustomization, from the top down; deleting one that is not suspended deletes what it has applied")
+}
+
 func convertHelmRelease(c *conversion, k *cluster, o node, version string) {
 	spec := o.get("spec")
 	target := spec.get("targetNamespace").text()
-	r := c.newRelease(o, o.key(), cmp.Or(target, o.namespace()), fluxReleaseName(spec.get("releaseName").text(), target, o.name()))
-	if storage := cmp.Or(spec.get("storageNamespace").text(), o.namespace()); storage != r.text("namespace") {
+	r := c.newRelease(o, o.key(), cmp.Or(target, o.ownNamespace()), fluxReleaseName(spec.get("releaseName").text(), target, o.name()))
+	if ks := o.object.owner; ks != nil {
+		ks.releases = append(ks.releases, r)
+	}
+	storage := cmp.Or(spec.get("storageNamespace").text(), o.ownNamespace())
+	if storage != r.text("namespace") {
 		r.putText("storageNamespace", storage)
 	}
-	if spec.get("suspend").flag(false) {
-		r.putText("state", string(api.StateIgnored))
+	if spec.get("suspend").flag(false) || isLeftAlone(o) {
+		r.leaveAlone()
+	}
+	if o.ownNamespace() == "" && (target == "" || storage == "" || len(spec.get("valuesFrom").items()) > 0) {
+		r.hold(o.get("metadata", "namespace"), noNamespace)
+	}
+	if isEncrypted(o.Node) {
+		r.hold(o.get("sops"), "the HelmRelease is encrypted, so move its secret values to a SOPS file of their own, and list that under values")
 	}
 	if remote := spec.get("kubeConfig"); remote.exists() {
 		r.hold(remote, "the release is for another cluster, so it belongs in that cluster's stack")
 	}
-	if substitution.Match(yamlfile.Flow(o.Node)) {
+	if !o.object.substituted && substitution.Match(yamlfile.Flow(o.Node)) {
 		spec.warn("holds ${...}, which stays as it is: if Flux substitutes it, write the value instead")
 	}
 	for _, dependency := range spec.get("dependsOn").items() {
@@ -83,6 +128,7 @@ func convertHelmRelease(c *conversion, k *cluster, o node, version string) {
 	fluxPostRenderStrategy(r, spec.get("postRenderStrategy"))
 	fluxDrift(r, spec.get("driftDetection"))
 	fluxWaitStrategy(r, spec)
+	fluxUnknowns(c, r, o)
 	spec.loseRest(fluxReasons)
 }
 
@@ -96,50 +142,4 @@ func fluxReleaseName(explicit, targetNamespace, name string) string {
 	}
 	sum := sha256.Sum256([]byte(name))
 	return fmt.Sprintf("%s-%x", name[:40], sum[:6])
-}
-
-// fluxValues keeps references to the cluster, but copies in the ConfigMaps of
-// the input where the order allows it: without Flux nothing would update them.
-func fluxValues(c *conversion, k *cluster, r *release, o node) {
-	references := o.get("spec", "valuesFrom").items()
-	contents := make([]node, len(references))
-	copying, laterDocument := true, false
-	for i, reference := range slices.Backward(references) {
-		if path := reference.get("targetPath"); path.text() != "" {
-			if laterDocument {
-				path.warn("now wins over the documents that are listed after it")
-			}
-			continue
-		}
-		configMap, found := k.byID[reference.get("kind").text()+" "+o.namespace()+"/"+reference.get("name").text()]
-		if found && configMap.groupKind() == "ConfigMap" && copying {
-			contents[i] = configMap.get("data", cmp.Or(reference.get("valuesKey").text(), "values.yaml"))
-		}
-		copying, laterDocument = contents[i].exists(), true
-	}
-	for i, reference := range references {
-		if reference.ignore("literal", "optional"); contents[i].exists() {
-			k.taken[contents[i].object] = true
-			fluxCopy(c, r, contents[i])
-		} else {
-			fluxReference(r, reference, o.namespace())
-			fluxReferredDocuments(c, k, r, reference, o.namespace())
-		}
-	}
-	r.addValues(o.get("spec", "values"))
-}
-
-func fluxReference(r *release, reference node, namespace string) {
-	source, known := map[string]string{"ConfigMap": "configMap", "Secret": "secret"}[reference.get("kind").text()]
-	if !known {
-		reference.get("kind").fail("expected ConfigMap or Secret")
-	}
-	entry := fields{source: text(r.qualify(namespace, reference.get("name").text()))}
-	entry.putText("key", reference.get("valuesKey").text())
-	entry.putText("targetPath", reference.get("targetPath").text())
-	entry.putFlag("optional", reference.get("optional").flag(false), false)
-	if entry["targetPath"] != nil && !reference.get("literal").flag(false) {
-		reference.get("targetPath").warn("gets the content as a string; Flux reads it as for --set, which makes numbers, booleans and {lists} and strips quotes")
-	}
-	r.add("valuesFrom", entry.node())
 }

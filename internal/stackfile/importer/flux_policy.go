@@ -119,7 +119,7 @@ func fluxPostRenderers(r *release, spec node) {
 		kustomize, before := renderer.get("kustomize"), r.fields["images"] != nil
 		patches := kustomize.get("patches").items()
 		for _, patch := range patches {
-			r.addPatch(text(patch.get("patch").text()), patch.get("target"))
+			r.addPatch(patch.get("patch").patchScalar(), patch.get("target"))
 		}
 		r.addStructuredPatches(kustomize.get("patchesStrategicMerge"), kustomize.get("patchesJson6902"))
 		if before && len(patches) > 0 {
@@ -132,11 +132,10 @@ func fluxPostRenderers(r *release, spec node) {
 		}
 	}
 	if common := spec.get("commonMetadata"); !isBlank(common.Node) {
-		metadata := fields{"name": text("any")}
+		metadata := fields{}
 		metadata.put("labels", common.get("labels").whole())
 		metadata.put("annotations", common.get("annotations").whole())
-		patch := fields{"apiVersion": text("v1"), "kind": text("Any"), "metadata": metadata.node()}
-		r.add("patches", fields{"target": fields{"name": text(".*")}.node(), "patch": patchText(patch.node())}.node())
+		r.addMetadataPatch(fields{"name": text(".*")}, metadata)
 	}
 }
 
@@ -150,7 +149,12 @@ func fluxDrift(r *release, detection node) {
 		return
 	}
 	drift := fields{"mode": text(string(mode))}
-	for _, rule := range detection.get("ignore").items() {
+	addDriftIgnores(drift, detection.get("ignore"))
+	r.put("drift", drift.node())
+}
+
+func addDriftIgnores(drift fields, rules node) {
+	for _, rule := range rules.items() {
 		entry, whole := fields{}, false
 		entry.put("target", rule.get("target").whole())
 		for _, path := range rule.get("paths").items() {
@@ -162,7 +166,6 @@ func fluxDrift(r *release, detection node) {
 		}
 		drift.add("ignore", entry.node())
 	}
-	r.put("drift", drift.node())
 }
 
 // fluxHealth folds inProgress, which Flux evaluates first, into the other two expressions.

@@ -38,6 +38,8 @@ func fluxSource(k *cluster, r *release, reference node, namespace string) (node,
 	source, found := k.take(fluxSourceGroup+"/"+kind, key)
 	if !found {
 		r.hold(reference, "%s %s is not in the input, so pass its file too", kind, key)
+	} else {
+		r.holdForUnknown(source.get("spec"), nowhere)
 	}
 	return source, found
 }
@@ -47,7 +49,7 @@ func fluxChartSpec(c *conversion, k *cluster, r *release, spec node, namespace s
 	chart, version, reference := spec.get("chart").text(), spec.get("version").text(), spec.get("sourceRef")
 	files := append(spec.get("valuesFiles").items(), spec.get("valuesFile"))
 	if reference.get("kind").text() != "HelmRepository" {
-		fluxCheckoutChart(c, r, chart, reference, files)
+		fluxCheckoutChart(c, r, fluxCheckoutOf(c, k, reference, namespace), chart, reference, files)
 		return
 	}
 	for _, file := range files {
@@ -60,25 +62,34 @@ func fluxChartSpec(c *conversion, k *cluster, r *release, spec node, namespace s
 		return
 	}
 	repository := fluxAccess(source)
-	repository.putText("url", source.get("spec", "url").text())
+	repository.put("url", source.get("spec", "url").scalar())
 	r.putText("chart", c.addRepository(source, source.name(), repository)+"/"+chart)
 	if version != "*" {
-		r.putText("version", version)
+		r.put("version", spec.get("version").scalar())
 	}
 	source.get("spec").loseRest(fluxReasons)
 }
 
-// fluxCheckoutChart takes a chart of a Git repository or a bucket from the working directory, if it is there.
-func fluxCheckoutChart(c *conversion, r *release, chart string, reference node, valuesFiles []node) {
+// fluxCheckoutOf returns the directory in which to look for the charts of a source.
+func fluxCheckoutOf(c *conversion, k *cluster, reference node, namespace string) string {
+	if reference.object.owner == nil && len(c.options.Sources) == 0 {
+		return "."
+	}
+	namespace, name := cmp.Or(reference.get("namespace").text(), namespace), reference.get("name").text()
+	return cmp.Or(c.checkouts.dirOf(namespace, name, k.byID[fluxSourceGroup+"/"+reference.get("kind").text()+" "+namespace+"/"+name]), ".")
+}
+
+// fluxCheckoutChart takes a chart of a Git repository or a bucket from a directory, if it is there.
+func fluxCheckoutChart(c *conversion, r *release, dir, chart string, reference node, valuesFiles []node) {
 	reference.whole()
-	if _, err := os.Stat(filepath.Join(".", chart, "Chart.yaml")); err != nil {
-		r.hold(reference, "helmflow does not fetch from a %s, so check it out and add chart: PATH", reference.get("kind").text())
+	if _, err := os.Stat(filepath.Join(dir, chart, "Chart.yaml")); err != nil {
+		r.hold(reference, "helmflow does not fetch from a %s, so check it out and pass --source %s=DIR, or add chart: PATH", reference.get("kind").text(), reference.get("name").text())
 	} else {
-		r.putText("chart", localPath(filepath.Join(".", chart)))
+		r.putText("chart", localPath(filepath.Join(dir, chart)))
 		reference.warn("the chart is taken from %s in the working directory: check that this is the same source and revision", r.text("chart"))
 	}
 	for _, file := range valuesFiles {
-		if name := filepath.Join(".", file.text()); name != "." && name != filepath.Join(".", chart, "values.yaml") {
+		if name := filepath.Join(dir, file.text()); name != filepath.Clean(dir) && name != filepath.Join(dir, chart, "values.yaml") {
 			r.add("values", text(localPath(name)))
 			fluxFileDocuments(c, r, file, name)
 		}
@@ -89,14 +100,18 @@ func fluxOCIChart(c *conversion, r *release, source node) {
 	spec := source.get("spec")
 	url := strings.TrimSuffix(spec.get("url").text(), "/")
 	digest, versions, tag := spec.get("ref", "digest").text(), spec.get("ref", "semver").text(), spec.get("ref", "tag").text()
-	r.putText("chart", url)
+	if r.put("chart", spec.get("url").scalar()); r.text("chart") != url {
+		r.putText("chart", url)
+	}
 	// A registry's tags cannot hold "+", for which Helm writes "_".
 	version := strings.ReplaceAll(tag, "_", "+")
 	switch _, err := semver.StrictNewVersion(strings.TrimPrefix(version, "v")); {
 	case digest != "":
 		r.putText("chart", url+"@"+digest)
 	case versions != "":
-		r.putText("version", versions)
+		r.put("version", spec.get("ref", "semver").scalar())
+	case err == nil && version == tag:
+		r.put("version", spec.get("ref", "tag").scalar())
 	case err == nil:
 		r.putText("version", version)
 	default:
@@ -113,7 +128,10 @@ func fluxAccess(source node) fields {
 	spec.ignore("interval", "timeout", "type", "accessFrom")
 	login, certificates := spec.get("secretRef", "name").text(), spec.get("certSecretRef", "name").text()
 	if secret := cmp.Or(login, certificates); secret != "" {
-		access.put("auth", fields{"secret": text(source.namespace() + "/" + secret)}.node())
+		access.put("auth", fields{"secret": text(strings.TrimPrefix(source.ownNamespace()+"/"+secret, "/"))}.node())
+		if source.ownNamespace() == "" {
+			source.get("metadata", "namespace").lose("%s; Secret %s is looked for in each release's namespace", noNamespace, secret)
+		}
 		if certificates != "" && certificates != secret {
 			spec.get("certSecretRef").lose("a repository has one Secret: add ca.crt, tls.crt and tls.key to %s", secret)
 		}

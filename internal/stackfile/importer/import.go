@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -39,11 +41,39 @@ type Options struct {
 
 	// HelmfileEnvironment is the one that helmfile build was run for, which its output does not say.
 	HelmfileEnvironment string
+
+	// ManifestsDir is where Result.Files go. Without it, objects of Flux that need a new file are a loss.
+	ManifestsDir string
+	// Sources maps Flux's sources, by NAME or NAMESPACE/NAME, to their checkouts.
+	Sources map[string]string
+	// Vars win over the variables of Flux's substitutions. A nil one is declared with no value, for each deploy to give.
+	Vars map[string]*string
 }
 
-// Result is a stack file that loads from the working directory.
+func (o Options) checkFlags() error {
+	switch {
+	case o.Tool != Helmfile && o.HelmfileEnvironment != "":
+		return errors.New("--helmfile-environment is only for helmfile: leave it out")
+	case o.Tool != Flux && (o.ManifestsDir != "" || len(o.Sources)+len(o.Vars) > 0):
+		return errors.New("--manifests-dir, --source and --var are only for flux: leave them out")
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Sources)) {
+		if info, err := os.Stat(o.Sources[name]); err != nil || !info.IsDir() {
+			return fmt.Errorf("--source %s: %q is no directory: write NAME=DIR, with the root of that source's checkout", name, o.Sources[name])
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Vars)) {
+		if !variableName.MatchString(name) {
+			return fmt.Errorf(`--var: %q is not the name of a variable of Flux: use letters, digits and "_"`, name)
+		}
+	}
+	return nil
+}
+
+// Result is a stack file that loads from the working directory, once WriteFiles has been called.
 type Result struct {
 	YAML   []byte `json:"-"`
+	Files  []File `json:"files,omitempty"`
 	Losses []Loss `json:"losses,omitempty"`
 	// Warnings need the user's attention, but lose nothing.
 	Warnings []string `json:"warnings,omitempty"`
@@ -64,7 +94,7 @@ func (l Loss) String() string {
 // Import converts the files. Every error is the input's, unless ctx ends; one
 // that lies in a file is stackfile.Faults.
 func Import(ctx context.Context, options Options) (Result, error) {
-	convert, known := map[string]func(*conversion){Flux: convertFlux, K3s: convertK3s, Helmfile: convertHelmfile}[options.Tool]
+	convert, known := map[string]func(*conversion){Flux: func(c *conversion) { convertFlux(ctx, c) }, K3s: convertK3s, Helmfile: convertHelmfile}[options.Tool]
 	name := cmp.Or(options.Name, options.Tool)
 	switch {
 	case !known:
@@ -73,14 +103,19 @@ func Import(ctx context.Context, options Options) (Result, error) {
 		return Result{}, fmt.Errorf(`%q is not a valid stack name: use up to 63 lower-case letters, digits and "-"`, name)
 	case !slices.Contains([]api.HelmVersion{0, api.Helm3, api.Helm4}, options.HelmVersion):
 		return Result{}, fmt.Errorf("cannot import for Helm %d: choose 3 or 4", options.HelmVersion)
-	case options.Tool != Helmfile && options.HelmfileEnvironment != "":
-		return Result{}, errors.New("--helmfile-environment is only for helmfile: leave it out")
 	case len(options.Paths) == 0:
 		return Result{}, errors.New("nothing to import: name files or directories, or - for stdin")
 	}
-	c := &conversion{options: options, name: name, tool: options.Tool, helm: cmp.Or(options.HelmVersion, api.Helm3), texts: map[string][]byte{}, noted: map[string]bool{}}
+	if err := options.checkFlags(); err != nil {
+		return Result{}, err
+	}
+	c := &conversion{options: options, name: name, tool: options.Tool, helm: cmp.Or(options.HelmVersion, api.Helm3), texts: map[string][]byte{},
+		notes: newNotes(), vars: variables{round: newVarsRound(), asked: map[string]bool{}, declared: fields{}}}
 	if c.read(options); len(c.faults) == 0 {
 		convert(c)
+	}
+	if ctx.Err() != nil {
+		return Result{}, ctx.Err()
 	}
 	if len(c.faults) > 0 {
 		return Result{}, c.faults
@@ -90,7 +125,7 @@ func Import(ctx context.Context, options Options) (Result, error) {
 		return Result{}, err
 	}
 	slices.SortStableFunc(c.losses, func(a, b Loss) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
-	return Result{YAML: text, Losses: c.losses, Warnings: c.warnings}, nil
+	return Result{YAML: text, Files: c.namedFiles(), Losses: c.losses, Warnings: c.warnings}, nil
 }
 
 // conversion holds the state of one Import.
@@ -108,11 +143,13 @@ type conversion struct {
 	kubeContext, environment string
 	// helmRepositories are those that only Helm's own configuration has.
 	helmRepositories []string
+	checkouts        *checkouts
+	vars             variables
+	// files lie in stagingDir while the stack is tried.
+	files      []*generatedFile
+	stagingDir string
 
-	faults   stackfile.Faults
-	losses   []Loss
-	warnings []string
-	noted    map[string]bool
+	notes
 }
 
 func (c *conversion) read(options Options) {
@@ -140,18 +177,3 @@ func (c *conversion) read(options Options) {
 		c.objects = append(c.objects, node{Node: document.Root, object: &object{Document: document, conversion: c, marks: map[string]mark{}}})
 	}
 }
-
-// first reports whether the conversion says this for the first time.
-func (c *conversion) first(message string) bool {
-	seen := c.noted[message]
-	c.noted[message] = true
-	return !seen
-}
-
-func (c *conversion) warn(format string, args ...any) {
-	if message := printable(fmt.Sprintf(format, args...)); c.first(message) {
-		c.warnings = append(c.warnings, message)
-	}
-}
-
-func printable(text string) string { return stackfile.Fault{Message: text}.Printable().Message }

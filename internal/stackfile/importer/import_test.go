@@ -72,10 +72,10 @@ func TestFluxAndK3sBecomeTheExpectedStacks(t *testing.T) {
 	}
 }
 
-const fluxRepository = `{apiVersion: source.toolkit.fluxcd.io/v1, kind: HelmRepository, metadata: {name: corp}, spec: {url: "https://example.com"}}`
+const fluxRepository = `{apiVersion: source.toolkit.fluxcd.io/v1, kind: HelmRepository, metadata: {name: corp, namespace: default}, spec: {url: "https://example.com"}}`
 
 func helmRelease(name, spec string) string {
-	return "\n---\napiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nmetadata: {name: " + name + "}\nspec:\n" +
+	return "\n---\napiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nmetadata: {name: " + name + ", namespace: default}\nspec:\n" +
 		"  <<: {chart: {spec: {chart: app, sourceRef: {kind: HelmRepository, name: corp}}}}\n  " + spec + "\n"
 }
 

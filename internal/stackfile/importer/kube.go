@@ -25,17 +25,22 @@ func (n node) groupKind() string {
 
 func (n node) name() string { return yamlfile.Text(n.Node, "metadata", "name") }
 
-func (n node) namespace() string {
-	return cmp.Or(yamlfile.Text(n.Node, "metadata", "namespace"), "default")
-}
+func (n node) kind() string { return yamlfile.Text(n.Node, "kind") }
+
+func (n node) ownNamespace() string { return yamlfile.Text(n.Node, "metadata", "namespace") }
+
+// namespace lets objects without one find each other.
+func (n node) namespace() string { return cmp.Or(n.ownNamespace(), "default") }
 
 func (n node) key() string { return n.namespace() + "/" + n.name() }
+
+func (n node) id() string { return n.groupKind() + " " + n.key() }
 
 // newCluster indexes the objects. Two different ones of the same name are a fault, if their group is among groups.
 func (c *conversion) newCluster(groups ...string) *cluster {
 	k := &cluster{byID: map[string]node{}, taken: map[*object]bool{}}
 	for _, o := range c.objects {
-		id := o.groupKind() + " " + o.key()
+		id := o.id()
 		group, _, _ := strings.Cut(o.groupKind(), "/")
 		switch first, repeated := k.byID[id]; {
 		case yamlfile.Text(o.Node, "kind") == "":
@@ -43,6 +48,7 @@ func (c *conversion) newCluster(groups ...string) *cluster {
 			o.fail("the %s has no metadata.name: add one", yamlfile.Text(o.Node, "kind"))
 		case !repeated:
 			k.byID[id], k.objects = o, append(k.objects, o)
+		case o.object.owner != nil && sameSpec(first, o):
 		case slices.Contains(groups, group) && !bytes.Equal(yamlfile.Flow(first.Node), yamlfile.Flow(o.Node)):
 			o.fail("%s %s differs between %s and %s: import one cluster at a time, by naming only its overlay",
 				yamlfile.Text(o.Node, "kind"), o.key(), first.object.File, o.object.File)
@@ -73,7 +79,7 @@ func (k *cluster) all(groupKind string) []node {
 // createsNamespace reports whether the input makes the namespace, which a release must then do.
 func (k *cluster) createsNamespace(name string) bool {
 	o, found := k.take("Namespace", "default/"+name)
-	if found && (!isBlank(yamlfile.Get(o.Node, "metadata", "labels")) || !isBlank(yamlfile.Get(o.Node, "metadata", "annotations"))) {
+	if found && o.object.owner == nil && (!isBlank(yamlfile.Get(o.Node, "metadata", "labels")) || !isBlank(yamlfile.Get(o.Node, "metadata", "annotations"))) {
 		o.get("metadata").warn("createNamespace makes namespace %s without its labels and annotations: to keep them, list its file under manifests", name)
 	}
 	return found

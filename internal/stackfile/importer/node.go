@@ -22,6 +22,11 @@ type object struct {
 	manifest.Document
 	conversion *conversion
 	marks      map[string]mark
+	// owner is the Flux Kustomization that has built it, if any, and substituted says that its variables have reached it.
+	owner       *kustomization
+	substituted bool
+	// realFile caches the real path of File.
+	realFile string
 }
 
 type mark int
@@ -184,9 +189,17 @@ func (n node) place() string {
 
 // fail reports input that its own tool would refuse.
 func (n node) fail(format string, args ...any) {
+	c := n.object.conversion
+	if n.exists() && standIn.MatchString(n.Value) {
+		// Its tool has the value. For a HelmRelease, fluxUnknowns says so.
+		if yamlfile.Text(n.object.Root, "kind") != "HelmRelease" {
+			n.lose("%s", c.vars.unknownsIn(n.Value)[0])
+		}
+		return
+	}
 	file, line := n.where()
-	fault := stackfile.Fault{File: file, Line: line, Message: strings.TrimPrefix(n.field()+": ", ": ") + fmt.Sprintf(format, args...)}.Printable()
-	if c := n.object.conversion; c.first(fault.String()) {
+	fault := stackfile.Fault{File: file, Line: line, Message: c.shown(strings.TrimPrefix(n.field()+": ", ": ") + fmt.Sprintf(format, args...))}.Printable()
+	if c.first(fault.String()) {
 		c.faults = append(c.faults, fault)
 	}
 }
@@ -194,10 +207,7 @@ func (n node) fail(format string, args ...any) {
 func (n node) lose(format string, args ...any) {
 	n.mark(handled)
 	file, line := n.where()
-	loss := Loss{printable(file), line, printable(cmp.Or(n.field(), yamlfile.Text(n.Node, "kind"))), printable(fmt.Sprintf(format, args...))}
-	if c := n.object.conversion; c.first(loss.String()) {
-		c.losses = append(c.losses, loss)
-	}
+	n.object.conversion.lose(file, line, cmp.Or(n.field(), n.kind()), fmt.Sprintf(format, args...))
 }
 
 func (n node) warn(format string, args ...any) {

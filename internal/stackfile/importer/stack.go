@@ -24,6 +24,8 @@ type release struct {
 	// key is how the source's other releases name this one.
 	key   string
 	needs []need
+	// objects are those of its manifests.
+	objects []node
 }
 
 type need struct {
@@ -96,7 +98,14 @@ func (c *conversion) newRelease(from node, key, namespace, name string) *release
 func (r *release) hold(at node, format string, args ...any) {
 	at.lose("%s; release %s is written with state: ignored", fmt.Sprintf(format, args...), r.text("name"))
 	r.putText("state", string(api.StateIgnored))
-	r.fields["state"].LineComment = "incomplete: see " + printable(at.field()) + " in the source"
+	r.fields["state"].LineComment = "incomplete: see " + at.object.conversion.shown(cmp.Or(at.field(), at.kind())) + " in the source"
+}
+
+// leaveAlone keeps the comment of a release that is held.
+func (r *release) leaveAlone() {
+	if r.text("state") == "" {
+		r.putText("state", string(api.StateIgnored))
+	}
 }
 
 // addValues adds an inline map.
@@ -125,6 +134,7 @@ func (r *release) addValuesText(from node, reader api.HelmVersion) bool {
 		root = valueNode(merged)
 	}
 	if !isBlank(root) {
+		from.object.conversion.vars.alignText(root, from.Node)
 		r.add("values", root)
 	}
 	return !isBlank(root)
@@ -168,7 +178,7 @@ func (c *conversion) addAccess(from node, name, chartURL string, f fields) {
 
 // qualify names an object as a release in another namespace must.
 func (r *release) qualify(namespace, name string) string {
-	if namespace == r.text("namespace") {
+	if namespace == r.text("namespace") || namespace == "" {
 		return name
 	}
 	return namespace + "/" + name
@@ -180,6 +190,13 @@ func (r *release) addPatch(patch *yaml.Node, target node) {
 		entry["target"] = target.whole()
 	}
 	r.add("patches", entry.node())
+}
+
+// addMetadataPatch adds labels or annotations to the objects of a target.
+func (r *release) addMetadataPatch(target, metadata fields) {
+	metadata.putText("name", "any")
+	patch := fields{"apiVersion": text("v1"), "kind": text("Any"), "metadata": metadata.node()}
+	r.add("patches", fields{"target": target.node(), "patch": patchText(patch.node())}.node())
 }
 
 // addStructuredPatches adds patches that the source holds as YAML, not as text.

@@ -17,7 +17,7 @@ import (
 )
 
 // fieldOrder is the order of the keys in every map that the importer makes.
-var fieldOrder = strings.Fields(`apiVersion kind name namespace storageNamespace state url auth
+var fieldOrder = strings.Fields(`apiVersion kind name vars namespace storageNamespace state url auth
 	secret configMap env file key targetPath optional afterValues usernameEnv passwordEnv
 	chart repo version manifests verify keyring needs labels helmVersion
 	createNamespace timeout wait waitForJobs test onInstallFailure onUpgradeFailure retries crds maxHistory
@@ -104,10 +104,17 @@ func tidy(source *yaml.Node, safe bool) *yaml.Node {
 	return n
 }
 
-var sectionStart = regexp.MustCompile(`(?m)^(repositories:|defaults:|releases:|environments:|  - name: )`)
+var sectionStart = regexp.MustCompile(`(?m)^(vars:|repositories:|defaults:|releases:|environments:|  - name: )`)
 
 // encode writes the stack, and reads it back to prove that it means the same.
 func encode(root *yaml.Node) (written []byte, parsed *yaml.Node, err error) {
+	return encodeAs(root, func(text []byte) []byte {
+		return bytes.ReplaceAll(sectionStart.ReplaceAll(text, []byte("\n$1")), []byte(":\n\n  - name: "), []byte(":\n  - name: "))
+	})
+}
+
+// encodeAs is encode with any layout, or with none.
+func encodeAs(root *yaml.Node, layout func([]byte) []byte) (written []byte, parsed *yaml.Node, err error) {
 	want := yamlfile.Flow(root)
 	for _, safe := range []bool{false, true} {
 		var out bytes.Buffer
@@ -116,7 +123,9 @@ func encode(root *yaml.Node) (written []byte, parsed *yaml.Node, err error) {
 		if err = errors.Join(encoder.Encode(tidy(root, safe)), encoder.Close()); err != nil {
 			continue
 		}
-		written = bytes.ReplaceAll(sectionStart.ReplaceAll(out.Bytes(), []byte("\n$1")), []byte(":\n\n  - name: "), []byte(":\n  - name: "))
+		if written = out.Bytes(); layout != nil {
+			written = layout(written)
+		}
 		if parsed, err = yamlfile.First(written); err == nil && bytes.Equal(yamlfile.Flow(parsed), want) {
 			return written, parsed, nil
 		}
