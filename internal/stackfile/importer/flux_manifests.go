@@ -103,7 +103,7 @@ func carries(c *conversion, k *cluster, o node) bool {
 		c.warn("%s: %s %s is left out, as it tells Flux not to apply it", o.place(), o.kind(), o.name())
 	case o.hasMark("ssa", "IfNotPresent"):
 		o.lose("Flux only creates %s, where helmflow would also overwrite it, so it is left out: create it by other means", o.name())
-	case o.name() == "" || yamlfile.Text(o.Node, "apiVersion") == "":
+	case o.name() == "" || o.kind() == "" || yamlfile.Text(o.Node, "apiVersion") == "":
 		o.lose("an object needs apiVersion, kind and metadata.name, so this one is left out")
 	case first.object != o.object:
 		if string(asJSON(first.Node)) != string(asJSON(o.Node)) {

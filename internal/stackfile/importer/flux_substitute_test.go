@@ -89,6 +89,10 @@ func TestSubstitutionsBecomeVars(t *testing.T) {
 			files:    tree{"cluster/ks.yaml": ks("app", inShop, "postBuild: {"+fromSettings+"}"), "app/hr.yaml": hr("api", "timeout: ${t}")},
 			releases: "shop/api!", losses: []string{"app/hr.yaml:7: spec.timeout: ...--var t=VALUE"},
 		},
+		"an object that loses its kind is left out": {
+			files:    plus(appWith("substitute: {a: one}", "a: ${a}"), "app/odd.yaml", plainObject("${b}", "name: odd", "")),
+			releases: "shop/api", losses: []string{"app/odd.yaml:2: ...needs apiVersion, kind"},
+		},
 		"what Flux cannot substitute is left out": {
 			files:    plus(appWith("substitute: {a: one}", "a: ${a}"), "app/script.yaml", plainObject("ConfigMap", "name: script", "data: {run: '${a.b}'}")),
 			releases: "shop/api", losses: []string{"app/script.yaml:2: ConfigMap: ...write $${"},

@@ -78,24 +78,6 @@ func (u unknown) String() string {
 	return fmt.Sprintf("${%[1]s} is left to %[2]s, which the input lacks: pass that too, or --var %[1]s=VALUE", u.name, source)
 }
 
-// walk visits the keys and the scalars under n.
-func (n node) walk(visit func(at node, isKey bool)) {
-	switch {
-	case n.Node == nil:
-	case n.Kind == yaml.ScalarNode:
-		visit(n, false)
-	case n.Kind == yaml.SequenceNode:
-		for i, item := range n.Content {
-			n.child(fmt.Sprintf("[%d]", i), item).walk(visit)
-		}
-	default:
-		for _, entry := range yamlfile.Entries(n.Node) {
-			visit(n.child(entry.Key.Value, entry.Key), true)
-			n.child(entry.Key.Value, entry.Value).walk(visit)
-		}
-	}
-}
-
 // eachUnknown reports, once each, the variables under n that the stack cannot supply.
 // mayRefer says where a reference to vars would take effect.
 func (n node) eachUnknown(mayRefer func(at node) bool, report func(at node, u unknown)) {

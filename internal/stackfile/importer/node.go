@@ -92,6 +92,24 @@ func (n node) keys() []string {
 	return keys
 }
 
+// walk visits the keys and the scalars under n.
+func (n node) walk(visit func(at node, isKey bool)) {
+	switch {
+	case n.Node == nil:
+	case n.Kind == yaml.ScalarNode:
+		visit(n, false)
+	case n.Kind == yaml.SequenceNode:
+		for i, item := range n.Content {
+			n.child(fmt.Sprintf("[%d]", i), item).walk(visit)
+		}
+	default:
+		for _, entry := range yamlfile.Entries(n.Node) {
+			visit(n.child(entry.Key.Value, entry.Key), true)
+			n.child(entry.Key.Value, entry.Value).walk(visit)
+		}
+	}
+}
+
 // ignore marks fields that need no counterpart.
 func (n node) ignore(keys ...string) {
 	for _, key := range keys {
@@ -207,7 +225,7 @@ func (n node) fail(format string, args ...any) {
 func (n node) lose(format string, args ...any) {
 	n.mark(handled)
 	file, line := n.where()
-	n.object.conversion.lose(file, line, cmp.Or(n.field(), n.kind()), fmt.Sprintf(format, args...))
+	n.object.conversion.lose(file, line, cmp.Or(n.field(), n.kind(), "kind"), fmt.Sprintf(format, args...))
 }
 
 func (n node) warn(format string, args ...any) {

@@ -22,7 +22,7 @@ var fieldOrder = strings.Fields(`apiVersion kind name vars namespace storageName
 	chart repo version manifests verify keyring needs labels helmVersion
 	createNamespace timeout wait waitForJobs test onInstallFailure onUpgradeFailure retries crds maxHistory
 	takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation serverSideApply forceConflicts postRenderHooks
-	target ready failed mode ignore paths patch path drift health valuesFrom values set setString patches images chartContent
+	target ready failed mode ignore paths patch op path drift health valuesFrom values set setString patches images chartContent
 	repositories defaults releases environments`)
 
 func (f fields) node() *yaml.Node {
