@@ -111,6 +111,42 @@ spec: {targetNamespace: %[1]s, chart: {spec: {chart: db, sourceRef: {kind: HelmR
 	e.WantHistory(name, upgraded)
 }
 
+func TestAFluxKustomizationMovesInWithItsNamespaceOrderAndVariables(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Write("cluster/shop.yaml", `apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
+metadata: {name: shop, namespace: flux-system}
+spec:
+  sourceRef: {kind: GitRepository, name: fleet}
+  path: ./shop
+  prune: true
+  targetNamespace: `+e.Namespace+`
+  postBuild: {substitute: {greeting: hello}}
+`)
+	e.Write("shop/all.yaml", `apiVersion: helm.toolkit.fluxcd.io/v2
+kind: HelmRelease
+metadata: {name: web}
+spec:
+  chart: {spec: {chart: ./app, sourceRef: {kind: GitRepository, name: fleet, namespace: flux-system}}}
+  values: {message: "${greeting}"}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: motd}
+data: {text: "${greeting}, $${name}"}
+`)
+	line := []string{"import", "flux", "cluster", "--name", e.Namespace}
+	e.Run(line...).Exits(2).Says("--source fleet=DIR")
+	line = append(line, "--source", "fleet=.")
+	e.Run(line...).Exits(2).Says("--manifests-dir")
+	e.Write("helmflow.yaml", e.Must(append(line, "--manifests-dir", "manifests")...).Stdout)
+	e.Must("deploy", "--var", "greeting=hi", "-o", "json").Phases("shop-manifests:deployed web:deployed")
+	if got := e.Kubectl("get", "configmap", "motd", "-o", "jsonpath={.data.text}"); got != "hi, ${name}" || e.Message("web") != "hi" {
+		t.Errorf("the ConfigMap has %q, and the release %q", got, e.Message("web"))
+	}
+}
+
 func TestAHelmCommandLineMovesInByChangingOneWord(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)
