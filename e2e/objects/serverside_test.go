@@ -159,3 +159,39 @@ func TestWhatFluxHasWrittenForTheReleaseIsNoConflict(t *testing.T) {
 	l.deploy(configMap("a", "data: {k: new}"))
 	l.want("cm/a", ".data.k", "new")
 }
+
+func TestAFieldThatTheChartDropsGoesAlthoughAPersonHasEditedIt(t *testing.T) {
+	l := methodLab(t, "helmVersion: 4")
+	l.deploy(configMap("a", "data: {edited: x, handed: x, stays: x}"), deployment("replicas: 0", "args: [a]", "nodeSelector: {pool: a}"))
+	l.Kubectl("patch", "cm/a", "-p", `{"data":{"edited":"z"}}`)
+	l.Kubectl("patch", "deploy/w", "-p", `{"spec":{"template":{"spec":{"nodeSelector":{"pool":"z"},"containers":[{"name":"main","args":["z"]}]}}}}`)
+	l.Write("handed.yaml", configMap("a", "data: {handed: x}"))
+	l.Kubectl("apply", "--server-side", "-f", "handed.yaml")
+	l.deploy(configMap("a", "data: {stays: x}"), deployment("replicas: 0", "", ""))
+	l.want("cm/a", ".data", `{"handed":"x","stays":"x"}`)
+	l.want("deploy/w", ".spec.template.spec.nodeSelector}{.spec.template.spec.containers[0].args", "")
+}
+
+func TestAConflictKeepsNoBadVersionFromBeingRolledBack(t *testing.T) {
+	l := methodLab(t, "helmVersion: 4, onUpgradeFailure: rollback")
+	chart := func(replicas, version string) string {
+		return deployment("replicas: "+replicas, "args: ["+version+"], env: [{name: A.b, value: '"+replicas+"'}]", "")
+	}
+	l.deploy(chart("1", "good"))
+	l.Kubectl("scale", "deploy/w", "--replicas=2")
+	l.Kubectl("set", "env", "deploy/w", "A.b=2")
+	l.holds(chart("2", "bad"), refused).Run("deploy", "-o", "json").Exits(1).Phases("r:rolled-back").Says("keeps .spec.replicas")
+	l.want("deploy/w", ".spec.replicas} {..containers[0].args[0]} {..containers[0].env[0].value", "2 good 2")
+	l.Run("rollback", l.Namespace+"/r", "3").Exits(1).Says("--force-conflicts")
+}
+
+func TestReplicasThatAreKeptForAnAutoscalerOutliveHelm4sNextUpgrade(t *testing.T) {
+	l := methodLab(t, "helmVersion: 4")
+	scaler := object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: w}}")
+	l.deploy(deployment("replicas: 3", "", ""))
+	l.deploy(deployment("", "", ""), scaler)
+	l.holds(deployment("", "args: [a]", ""), scaler).Tool("helm4", "upgrade", "r", "./c").Exits(0)
+	l.want("deploy/w", ".spec.replicas", "3")
+	l.deploy(deployment("replicas: 2", "", ""))
+	l.want("deploy/w", ".spec.replicas", "2")
+}

@@ -39,6 +39,8 @@ type Change struct {
 	ServerSide, ForceConflicts bool
 	// Persevere goes on past an object that is refused, so that a rollback undoes all that it can.
 	Persevere bool
+	// Concedes lets it succeed although other managers keep their fields, as it must where nobody is there to force them.
+	Concedes bool
 	// DryRun has the apiserver judge each write without storing it.
 	DryRun bool
 

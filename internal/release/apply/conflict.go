@@ -71,7 +71,10 @@ func (c *Change) standing(ctx context.Context, o kube.Object, live *unstructured
 }
 
 // fieldConflict is the release's fault, though its status is that of a write which came too late.
-type fieldConflict struct{ error }
+type fieldConflict struct {
+	error
+	conflicts []conflict
+}
 
 func (fieldConflict) Status() metav1.Status {
 	return metav1.Status{Reason: metav1.StatusReasonConflict}
@@ -92,5 +95,5 @@ func conflictError(o kube.Object, conflicts []conflict) error {
 	}
 	return fault.Failf(api.ReasonConflict, "%w", fieldConflict{fmt.Errorf(
 		"%s is in conflict with the field manager %s; set forceConflicts: true (--force-conflicts) to take the fields, or leave them out of the chart",
-		o, strings.Join(parts, ", and with "))})
+		o, strings.Join(parts, ", and with ")), conflicts})
 }

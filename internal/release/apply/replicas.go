@@ -112,8 +112,7 @@ func (c *Change) handOverReplicas(ctx context.Context, key kube.Key, in *merge.I
 	s.askedBefore = slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { _, asked := replicasOf(form.Unstructured); return asked })
 	var supposed *metav1.ManagedFieldsEntry
 	for _, entry := range kube.Managers(in.Live, "spec", "replicas") {
-		// A number that was once kept for an autoscaler has been applied, and would go with the next apply.
-		s.askedBefore = s.askedBefore || c.ServerSide && entry.Manager == kube.FieldManager && current != 1
+		s.askedBefore = s.askedBefore || entry.Manager == merge.HandOverManager
 		if merge.Scales(entry) {
 			if s.scaled = true; !s.governed && c.scalers.supposed(it, entry) {
 				s.governed, supposed = true, &entry
@@ -149,14 +148,28 @@ func (c *Change) stillScales(ctx context.Context, it workload, by metav1.Managed
 	return c.hasForeignScaler(ctx, it, !c.scalers.dropped(it))
 }
 
-// leaveReplicas takes a number that is not the chart's out of what is applied, unless it would then be removed. An autoscaler may change it at any moment.
-func leaveReplicas(config *unstructured.Unstructured, o kube.Object, live *unstructured.Unstructured) {
+// leaveReplicas takes a number that is not the chart's out of what is applied, as an autoscaler may change it at any
+// moment. One that only Helm's manager holds would then be removed, so another manager takes it first.
+func (c *Change) leaveReplicas(ctx context.Context, config *unstructured.Unstructured, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	kept, has := replicasOf(config)
-	asked, asks := replicasOf(o.Unstructured)
-	managers := kube.Managers(live, "spec", "replicas")
-	if has && (!asks || asked != kept) && (len(managers) == 0 || slices.ContainsFunc(managers, merge.Scales)) {
-		unstructured.RemoveNestedField(config.Object, "spec", "replicas")
+	if asked, asks := replicasOf(o.Unstructured); !has || asks && asked == kept {
+		return live, nil
 	}
+	managers := kube.Managers(live, "spec", "replicas")
+	alone := len(managers) > 0 && !slices.ContainsFunc(managers, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager })
+	if alone && c.DryRun {
+		return live, nil
+	}
+	if unstructured.RemoveNestedField(config.Object, "spec", "replicas"); !alone {
+		return live, nil
+	}
+	held := &unstructured.Unstructured{}
+	held.SetGroupVersionKind(o.GroupVersionKind())
+	held.SetName(o.GetName())
+	held.SetUID(live.GetUID())
+	held.SetResourceVersion(live.GetResourceVersion())
+	setReplicas(held, kept)
+	return c.Cluster.Client(o).Apply(ctx, o.GetName(), held, metav1.ApplyOptions{FieldManager: merge.HandOverManager})
 }
 
 // hasForeignScaler looks for an autoscaler that is not the release's, or no longer and stays. Without the right to, it returns the guess.

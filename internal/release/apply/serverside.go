@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,7 +26,11 @@ func (c *Change) Update(ctx context.Context, o kube.Object, live *unstructured.U
 		return c.Patch(ctx, o, live)
 	}
 	return afresh(ctx, c.Cluster, o, live, func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-		return c.reapply(ctx, o, live)
+		applied, err := c.reapply(ctx, o, live)
+		if conflict, ok := errors.AsType[fieldConflict](err); ok && c.Persevere {
+			return c.applyAround(ctx, o, live, conflict.conflicts, err)
+		}
+		return applied, err
 	})
 }
 
@@ -60,7 +65,9 @@ func (c *Change) reapply(ctx context.Context, o kube.Object, live *unstructured.
 		return nil, err
 	}
 	config := merge.Configuration(in)
-	leaveReplicas(config, o, live)
+	if live, err = c.leaveReplicas(ctx, config, o, live); err != nil {
+		return nil, fmt.Errorf("hand the replicas of %s over: %w", o, err)
+	}
 	config.SetUID(live.GetUID())
 	// A dry run cannot unify, so its apply would leave what client-side revisions have set.
 	if merge.LeavesOver(in) || c.DryRun && slices.ContainsFunc(live.GetManagedFields(), writtenClientSide) {

@@ -114,7 +114,7 @@ func (m merger) fields(p place) map[string]any {
 	merged := make(map[string]any, len(live))
 	maps.Copy(merged, live)
 	for key := range live {
-		if _, wanted := target[key]; !wanted && m.setBefore(p.field(key)) {
+		if _, wanted := target[key]; !wanted && (m.setBefore(p.field(key)) || live[key] == nil && len(p.field(key).earlier) > 0) {
 			if merged[key] = m.othersPart(p.field(key)); merged[key] == nil {
 				delete(merged, key)
 			}

@@ -124,20 +124,26 @@ func holdsEmptyList(node any) bool {
 	return isList && len(items) == 0 || slices.ContainsFunc(slices.AppendSeq(slices.Clip(items), maps.Values(fields)), holdsEmptyList)
 }
 
-// shared reports whether, under server-side apply, another manager has a claim to the place. An autoscaler's is judged elsewhere.
+// shared reports whether, under server-side apply, another manager has a claim to the place. A person's edit
+// is none, though a person's apply is: that is how a field is handed over. An autoscaler's is judged elsewhere.
 func (m merger) shared(p place) bool {
-	return m.ServerSide && m.writtenBy(p, func(entry metav1.ManagedFieldsEntry) bool { return !m.actsForHelm(entry) && !Scales(entry) })
+	return m.ServerSide && m.writtenBy(p, func(entry metav1.ManagedFieldsEntry) bool {
+		return !m.actsForHelm(entry) && !Scales(entry) && (!ByHand(entry) || entry.Operation == metav1.ManagedFieldsOperationApply)
+	})
 }
 
 func (m merger) actsForHelm(entry metav1.ManagedFieldsEntry) bool {
 	return isHelm(entry) || m.ServerSide && ActsForHelm(m.Live, entry.Manager)
 }
 
+// HandOverManager holds a number of replicas that is kept for an autoscaler. Under Helm's own name, Helm's next apply would remove it.
+const HandOverManager = "helmflow-hand-over"
+
 // ActsForHelm reports whether a field manager stands for the release itself. Beside Helm's own, that is a program with Helm's
 // library in it, such as Flux's helm-controller, which is known by having written the release's name. And it is
 // the manager that the apiserver makes up for an object which had none.
 func ActsForHelm(live *unstructured.Unstructured, manager string) bool {
-	return manager == kube.FieldManager || manager == "before-first-apply" || slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+	return manager == kube.FieldManager || manager == HandOverManager || manager == "before-first-apply" || slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		// Anyone who applies a copy of the whole object shares that annotation.
 		wrote := entry.Operation == metav1.ManagedFieldsOperationUpdate || strings.Contains(manager, "helm")
 		return entry.Manager == manager && wrote && !ByHand(entry) && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:meta.helm.sh/release-name"`))
