@@ -17,7 +17,7 @@ import (
 // checkDrift is what a schedule runs. Nobody waits for it, so it speaks through metrics and Events.
 func (a *activities) checkDrift(ctx context.Context, in protocol.DriftInput) (protocol.DriftResult, error) {
 	result := protocol.DriftResult{Checked: len(in.Releases)}
-	for i, finding := range a.ask(ctx, in.Call, in.Releases, protocol.QuestionCorrect, time.Now().Add(time.Duration(in.Call.RetryFor))) {
+	for i, finding := range a.ask(ctx, in.Call, in.Releases, protocol.QuestionCorrect, protocol.Terms{}, time.Now().Add(time.Duration(in.Call.RetryFor))) {
 		metrics := activity.GetMetricsHandler(ctx).WithTags(map[string]string{"release": finding.ID()})
 		switch finding.Answer {
 		case protocol.AnswerInSync, protocol.AnswerDrifted:
@@ -43,7 +43,7 @@ func (a *activities) checkDrift(ctx context.Context, in protocol.DriftInput) (pr
 
 // correct looks for drift, and undoes it if the release's mode says so.
 func (a *activities) correct(ctx context.Context, call protocol.Call, looked *inspect.Inspection) (protocol.Finding, error) {
-	finding, err := looked.Ask(ctx, protocol.QuestionDrift)
+	finding, err := looked.Ask(ctx, protocol.QuestionDrift, protocol.Terms{})
 	if err != nil || finding.Answer != protocol.AnswerDrifted || looked.Spec.Drift.Mode != api.DriftCorrect {
 		return finding, err
 	}

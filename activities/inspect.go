@@ -44,7 +44,7 @@ func (a *activities) answer(ctx context.Context, in protocol.InspectInput) (page
 		}
 		return page, final(ctx, err)
 	}
-	findings := a.ask(ctx, in.Call, releases[min(in.From, len(releases)):min(in.From+pageReleases, len(releases))], in.Question, giveUp)
+	findings := a.ask(ctx, in.Call, releases[min(in.From, len(releases)):min(in.From+pageReleases, len(releases))], in.Question, in.Terms, giveUp)
 	for ctx.Err() == nil {
 		if page.Sealed, err = bundle.SealJSON(in.Recipient, findings); err != nil || len(page.Sealed) <= pageBytes {
 			break
@@ -82,7 +82,7 @@ func namespacesOf(releases []api.Release) (namespaces []string) {
 }
 
 // ask puts a question about each release. One that has no answer says why, and spoils no other's.
-func (a *activities) ask(ctx context.Context, call protocol.Call, releases []api.Release, question protocol.Question, giveUp time.Time) []protocol.Finding {
+func (a *activities) ask(ctx context.Context, call protocol.Call, releases []api.Release, question protocol.Question, terms protocol.Terms, giveUp time.Time) []protocol.Finding {
 	findings := make([]protocol.Finding, len(releases))
 	_ = kube.Each(len(releases), func(i int) error { // Errors and panics go into the findings.
 		call := call
@@ -97,7 +97,7 @@ func (a *activities) ask(ctx context.Context, call protocol.Call, releases []api
 				if question == protocol.QuestionCorrect {
 					finding, err = a.correct(ctx, call, release)
 				} else {
-					finding, err = release.Ask(ctx, question)
+					finding, err = release.Ask(ctx, question, terms)
 				}
 				return err
 			})

@@ -85,6 +85,8 @@ type ReleaseStatus struct {
 	Revision int    `json:"revision,omitempty"`
 	// PreviousRevision was the last good revision before this run made a new one.
 	PreviousRevision int `json:"previousRevision,omitempty"`
+	// SourceRevision is the one that a rollback has gone back to. Revision is its copy.
+	SourceRevision int `json:"sourceRevision,omitempty"`
 
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
@@ -151,12 +153,22 @@ type RunStatus struct {
 	Phase   Phase  `json:"phase"`
 	Message string `json:"message,omitempty"`
 	Origin  Origin `json:"origin,omitzero"`
+	Selection
 
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
 
 	Clusters []ClusterStatus `json:"clusters,omitempty"`
 	Releases []ReleaseStatus `json:"releases,omitempty"`
+}
+
+// Selection is what a run's command has chosen of a stack file.
+type Selection struct {
+	Selectors []string `json:"selectors,omitempty"`
+	// Vars are the variables that have one value for all the run's clusters. Long ones are cut.
+	Vars map[string]string `json:"vars,omitempty"`
+	// From is the environment whose charts and variables it has taken.
+	From string `json:"from,omitempty"`
 }
 
 // Origin says who started a run, and from where.

@@ -14,6 +14,7 @@ import (
 	"go.temporal.io/sdk/converter"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
@@ -120,9 +121,5 @@ func completed(signal api.Signal) (api.Signal, error) {
 
 // oneLine folds text into one line of at most limit characters.
 func oneLine(text string, limit int) string {
-	runes := []rune(strings.Join(strings.Fields(text), " "))
-	if len(runes) > limit {
-		return string(runes[:limit-1]) + "…"
-	}
-	return string(runes)
+	return protocol.Excerpt(strings.Join(strings.Fields(text), " "), limit)
 }

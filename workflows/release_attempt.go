@@ -81,6 +81,9 @@ func (a *attempt) recordPending(ctx workflow.Context) error {
 		revision = &recorded
 	}
 	a.revision, a.display.status.Revision, a.display.status.Chart = *revision, revision.Number, revision.Chart
+	if revision.Verb == protocol.VerbRollback {
+		a.display.status.SourceRevision = a.decision.Source
+	}
 	if revision.Resumed {
 		a.reach = protocol.ReachSome
 	}

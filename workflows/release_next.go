@@ -3,6 +3,7 @@ package workflows
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -99,6 +100,9 @@ func (i intent) success(decision protocol.Decision) ending {
 		return ending{phase: api.PhaseUnchanged, message: decision.Message}
 	case uninstalls:
 		return ending{phase: api.PhaseUninstalled, message: decision.Message}
+	case decision.Verb == protocol.VerbRollback:
+		message := fmt.Sprintf("rolled back from revision %d to revision %d; %s", decision.Revision-1, decision.Source, decision.Message)
+		return ending{phase: api.PhaseDeployed, message: strings.TrimSuffix(message, "; ")}
 	}
 	return ending{phase: api.PhaseDeployed, message: decision.Message}
 }

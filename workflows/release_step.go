@@ -63,7 +63,10 @@ func (r *release) begin(ctx workflow.Context, activity, title string) protocol.C
 	call := policies[activity].fill(protocol.Call{
 		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity),
 	})
-	call.Run.Origin, call.RunAge = api.Origin{}, api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
+	call.Run.Origin.Pipeline, call.RunAge = "", api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
+	if activity != protocol.AcquireLock.Name && activity != protocol.RecordPending.Name {
+		call.Run.Origin = api.Origin{} // Only those write a record.
+	}
 	call.Reset = r.in.Reset || wasReset(ctx)
 	r.display.begin(ctx, call.Step)
 	return call

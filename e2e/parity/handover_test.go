@@ -75,6 +75,12 @@ stringData:
   file: |
     user = app
     salt = {{ randAlphaNum 20 }}
+---
+{{- $kept := (lookup "v1" "Secret" .Release.Namespace "kept").data | default dict }}
+apiVersion: v1
+kind: Secret
+metadata: {name: kept, annotations: {checksum: {{ $kept.key | default (randAlphaNum 20) | sha256sum }} }}
+data: {key: {{ $kept.key | default (randAlphaNum 20 | b64enc) }} }
 `)
 			e = e.With("HELMFLOW_HELM_VERSION=" + which[len("helm"):])
 			e.Stack("releases: [{name: r, chart: ./app, values: [{big: 1000000, test: {enabled: true}}], helmVersion: " + which[len("helm"):] + "}]")

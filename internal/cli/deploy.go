@@ -25,7 +25,8 @@ func newDeploy(a *app) *cobra.Command {
 needs are done. An unchanged release gets no new revision, and running the same
 command again finishes whatever a killed one left.`,
 		Example: `  helmflow deploy
-  helmflow deploy -e production --lock helmflow.lock
+  helmflow deploy -e staging --var tag=1.4.2
+  helmflow deploy -e production --from staging
   helmflow deploy -l name=api --include-needs --set api:image.tag=1.4.2`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },

@@ -61,7 +61,7 @@ func (o *destroyOptions) do(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	if !o.yes {
+	if request.Selection = selection(o.stack, resolved, ""); !o.yes {
 		if err := a.previewDestroy(ctx, s, request); err != nil {
 			return err
 		}

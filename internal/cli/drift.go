@@ -75,7 +75,7 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 	}
 	stacks := request.Stacks()
 	for _, stack := range stacks {
-		stack.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return r.State == api.StateIgnored || r.State == api.StateAbsent })
+		stack.Releases = present(stack.Releases)
 	}
 	if schedules == 1 {
 		return o.schedule(ctx, a, s, stacks)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -43,6 +44,7 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
 		return int(code)
 	}
+	err = cmp.Or(control.NoNamespace(err), err)
 	f := failure{Error: err.Error(), ExitCode: exitFailed}
 	f.Faults, _ = errors.AsType[stackfile.Faults](err)
 	switch {

@@ -63,19 +63,22 @@ func askEach(stacks []*control.Stack, ask func(*control.Stack) ([]protocol.Findi
 	return slices.Concat(findings...), errors.Join(errs...)
 }
 
-func (a *app) show(f findingFlags, stack *control.Stack, findings []protocol.Finding, view findingView) error {
-	result := findingsResult{Stack: stack.Name, Environment: stack.Environment, Releases: append([]protocol.Finding{}, findings...)}
-	code := 0
+// exitOfFindings is 0 if every question has its answer.
+func exitOfFindings(findings []protocol.Finding) (code int) {
 	for _, finding := range findings {
-		switch {
-		case !finding.Failed():
-			result.Differences = result.Differences || view.differs(finding)
-		case !finding.Unreachable:
-			code = exitFailed
-		case code == 0:
+		if finding.Failed() && !finding.Unreachable {
+			return exitFailed
+		} else if finding.Failed() {
 			code = exitUnreachable
 		}
 	}
+	return code
+}
+
+func (a *app) show(f findingFlags, stack *control.Stack, findings []protocol.Finding, view findingView) error {
+	result := findingsResult{Stack: stack.Name, Environment: stack.Environment, Releases: append([]protocol.Finding{}, findings...)}
+	result.Differences = slices.ContainsFunc(findings, func(f protocol.Finding) bool { return !f.Failed() && view.differs(f) })
+	code := exitOfFindings(findings)
 	if code == 0 && result.Differences && f.exitCode {
 		code = exitDifferences
 	}

@@ -20,7 +20,6 @@ var lacking = map[string]string{
 	"repository-cache":           "charts are cached by digest in the state directory; leave it out",
 	"content-cache":              "charts are cached by digest in the state directory; leave it out",
 	"server-side":                "a rollback is applied as its revision was; leave it out",
-	"dry-run":                    "\"helmflow status NAMESPACE/NAME\" lists the revisions, and \"helm get manifest --revision\" shows one",
 	"registry-config":            "a rollback fetches no chart; leave it out",
 	"repository-config":          "a rollback fetches no chart; leave it out",
 	"color":                      "set NO_COLOR instead",
@@ -49,7 +48,7 @@ func (w waitFlag) Set(text string) (err error) {
 // addForce adds the flags that let a write prevail, by the names of Helm 3 and of Helm 4.
 func addForce(cmd *cobra.Command, policy *api.Policy) {
 	flags := cmd.Flags()
-	flags.BoolVar(&policy.ForceReplace, "force-replace", false, "replace objects instead of patching them, which makes the revision client-side")
+	flags.BoolVar(&policy.ForceReplace, "force-replace", false, "replace objects instead of patching them, which makes an upgrade client-side")
 	flags.BoolVar(&policy.ForceReplace, "force", false, "Helm 3's name for --force-replace")
 	flags.BoolVar(&policy.ForceConflicts, "force-conflicts", false, "let a server-side apply take fields from other managers")
 	cmd.MarkFlagsMutuallyExclusive("force-conflicts", "force-replace")

@@ -8,17 +8,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 type rollbackOptions struct {
-	target targetFlags
-	run    runFlags
-	of     string
-	policy api.Policy
-	wait   bool
-	keep   int
+	target       targetFlags
+	run          runFlags
+	of           string
+	policy       api.Policy
+	wait, dryRun bool
+	keep         int
 }
 
 func newRollback(a *app) *cobra.Command {
@@ -32,7 +33,7 @@ the run's own settings. A release that has changed again since is left alone,
 and so are those that it needs.`,
 		Example: `  helmflow rollback shop/api
   helmflow rollback shop/api 7
-  helmflow rollback --run shop-1225-101500-k3fx`,
+  helmflow rollback --run shop-1225-101500-k3fx --dry-run`,
 		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			for _, name := range []string{"wait", "wait-for-jobs", "no-hooks", "force", "force-replace", "force-conflicts", "cleanup-on-fail", "history-max", "timeout"} {
@@ -54,6 +55,7 @@ and so are those that it needs.`,
 	flags.BoolVar(&o.policy.DisableHooks, "no-hooks", false, "run no hooks")
 	flags.BoolVar(&o.policy.CleanupOnFail, "cleanup-on-fail", false, "delete the objects that a failed rollback created")
 	flags.IntVar(&o.keep, "history-max", 0, "most revisions to keep; 0 keeps all")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "show what would be rolled back, with diffs, and change nothing")
 	refuseLacking(flags)
 	return cmd
 }
@@ -71,8 +73,21 @@ func (o *rollbackOptions) do(ctx context.Context, a *app, args []string) error {
 	if err != nil {
 		return err
 	}
+	if o.dryRun {
+		return o.preview(ctx, a, s, request.Stacks())
+	}
 	request.Origin = control.Origin()
 	return a.carryOut(ctx, s, request, o.run)
+}
+
+func (o *rollbackOptions) preview(ctx context.Context, a *app, s *session, stacks []*control.Stack) error {
+	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) { return s.PlanRollback(ctx, stack) })
+	if err != nil {
+		return err
+	}
+	return a.show(findingFlags{output: o.run.output}, stacks[0], findings, findingView{text: report.Plan, differs: func(f protocol.Finding) bool {
+		return f.Answer == protocol.AnswerRollback
+	}})
 }
 
 func (o *rollbackOptions) request(ctx context.Context, s *session, args []string) (control.Request, error) {

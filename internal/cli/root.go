@@ -2,6 +2,8 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"log"
@@ -30,6 +32,8 @@ type app struct {
 	interrupted context.Context
 	debug       bool
 	config      string
+	// stackText is what has been read of a stack file on stdin.
+	stackText bytes.Buffer
 	// releases counts those of the command's run.
 	releases atomic.Int64
 }
@@ -50,7 +54,7 @@ func Main(args []string, server statedir.Server) int {
 	root.SetArgs(args)
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		if err := a.applySettings(cmd); err != nil {
+		if err := cmp.Or(cmd.ValidateFlagGroups(), a.applySettings(cmd)); err != nil {
 			return err
 		}
 		started = true
@@ -104,7 +108,8 @@ Exit codes: 0 done, 1 failed, 2 bad input, 3 cancelled or superseded,
 		commands []*cobra.Command
 	}{
 		{"Change releases:", []*cobra.Command{newDeploy(a), newUpgrade(a), newRollback(a), newDestroy(a)}},
-		{"Look:", []*cobra.Command{newPlan(a), newDrift(a), newValidate(a), newGraph(a), newStatus(a), newRuns(a)}},
+		{"Look:", []*cobra.Command{newPlan(a), newDrift(a), newList(a), newOutdated(a), newStatus(a), newRuns(a), newLogs(a)}},
+		{"Look, with no cluster:", []*cobra.Command{newValidate(a), newTemplate(a), newGraph(a)}},
 		{"Steer a run:", []*cobra.Command{newCancel(a), newRemediate(a), newApprove(a)}},
 		{"Set up:", []*cobra.Command{newImport(a), newWorker(a), newUI(a), newVersion(a)}},
 	} {

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"slices"
 	"strings"
 
@@ -37,6 +39,9 @@ func (f *stackFlags) addOverrides(cmd *cobra.Command) {
 // load reads the stack file. With environments, --cluster narrows it to one of the environment's.
 func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfile.Resolved, error) {
 	f.Stdin, f.KnownRepository, f.DefaultNamespace = a.stdin, pack.KnownRepository, t.defaultNamespace()
+	if f.Path == "-" {
+		f.Stdin = a.stackFromStdin()
+	}
 	if f.Environment != "" {
 		// The current context says nothing about an environment's clusters.
 		f.DefaultNamespace = t.kube.defaultNamespace("", false)
@@ -66,6 +71,12 @@ func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfil
 		names = append(names, cluster.Name)
 	}
 	return nil, control.Inputf("the environment %s has no cluster %q; it has %s", resolved.Environment, t.cluster, strings.Join(names, ", "))
+}
+
+// stackFromStdin lets a command read its stack for several environments.
+func (a *app) stackFromStdin() io.Reader {
+	seen := bytes.NewReader(a.stackText.Bytes())
+	return io.MultiReader(seen, io.TeeReader(a.stdin, &a.stackText))
 }
 
 // packCharts replaces the paths of local charts by their content.

@@ -122,7 +122,10 @@ func (o *upgradeOptions) render(ctx context.Context, a *app, s *session, target 
 	for _, warning := range finding.Warnings {
 		a.sayf("Warning: %s", warning)
 	}
-	var rendered release.Release
+	var rendered struct {
+		release.Release
+		ApplyMethod string `json:"apply_method,omitempty"`
+	}
 	if err := json.Unmarshal(finding.Record, &rendered); err != nil {
 		return err
 	}

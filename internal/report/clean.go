@@ -11,6 +11,8 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 	"github.com/mattn/go-runewidth"
+
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 var (
@@ -56,6 +58,9 @@ func oneLine(text string, width int) string {
 func truncate(text string, width int) string {
 	if width < 1 {
 		return ""
+	}
+	if strings.Contains(text, protocol.LogHeading) {
+		text = protocol.Excerpt(text, width)
 	}
 	return runewidth.Truncate(text, width, "…")
 }

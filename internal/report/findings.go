@@ -35,6 +35,7 @@ var answerLooks = []answerLook{
 	{answerUnreachable, "✗", inkRed, "out of reach"},
 	{protocol.AnswerUninstall, "-", inkRed, "to uninstall"},
 	{protocol.AnswerRepair, "~", inkYellow, "to repair"},
+	{protocol.AnswerRollback, "~", inkYellow, "to roll back"},
 	{protocol.AnswerUpgrade, "~", inkYellow, "to upgrade"},
 	{protocol.AnswerInstall, "+", inkGreen, "to install"},
 	{protocol.AnswerUnverified, "?", inkCyan, "unverified"},

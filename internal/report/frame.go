@@ -9,6 +9,7 @@ import (
 	"github.com/mattn/go-runewidth"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 const (
@@ -112,9 +113,12 @@ func keepEnd(name string, width int) string {
 // wrap breaks one clean line at spaces, into at most limit indented lines.
 func (f frame) wrap(text string, limit int) (lines []string) {
 	width := f.width - len(wrapIndent)
+	hasLog := strings.Contains(text, protocol.LogHeading)
 	for text != "" && len(lines) < limit && width > 1 {
 		line := runewidth.Truncate(text, width, "")
-		if len(lines) == limit-1 || line == "" {
+		if len(lines) == limit-1 && len(lines) > 0 && hasLog {
+			return append(lines, wrapIndent+keepEnd(text, width))
+		} else if len(lines) == limit-1 || line == "" {
 			return append(lines, wrapIndent+truncate(text, width))
 		}
 		if space := strings.LastIndexByte(line, ' '); space > 0 && line != text {

@@ -109,7 +109,10 @@ func outcome(run *api.RunStatus, now time.Time) string {
 	if len(run.Releases) == 0 {
 		return text
 	}
-	return text + ": " + tally(pointers(run.Releases))
+	if text += ": " + tally(pointers(run.Releases)); run.Operation == api.OperationRollback {
+		return strings.ReplaceAll(text, string(api.PhaseDeployed), "taken back")
+	}
+	return text
 }
 
 // elapsed is how long something took, or has taken so far, if that is known.

@@ -39,6 +39,9 @@ func Summary(w io.Writer, run api.RunStatus) error {
 	if source := provenance(&run); source != "" {
 		closing += source + "\n"
 	}
+	if chosen := selection(run.Selection); chosen != "" {
+		closing += chosen + "\n"
+	}
 	return writeLog(w, joinSet("\n", append(sections, closing)...))
 }
 
@@ -52,13 +55,20 @@ func indent(text string) string {
 
 // provenance reads like "run 7, by ada, commit 1a2b, https://ci.example/7".
 func provenance(run *api.RunStatus) string {
-	labelled := func(label, value string) string {
-		if value = oneLine(value, messageWidth); value == "" {
-			return ""
-		}
-		return label + value
+	clean := func(value string) string { return oneLine(value, messageWidth) }
+	return joinSet(", ", labelled("run ", clean(run.ID)), labelled("by ", clean(run.Origin.Actor)), labelled("commit ", clean(run.Origin.Commit)), clean(run.Origin.Pipeline))
+}
+
+// selection reads like "selected tier=backend; from staging; with tag=1.4".
+func selection(s api.Selection) string {
+	return oneLine(joinSet("; ", labelled("selected ", strings.Join(s.Selectors, " or ")), labelled("from ", s.From), labelled("with ", assignments(s.Vars))), 4*messageWidth)
+}
+
+func labelled(label, value string) string {
+	if value == "" {
+		return ""
 	}
-	return joinSet(", ", labelled("run ", run.ID), labelled("by ", run.Origin.Actor), labelled("commit ", run.Origin.Commit), labelled("", run.Origin.Pipeline))
+	return label + value
 }
 
 func releaseTable(run *api.RunStatus, releases []*api.ReleaseStatus, now time.Time) table {

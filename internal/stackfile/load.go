@@ -43,7 +43,9 @@ type Options struct {
 	// one. Every release has the labels "name" and "namespace".
 	Selectors    []string
 	IncludeNeeds bool
-	Overrides    Overrides
+	// MaySelectNone lets a selector match nothing.
+	MaySelectNone bool
+	Overrides     Overrides
 	// Vars are arguments of --var. They win over CarriedVars, which come from a lock file or from another environment.
 	Vars        []string
 	CarriedVars map[string]string

@@ -17,6 +17,8 @@ type Source struct {
 	Manifests []string
 	// Unknown names, with Options.StandIns, what has not been read.
 	Unknown []string
+	// Open says that a whole document of values is among it, which may set anything.
+	Open bool
 }
 
 var (
@@ -63,7 +65,7 @@ func (l *loader) provenance(d *draft, overridden bool) (p api.Provenance) {
 
 func (d *draft) source() Source {
 	return Source{
-		Chart: cmp.Or(d.Chart.written, d.Chart.value), Repo: cmp.Or(d.Repo.written, string(d.Repo.value)), Unknown: d.unknown,
+		Chart: cmp.Or(d.Chart.written, d.Chart.value), Repo: cmp.Or(d.Repo.written, string(d.Repo.value)), Unknown: d.unknown, Open: d.open,
 		Manifests: convert(d.Manifests.value, func(path field[string]) string { return path.value }),
 	}
 }

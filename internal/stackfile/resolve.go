@@ -24,9 +24,10 @@ type draft struct {
 	// scope is nil in a stack without variables. filling gathers what has come of the release's references.
 	scope   *scope
 	filling filling
-	// filesDigest and unknown are as in api.Provenance and Source.
+	// filesDigest, unknown and open are as in api.Provenance and Source.
 	filesDigest string
 	unknown     []string
+	open        bool
 }
 
 func (d *draft) namespace() string { return string(d.Namespace.value) }

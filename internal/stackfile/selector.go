@@ -72,7 +72,7 @@ func (s *selector) try(set labels.Set) bool {
 
 func (l *loader) reportIdleSelectors() {
 	for _, s := range l.selectors {
-		if s.matched {
+		if s.matched || l.MaySelectNone {
 			continue
 		}
 		hint := "select by name=NAME, namespace=NAMESPACE or a label of the stack file"

@@ -27,7 +27,7 @@ func (d *draft) withStandIns(list layerList) (layers []api.Values) {
 		}
 		switch unknown := slices.Contains(list.unknown, i); {
 		case unknown && layer.TargetPath == "":
-			d.unknown = append(d.unknown, "the values in "+name)
+			d.unknown, d.open = append(d.unknown, "the values in "+name), true
 			continue
 		case unknown:
 			d.unknown = append(d.unknown, layer.TargetPath+" from "+name)

@@ -63,6 +63,8 @@ type Fetched struct {
 	Archive []byte
 	// ContentDigest changes exactly when the files in Archive do.
 	ContentDigest string
+	// FilesDigest does so for the files at the source, before dependencies were added.
+	FilesDigest string
 	// HasCRDs is whether the chart or any subchart, enabled or not, has crds/.
 	HasCRDs bool
 }
@@ -133,7 +135,7 @@ func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Fetched, error) 
 	}
 	return &Fetched{
 		Name: complete.Name, Version: version, AppVersion: complete.AppVersion, Digest: source.Digest,
-		Archive: complete.Archive, ContentDigest: complete.ContentDigest, HasCRDs: complete.HasCRDs,
+		Archive: complete.Archive, ContentDigest: complete.ContentDigest, FilesDigest: source.ContentDigest, HasCRDs: complete.HasCRDs,
 	}, nil
 }
 

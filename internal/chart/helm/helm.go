@@ -4,6 +4,8 @@ package helm
 
 import (
 	"encoding/json"
+	"errors"
+	"strings"
 
 	"helm.sh/helm/v3/pkg/release"
 	"k8s.io/client-go/rest"
@@ -29,6 +31,8 @@ type Chart interface {
 	// Coalesce returns the values as templates see them.
 	Coalesce(given map[string]any) (map[string]any, error)
 
+	// Parse reads all templates, and runs none.
+	Parse() error
 	// Execute runs the templates, and returns their output by file. It validates no schema.
 	Execute(given map[string]any, scope Scope) (map[string]string, error)
 	// Sort splits such files into hooks and other documents, in the order of an install.
@@ -73,3 +77,20 @@ type Capabilities struct {
 type Document struct{ Path, Content string }
 
 const validatedAlready = true
+
+// asPartial is added to a template's name. Helm then takes it for one that only defines others, which it parses and does not run.
+const asPartial = "/_"
+
+func withoutPartial(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(strings.ReplaceAll(err.Error(), asPartial+":", ":"))
+}
+
+func eachChart[C interface{ Dependencies() []C }](c C, visit func(C)) {
+	visit(c)
+	for _, subchart := range c.Dependencies() {
+		eachChart(subchart, visit)
+	}
+}

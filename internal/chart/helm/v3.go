@@ -80,6 +80,16 @@ func (c chart3) Coalesce(given map[string]any) (map[string]any, error) {
 	return chartutil.CoalesceValues(c.loaded, given)
 }
 
+func (c chart3) Parse() error {
+	eachChart(c.loaded, func(c *chart.Chart) {
+		for _, template := range c.Templates {
+			template.Name += asPartial
+		}
+	})
+	_, err := engine.Render(c.loaded, nil)
+	return withoutPartial(err)
+}
+
 func (c chart3) Execute(given map[string]any, s Scope) (map[string]string, error) {
 	top, err := chartutil.ToRenderValuesWithSchemaValidation(c.loaded, given,
 		chartutil.ReleaseOptions{Name: s.Name, Namespace: s.Namespace, Revision: s.Revision, IsInstall: s.Install, IsUpgrade: !s.Install},

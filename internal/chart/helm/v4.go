@@ -92,6 +92,16 @@ var linkedVersion = sync.OnceValue(func() string {
 	return ""
 })
 
+func (c chart4) Parse() error {
+	eachChart(c.loaded, func(c *chart.Chart) {
+		for _, template := range c.Templates {
+			template.Name += asPartial
+		}
+	})
+	_, err := engine.Render(c.loaded, nil)
+	return withoutPartial(err)
+}
+
 func (c chart4) Execute(given map[string]any, s Scope) (map[string]string, error) {
 	capabilities := common.DefaultCapabilities.Copy()
 	capabilities.KubeVersion = common.KubeVersion{Version: s.Capabilities.Version, Major: s.Capabilities.Major, Minor: s.Capabilities.Minor}

@@ -9,8 +9,11 @@ import (
 
 	"helm.sh/helm/v3/pkg/chart"
 
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
@@ -42,6 +45,17 @@ func (p *Pool) CRDs(ctx context.Context, request Request) ([]pack.File, error) {
 	return call[[]pack.File](ctx, p, &session{job: job{Task: taskCRDs, Request: request}})
 }
 
+// Parse checks the syntax of a chart's templates, and of those of the subcharts that it has and that the values leave enabled.
+func (p *Pool) Parse(ctx context.Context, request Request) error {
+	_, err := call[bool](ctx, p, &session{job: job{Task: taskParse, Request: request}})
+	if err != nil && request.HelmVersion != api.Helm4 {
+		if request.HelmVersion = api.Helm4; p.Parse(ctx, request) == nil {
+			return fmt.Errorf("%w; this needs Helm 4: set helmVersion: 4", err)
+		}
+	}
+	return err
+}
+
 // Mentioned returns those of the words that a template of the chart or of a subchart has.
 func (p *Pool) Mentioned(ctx context.Context, archive []byte, words []string) ([]string, error) {
 	return call[[]string](ctx, p, &session{job: job{Task: taskMentioned, Request: Request{Archive: archive}, Words: words}})
@@ -67,6 +81,8 @@ func parse(j *job, pieces [][]byte) ([]byte, error) {
 		return reply(pack.Here{}.Index(ctx, pieces))
 	case taskCRDs:
 		return reply(crds(j.Request))
+	case taskParse:
+		return reply(true, parseTemplates(j.Request))
 	}
 	contents, err := pack.Open(archive)
 	if err != nil {
@@ -87,6 +103,16 @@ func reply[T any](result T, err error) ([]byte, error) {
 func mentions(c *chart.Chart, word string) bool {
 	return slices.ContainsFunc(c.Templates, func(f *chart.File) bool { return bytes.Contains(f.Data, []byte(word)) }) ||
 		slices.ContainsFunc(c.Dependencies(), func(d *chart.Chart) bool { return mentions(d, word) })
+}
+
+func parseTemplates(r Request) error {
+	loaded, err := helm.Load(r.HelmVersion, r.Archive)
+	if err != nil {
+		return err
+	}
+	given, _ := values.Merge(r.HelmVersion, r.Values) // Faults of the values are told elsewhere.
+	_ = loaded.Select(given)
+	return loaded.Parse()
 }
 
 func crds(r Request) (files []pack.File, err error) {

@@ -34,6 +34,7 @@ const (
 	taskIndex
 	taskCRDs
 	taskMentioned
+	taskParse
 )
 
 type job struct {

@@ -26,6 +26,8 @@ type Request struct {
 	Base                 []byte
 	Capabilities         Capabilities
 	SkipSchemaValidation bool
+	// StandIns says that some values only name their source, and so need not meet the schema.
+	StandIns bool
 	// NoHooks says that hooks will not run, so that nothing about them is worth a warning.
 	NoHooks bool
 	Patches []api.Patch

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +19,12 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/stackfile/values"
 )
+
+// SchemaUnmet begins the error for values that a schema refuses.
+const SchemaUnmet = "the values do not meet the chart's values.schema.json"
 
 const (
 	schemaURL          = "file:///values.schema.json"
@@ -27,6 +33,8 @@ const (
 	maxViolations      = 20
 	maxCompiledSchemas = 16
 )
+
+var violationPlace = regexp.MustCompile(`(?s)^at '/(.*?)': `)
 
 func hasSchema(c helm.Outline) bool {
 	return c.Schema != nil || slices.ContainsFunc(c.Subcharts, hasSchema)
@@ -45,6 +53,13 @@ func validate(r Request) error {
 		return fault.Permanentf("%w", err)
 	}
 	found, err := violations(in.chart.Outline(), final, nil)
+	if r.StandIns {
+		found = slices.DeleteFunc(found, func(violation string) bool {
+			at := violationPlace.FindStringSubmatch(violation)
+			text, _ := kube.Child(final, strings.Split(at[1], "/")...).(string)
+			return strings.HasPrefix(text, values.StandIn)
+		})
+	}
 	if err != nil || len(found) == 0 {
 		return err
 	}
@@ -52,7 +67,7 @@ func validate(r Request) error {
 	if found = slices.Compact(found); len(found) > maxViolations {
 		found = append(found[:maxViolations], fmt.Sprintf("and %d more", len(found)-maxViolations))
 	}
-	return fault.Permanentf("the values do not meet the chart's values.schema.json:\n- %s", strings.Join(found, "\n- "))
+	return fault.Permanentf("%s:\n- %s", SchemaUnmet, strings.Join(found, "\n- "))
 }
 
 // finalValues returns the values as templates see them.

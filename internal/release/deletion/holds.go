@@ -147,7 +147,7 @@ func furniture(f found) bool {
 	case "ConfigMap":
 		return slices.Contains([]string{"kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"}, f.GetName())
 	case "Secret":
-		return f.GetAnnotations()[corev1.ServiceAccountNameKey] != ""
+		return f.GetAnnotations()[corev1.ServiceAccountNameKey] != "" || strings.HasPrefix(f.GetName(), "helmflow.logs.")
 	}
 	return false
 }

@@ -51,6 +51,18 @@ func Text(before, after *unstructured.Unstructured, secrets *redact.Masker) stri
 	return unified(lines(from), lines(to))
 }
 
+// Masked returns a manifest's object without a Secret's content, and without whatever secrets knows.
+func Masked(object *unstructured.Unstructured, secrets *redact.Masker) map[string]any {
+	content := runtime.DeepCopyJSON(object.Object)
+	for _, field := range []string{"data", "stringData"} {
+		if data, _ := content[field].(map[string]any); object.GetKind() == "Secret" {
+			maskData(data, nil)
+		}
+	}
+	maskTree(content, secrets)
+	return content
+}
+
 func lines(content map[string]any) []string {
 	if content == nil {
 		return nil

@@ -67,6 +67,14 @@ func (d *Drafter) rendersTo(ctx context.Context, in *Input, history record.Histo
 	if err == nil && !same && install && head.Revision > 1 {
 		same, err = reproduces(want, 1, render) // Helm shows every install revision 1, and so did earlier versions of helmflow.
 	}
+	if err == nil && !same && install {
+		// A chart that keeps its passwords by lookup made them at random then, with checksums of what they were.
+		before := *d
+		before.lookups = withoutOwn{d.Cluster, d.Release(stored)}
+		same, err = reproduces(want, head.Revision, func(revision int) (*record.Body, error) {
+			return before.Render(ctx, in, served, history, revision, true)
+		})
+	}
 	if install && apply.Refused(err) {
 		return false, nil // A template may refuse an install what it allows an upgrade.
 	}

@@ -3,7 +3,9 @@
 package draft
 
 import (
+	"cmp"
 	"context"
+	"net/http"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -25,6 +27,8 @@ type Drafter struct {
 	Discovery *Discovery
 	// Report is told what rendering waits for.
 	Report func(message string)
+	// lookups serves templates in the cluster's place, if it is set.
+	lookups http.RoundTripper
 }
 
 // Discovery says how new the cluster's list of APIs must be for one release.
@@ -92,13 +96,18 @@ func (d *Drafter) Render(ctx context.Context, in *Input, served *kube.API, histo
 	return body, nil
 }
 
+// Request holds all that a release, with its defaults filled in, says about its rendering.
+func Request(spec api.Release, chart []byte, layers []api.Values) render.Request {
+	return render.Request{
+		Archive: chart, Values: layers, Name: spec.Name, Namespace: spec.Namespace, HelmVersion: spec.HelmVersion, Helm: spec.Helm,
+		SkipSchemaValidation: spec.SkipSchemaValidation, NoHooks: spec.DisableHooks, Patches: spec.Patches, Images: spec.Images, PostRenderHooks: postRendersHooks(spec),
+	}
+}
+
 // request holds the chart and all values of a revision that follows history.
 func (d *Drafter) request(ctx context.Context, in *Input, history record.History) (render.Request, error) {
-	request := render.Request{
-		Archive: in.Chart.Archive, Values: in.Layers, Name: d.Spec.Name, Namespace: d.Spec.Namespace,
-		SkipSchemaValidation: d.Spec.SkipSchemaValidation, NoHooks: d.Spec.DisableHooks, Patches: d.Spec.Patches, Images: d.Spec.Images, Helm: d.Spec.Helm, Lookup: d.Cluster,
-		HelmVersion: d.Spec.HelmVersion, PostRenderHooks: postRendersHooks(d.Spec),
-	}
+	request := Request(d.Spec, in.Chart.Archive, in.Layers)
+	request.Lookup = cmp.Or[http.RoundTripper](d.lookups, d.Cluster)
 	head, ok := history.Deployed()
 	if !ok {
 		head = history.SinceUninstall().Newest()

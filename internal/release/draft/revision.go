@@ -39,6 +39,7 @@ type Revision struct {
 func (d *Drafter) Revision(ctx context.Context, history record.History, step protocol.DecisionStep) (*Revision, error) {
 	decision := step.Decision
 	r := &Revision{Mark: record.Mark{Claim: d.NewClaim(history), Verb: decision.Verb, Source: decision.Source, Outlasting: decision.Outlasting}}
+	r.Mark.Origin = api.Origin{Actor: d.Run.Origin.Actor, Commit: d.Run.Origin.Commit}
 	var err error
 	if decision.Source > 0 {
 		err = d.copyInto(ctx, r, history)
@@ -97,10 +98,12 @@ func (d *Drafter) copyInto(ctx context.Context, r *Revision, history record.Hist
 		return err
 	}
 	r.Body, r.Labels, r.Mark.Digest = body.Reissue(), source.UserLabels(), source.MarkOrEmpty().Digest
-	r.Mark.SecretPaths = source.MarkOrEmpty().SecretPaths
+	r.Mark.SecretPaths, r.Mark.Made = source.MarkOrEmpty().SecretPaths, source.MarkOrEmpty().Made
 	if r.Body.ServerSide() && d.Spec.ForceReplace && r.Mark.Verb != protocol.VerbInstall {
 		r.Body.SetMethod(false)
 		warn.Printf(ctx, "revision %d was applied server-side, and its copy is applied client-side, as objects are to be replaced", source.Revision)
+	} else if newest := history.Newest(); newest.MarkOrEmpty().ServerSide && !r.Body.ServerSide() {
+		warn.Printf(ctx, "revision %d was applied server-side, and this copy of revision %d is applied client-side, as that was; serverSideApply: true goes back", newest.Revision, source.Revision)
 	}
 	if source.MarkOrEmpty().Tests == record.TestsPassed {
 		r.Mark.Tests = record.TestsPassed
@@ -124,10 +127,18 @@ func (d *Drafter) renderInto(ctx context.Context, r *Revision, history record.Hi
 		return err
 	}
 	r.input, r.Mark.Digest, r.Labels = in, in.Digest, history.SinceUninstall().Newest().UserLabels()
-	r.Mark.SecretPaths = in.secretPaths()
+	r.Mark.SecretPaths, r.Mark.Made = in.secretPaths(), d.made(in)
 	maps.Copy(r.Labels, d.Spec.Helm.Labels)
 	maps.DeleteFunc(r.Labels, func(_, value string) bool { return value == "null" })
 	return d.SetMethod(ctx, r.Body, history)
+}
+
+func (d *Drafter) made(in *Input) protocol.Made {
+	made := protocol.Made{Provenance: d.Spec.Provenance, Content: in.Chart.FilesDigest}
+	if made.Overridden = made.Overridden || d.Run.Stack == ""; d.Spec.Chart.Ref != "" {
+		made.Version, made.Archive = in.Chart.Version, in.Chart.Digest
+	}
+	return made
 }
 
 // maxSecretPaths bounds, in bytes, what a record's annotation spends on them.

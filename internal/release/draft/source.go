@@ -79,6 +79,12 @@ func (s Source) Fetch(ctx context.Context, pin protocol.Chart) (*fetch.Fetched, 
 	return fetched, fault.Because(api.ReasonChart, err)
 }
 
+// Newest returns the newest versions that the chart's source has.
+func (s Source) Newest(ctx context.Context) (fetch.Newest, error) {
+	newest, err := s.Charts.Newest(ctx, fetch.Request{Chart: s.Spec.Chart, Repositories: s.Repositories, ReadSecret: s.readSecret, NotBefore: s.Run.StartedAt})
+	return newest, fault.Because(api.ReasonChart, err)
+}
+
 // Input reads all that a revision is rendered from.
 func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
 	in := &Input{Input: decide.Input{Method: s.Spec.ServerSideApply}, helm: s.Spec.HelmVersion, compared: map[string]bool{}}

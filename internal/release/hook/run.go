@@ -94,12 +94,15 @@ func (r Runner) Output(ctx context.Context, h Hook, run record.HookRun) string {
 	if !slices.Contains(h.OutputLogPolicies, policy) {
 		return ""
 	}
-	_, live, _ := h.look(ctx, r.Cluster, r.Namespace, false) // As in Helm, a log that cannot be read fails nothing.
 	var outputs []string
-	for _, object := range live {
-		if h.owns(object) && awaited(object) {
-			outputs = append(outputs, ready.Output(ctx, r.Cluster, object))
-		}
+	for _, object := range r.Printing(ctx, h) {
+		outputs = append(outputs, ready.Output(ctx, r.Cluster, object))
 	}
 	return strings.TrimSpace(strings.Join(outputs, "\n"))
+}
+
+// Printing returns the hook's live Jobs and Pods.
+func (r Runner) Printing(ctx context.Context, h Hook) []*unstructured.Unstructured {
+	_, live, _ := h.look(ctx, r.Cluster, r.Namespace, false) // As in Helm, a log that cannot be read fails nothing.
+	return slices.DeleteFunc(live, func(object *unstructured.Unstructured) bool { return !h.owns(object) || !awaited(object) })
 }

@@ -48,13 +48,21 @@ func Open(ctx context.Context, e *engine.Engine, call protocol.Call, owner recor
 }
 
 // Ask answers a question about the release.
-func (s *Inspection) Ask(ctx context.Context, question protocol.Question) (protocol.Finding, error) {
+func (s *Inspection) Ask(ctx context.Context, question protocol.Question, terms protocol.Terms) (protocol.Finding, error) {
 	ctx = kube.ReadOnly(ctx)
 	switch question {
 	case protocol.QuestionPlan:
 		return s.plan(ctx)
 	case protocol.QuestionDrift:
 		return s.drift(ctx)
+	case protocol.QuestionList:
+		return s.list(ctx)
+	case protocol.QuestionVersions:
+		return s.versions(ctx)
+	case protocol.QuestionLogs:
+		return s.logs(ctx, terms)
+	case protocol.QuestionRollback:
+		return s.planRollback(ctx, terms.Rollbacks[s.Spec.ID()])
 	case protocol.QuestionRender:
 		return s.dryRun(ctx)
 	case protocol.QuestionInput:

@@ -16,11 +16,11 @@ import (
 // diffMasker knows the secrets of the input, which may be nil, and those of the
 // revisions whose objects may be live. Another tool's record does not say which
 // of its values were secret, so all count but those that the input sets openly.
-func (s *Inspection) diffMasker(ctx context.Context, in *draft.Input, history record.History) (*redact.Masker, error) {
+func (s *Inspection) diffMasker(ctx context.Context, in *draft.Input, history record.History, more ...record.Head) (*redact.Masker, error) {
 	masker := s.Secrets.Sensitive()
 	masker.Name(s.Spec.Name)
 	masker.Name(s.Spec.Namespace)
-	for _, head := range history.Live() {
+	for _, head := range slices.Concat(history.Live(), more) {
 		mark := head.MarkOrEmpty()
 		if mark.Digest != "" && len(mark.SecretPaths) == 0 {
 			continue

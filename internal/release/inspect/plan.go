@@ -27,7 +27,7 @@ import (
 type planning struct {
 	*Inspection
 	history record.History
-	// wanted is nil for a release that is to go.
+	// wanted is nil for a release that is to go, or to go back.
 	wanted *draft.Input
 	found  protocol.Finding
 	// masker is set before the first diff is made.
@@ -41,6 +41,14 @@ type planning struct {
 
 // plan says what a deploy would do.
 func (s *Inspection) plan(ctx context.Context) (protocol.Finding, error) {
+	goal := protocol.GoalDeploy
+	if s.Spec.State == api.StateAbsent {
+		goal = protocol.GoalUninstall
+	}
+	return s.planning(ctx, goal, func(ctx context.Context, p *planning) error { return p.work(ctx) })
+}
+
+func (s *Inspection) planning(ctx context.Context, goal protocol.Goal, work func(context.Context, *planning) error) (protocol.Finding, error) {
 	finding, history, _, err := s.survey(ctx)
 	if err != nil {
 		return finding, err
@@ -49,12 +57,8 @@ func (s *Inspection) plan(ctx context.Context) (protocol.Finding, error) {
 	if finding.LockedBy != "" {
 		p.warn("run %s holds the lock", finding.LockedBy)
 	}
-	goal := protocol.GoalDeploy
-	if s.Spec.State == api.StateAbsent {
-		goal = protocol.GoalUninstall
-	}
 	if _, err = s.Ownership(history, goal); err == nil {
-		err = p.work(warn.To(ctx, p.hear))
+		err = work(warn.To(ctx, p.hear), p)
 	}
 	if errors.Is(err, draft.ErrNoSource) && len(s.Spec.Needs) > 0 {
 		p.found.Answer, p.found.Reason, err = protocol.AnswerUnverified, s.Mask(err.Error())+" yet", nil
@@ -121,10 +125,10 @@ func (p *planning) work(ctx context.Context) (err error) {
 	case same:
 		return p.planUpkeep(ctx, stored)
 	}
-	return p.planRevision(ctx, diagnosis)
+	return p.planRevision(ctx, diagnosis, stored)
 }
 
-func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis) error {
+func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis, stored *record.Body) error {
 	verb := p.history.NextVerb()
 	p.found.Answer = protocol.Answer(verb)
 	switch diagnosis.Standing {
@@ -154,7 +158,13 @@ func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis)
 	if err := p.listHooks(ctx, record.Head{Mark: &record.Mark{Repeats: p.history.RepeatsInstall()}}, body, verb); err != nil {
 		return err
 	}
-	return p.preview(ctx, body, p.history)
+	if err := p.preview(ctx, body, p.history); err != nil {
+		return err
+	}
+	if p.found.Answer == protocol.AnswerUpgrade && stored != nil && p.history.Newest().Deployed() {
+		p.explain(stored, body)
+	}
+	return nil
 }
 
 // planUpkeep covers what a deploy does to a release that gets no new revision.
@@ -190,7 +200,7 @@ func (p *planning) listHooks(ctx context.Context, head record.Head, body *record
 	if pre, post := hook.Events(verb); !p.Spec.DisableHooks {
 		events = append(events, pre, post)
 	}
-	if p.Spec.Test && verb != protocol.VerbUninstall {
+	if p.Spec.Test && verb != protocol.VerbUninstall && verb != protocol.VerbRollback {
 		events = append(events, release.HookTest)
 	}
 	for _, event := range events {

@@ -57,6 +57,7 @@ func (p *planning) preview(ctx context.Context, body *record.Body, history recor
 	draft.WarnOfDuplicates(ctx, known)
 	change.Target, _ = kube.Distinct(known)
 	change.DryRun = true
+	change.Persevere, change.Concedes = p.found.Answer == protocol.AnswerRollback, p.Spec.OnUpgradeFailure == api.FailureRollback
 	live, err := p.previewTargets(ctx, body, change)
 	if err != nil {
 		return err

@@ -43,7 +43,7 @@ func (p *planning) previewUnknown(ctx context.Context, objects []kube.Object) er
 }
 
 func (p *planning) ownCRDs(ctx context.Context) ([]*unstructured.Unstructured, error) {
-	if !p.wanted.Chart.HasCRDs || p.Spec.CRDs == api.CRDsSkip {
+	if p.wanted == nil || !p.wanted.Chart.HasCRDs || p.Spec.CRDs == api.CRDsSkip {
 		return nil, nil
 	}
 	return p.CRDs(ctx, p.wanted, p.history)

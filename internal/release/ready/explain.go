@@ -1,7 +1,6 @@
 package ready
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -16,14 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/internal/kube"
-)
-
-// LogHeading is the line after which an explanation holds a pod's log.
-const LogHeading = "last log lines:"
-
-const (
-	logLines = 15
-	logBytes = 16 << 10
 )
 
 // Explain looks for the cause behind an object's state: what its pods are
@@ -142,44 +133,4 @@ func warning(ctx context.Context, cluster *kube.Cluster, namespace string, uid t
 	// The longest message tends to hold the cause; the others only say "back-off".
 	event := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return len(a.Message) - len(b.Message) })
 	return fmt.Sprintf("warning %s: %s", event.Reason, event.Message)
-}
-
-func logs(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod, t trouble) string {
-	text := tail(ctx, cluster, pod, corev1.PodLogOptions{Container: t.container, Previous: t.crashed, TailLines: new(int64(logLines))})
-	if text == "" {
-		return ""
-	}
-	return "\n" + LogHeading + text
-}
-
-// Output returns the last lines that each container of a Job or a Pod has logged. It is silent about what it cannot read.
-func Output(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) string {
-	const lines = 100
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	pods, _ := Pods(ctx, cluster, live)
-	slices.SortFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	var out strings.Builder
-	for _, pod := range pods {
-		for _, container := range pod.Spec.Containers {
-			if text := tail(ctx, cluster, &pod, corev1.PodLogOptions{Container: container.Name, TailLines: new(int64(lines))}); text != "" {
-				fmt.Fprintf(&out, "pod %s, container %s:%s\n", pod.Name, container.Name, text)
-			}
-		}
-	}
-	return strings.TrimSuffix(out.String(), "\n")
-}
-
-// tail returns a log as indented lines, each after a line break.
-func tail(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod, options corev1.PodLogOptions) string {
-	options.LimitBytes = new(int64(logBytes))
-	text, err := cluster.Typed.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &options).DoRaw(ctx)
-	if err != nil || len(text) == 0 {
-		return ""
-	}
-	// A line that the limit has cut may end in half a value, which could not be masked.
-	if len(text) >= logBytes {
-		text = text[:bytes.LastIndexByte(text, '\n')+1]
-	}
-	return "\n  " + strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n  ")
 }

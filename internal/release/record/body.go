@@ -77,13 +77,20 @@ func (b *Body) Namespace() (namespace string) {
 
 // Chart returns the chart's NAME-VERSION.
 func (b *Body) Chart() string {
-	var chart struct {
-		Metadata struct{ Name, Version string }
+	if metadata := b.ChartMetadata(); metadata != (ChartMetadata{}) {
+		return metadata.Name + "-" + metadata.Version
 	}
-	if field(b, "chart", &chart) != nil {
-		return ""
-	}
-	return chart.Metadata.Name + "-" + chart.Metadata.Version
+	return ""
+}
+
+// ChartMetadata is a part of Chart.yaml.
+type ChartMetadata struct{ Name, Version, AppVersion string }
+
+// ChartMetadata is empty for a record without a chart.
+func (b *Body) ChartMetadata() ChartMetadata {
+	var chart struct{ Metadata ChartMetadata }
+	_ = field(b, "chart", &chart)
+	return chart.Metadata
 }
 
 // CRDs returns the content of the chart's own crds/. A record does not hold the files of subcharts.

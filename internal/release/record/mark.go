@@ -6,6 +6,7 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -28,6 +29,9 @@ type Mark struct {
 	Digest string `json:"digest,omitempty"`
 	// ServerSide repeats the payload's apply_method, for those who read only metadata.
 	ServerSide bool `json:"serverSide,omitempty"`
+	// Made says how that input came about, and Origin who has started the run.
+	Made   protocol.Made `json:"made,omitzero"`
+	Origin api.Origin    `json:"origin,omitzero"`
 	// SecretPaths lead to the values that came from secret sources.
 	SecretPaths [][]string `json:"secretPaths,omitempty"`
 	// Source is the revision that a rollback or a retry copied.

@@ -53,7 +53,7 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 	if err := o.clearFormerHooks(ctx, change); err != nil {
 		return result, err
 	}
-	change.Persevere = mark.Verb == protocol.VerbRollback
+	change.Persevere, change.Concedes = mark.Verb == protocol.VerbRollback, o.Spec.OnUpgradeFailure == api.FailureRollback
 	written, err := change.Apply(ctx, absent)
 	if err != nil {
 		return result, err

@@ -26,6 +26,7 @@ func RunHook(ctx context.Context, a *Attempt, step protocol.HookStep) (protocol.
 	if run.Phase != release.HookPhaseSucceeded && run.Phase != release.HookPhaseFailed {
 		return protocol.HookResult{}, err
 	}
+	o.keepHookLogs(ctx, h, run.Phase == release.HookPhaseFailed)
 	var result protocol.HookResult
 	noteErr := o.noteHook(ctx, h, run)
 	// The live object tells the outcome until it is deleted, and it is not deleted before it is on record.

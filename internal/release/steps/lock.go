@@ -235,21 +235,15 @@ func (l *locking) decide() decide.Diagnosis {
 }
 
 func (l *locking) isMyRollback(mark record.Mark) bool {
-	return mark.Verb == protocol.VerbRollback && (l.in.Revision == 0 || l.in.Revision == mark.Source)
+	return decide.RollsBackTo(mark, l.in.Revision)
 }
 
 // checkExpected keeps a remediation from undoing what someone else has done since.
 func (l *locking) checkExpected() error {
-	newest, expect := l.history.Newest(), l.in.Expect
-	switch {
-	case expect == 0, newest.Revision == expect, newest.OwnedBy(l.owner):
+	if l.history.Newest().OwnedBy(l.owner) {
 		return nil
-	case l.in.Goal == protocol.GoalRollback && newest.Revision > expect && l.isMyRollback(newest.MarkOrEmpty()):
-		return nil
-	case len(l.history) == 0:
-		return fault.Supersededf("someone else has uninstalled the release since revision %d", expect)
 	}
-	return fault.Supersededf("revision %d has been followed by revision %d, which is left alone", expect, newest.Revision)
+	return decide.Expected(l.history, l.in.Goal, l.in.Target)
 }
 
 // closeAbandoned closes a revision that nobody is working on any more. Its hooks are left as they are.

@@ -88,7 +88,9 @@ func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
 	}
 	if upkeep.Claim {
 		mark := newest.MarkOrEmpty()
-		mark.Claim = l.NewClaim(l.history)
+		if mark.Claim = l.NewClaim(l.history); l.MadeOtherwise(newest) {
+			mark.Made.Provenance = l.Spec.Provenance
+		}
 		if l.history[len(l.history)-1], err = l.store.SetMark(ctx, newest, mark); err != nil {
 			return protocol.Decision{}, err
 		}
@@ -116,24 +118,11 @@ func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
 		nothing.Message = fmt.Sprintf("already rolled back to revision %d", mark.Source)
 		return nothing, nil
 	}
-	source := l.in.Revision
-	if _, ok := l.history.Find(source); source > 0 && !ok {
-		return protocol.Decision{}, fault.Failf(api.ReasonMissing, "the release has no revision %d", source)
-	}
-	if source == 0 {
-		candidates := l.history
-		if !l.in.IfBroken {
-			candidates = candidates.Before(newest.Revision)
-		}
-		var err error
-		switch source, err = l.LastGood(ctx, candidates); {
-		case err != nil:
-			return protocol.Decision{}, err
-		case source == newest.Revision:
-			return nothing, nil
-		case source == 0:
-			return protocol.Decision{}, fault.Failf(api.ReasonMissing, "the release has no earlier good revision to roll back to")
-		}
+	source, err := l.RollbackSource(ctx, l.history, l.in.Revision, l.in.IfBroken)
+	if err != nil {
+		return protocol.Decision{}, err
+	} else if l.in.Revision == 0 && source == newest.Revision {
+		return nothing, nil
 	}
 	return l.create(ctx, protocol.VerbRollback, source)
 }

@@ -120,7 +120,7 @@ func conclusion(head record.Head, step protocol.StatusStep) (release.Status, rec
 
 // firstLines leaves a pod's log out of a description.
 func firstLines(failure string) string {
-	failure, _, _ = strings.Cut(failure, "\n"+ready.LogHeading)
+	failure, _, _ = strings.Cut(failure, "\n"+protocol.LogHeading)
 	failure = strings.ReplaceAll(failure, "\n", "; ")
 	return strings.ToValidUTF8(failure[:min(len(failure), maxCause)], "")
 }

@@ -70,5 +70,8 @@ func Purge(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protoco
 	if ctx, _, err = a.own(ctx, step.Revision, byHead); err != nil {
 		return protocol.None{}, err
 	}
+	if history.EverDeployed() {
+		_ = a.drafter.Logs().Delete(ctx) // Those that have an owner go with it in any case.
+	}
 	return protocol.None{}, a.ledger().purge(ctx, history.Before(step.Revision.Number+1))
 }

@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -29,6 +30,8 @@ func Wait(ctx context.Context, a *Attempt, step protocol.WaitStep) (protocol.Rem
 	defer a.lock.Offer()(ctx)
 	if err = awaitReady(guarded, o.View, objects, o.wait); err == nil && step.Leaves {
 		err = removeRest(ctx, a, step.Revision)
+	} else if errors.Is(err, ready.ErrFailed) || errors.Is(err, ready.ErrTimeout) {
+		o.keepTroubleLogs(guarded, objects)
 	}
 	return protocol.Remarks{}, err
 }

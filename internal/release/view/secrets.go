@@ -57,6 +57,9 @@ func (s *Secrets) masker(spec api.Release) *redact.Masker {
 	s.built = &redact.Masker{}
 	s.built.Name(spec.Name)
 	s.built.Name(spec.Namespace)
+	for _, value := range spec.Provenance.Vars {
+		s.built.Name(value)
+	}
 	s.addFetched(s.built, func(api.Values) bool { return true })
 	for _, body := range s.records {
 		var config map[string]any

@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -16,7 +17,7 @@ import (
 
 // Upkeep is what is left to do for a release whose newest revision matches its input.
 type Upkeep struct {
-	// Tidy says that an older revision is still marked as deployed, and Claim that the run's stack must go on record.
+	// Tidy says that an older revision is still marked as deployed, and Claim that the run's stack or its provenance must go on record.
 	Tidy, Claim bool
 	// Test says that tests are asked for, and that the revision has not passed them.
 	Test bool
@@ -31,13 +32,19 @@ func (v *View) Upkeep(ctx context.Context, history record.History) (u Upkeep, er
 	if err != nil {
 		return u, err
 	}
-	u.Tidy, u.Claim = history.Untidy(), ownership != decide.Stays
+	u.Tidy, u.Claim = history.Untidy(), ownership != decide.Stays || v.MadeOtherwise(history.Newest())
 	if u.Test, err = v.untested(ctx, history.Newest()); err != nil || u.Test || cmp.Or(v.Spec.Drift.Mode, api.DriftOff) == api.DriftOff {
 		return u, err
 	}
 	u.Drifts, err = v.Drift(ctx, history.Newest())
 	u.Correct = len(u.Drifts) > 0 && v.Spec.Drift.Mode == api.DriftCorrect
 	return u, err
+}
+
+// MadeOtherwise reports whether the stack now comes to a revision's input by other variables or flags than its mark says.
+func (v *View) MadeOtherwise(head record.Head) bool {
+	made := head.MarkOrEmpty().Made
+	return v.Run.Stack != "" && made.Content != "" && !reflect.DeepEqual(made.Provenance, v.Spec.Provenance)
 }
 
 // Writes reports whether any of it needs the lock.

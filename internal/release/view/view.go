@@ -62,6 +62,24 @@ func (v *View) LastGood(ctx context.Context, history record.History) (int, error
 	return 0, nil
 }
 
+// RollbackSource returns the revision that a rollback copies: the one asked for, or else the last good one.
+// That is one before the newest, unless orNewest is set.
+func (v *View) RollbackSource(ctx context.Context, history record.History, asked int, orNewest bool) (int, error) {
+	if _, ok := history.Find(asked); ok {
+		return asked, nil
+	} else if asked > 0 {
+		return 0, fault.Failf(api.ReasonMissing, "the release has no revision %d", asked)
+	}
+	if !orNewest {
+		history = history.Before(history.Newest().Revision)
+	}
+	source, err := v.LastGood(ctx, history)
+	if err == nil && source == 0 {
+		err = fault.Failf(api.ReasonMissing, "the release has no earlier good revision to roll back to")
+	}
+	return source, err
+}
+
 // NotInstalled is the error for a release that must exist and does not.
 func (v *View) NotInstalled() error {
 	if v.Spec.Helm.UpgradeOnly {

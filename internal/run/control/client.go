@@ -3,10 +3,12 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/client"
 
@@ -32,9 +34,18 @@ func (k kindOf) Unwrap() []error { return []error{k.error, k.kind} }
 // Inputf returns an error that is an ErrInput.
 func Inputf(format string, args ...any) error { return kindOf{fmt.Errorf(format, args...), ErrInput} }
 
-// Unreachablef returns an error that is an ErrUnreachable.
+// Unreachablef returns an error that is an ErrUnreachable, unless its cause is a Temporal namespace that does not exist.
 func Unreachablef(format string, args ...any) error {
-	return kindOf{fmt.Errorf(format, args...), ErrUnreachable}
+	err := fmt.Errorf(format, args...)
+	return cmp.Or(NoNamespace(err), error(kindOf{err, ErrUnreachable}))
+}
+
+// NoNamespace returns nil unless err comes from a missing Temporal namespace, whose own words read like Kubernetes'.
+func NoNamespace(err error) error {
+	if missing, ok := errors.AsType[*serviceerror.NamespaceNotFound](err); ok {
+		return Inputf("there is no Temporal namespace %q (this is not about Kubernetes): create it in Temporal, or set TEMPORAL_NAMESPACE", missing.Namespace)
+	}
+	return nil
 }
 
 // Backend is what differs between local and shared mode.

@@ -70,6 +70,7 @@ func (f *follower) begin(started *historypb.WorkflowExecutionStartedEventAttribu
 		return err
 	}
 	run := rollout.Run
+	f.status.Selection = rollout.Selection
 	f.status.Operation, f.status.Stack, f.status.Environment, f.status.Origin, f.status.StartedAt = rollout.Operation, run.Stack, run.Environment, run.Origin, at
 	for _, wave := range rollout.Waves {
 		for _, stack := range wave.Stacks {

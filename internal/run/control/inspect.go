@@ -15,6 +15,14 @@ import (
 // Inspect asks a cluster's workers about a stack's releases. The answers come
 // sealed to a key that exists only during this call.
 func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Question) ([]protocol.Finding, error) {
+	return c.Ask(ctx, stack, question, protocol.Terms{})
+}
+
+// laterQuestions are those that the first release's workers take for QuestionStatus.
+var laterQuestions = []protocol.Question{protocol.QuestionList, protocol.QuestionVersions, protocol.QuestionLogs, protocol.QuestionRollback}
+
+// Ask is Inspect for a question that has terms.
+func (c *Client) Ask(ctx context.Context, stack *Stack, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
 	stored, err := c.put(ctx, stack, true)
 	if err != nil {
 		return nil, err
@@ -24,6 +32,7 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 		return nil, err
 	}
 	in := stack.inspection(question, stored.ID, identity)
+	in.Terms = terms
 	findings := []protocol.Finding{}
 	for {
 		page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{stored.ID}, in)
@@ -33,6 +42,9 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 		some, err := bundle.OpenJSON[[]protocol.Finding](identity, page.Sealed)
 		if err != nil {
 			return nil, err
+		}
+		if slices.Contains(laterQuestions, question) && slices.ContainsFunc(some, func(f protocol.Finding) bool { return len(f.History) > 0 }) {
+			return nil, Inputf("the workers of the cluster %s are too old for this command: upgrade them", stack.Target.Name)
 		}
 		if findings, in.From = append(findings, some...), page.Next; page.Next == 0 {
 			return findings, nil

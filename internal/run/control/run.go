@@ -103,9 +103,15 @@ func (r *Run) Stacks(ctx context.Context) ([]protocol.Wave, error) {
 
 // Filter narrows a list of runs. Its empty fields match all.
 type Filter struct {
-	Stack string
-	Open  bool
-	Limit int
+	Stack, Environment string
+	// Phases are the outcomes to list.
+	Phases []api.Phase
+	Open   bool
+	Limit  int
+}
+
+func (f Filter) admits(run protocol.Run, phase func() api.Phase) bool {
+	return (f.Stack == "" || f.Stack == run.Stack) && (f.Environment == "" || f.Environment == run.Environment) && (len(f.Phases) == 0 || slices.Contains(f.Phases, phase()))
 }
 
 // Runs lists runs, the open ones and then the newest first, without their releases.
@@ -115,36 +121,40 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		query = outcome.OpenRunsQuery
 	}
 	listed := map[[2]string]bool{}
+	openPhases := sync.OnceValue(func() map[string]api.Phase { return c.openPhases(ctx) })
+	phaseOf := func(info *workflowpb.WorkflowExecutionInfo, memo protocol.Memo, ended api.Phase) api.Phase {
+		switch {
+		case !outcome.Open(info):
+			return cmp.Or(ended, api.PhaseInterrupted)
+		case c.ReapOne(ctx, info):
+			return api.PhaseInterrupted
+		case outcome.OpenPhase(info) != "":
+			return outcome.OpenPhase(info)
+		}
+		return cmp.Or(openPhases()[memo.Run.ID], api.PhaseWaiting)
+	}
 	found, err := outcome.List(ctx, c.Temporal, query, filter.Limit, func(info *workflowpb.WorkflowExecutionInfo) bool {
-		memo, _ := outcome.Memo(info)
+		memo, phase := outcome.Memo(info)
 		key := [2]string{info.GetExecution().GetWorkflowId(), memo.Input}
 		replaced := listed[key] // By a reset.
 		listed[key] = true
 		// A rollout's stacks carry the rollout's ID.
-		return !replaced && memo.Run.ID == key[0] && (filter.Stack == "" || filter.Stack == memo.Run.Stack)
+		return !replaced && memo.Run.ID == key[0] && filter.admits(memo.Run, func() api.Phase { return phaseOf(info, memo, phase) })
 	})
 	if err != nil {
 		return nil, Unreachablef("%w", err)
 	}
 	runs := []api.RunStatus{}
-	openPhases := sync.OnceValue(func() map[string]api.Phase { return c.openPhases(ctx) })
 	for _, info := range found {
 		memo, phase := outcome.Memo(info)
 		run := api.RunStatus{
 			ID: memo.Run.ID, Operation: memo.Operation, Stack: memo.Run.Stack, Environment: memo.Run.Environment, Cluster: memo.Cluster.Name,
-			Origin: memo.Run.Origin, StartedAt: memo.Run.StartedAt, Phase: phase,
+			Origin: memo.Run.Origin, StartedAt: memo.Run.StartedAt, Phase: phaseOf(info, memo, phase),
 		}
-		switch {
-		case c.ReapOne(ctx, info):
-			run.Phase, run.FinishedAt = api.PhaseInterrupted, time.Now()
-		case outcome.Open(info):
-			if run.Phase = outcome.OpenPhase(info); run.Phase == "" {
-				run.Phase = cmp.Or(openPhases()[run.ID], api.PhaseWaiting)
-			}
-		default:
-			if run.FinishedAt = info.GetCloseTime().AsTime(); phase == "" {
-				run.Phase = api.PhaseInterrupted
-			}
+		if !outcome.Open(info) {
+			run.FinishedAt = info.GetCloseTime().AsTime()
+		} else if run.Phase.Final() {
+			run.FinishedAt = time.Now()
 		}
 		runs = append(runs, run)
 	}

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
@@ -162,9 +161,6 @@ func startShort[In any](ctx context.Context, c client.Client, cluster protocol.C
 		WorkflowExecutionTimeout: shortTimeout, EnableEagerStart: true,
 		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Cluster: cluster, Bundles: bundles}},
 	}, workflow, in)
-	if missing, ok := errors.AsType[*serviceerror.NamespaceNotFound](err); ok {
-		return nil, Inputf("there is no Temporal namespace %q: create it, or set TEMPORAL_NAMESPACE", missing.Namespace)
-	}
 	if err != nil {
 		return nil, Unreachablef("start a workflow in Temporal: %w", err)
 	}

@@ -36,6 +36,7 @@ type Request struct {
 	Redeploy        bool
 	Origin          api.Origin
 	Asked           api.Signal
+	Selection       api.Selection
 }
 
 // Wave is a group of stacks that run side by side.
@@ -117,10 +118,10 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	var started client.WorkflowRun
 	if memo.Cluster.ID != "" {
 		in := rollout.Waves[0].Stacks[0]
-		in.Run, options.TaskQueue = memo.Run, in.Cluster.Queue
+		in.Run, in.Selection, options.TaskQueue = memo.Run, request.Selection, in.Cluster.Queue
 		started, err = c.Temporal.ExecuteWorkflow(ctx, options, protocol.StackWorkflow, in)
 	} else {
-		rollout.Run, options.TaskQueue = memo.Run, c.RolloutQueue()
+		rollout.Run, rollout.Selection, options.TaskQueue = memo.Run, request.Selection, c.RolloutQueue()
 		if rollout, err = payload(rollout); err != nil {
 			return nil, err
 		}

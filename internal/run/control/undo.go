@@ -1,11 +1,13 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/dag"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -35,11 +37,8 @@ func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 			if len(stack.Rollbacks) == 0 {
 				continue
 			}
-			if stack.Target, err = c.Cluster(in.Cluster.Name, in.Cluster.Context); err != nil {
+			if stack.Target, err = c.clusterAgain(in.Cluster); err != nil {
 				return request, err
-			}
-			if stack.Target.ID != in.Cluster.ID {
-				return request, Inputf("the context %s now names another server than it did in that run", in.Cluster.Context)
 			}
 			stacks = append(stacks, stack)
 		}
@@ -79,4 +78,39 @@ func undoStack(in protocol.StackInput, outcomes []api.ReleaseStatus) *Stack {
 		}
 	}
 	return stack
+}
+
+// PlanRollback returns what rolling a stack back would do, in the order in which it would.
+func (c *Client) PlanRollback(ctx context.Context, stack *Stack) ([]protocol.Finding, error) {
+	waits, err := stack.order(api.OperationRollback)
+	if err != nil {
+		return nil, err
+	}
+	going := *stack
+	going.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { _, goes := stack.Rollbacks[r.ID()]; return !goes })
+	answers, err := c.Ask(ctx, &going, protocol.QuestionRollback, protocol.Terms{Rollbacks: stack.Rollbacks})
+	if err != nil {
+		return nil, err
+	}
+	var ordered []protocol.Finding
+	// heldBy has, for each release, the one that is left alone and keeps it as it is.
+	heldBy := make([]string, len(waits))
+	for _, i := range dag.Order(waits) {
+		release := stack.Releases[i]
+		finding := protocol.Finding{Name: release.Name, Namespace: release.Namespace, Answer: protocol.AnswerNothing, Reason: stack.Skips[release.ID()]}
+		for _, j := range waits[i] {
+			heldBy[i] = cmp.Or(heldBy[i], heldBy[j])
+		}
+		switch at := slices.IndexFunc(answers, func(f protocol.Finding) bool { return f.ID() == release.ID() }); {
+		case at < 0:
+		case heldBy[i] != "":
+			finding.Answer, finding.Reason = protocol.AnswerSkipped, heldBy[i]+" needs it, and is not rolled back"
+		case answers[at].Failed() || answers[at].Answer == protocol.AnswerSkipped:
+			finding, heldBy[i] = answers[at], release.ID()
+		default:
+			finding = answers[at]
+		}
+		ordered = append(ordered, finding)
+	}
+	return ordered, nil
 }

@@ -24,6 +24,13 @@ const (
 	QuestionPlan    Question = "plan"
 	QuestionDrift   Question = "drift"
 	QuestionCorrect Question = "correct"
+	// QuestionList asks what the newest revision runs, and QuestionVersions also which versions the chart's source has.
+	QuestionList     Question = "list"
+	QuestionVersions Question = "versions"
+	// QuestionLogs asks what its hooks, tests and failed pods have printed.
+	QuestionLogs Question = "logs"
+	// QuestionRollback is QuestionPlan for a rollback.
+	QuestionRollback Question = "rollback"
 	// QuestionCarry is asked of no release. It is answered with a bundle that holds the charts in place of their credentials.
 	QuestionCarry Question = "carry"
 	// QuestionOwned is asked of no release, and answered for each that the stack owns.
@@ -40,6 +47,16 @@ type InspectInput struct {
 	From int `json:"from,omitempty"`
 	// Recipient is the public key that the answers are sealed to.
 	Recipient string `json:"recipient"`
+	Terms
+}
+
+// Terms narrow a question.
+type Terms struct {
+	// Rollbacks are by release.
+	Rollbacks map[string]Target `json:"rollbacks,omitempty"`
+	// Of is the run whose logs are wanted, if not all are. Seen has, by Log.ID, the time before which lines are left out.
+	Of   string               `json:"of,omitempty"`
+	Seen map[string]time.Time `json:"seen,omitempty"`
 }
 
 // InspectPage holds the sealed Findings of as many releases as fit a payload.
@@ -111,6 +128,15 @@ type Finding struct {
 	ChartVersion  string `json:"chartVersion,omitempty"`
 	ChartDigest   string `json:"chartDigest,omitempty"`
 
+	// ChangedValues are the paths of the values that an upgrade changes.
+	ChangedValues []string `json:"changedValues,omitempty"`
+	// Source is the revision that a rollback goes back to.
+	Source int `json:"sourceRevision,omitempty"`
+
+	Listing  *Listing  `json:"listing,omitempty"`
+	Versions *Versions `json:"versions,omitempty"`
+	Logs     []Log     `json:"logs,omitempty"`
+
 	Objects  []ObjectChange `json:"objects,omitempty"`
 	Hooks    []string       `json:"hooks,omitempty"`
 	Warnings []string       `json:"warnings,omitempty"`
@@ -140,6 +166,7 @@ const (
 	AnswerInstall   Answer = "install"
 	AnswerUpgrade   Answer = "upgrade"
 	AnswerUninstall Answer = "uninstall"
+	AnswerRollback  Answer = "rollback"
 	// AnswerRepair resumes or replaces a revision left open, corrects drift or runs tests.
 	AnswerRepair Answer = "repair"
 	// AnswerUnverified needs something that a dependency has yet to deploy.

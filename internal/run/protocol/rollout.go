@@ -16,6 +16,7 @@ type RolloutInput struct {
 	Operation       api.Operation `json:"operation"`
 	Waves           []Wave        `json:"waves"`
 	ApprovalTimeout api.Duration  `json:"approvalTimeout,omitempty"`
+	Selection       api.Selection `json:"selection,omitzero"`
 	// Carried is the state of the execution before this one.
 	Carried *RolloutState `json:"carried,omitempty"`
 	// Packed holds the whole input, compressed, where that is too large for a payload. Clusters mostly

@@ -67,6 +67,8 @@ type StackInput struct {
 	Redeploy    bool `json:"redeploy,omitempty"`
 	// Asked says who asked for a repair, a rollback or an uninstall, and for what.
 	Asked api.Signal `json:"asked,omitzero"`
+	// Selection is set in the topmost workflow only.
+	Selection api.Selection `json:"selection,omitzero"`
 	// Carried is the state that the Stack starts from: that of its last execution, or what its rollout was ordered before its wave.
 	Carried *StackState `json:"carried,omitempty"`
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/stackfile"
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
@@ -17,7 +18,25 @@ func stacks(charts ...api.Chart) (all []*api.Stack) {
 	return all
 }
 
-func enforce(path string, all []*api.Stack) error { return NewCharts(".", all).Enforce(path, all) }
+func chartsOf(environment string, written stackfile.Source, all []*api.Stack) Charts {
+	resolved := &stackfile.Resolved{Environment: environment, Given: map[string]string{"tag": "1.10"}}
+	for _, stack := range all {
+		resolved.Clusters = append(resolved.Clusters, stackfile.Cluster{Stack: stack, Sources: map[string]stackfile.Source{"shop/db": written}})
+	}
+	return NewCharts(".", resolved)
+}
+
+func plain(all []*api.Stack) Charts { return chartsOf("", stackfile.Source{}, all) }
+
+func enforceOn(charts Charts, path string, all []*api.Stack) error {
+	lock, err := Read(path)
+	if err != nil {
+		return err
+	}
+	return charts.Enforce(lock, all)
+}
+
+func enforce(path string, all []*api.Stack) error { return enforceOn(plain(all), path, all) }
 
 func wantError(t *testing.T, err error, text string) {
 	t.Helper()
@@ -30,7 +49,7 @@ func TestALockPinsARangeWithoutItsCredentials(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lock")
 	asked := api.Chart{Ref: "db", Repo: "https://me:hunter2@charts.example.com", Version: "1.x"}
 	all := stacks(asked)
-	charts := NewCharts(".", all)
+	charts := plain(all)
 	all[0].Releases[0].Chart.Version, all[0].Releases[0].Chart.Digest = "1.10", "sha256:abc"
 	if err := charts.Write(path, all); err != nil {
 		t.Fatal(err)
@@ -59,7 +78,7 @@ func TestEachClustersOwnManifestsAreChecked(t *testing.T) {
 		return api.Chart{Archive: testrepo.Pack(t, testrepo.Files("db", version)).Archive}
 	}
 	all := stacks(inline("1.0.0"), inline("2.0.0"))
-	if err := NewCharts(".", all).Write(path, all); err != nil {
+	if err := plain(all).Write(path, all); err != nil {
 		t.Fatal(err)
 	}
 	if err := enforce(path, all); err != nil {
@@ -80,9 +99,44 @@ func TestAFileThatIsNoLockIsNeitherReadNorOverwritten(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantError(t, enforce(path, all), want)
-		wantError(t, NewCharts(".", all).Write(path, all), "is left alone")
+		wantError(t, plain(all).Write(path, all), "is left alone")
 		if now, err := os.ReadFile(path); err != nil || string(now) != content {
 			t.Errorf("the file was changed: %v", err)
 		}
+	}
+}
+
+func TestManifestsThatDifferByDesignDoNotBindAnotherEnvironment(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "lock")
+	inline := func(version string) []*api.Stack {
+		return stacks(api.Chart{Archive: testrepo.Pack(t, testrepo.Files("db", version)).Archive})
+	}
+	of := func(file string) stackfile.Source { return stackfile.Source{Manifests: []string{file}} }
+	staged := inline("1.0.0")
+	if err := chartsOf("staging", of("staging.yaml"), staged).Write(path, staged); err != nil {
+		t.Fatal(err)
+	}
+	other := inline("2.0.0")
+	if err := enforceOn(chartsOf("production", of("production.yaml"), other), path, other); err != nil {
+		t.Error(err)
+	}
+	wantError(t, enforceOn(chartsOf("production", of("staging.yaml"), other), path, other), "has changed since")
+	wantError(t, enforceOn(chartsOf("staging", of("production.yaml"), other), path, other), "does not pin")
+}
+
+func TestALockCarriesVariablesAndFollowsAChartToAnotherRegistry(t *testing.T) {
+	path, written := filepath.Join(t.TempDir(), "lock"), stackfile.Source{Chart: "oci://$(vars.registry)/db"}
+	all := stacks(api.Chart{Ref: "oci://staging.example.com/db", Version: "1.x"})
+	charts := chartsOf("staging", written, all)
+	all[0].Releases[0].Chart.Version, all[0].Releases[0].Chart.Digest = "1.2.0", "sha256:abc"
+	if err := charts.Write(path, all); err != nil {
+		t.Fatal(err)
+	}
+	if lock, err := Read(path); err != nil || lock.Vars["tag"] != "1.10" {
+		t.Fatalf("got %+v, %v", lock, err)
+	}
+	all = stacks(api.Chart{Ref: "oci://example.com/db", Version: "1.x"})
+	if err := enforceOn(chartsOf("production", written, all), path, all); err != nil || all[0].Releases[0].Chart.Digest != "sha256:abc" {
+		t.Errorf("got %+v, %v", all[0].Releases[0].Chart, err)
 	}
 }

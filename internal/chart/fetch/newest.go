@@ -1,0 +1,71 @@
+package fetch
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/helmflow/helmflow/internal/chart/pack"
+)
+
+// Newest is what a chart's source has. A field is empty if there is no such version, and both are for an archive's URL.
+type Newest struct {
+	// InRange is what the chart's version resolves to, and Newest the highest of all, which is stable unless InRange is not.
+	InRange, Newest string
+}
+
+// listingAge is how old a list of versions may be where no run says.
+const listingAge = 10 * time.Second
+
+// Newest looks a remote chart's versions up, and downloads none.
+func (f *Fetcher) Newest(ctx context.Context, request Request) (Newest, error) {
+	if request.NotBefore.IsZero() {
+		request.NotBefore = time.Now().Add(-listingAge)
+	}
+	versions, tag, err := f.available(ctx, request)
+	if err != nil {
+		return Newest{}, fmt.Errorf("chart %s: %w", pack.Describe(request.Chart), err)
+	}
+	if tag != "" {
+		request.Chart.Version = tag
+	}
+	var found Newest
+	found.InRange, _ = choose(versions, request.Chart.Version, "") // None leaves it empty.
+	stable, _ := choose(versions, "", "")
+	if both := ascending([]string{stable, found.InRange}); len(both) > 0 {
+		found.Newest = both[len(both)-1].Original()
+	}
+	return found, nil
+}
+
+// available also returns the tag that the chart's reference names, if it does.
+func (f *Fetcher) available(ctx context.Context, request Request) (versions []string, tag string, _ error) {
+	source, err := new(pack.UserConfig).Locate(ctx, request.Chart, request.Repositories)
+	if err != nil {
+		return nil, "", permanent(err)
+	}
+	c, err := f.connect(ctx, source, request)
+	switch {
+	case err != nil:
+		return nil, "", err
+	case source.URL.Scheme == "oci":
+		a, err := newArtifact(c, source.URL)
+		if err != nil {
+			return nil, "", err
+		}
+		err = f.tags.search(ctx, a.key, request.NotBefore, a.versions, func(listed []string) error { versions = listed; return nil })
+		return versions, a.Reference.Reference, err
+	case source.Name == "":
+		return nil, "", nil
+	}
+	err = f.indexes.search(ctx, c.key+source.URL.String(), request.NotBefore,
+		func(ctx context.Context) (index, int, error) { return f.downloadIndex(ctx, c, source.URL) },
+		func(listed index) error {
+			for _, entry := range listed[source.Name] {
+				versions = append(versions, entry.Version)
+			}
+			_, err := listed.find(source.Name, ">=0.0.0-0", "repository "+display(source.URL))
+			return err
+		})
+	return versions, "", err
+}

@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/stackfile"
+)
+
+// surveyFlags say which environments a command looks at.
+type surveyFlags struct {
+	stack  stackFlags
+	target targetFlags
+	output choice
+	all    bool
+}
+
+func (f *surveyFlags) add(cmd *cobra.Command) {
+	f.stack.add(cmd)
+	f.target.add(cmd)
+	f.output.addOutput(cmd)
+	cmd.Flags().BoolVarP(&f.all, "all-environments", "A", false, "look at every environment")
+	cmd.MarkFlagsMutuallyExclusive("all-environments", "environment")
+	cmd.MarkFlagsMutuallyExclusive("all-environments", "cluster")
+}
+
+// environments returns the flags for each one to look at.
+func (f *surveyFlags) environments(a *app) (each []stackFlags) {
+	if !f.all {
+		return []stackFlags{f.stack}
+	}
+	options := f.stack.Options
+	options.Stdin, f.target.cluster = a.stackFromStdin(), ""
+	for _, name := range stackfile.Environments(options) {
+		one := f.stack
+		one.Environment, one.MaySelectNone = name, true
+		each = append(each, one)
+	}
+	if each == nil {
+		each = []stackFlags{f.stack}
+		each[0].Environment = ""
+	}
+	return each
+}
+
+// askAll puts a question to the clusters of all those environments side by side, and returns the answers by environment.
+func (s *session) askAll(ctx context.Context, all []*stackfile.Resolved, question protocol.Question, about func(*control.Stack) *control.Stack) ([][]protocol.Finding, error) {
+	var stacks []*control.Stack
+	for _, resolved := range all {
+		request, err := s.request(resolved, api.OperationDeploy)
+		if err != nil {
+			return nil, err
+		}
+		for _, stack := range request.Stacks() {
+			stacks = append(stacks, about(stack))
+		}
+	}
+	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
+		answers, err := s.Inspect(ctx, stack, question)
+		for i := range answers {
+			answers[i].Cluster = stack.Target.Name
+		}
+		return answers, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	answers := make([][]protocol.Finding, len(all))
+	for i, resolved := range all {
+		for range resolved.Clusters {
+			n := len(stacks[0].Releases)
+			answers[i], findings, stacks = append(answers[i], findings[:n]...), findings[n:], stacks[1:]
+		}
+	}
+	return answers, nil
+}
+
+func newList(a *app) *cobra.Command {
+	var o surveyFlags
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "Show what runs where",
+		Long: `List each release of a stack on each cluster, with its chart, images and variables,
+and who deployed it when. It asks the clusters, so it works from any machine, and
+needs no charts, values or keys.`,
+		Example: `  helmflow list -e production
+  helmflow list --all-environments -l name=api -o json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.list(cmd.Context(), &o) },
+	}
+	o.add(cmd)
+	return cmd
+}
+
+func (a *app) list(ctx context.Context, o *surveyFlags) error {
+	var all []*stackfile.Resolved
+	for _, stack := range o.environments(a) {
+		stack.StructureOnly = true
+		resolved, err := a.load(ctx, stack, &o.target)
+		if err != nil {
+			return err
+		}
+		all = append(all, resolved)
+	}
+	s, err := a.connect(ctx, &o.target, true)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	answers, err := s.askAll(ctx, all, protocol.QuestionList, (*control.Stack).Names)
+	if err != nil {
+		return err
+	}
+	rows := []report.Listed{}
+	for i, findings := range answers {
+		for _, finding := range findings {
+			rows = append(rows, report.NewListed(all[i].Name, all[i].Environment, finding))
+		}
+	}
+	result := struct {
+		Stack    string          `json:"stack"`
+		Releases []report.Listed `json:"releases"`
+	}{all[0].Name, rows}
+	if err := a.print(o.output, result, func() error { return report.List(a.stdout, rows) }); err != nil {
+		return err
+	}
+	return exitWith(exitOfFindings(slices.Concat(answers...)))
+}

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/stackfile/promotion"
+)
+
+// survey asks all clusters of the environment that --from names what they run of the selected releases.
+func (f *intentFlags) survey(ctx context.Context, a *app, s *session) (*promotion.Promotion, error) {
+	source := f.stack
+	source.Environment, source.StructureOnly, source.MaySelectNone = f.from, true, true
+	from, err := a.load(ctx, source, &targetFlags{kube: kubeFlags{namespace: f.target.kube.namespace}})
+	if err != nil {
+		return nil, err
+	}
+	request, err := s.request(from, api.OperationDeploy)
+	if err != nil {
+		return nil, err
+	}
+	stacks := request.Stacks()
+	all, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
+		stack.Releases = present(stack.Releases)
+		return s.Inspect(ctx, stack.Names(), protocol.QuestionList)
+	})
+	if i := slices.IndexFunc(all, protocol.Finding.Failed); err == nil && i >= 0 {
+		err = control.FindingError(all[i])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("find out what %s runs: %w", f.from, err)
+	}
+	findings := make([][]protocol.Finding, len(stacks))
+	for i, stack := range stacks {
+		findings[i], all = all[:len(stack.Releases)], all[len(stack.Releases):]
+	}
+	var settled []string
+	for _, argument := range f.stack.Vars {
+		name, _, _ := strings.Cut(argument, "=")
+		settled = append(settled, name)
+	}
+	promoted, err := promotion.Survey(from, findings, settled)
+	if err != nil {
+		return nil, control.Inputf("%w", err)
+	}
+	return promoted, nil
+}
+
+// present returns the releases that are to exist.
+func present(releases []api.Release) []api.Release {
+	return slices.DeleteFunc(slices.Clone(releases), func(r api.Release) bool { return r.State == api.StateIgnored || r.State == api.StateAbsent })
+}

@@ -1,0 +1,69 @@
+package steps
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/logs"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// keepTime bounds what reading and keeping logs may add to a step.
+	keepTime = 5 * time.Second
+	// troubledObjects bounds the objects of a failed wait whose logs are kept.
+	troubledObjects = 3
+)
+
+// keepLogs does its best: a deployer need not have the rights to.
+func (o *owned) keepLogs(ctx context.Context, failed bool, read func(context.Context, logs.Reader) []protocol.Log) {
+	verb := o.head.Mark.Verb
+	if verb == protocol.VerbUninstall && !failed {
+		return // They would go with the record in a moment.
+	}
+	ctx, cancel := context.WithTimeout(ctx, keepTime)
+	defer cancel()
+	found := read(ctx, o.LogReader(o.head))
+	owners := []metav1.OwnerReference{{APIVersion: "v1", Kind: o.store.Kind(), Name: o.head.Meta.Name, UID: o.head.Meta.UID}}
+	if failed && verb == protocol.VerbInstall && o.Spec.OnInstallFailure == api.FailureUninstall {
+		owners = nil // They are all that will be left to tell why.
+	}
+	for try := 0; len(found) > 0 && try < 3; try++ {
+		if err := o.Logs().Add(ctx, found, owners); err == nil || fault.Classify(err).Class != fault.ClassTransient || fault.Classify(err).Cause == fault.CauseWebhook {
+			return
+		}
+	}
+}
+
+func (o *owned) keepHookLogs(ctx context.Context, h hook.Hook, failed bool) {
+	if h.Runs() {
+		o.keepLogs(ctx, failed, func(ctx context.Context, reader logs.Reader) []protocol.Log {
+			return o.HookLogs(ctx, reader, o.body, h)
+		})
+	}
+}
+
+// keepTroubleLogs follows a wait that has failed.
+func (o *owned) keepTroubleLogs(ctx context.Context, objects []kube.Object) {
+	o.keepLogs(ctx, true, func(ctx context.Context, reader logs.Reader) []protocol.Log {
+		awaited, judge, _ := ready.Readiness(objects, o.Spec.Health, o.Spec.WaitForJobs) // The wait has had the same.
+		found := make([][]protocol.Log, len(awaited))
+		_ = kube.Each(len(awaited), func(i int) error { // What cannot be read is left out.
+			live, err := o.Cluster.Get(ctx, awaited[i])
+			if live != nil && !judge(i, live).Done {
+				found[i] = reader.OfTrouble(ctx, live)
+			}
+			return err
+		})
+		found = slices.DeleteFunc(found, func(some []protocol.Log) bool { return len(some) == 0 })
+		return slices.Concat(found[:min(len(found), troubledObjects)]...)
+	})
+}
