@@ -26,6 +26,8 @@ type bench struct {
 	admin          kubernetes.Interface
 	proxy          *testcluster.Proxy
 	dir, namespace string
+	// output is what the last program has written.
+	output bytes.Buffer
 }
 
 type sample struct {
@@ -69,7 +71,12 @@ func (b *bench) time(ctx context.Context, t tool, p phase) (s sample, err error)
 		return s, err
 	}
 	s.took, s.requests = time.Since(started), len(b.proxy.Requests())-before
-	if p.name == "plan" {
+	if p.name == "template" {
+		if rendered := strings.Count(b.output.String(), "\nkind: Deployment\n"); rendered != b.deployments {
+			return s, fmt.Errorf("%d of %d Deployments are rendered", rendered, b.deployments)
+		}
+		return s, nil
+	} else if p.name == "plan" {
 		p.version--
 	}
 	if err := b.verify(ctx, p.version); err != nil {
@@ -108,9 +115,9 @@ func (b *bench) verify(ctx context.Context, version int) error {
 
 // exec runs a program and returns the peak memory of it and its children, where /proc tells.
 func (b *bench) exec(ctx context.Context, program string, args ...string) (peak int64, err error) {
-	var output bytes.Buffer
+	b.output.Reset()
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = b.dir, &output, &output
+	cmd.Dir, cmd.Stdout, cmd.Stderr = b.dir, &b.output, &b.output
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + b.dir, "KUBECONFIG=" + b.proxy.Kubeconfig, "HELM_QPS=1000", "HELM_BURST_LIMIT=1000", "HELMFILE_UPGRADE_NOTICE_DISABLED=true",
 	}
@@ -120,7 +127,7 @@ func (b *bench) exec(ctx context.Context, program string, args ...string) (peak 
 	stop := harness.WatchMemory(cmd.Process.Pid)
 	err = cmd.Wait()
 	if peak = stop(); err != nil {
-		return 0, fmt.Errorf("%w\n%s", err, output.String())
+		return 0, fmt.Errorf("%w\n%s", err, b.output.String())
 	}
 	return peak, nil
 }

@@ -20,7 +20,8 @@ type tool struct {
 
 var (
 	deploys = map[string]bool{"install": true, "upgrade": true, "unchanged": true}
-	all     = map[string]bool{"install": true, "plan": true, "upgrade": true, "unchanged": true}
+	renders = map[string]bool{"install": true, "template": true, "upgrade": true, "unchanged": true}
+	all     = map[string]bool{"install": true, "template": true, "plan": true, "upgrade": true, "unchanged": true}
 )
 
 var (
@@ -28,7 +29,7 @@ var (
 	helmflow = tool{"helmflow", all, runHelmflow(harness.Helm3)}
 	// helmflow4 applies server-side, as helmfile and Helm 4 do here.
 	helmflow4 = tool{"helmflow, Helm 4", all, runHelmflow(harness.Helm4)}
-	helmfile  = tool{"helmfile", deploys, runHelmfile}
+	helmfile  = tool{"helmfile", renders, runHelmfile}
 	helm3     = tool{"Helm 3", deploys, runHelm("helm3")}
 	helm4     = tool{"Helm 4", deploys, runHelm("helm4")}
 )
@@ -44,11 +45,13 @@ func runHelmflow(mode harness.Mode) func(context.Context, *bench, phase) (int64,
 		if err := b.write("helmflow.yaml", stack.String()); err != nil {
 			return 0, err
 		}
-		command := "deploy"
-		if p.name == "plan" {
-			command = "plan"
+		switch p.name {
+		case "template":
+			return b.exec(ctx, harness.Binary, "template")
+		case "plan":
+			return b.exec(ctx, harness.Binary, "plan", "--state-dir", "state-"+b.namespace)
 		}
-		return b.exec(ctx, harness.Binary, command, "--state-dir", "state-"+b.namespace)
+		return b.exec(ctx, harness.Binary, "deploy", "--state-dir", "state-"+b.namespace)
 	}
 }
 
@@ -67,7 +70,11 @@ func runHelmfile(ctx context.Context, b *bench, p phase) (int64, error) {
 	if err := errors.Join(programErr, helmErr, b.write("helmfile.yaml", file.String())); err != nil {
 		return 0, err
 	}
-	return b.exec(ctx, program, "--helm-binary", helm, "sync", "--skip-deps", "--concurrency", "0")
+	command := "sync"
+	if p.name == "template" {
+		command = p.name
+	}
+	return b.exec(ctx, program, "--helm-binary", helm, command, "--skip-deps", "--concurrency", "0")
 }
 
 func runHelm(name string) func(context.Context, *bench, phase) (int64, error) {

@@ -28,7 +28,7 @@ type phase struct {
 	version int
 }
 
-var phases = []phase{{"install", 1}, {"plan", 2}, {"upgrade", 2}, {"unchanged", 2}}
+var phases = []phase{{"install", 1}, {"template", 2}, {"plan", 2}, {"upgrade", 2}, {"unchanged", 2}}
 
 func workloads() []workload {
 	small := map[string]string{

@@ -4,6 +4,7 @@ package estate_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -135,4 +136,28 @@ func (s *estate) wantClusters(result harness.Result, want string) {
 	if strings.Join(got, " ") != want {
 		s.T.Fatalf("want %s, but %s", want, result)
 	}
+}
+
+// inBothModes runs a test in local mode, and in shared mode with workers on those clusters.
+func inBothModes(t *testing.T, workers string, test func(*testing.T, *estate)) {
+	t.Helper()
+	for _, mode := range []string{"local", "shared"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			s := newEstate(t)
+			if mode == "shared" {
+				s.share(strings.Fields(workers)...)
+			}
+			test(t, s)
+		})
+	}
+}
+
+// decode reads the output of a command that was given -o json.
+func decode[T any](t *testing.T, result harness.Result) (value T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(result.Stdout), &value); err != nil {
+		t.Fatalf("%v: %s", err, result)
+	}
+	return value
 }

@@ -180,7 +180,7 @@ func TestAConflictKeepsNoBadVersionFromBeingRolledBack(t *testing.T) {
 	l.deploy(chart("1", "good"))
 	l.Kubectl("scale", "deploy/w", "--replicas=2")
 	l.Kubectl("set", "env", "deploy/w", "A.b=2")
-	l.holds(chart("2", "bad"), refused).Run("deploy", "-o", "json").Exits(1).Phases("r:rolled-back").Says("keeps .spec.replicas")
+	l.holds(chart("2", "bad"), refused).Run("deploy", "-o", "json").Exits(1).Phases("r:rolled-back").Says(`.spec.replicas as \"kubectl\" has set it`)
 	l.want("deploy/w", ".spec.replicas} {..containers[0].args[0]} {..containers[0].env[0].value", "2 good 2")
 	l.Run("rollback", l.Namespace+"/r", "3").Exits(1).Says("--force-conflicts")
 }

@@ -21,7 +21,7 @@ func stacks(charts ...api.Chart) (all []*api.Stack) {
 func chartsOf(environment string, written stackfile.Source, all []*api.Stack) Charts {
 	resolved := &stackfile.Resolved{Environment: environment, Given: map[string]string{"tag": "1.10"}}
 	for _, stack := range all {
-		resolved.Clusters = append(resolved.Clusters, stackfile.Cluster{Stack: stack, Sources: map[string]stackfile.Source{"shop/db": written}})
+		resolved.Clusters = append(resolved.Clusters, stackfile.Cluster{Stack: *stack, Sources: map[string]stackfile.Source{"shop/db": written}})
 	}
 	return NewCharts(".", resolved)
 }
