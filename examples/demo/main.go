@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"golang.org/x/term"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
@@ -51,7 +52,10 @@ func run(ctx context.Context, binary, stack string, bare bool) (err error) {
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
 	if bare {
-		say("export KUBECONFIG=" + cluster.Kubeconfig)
+		if err := addContexts(cluster.Kubeconfig, "staging", "production"); err != nil {
+			return err
+		}
+		say("The cluster is up until you press Ctrl-C. The contexts staging and production both lead to it.\nIn another terminal:\n\nexport KUBECONFIG=" + cluster.Kubeconfig)
 		<-ctx.Done()
 		return nil
 	}
@@ -77,6 +81,18 @@ func run(ctx context.Context, binary, stack string, bare bool) (err error) {
 		fmt.Println("There is no terminal, so the cluster and the Web UI stop now.")
 	}
 	return nil
+}
+
+// addContexts gives the current context more names, so that one cluster stands in for those of docs/tutorial.md.
+func addContexts(kubeconfig string, names ...string) error {
+	config, err := clientcmd.LoadFromFile(kubeconfig)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		config.Contexts[name] = config.Contexts[config.CurrentContext]
+	}
+	return clientcmd.WriteToFile(*config, kubeconfig)
 }
 
 func (d demo) show(ctx context.Context) error {

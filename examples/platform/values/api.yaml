@@ -1,0 +1,7 @@
+image:
+  tag: $(vars.tag)
+database:
+  host: database
+  secret: database
+migration:
+  simulatedRunTime: 100ms

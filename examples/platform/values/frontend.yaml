@@ -1,0 +1,3 @@
+image:
+  tag: $(vars.tag)
+apiURL: https://api.$(vars.domain)

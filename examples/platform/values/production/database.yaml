@@ -1,0 +1,3 @@
+storage: 20Gi
+backup:
+  keep: 30

@@ -1,0 +1,2 @@
+backup:
+  keep: 1
