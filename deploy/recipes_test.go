@@ -1,12 +1,14 @@
 package deploy_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/helmflow/helmflow/internal/testing/testtool"
@@ -36,20 +38,34 @@ func TestTheGitHubRecipeLetsACancellationReachTheCommand(t *testing.T) {
 		Jobs map[string]struct{ Steps []struct{ Run string } }
 	}](t, "ci/github-actions.yaml").Jobs {
 		for _, step := range job.Steps {
-			calls = append(calls, regexp.MustCompile(`(?m)^(exec )?helmflow \w+`).FindAllString(step.Run, -1)...)
+			calls = append(calls, regexp.MustCompile(`(?m)^(exec )?helmflow deploy -e \w+( --from \w+)?`).FindAllString(step.Run, -1)...)
 		}
 	}
-	sameSet(t, calls, "exec helmflow plan", "exec helmflow deploy")
+	sameSet(t, calls, "exec helmflow deploy -e staging", "exec helmflow deploy -e production --from staging")
 }
 
-func TestTheGitLabRecipeKeepsTheReportThatItWrites(t *testing.T) {
-	deploy := decode[map[string]struct {
-		Script    []string
-		Artifacts struct{ Reports struct{ JUnit string } }
-	}](t, "ci/gitlab-ci.yaml")["deploy"]
-	if report := deploy.Artifacts.Reports.JUnit; report == "" || !strings.Contains(strings.Join(deploy.Script, "\n"), "--junit "+report) {
-		t.Errorf("%+v", deploy)
+func TestTheGitHubRecipeGivesAPullRequestNoSecret(t *testing.T) {
+	recipe := decode[map[string]any](t, "ci/github-actions.yaml")
+	jobs := recipe["jobs"].(map[string]any)
+	require.Equal(t, "github.event_name == 'push'", jobs["staging"].(map[string]any)["if"])
+	require.Equal(t, "staging", jobs["production"].(map[string]any)["needs"])
+	delete(jobs, "staging")
+	delete(jobs, "production")
+	require.NotRegexp(t, `secrets\.|TEMPORAL_|:write|environment:`, fmt.Sprint(recipe))
+}
+
+func TestTheGitLabRecipePromotesAfterStagingAndKeepsBothReports(t *testing.T) {
+	jobs := decode[map[string]struct {
+		Extends       any
+		Script, Needs []string
+		Artifacts     struct{ Reports struct{ JUnit string } }
+	}](t, "ci/gitlab-ci.yaml")
+	for _, name := range []string{"staging", "production"} {
+		require.Equal(t, ".deploy", jobs[name].Extends)
+		require.Regexp(t, "^helmflow deploy -e "+name+" .* --junit "+jobs[".deploy"].Artifacts.Reports.JUnit+"$", strings.Join(jobs[name].Script, "\n"))
 	}
+	require.Equal(t, []string{"staging"}, jobs["production"].Needs)
+	require.Contains(t, jobs["production"].Script[0], "--from staging")
 }
 
 func TestComposePublishesOnlyOnLoopback(t *testing.T) {

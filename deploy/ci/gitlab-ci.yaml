@@ -1,44 +1,84 @@
-# Copy into .gitlab-ci.yml. It plans on a merge request and deploys on the default branch, with no
-# cluster credentials. Set these CI/CD variables:
+# Copy into .gitlab-ci.yml; docs/ci.md explains it. A merge request is checked with no secret. The
+# default branch deploys staging, and then promotes it to production.
+#
+# Set these CI/CD variables:
 #   HELMFLOW_IMAGE (built from deploy/Dockerfile), TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE,
-#   TEMPORAL_API_KEY (masked), HELMFLOW_UI_URL (optional)
-# The key that plans can also deploy, so whoever can push a branch here has the workers' rights.
-# A stack with SOPS files also needs the sops program and its key.
+#   HELMFLOW_UI_URL (optional), and TEMPORAL_API_KEY
+# Mask the key and protect it, so that only protected branches get it.
+#
+# The stack is ./helmflow.yaml, and declares the variable tag. With SOPS files, the two jobs that
+# deploy also need the sops program and its key.
 .helmflow:
   image:
     name: $HELMFLOW_IMAGE
     entrypoint: [""]
-  variables:
-    STACK_ENVIRONMENT: production
-  before_script:
-    - ': "${TEMPORAL_ADDRESS:?set this CI/CD variable}"'
 
-plan:
-  extends: .helmflow
+.review:
   stage: test
   interruptible: true
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-  script:
-    - helmflow plan -e "$STACK_ENVIRONMENT" -o markdown >plan.md
-  artifacts:
-    when: always
-    expose_as: helmflow plan
-    paths: [plan.md]
 
-deploy:
+.deploy:
   extends: .helmflow
   stage: deploy
-  environment: production
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   # The run outlives its job, and a job that is retried attaches to it.
   retry:
     max: 2
     when: runner_system_failure
-  script:
-    - helmflow deploy -e "$STACK_ENVIRONMENT" --junit helmflow.xml
+  before_script:
+    - ': "${TEMPORAL_ADDRESS:?set this CI/CD variable}"'
   artifacts:
     when: always
     reports:
       junit: helmflow.xml
+
+# helmflow's image has no git.
+base:
+  extends: .review
+  image: buildpack-deps:scm
+  script:
+    - git fetch --depth 1 origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+    - git archive --output base.tar "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+  artifacts:
+    expire_in: 1 day
+    paths: [base.tar]
+
+check:
+  extends: [.helmflow, .review]
+  needs: [base]
+  script:
+    - |
+      work=$(mktemp -d)
+      mkdir "$work/base"
+      tar -xf base.tar -C "$work/base"
+      for environment in staging production; do
+        helmflow validate -e "$environment" --var tag=review
+        helmflow template -e "$environment" --var tag=review --output-dir "$work/after/$environment"
+        # A broken base must not block the merge request that mends it.
+        mkdir -p "$work/before/$environment"
+        helmflow template -f "$work/base/helmflow.yaml" -e "$environment" --var tag=review --output-dir "$work/before/$environment" ||
+          echo "The base does not render for $environment, so objects may show as new."
+      done
+      (cd "$work" && diff -ruN before after) >rendered.diff || [ $? = 1 ]
+      cat rendered.diff
+  artifacts:
+    expose_as: rendered changes
+    paths: [rendered.diff]
+
+# Build and push your images in an earlier stage.
+staging:
+  extends: .deploy
+  environment: staging
+  script:
+    - helmflow deploy -e staging --var "tag=$CI_COMMIT_SHA" --junit helmflow.xml
+
+# Add "when: manual" to have a person start it.
+production:
+  extends: .deploy
+  needs: [staging]
+  environment: production
+  script:
+    - helmflow deploy -e production --from staging --junit helmflow.xml
