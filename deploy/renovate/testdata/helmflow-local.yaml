@@ -1,0 +1,4 @@
+apiVersion: helmflow/v1
+name: local
+releases:
+  - {name: local, chart: ./charts/local}
