@@ -25,11 +25,13 @@ quick:
 test: build
 	tools/install test
 	go test -vet=off $$(go list ./... | grep -v /e2e/)
+	go -C deploy/renovate test -vet=off .
 	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 30m ./e2e/...
 
 lint:
 	tools/install lint
 	$(TOOLS)/golangci-lint run ./...
+	cd deploy/renovate && $(TOOLS)/golangci-lint run ./...
 	go vet ./...
 	$(TOOLS)/workflowcheck -test=false ./workflows
 

@@ -40,6 +40,9 @@ environments: {production: {clusters: [{name: eu}]}}`)
 		require.Equal(t, []string{lines[0], "[redacted]", lines[2]}, got)
 		require.Equal(t, fmt.Sprint(run, 1), fmt.Sprint(logs[0].Run, logs[0].Revision))
 
+		s.Must("logs", "api", "-e", "production", "--hook", "migrate").Says("Job/api-migrate").NeverSays("api-test")
+		s.Must("logs", "api", "-e", "production", "--hook", "other").Says("Job/api-migrate of revision 1")
+
 		s.Must("destroy", "-e", "production", "--yes")
 		s.Eventually("the logs have gone with the release", func() bool { return eu.Kubectl("get", "secrets", "-l", "owner=helmflow,name=api", "-o", "name") == "" })
 	})

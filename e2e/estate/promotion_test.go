@@ -47,14 +47,14 @@ func TestProductionTakesWhatStagingRunsFromAnyMachine(t *testing.T) {
 	inBothModes(t, "eu us asia", func(t *testing.T, s *estate) {
 		repo := s.twoEnvironments()
 		s.Run("deploy", "-e", "production", "--from", "staging").Exits(2).Says("staging cannot be promoted", "/db on eu is not installed")
-		staged := s.Must("deploy", "-e", "staging", "--var", "tag=1.10", "-o", "json").Status()
+		staged := s.With("GITLAB_CI=true", "CI_COMMIT_SHA=aaa111").Must("deploy", "-e", "staging", "--var", "tag=1.10", "-o", "json").Status()
 		require.Equal(t, map[string]string{"tag": "1.10", "domain": "staging.example.com"}, staged.Vars)
 		s.Must("status", staged.ID).Says("tag=1.10")
 		repo.Publish(testrepo.Files("db", "1.1.0"))
 		repo.Publish(testrepo.Files("db", "2.0.0"))
 
 		other := s.NewMachine()
-		other.Must("plan", "-e", "production", "--from", "staging").Says("app:1.10", "db-1.0.0").NeverSays("redacted")
+		other.With("GITLAB_CI=true", "CI_COMMIT_SHA=bbb222").Must("plan", "-e", "production", "--from", "staging").Says("app:1.10", "db-1.0.0", "last changed from the commit aaa111").NeverSays("redacted")
 		require.Equal(t, "staging", other.Must("deploy", "-e", "production", "--from", "staging", "-o", "json").Status().From)
 		require.Equal(t, "example.com 1.10", s.on["us"].Message("api"))
 		require.Equal(t, []string{

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/stackfile"
 )
 
 // followEvery is how often logs that are followed are asked for.
@@ -25,6 +27,8 @@ type logsOptions struct {
 	hook     string
 	revision int
 	follow   bool
+	// stack names an environment, whose clusters are all asked for the release.
+	stack stackFlags
 }
 
 func newLogs(a *app) *cobra.Command {
@@ -36,13 +40,21 @@ func newLogs(a *app) *cobra.Command {
 kept in the cluster, masked, so they outlast the pods and the machine that deployed.
 With --follow, show them as they come until the run or the release's work ends.`,
 		Example: `  helmflow logs shop/api --hook migrate
+  helmflow logs api -e production
   helmflow logs shop-1225-101500-k3fx --follow`,
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return o.do(cmd.Context(), a, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if !cmd.Flags().Changed("environment") {
+				o.stack.Environment = "" // The setting would turn a run's ID into a release's name.
+			}
+			return o.do(cmd.Context(), a, args[0])
+		},
 	}
 	o.target.add(cmd)
 	o.output.addOutput(cmd)
-	cmd.Flags().StringVar(&o.hook, "hook", "", "only the hook or the test of this name, or those of an event such as pre-upgrade")
+	cmd.Flags().StringVarP(&o.stack.Environment, "environment", "e", "", "ask the clusters of this environment for the release")
+	cmd.Flags().StringVar(&o.stack.Path, "file", stackfile.DefaultPath, "stack file that has the environment")
+	cmd.Flags().StringVar(&o.hook, "hook", "", "only the hooks or tests with this name or container, or of an event such as pre-upgrade")
 	cmd.Flags().IntVar(&o.revision, "revision", 0, "the logs of this revision")
 	cmd.Flags().BoolVarP(&o.follow, "follow", "f", false, "go on until the work ends; with -o json, print an object for each new part")
 	return cmd
@@ -57,7 +69,7 @@ func (o *logsOptions) do(ctx context.Context, a *app, target string) error {
 		return err
 	}
 	defer s.close()
-	source, of, err := o.source(ctx, s, target)
+	source, of, err := o.source(ctx, a, s, target)
 	if err != nil {
 		return err
 	}
@@ -73,8 +85,11 @@ func (o *logsOptions) do(ctx context.Context, a *app, target string) error {
 		if err != nil {
 			return err
 		}
-		open = open || of == "" && findings[0].LockedBy != ""
-		logs := o.choose(tail.New(findings), first && of == "", findings)
+		logs := []report.ReleaseLog{}
+		for _, finding := range findings {
+			open = open || of == "" && finding.LockedBy != ""
+			logs = append(logs, o.choose(tail.New([]protocol.Finding{finding}), first && of == "", finding.LockedBy)...)
+		}
 		if shown += len(logs); len(logs) > 0 || !o.follow {
 			if err := a.print(o.output, map[string][]report.ReleaseLog{"logs": logs}, func() error { return tail.Write(a.stdout, logs) }); err != nil {
 				return err
@@ -90,15 +105,15 @@ func (o *logsOptions) do(ctx context.Context, a *app, target string) error {
 }
 
 // choose applies the flags. With lastOnly it leaves out all runs but the one at work, or else the last.
-func (o *logsOptions) choose(logs []report.ReleaseLog, lastOnly bool, findings []protocol.Finding) []report.ReleaseLog {
+func (o *logsOptions) choose(logs []report.ReleaseLog, lastOnly bool, atWork string) []report.ReleaseLog {
 	logs = slices.DeleteFunc(logs, func(log report.ReleaseLog) bool {
 		_, name, _ := strings.Cut(log.Object, "/")
-		return o.hook != "" && (log.Event == "" || !slices.Contains([]string{name, log.Object, log.Event}, o.hook)) || o.revision > 0 && log.Revision != o.revision
+		return o.hook != "" && (log.Event == "" || !slices.Contains([]string{name, log.Object, log.Event, log.Container}, o.hook)) || o.revision > 0 && log.Revision != o.revision
 	})
 	if lastOnly && o.revision == 0 && len(logs) > 0 {
 		last := logs[len(logs)-1].Run
 		if o.follow {
-			last = cmp.Or(findings[0].LockedBy, last)
+			last = cmp.Or(atWork, last)
 		}
 		logs = slices.DeleteFunc(logs, func(log report.ReleaseLog) bool { return log.Run != last })
 	}
@@ -106,35 +121,66 @@ func (o *logsOptions) choose(logs []report.ReleaseLog, lastOnly bool, findings [
 }
 
 func (a *app) endLogs(target string, shown int, findings []protocol.Finding) error {
+	var kept []string
 	for _, finding := range findings {
 		if finding.Failed() {
 			a.sayf("helmflow: %v", control.FindingError(finding))
 		}
+		for _, log := range finding.Logs {
+			kept = append(kept, fmt.Sprintf("%s of revision %d", log.Object, log.Revision))
+		}
 	}
 	code := exitOfFindings(findings)
-	if shown == 0 && code == 0 {
+	if kept = slices.Compact(kept); shown == 0 && len(kept) > 0 {
+		a.sayf("No log of %s fits the flags. The last ones are those of %s", target, strings.Join(kept[max(len(kept)-10, 0):], ", "))
+	} else if shown == 0 && code == 0 {
 		a.sayf("No such logs are kept for %s. Only hooks, tests and pods that fail leave any, and only if the deploy may read pods/log and write Secrets", target)
 	}
 	return exitWith(code)
 }
 
 // source also returns the run whose logs are wanted, unless the target is a release.
-func (o *logsOptions) source(ctx context.Context, s *session, target string) (logSource, string, error) {
-	if !strings.Contains(target, "/") {
+func (o *logsOptions) source(ctx context.Context, a *app, s *session, target string) (logSource, string, error) {
+	if !strings.Contains(target, "/") && o.stack.Environment == "" {
 		run, err := s.Run(ctx, target)
 		if err != nil {
 			return nil, "", err
 		}
 		return run.Touched, run.ID, nil
 	}
-	release, err := releaseArgument(target, &o.target)
-	cluster, clusterErr := s.target(&o.target)
-	stacks := []*control.Stack{{Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}}}
+	stacks, err := o.places(ctx, a, s, target)
 	return func(ctx context.Context) ([]*control.Stack, bool, error) {
-		if !o.follow {
-			return stacks, false, nil
+		for i := 0; i < len(stacks) && o.follow; i++ {
+			if runs, err := s.Engagements(ctx, stacks[i].Target.ID, stacks[i].Releases[0].ID()); err != nil || len(runs) > 0 {
+				return stacks, true, err
+			}
 		}
-		runs, err := s.Engagements(ctx, cluster.ID, release.ID())
-		return stacks, len(runs) > 0, err
-	}, "", cmp.Or(err, clusterErr)
+		return stacks, false, nil
+	}, "", err
+}
+
+// places returns a stack of that one release for each cluster to ask.
+func (o *logsOptions) places(ctx context.Context, a *app, s *session, target string) (stacks []*control.Stack, _ error) {
+	if o.stack.Environment == "" {
+		release, err := releaseArgument(target, &o.target)
+		cluster, clusterErr := s.target(&o.target)
+		return []*control.Stack{{Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}}}, cmp.Or(err, clusterErr)
+	}
+	o.stack.StructureOnly = true
+	resolved, err := a.load(ctx, o.stack, &o.target)
+	if err != nil {
+		return nil, err
+	}
+	request, err := s.request(resolved, api.OperationDeploy)
+	for _, stack := range request.Stacks() {
+		for _, release := range stack.Names().Releases {
+			if target == release.ID() || target == release.Name {
+				stacks = append(stacks, &control.Stack{Target: stack.Target, Stack: api.Stack{Releases: []api.Release{release}}})
+			}
+		}
+	}
+	if err == nil && stacks == nil {
+		err = control.Inputf("the environment %s has no release %q; for a run, leave -e out", resolved.Environment, target)
+	}
+	return stacks, err
 }

@@ -48,6 +48,9 @@ func (f *intentFlags) survey(ctx context.Context, a *app, s *session) (*promotio
 	if err != nil {
 		return nil, control.Inputf("%w", err)
 	}
+	if theirs, ours := promoted.LastChange(), control.Origin().Commit; theirs != "" && ours != "" && theirs != ours {
+		a.sayf("Warning: %s was last changed from the commit %.12s, and the values files here are those of %.12s", f.from, theirs, ours)
+	}
 	return promoted, nil
 }
 

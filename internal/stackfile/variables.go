@@ -204,6 +204,8 @@ func (s *scope) variable(name string) meaning {
 		m.Typed, m.err = givenType(name, text, typed)
 	case s.cluster == nil && s.variables.perCluster[name]:
 		m.err = fmt.Errorf("$(vars.%s) is set for each cluster, and this field is the same for all: set it for the environment", name)
+	case winner.node == nil && s.Environment != "":
+		m.err = noValueError{fmt.Errorf("$(vars.%s) has no value: pass --var %[1]s=VALUE, or set it under vars; to promote, deploy with --from ENV or --lock FILE", name)}
 	case winner.node == nil:
 		m.err = noValueError{fmt.Errorf("$(vars.%s) has no value: pass --var %[1]s=VALUE, or set it under vars", name)}
 	case slices.Contains(s.pending, name) || len(s.pending) == maxVarDepth:

@@ -23,7 +23,7 @@ const (
 // Lock is a lock file.
 type Lock struct {
 	APIVersion string `json:"apiVersion"`
-	// Environment is the one that it was written for.
+	// Environment is the one that it was written for. Only manifests need it, and the first release refuses a file that has it.
 	Environment string            `json:"environment,omitempty"`
 	Vars        map[string]string `json:"vars,omitempty"`
 	Charts      []entry           `json:"charts"`
@@ -45,8 +45,11 @@ func (c Charts) Write(path string, stacks []*api.Stack) error {
 			return fmt.Errorf("%s is left alone, as %w; delete it, or name another file", path, err)
 		}
 	}
-	lock := Lock{APIVersion: apiVersion, Environment: c.environment, Vars: c.given, Charts: []entry{}}
+	lock := Lock{APIVersion: apiVersion, Vars: c.given, Charts: []entry{}}
 	if err := c.each(stacks, func(from source, release *api.Release, local string) error {
+		if from.Files != "" {
+			lock.Environment = c.environment
+		}
 		lock.Charts = append(lock.Charts, entry{from, release.Chart.Version, cmp.Or(release.Provenance.Files, local, release.Chart.Digest)})
 		return nil
 	}); err != nil {

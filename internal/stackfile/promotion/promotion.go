@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/Masterminds/semver/v3"
 
@@ -185,4 +186,15 @@ func floats(chart api.Chart) bool {
 	_, inexact := semver.StrictNewVersion(strings.TrimPrefix(chart.Version, "v"))
 	base := path.Base(chart.Ref)
 	return chart.Ref != "" && chart.Digest == "" && inexact != nil && !strings.ContainsAny(base, ":@") && !strings.HasSuffix(base, "gz")
+}
+
+// LastChange returns the commit that has last changed the environment, if it is known.
+func (p *Promotion) LastChange() (commit string) {
+	var last time.Time
+	for _, id := range slices.Sorted(maps.Keys(p.releases)) {
+		if r := p.releases[id]; r.Updated.After(last) {
+			commit, last = r.Origin.Commit, r.Updated
+		}
+	}
+	return commit
 }
