@@ -138,3 +138,22 @@ func TestAMissingNamespaceIsSaidToBeTemporals(t *testing.T) {
 		lost.Run(args...).Exits(2).Says(`no Temporal namespace "team-b"`)
 	}
 }
+
+func TestWhatDiffersByDesignIsPromotedAlikeByLockAndByCluster(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.Chart("staging", "{apiVersion: v1, kind: ConfigMap, metadata: {name: debug}}")
+	s.Chart("production", "{apiVersion: v1, kind: ConfigMap, metadata: {name: pager}}")
+	s.Stack(`vars: {canary: "0", optional: present}
+releases:
+  - {name: own, chart: ./$(helmflow.environment)}
+  - {name: optional, chart: ./app, state: $(vars.optional)}
+  - {name: api, chart: ./app}
+environments:
+  staging: {clusters: [{name: eu}]}
+  production: {releases: {api: {values: [{message: canary-$(vars.canary)}]}}, clusters: [{name: us}]}`)
+	s.Must("deploy", "-e", "staging", "--var", "canary=7", "--var", "optional=absent", "--write-lock", "lock")
+	for _, way := range []string{"--from=staging", "--lock=lock"} {
+		s.Must("plan", "-e", "production", way).Says("canary-7", "pager", "2 to install")
+	}
+}

@@ -66,7 +66,7 @@ func TestATreeIsStableHoldsNoSecretAndNamesWhatOnlyAClusterKnows(t *testing.T) {
 	e := clusterless(t).With("TOKEN=hunter2-token")
 	e.Write("app/templates/more.yaml", `apiVersion: v1
 kind: Secret
-metadata: {name: login, annotations: {salt: "{{ randAlphaNum 9 }}", found: "{{ lookup "v1" "Secret" "a" "b" | len }}"}}
+metadata: {name: "login-{{ randAlpha 9 | lower }}", annotations: {salt: "{{ randAlphaNum 9 }}", at: "{{ now | unixEpoch }}", found: "{{ lookup "v1" "Secret" "a" "b" | len }}"}}
 stringData: {password: in-the-chart}`)
 	e.Stack(`releases:
   - name: api
@@ -79,6 +79,9 @@ stringData: {password: in-the-chart}`)
 	first := tree(t, out)
 	require.NotContains(t, first, e.Namespace+"/api/configmap-api-extra.yaml")
 	e.Must("template", "--output-dir", "out")
+	require.Equal(t, first, tree(t, out))
+	require.Contains(t, first[e.Namespace+"/api/secret-login-random.yaml"], "at: '[random]'")
+	e.Run("template", "--output-dir", "out", "--set", "api:migration=1").Exits(1)
 	require.Equal(t, first, tree(t, out))
 	for _, text := range first {
 		require.NotRegexp(t, "hunter2|in-the-chart", text)
@@ -101,4 +104,16 @@ func TestATemplateThatDoesNotParseFailsOffline(t *testing.T) {
 	e.Write("app/templates/broken.yaml", "a: 1\nb: {{ .Values.message\n")
 	e.Run("validate").Exits(2).Says("templates/broken.yaml:")
 	e.Run("template").Exits(1).Says("templates/broken.yaml:")
+}
+
+func TestOneEnvironmentDoesNotEraseAnothersTree(t *testing.T) {
+	t.Parallel()
+	e := clusterless(t)
+	e.Stack(`releases: [{name: api, chart: ./app}]
+environments: {staging: {clusters: [{name: a}]}, preview: {clusters: [{name: a}]}, production: {clusters: [{name: b}]}}`)
+	for _, environment := range []string{"staging", "production", "staging"} {
+		e.Must("template", "-e", environment, "--output-dir", "out")
+	}
+	e.Run("template", "-e", "preview", "--output-dir", "out").Exits(2).Says(`holds the environment "staging"`)
+	require.Len(t, tree(t, filepath.Join(e.Dir, "out")), 5)
 }

@@ -9,20 +9,21 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/stackfile"
 	"github.com/helmflow/helmflow/internal/stackfile/promotion"
 )
 
-// survey asks all clusters of the environment that --from names what they run of the selected releases.
-func (f *intentFlags) survey(ctx context.Context, a *app, s *session) (*promotion.Promotion, error) {
+// running asks all clusters of the environment that --from names what they run of the selected releases.
+func (f *intentFlags) running(ctx context.Context, a *app, s *session, given map[string]string) (*stackfile.Resolved, [][]protocol.Finding, error) {
 	source := f.stack
-	source.Environment, source.StructureOnly, source.MaySelectNone = f.from, true, true
+	source.Environment, source.StructureOnly, source.MaySelectNone, source.CarriedVars = f.from, true, true, given
 	from, err := a.load(ctx, source, &targetFlags{kube: kubeFlags{namespace: f.target.kube.namespace}})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	request, err := s.request(from, api.OperationDeploy)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	stacks := request.Stacks()
 	all, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
@@ -33,11 +34,24 @@ func (f *intentFlags) survey(ctx context.Context, a *app, s *session) (*promotio
 		err = control.FindingError(all[i])
 	}
 	if err != nil {
-		return nil, fmt.Errorf("find out what %s runs: %w", f.from, err)
+		return nil, nil, fmt.Errorf("find out what %s runs: %w", f.from, err)
 	}
 	findings := make([][]protocol.Finding, len(stacks))
 	for i, stack := range stacks {
 		findings[i], all = all[:len(stack.Releases)], all[len(stack.Releases):]
+	}
+	return from, findings, nil
+}
+
+// survey returns what that environment runs, if it can be promoted.
+func (f *intentFlags) survey(ctx context.Context, a *app, s *session) (*promotion.Promotion, error) {
+	from, findings, err := f.running(ctx, a, s, nil)
+	// Its variables may decide which releases it has.
+	if given := promotion.Given(findings); len(given) > 0 {
+		from, findings, err = f.running(ctx, a, s, given)
+	}
+	if err != nil {
+		return nil, err
 	}
 	var settled []string
 	for _, argument := range f.stack.Vars {

@@ -96,8 +96,8 @@ func (o *templateOptions) do(ctx context.Context, a *app) error {
 		return ctx.Err()
 	}
 	if o.dir != "" {
-		if err := offline.WriteTree(o.dir, releases, len(o.stack.Selectors) == 0); err != nil {
-			return err
+		if err := offline.WriteTree(o.dir, resolved.Environment, releases, len(o.stack.Selectors) == 0); err != nil {
+			return control.Inputf("--output-dir: %w", err)
 		}
 	}
 	if o.output.value == formatJSON {

@@ -5,6 +5,7 @@ package redact
 import (
 	"encoding/base64"
 	"encoding/json"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -43,6 +44,10 @@ func (m *Masker) Text(value string) {
 	quoted := strconv.Quote(value)
 	escaped, _ := json.Marshal(value) // A string always marshals.
 	forms := []string{value, quoted[1 : len(quoted)-1], string(escaped[1 : len(escaped)-1]), base64.StdEncoding.EncodeToString([]byte(value))}
+	forms = append(forms, inURLs(value)...)
+	if len(value) >= distinct {
+		forms = append(forms, withinBase64(value)...)
+	}
 	for line := range strings.Lines(value) {
 		if line = strings.TrimSpace(line); len(line) >= distinct {
 			forms = append(forms, line)
@@ -51,6 +56,25 @@ func (m *Masker) Text(value string) {
 	for _, form := range forms {
 		m.secrets[form] = true
 	}
+}
+
+// inURLs returns a value as urlquery and urlJoin write it, and as charts do that mend urlquery's spaces.
+func inURLs(value string) []string {
+	query := url.QueryEscape(value)
+	if query == value {
+		return nil
+	}
+	return []string{query, strings.ReplaceAll(query, "+", "%20"), url.PathEscape(value), url.User(value).String()}
+}
+
+// withinBase64 returns what a value becomes when it is encoded together with other text, as a login is. That depends on
+// where it starts in a group of three bytes. The characters at its ends also depend on its neighbours, and are left out.
+func withinBase64(value string) (forms []string) {
+	for before := range 3 {
+		encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, before), value...))
+		forms = append(forms, encoded[(8*before+5)/6:8*(before+len(value))/6])
+	}
+	return forms
 }
 
 // Tree adds every leaf of decoded YAML or JSON.

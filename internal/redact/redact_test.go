@@ -61,3 +61,19 @@ func TestTheZeroMaskerChangesNothing(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAPasswordIsMaskedInAURLAndInALoginThatIsEncodedWhole(t *testing.T) {
+	const password = "R3dis/p@ss +word"
+	var m Masker
+	m.Text(password)
+	for _, form := range []string{"R3dis%2Fp%40ss+%2Bword", "R3dis%2Fp%40ss%20%2Bword", "R3dis%2Fp%40ss%20+word"} {
+		if got := m.Apply("redis://:" + form + "@r"); got != "redis://:"+Mask+"@r" {
+			t.Errorf("got %s", got)
+		}
+	}
+	for _, user := range []string{"u:", "us:", "use:"} {
+		if got := m.Apply(base64.StdEncoding.EncodeToString([]byte(user + password + "@"))); len(strings.Replace(got, Mask, "", 1)) > 10 {
+			t.Errorf("got %s", got)
+		}
+	}
+}

@@ -72,6 +72,8 @@ type Listed struct {
 	Updated    time.Time         `json:"updated,omitzero"`
 	Run        string            `json:"run,omitempty"`
 	Origin     api.Origin        `json:"origin,omitzero"`
+	// TestsFailed says that the revision has failed its chart's tests, whatever its status.
+	TestsFailed bool `json:"testsFailed,omitempty"`
 	// Owner is set if another stack or environment has deployed it.
 	Owner string `json:"owner,omitempty"`
 }
@@ -83,7 +85,7 @@ func NewListed(stack, environment string, f protocol.Finding) Listed {
 		row.Status = "unknown"
 	} else if l != nil {
 		row.Status, row.Chart, row.Version, row.AppVersion, row.Digest = l.Status, l.Chart, l.Version, l.AppVersion, cmp.Or(l.Made.Archive, l.Made.Content)
-		row.Images, row.Vars, row.Updated, row.Run, row.Origin = l.Images, l.Made.Vars, l.Updated, l.Run, l.Origin
+		row.Images, row.Vars, row.Updated, row.Run, row.Origin, row.TestsFailed = l.Images, l.Made.Vars, l.Updated, l.Run, l.Origin, l.TestsFailed
 		if f.Stack != "" && (f.Stack != stack || l.Environment != environment) {
 			row.Owner = joinSet("/", f.Stack, l.Environment)
 		}
@@ -99,6 +101,9 @@ func List(w io.Writer, rows []Listed) error {
 		revision, updated := "", ""
 		if row.problem(&problems); row.Revision > 0 {
 			revision, updated = strconv.Itoa(row.Revision), row.Updated.Local().Format(time.DateTime)
+		}
+		if row.TestsFailed {
+			row.Status += ", tests failed"
 		}
 		t = append(t, row.cells(row.Status, revision, joinSet("-", row.Chart, row.Version), updated, row.Origin.Actor, row.Owner, assignments(row.Vars), fewOf(row.Images)))
 	}
@@ -159,6 +164,8 @@ func Outdated(w io.Writer, rows []Aged, locked bool) error {
 	for _, row := range rows {
 		note := ""
 		switch row.problem(&problems); {
+		case row.InRange == "" && row.Newest != "":
+			note = "no version is in the range"
 		case row.Outdated && row.Newest != row.InRange:
 			note = "newer outside the range"
 		case row.Outdated:

@@ -2,6 +2,7 @@ package stackfile
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -13,6 +14,8 @@ import (
 // is thus the same in environments that differ only by their variables.
 type Source struct {
 	Chart, Repo string
+	// Path is that of a local chart, with references replaced.
+	Path string
 	// Manifests are the paths of the release's manifests, with references replaced.
 	Manifests []string
 	// Unknown names, with Options.StandIns, what has not been read.
@@ -64,7 +67,12 @@ func (l *loader) provenance(d *draft, overridden bool) (p api.Provenance) {
 }
 
 func (d *draft) source() Source {
+	path := ""
+	if d.Chart.usable() && looksLocal(d.Chart.value) {
+		path = d.Chart.at.path(d.Chart.value)
+	}
 	return Source{
+		Path:  path,
 		Chart: cmp.Or(d.Chart.written, d.Chart.value), Repo: cmp.Or(d.Repo.written, string(d.Repo.value)), Unknown: d.unknown, Open: d.open,
 		Manifests: convert(d.Manifests.value, func(path field[string]) string { return path.value }),
 	}
@@ -75,4 +83,27 @@ func (l *loader) givenVars() map[string]string {
 		return nil
 	}
 	return maps.Clone(l.variables.given)
+}
+
+// noteUnused has the selected releases vouch for the given variables that none of the cluster's releases would
+// record. Another environment may use them, and a promotion must bring them there.
+func (l *loader) noteUnused(drafts []draft, selected []api.Release) {
+	if l.Environment == "" || l.StructureOnly || l.ChartsOnly {
+		return
+	}
+	unused := l.givenVars()
+	for i := range drafts {
+		if cmp.Or(drafts[i].State.value, api.StatePresent) == api.StatePresent {
+			maps.DeleteFunc(unused, func(name, _ string) bool { return slices.Contains(drafts[i].filling.uses, name) })
+		}
+	}
+	if size := len(fmt.Sprint(unused)); size > maxReleaseVars {
+		l.report("--var", 0, fmt.Sprintf("variables that no release uses take more than the limit of %d KiB: leave them out", maxReleaseVars>>10))
+	}
+	for i := 0; i < len(selected) && len(unused) > 0; i++ {
+		p := &selected[i].Provenance
+		own := p.Vars
+		p.Vars, p.Given = maps.Clone(unused), slices.Sorted(slices.Values(slices.AppendSeq(p.Given, maps.Keys(unused))))
+		maps.Copy(p.Vars, own)
+	}
 }

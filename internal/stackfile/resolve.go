@@ -173,6 +173,7 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 			cluster.Stack.Releases, cluster.Sources[release.ID()] = append(cluster.Stack.Releases, release), drafts[i].source()
 		}
 	}
+	l.noteUnused(drafts, cluster.Stack.Releases)
 	cluster.Stack.Repositories = l.resolveRepositories(repositories, cluster.Stack.Releases)
 }
 

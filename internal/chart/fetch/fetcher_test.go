@@ -272,3 +272,17 @@ func BenchmarkFetchAPinnedChart(b *testing.B) {
 	}
 	require.NoError(b, err)
 }
+
+func TestTheNewestVersionIsAPrereleaseOnlyForThoseWhoUseOne(t *testing.T) {
+	eachKind(t, func(t *testing.T, start starter) {
+		repo := start(t, testrepo.Options{})
+		for _, version := range []string{"1.0.0", "1.1.0", "1.2.0-rc.1", "2.0.0-rc.1"} {
+			publish(repo, version)
+		}
+		for asked, want := range map[string]fetch.Newest{"1.0.x": {InRange: "1.0.0", Newest: "1.1.0"}, "1.2.0-rc.1": {InRange: "1.2.0-rc.1", Newest: "2.0.0-rc.1"}, "9.x": {Newest: "1.1.0"}} {
+			got, err := fetcher().Newest(t.Context(), app(repo, asked))
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+		}
+	})
+}

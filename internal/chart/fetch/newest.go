@@ -3,14 +3,17 @@ package fetch
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
+
+	"github.com/Masterminds/semver/v3"
 
 	"github.com/helmflow/helmflow/internal/chart/pack"
 )
 
 // Newest is what a chart's source has. A field is empty if there is no such version, and both are for an archive's URL.
 type Newest struct {
-	// InRange is what the chart's version resolves to, and Newest the highest of all, which is stable unless InRange is not.
+	// InRange is what the chart's version resolves to, and Newest the highest of all. That is stable unless InRange is not, or none is.
 	InRange, Newest string
 }
 
@@ -32,8 +35,12 @@ func (f *Fetcher) Newest(ctx context.Context, request Request) (Newest, error) {
 	var found Newest
 	found.InRange, _ = choose(versions, request.Chart.Version, "") // None leaves it empty.
 	stable, _ := choose(versions, "", "")
-	if both := ascending([]string{stable, found.InRange}); len(both) > 0 {
-		found.Newest = both[len(both)-1].Original()
+	candidates := []string{stable, found.InRange}
+	if stable == "" || slices.ContainsFunc(ascending(candidates), func(v *semver.Version) bool { return v.Prerelease() != "" }) {
+		candidates = versions
+	}
+	if sorted := ascending(candidates); len(sorted) > 0 {
+		found.Newest = sorted[len(sorted)-1].Original()
 	}
 	return found, nil
 }

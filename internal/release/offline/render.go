@@ -99,7 +99,9 @@ func (r *rendering) run(ctx context.Context, stack api.Stack) error {
 	objects, err := r.objects(ctx, request)
 	if err == nil && !r.ShowSecrets && slices.ContainsFunc(mentioned, func(word string) bool { return word != lookup }) {
 		var again []Object
-		again, err = r.objects(ctx, request)
+		if err = awaitTick(ctx, mentioned); err == nil {
+			again, err = r.objects(ctx, request)
+		}
 		markRandom(objects, again)
 	}
 	if err == nil {

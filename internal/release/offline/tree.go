@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -55,24 +56,42 @@ func CheckTree(dir string) error {
 	return err
 }
 
+// claim notes in the tree's mark which environment each cluster's folder is of, and refuses one that is another's.
+func claim(dir, environment string, releases []Rendered) error {
+	mark := filepath.Join(dir, treeMark)
+	text, _ := os.ReadFile(mark) // A new tree has none.
+	lines := strings.Split(strings.TrimPrefix(string(text), treeMarkText), "\n")
+	for _, r := range releases {
+		own := r.Cluster + ": " + environment
+		if i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, r.Cluster+": ") }); i < 0 {
+			lines = append(lines, own)
+		} else if lines[i] != own {
+			return fmt.Errorf("%s holds the environment %q: give each of the two a folder of its own", filepath.Join(dir, r.Cluster), lines[i][len(r.Cluster)+2:])
+		}
+	}
+	slices.Sort(lines)
+	return errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(mark, []byte(treeMarkText+strings.TrimLeft(strings.Join(lines, "\n"), "\n")+"\n"), 0o644))
+}
+
 // WriteTree writes a file for each object, in CLUSTER/NAMESPACE/RELEASE. It first removes the earlier files of those
-// releases, or with whole of their clusters.
-func WriteTree(dir string, releases []Rendered, whole bool) error {
-	if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, treeMark), []byte(treeMarkText), 0o644)); err != nil {
+// releases, or with whole of their clusters. A release that could not be rendered keeps its files: it has not lost its objects.
+func WriteTree(dir, environment string, releases []Rendered, whole bool) error {
+	if err := claim(dir, environment, releases); err != nil {
 		return err
 	}
-	files, cleared := map[string]string{}, map[string]bool{}
+	files, spared := map[string]string{}, map[string]bool{}
 	for _, r := range releases {
-		stale := r.folder()
+		spared[filepath.Join(dir, r.folder())] = r.Error != "" || r.Unrendered != ""
+	}
+	for _, r := range releases {
+		stale := filepath.Join(dir, r.folder())
 		if whole {
-			stale = r.Cluster
+			stale = filepath.Join(dir, r.Cluster)
 		}
-		if !cleared[stale] {
-			if err := removeYAML(filepath.Join(dir, stale)); err != nil {
-				return err
-			}
+		if err := removeYAML(stale, spared); err != nil {
+			return err
 		}
-		cleared[stale] = true
+		spared[stale] = true
 		for _, object := range r.Objects {
 			files[filepath.Join(dir, r.folder(), object.fileName(r.Namespace))] += "---\n" + object.Text()
 		}
@@ -86,16 +105,16 @@ func WriteTree(dir string, releases []Rendered, whole bool) error {
 }
 
 // removeYAML removes the .yaml files under a folder, and the folders that this empties.
-func removeYAML(dir string) error {
+func removeYAML(dir string, spared map[string]bool) error {
 	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || spared[dir] {
 		return nil
 	}
 	for i := 0; i < len(entries) && err == nil; i++ {
 		switch path := filepath.Join(dir, entries[i].Name()); {
 		case strings.HasPrefix(entries[i].Name(), "."):
 		case entries[i].IsDir():
-			err = removeYAML(path)
+			err = removeYAML(path, spared)
 		case filepath.Ext(path) == ".yaml":
 			err = os.Remove(path)
 		}

@@ -21,7 +21,7 @@ type source struct {
 	Constraint string `json:"constraint,omitempty"`
 	// Written is the repo and the chart with their references, if they have any.
 	Written string `json:"written,omitempty"`
-	// Files are the paths of manifests. The first release left them out.
+	// Files are the paths of manifests, or that of a local chart if it has references. They may differ between environments. The first release left them out.
 	Files string `json:"files,omitempty"`
 }
 
@@ -58,6 +58,9 @@ func NewCharts(dir string, resolved *stackfile.Resolved) Charts {
 			case c.Path != "":
 				relative, _ := filepath.Rel(dir, c.Path) // Both are absolute.
 				sources[i].Chart = "file:" + filepath.ToSlash(relative)
+				if vars.Mentioned(written.Chart) {
+					sources[i].Files = written.Chart
+				}
 			case len(c.Archive) > 0:
 				sources[i] = source{Chart: "inline:" + release.Name, Files: strings.Join(written.Manifests, ", ")}
 			default:

@@ -67,6 +67,19 @@ func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled []s
 	return p, nil
 }
 
+// Given returns the variables that some listed release was given.
+func Given(findings [][]protocol.Finding) map[string]string {
+	given := map[string]string{}
+	for _, finding := range slices.Concat(findings...) {
+		if l := finding.Listing; l != nil {
+			for _, name := range l.Made.Given {
+				given[name] = l.Made.Vars[name]
+			}
+		}
+	}
+	return given
+}
+
 // unfit says why a release is not one to take over, if it is not.
 func unfit(from *stackfile.Resolved, finding protocol.Finding) string {
 	switch l := finding.Listing; {
@@ -113,7 +126,10 @@ func (r running) describe() string {
 
 // sameSource reports whether two releases have one chart, perhaps from different mirrors, or the same manifests.
 func sameSource(a, b stackfile.Source) bool {
-	return path.Base(a.Chart) == path.Base(b.Chart) && slices.Equal(a.Manifests, b.Manifests) && (a.Chart == b.Chart || !strings.HasPrefix(a.Chart, "."))
+	if a.Path != "" && b.Path != "" {
+		return a.Path == b.Path
+	}
+	return path.Base(a.Chart) == path.Base(b.Chart) && slices.Equal(a.Manifests, b.Manifests)
 }
 
 func (p *Promotion) refusal(faults []string, wayOut string) error {
