@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -14,11 +15,12 @@ import (
 	"github.com/helmflow/helmflow/internal/release/logs"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 const (
-	// keepTime bounds what reading and keeping logs may add to a step.
-	keepTime = 5 * time.Second
+	// keepTime bounds what reading and keeping logs may add to a step. It must outlast the queue of a worker whose releases all end a hook at once.
+	keepTime = 20 * time.Second
 	// troubledObjects bounds the objects of a failed wait whose logs are kept.
 	troubledObjects = 3
 )
@@ -31,6 +33,11 @@ func (o *owned) keepLogs(ctx context.Context, failed bool, read func(context.Con
 	}
 	ctx, cancel := context.WithTimeout(ctx, keepTime)
 	defer cancel()
+	defer func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			warn.Printf(ctx, "some logs are not kept, as the cluster has not given them within %s", keepTime)
+		}
+	}()
 	found := read(ctx, o.LogReader(o.head))
 	owners := []metav1.OwnerReference{{APIVersion: "v1", Kind: o.store.Kind(), Name: o.head.Meta.Name, UID: o.head.Meta.UID}}
 	if failed && verb == protocol.VerbInstall && o.Spec.OnInstallFailure == api.FailureUninstall {
