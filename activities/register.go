@@ -117,6 +117,11 @@ func (a *activities) register(r worker.ActivityRegistry) {
 	addStep(r, a, protocol.CorrectDrift, steps.CorrectDrift)
 	addStep(r, a, protocol.Unlock, steps.Unlock)
 
+	addBatch(r, a, protocol.FindUnverified, a.findUnverified)
+	addBatch(r, a, protocol.TakeSamples, a.takeSamples)
+	addBatch(r, a, protocol.RecordVerdict, a.recordVerdict)
+	addBatch(r, a, protocol.FindForebears, a.findForebears)
+	addBatch(r, a, protocol.FindUndoable, a.findUndoable)
 	add(r, a, protocol.FindUnchanged, a.findUnchanged)
 	add(r, a, protocol.FetchAhead, a.fetchAhead)
 	add(r, a, protocol.Announce, a.announce)

@@ -24,6 +24,8 @@ type Release struct {
 	Images         []Image  `json:"images,omitempty"`
 	Health         []Health `json:"health,omitempty"`
 	Drift          Drift    `json:"drift,omitzero"`
+	// Soak must pass before the release counts as deployed.
+	Soak *Soak `json:"soak,omitempty"`
 
 	Policy
 	Helm HelmOptions `json:"helm,omitzero"`

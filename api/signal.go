@@ -6,6 +6,9 @@ const (
 	SignalCancel    = "cancel"
 	SignalRemediate = "force-remediate"
 	SignalApprove   = "approve"
+	// SignalPause lets started work finish, and starts no more until SignalResume. That also ends the pause of a soak, and one after a failure.
+	SignalPause  = "pause"
+	SignalResume = "resume"
 )
 
 // Signal is the payload of every signal.

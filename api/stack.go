@@ -8,6 +8,8 @@ type Stack struct {
 	Cluster      string       `json:"cluster,omitempty"`
 	Repositories []Repository `json:"repositories,omitempty"`
 	Releases     []Release    `json:"releases"`
+	// Soak follows the last release, and covers all that have not been verified by one yet.
+	Soak *Soak `json:"soak,omitempty"`
 }
 
 // Rollout is one stack on several clusters. Each wave starts when the one
@@ -16,7 +18,24 @@ type Rollout struct {
 	Waves []Wave `json:"waves"`
 	// ApprovalTimeout bounds each wait for approval. Zero means 24 hours.
 	ApprovalTimeout Duration `json:"approvalTimeout,omitempty"`
+	// MaxFailures is the number of clusters, of all waves, that may fail before OnFailure acts.
+	MaxFailures int            `json:"maxFailures,omitempty"`
+	OnFailure   RolloutFailure `json:"onFailure,omitempty"`
 }
+
+// RolloutFailure is what a rollout does when too many clusters have failed.
+type RolloutFailure string
+
+// The policies of a rollout. The empty one is RolloutStop.
+const (
+	// RolloutStop lets the clusters under way finish, and starts no other.
+	RolloutStop RolloutFailure = "stop"
+	// RolloutPause waits for a person to resume, cancel or roll back.
+	RolloutPause RolloutFailure = "pause"
+	// RolloutRollbackWave takes back what the run has changed in that wave, and RolloutRollback in all waves, the last first.
+	RolloutRollbackWave RolloutFailure = "rollback-wave"
+	RolloutRollback     RolloutFailure = "rollback"
+)
 
 // Wave is a group of clusters that deploy side by side.
 type Wave struct {
@@ -24,6 +43,8 @@ type Wave struct {
 	// NeedsApproval holds the wave until the approve signal arrives.
 	NeedsApproval bool    `json:"needsApproval,omitempty"`
 	Stacks        []Stack `json:"stacks"`
+	// MaxParallel bounds the clusters at work. One that only soaks does not count. Zero means all.
+	MaxParallel int `json:"maxParallel,omitempty"`
 }
 
 // Repository is an HTTP chart repository or an OCI registry path. It serves

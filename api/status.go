@@ -119,6 +119,9 @@ const (
 	// ReasonNotReady is an object that has failed or did not get ready in time, and ReasonNotGone one that an uninstall has waited for in vain.
 	ReasonNotReady Reason = "not-ready"
 	ReasonNotGone  Reason = "not-gone"
+	// ReasonSoak is a soak that has failed, and ReasonRejected an input that has failed one before.
+	ReasonSoak     Reason = "soak"
+	ReasonRejected Reason = "rejected"
 	// ReasonAccess is a cluster that cannot be logged in to, or a namespace that the worker may not touch.
 	ReasonAccess Reason = "access"
 )

@@ -33,6 +33,7 @@ func (r Release) Validate() error {
 		faults = append(faults, errors.New("forceReplace writes whole objects, which server-side apply cannot: leave one of the two out"))
 	}
 	return errors.Join(append(faults,
+		r.Soak.Validate(),
 		oneOf("serverSideApply", r.ServerSideApply, ServerSideTrue, ServerSideFalse, ServerSideAuto),
 		oneOf("state", r.State, StatePresent, StateIgnored, StateAbsent),
 		oneOf("onUpgradeFailure", r.OnUpgradeFailure, FailureKeep, FailureRollback, FailurePause),
@@ -41,6 +42,23 @@ func (r Release) Validate() error {
 		oneOf("drift.mode", r.Drift.Mode, DriftOff, DriftWarn, DriftCorrect),
 		oneOf("helm.reuse", r.Helm.Reuse, ReuseIfEmpty, ReuseAll, ReuseOverrides),
 	)...)
+}
+
+// Validate checks a soak, which may be nil, but for the expressions and the manifests of its checks.
+func (s *Soak) Validate() error {
+	if s == nil {
+		return nil
+	}
+	if s.For <= 0 || s.Failures < 0 || s.Unknowns < 0 {
+		return errors.New("a soak needs a time, and its failures and unknowns cannot be negative")
+	}
+	for i, check := range s.Checks {
+		kinds := slices.DeleteFunc([]bool{check.Prometheus != nil, check.HTTP != nil, check.Job != ""}, func(is bool) bool { return !is })
+		if len(kinds) != 1 || check.Every < 0 || check.Name == "" || slices.ContainsFunc(s.Checks[:i], func(other Check) bool { return other.Name == check.Name }) {
+			return fmt.Errorf("the check %q needs a name of its own, and exactly one of prometheus, http and job", check.Name)
+		}
+	}
+	return nil
 }
 
 func oneOf[T ~string](field string, value T, allowed ...T) error {

@@ -18,10 +18,11 @@ const (
 		"- `force-remediate` takes over a lock, cuts a backoff short or ends a pause\n" +
 		"- `force-remediate` with `{\"action\": \"retry\"}`, or `rollback`, `uninstall`, `skip`, `extend`\n"
 	// The UI's form shows its last payload when it is opened again, and sends none. So it is taught only for orders that need none.
-	stackSignals = "- `cancel` stops the whole run\n" +
+	pauseSignals = "- `pause` lets started work finish and starts no more; `resume` goes on, also with a soak that has paused\n"
+	stackSignals = "- `cancel` stops the whole run\n" + pauseSignals +
 		"- `force-remediate` takes over locks, cuts backoffs short and retries paused releases\n" +
 		"- for one release, follow its link above: there a signal with no data means that release alone\n"
-	rolloutSignals = "- `approve` lets the waiting wave go on\n- `cancel` stops the whole run\n" +
+	rolloutSignals = "- `approve` lets the waiting wave go on\n- `cancel` stops the whole run\n" + pauseSignals +
 		"- for one cluster or release, follow its link above: there a signal with no data means that one alone\n"
 )
 

@@ -28,6 +28,8 @@ var signalHelp = map[string]string{
 	api.SignalCancel:    `Stop the work. Payload: none, or {"release", "reason", "by"}.`,
 	api.SignalRemediate: `Get past an obstacle. Payload: none, or {"release", "action", "reason", "by"}; action is unblock, retry, rollback, uninstall, skip or extend.`,
 	api.SignalApprove:   `Let the waiting wave go on. Payload: none, or {"wave", "reason", "by"}.`,
+	api.SignalPause:     `Let started work finish, and start no more. Payload: none, or {"reason", "by"}.`,
+	api.SignalResume:    `Go on after a pause, also a soak's. Payload: none, or {"reason", "by"}.`,
 }
 
 // signalFields are those that each signal heeds. Any other would be dropped, and the order taken more widely than it was meant.
@@ -35,6 +37,8 @@ var signalFields = map[string][]string{
 	api.SignalCancel:    {"release", "cluster", "reason", "by"},
 	api.SignalRemediate: {"release", "cluster", "action", "reason", "by"},
 	api.SignalApprove:   {"wave", "reason", "by"},
+	api.SignalPause:     {"reason", "by"},
+	api.SignalResume:    {"reason", "by"},
 }
 
 var (

@@ -16,6 +16,9 @@ func (r *release) live(ctx workflow.Context) ending {
 	for {
 		a := &attempt{release: r, reach: protocol.ReachNothing}
 		result := a.conclude(ctx, a.run(ctx))
+		if result.done {
+			result = r.soak(ctx, result)
+		}
 		if r.intent.missed(result) && revised(ctx) {
 			result.verb = r.intent.first.verb
 		}
@@ -102,6 +105,8 @@ type release struct {
 	locked bool
 	// unreported is why an order has stopped the lock's step, which may have recorded a revision by then.
 	unreported *string
+	// trial is the soak under way.
+	trial *trial
 }
 
 func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.LockStep) (api.ReleaseStatus, error) {

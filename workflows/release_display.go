@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"fmt"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -20,6 +21,8 @@ type display struct {
 	// waits and retrying are what the last note said of the step.
 	waits, retrying bool
 	notes           int
+	// deadline is the step's, if it has one.
+	deadline time.Time
 	// notice is about the last order.
 	notice string
 }
@@ -28,7 +31,7 @@ func (d *display) paused() bool { return d.status.Phase == api.PhasePaused }
 
 // begin shows a new step. The Stack hears of it only if it was shown a slow one before.
 func (d *display) begin(ctx workflow.Context, step string) {
-	if d.waits {
+	if d.deadline = (time.Time{}); d.waits {
 		d.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: step})
 		return
 	}
@@ -46,7 +49,9 @@ func (d *display) note(ctx workflow.Context, note protocol.Note) {
 	}
 	if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil && (turned || d.notes < maxNotes) {
 		d.notes++
-		note.Release = d.status.ID()
+		if note.Release = d.status.ID(); !d.paused() {
+			note.Deadline = d.deadline
+		}
 		workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.NoteSignal, note)
 	}
 }

@@ -80,7 +80,7 @@ func (o *orders) stage(p policy) precedence.Stage {
 
 func (r *release) listen(root, ctx workflow.Context) {
 	r.desk = desk{
-		names: []string{api.SignalCancel, api.SignalRemediate}, judge: r.judge, show: r.display.notify,
+		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalResume}, judge: r.judge, show: r.display.notify,
 		isName: func(word string) bool { return word == r.in.ID() || word == r.in.Name },
 	}
 	r.desk.open(root, ctx)
@@ -107,6 +107,10 @@ func (r *release) judge(ctx workflow.Context, sent namedSignal, strict bool) (de
 		return deed{}, fmt.Errorf("it is for another release, %s", signal.Release)
 	case sent.name == api.SignalCancel:
 		return r.cancel(signal), nil
+	case sent.name == api.SignalResume, r.trial != nil && signal.Action == api.ActionUnblock:
+		return r.resume(), nil
+	case r.trial != nil && signal.Action == api.ActionExtend:
+		return deed{}, fmt.Errorf("%s soaks, which has no timeout to extend", r.in.ID())
 	}
 	return r.remediate(signal, workflow.Now(ctx))
 }

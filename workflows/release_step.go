@@ -22,6 +22,7 @@ func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activ
 		}
 		if o.extend && p.timed {
 			call.Deadline = workflow.Now(ctx).Add(time.Duration(r.request.policy.Timeout))
+			r.display.deadline = call.Deadline
 		}
 		if o.cancelled && p.uninterruptible {
 			call.RetryFor = min(call.RetryFor, api.Duration(retryAfterCancel))

@@ -41,13 +41,21 @@ func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.
 	if err := cmp.Or(err, admit(ctx, in.Version, in.Run)); err != nil {
 		stop = &ending{phase: api.PhaseFailed, message: err.Error()}
 	}
-	for _, wave := range in.Waves {
-		if stop == nil && wave.NeedsApproval && (!r.fleet || !r.approved[wave.Number] && len(r.open(wave)) > 0) {
+	r.keepPauseDeadline(ctx)
+	for w := r.Wave; w < len(in.Waves) && stop == nil && !r.Undoing; w++ {
+		wave := in.Waves[w]
+		if r.Wave = w; wave.NeedsApproval && (!r.fleet || !r.approved[wave.Number] && len(r.open(wave)) > 0) {
 			stop = r.awaitApproval(ctx, wave)
 		}
 		if stop == nil {
 			stop = r.runWave(ctx, wave)
 		}
+		if stop == nil {
+			stop = r.judgeWave(ctx, wave)
+		}
+	}
+	if r.Undoes != "" && stop != &historyFull {
+		stop = r.undo(ctx)
 	}
 	if stop == &historyFull {
 		return protocol.Result{}, r.continueAsNew(ctx)
@@ -66,6 +74,9 @@ type rollout struct {
 	desk                  desk
 	lateBundles           []string
 	pace
+	protocol.Course
+	// failed counts the clusters that are against the budget, and soaking those that only soak.
+	failed, soaking int
 	// news is where the rollout stands, and notice what has come of the last order.
 	news, notice string
 	// stale says that the page lags behind.
@@ -84,6 +95,10 @@ type member struct {
 	// execution is that child's, once it has started.
 	execution protocol.Execution
 	cancel    *api.Signal
+	// soaking says that the Stack only soaks, and undone that its undoing has done all that it can.
+	soaking, undone bool
+	// holds counts the orders to pause or resume that have been passed on, and held those that have arrived.
+	holds, held int
 }
 
 func newRollout(ctx workflow.Context, in protocol.RolloutInput) *rollout {
@@ -148,7 +163,9 @@ func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) *endin
 	}
 	r.publish(ctx, fmt.Sprintf("wave %d waits for approval until %s", wave.Number, r.approveBy.UTC().Format(time.RFC3339)))
 	index(ctx, r.in.Run, api.PhaseWaiting)
-	answered := func() bool { return r.approved[wave.Number] || r.cancel != nil || len(r.open(wave)) == 0 }
+	answered := func() bool {
+		return r.approved[wave.Number] || r.cancel != nil || r.Undoes != "" || len(r.open(wave)) == 0
+	}
 	inTime, _ := workflow.AwaitWithTimeout(ctx, r.approveBy.Sub(workflow.Now(ctx)), func() bool { return answered() || r.mayContinue() }) // The context is never cancelled.
 	if inTime && !answered() {
 		return &historyFull
@@ -169,7 +186,7 @@ func (r *rollout) open(wave protocol.Wave) []*member {
 	return slices.DeleteFunc(r.members(wave), func(m *member) bool { return m.Phase.Final() })
 }
 
-// runWave returns the reason to stop the later waves, if there is one.
+// runWave returns once no cluster of the wave is under way, or with the reason why it is not run to its end.
 func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 	open, running := r.open(wave), 0
 	if r.cancel != nil && (len(open) > 0 || r.in.Carried == nil) && !slices.ContainsFunc(open, (*member).begun) {
@@ -179,7 +196,9 @@ func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 		running++
 		workflow.Go(ctx, func(ctx workflow.Context) {
 			end := cluster(ctx, m)
+			r.setSoaking(m, false)
 			r.move(ctx, m, end.phase, end.message)
+			r.ended(ctx, m)
 			running--
 			done()
 		})
@@ -190,24 +209,17 @@ func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 		}
 	}
 	for _, m := range slices.DeleteFunc(open, (*member).begun) {
-		if !r.awaitRoom(ctx, func() int { return running }) {
+		if !r.awaitRoom(ctx, func() int { return running }, func() bool { return m.Phase.Final() || r.mayStart(wave, running) }) {
 			return &historyFull
 		}
-		if !m.Phase.Final() {
+		if !m.Phase.Final() && !r.halted() {
 			run(m, r.runCluster, r.admitOne())
 		}
 	}
 	if _ = workflow.Await(ctx, func() bool { return running == 0 || r.mayContinue() }); running > 0 { // The context is never cancelled.
 		return &historyFull
 	}
-	var worst api.Phase
-	for _, m := range r.members(wave) {
-		worst = protocol.Worst(worst, m.Phase)
-	}
-	if worst.Succeeded() {
-		return nil
-	}
-	return &ending{phase: worst, message: fmt.Sprintf("wave %d ended %s", wave.Number, worst)}
+	return nil
 }
 
 func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
@@ -229,10 +241,20 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
 		started()
 		return m.cancelled()
 	}
+	operation, summary := r.in.Operation, "cluster "
+	if m.stack.Undo != nil {
+		operation, summary = api.OperationRollback, "undo cluster "
+	}
+	if m.stack.Notes, m.stack.Paused = clusterNotes, ""; r.fleet {
+		m.stack.Notes = fleetNotes
+	}
+	if r.PausedUntil.IsZero() {
+		m.stack.Paused = r.Paused
+	}
 	options := workflow.ChildWorkflowOptions{
 		WorkflowID: protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), TaskQueue: m.stack.Cluster.Queue,
-		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, StaticSummary: "cluster " + escape(m.Name),
-		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Run: r.in.Run, Operation: r.in.Operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle), Work: m.stack.Work}},
+		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, StaticSummary: summary + escape(m.Name),
+		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Run: r.in.Run, Operation: operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle), Work: m.stack.Work}},
 	}
 	if r.continues() {
 		options.ParentClosePolicy = enums.PARENT_CLOSE_POLICY_ABANDON // Continuing as new must not end the children.
@@ -257,19 +279,11 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
 	if err := m.child.Get(ctx, &result); !outcome.Of(err, &result) {
 		result = protocol.Result{}
 	}
-	return endingOfStack(result)
-}
-
-// endingOfStack takes an empty result for a workflow that was ended from outside.
-func endingOfStack(result protocol.Result) ending {
-	if result.Phase == "" {
-		return ending{phase: api.PhaseInterrupted, message: "its workflow was terminated"}
-	}
-	return ending{phase: result.Phase, message: result.Summary}
+	return r.take(m, result)
 }
 
 // begun reports whether the cluster's Stack has been asked for, and is not known to have ended.
-func (m *member) begun() bool { return m.Phase == api.PhaseProgressing }
+func (m *member) begun() bool { return m.Phase == api.PhaseProgressing || m.Phase == api.PhasePaused }
 
 func (m *member) cancelled() ending {
 	return ending{phase: api.PhaseCancelled, message: "cancelled " + protocol.Asker(*m.cancel)}

@@ -53,7 +53,7 @@ func (r *rollout) checkDue(ctx workflow.Context) {
 func (r *rollout) mayContinue() bool { return r.due && r.starting == 0 && r.signalling == 0 }
 
 // awaitRoom waits until another cluster may start. It reports false if that is for the next execution.
-func (r *rollout) awaitRoom(ctx workflow.Context, running func() int) bool {
+func (r *rollout) awaitRoom(ctx workflow.Context, running func() int, allowed func() bool) bool {
 	if r.fresh >= rampClusters && r.fleet && !r.ramping {
 		r.ramping = true
 		workflow.Go(ctx, func(ctx workflow.Context) {
@@ -62,7 +62,7 @@ func (r *rollout) awaitRoom(ctx workflow.Context, running func() int) bool {
 		})
 	}
 	_ = workflow.Await(ctx, func() bool { // The context is never cancelled.
-		return !r.fleet || r.mayContinue() || !r.due && r.fresh < rampClusters && running() < maxOpenClusters
+		return r.mayContinue() || allowed() && (!r.fleet || !r.due && r.fresh < rampClusters && running() < maxOpenClusters)
 	})
 	return !r.due
 }
@@ -93,7 +93,7 @@ func (r *rollout) continueAsNew(ctx workflow.Context) error {
 	r.desk.close(ctx)
 	rememberStart(ctx, r.in.Run)
 	in, members := r.in, r.clusters
-	in.Carried = &protocol.RolloutState{Cancel: r.cancel, ApprovedAt: r.approvedAt, ApproveBy: r.approveBy, News: r.news, LateBundles: r.lateBundles}
+	in.Carried = &protocol.RolloutState{Cancel: r.cancel, ApprovedAt: r.approvedAt, ApproveBy: r.approveBy, News: r.news, LateBundles: r.lateBundles, Course: r.Course}
 	in.Waves = slices.Clone(in.Waves)
 	for w := range in.Waves {
 		wave := &in.Waves[w]
@@ -104,6 +104,9 @@ func (r *rollout) continueAsNew(ctx workflow.Context) error {
 			stack.Run = protocol.Run{}
 			if m.unreachable != nil {
 				wave.Unreachable[m.Name] = *m.unreachable
+			}
+			if m.soaking {
+				in.Carried.Soaking = append(in.Carried.Soaking, m.Name)
 			}
 			if m.late {
 				wave.Late = append(wave.Late, m.Name)
@@ -130,7 +133,9 @@ func (r *rollout) restore() {
 	}
 	for i, m := range r.clusters {
 		m.ClusterStatus, m.cancel = state.Clusters[i], state.Cancel
+		r.setSoaking(m, slices.Contains(state.Soaking, m.Name))
 	}
+	r.Course, r.failed = state.Course, r.count(counts)
 }
 
 // rejoin waits for a Stack of an earlier execution, whose result no longer arrives as an event.
@@ -140,5 +145,5 @@ func (r *rollout) rejoin(ctx workflow.Context, m *member) ending {
 		Summary: "of " + escape(m.Name), TaskQueue: m.stack.Cluster.Queue, StartToCloseTimeout: rejoinTime,
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: quick, MaximumInterval: time.Second},
 	}), protocol.AwaitStack.Name, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name)).Get(ctx, &result)
-	return endingOfStack(result)
+	return r.take(m, result)
 }

@@ -14,7 +14,7 @@ import (
 
 func (r *rollout) listen(root, ctx workflow.Context) {
 	r.desk = desk{
-		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalApprove}, judge: r.judge,
+		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalApprove, api.SignalPause, api.SignalResume}, judge: r.judge,
 		isName: func(word string) bool {
 			return slices.ContainsFunc(r.clusters, func(m *member) bool { return m.Name == word || len(named(m.stack.Nodes, word)) > 0 })
 		},
@@ -22,14 +22,28 @@ func (r *rollout) listen(root, ctx workflow.Context) {
 	}
 	r.desk.open(root, ctx)
 	onInternal(ctx, protocol.HandOverSignal, func(sent protocol.HandOver) { r.handOver(ctx, sent) })
+	onInternal(ctx, protocol.NoteSignal, func(note protocol.ClusterNote) {
+		if i := slices.IndexFunc(r.clusters, func(m *member) bool { return m.Name == note.Cluster }); revised(ctx) && i >= 0 && r.clusters[i].begun() {
+			phase := api.PhaseProgressing
+			if r.setSoaking(r.clusters[i], note.Soaking); note.Paused {
+				phase = api.PhasePaused
+			}
+			r.move(ctx, r.clusters[i], phase, note.Message)
+		}
+	})
 }
 
 func (r *rollout) judge(ctx workflow.Context, sent namedSignal, strict bool) (deed, error) {
 	if sent.name == api.SignalApprove {
 		return r.approve(ctx, sent.signal)
+	} else if sent.name == api.SignalPause || sent.name == api.SignalResume {
+		return r.hold(sent), nil
 	}
 	signal := sent.signal
 	members := slices.DeleteFunc(slices.Clone(r.clusters), func(m *member) bool { return signal.Cluster != "" && signal.Cluster != m.Name })
+	if deed, mine, err := r.forSoaks(members, sent); mine && len(members) > 0 {
+		return deed, err
+	}
 	switch {
 	case len(members) == 0 && signal.Cluster != "":
 		return deed{}, fmt.Errorf("this run has no cluster %q", signal.Cluster)
@@ -161,7 +175,15 @@ func (r *rollout) forward(ctx workflow.Context, members []*member, sent namedSig
 			continue
 		}
 		r.signalling++
+		turn, holds := m.holds, sent.name == api.SignalPause || sent.name == api.SignalResume
+		if holds {
+			m.holds++
+		}
 		workflow.Go(ctx, func(ctx workflow.Context) {
+			if holds { // Temporal keeps no order among signals on their way, and a resume must not overtake its pause.
+				_ = workflow.Await(ctx, func() bool { return m.held == turn }) // The context is never cancelled.
+				defer func() { m.held++ }()
+			}
 			if m.child == nil || m.child.GetChildWorkflowExecution().Get(ctx, nil) == nil {
 				_ = workflow.SignalExternalWorkflow(ctx, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), "", sent.name, sent.signal).Get(ctx, nil) // It may have just ended.
 			}

@@ -15,6 +15,9 @@ import (
 // fleetMessage bounds what a fleet says of one cluster, so that all fit one payload.
 const fleetMessage = 300
 
+// clusterNotes and fleetNotes bound how often a Stack tells what it is at, since each note adds to the rollout's history.
+const clusterNotes, fleetNotes = 40, 3
+
 // publish tells of the whole rollout.
 func (r *rollout) publish(ctx workflow.Context, news string) {
 	r.news = news
@@ -70,7 +73,7 @@ func (r *rollout) keepShowing(ctx workflow.Context) {
 func (r *rollout) shown() []*member {
 	return mostWorthALook(r.clusters,
 		func(m *member) bool { return m.Phase.Final() && !m.Phase.Succeeded() && m.Phase != api.PhaseBlocked },
-		func(m *member) bool { return m.Phase == api.PhaseProgressing },
+		(*member).begun,
 		func(m *member) bool { return m.Phase == api.PhaseWaiting || m.Phase == api.PhaseBlocked },
 		func(m *member) bool { return m.Phase.Succeeded() },
 	)
@@ -78,7 +81,7 @@ func (r *rollout) shown() []*member {
 
 // entry returns what each entry of the journal has.
 func (r *rollout) entry() protocol.Journal {
-	entry := protocol.Journal{Message: strings.Trim(r.news+"; "+r.notice, "; ")}
+	entry := protocol.Journal{Message: strings.Trim(r.news+labelled("; ", r.Paused)+"; "+r.notice, "; "), Paused: r.Paused != ""}
 	if r.waiting != nil {
 		entry.Awaited = r.waiting.Number
 	}
@@ -92,7 +95,7 @@ func (r *rollout) show(ctx workflow.Context) {
 	}
 	for i, m := range r.shown() {
 		p.rows = append(p.rows, []string{strconv.Itoa(m.Wave), m.Name, string(m.Phase), m.Message})
-		if m.Phase == api.PhaseProgressing && m.execution.RunID != "" {
+		if m.execution.RunID != "" {
 			p.links[i] = pageOf(ctx, m.execution)
 		}
 	}
@@ -105,6 +108,9 @@ func (r *rollout) result(ctx workflow.Context, stop *ending) (protocol.Result, e
 	notice := ""
 	if stop != nil {
 		result.Phase, result.Summary, notice = stop.phase, stop.message, stop.message
+	} else if r.failed > 0 {
+		result.Summary = fmt.Sprintf("%d of %d clusters have failed, which was tolerated", r.failed, len(r.clusters))
+		notice = result.Summary
 	}
 	for _, m := range r.clusters {
 		switch {
@@ -114,13 +120,15 @@ func (r *rollout) result(ctx workflow.Context, stop *ending) (protocol.Result, e
 		default:
 			m.Phase, m.Message = api.PhaseBlocked, stop.message
 		}
-		result.Phase = protocol.Worst(result.Phase, m.Phase)
+		if !r.Undoing {
+			result.Phase = protocol.Worst(result.Phase, m.Phase)
+		}
 	}
 	for _, m := range r.shown() {
 		result.Releases = append(result.Releases, fmt.Sprintf("%s %s: %s", m.Name, m.Phase, m.Message))
 	}
 	r.desk.close(ctx)
-	r.notice = ""
+	r.notice, r.Paused = "", ""
 	r.publish(ctx, notice)
 	r.show(ctx)
 	return endRun(ctx, r.in.Run, result)

@@ -19,6 +19,7 @@ const (
 	// ignored begins the notice of a signal that was refused.
 	ignored   = "ignored a signal"
 	maxNotice = 1000
+	clockTime = "15:04:05 UTC"
 	// replyTime is how long an Update waits for the workflow that its order was passed on to.
 	replyTime = 3 * time.Second
 )
@@ -103,7 +104,9 @@ func (d *desk) read(ctx workflow.Context, name string, raw converter.RawValue) (
 
 func (d *desk) takeSignal(ctx workflow.Context, name string, raw converter.RawValue) {
 	if !revised(ctx) {
-		d.takeAsAtFirst(ctx, name, raw)
+		if name != api.SignalPause && name != api.SignalResume { // The first release did not know them.
+			d.takeAsAtFirst(ctx, name, raw)
+		}
 		return
 	}
 	signal, deed, err := d.read(ctx, name, raw)
@@ -148,7 +151,7 @@ func (d *desk) tell(ctx workflow.Context, reply protocol.Reply, upwards bool) {
 	if reply.Text = oneLine(reply.Text, maxNotice); reply.Refused {
 		lead = ignored
 	}
-	d.show(ctx, fmt.Sprintf("%s at %s: %s", lead, workflow.Now(ctx).UTC().Format("15:04:05 UTC"), reply.Text))
+	d.show(ctx, fmt.Sprintf("%s at %s: %s", lead, workflow.Now(ctx).UTC().Format(clockTime), reply.Text))
 	if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil && upwards {
 		workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.AnswerSignal, reply)
 	}

@@ -3,6 +3,7 @@ package workflows
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -30,7 +31,9 @@ func stackWorkflow(root workflow.Context, in protocol.StackInput) (protocol.Resu
 	if in.Carried != nil {
 		s.rejoin(ctx)
 	}
-	if in.Carried == nil || s.revised {
+	if in.Undo != nil {
+		s.findUndoable(ctx)
+	} else if in.Carried == nil || s.revised {
 		s.announce(ctx)
 	}
 	for {
@@ -40,8 +43,8 @@ func stackWorkflow(root workflow.Context, in protocol.StackInput) (protocol.Resu
 		if !s.due(ctx) {
 			s.dispatch(ctx)
 		}
-		s.publish(ctx)
-		if s.left == 0 && !s.announcing {
+		done := s.left == 0 && !s.announcing && s.concluded(ctx)
+		if s.publish(ctx, done); done {
 			s.desk.close(ctx)
 			return s.result(ctx)
 		}
@@ -80,6 +83,10 @@ type node struct {
 	// stopWaiting ends the wait for a holder; held has the signals for a child that is still starting.
 	stopWaiting workflow.CancelFunc
 	held        []namedSignal
+	// deadline is that of the step that it has last told of.
+	deadline time.Time
+	// changedHere says that an undoing has found something of its run's in the release.
+	changedHere bool
 }
 
 type stack struct {
@@ -100,11 +107,16 @@ type stack struct {
 	left, open, busy, starting, checks int
 	announcing, changed                bool
 	cancel                             *api.Signal
-	// news holds the releases, and notice the message, that followers have yet to hear of.
-	news            []int
-	notice, noticed string
+	// news holds the releases that followers have yet to hear of, and notice is about the last order.
+	news   []int
+	notice string
 	// listed is the phase that lists of runs have.
 	listed api.Phase
+	// journaled is the state that followers have last heard of, and noted what the rollout has.
+	journaled protocol.Journal
+	noted     protocol.ClusterNote
+	notes     int
+	closing
 }
 
 func newStack(ctx workflow.Context, in protocol.StackInput) *stack {
@@ -114,27 +126,42 @@ func newStack(ctx workflow.Context, in protocol.StackInput) *stack {
 	s := &stack{in: in, nodes: make([]node, len(in.Nodes)), byID: map[string]int{}, left: len(in.Nodes), revised: revised(ctx)}
 	needs := make([][]int, len(in.Nodes))
 	for i, n := range in.Nodes {
-		s.nodes[i] = node{Node: n, status: n.Status(), unmet: len(n.Needs)}
 		s.byID[n.ID], needs[i] = i, n.Needs
 	}
-	s.dependents = dag.Reverse(needs)
-	s.restore()
-	for i := range s.nodes {
-		if s.nodes[i].stage == queued && s.nodes[i].unmet == 0 {
-			s.enqueue(i)
-		}
+	if s.dependents = dag.Reverse(needs); in.Undo != nil {
+		needs, s.dependents = s.dependents, needs
 	}
-	if s.revised {
+	for i, n := range in.Nodes {
+		n.Needs = needs[i]
+		s.nodes[i] = node{Node: n, status: n.Status(), unmet: len(n.Needs)}
+	}
+	if s.restore(); in.Undo != nil {
+		return s
+	}
+	if s.enqueueFree(); s.revised {
 		s.toForesee = slices.DeleteFunc(dag.Order(needs), func(i int) bool { return s.nodes[i].unmet == 0 })
 	}
 	return s
 }
 
-func (s *stack) operation(i int) api.Operation { return cmp.Or(s.nodes[i].Operation, s.in.Operation) }
+func (s *stack) enqueueFree() {
+	for i := range s.nodes {
+		if s.nodes[i].stage == queued && s.nodes[i].unmet == 0 {
+			s.enqueue(i)
+		}
+	}
+}
+
+func (s *stack) operation(i int) api.Operation {
+	if s.in.Undo != nil {
+		return api.OperationRollback
+	}
+	return cmp.Or(s.nodes[i].Operation, s.in.Operation)
+}
 
 func (s *stack) dispatch(ctx workflow.Context) {
 	s.dispatchChecks(ctx)
-	for len(s.toStart) > 0 && s.hasRoom() && s.knowsRivals() {
+	for len(s.toStart) > 0 && s.hasRoom() && s.knowsRivals() && s.in.Paused == "" {
 		i := s.toStart[0]
 		if s.toStart = s.toStart[1:]; s.nodes[i].stage == queued {
 			s.launch(ctx, i)

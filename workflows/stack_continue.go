@@ -25,7 +25,7 @@ func (s *stack) due(ctx workflow.Context) bool {
 // continueAsNew waits for no release: the next run rejoins the open ones.
 func (s *stack) continueAsNew(ctx workflow.Context) error {
 	s.desk.close(ctx)
-	s.publish(ctx)
+	s.publish(ctx, false)
 	state := &protocol.StackState{Cancel: s.cancel}
 	var phases strings.Builder
 	for i, n := range s.nodes {

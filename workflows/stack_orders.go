@@ -13,7 +13,7 @@ import (
 
 func (s *stack) listen(root, ctx workflow.Context) {
 	s.desk = desk{
-		names: []string{api.SignalCancel, api.SignalRemediate}, judge: s.judge,
+		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalPause, api.SignalResume}, judge: s.judge,
 		isName: func(word string) bool { return word == s.in.Cluster.Name || len(named(s.in.Nodes, word)) > 0 },
 		show:   func(_ workflow.Context, notice string) { s.notice, s.changed = notice, true },
 	}
@@ -23,6 +23,9 @@ func (s *stack) listen(root, ctx workflow.Context) {
 		if i, ok := s.byID[note.Release]; ok && s.nodes[i].stage == running {
 			s.move(i, running, note.Waits)
 			s.report(i, note.Phase, note.Step, note.Message)
+			s.nodes[i].deadline = note.Deadline
+		} else if note.Release == "" && s.trial != nil && !s.trial.stalled {
+			s.trial.show(note)
 		}
 	})
 }
@@ -56,6 +59,10 @@ func (s *stack) judge(_ workflow.Context, sent namedSignal, strict bool) (deed, 
 		return deed{}, err
 	}
 	switch matches := named(s.in.Nodes, sent.signal.Release); {
+	case sent.name == api.SignalPause, sent.name == api.SignalResume:
+		return s.hold(sent)
+	case s.trial != nil && sent.signal.Release == "":
+		return s.forSoak(sent)
 	case sent.signal.Release == "" && len(matches) > 1, len(s.nodes) == 1 && len(matches) == 1 && sent.name == api.SignalCancel:
 		return s.forAll(sent)
 	case len(matches) == 0:
@@ -68,6 +75,32 @@ func (s *stack) judge(_ workflow.Context, sent namedSignal, strict bool) (deed, 
 		}
 		return s.forOne(matches[0], sent, strict)
 	}
+}
+
+// hold pauses or resumes.
+func (s *stack) hold(sent namedSignal) (deed, error) {
+	why := "paused " + protocol.Asker(sent.signal)
+	stalled := slices.DeleteFunc(named(s.in.Nodes, ""), func(i int) bool {
+		return s.nodes[i].status.Phase != api.PhasePaused || s.nodes[i].status.Step != protocol.SoakStep
+	})
+	switch {
+	case !s.revised:
+		return deed{}, errors.New("an older worker has begun this run, which therefore cannot be paused")
+	case sent.name == api.SignalPause && s.in.Paused != "":
+		return deed{answer: s.in.Paused}, nil
+	case sent.name == api.SignalPause:
+		return deed{answer: why + "; what has started finishes", do: func(workflow.Context) { s.in.Paused = why }}, nil
+	case s.in.Paused == "" && len(stalled) == 0 && !s.stalled():
+		return deed{answer: "nothing is paused here; a release that has paused after a failure takes force-remediate"}, nil
+	}
+	return deed{answer: "resumed " + protocol.Asker(sent.signal), do: func(ctx workflow.Context) {
+		if s.in.Paused = ""; s.stalled() {
+			s.trial.stalled = false
+		}
+		for _, i := range stalled {
+			s.deliver(ctx, i, sent)
+		}
+	}}, nil
 }
 
 func (s *stack) forAll(sent namedSignal) (deed, error) {

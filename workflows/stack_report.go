@@ -20,34 +20,78 @@ const (
 )
 
 // publish tells followers and the Web UI what has changed.
-func (s *stack) publish(ctx workflow.Context) {
+func (s *stack) publish(ctx workflow.Context, ends bool) {
 	slices.Sort(s.news)
-	for news := slices.Compact(s.news); len(news) > 0 || s.notice != s.noticed; {
+	state := protocol.Journal{Paused: s.in.Paused != "" || s.stalled(), Soaking: s.trial != nil, Undoes: s.in.Undo != nil}
+	if state.Undoes {
+		s.news = slices.DeleteFunc(s.news, func(i int) bool { return !s.nodes[i].changedHere })
+	}
+	if state.Message = s.notice; s.soakNote != "" {
+		state.Message = s.soakNote + labelled("; ", s.notice)
+	}
+	for news := slices.Compact(s.news); len(news) > 0 || state.Message != s.journaled.Message || state.Paused != s.journaled.Paused; {
 		batch := s.batchOf(news)
 		news = news[len(batch):]
-		entry := protocol.Journal{Message: s.notice}
+		entry := state
 		var summary []string
 		for _, i := range batch {
 			status := s.nodes[i].status
 			entry.Releases = append(entry.Releases, status)
 			summary = append(summary, status.Name+" "+string(status.Phase))
 		}
-		journal(ctx, cmp.Or(strings.Join(summary, ", "), escape(s.notice)), entry)
-		s.noticed = s.notice
+		journal(ctx, cmp.Or(strings.Join(summary, ", "), escape(state.Message)), entry)
+		s.journaled = state
 	}
 	s.news = s.news[:0]
-	if phase := s.openPhase(); s.revised && s.left > 0 && phase != s.listed {
+	phase := s.openPhase()
+	if s.revised && (s.left > 0 || s.trial != nil) && phase != s.listed {
 		// The first release's workers cannot replay this either, and so leave the Stack to those who know its course.
 		s.listed = phase
 		_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoOpenPhase: phase}) // Fails only on an empty memo.
 	}
+	if s.revised && !ends {
+		s.tellRollout(ctx, phase)
+	}
 	workflow.SetCurrentDetails(ctx, s.details(ctx))
+}
+
+// tellRollout gives the rollout's page a cause for this cluster's row. Only a pause and the soak are told of beyond in.Notes.
+func (s *stack) tellRollout(ctx workflow.Context, phase api.Phase) {
+	parent := workflow.GetInfo(ctx).ParentWorkflowExecution
+	if parent == nil || s.in.Notes == 0 {
+		return
+	}
+	note := protocol.ClusterNote{Cluster: s.in.Cluster.Name, Message: oneLine(cmp.Or(s.soakNote, s.cause()), 500), Paused: phase == api.PhasePaused, Soaking: s.trial != nil}
+	if s.closes && !note.Soaking || note.Paused == s.noted.Paused && note.Soaking == s.noted.Soaking && (note == s.noted || s.notes >= s.in.Notes) {
+		return
+	}
+	s.noted, s.notes = note, s.notes+1
+	workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.NoteSignal, note)
+}
+
+// cause is what the release that is worst off says, if any has failed or hangs.
+func (s *stack) cause() string {
+	var worst *node
+	rank := func(n *node) int {
+		return slices.Index([]api.Phase{api.PhaseWaiting, api.PhaseProgressing, api.PhasePaused, api.PhaseSuperseded, api.PhaseInterrupted, api.PhaseRolledBack, api.PhaseFailed}, n.status.Phase)
+	}
+	for i := range s.nodes {
+		if n := &s.nodes[i]; n.status.Message != "" && rank(n) >= 0 && (worst == nil || rank(n) > rank(worst)) {
+			worst = n
+		}
+	}
+	if worst == nil {
+		return ""
+	}
+	return worst.ID + ": " + worst.status.Message
 }
 
 // openPhase tells a Stack that is at work from one that waits, for a person or for another run.
 func (s *stack) openPhase() api.Phase {
 	phase := api.PhaseWaiting
-	if s.checks > 0 || s.announcing {
+	if s.in.Paused != "" || s.stalled() {
+		phase = api.PhasePaused
+	} else if s.checks > 0 || s.announcing || s.trial != nil {
 		return api.PhaseProgressing
 	}
 	for i := range s.nodes {
@@ -90,13 +134,24 @@ func (s *stack) details(ctx workflow.Context) string {
 		if n.stage == running {
 			links[len(rows)] = pageOf(ctx, n.other)
 		}
-		rows = append(rows, []string{n.ID, string(n.status.Phase), n.status.Step, cmp.Or(n.status.Message, s.waitsFor(n), strings.Join(n.status.Warnings, "\n"))})
+		rows = append(rows, []string{n.ID, string(n.status.Phase), n.status.Step, s.detail(n)})
 	}
 	return page{
-		headline: s.tally(), notice: s.notice, origin: s.in.Run.Origin,
+		headline: s.tally(), notice: s.journaled.Message, origin: s.in.Run.Origin,
 		columns: []string{"Release", "Phase", "Step", "Detail"}, rows: rows, links: links, more: len(s.nodes) - len(rows),
-		signals: stackSignals, ended: s.left == 0,
+		signals: stackSignals, ended: s.left == 0 && s.trial == nil,
 	}.markdown()
+}
+
+func (s *stack) detail(n *node) string {
+	text := cmp.Or(n.status.Message, s.waitsFor(n), strings.Join(n.status.Warnings, "\n"))
+	switch {
+	case n.stage == running && !n.deadline.IsZero():
+		return "until " + n.deadline.UTC().Format(clockTime) + labelled(": ", text)
+	case n.status.Phase.Succeeded() && n.status.Chart != "":
+		return fmt.Sprintf("%s, revision %d%s", n.status.Chart, n.status.Revision, labelled("; ", text))
+	}
+	return text
 }
 
 func (s *stack) waitsFor(n *node) string {
@@ -110,7 +165,7 @@ func (s *stack) waitsFor(n *node) string {
 		}
 	}
 	if len(unmet) == 0 {
-		return "waiting for its turn"
+		return cmp.Or(s.in.Paused, "waiting for its turn")
 	}
 	return "waiting for " + strings.Join(unmet, ", ")
 }
@@ -130,13 +185,21 @@ func (s *stack) tally() string {
 	return cmp.Or(strings.Join(parts, ", "), "no releases")
 }
 
-func (s *stack) result(ctx workflow.Context) (protocol.Result, error) {
-	result := protocol.Result{Summary: s.tally()}
+// worst returns the phase of a Stack whose releases have all ended.
+func (s *stack) worst() api.Phase {
+	phase := s.soaked.phase
 	for i := range s.nodes {
-		status := s.nodes[i].status
-		result.Phase = protocol.Worst(result.Phase, cmp.Or(status.Cause, status.Phase))
+		phase = protocol.Worst(phase, cmp.Or(s.nodes[i].status.Cause, s.nodes[i].status.Phase))
 	}
-	result.Phase = cmp.Or(result.Phase, api.PhaseUnchanged)
+	return cmp.Or(phase, api.PhaseUnchanged)
+}
+
+func (s *stack) result(ctx workflow.Context) (protocol.Result, error) {
+	result := protocol.Result{Phase: s.worst(), Summary: s.tally(), Cause: oneLine(cmp.Or(s.soaked.message, s.cause()), 500), Forebears: s.forebears}
+	result.Rejects = s.rejects || slices.ContainsFunc(s.nodes, func(n node) bool { return n.status.Reason == api.ReasonSoak || n.status.Reason == api.ReasonRejected })
+	if s.in.Undo != nil {
+		result = s.undone()
+	}
 	for _, n := range s.shown() {
 		status := n.status
 		result.Releases = append(result.Releases, strings.TrimSuffix(fmt.Sprintf("%s %s: %s", status.ID(), status.Phase, oneLine(status.Message, 300)), ": "))

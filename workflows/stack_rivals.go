@@ -67,7 +67,7 @@ func (s *stack) overtake(ctx workflow.Context, overtaken protocol.Overtaken) {
 	s.changed = true
 	for _, id := range overtaken.Releases {
 		switch i, ok := s.byID[id]; {
-		case !ok:
+		case !ok, s.in.Undo != nil && !s.nodes[i].changedHere:
 		case s.nodes[i].stage <= behind:
 			taken = append(taken, i)
 		case s.revised:

@@ -68,11 +68,14 @@ type Stored struct {
 func Identify(key, encoded []byte) (Stored, error) {
 	stored := Stored{ID: ID(key, encoded)}
 	b, err := Decode(encoded)
-	if err != nil || !HasLogins(b.Stack) {
+	if err != nil {
 		return stored, err
 	}
-	for i := range b.Stack.Repositories {
-		access := &b.Stack.Repositories[i].Access
+	logins := loginsOf(&b.Stack)
+	if len(logins) == 0 {
+		return stored, nil
+	}
+	for _, access := range logins {
 		access.Username, access.Password, access.Token = "", "", ""
 	}
 	encoded, err = Encode(b.Stack)
@@ -80,7 +83,22 @@ func Identify(key, encoded []byte) (Stored, error) {
 	return stored, err
 }
 
-// HasLogins reports whether the stack itself holds a repository's password or token, which may run out.
-func HasLogins(stack api.Stack) bool {
-	return slices.ContainsFunc(stack.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" })
+// loginsOf returns those of the repositories and the checks, unless none has a password or a token, which may run out.
+func loginsOf(stack *api.Stack) (all []*api.Access) {
+	soaks := []*api.Soak{stack.Soak}
+	for i := range stack.Repositories {
+		all = append(all, &stack.Repositories[i].Access)
+	}
+	for _, release := range stack.Releases {
+		soaks = append(soaks, release.Soak)
+	}
+	for _, soak := range soaks {
+		for i := 0; soak != nil && i < len(soak.Checks); i++ {
+			all = append(all, &soak.Checks[i].Access)
+		}
+	}
+	if !slices.ContainsFunc(all, func(a *api.Access) bool { return a.Password != "" || a.Token != "" }) {
+		return nil
+	}
+	return all
 }

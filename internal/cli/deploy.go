@@ -34,7 +34,7 @@ command again finishes whatever a killed one left.`,
 	o.add(cmd)
 	o.run.add(cmd)
 	cmd.Flags().UintVar(&o.concurrency, "concurrency", 0, "most releases open at once, waiting ones included (default: only work is limited)")
-	cmd.Flags().BoolVar(&o.redeploy, "redeploy", false, "make a new revision of unchanged releases too")
+	cmd.Flags().BoolVar(&o.redeploy, "redeploy", false, "make a new revision of unchanged releases too, and of input that a soak has rejected")
 	return cmd
 }
 

@@ -94,7 +94,8 @@ func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, 
 		}
 	}
 	if action := to.signal.Action; to.signal.Release == "" {
-		if action != "" && action != api.ActionUnblock && len(status.Releases) > 1 {
+		ofRollout := len(status.Clusters) > 0 && (action == api.ActionSkip || action == api.ActionRollback) // It knows whether it soaks.
+		if action != "" && action != api.ActionUnblock && len(status.Releases) > 1 && !ofRollout {
 			return to, control.Inputf("the action %s needs a release: add --release, or give NAMESPACE/NAME instead of the run", action)
 		}
 		return to, nil

@@ -94,6 +94,7 @@ func packCharts(ctx context.Context, resolved *stackfile.Resolved) error {
 // request groups the stack's clusters into waves.
 func (s *session) request(resolved *stackfile.Resolved, operation api.Operation) (control.Request, error) {
 	request := control.Request{Operation: operation, ApprovalTimeout: resolved.Approval.Timeout, Origin: control.Origin()}
+	request.MaxFailures, request.OnFailure = resolved.Budget.MaxFailures, resolved.Budget.OnFailure
 	taken := map[string]string{}
 	for _, cluster := range resolved.Clusters {
 		target, err := s.Cluster(cluster.Name, cluster.KubeContext)
@@ -109,6 +110,7 @@ func (s *session) request(resolved *stackfile.Resolved, operation api.Operation)
 		}
 		wave := &request.Waves[len(request.Waves)-1]
 		wave.Stacks = append(wave.Stacks, &control.Stack{Stack: cluster.Stack, Target: target})
+		wave.MaxParallel = resolved.Budget.Parallel(len(wave.Stacks))
 	}
 	return request, nil
 }

@@ -26,6 +26,14 @@ type Condition struct{ program cel.Program }
 
 // Compile returns an error that names the column and the way out.
 func Compile(text string) (*Condition, error) {
+	program, err := compile(environment, text, "the variables are self, metadata, spec and status")
+	if err != nil {
+		return nil, err
+	}
+	return &Condition{program}, nil
+}
+
+func compile(environment func() (*cel.Env, error), text, variables string) (cel.Program, error) {
 	env, err := environment()
 	if err != nil {
 		return nil, err
@@ -33,16 +41,12 @@ func Compile(text string) (*Condition, error) {
 	ast, issues := env.Compile(text)
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
-		return nil, fmt.Errorf("not valid CEL at column %d: %s; the variables are self, metadata, spec and status", first.Location.Column()+1, first.Message)
+		return nil, fmt.Errorf("not valid CEL at column %d: %s; %s", first.Location.Column()+1, first.Message, variables)
 	}
 	if kind := ast.OutputType().Kind(); kind != cel.BoolKind && kind != cel.DynKind {
 		return nil, fmt.Errorf("the expression gives a %s: compare it, so that it gives true or false", ast.OutputType())
 	}
-	program, err := env.Program(ast, cel.CostLimit(maxCost))
-	if err != nil {
-		return nil, err
-	}
-	return &Condition{program}, nil
+	return env.Program(ast, cel.CostLimit(maxCost))
 }
 
 // Holds is false where the condition cannot be evaluated, as on a status that is not there yet.

@@ -129,6 +129,9 @@ func reviewRelease(f protocol.Finding) reviewed {
 	for _, warning := range f.Warnings {
 		r.remarks = append(r.remarks, remark("!", "warning: ", warning, inkYellow)...)
 	}
+	for _, sample := range f.Samples {
+		r.remarks = append(r.remarks, remark("?", "check ", fmt.Sprintf("%s now: %s (%s)", sample.Check, sample.Verdict, sample.Text), "")...)
+	}
 	for _, hook := range f.Hooks {
 		r.hooks = append(r.hooks, signed{">", "hook " + oneLine(hook, messageWidth), ""})
 	}

@@ -74,6 +74,9 @@ type Listed struct {
 	Origin     api.Origin        `json:"origin,omitzero"`
 	// TestsFailed says that the revision has failed its chart's tests, whatever its status.
 	TestsFailed bool `json:"testsFailed,omitempty"`
+	// Verified says that it has passed a soak, and Rejection why it has failed one.
+	Verified  bool   `json:"verified,omitempty"`
+	Rejection string `json:"rejection,omitempty"`
 	// Owner is set if another stack or environment has deployed it.
 	Owner string `json:"owner,omitempty"`
 }
@@ -86,6 +89,8 @@ func NewListed(stack, environment string, f protocol.Finding) Listed {
 	} else if l != nil {
 		row.Status, row.Chart, row.Version, row.AppVersion, row.Digest = l.Status, l.Chart, l.Version, l.AppVersion, cmp.Or(l.Made.Archive, l.Made.Content)
 		row.Images, row.Vars, row.Updated, row.Run, row.Origin, row.TestsFailed = l.Images, l.Made.Vars, l.Updated, l.Run, l.Origin, l.TestsFailed
+		row.Rejection = l.Proof.Rejection
+		row.Verified = (l.Proof.Own || l.Proof.Wave) && row.Rejection == ""
 		if f.Stack != "" && (f.Stack != stack || l.Environment != environment) {
 			row.Owner = joinSet("/", f.Stack, l.Environment)
 		}
@@ -104,6 +109,11 @@ func List(w io.Writer, rows []Listed) error {
 		}
 		if row.TestsFailed {
 			row.Status += ", tests failed"
+		}
+		if row.Rejection != "" {
+			row.Status += ", rejected"
+		} else if row.Verified {
+			row.Status += ", verified"
 		}
 		t = append(t, row.cells(row.Status, revision, joinSet("-", row.Chart, row.Version), updated, row.Origin.Actor, row.Owner, assignments(row.Vars), fewOf(row.Images)))
 	}

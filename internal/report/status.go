@@ -162,6 +162,7 @@ var reasonWords = map[api.Reason]string{
 	api.ReasonChart: "chart unusable", api.ReasonValues: "bad values", api.ReasonRender: "does not render", api.ReasonOwner: "wrong owner", api.ReasonConflict: "field conflict",
 	api.ReasonMissing: "not found", api.ReasonRefused: "refused by the cluster", api.ReasonNotReady: "not ready",
 	api.ReasonNotGone: "not gone", api.ReasonEarlierHook: "an earlier hook still runs", api.ReasonAccess: "no access",
+	api.ReasonSoak: "soak failed", api.ReasonRejected: "rejected before",
 }
 
 // lead is what comes before a release's message: the kind of its failure, or else its step, which for a hook or a test names it.

@@ -175,7 +175,7 @@ func (d decoder) unknownField(t reflect.Type) bool {
 	}
 	hint := d.suggest(d.key, names, cmp.Or(foreignFields[d.key], "the fields here are "+strings.Join(names, ", ")))
 	switch {
-	case t == reflect.TypeFor[includedSpec]() && slices.Contains([]string{"name", "vars", "include", "environments"}, d.key):
+	case t == reflect.TypeFor[includedSpec]() && slices.Contains([]string{"name", "vars", "include", "environments", "checks"}, d.key):
 		hint = "only the main stack file has it"
 	case d.key == "vars":
 		hint = "only the stack, an environment and a cluster have it"

@@ -73,6 +73,7 @@ type Resolved struct {
 	Name        string
 	Environment string
 	Approval    Approval
+	Budget      Budget
 	// Clusters are sorted by wave. A stack without environments has one, with no name.
 	Clusters []Cluster
 	// Vars are those that have one value for all clusters, and Given those that came from outside the file.
@@ -108,13 +109,14 @@ type Cluster struct {
 
 // Rollout groups the clusters into their waves.
 func (r *Resolved) Rollout() api.Rollout {
-	rollout := api.Rollout{ApprovalTimeout: r.Approval.Timeout}
+	rollout := api.Rollout{ApprovalTimeout: r.Approval.Timeout, MaxFailures: r.Budget.MaxFailures, OnFailure: r.Budget.OnFailure}
 	for i, cluster := range r.Clusters {
 		if i == 0 || cluster.Wave != r.Clusters[i-1].Wave {
 			rollout.Waves = append(rollout.Waves, api.Wave{Number: cluster.Wave, NeedsApproval: slices.Contains(r.Approval.Waves, cluster.Wave)})
 		}
 		wave := &rollout.Waves[len(rollout.Waves)-1]
 		wave.Stacks = append(wave.Stacks, cluster.Stack)
+		wave.MaxParallel = r.Budget.Parallel(len(wave.Stacks))
 	}
 	return rollout
 }
@@ -167,6 +169,7 @@ type loader struct {
 
 	declared                 []declaration
 	repositories             []repository
+	checks                   map[string]field[checkSpec]
 	selectors                []selector
 	overrides, usedOverrides []override
 

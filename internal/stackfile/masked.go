@@ -17,6 +17,7 @@ type MaskedStack struct {
 	Environment string            `json:"environment,omitempty"`
 	Vars        map[string]string `json:"vars,omitempty"`
 	Approval    Approval          `json:"approval,omitzero"`
+	Rollout     Budget            `json:"rollout,omitzero"`
 	Clusters    []MaskedCluster   `json:"clusters"`
 }
 
@@ -26,6 +27,7 @@ type MaskedCluster struct {
 	Wave         int                `json:"wave"`
 	KubeContext  string             `json:"kubeContext,omitempty"`
 	Repositories []MaskedRepository `json:"repositories,omitempty"`
+	Soak         *api.Soak          `json:"soak,omitempty"`
 	Releases     []MaskedRelease    `json:"releases"`
 }
 
@@ -58,10 +60,10 @@ type MaskedChart struct {
 // values whose keys name a secret, and the patches of Secrets.
 func (r *Resolved) Masked() MaskedStack {
 	var m masker
-	stack := MaskedStack{Name: r.Name, Environment: r.Environment, Vars: r.Vars, Approval: r.Approval}
+	stack := MaskedStack{Name: r.Name, Environment: r.Environment, Vars: r.Vars, Approval: r.Approval, Rollout: r.Budget}
 	for _, c := range r.Clusters {
 		stack.Clusters = append(stack.Clusters, MaskedCluster{
-			Name: c.Name, Wave: c.Wave, KubeContext: c.KubeContext,
+			Name: c.Name, Wave: c.Wave, KubeContext: c.KubeContext, Soak: maskSoak(c.Stack.Soak),
 			Repositories: convert(c.Stack.Repositories, maskRepository),
 			Releases:     append([]MaskedRelease{}, convert(c.Stack.Releases, m.release)...),
 		})
@@ -110,6 +112,7 @@ func (m *masker) release(r api.Release) MaskedRelease {
 	masked.Values, _ = m.parsed.Merge(r.HelmVersion, local)
 	maskValues(masked.Values, false)
 	r.Values, r.Policy, r.Patches = nil, r.WithDefaults(), convert(r.Patches, maskPatch)
+	r.Soak = maskSoak(r.Soak)
 	masked.Release = r
 	return masked
 }

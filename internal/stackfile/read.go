@@ -59,6 +59,7 @@ func (l *loader) readStack() *stackSpec {
 	}
 	l.decodeFile(l.root, "stack file", root, reflect.ValueOf(&stack).Elem())
 	l.declare(&stack.content)
+	l.declareChecks(stack.Checks)
 	if !l.include(stack.Include) {
 		return nil
 	}

@@ -109,21 +109,26 @@ func (l *loader) resolveRepositories(repositories []repository, releases []api.R
 		return nil
 	}
 	return convert(repositories, func(r repository) api.Repository {
-		credential := func(key string, name field[envName]) string {
-			if !name.usable() {
-				return ""
-			}
-			value, _ := l.LookupEnv(string(name.value))
-			if value == "" && !l.Offline && slices.ContainsFunc(releases, r.mayServe) {
-				l.fault(name.at, "%s: the environment variable %s is empty or not set: export it", key, name.value)
-			}
-			return value
-		}
-		r.Username = credential("usernameEnv", r.auth.UsernameEnv)
-		r.Password = credential("passwordEnv", r.auth.PasswordEnv)
-		r.Token = credential("tokenEnv", r.auth.TokenEnv)
+		l.readLogin(&r.Access, r.auth, func() bool { return slices.ContainsFunc(releases, r.mayServe) })
 		return r.Repository
 	})
+}
+
+// readLogin takes credentials from the environment. One that is missing is a fault only if it is needed.
+func (l *loader) readLogin(access *api.Access, auth authSpec, needed func() bool) {
+	credential := func(key string, name field[envName]) string {
+		if !name.usable() {
+			return ""
+		}
+		value, _ := l.LookupEnv(string(name.value))
+		if value == "" && !l.Offline && needed() {
+			l.fault(name.at, "%s: the environment variable %s is empty or not set: export it", key, name.value)
+		}
+		return value
+	}
+	access.Username = credential("usernameEnv", auth.UsernameEnv)
+	access.Password = credential("passwordEnv", auth.PasswordEnv)
+	access.Token = credential("tokenEnv", auth.TokenEnv)
 }
 
 // mayServe counts every local chart, whose dependencies can come from anywhere.

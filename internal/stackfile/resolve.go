@@ -49,6 +49,7 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 		Environment: l.Environment,
 		Vars:        l.commonVars(), Given: l.givenVars(),
 		Approval: Approval{Waves: env.Approval.waves(), Timeout: api.Duration(env.Approval.Timeout)},
+		Budget:   l.budget(&env.Rollout),
 	}
 	if !l.spend(len(env.Clusters) * len(l.declared) * releaseEntries) {
 		return nil
@@ -61,7 +62,7 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 			return nil
 		}
 		cluster := Cluster{Name: string(spec.value.Name), Wave: int(spec.value.wave()), KubeContext: spec.value.context()}
-		cluster.Stack = api.Stack{Name: resolved.Name, Environment: l.Environment, Cluster: cluster.Name}
+		cluster.Stack = api.Stack{Name: resolved.Name, Environment: l.Environment, Cluster: cluster.Name, Soak: l.waveSoak(&env.Rollout, &spec.value)}
 		l.releases(ctx, &cluster, drafts, l.repositoriesOn(&spec.value))
 		resolved.Clusters = append(resolved.Clusters, cluster)
 	}
@@ -166,6 +167,7 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 			cluster.Dependents = append(cluster.Dependents, release)
 		}
 		present := cmp.Or(release.State, api.StatePresent) == api.StatePresent
+		release.Soak = l.soak(drafts[i].Soak, drafts[i].scope, present && chosen[i])
 		if l.noteFields(&drafts[i], present && chosen[i]); present && !l.StructureOnly {
 			l.readContent(ctx, &release, &drafts[i], flags[i], chosen[i], repositories)
 		}

@@ -27,6 +27,7 @@ var headings = map[string]string{
 	"stack": "Top level", "release": "Releases", "settings": "Releases", "valuesFrom": "valuesFrom", "patch": "patches", "target": "target",
 	"image": "images", "health": "health", "drift": "drift", "driftIgnore": "drift.ignore", "repository": "Repositories",
 	"auth": "Repositories", "environment": "Environments", "cluster": "clusters", "approval": "approval",
+	"rollout": "rollout", "soak": "soak", "check": "Checks", "prometheus": "prometheus", "http": "http",
 }
 
 type schema = map[string]any

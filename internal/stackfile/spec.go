@@ -16,6 +16,7 @@ type stackSpec struct {
 	Vars         variablesSpec                     `yaml:"vars"`
 	Include      []field[string]                   `yaml:"include"`
 	Environments map[string]field[environmentSpec] `yaml:"environments"`
+	Checks       map[string]field[checkSpec]       `yaml:"checks"`
 	content
 }
 
@@ -65,6 +66,7 @@ type settings struct {
 	Images         field[[]imageSpec]         `yaml:"images"`
 	Health         field[[]healthSpec]        `yaml:"health"`
 	Drift          driftSpec                  `yaml:"drift"`
+	Soak           field[soakSpec]            `yaml:"soak"`
 
 	Timeout          field[duration]       `yaml:"timeout"`
 	TransientTimeout field[duration]       `yaml:"transientTimeout"`
@@ -182,7 +184,43 @@ type environmentSpec struct {
 	Defaults settings                   `yaml:"defaults"`
 	Releases map[string]field[settings] `yaml:"releases"`
 	Approval approvalSpec               `yaml:"approval"`
+	Rollout  rolloutSpec                `yaml:"rollout"`
 	Clusters []field[clusterSpec]       `yaml:"clusters,required"`
+}
+
+type rolloutSpec struct {
+	deferred
+	Soak        field[soakSpec]           `yaml:"soak"`
+	MaxParallel field[share]              `yaml:"maxParallel"`
+	MaxFailures field[int]                `yaml:"maxFailures"`
+	OnFailure   field[api.RolloutFailure] `yaml:"onFailure"`
+}
+
+type soakSpec struct {
+	For      duration        `yaml:"for,required"`
+	Checks   []field[string] `yaml:"checks"`
+	Failures int             `yaml:"failures"`
+	Unknowns field[int]      `yaml:"unknowns"`
+}
+
+type checkSpec struct {
+	deferred
+	Prometheus field[prometheusSpec] `yaml:"prometheus"`
+	HTTP       field[httpSpec]       `yaml:"http"`
+	Job        field[string]         `yaml:"job"`
+	Pass       field[string]         `yaml:"pass"`
+	Every      field[duration]       `yaml:"every"`
+	Auth       authSpec              `yaml:"auth"`
+}
+
+type prometheusSpec struct {
+	URL     checkURL    `yaml:"url"`
+	Service serviceName `yaml:"service"`
+	Query   string      `yaml:"query,required"`
+}
+
+type httpSpec struct {
+	URL checkURL `yaml:"url,required"`
 }
 
 type approvalSpec struct {
@@ -206,10 +244,11 @@ type (
 
 // choices holds the words that each enumerated type allows.
 var choices = map[reflect.Type][]string{
-	reflect.TypeFor[formatVersion]():  {apiVersion},
-	reflect.TypeFor[api.State]():      {"present", "ignored", "absent"},
-	reflect.TypeFor[upgradeFailure](): {"keep", "rollback", "pause"},
-	reflect.TypeFor[installFailure](): {"keep", "uninstall", "pause"},
-	reflect.TypeFor[api.CRDPolicy]():  {"create", "update", "skip"},
-	reflect.TypeFor[api.DriftMode]():  {"off", "warn", "correct"},
+	reflect.TypeFor[formatVersion]():      {apiVersion},
+	reflect.TypeFor[api.State]():          {"present", "ignored", "absent"},
+	reflect.TypeFor[upgradeFailure]():     {"keep", "rollback", "pause"},
+	reflect.TypeFor[installFailure]():     {"keep", "uninstall", "pause"},
+	reflect.TypeFor[api.RolloutFailure](): {"stop", "pause", "rollback-wave", "rollback"},
+	reflect.TypeFor[api.CRDPolicy]():      {"create", "update", "skip"},
+	reflect.TypeFor[api.DriftMode]():      {"off", "warn", "correct"},
 }

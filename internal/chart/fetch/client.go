@@ -217,3 +217,13 @@ func readAtMost(body io.Reader, limit int64, where string) ([]byte, error) {
 	}
 	return data, nil
 }
+
+// Reach returns the transport and the whole credentials for another server that is reached as a repository is.
+func (f *Fetcher) Reach(ctx context.Context, access api.Access, host string, request Request) (http.RoundTripper, api.Access, error) {
+	access, err := withSecret(ctx, access, host, request)
+	if err != nil {
+		return nil, access, err
+	}
+	transport, err := f.transport(access)
+	return transport, access, err
+}

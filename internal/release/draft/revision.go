@@ -65,6 +65,7 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 	if r.Mark.Verb != protocol.VerbRollback {
 		r.Mark.Description, r.Mark.Tests = cmp.Or(d.Spec.Helm.Description, r.Mark.Description), d.testsOf(r.Body)
 	}
+	r.Mark.Run, r.Mark.Proof.Due = d.Run.ID, r.Mark.Verb != protocol.VerbRollback && (d.Spec.Soak != nil || d.WaveSoak != nil)
 	if step.Asked != "" {
 		r.Mark.Description += " (" + step.Asked + ")"
 	}
@@ -104,6 +105,9 @@ func (d *Drafter) copyInto(ctx context.Context, r *Revision, history record.Hist
 		warn.Printf(ctx, "revision %d was applied server-side, and its copy is applied client-side, as objects are to be replaced", source.Revision)
 	} else if newest := history.Newest(); newest.MarkOrEmpty().ServerSide && !r.Body.ServerSide() {
 		warn.Printf(ctx, "revision %d was applied server-side, and this copy of revision %d is applied client-side, as that was; serverSideApply: true goes back", newest.Revision, source.Revision)
+	}
+	if proof := source.MarkOrEmpty().Proof; proof.Rejection == "" {
+		r.Mark.Proof = proof
 	}
 	if source.MarkOrEmpty().Tests == record.TestsPassed {
 		r.Mark.Tests = record.TestsPassed

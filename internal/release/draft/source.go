@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -83,6 +84,11 @@ func (s Source) Fetch(ctx context.Context, pin protocol.Chart) (*fetch.Fetched, 
 func (s Source) Newest(ctx context.Context) (fetch.Newest, error) {
 	newest, err := s.Charts.Newest(ctx, fetch.Request{Chart: s.Spec.Chart, Repositories: s.Repositories, ReadSecret: s.readSecret, NotBefore: s.Run.StartedAt})
 	return newest, fault.Because(api.ReasonChart, err)
+}
+
+// Reach returns the transport and the whole credentials for a check's server.
+func (s Source) Reach(ctx context.Context, access api.Access, host string) (http.RoundTripper, api.Access, error) {
+	return s.Charts.Reach(ctx, access, host, fetch.Request{ReadSecret: s.readSecret})
 }
 
 // Input reads all that a revision is rendered from.

@@ -58,7 +58,7 @@ func (e *Engine) Find(ctx context.Context, call protocol.Call) (r *Release, err 
 		}
 		r.Stack = b.Stack
 	}
-	if err := r.Spec.Validate(); err != nil {
+	if err := cmp.Or(r.Spec.Validate(), r.Stack.Soak.Validate()); err != nil {
 		return nil, fault.Permanentf("%w", err)
 	}
 	r.Spec.Policy = r.Spec.WithDefaults()
@@ -89,7 +89,7 @@ func (r *Release) NewMemory() *Memory {
 
 // Drafter returns the means to read and render the release. wait is told, masked, what it waits for.
 func (r *Release) Drafter(m *Memory, wait ready.Wait) *draft.Drafter {
-	v := &view.View{Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Secrets: &m.secrets, Run: r.call.Run, Entry: r.call.Cluster}
+	v := &view.View{Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Secrets: &m.secrets, Run: r.call.Run, Entry: r.call.Cluster, WaveSoak: r.Stack.Soak}
 	return &draft.Drafter{
 		Source:   draft.Source{View: v, Repositories: r.Stack.Repositories, Charts: r.engine.Charts, RunsPrograms: r.engine.RunsPrograms, Slow: wait.Slow},
 		Renderer: r.engine.Renderer, Discovery: m.Discovery, Report: func(message string) { wait.Report(v.Mask(message)) },

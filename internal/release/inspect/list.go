@@ -20,7 +20,7 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	mark, claim := head.MarkOrEmpty(), history.Claim()
 	listing := &protocol.Listing{
 		Status: head.Status.String(), Updated: head.Written(), Run: mark.Owner.Run, Origin: mark.Origin,
-		Environment: claim.Environment, TestsFailed: mark.Tests == record.TestsFailed, Made: mark.Made,
+		Environment: claim.Environment, TestsFailed: mark.Tests == record.TestsFailed, Made: mark.Made, Proof: mark.Proof,
 	}
 	finding.Revision, finding.Stack, finding.Listing = head.Revision, claim.Stack, listing
 	body, err := s.Body(ctx, head)

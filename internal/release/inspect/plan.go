@@ -111,6 +111,10 @@ func (p *planning) work(ctx context.Context) (err error) {
 	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
 		return err
 	}
+	if err := decide.Rejected(p.history, p.wanted.Input); err != nil {
+		p.warn("a deploy will be refused: %v", err)
+	}
+	p.trySoaks(ctx)
 	diagnosis := p.decide(p.wanted, p.history)
 	if diagnosis.Standing == decide.Resumable && stored != nil {
 		p.found.Answer, p.found.Reason = protocol.AnswerRepair, "resume: "+diagnosis.Reason
@@ -182,6 +186,9 @@ func (p *planning) planUpkeep(ctx context.Context, stored *record.Body) error {
 	case upkeep.Test:
 		p.found.Answer, p.found.Reason = protocol.AnswerRepair, "it has not passed its tests"
 		return p.listHooks(ctx, record.Head{}, stored, "")
+	case len(upkeep.Drifts) == 0 && p.unverified():
+		p.found.Answer, p.found.Reason = protocol.AnswerRepair, "it has not been verified by its soak"
+		return nil
 	case len(upkeep.Drifts) == 0:
 		return nil
 	case !upkeep.Correct:

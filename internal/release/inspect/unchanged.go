@@ -84,7 +84,7 @@ func (s *Inspection) check(ctx context.Context, history record.History) (unchang
 		return unchanged, standing == decide.Outdated, nil
 	}
 	upkeep, err := s.Upkeep(ctx, history)
-	if err != nil || upkeep.Writes() {
+	if proof := newest.Mark.Proof; err != nil || upkeep.Writes() || proof.Rejection != "" || s.Spec.Soak != nil && !proof.Own {
 		return unchanged, false, err
 	}
 	return api.ReleaseStatus{

@@ -32,6 +32,9 @@ type Mark struct {
 	// Made says how that input came about, and Origin who has started the run.
 	Made   protocol.Made `json:"made,omitzero"`
 	Origin api.Origin    `json:"origin,omitzero"`
+	// Run has made the revision, whoever has owned it since.
+	Run   string         `json:"run,omitempty"`
+	Proof protocol.Proof `json:"proof,omitzero"`
 	// SecretPaths lead to the values that came from secret sources.
 	SecretPaths [][]string `json:"secretPaths,omitempty"`
 	// Source is the revision that a rollback or a retry copied.
@@ -61,6 +64,9 @@ type Mark struct {
 	// Was is the status that an uninstall found.
 	Was release.Status `json:"was,omitempty"`
 }
+
+// Bad reports whether the revision has failed its tests or a soak, whatever its status.
+func (m Mark) Bad() bool { return m.Tests == TestsFailed || m.Proof.Rejection != "" }
 
 // Owner is one workflow execution, as the holder of a Lease or a record.
 type Owner struct {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/draft"
@@ -59,6 +60,7 @@ type session struct {
 type Attempt struct {
 	*session
 	drafter *draft.Drafter
+	stack   api.Stack
 	wait    ready.Wait
 	onEnd   []func()
 	// forget drops the session, if nobody uses it.
@@ -72,7 +74,7 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 		return nil, err
 	}
 	key := owner.Token + "/" + r.Spec.ID()
-	a := &Attempt{wait: wait, forget: func() { s.forget(key) }}
+	a := &Attempt{wait: wait, stack: r.Stack, forget: func() { s.forget(key) }}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open == nil {

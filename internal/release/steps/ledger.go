@@ -53,11 +53,11 @@ func (l ledger) tidy(ctx context.Context, history record.History) (record.Histor
 	}), nil
 }
 
-// supersede calls a revision that failed its tests failed, so that no tool takes it for a good one.
+// supersede calls a revision that failed its tests or a soak failed, so that no tool takes it for a good one.
 func (l ledger) supersede(ctx context.Context, head record.Head) (record.Head, error) {
 	status := release.StatusSuperseded
 	mark := head.Mark
-	if mark != nil && mark.Tests == record.TestsFailed {
+	if mark != nil && mark.Bad() {
 		status = release.StatusFailed
 	}
 	return l.rewrite(ctx, head, status, mark, func(*record.Body) {})

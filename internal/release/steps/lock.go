@@ -53,7 +53,7 @@ func AcquireLock(ctx context.Context, a *Attempt, in protocol.LockStep) (decisio
 	l := &locking{ledger: a.ledger(), drafter: a.drafter, lock: a.lock, owner: a.owner, wait: a.wait, in: in}
 	defer func() {
 		if l.wanted != nil {
-			decision.Chart = l.drafter.Resolved(l.wanted.Chart)
+			decision.Chart, decision.Trial = l.drafter.Resolved(l.wanted.Chart), l.trial(decision)
 		}
 	}()
 	holder, looked, err := l.look(ctx)
@@ -120,6 +120,9 @@ func (l *locking) idle(ctx context.Context) (protocol.Decision, bool, error) {
 		return decision, false, l.NotInstalled()
 	case l.in.Goal != protocol.GoalDeploy:
 		return decision, false, nil
+	}
+	if err := decide.Rejected(l.history, l.wanted.Input); err != nil {
+		return decision, false, err
 	}
 	if same, err := l.drafter.Matches(ctx, l.wanted, l.history, l.decide()); err != nil || !same {
 		return decision, false, err
@@ -198,6 +201,9 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 			return protocol.Decision{}, err
 		}
 		if l.in.Goal == protocol.GoalDeploy {
+			if err := decide.Rejected(l.history, l.wanted.Input); err != nil {
+				return protocol.Decision{}, err
+			}
 			l.WarnOfMove(ctx, l.history)
 		}
 		newest := l.history.Newest()

@@ -29,6 +29,8 @@ type View struct {
 	Run     protocol.Run
 	// Entry is the cluster's name in the run's environment.
 	Entry string
+	// WaveSoak is the soak of the run's stack.
+	WaveSoak *api.Soak
 	// Leaving has the other releases that a plan supposes to be uninstalled.
 	Leaving map[apply.Release]bool
 }
@@ -48,7 +50,7 @@ func (v *View) Mask(message string) string { return v.Secrets.masker(v.Spec).Mes
 // LastGood returns the newest revision in history that is known to have worked, or 0.
 func (v *View) LastGood(ctx context.Context, history record.History) (int, error) {
 	for _, head := range slices.Backward(history.SinceUninstall()) {
-		if !head.Deployed() && head.Status != release.StatusSuperseded || head.MarkOrEmpty().Tests == record.TestsFailed {
+		if !head.Deployed() && head.Status != release.StatusSuperseded || head.MarkOrEmpty().Bad() {
 			continue
 		}
 		switch body, err := v.Body(ctx, head); {

@@ -36,6 +36,12 @@ type follower struct {
 	cursor int
 	// awaited is the wave that waits for approval, or 0.
 	awaited int
+	// states has the last entry of each journal, without its releases and clusters. The run's own has no name.
+	states map[string]protocol.Journal
+	// done and undone have what a release's deploy and its undoing have told, which are read side by side.
+	done, undone map[int]api.ReleaseStatus
+	// samples has the last ones of each cluster's soak, which are newer than the history.
+	samples map[string]string
 	// trouble says what keeps the run from being followed or served.
 	trouble string
 }
@@ -47,7 +53,10 @@ type member struct {
 }
 
 func newFollower(run *Run) *follower {
-	return &follower{run: run, position: map[[2]string]int{}, members: map[string]*member{}, live: map[int]protocol.Progress{}, status: api.RunStatus{ID: run.ID, Phase: api.PhaseWaiting}}
+	return &follower{
+		run: run, position: map[[2]string]int{}, members: map[string]*member{}, live: map[int]protocol.Progress{}, status: api.RunStatus{ID: run.ID, Phase: api.PhaseWaiting},
+		states: map[string]protocol.Journal{}, done: map[int]api.ReleaseStatus{}, undone: map[int]api.ReleaseStatus{}, samples: map[string]string{},
+	}
 }
 
 func (f *follower) lock() (unlock func()) {
@@ -117,6 +126,9 @@ func (f *follower) journal(cluster string, event *historypb.HistoryEvent) error 
 	if cluster == "" {
 		f.status.Message, f.awaited = entry.Message, entry.Awaited
 	}
+	if entry.Undoes || !f.states[cluster].Undoes {
+		f.states[cluster] = protocol.Journal{Paused: entry.Paused, Soaking: entry.Soaking, Undoes: entry.Undoes}
+	}
 	if entry.Clusters != nil {
 		f.status.Clusters = entry.Clusters
 	}
@@ -138,12 +150,45 @@ func (f *follower) journal(cluster string, event *historypb.HistoryEvent) error 
 			if status.Cluster, status.Needs = old.Cluster, old.Needs; status.StartedAt.IsZero() {
 				status.StartedAt = old.StartedAt
 			}
-			if f.status.Releases[i] = status; status.Phase.Final() || status.Phase == api.PhasePaused {
+			if f.status.Releases[i] = f.withUndoing(i, status, entry.Undoes); status.Phase.Final() || status.Phase == api.PhasePaused || status.Step == protocol.SoakStep {
 				delete(f.live, i)
 			}
 		}
 	}
 	return nil
+}
+
+// withUndoing returns one status for what a run has done to a release, and what it has undone.
+func (f *follower) withUndoing(i int, status api.ReleaseStatus, undoes bool) api.ReleaseStatus {
+	if _, known := f.undone[i]; !undoes && !known {
+		return status
+	} else if !known {
+		f.done[i] = f.status.Releases[i]
+	}
+	if undoes {
+		f.undone[i] = status
+	} else {
+		f.done[i] = status
+	}
+	both, undone := f.done[i], f.undone[i]
+	cause := both.Message + "\n"
+	if both.Phase.Succeeded() || both.Message == "" {
+		cause = ""
+	}
+	switch undone.Phase {
+	case api.PhaseUnchanged:
+	case api.PhaseDeployed:
+		both.Phase, both.Message, both.Chart, both.FinishedAt = api.PhaseRolledBack, cause+undone.Message, undone.Chart, undone.FinishedAt
+		both.Revision, both.SourceRevision = undone.Revision, undone.SourceRevision
+	case api.PhaseSkipped, api.PhaseSuperseded, api.PhaseBlocked:
+		both.Warnings = append(slices.Clone(both.Warnings), "not undone: "+undone.Message)
+	default:
+		if undone.StartedAt = both.StartedAt; undone.Phase.Final() {
+			undone.Phase, undone.Message = api.PhaseFailed, cause+"the undoing did not finish: "+undone.Message
+		}
+		return undone
+	}
+	return both
 }
 
 // finish ends the run, and with it the releases that it never got to.
@@ -214,6 +259,18 @@ func (f *follower) current() api.RunStatus {
 		}
 		if !status.Phase.Final() {
 			status.Phase = protocol.Busiest(status.Phase, release.Phase)
+		}
+	}
+	for name, state := range f.states {
+		cluster := f.cluster(name)
+		switch {
+		case status.Phase.Final(), cluster != nil && cluster.Phase.Final():
+		case state.Paused:
+			status.Phase = protocol.Busiest(status.Phase, api.PhasePaused)
+		case state.Soaking && cluster != nil:
+			if status.Phase = api.PhaseProgressing; f.samples[name] != "" {
+				status.Clusters[f.members[name].position].Message = "soak: " + f.samples[name]
+			}
 		}
 	}
 	return status

@@ -102,17 +102,27 @@ type delivery struct {
 // inputs checks every stack. The deliveries point into the input.
 func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delivery, _ error) {
 	rollout = protocol.RolloutInput{Version: protocol.Version, Operation: request.Operation, ApprovalTimeout: request.ApprovalTimeout, Waves: make([]protocol.Wave, len(request.Waves))}
+	deploys := request.Operation == api.OperationDeploy
+	if rollout.MaxFailures = request.MaxFailures; deploys && request.OnFailure != api.RolloutStop {
+		rollout.OnFailure = request.OnFailure
+	}
 	for w, wave := range request.Waves {
-		rollout.Waves[w] = protocol.Wave{Number: wave.Number, NeedsApproval: wave.NeedsApproval, Unreachable: map[string]string{}, Stacks: make([]protocol.StackInput, len(wave.Stacks))}
+		rollout.Waves[w] = protocol.Wave{Number: wave.Number, MaxParallel: wave.MaxParallel, NeedsApproval: wave.NeedsApproval, Unreachable: map[string]string{}, Stacks: make([]protocol.StackInput, len(wave.Stacks))}
 		for i, stack := range wave.Stacks {
 			in, err := stack.input(request.Operation)
 			if err != nil {
 				return rollout, nil, err
 			}
 			in.Concurrency, in.Redeploy, in.Asked = request.Concurrency, request.Redeploy, request.Asked
+			if in.Soaks = deploys && stack.Soak != nil; in.Soaks || rollout.OnFailure != "" {
+				in.Version, in.Undoable = protocol.GuardedVersion, true
+			}
 			rollout.Waves[w].Stacks[i] = in
-			deliveries = append(deliveries, delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], request.Operation == api.OperationDeploy, w > 0 || wave.NeedsApproval})
+			deliveries = append(deliveries, delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0})
 		}
+	}
+	if rollout.Guarded() {
+		rollout.Version = protocol.GuardedVersion
 	}
 	return rollout, deliveries, nil
 }
@@ -158,7 +168,7 @@ func (r *Run) handOverLate(ctx context.Context, d delivery) {
 
 func (c *Client) deliver(ctx context.Context, d delivery) (bundle.Stored, error) {
 	stored, err := c.put(ctx, d.Stack, d.uploads)
-	if err == nil && d.carries && stored.Work != "" {
+	if err == nil && d.carries && stored.Work != "" && slices.ContainsFunc(d.stack.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" }) {
 		stored.ID, err = c.carry(ctx, d.Stack, stored.ID)
 	}
 	return stored, err

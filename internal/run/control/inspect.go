@@ -72,7 +72,7 @@ func FindingError(finding protocol.Finding) error {
 // Names returns the stack without its charts and values.
 func (s *Stack) Names() *Stack {
 	names := *s
-	names.Repositories, names.Releases = nil, nil
+	names.Repositories, names.Releases, names.Soak = nil, nil, nil
 	for _, release := range s.Releases {
 		names.Releases = append(names.Releases, api.Release{Name: release.Name, Namespace: release.Namespace, StorageNamespace: release.StorageNamespace, Drift: release.Drift})
 	}

@@ -65,9 +65,48 @@ func (f *follower) peek(ctx context.Context, limit int) {
 		for _, pending := range described.GetPendingActivities() {
 			_ = converter.GetDefaultDataConverter().FromPayloads(pending.GetHeartbeatDetails(), &progress) // A quick step has none.
 		}
+		if samples := c.samplesOf(ctx, described); samples != "" {
+			progress = protocol.Progress{Step: protocol.SoakStep, Message: samples}
+		}
 		f.setLive(target.position, progress)
 	}
+	for _, cluster := range f.soaking(limit) {
+		described, _ := c.Temporal.DescribeWorkflowExecution(ctx, protocol.ClusterWorkflowID(f.run.ID, cluster), "") // Then the history's word stands.
+		f.setSamples(cluster, c.samplesOf(ctx, described))
+	}
 	f.setTrouble(trouble)
+}
+
+// samplesOf returns the last samples of a workflow's soak, if it has one under way.
+func (c *Client) samplesOf(ctx context.Context, parent *workflowservice.DescribeWorkflowExecutionResponse) (samples string) {
+	for _, child := range parent.GetPendingChildren() {
+		if child.GetWorkflowTypeName() == protocol.SoakWorkflow {
+			soak, _ := c.Temporal.DescribeWorkflowExecution(ctx, child.GetWorkflowId(), "")                                                            // It may have just ended.
+			_ = converter.GetDefaultDataConverter().FromPayload(soak.GetWorkflowExecutionInfo().GetMemo().GetFields()[protocol.MemoSamples], &samples) // It has none before its first round.
+		}
+	}
+	return samples
+}
+
+// soaking returns some of the clusters whose own soak is under way. A map's order gives each its turn.
+func (f *follower) soaking(limit int) (clusters []string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for name, state := range f.states {
+		if cluster := f.cluster(name); state.Soaking && cluster != nil && !cluster.Phase.Final() && len(clusters) < limit {
+			clusters = append(clusters, name)
+		}
+	}
+	return clusters
+}
+
+func (f *follower) setSamples(cluster, samples string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.samples[cluster] != samples {
+		f.samples[cluster] = samples
+		f.changed.Store(true)
+	}
 }
 
 // queuedSince returns when the workflow's oldest task that no worker has taken was due, or zero.

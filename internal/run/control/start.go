@@ -32,6 +32,8 @@ type Request struct {
 	Operation       api.Operation
 	Waves           []Wave
 	ApprovalTimeout api.Duration
+	MaxFailures     int
+	OnFailure       api.RolloutFailure
 	Concurrency     int
 	Redeploy        bool
 	Origin          api.Origin
@@ -43,6 +45,7 @@ type Request struct {
 type Wave struct {
 	Number        int
 	NeedsApproval bool
+	MaxParallel   int
 	Stacks        []*Stack
 }
 
@@ -56,6 +59,10 @@ func (r Request) Stacks() (stacks []*Stack) {
 
 func (r Request) check() error {
 	names := map[string]bool{}
+	policies := []api.RolloutFailure{"", api.RolloutStop, api.RolloutPause, api.RolloutRollbackWave, api.RolloutRollback}
+	if !slices.Contains(policies, r.OnFailure) || r.MaxFailures < 0 || slices.ContainsFunc(r.Waves, func(w Wave) bool { return w.MaxParallel < 0 }) {
+		return Inputf("onFailure must be one of %q, and maxFailures and maxParallel cannot be negative", policies[1:])
+	}
 	for i, wave := range r.Waves {
 		if len(wave.Stacks) == 0 || i > 0 && wave.Number <= r.Waves[i-1].Number {
 			return Inputf("wave %d: every wave needs a cluster, and a higher number than the one before", wave.Number)
@@ -63,6 +70,9 @@ func (r Request) check() error {
 		for _, stack := range wave.Stacks {
 			if names[stack.Target.Name] {
 				return Inputf("the cluster %s is listed twice", stack.Target.Name)
+			}
+			if err := stack.Soak.Validate(); err != nil {
+				return Inputf("the cluster %s: %w", stack.Target.Name, err)
 			}
 			names[stack.Target.Name] = true
 		}
@@ -90,7 +100,7 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 		return nil, err
 	}
 	c.reach(ctx, stacks)
-	isRollout := len(stacks) > 1 || request.Waves[0].NeedsApproval
+	isRollout := len(stacks) > 1 || request.Waves[0].NeedsApproval || rollout.OnFailure != "" || rollout.Waves[0].Stacks[0].Soaks
 	if isRollout && request.Operation == api.OperationDeploy {
 		if err := c.Pin(ctx, stacks); err != nil {
 			return nil, err

@@ -140,6 +140,8 @@ type Finding struct {
 	Objects  []ObjectChange `json:"objects,omitempty"`
 	Hooks    []string       `json:"hooks,omitempty"`
 	Warnings []string       `json:"warnings,omitempty"`
+	// Samples has one of each check, as the cluster is now.
+	Samples []Sample `json:"samples,omitempty"`
 
 	History          []RevisionInfo `json:"history,omitempty"`
 	LockedBy         string         `json:"lockedBy,omitempty"`

@@ -30,6 +30,18 @@ type Listing struct {
 	Environment string     `json:"environment,omitempty"`
 	TestsFailed bool       `json:"testsFailed,omitempty"`
 	Made        Made       `json:"made,omitzero"`
+	Proof       Proof      `json:"proof,omitzero"`
+}
+
+// Proof is what soaks have found of a revision.
+type Proof struct {
+	// Due says that it was made to be soaked.
+	Due bool `json:"due,omitempty"`
+	// Own and Wave say that it has passed the release's soak, and the stack's.
+	Own  bool `json:"own,omitempty"`
+	Wave bool `json:"wave,omitempty"`
+	// Rejection says why its input must not ship again.
+	Rejection string `json:"rejection,omitempty"`
 }
 
 // Versions are the newest that a chart's source has. Both are empty for a source that has no list, such as an archive's URL.

@@ -12,10 +12,13 @@ import (
 // Version is the format of the workflows' inputs. An input without one has the first.
 const Version = 1
 
+// GuardedVersion is that of an input which the first release's workers must refuse: they would ignore its budgets, soak or undoing.
+const GuardedVersion = 2
+
 // CheckVersion refuses an input from a newer helmflow.
 func CheckVersion(version int) error {
-	if version > Version {
-		return fmt.Errorf("this run was started by a newer helmflow (input format %d; this worker knows %d): upgrade the workers", version, Version)
+	if version > GuardedVersion {
+		return fmt.Errorf("this run was started by a newer helmflow (input format %d; this worker knows %d): upgrade the workers", version, GuardedVersion)
 	}
 	return nil
 }
@@ -28,6 +31,7 @@ const (
 	RollbackWorkflow  = "helmflow.Rollback"
 	UninstallWorkflow = "helmflow.Uninstall"
 	RepairWorkflow    = "helmflow.Repair"
+	SoakWorkflow      = "helmflow.Soak"
 	InspectWorkflow   = "helmflow.Inspect"
 	UploadWorkflow    = "helmflow.Upload"
 	DriftWorkflow     = "helmflow.Drift"
@@ -87,6 +91,8 @@ const (
 	MemoOpenPhase = "openPhase"
 	// MemoLateBundles adds to a Rollout's Memo.Bundles.
 	MemoLateBundles = "lateBundles"
+	// MemoSamples is a Soak's last samples, in words.
+	MemoSamples = "samples"
 	// MemoStartedAt is the start of a run that has continued as new.
 	MemoStartedAt = "startedAt"
 )
@@ -136,6 +142,15 @@ var (
 	AwaitRelease  = Activity[Execution, api.ReleaseStatus]{"await release"}
 	AwaitStack    = Activity[string, Result]{"await stack"}
 	FindWorker    = Activity[None, None]{"find worker"}
+)
+
+// The activities of soaks and of undoing. Each covers several releases, and takes no lock.
+var (
+	FindUnverified = Activity[CheckInput, Trial]{"find unverified"}
+	TakeSamples    = Activity[SampleInput, Samples]{"sample"}
+	RecordVerdict  = Activity[VerdictInput, None]{"record verdict"}
+	FindForebears  = Activity[CheckInput, []string]{"find earlier runs"}
+	FindUndoable   = Activity[UndoInput, []Undoable]{"find what to undo"}
 )
 
 // The activities of the short workflows.

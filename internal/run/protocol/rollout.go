@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"slices"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -11,12 +12,14 @@ const PackedVersion = 2
 
 // RolloutInput is the input of the Rollout workflow.
 type RolloutInput struct {
-	Version         int           `json:"version"`
-	Run             Run           `json:"run"`
-	Operation       api.Operation `json:"operation"`
-	Waves           []Wave        `json:"waves"`
-	ApprovalTimeout api.Duration  `json:"approvalTimeout,omitempty"`
-	Selection       api.Selection `json:"selection,omitzero"`
+	Version         int                `json:"version"`
+	Run             Run                `json:"run"`
+	Operation       api.Operation      `json:"operation"`
+	Waves           []Wave             `json:"waves"`
+	ApprovalTimeout api.Duration       `json:"approvalTimeout,omitempty"`
+	Selection       api.Selection      `json:"selection,omitzero"`
+	MaxFailures     int                `json:"maxFailures,omitempty"`
+	OnFailure       api.RolloutFailure `json:"onFailure,omitempty"`
 	// Carried is the state of the execution before this one.
 	Carried *RolloutState `json:"carried,omitempty"`
 	// Packed holds the whole input, compressed, where that is too large for a payload. Clusters mostly
@@ -29,6 +32,7 @@ type Wave struct {
 	Number        int          `json:"number"`
 	NeedsApproval bool         `json:"needsApproval,omitempty"`
 	Stacks        []StackInput `json:"stacks"`
+	MaxParallel   int          `json:"maxParallel,omitempty"`
 	// Unreachable says, by cluster, why the starter could not hand a stack over.
 	Unreachable map[string]string `json:"unreachable,omitempty"`
 	// Late lists those of them that the starter still tries, and will send a HandOver for.
@@ -56,4 +60,43 @@ type RolloutState struct {
 	News       string    `json:"news,omitempty"`
 	// LateBundles are those that have come by HandOver.
 	LateBundles []string `json:"lateBundles,omitempty"`
+	// Soaking names the clusters that only soak.
+	Soaking []string `json:"soaking,omitempty"`
+	Course  Course   `json:"course,omitzero"`
+}
+
+// Course is what failures and people have made of a rollout so far.
+type Course struct {
+	// Wave is the position of the one under way.
+	Wave int `json:"wave,omitempty"`
+	// Paused says why no cluster may start. A pause that has followed a failure ends at PausedUntil, and has then Lapsed.
+	Paused      string    `json:"paused,omitempty"`
+	PausedUntil time.Time `json:"pausedUntil,omitzero"`
+	Lapsed      bool      `json:"lapsed,omitempty"`
+	// Excused is the number of failed clusters that a person has let pass.
+	Excused int `json:"excused,omitempty"`
+	// Cause is that of the first failure since then. Rejects and Forebears gather those of the Stacks' results.
+	Cause     string   `json:"cause,omitempty"`
+	Rejects   bool     `json:"rejects,omitempty"`
+	Forebears []string `json:"forebears,omitempty"`
+	// Undoes is the policy that has been set off, and Undoing says that all forward work has ended since.
+	Undoes  api.RolloutFailure `json:"undoes,omitempty"`
+	Undoing bool               `json:"undoing,omitempty"`
+	// Short counts the clusters whose undoing has not finished.
+	Short int `json:"short,omitempty"`
+}
+
+// ClusterNote tells a rollout what one of its Stacks is at.
+type ClusterNote struct {
+	Cluster string `json:"cluster"`
+	Message string `json:"message,omitempty"`
+	Paused  bool   `json:"paused,omitempty"`
+	Soaking bool   `json:"soaking,omitempty"`
+}
+
+// Guarded reports whether the input has anything that GuardedVersion is for.
+func (in RolloutInput) Guarded() bool {
+	return in.MaxFailures > 0 || in.OnFailure != "" || slices.ContainsFunc(in.Waves, func(w Wave) bool {
+		return w.MaxParallel > 0 || slices.ContainsFunc(w.Stacks, func(s StackInput) bool { return s.Soaks })
+	})
 }

@@ -67,6 +67,14 @@ type StackInput struct {
 	Redeploy    bool `json:"redeploy,omitempty"`
 	// Asked says who asked for a repair, a rollback or an uninstall, and for what.
 	Asked api.Signal `json:"asked,omitzero"`
+	// Soaks says that the bundle's stack has a soak.
+	Soaks bool `json:"soaks,omitempty"`
+	// Paused says why nothing may start, if that is so.
+	Paused string `json:"paused,omitempty"`
+	// Notes is how often a rollout wants to hear what the Stack is at. Undoable says that the rollout may undo it, and Undo that it does.
+	Notes    int   `json:"notes,omitempty"`
+	Undoable bool  `json:"undoable,omitempty"`
+	Undo     *Undo `json:"undo,omitempty"`
 	// Selection is set in the topmost workflow only.
 	Selection api.Selection `json:"selection,omitzero"`
 	// Carried is the state that the Stack starts from: that of its last execution, or what its rollout was ordered before its wave.
@@ -134,6 +142,12 @@ type Result struct {
 	Summary string    `json:"summary"`
 	// Releases has a line for each release, or for the hundred most worth a look.
 	Releases []string `json:"releases,omitempty"`
+	// Cause is that of a Stack's worst outcome, and Rejects says that it condemns the input.
+	Cause   string `json:"cause,omitempty"`
+	Rejects bool   `json:"rejects,omitempty"`
+	// Forebears is as in Undo, and Undone says that an undoing has done all that it can.
+	Forebears []string `json:"forebears,omitempty"`
+	Undone    bool     `json:"undone,omitempty"`
 }
 
 // Journal is one entry of the markers from which a follower rebuilds a run's
@@ -147,6 +161,11 @@ type Journal struct {
 	Message  string              `json:"message,omitempty"`
 	// Awaited is the wave of a rollout that waits for approval, or 0.
 	Awaited int `json:"awaited"`
+	// Paused says that the workflow waits for a person, and Soaking that a Stack's own soak is under way.
+	Paused  bool `json:"paused,omitempty"`
+	Soaking bool `json:"soaking,omitempty"`
+	// Undoes says that Releases tells of taking them back.
+	Undoes bool `json:"undoes,omitempty"`
 }
 
 // CheckInput asks which of some releases need no work.
@@ -155,6 +174,9 @@ type CheckInput struct {
 	Call     Call     `json:"job"`
 	Releases []string `json:"releases"`
 }
+
+// Common returns the call.
+func (in CheckInput) Common() Call { return in.Call }
 
 // CheckResult lists the releases that are unchanged.
 type CheckResult struct {

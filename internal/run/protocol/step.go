@@ -102,6 +102,8 @@ type Note struct {
 	Message  string    `json:"message,omitempty"`
 	Waits    bool      `json:"waits"`
 	Retrying bool      `json:"retrying,omitempty"`
+	// Deadline is when the step gives up, unless faults put that off.
+	Deadline time.Time `json:"deadline,omitzero"`
 }
 
 // Failure is the details of the error that ends a step.
@@ -195,6 +197,8 @@ type Decision struct {
 	Message string `json:"message,omitempty"`
 	// Chart is that of a deploy.
 	Chart Chart `json:"chart,omitzero"`
+	// Trial is the soak that must follow, if one must.
+	Trial *Trial `json:"trial,omitempty"`
 	// Recorded is the output of RecordPending, if that has been done in the same round trip.
 	Recorded *Revision `json:"recorded,omitempty"`
 }

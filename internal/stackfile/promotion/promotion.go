@@ -49,7 +49,7 @@ func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled []s
 		for _, finding := range findings[c] {
 			r := running{finding.ID() + " on " + cluster.Name, cluster.Sources[finding.ID()], finding.Listing}
 			first, known := p.releases[finding.ID()]
-			switch why := unfit(from, finding); {
+			switch why := cmp.Or(unfit(from, finding), unproven(cluster.Stack, finding)); {
 			case why != "":
 				faults = append(faults, r.where+" "+why)
 				continue
@@ -95,6 +95,19 @@ func unfit(from *stackfile.Resolved, finding protocol.Finding) string {
 		return fmt.Sprintf("was not deployed by the stack %s for that environment", from.Name)
 	case l.Made.Overridden:
 		return "has values from --set or --values, which cannot be carried: make them variables"
+	}
+	return ""
+}
+
+// unproven says which of the environment's soaks a release has not passed.
+func unproven(stack api.Stack, finding protocol.Finding) string {
+	proof := cmp.Or(finding.Listing, &protocol.Listing{}).Proof
+	soaks := slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.Soak != nil && r.ID() == finding.ID() })
+	switch {
+	case proof.Rejection != "":
+		return "was rejected: " + proof.Rejection
+	case soaks && !proof.Own, stack.Soak != nil && !proof.Wave:
+		return "has not been verified by its soak"
 	}
 	return ""
 }

@@ -1,0 +1,150 @@
+// Package check samples the checks of a soak. A sample goes into histories, so its text has no query, address, body or credential.
+package check
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/expression"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// The limits of one sample. docs/rollouts.md states them.
+const (
+	timeout = 10 * time.Second
+	maxBody = 4 << 20
+)
+
+// Sampler takes samples for one release, or for the stack whose Host that is.
+type Sampler struct{ draft.Source }
+
+// Host returns the release in whose namespace a stack's own checks find their Secret and run their Job, unless they name another.
+func Host(stack api.Stack) string {
+	for _, release := range stack.Releases {
+		if cmp.Or(release.State, api.StatePresent) == api.StatePresent {
+			return release.ID()
+		}
+	}
+	return ""
+}
+
+// Sample also has what only a sealed answer may hold.
+type Sample struct {
+	protocol.Sample
+	Detail string
+}
+
+func unknown(text string, detail error) Sample {
+	sample := Sample{Sample: protocol.Sample{Verdict: protocol.VerdictUnknown, Text: text}}
+	if detail != nil {
+		sample.Detail = text + ": " + detail.Error()
+	}
+	return sample
+}
+
+func judged(passes bool, text string) Sample {
+	if passes {
+		return Sample{Sample: protocol.Sample{Verdict: protocol.VerdictPass, Text: text}}
+	}
+	return Sample{Sample: protocol.Sample{Verdict: protocol.VerdictFail, Text: text}}
+}
+
+// Take samples a Prometheus or an HTTP check.
+func (s Sampler) Take(ctx context.Context, c api.Check) (sample Sample) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if c.Prometheus != nil {
+		sample = s.query(ctx, c)
+	} else if status, body, err := s.get(ctx, c.HTTP.URL, c.Access); err != nil {
+		sample = unreached(err)
+	} else {
+		sample = judgeResponse(c.Pass, status, body)
+	}
+	sample.Check = c.Name
+	return sample
+}
+
+func judgeResponse(expr string, status int, body []byte) Sample {
+	text := fmt.Sprint("status ", status)
+	pass, err := expression.OverResponse(cmp.Or(expr, "status >= 200 && status < 300"))
+	if err != nil {
+		return unknown("pass does not compile", err)
+	}
+	variables := map[string]any{"status": status, "body": strings.ToValidUTF8(string(body), "\ufffd")}
+	if decoded := new(any); json.Unmarshal(body, decoded) == nil {
+		variables["json"] = *decoded
+	}
+	holds, err := pass.Holds(variables)
+	if err != nil {
+		return unknown(text+", and pass does not fit the body", err)
+	}
+	return judged(holds, text)
+}
+
+var (
+	errTooLarge    = fmt.Errorf("its answer is larger than the limit of %d MiB", maxBody>>20)
+	errCredentials = errors.New("its credentials cannot be read")
+)
+
+// get follows no redirect, so credentials go to one server only.
+func (s Sampler) get(ctx context.Context, address string, access api.Access) (status int, body []byte, _ error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return 0, nil, err
+	}
+	transport, access, err := s.Reach(ctx, access, request.URL.Host)
+	if err != nil {
+		return 0, nil, fmt.Errorf("%w: %w", errCredentials, err)
+	}
+	if request.Header.Set("User-Agent", "helmflow"); access.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+access.Token)
+	} else if access.Username != "" {
+		request.SetBasicAuth(access.Username, access.Password)
+	}
+	client := http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer func() { _ = response.Body.Close() }() // It was only read.
+	if body, err = io.ReadAll(io.LimitReader(response.Body, maxBody+1)); len(body) > maxBody {
+		err = errTooLarge
+	}
+	return response.StatusCode, body, err
+}
+
+func unreached(err error) Sample {
+	if inner, ok := errors.AsType[*url.Error](err); ok {
+		err = inner.Err // Its URL may hold a token.
+	}
+	_, unnamed := errors.AsType[*net.DNSError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case errors.Is(err, errTooLarge):
+		return unknown(errTooLarge.Error(), nil)
+	case errors.Is(err, errCredentials):
+		return Sample{unknown(errCredentials.Error(), nil).Sample, err.Error()}
+	case errors.Is(err, context.DeadlineExceeded):
+		return unknown("no answer within "+timeout.String(), nil)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return unknown("the connection is refused", nil)
+	case unnamed:
+		return unknown("its host has no address", err)
+	case untrusted:
+		return unknown("its certificate is not trusted", err)
+	}
+	return unknown("it cannot be reached", err)
+}

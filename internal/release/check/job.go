@@ -1,0 +1,94 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// jobTTL removes the Job of a soak that nobody has finished. A shorter one could remove it before its outcome has been seen.
+const jobTTL = 24 * time.Hour
+
+// job has one name for each soak, so that whoever goes on with the soak finds it, from any machine.
+func (s Sampler) job(ctx context.Context, c api.Check, soak string) (kube.Object, error) {
+	parsed, err := kube.Parse(c.Job)
+	if err != nil || len(parsed) != 1 || parsed[0].GroupVersionKind().GroupKind() != kube.JobKind {
+		return kube.Object{}, fault.Permanentf("its manifest is not one Job")
+	}
+	stem := strings.TrimRight(fmt.Sprintf("%.50s", parsed[0].GetName()+parsed[0].GetGenerateName()), "-.")
+	sum := sha256.Sum256([]byte(soak + "\x00" + c.Name + "\x00" + c.Job))
+	parsed[0].SetName(strings.TrimPrefix(fmt.Sprintf("%s-%x", stem, sum[:5]), "-"))
+	parsed[0].SetGenerateName("")
+	if err := unstructured.SetNestedField(parsed[0].Object, int64(jobTTL.Seconds()), "spec", "ttlSecondsAfterFinished"); err != nil {
+		return kube.Object{}, fault.Permanentf("its manifest has no spec")
+	}
+	objects, err := s.Cluster.Resolve(ctx, parsed, s.Spec.Namespace)
+	if err != nil {
+		return kube.Object{}, err
+	}
+	return objects[0], nil
+}
+
+// RunJob starts a check's Job unless that has been done, and looks at it. soak stands for the revisions under trial.
+func (s Sampler) RunJob(ctx context.Context, c api.Check, soak string) (protocol.Sample, error) {
+	sample := protocol.Sample{Check: c.Name, Verdict: protocol.VerdictUnknown}
+	job, err := s.job(ctx, c, soak)
+	var live *unstructured.Unstructured
+	if err == nil {
+		live, err = s.Cluster.Get(ctx, job)
+	}
+	if err == nil && live == nil {
+		live, err = s.Cluster.Client(job).Create(ctx, job.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager})
+	}
+	switch {
+	case apierrors.IsAlreadyExists(err):
+		sample.Verdict, sample.Text = protocol.VerdictRunning, job.String()
+		return sample, nil
+	case err != nil && fault.Classify(err).Class == fault.ClassTransient:
+		return sample, err
+	case err != nil:
+		sample.Text = "its Job cannot be run: " + protocol.Excerpt(s.Mask(err.Error()), 300)
+		return sample, nil
+	}
+	switch state := ready.Finished(live); {
+	case state.Done:
+		sample.Verdict, sample.Text = protocol.VerdictPass, job.String()+" has completed"
+	case state.Failed:
+		sample.Verdict, sample.Text = protocol.VerdictFail, s.Mask(fmt.Sprintf("%s: %s; %s", job, state.Detail, ready.Explain(ctx, s.Cluster, live, true)))
+	case time.Since(live.GetCreationTimestamp().Time) > s.patience():
+		sample.Text = s.Mask(fmt.Sprintf("%s has not ended within %s; %s", job, s.patience(), ready.Explain(ctx, s.Cluster, live, false)))
+	default:
+		sample.Verdict, sample.Text = protocol.VerdictRunning, job.String()
+	}
+	sample.Text = protocol.Excerpt(strings.Join(strings.Fields(strings.TrimSuffix(sample.Text, "; ")), " "), 400)
+	return sample, nil
+}
+
+// patience is how long a Job may run: for the longer of the soaks, and then for the release's timeout.
+func (s Sampler) patience() time.Duration {
+	return time.Duration(max(cmp.Or(s.Spec.Soak, &api.Soak{}).For, cmp.Or(s.WaveSoak, &api.Soak{}).For) + s.Spec.Timeout)
+}
+
+// RemoveJob deletes a check's Job if it can.
+func (s Sampler) RemoveJob(ctx context.Context, c api.Check, soak string) {
+	job, err := s.job(ctx, c, soak)
+	if err != nil {
+		return
+	}
+	if live, _ := s.Cluster.Get(ctx, job); live != nil {
+		_ = s.Cluster.Delete(ctx, job, live.GetUID(), metav1.DeletePropagationBackground) // It expires.
+	}
+}

@@ -1,0 +1,143 @@
+package protocol
+
+import (
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// SoakStep is the step of a release that soaks.
+const SoakStep = "soak"
+
+// Trial is one soak as a workflow may know it: with no query, address or credential.
+type Trial struct {
+	// Wave says that it is the stack's soak, and not a release's own.
+	Wave     bool         `json:"wave,omitempty"`
+	For      api.Duration `json:"for"`
+	Failures int          `json:"failures,omitempty"`
+	Unknowns int          `json:"unknowns"`
+	Checks   []Pace       `json:"checks,omitempty"`
+	// Subjects is empty if nothing is left to verify.
+	Subjects []Subject `json:"subjects,omitempty"`
+}
+
+// Pace is how often a check is sampled. One that runs Once is only looked at until it has ended.
+type Pace struct {
+	Check string       `json:"check"`
+	Every api.Duration `json:"every"`
+	Once  bool         `json:"once,omitempty"`
+}
+
+// Subject is a revision under trial.
+type Subject struct {
+	Release  string `json:"release"`
+	Revision int    `json:"revision"`
+	// Verb is set if the revision was made to be soaked. Any other was there before its soak was, and is never rejected or undone for failing it.
+	Verb Verb `json:"verb,omitempty"`
+}
+
+// Verdict is what a sample, or a whole soak, comes to.
+type Verdict string
+
+// The verdicts.
+const (
+	VerdictPass    Verdict = "pass"
+	VerdictFail    Verdict = "fail"
+	VerdictUnknown Verdict = "unknown"
+	// VerdictRunning is that of a Job that has not ended, and VerdictStarting that of new pods which are not ready yet.
+	VerdictRunning  Verdict = "running"
+	VerdictStarting Verdict = "starting"
+)
+
+// Sample is one look at a check, or with no name at the objects' health.
+type Sample struct {
+	Check   string  `json:"check,omitempty"`
+	Verdict Verdict `json:"verdict"`
+	// Text reads like "result 0.31".
+	Text string `json:"text,omitempty"`
+}
+
+// SampleInput is the input of TakeSamples, which always looks at the health too.
+type SampleInput struct {
+	Call
+	Wave     bool      `json:"wave,omitempty"`
+	Subjects []Subject `json:"subjects"`
+	Checks   []string  `json:"checks,omitempty"`
+	// Restarts is that of the last Samples, and nil before the first.
+	Restarts map[string]int32 `json:"restarts"`
+}
+
+// Samples is the output of TakeSamples.
+type Samples struct {
+	Samples []Sample `json:"samples"`
+	// Restarts has those of each pod that has had any.
+	Restarts map[string]int32 `json:"restarts"`
+}
+
+// SoakInput is the input of the Soak workflow.
+type SoakInput struct {
+	Call  Call      `json:"job"`
+	Trial Trial     `json:"trial"`
+	State SoakState `json:"state,omitzero"`
+}
+
+// SoakState is a soak's progress, and the result of its workflow.
+type SoakState struct {
+	// Served is the time in which all was known to be as it is.
+	Served api.Duration `json:"served,omitempty"`
+	// Lanes has the health first, and then the checks.
+	Lanes    []Lane           `json:"lanes,omitempty"`
+	Failed   int              `json:"failed,omitempty"`
+	Restarts map[string]int32 `json:"restarts"`
+	// Notes counts those that the parent has had, and NextNote is the earliest time for one that tells of no other verdict.
+	Notes    int       `json:"notes,omitempty"`
+	NextNote time.Time `json:"nextNote,omitzero"`
+	// Verdict is set once the soak has passed, has failed or needs a person. Cause is the sample behind the latter two.
+	Verdict Verdict `json:"verdict,omitempty"`
+	Cause   Sample  `json:"cause,omitzero"`
+}
+
+// Lane is where one check stands.
+type Lane struct {
+	Last Sample `json:"last"`
+	// Waited is the time since then, and Unknowns the number of unknown samples in a row.
+	Waited   api.Duration `json:"waited,omitempty"`
+	Unknowns int          `json:"unknowns,omitempty"`
+	// Done says that it has passed at the soak's end.
+	Done bool `json:"done,omitempty"`
+}
+
+// VerdictInput is the input of RecordVerdict.
+type VerdictInput struct {
+	Call
+	Wave     bool      `json:"wave,omitempty"`
+	Subjects []Subject `json:"subjects"`
+	// Rejection is empty if they have passed.
+	Rejection string `json:"rejection,omitempty"`
+}
+
+// Undo turns a rollout's StackInput into that of the Stack which takes its work back.
+type Undo struct {
+	// Phase and Message are how the cluster had ended.
+	Phase   api.Phase `json:"phase"`
+	Message string    `json:"message,omitempty"`
+	// Rejection is set if what is taken back must not ship again.
+	Rejection string `json:"rejection,omitempty"`
+	// Forebears are the earlier runs whose work this one has taken up, and so takes back too.
+	Forebears []string `json:"forebears,omitempty"`
+}
+
+// UndoInput is the input of FindUndoable.
+type UndoInput struct {
+	CheckInput
+	Undo Undo `json:"undo"`
+}
+
+// Undoable is a release that the run has changed. It has a Target, unless it Stays for that reason.
+type Undoable struct {
+	Release string `json:"release"`
+	Target
+	Stays string `json:"stays,omitempty"`
+	// Moved says that the reason is a newer change, which may rely on what the release needs.
+	Moved bool `json:"moved,omitempty"`
+}
