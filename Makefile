@@ -44,6 +44,7 @@ soak: build
 	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 4h -tags soak -run '^TestSoak' -v ./e2e/...
 	go test -vet=off -count=1 -parallel 4 -timeout 30m ./e2e/objects -mode helm4
 	go test -vet=off -count=1 -parallel 4 -timeout 30m ./e2e/parity -mode helm3-server-side
+	go run ./examples/demo </dev/null
 
 bench: build
 	tools/install test

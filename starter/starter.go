@@ -112,7 +112,7 @@ func (r *Run) Follow(ctx context.Context, update func(api.RunStatus)) (api.RunSt
 	})
 }
 
-// Signal sends api.SignalCancel, api.SignalRemediate or api.SignalApprove.
+// Signal sends one of the signals of package api.
 func (r *Run) Signal(ctx context.Context, name string, signal api.Signal) error {
 	return r.run.Signal(ctx, name, signal)
 }

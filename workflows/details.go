@@ -5,11 +5,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/markdown"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -49,7 +48,6 @@ func mostWorthALook[T any](all []T, kinds ...func(T) bool) (chosen []T) {
 // page is what the Web UI shows as a workflow's current details.
 type page struct {
 	headline, notice string
-	origin           api.Origin
 	columns          []string
 	rows             [][]string
 	// links has, by row, the page that its name leads to, and linked is the column of that name.
@@ -81,11 +79,6 @@ func (p page) markdown() string {
 	if p.more > 0 {
 		out.WriteString("\nand " + strconv.Itoa(p.more) + " more\n")
 	}
-	for _, fact := range [][2]string{{"Started by", p.origin.Actor}, {"Commit", p.origin.Commit}, {"Pipeline", p.origin.Pipeline}} {
-		if fact[1] != "" {
-			out.WriteString("\n" + fact[0] + " " + escape(fact[1]) + "\n")
-		}
-	}
 	if !p.ended {
 		out.WriteString("\n**Signals**, under More Actions; each also takes `reason` and `by`\n\n" + p.signals)
 	}
@@ -98,21 +91,18 @@ func pageOf(ctx workflow.Context, execution protocol.Execution) string {
 	return "namespaces/" + part(workflow.GetInfo(ctx).Namespace) + "/workflows/" + part(execution.WorkflowID) + "/" + part(execution.RunID) + "/user-metadata"
 }
 
-// escape keeps text from being read as Markdown or HTML, on one line.
-func escape(text string) string {
-	var out strings.Builder
-	var previous rune
-	for _, c := range oneLine(strings.ReplaceAll(strings.TrimSpace(text), "\n", " · "), 500) {
-		switch {
-		case unicode.IsControl(c):
-			continue
-		case strings.ContainsRune("\\`*_[]<>|~&!#$@", c), c == '-' && previous == '-': // The UI would turn --flag into a dash.
-			out.WriteByte('\\')
-		}
-		out.WriteRune(c)
-		previous = c
+func escape(text string) string { return markdown.Escape(text) }
+
+// childDetails is what the Web UI shows of a Stack or a release that does not change. It links up to the workflow that starts it.
+func childDetails(ctx workflow.Context, cluster protocol.Cluster, more ...[2]string) string {
+	var facts markdown.Facts
+	own := workflow.GetInfo(ctx).WorkflowExecution
+	facts.Link("Part of", own.ID, pageOf(ctx, protocol.Execution{WorkflowID: own.ID, RunID: own.RunID}))
+	facts.Add("Cluster", cluster.Name)
+	for _, fact := range more {
+		facts.Add(fact[0], fact[1])
 	}
-	return out.String()
+	return facts.String()
 }
 
 // beside returns what a summary adds to its activity's name, which the Web UI shows before it.

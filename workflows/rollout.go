@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -254,7 +255,8 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
 	options := workflow.ChildWorkflowOptions{
 		WorkflowID: protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), TaskQueue: m.stack.Cluster.Queue,
 		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, StaticSummary: summary + escape(m.Name),
-		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Run: r.in.Run, Operation: operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle), Work: m.stack.Work}},
+		StaticDetails: childDetails(ctx, m.stack.Cluster, [2]string{"Wave", strconv.Itoa(m.Wave)}),
+		Memo:          map[string]any{protocol.MemoRun: protocol.Memo{Run: r.in.Run, Operation: operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle), Work: m.stack.Work}},
 	}
 	if r.continues() {
 		options.ParentClosePolicy = enums.PARENT_CLOSE_POLICY_ABANDON // Continuing as new must not end the children.

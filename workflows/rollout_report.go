@@ -90,7 +90,7 @@ func (r *rollout) entry() protocol.Journal {
 
 func (r *rollout) show(ctx workflow.Context) {
 	p := page{
-		headline: "Rollout of " + r.in.Run.Stack, notice: r.entry().Message, origin: r.in.Run.Origin,
+		headline: "Rollout of " + r.in.Run.Stack, notice: r.entry().Message,
 		columns: []string{"Wave", "Cluster", "Phase", "Detail"}, links: map[int]string{}, linked: 1, signals: rolloutSignals,
 	}
 	for i, m := range r.shown() {

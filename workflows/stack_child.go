@@ -18,7 +18,7 @@ func (s *stack) launch(ctx workflow.Context, i int) {
 	n := &s.nodes[i]
 	in := s.childInput(i)
 	in.Reset = wasReset(ctx)
-	options := s.childOptions(i, in)
+	options := s.childOptions(ctx, i, in)
 	s.move(i, starting, false)
 	child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), protocol.WorkflowFor(s.operation(i)), in)
 	n.status.StartedAt = workflow.Now(ctx)
@@ -68,11 +68,14 @@ func (s *stack) childInput(i int) protocol.ReleaseInput {
 	}
 }
 
-func (s *stack) childOptions(i int, in protocol.ReleaseInput) workflow.ChildWorkflowOptions {
+func (s *stack) childOptions(ctx workflow.Context, i int, in protocol.ReleaseInput) workflow.ChildWorkflowOptions {
+	policy := in.WithDefaults()
+	terms := fmt.Sprintf("timeout %s, onUpgradeFailure %s, onInstallFailure %s", policy.Timeout, policy.OnUpgradeFailure, policy.OnInstallFailure)
 	options := workflow.ChildWorkflowOptions{
 		WorkflowID:        protocol.ReleaseWorkflowID(s.in.Cluster.ID, in.ID()),
 		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, // A cancellation would set the failure policy off.
 		StaticSummary:     fmt.Sprintf("%s %s", s.operation(i), escape(in.ID())),
+		StaticDetails:     childDetails(ctx, in.Cluster, [2]string{"Policy", terms}),
 		Memo:              map[string]any{protocol.MemoRun: protocol.Memo{Run: in.Run, Operation: s.operation(i), Cluster: in.Cluster, Bundles: bundles(in.Bundle), Work: s.in.Work}},
 	}
 	if s.large() {

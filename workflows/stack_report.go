@@ -137,7 +137,7 @@ func (s *stack) details(ctx workflow.Context) string {
 		rows = append(rows, []string{n.ID, string(n.status.Phase), n.status.Step, s.detail(n)})
 	}
 	return page{
-		headline: s.tally(), notice: s.journaled.Message, origin: s.in.Run.Origin,
+		headline: s.tally(), notice: s.journaled.Message,
 		columns: []string{"Release", "Phase", "Step", "Detail"}, rows: rows, links: links, more: len(s.nodes) - len(rows),
 		signals: stackSignals, ended: s.left == 0 && s.trial == nil,
 	}.markdown()

@@ -100,7 +100,7 @@ func (b *browser) reads(texts ...string) {
 	for _, want := range texts {
 		b.e.Eventually("the page shows "+want, func() bool {
 			text := b.text()
-			if !strings.Contains(text, "Release Phase") {
+			if !strings.Contains(text, "Release Phase") && !strings.Contains(text, "Cluster Phase") {
 				fresh = time.Now()
 			} else if !strings.Contains(text, want) && time.Since(fresh) > 3*time.Second {
 				b.try("//body", "value", object{"text": "r"})

@@ -3,8 +3,13 @@
 package browser
 
 import (
+	"net/http"
+	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -92,4 +97,40 @@ func TestSoakTheWebUIShowsTheShopInMidRun(t *testing.T) {
 	b.open(deploy.Await(link))
 	b.reads("shop/database deployed", "shop/api progressing hook pre-install Job/", "waiting for Job/", "shop/frontend waiting waiting for shop/api")
 	b.screenshot("shop")
+}
+
+func TestSoakARolloutsPageIsEnoughForWhoeverIsOnCall(t *testing.T) {
+	e := harness.New(t)
+	list := e.Start("ui").Await(link)
+	e = e.WithFleet(harness.Fleet{Clusters: 2})
+	service := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer service.Close()
+	e.Stack(`vars: {tag: "1.4"}
+checks: {smoke: {http: {url: "` + service.URL + `"}, every: 1s}}
+defaults: {chart: ./app, namespace: ` + e.Namespace + `-$(helmflow.cluster), createNamespace: true}
+releases: [{name: db}, {name: api, needs: [db]}]
+environments:
+  production:
+    rollout: {soak: {for: 1h, checks: [smoke]}, onFailure: rollback}
+    clusters: [{name: eu, kubeContext: c0}, {name: us, kubeContext: c1, releases: {api: {set: [image=does-not-exist]}}}]`)
+	deploy := e.Start("deploy", "-e", "production")
+	deploy.Await("ImagePullBackOff")
+	b := newBrowser(e)
+	b.open(deploy.Await(link))
+	b.reads("eu progressing soak:", "left, until", "smoke: pass (status 200)", "us progressing "+e.Namespace+"-us/api:", "ImagePullBackOff", "Variables tag=1.4", "onFailure rollback")
+	b.screenshot("rollout")
+	b.follow("us")
+	b.reads("/db deployed app-1.0.0, revision 1", "/api progressing wait until ", "Wave 1")
+	b.screenshot("cluster")
+	b.follow(e.Namespace + "-us/api")
+	b.reads("Policy timeout 5m")
+
+	deploy.Kill()
+	b.e.Eventually("the list's filter has the killed run", func() bool {
+		b.open(list + "?query=" + url.QueryEscape(`HelmflowPhase="interrupted" AND HelmflowStack="`+e.Namespace+`"`))
+		b.reads("Workflow")
+		b.e.Eventually("the list is drawn", func() bool { return regexp.MustCompile(`No Results|Terminated`).MatchString(b.text()) })
+		return strings.Contains(b.text(), deploy.RunID()+"@us")
+	})
+	b.screenshot("interrupted")
 }

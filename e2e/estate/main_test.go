@@ -70,6 +70,8 @@ type estate struct {
 	*harness.Env
 	on      map[string]*harness.Env
 	workers map[string]*harness.Worker
+	// temporal is set in shared mode.
+	temporal *testtemporal.Server
 }
 
 var clusterNames = []string{"eu", "us", "asia"}
@@ -95,8 +97,14 @@ func newEstate(t *testing.T) *estate {
 // share takes the user's credentials away, and starts workers in a Temporal namespace of the test's own.
 func (s *estate) share(names ...string) {
 	s.T.Helper()
-	s.Check(temporal.AddNamespace(s.Namespace, false))
-	s.Env = s.Shared(temporal).With("TEMPORAL_NAMESPACE=" + s.Namespace)
+	s.shareOn(temporal, names...)
+}
+
+func (s *estate) shareOn(server *testtemporal.Server, names ...string) {
+	s.T.Helper()
+	s.temporal = server
+	s.Check(server.AddNamespace(s.Namespace, false))
+	s.Env = s.Shared(server).With("TEMPORAL_NAMESPACE=" + s.Namespace)
 	for _, name := range names {
 		s.startWorker(name)
 	}
@@ -105,7 +113,7 @@ func (s *estate) share(names ...string) {
 // client reaches the Temporal namespace that share made.
 func (s *estate) client() client.Client {
 	s.T.Helper()
-	c, err := client.NewClientFromExisting(temporal.Client(), client.Options{Namespace: s.Namespace})
+	c, err := client.NewClientFromExisting(s.temporal.Client(), client.Options{Namespace: s.Namespace})
 	s.Check(err)
 	s.T.Cleanup(c.Close)
 	return c

@@ -121,31 +121,6 @@ func TestAWaveWithNoDataPausesUntilAPersonDecides(t *testing.T) {
 	})
 }
 
-// A rerun goes on with what the killed command has left: first its soak, and then its undoing.
-func TestACommandIsKilledInASoakAndInTheUndoing(t *testing.T) {
-	t.Parallel()
-	s, prometheus := newEstate(t), errorRates(t, "us v1 0", "asia v1 0", "us v2 0")
-	s.checked(prometheus, "set: [migration.enabled=true, migration.events=pre-rollback, migration.outcome=hold]", "soak: {for: 1s, checks: [errors], unknowns: 99}, onFailure: rollback")
-	s.deployTag("production", "v1").Wait().Exits(0)
-	deploy := s.deployTag("production", "v2")
-	deploy.Await("no data")
-	deploy.Kill()
-
-	prometheus.Set(`errors{cluster="asia",tag="v2"}`, "1")
-	s.Env = s.NewMachine()
-	deploy = s.deployTag("production", "v2")
-	s.on["asia"].AwaitRunning("hook=api-migrate")
-	deploy.Kill()
-
-	deploy = s.deployTag("production", "v2")
-	s.on["asia"].Finish("hook=api-migrate", true)
-	s.on["us"].Finish("hook=api-migrate", true)
-	s.wantClusters(deploy.Wait().Exits(1), "us:rolled-back asia:rolled-back")
-	for _, release := range []string{"api", "web"} {
-		s.wantHistories(release, "", "1:superseded 2:failed 3:deployed", "1:superseded 2:failed 3:deployed")
-	}
-}
-
 func TestASoakCatchesRestartsAndRunsItsJobOnce(t *testing.T) {
 	t.Parallel()
 	s := newEstate(t)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 )
 
 // page asks for a workflow's details as the Web UI does when it opens the link.
@@ -51,4 +52,12 @@ func TestALocalRunKeepsItsPageWhenItsCommandHasGone(t *testing.T) {
 			t.Errorf("want %q in %s", want, got)
 		}
 	}
+	c := e.LocalTemporal()
+	e.Eventually("the killed run and its release are listed as interrupted", func() bool {
+		found, err := outcome.List(t.Context(), c, "HelmflowPhase IN ('interrupted', 'progressing')", 0, nil)
+		interrupted, _ := outcome.List(t.Context(), c, "HelmflowPhase = 'interrupted'", 0, nil)
+		return err == nil && len(found) == 2 && len(interrupted) == 2
+	})
+	failed.Wait().NeverSays("helmflow ui")
+	e.NewMachine().Run("deploy").Exits(1).Says("helmflow ui")
 }

@@ -1,5 +1,5 @@
-// Command demo deploys the example shop on a test cluster, and upgrades it
-// through an apiserver restart. "make demo" runs it.
+// Command demo deploys the example shop on a test cluster, upgrades it through an
+// apiserver restart, and has a rollout undo a bad version. "make demo" runs it.
 package main
 
 import (
@@ -24,11 +24,11 @@ import (
 
 func main() {
 	binary := flag.String("helmflow", "bin/helmflow", "the helmflow program")
-	stack := flag.String("stack", "examples/shop/helmflow.yaml", "the example stack")
+	examples := flag.String("examples", "examples", "the folder of the example stacks")
 	bare := flag.Bool("cluster-only", false, "only start the cluster, and keep it until interrupted")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	err := run(ctx, *binary, *stack, *bare)
+	err := run(ctx, *binary, *examples, *bare)
 	interrupted := ctx.Err() != nil
 	stop()
 	if err != nil && !interrupted {
@@ -38,23 +38,23 @@ func main() {
 }
 
 type demo struct {
-	cluster       *testcluster.Cluster
-	binary, stack string
+	cluster                 *testcluster.Cluster
+	binary, examples, stack string
 	// variables point helmflow at the demo's cluster and state, and away from the user's own.
 	variables []string
 }
 
-func run(ctx context.Context, binary, stack string, bare bool) (err error) {
+func run(ctx context.Context, binary, examples string, bare bool) (err error) {
 	say("Starting a test cluster: a real etcd, apiserver, controller manager and scheduler.\nIts pods are simulated: no container runs, and no image is pulled.")
 	cluster, err := testcluster.Start(ctx, testcluster.Options{})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
+	if err := addContexts(cluster.Kubeconfig, "staging", "production", "eu", "us"); err != nil {
+		return err
+	}
 	if bare {
-		if err := addContexts(cluster.Kubeconfig, "staging", "production"); err != nil {
-			return err
-		}
 		say("The cluster is up until you press Ctrl-C. The contexts staging and production both lead to it.\nIn another terminal:\n\nexport KUBECONFIG=" + cluster.Kubeconfig)
 		<-ctx.Done()
 		return nil
@@ -64,13 +64,17 @@ func run(ctx context.Context, binary, stack string, bare bool) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(state)) }()
-	d := demo{cluster, binary, stack, []string{"KUBECONFIG=" + cluster.Kubeconfig, "HELMFLOW_STATE_DIR=" + filepath.Join(state, "state")}}
+	stack := filepath.Join(examples, "shop", "helmflow.yaml")
+	d := demo{cluster, binary, examples, stack, []string{"KUBECONFIG=" + cluster.Kubeconfig, "HELMFLOW_STATE_DIR=" + filepath.Join(state, "state")}}
 	ui, stopUI, err := d.serveUI(ctx)
 	if err != nil {
 		return err
 	}
 	defer stopUI()
 	if err := d.show(ctx); err != nil {
+		return err
+	}
+	if err := d.showRollout(ctx); err != nil {
 		return err
 	}
 	say(ui)
@@ -83,7 +87,7 @@ func run(ctx context.Context, binary, stack string, bare bool) (err error) {
 	return nil
 }
 
-// addContexts gives the current context more names, so that one cluster stands in for those of docs/tutorial.md.
+// addContexts gives the current context more names, so that one cluster stands in for those of the examples.
 func addContexts(kubeconfig string, names ...string) error {
 	config, err := clientcmd.LoadFromFile(kubeconfig)
 	if err != nil {
@@ -106,13 +110,9 @@ func (d demo) show(ctx context.Context) error {
 	if err := upgrade.Start(); err != nil {
 		return err
 	}
-	for give := time.Now().Add(time.Minute); d.migrations() == before && time.Now().Before(give) && ctx.Err() == nil; {
-		time.Sleep(100 * time.Millisecond)
-	}
+	await(ctx, func() bool { return d.migrations() > before })
 	time.Sleep(2 * time.Second)
-	d.cluster.KillAPIServer()
-	time.Sleep(4 * time.Second)
-	if err := errors.Join(d.cluster.StartAPIServer(ctx), upgrade.Wait()); err != nil {
+	if err := errors.Join(d.restartAPIServer(ctx), upgrade.Wait()); err != nil {
 		return err
 	}
 	say(fmt.Sprintf("Migration Jobs created during that upgrade, by the apiserver's audit log: %d. The API's history:", d.migrations()-before))

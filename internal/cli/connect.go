@@ -80,6 +80,8 @@ type session struct {
 	close func()
 	// wiped reports whether local mode's database has been replaced since it was last asked.
 	wiped func() bool
+	// hosts is set in local mode, and reports whether the Web UI ends with this command.
+	hosts func() bool
 }
 
 // link returns the address of the Web UI's tab that shows a run's releases, or nothing.
@@ -134,7 +136,7 @@ func (a *app) connectLocal(ctx context.Context, t *targetFlags, work bool) (*ses
 		}
 	}
 	return &session{
-		Client: &control.Client{Temporal: b.Client, Backend: b}, local: true, owns: work, close: b.Close, wiped: b.Wiped,
+		Client: &control.Client{Temporal: b.Client, Backend: b}, local: true, owns: work, close: b.Close, wiped: b.Wiped, hosts: b.Hosting,
 		ui: func() string { return workflowsPage(b.UIURL(), statedir.Namespace) },
 	}, nil
 }

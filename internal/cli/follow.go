@@ -163,6 +163,9 @@ func (a *app) conclude(s *session, result runResult, f runFlags, text func() err
 	if err := errors.Join(errs...); err != nil {
 		a.sayf("helmflow: %v", err)
 	}
+	if s.owns && s.hosts() {
+		a.sayf("The Web UI's link ends with this command; to see the run again: helmflow ui")
+	}
 	return exitWith(result.ExitCode)
 }
 

@@ -27,8 +27,10 @@ var searchAttributes = map[string]string{
 	"Keyword02": "HelmflowCluster",
 	"Keyword03": "HelmflowNamespace",
 	"Keyword04": "HelmflowRelease",
-	"Keyword05": "HelmflowPhase",
+	phaseColumn: "HelmflowPhase",
 }
+
+const phaseColumn = "Keyword05"
 
 var errHalfCreated = errors.New("it is half-created")
 

@@ -17,7 +17,9 @@ import (
 	"go.temporal.io/server/temporal"
 	"go.uber.org/fx"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/patches/notifier"
+	"github.com/helmflow/helmflow/internal/patches/terminated"
 )
 
 // services are all that local mode needs. Temporal's own worker service, which
@@ -61,7 +63,7 @@ type serviceGroup struct {
 func buildServices(params temporal.ServiceProviderParamsCommon, n *network) (serviceGroup, error) {
 	modules := map[primitives.ServiceName]fx.Option{
 		primitives.FrontendService: fx.Options(fx.Supply(params.CustomFrontendInterceptors), frontend.Module),
-		primitives.HistoryService:  fx.Options(history.QueueModule, history.Module, replication.Module, fx.Decorate(notifier.New)),
+		primitives.HistoryService:  fx.Options(history.QueueModule, history.Module, replication.Module, fx.Decorate(notifier.New, terminated.ListAs(phaseColumn, string(api.PhaseInterrupted)))),
 		primitives.MatchingService: matching.Module,
 	}
 	apps := make([]*fx.App, len(services))

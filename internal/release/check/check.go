@@ -91,6 +91,9 @@ func judgeResponse(expr string, status int, body []byte) Sample {
 	if err != nil {
 		return unknown(text+", and pass does not fit the body", err)
 	}
+	if !holds && status/100 == 2 {
+		text += ", but pass is false"
+	}
 	return judged(holds, text)
 }
 

@@ -125,6 +125,7 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	memo.Run.ID, memo.Run.Origin, memo.Run.Indexed = newRunID(stacks[0]), request.Origin, c.Indexed(ctx)
 
 	options := startOptions(memo)
+	options.StaticDetails = request.details(memo)
 	var started client.WorkflowRun
 	if memo.Cluster.ID != "" {
 		in := rollout.Waves[0].Stacks[0]

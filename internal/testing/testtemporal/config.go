@@ -15,7 +15,7 @@ var (
 	//go:embed server.yaml.tmpl
 	staticConfig string
 	//go:embed dynamic.yaml
-	dynamicConfig []byte
+	dynamicConfig string
 )
 
 func (s *Server) configure() error {
@@ -27,6 +27,10 @@ func (s *Server) configure() error {
 		return err
 	}
 	s.Address = fmt.Sprint("127.0.0.1:", ports[0])
+	dynamic := dynamicConfig
+	if s.options.QuickTimers {
+		dynamic += "history.timerProcessorMaxTimeShift: [{value: 10ms}]\n"
+	}
 	var config bytes.Buffer
 	return errors.Join(
 		template.Must(template.New("").Parse(staticConfig)).Execute(&config, struct {
@@ -35,7 +39,7 @@ func (s *Server) configure() error {
 			Postgres    string
 		}{ports, s.options.Security >= TLS, s.options.Security == MutualTLS, s.options.Postgres}),
 		os.WriteFile(s.path("server.yaml"), config.Bytes(), 0o600),
-		os.WriteFile(s.path("dynamic.yaml"), dynamicConfig, 0o600),
+		os.WriteFile(s.path("dynamic.yaml"), []byte(dynamic), 0o600),
 		s.writeCertificates(),
 	)
 }

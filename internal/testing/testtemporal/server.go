@@ -49,6 +49,8 @@ type Options struct {
 	// Postgres replaces SQLite by the server at that address, whose databases
 	// "temporal" and "visibility" must hold their schemas.
 	Postgres string
+	// QuickTimers lets a timer fire after 10 ms, where Temporal's default is a second.
+	QuickTimers bool
 }
 
 // Server is a Temporal server with the namespace "default". It dies with the process that started it.

@@ -1,0 +1,53 @@
+package check
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func told(s Sample) string { return string(s.Verdict) + ": " + s.Text }
+
+// The answers have the forms of Prometheus's docs/querying/api.md.
+func TestWhatPrometheusAnswersComeTo(t *testing.T) {
+	vector := func(series string) string {
+		return `{"status":"success","data":{"resultType":"vector","result":[` + series + `]}}`
+	}
+	const low, high, nan = `{"metric":{},"value":[1.5,"0.002"]}`, `{"metric":{},"value":[1.5,"0.31"]}`, `{"metric":{},"value":[1.5,"NaN"]}`
+	for body, want := range map[string]string{
+		vector(low):                               "pass: result 0.002",
+		vector(high):                              "fail: result 0.31",
+		vector(low + "," + high):                  "fail: result 0.31 in one of 2 series",
+		vector(nan + "," + high):                  "fail: result 0.31 in one of 2 series",
+		vector(low + "," + nan):                   "unknown: result NaN in one of 2 series",
+		vector(nan + "," + low):                   "unknown: result NaN in one of 2 series",
+		vector(""):                                "unknown: no data",
+		vector(`{"value":[1,"+Inf"]}`):            "fail: result +Inf",
+		vector(`{"histogram":[1,{"count":"0"}]}`): "unknown: result NaN",
+		`{"status":"success","data":{"resultType":"scalar","result":[1,"0"]}}`: "pass: result 0",
+		`{"status":"success","data":{"resultType":"matrix","result":[]}}`:      "unknown: the query gives neither a number nor an instant vector",
+		`{"status":"error","errorType":"bad_data","error":"near hunter2"}`:     "unknown: Prometheus refuses the query with status 200",
+		`<html>Sign in</html>`: "unknown: status 200, and no answer of Prometheus",
+	} {
+		require.Equal(t, want, told(judgeAnswer("result < 0.01", 200, []byte(body))), body)
+	}
+}
+
+func TestWhatResponsesComeTo(t *testing.T) {
+	for _, c := range []struct {
+		pass       string
+		status     int
+		body, want string
+	}{
+		{"", 204, "", "pass: status 204"},
+		{"", 302, "", "fail: status 302"},
+		{"status == 200 && json.ok", 503, "<html>", "fail: status 503"},
+		{"json.errors < 1", 200, `{"errors": 0}`, "pass: status 200"},
+		{"json.errors < 1", 200, `{"errors": 2}`, "fail: status 200, but pass is false"},
+		{"json.errors < 1", 200, `{"hunter2": 2}`, "unknown: status 200, and pass does not fit the body"},
+		{"json.errors < 1", 200, `<html>`, "unknown: status 200, and pass does not fit the body"},
+		{"body.contains('up')", 200, "\xff up", "pass: status 200"},
+	} {
+		require.Equal(t, c.want, told(judgeResponse(c.pass, c.status, []byte(c.body))), c)
+	}
+}
