@@ -48,7 +48,7 @@ func LastOf(history record.History, in Input) record.Head {
 func Rejected(history record.History, in Input) error {
 	head := LastOf(history, in)
 	if why := head.MarkOrEmpty().Proof.Rejection; why != "" && !in.Redeploy {
-		return fault.Failf(api.ReasonRejected, "revision %d had the same chart and values, and was rejected: %s\nchange them, or try them again with --redeploy", head.Revision, why)
+		return fault.Failf(api.ReasonRejected, "revision %d had the same chart and values, and was rejected (%s); change them, or try them again with --redeploy", head.Revision, why)
 	}
 	return nil
 }
@@ -64,6 +64,10 @@ type Undoing struct {
 // Undo finds the last of those runs' work in a history. The first run is the one that asks.
 func Undo(history record.History, runs []string) Undoing {
 	history = history.SinceUninstall()
+	// A rollback that has not finished, whoever has begun it, leaves the work to be undone.
+	for head := history.Newest(); head.MarkOrEmpty().Verb == protocol.VerbRollback && (head.Open() || head.Status == release.StatusFailed); head = history.Newest() {
+		history = history[:len(history)-1]
+	}
 	last := len(history) - 1
 	for last >= 0 && !slices.Contains(runs, history[last].MarkOrEmpty().Run) {
 		last--
@@ -77,15 +81,8 @@ func Undo(history record.History, runs []string) Undoing {
 		return Undoing{}
 	case last < len(history)-1:
 		return Undoing{Moved: fmt.Sprintf("%s has made revision %d since, which is left alone", cmp.Or(next.Run, "another tool"), newest.Revision)}
-	case mark.Verb == protocol.VerbRollback && newest.Deployed():
+	case mark.Verb == protocol.VerbRollback:
 		return Undoing{}
-	}
-	// A rollback that has not finished is part of the work that it was to undo.
-	unfinished := func(head record.Head) bool {
-		return head.MarkOrEmpty().Verb == protocol.VerbRollback && !head.Deployed() && head.Status != release.StatusSuperseded
-	}
-	for last > 0 && unfinished(history[last]) {
-		last--
 	}
 	first := last
 	for first > 0 && history[first-1].MarkOrEmpty().Run == history[last].MarkOrEmpty().Run {

@@ -41,6 +41,7 @@ func TestAnUndoingTakesBackOnlyItsOwnWork(t *testing.T) {
 		old + "me:upgrade:failed:nothing":                          {},
 		old + "me:upgrade:failed me:rollback:deployed":             {},
 		old + "me:upgrade:deployed me:rollback:pending-rollback":   {First: 2, Last: 2},
+		old + "killed:upgrade:deployed other:rollback:failed":      {First: 2, Last: 2},
 		old + "killed:upgrade:superseded other:upgrade:deployed":   {},
 		old + "me:upgrade:superseded other:upgrade:deployed":       {Moved: "other has made revision 3 since, which is left alone"},
 		old + "me:upgrade:superseded helm:upgrade:pending-upgrade": {Moved: "another tool has made revision 3 since, which is left alone"},

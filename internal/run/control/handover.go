@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -168,7 +169,7 @@ func (r *Run) handOverLate(ctx context.Context, d delivery) {
 
 func (c *Client) deliver(ctx context.Context, d delivery) (bundle.Stored, error) {
 	stored, err := c.put(ctx, d.Stack, d.uploads)
-	if err == nil && d.carries && stored.Work != "" && slices.ContainsFunc(d.stack.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" }) {
+	if err == nil && d.carries && stored.Work != "" && slices.ContainsFunc(d.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" }) {
 		stored.ID, err = c.carry(ctx, d.Stack, stored.ID)
 	}
 	return stored, err
