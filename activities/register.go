@@ -120,6 +120,8 @@ func (a *activities) register(r worker.ActivityRegistry) {
 	addBatch(r, a, protocol.FindUnverified, a.findUnverified)
 	addBatch(r, a, protocol.TakeSamples, a.takeSamples)
 	addBatch(r, a, protocol.RecordVerdict, a.recordVerdict)
+	addBatch(r, a, protocol.FindRejected, a.findRejected)
+	addBatch(r, a, protocol.RecordRejection, a.recordRejection)
 	addBatch(r, a, protocol.FindForebears, a.findForebears)
 	addBatch(r, a, protocol.FindUndoable, a.findUndoable)
 	add(r, a, protocol.FindUnchanged, a.findUnchanged)

@@ -3,7 +3,6 @@ package activities
 import (
 	"context"
 	"maps"
-	"slices"
 	"strings"
 
 	"go.temporal.io/sdk/activity"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -106,8 +106,16 @@ func (a *activities) takeSamples(ctx context.Context, in protocol.SampleInput) (
 }
 
 func (a *activities) recordVerdict(ctx context.Context, in protocol.VerdictInput) (protocol.None, error) {
+	together := ""
+	if in.Wave && in.Rejection != "" {
+		changes, err := eachRelease(ctx, a, in.Call, releasesOf(in.Subjects), func(i int, step *steps.Attempt) (decide.Change, error) { return steps.Tried(ctx, step, in.Subjects[i]) })
+		if err != nil {
+			return protocol.None{}, err
+		}
+		together = decide.Together(changes)
+	}
 	if _, err := eachRelease(ctx, a, in.Call, releasesOf(in.Subjects), func(i int, step *steps.Attempt) (protocol.None, error) {
-		return protocol.None{}, steps.RecordVerdict(ctx, step, in.Subjects[i], in)
+		return protocol.None{}, steps.RecordVerdict(ctx, step, in.Subjects[i], in, together)
 	}); err != nil {
 		return protocol.None{}, err
 	}
@@ -115,15 +123,4 @@ func (a *activities) recordVerdict(ctx context.Context, in protocol.VerdictInput
 		steps.RemoveJobs(ctx, step, in)
 		return protocol.None{}, nil
 	})
-}
-
-func (a *activities) findForebears(ctx context.Context, in protocol.CheckInput) ([]string, error) {
-	runs, err := eachRelease(ctx, a, in.Call, in.Releases, func(_ int, step *steps.Attempt) (string, error) { return steps.Forebear(ctx, step) })
-	slices.Sort(runs)
-	return slices.DeleteFunc(slices.Compact(runs), func(run string) bool { return run == "" }), err
-}
-
-func (a *activities) findUndoable(ctx context.Context, in protocol.UndoInput) ([]protocol.Undoable, error) {
-	found, err := eachRelease(ctx, a, in.Call, in.Releases, func(_ int, step *steps.Attempt) (protocol.Undoable, error) { return steps.Undoable(ctx, step, in.Undo) })
-	return slices.DeleteFunc(found, func(u protocol.Undoable) bool { return u.Release == "" }), err
 }

@@ -123,6 +123,11 @@ func completed(signal api.Signal) (api.Signal, error) {
 	return signal, nil
 }
 
+// clause is oneLine for a message whose lines are sentences.
+func clause(text string, limit int) string {
+	return oneLine(strings.ReplaceAll(text, "\n", "; "), limit)
+}
+
 // oneLine folds text into one line of at most limit characters.
 func oneLine(text string, limit int) string {
 	return protocol.Excerpt(strings.Join(strings.Fields(text), " "), limit)

@@ -24,7 +24,7 @@ func (r *release) live(ctx workflow.Context) ending {
 		}
 		then := r.request.next(r.intent, result, r.orders.cancelled)
 		if then.pause {
-			then = r.request.next(r.intent, r.pause(ctx, result), r.orders.cancelled)
+			then = r.request.next(r.intent, r.pardon(ctx, r.pause(ctx, result)), r.orders.cancelled)
 		}
 		if then.intent == nil {
 			return then.ending

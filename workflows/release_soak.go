@@ -46,6 +46,19 @@ func (r *release) soak(ctx workflow.Context, done result) result {
 	return after
 }
 
+// pardon follows a pause. A person who skips a failed soak lets the revision stay, so the next run must not take it for rejected.
+func (r *release) pardon(ctx workflow.Context, paused result) result {
+	if paused.reason == api.ReasonSoak && paused.phase == api.PhaseSkipped {
+		_, err := execute(ctx, protocol.RecordVerdict, "", protocol.VerdictInput{
+			Call: r.begin(ctx, protocol.RecordVerdict.Name, ""), Subjects: []protocol.Subject{{Release: r.in.ID(), Revision: paused.failed}}, Pardon: true,
+		})
+		if then, _ := endingOf(err); err != nil {
+			paused.message += "\nit stays rejected: " + then.message
+		}
+	}
+	return paused
+}
+
 func (r *release) resume() deed {
 	if r.trial == nil || !r.trial.stalled {
 		return r.deed("has no paused soak", func() {})

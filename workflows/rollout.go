@@ -43,6 +43,9 @@ func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.
 		stop = &ending{phase: api.PhaseFailed, message: err.Error()}
 	}
 	r.keepPauseDeadline(ctx)
+	if stop == nil && in.Vets && in.Carried == nil {
+		stop = r.vet(ctx)
+	}
 	for w := r.Wave; w < len(in.Waves) && stop == nil && !r.Undoing; w++ {
 		wave := in.Waves[w]
 		if r.Wave = w; wave.NeedsApproval && (!r.fleet || !r.approved[wave.Number] && len(r.open(wave)) > 0) {

@@ -56,16 +56,20 @@ func (r *rollout) take(m *member, result protocol.Result) ending {
 	if result.Phase == "" {
 		return ending{phase: api.PhaseInterrupted, message: "its workflow was terminated"}
 	}
-	r.Rejects, m.undone = r.Rejects || result.Rejects, result.Undone
-	for _, run := range result.Forebears {
-		if !slices.Contains(r.Forebears, run) && len(r.Forebears) < maxForebears {
-			r.Forebears = append(r.Forebears, run)
-		}
-	}
+	r.Rejects, m.undone, m.stack.Removed = r.Rejects || result.Rejects, result.Undone, result.Removed
+	r.addForebears(result.Forebears)
 	if counts(result.Phase) {
 		return ending{phase: result.Phase, message: cmp.Or(result.Cause, result.Summary)}
 	}
 	return ending{phase: result.Phase, message: result.Summary + labelled("; ", result.Cause)}
+}
+
+func (r *rollout) addForebears(runs []string) {
+	for _, run := range runs {
+		if !slices.Contains(r.Forebears, run) && len(r.Forebears) < maxForebears {
+			r.Forebears = append(r.Forebears, run)
+		}
+	}
 }
 
 // ended lets the failure policy act on a cluster's end.
@@ -109,7 +113,7 @@ func (r *rollout) judgeWave(ctx workflow.Context, wave protocol.Wave) *ending {
 	if (worst == "" || worst.Succeeded()) && r.Undoes == "" {
 		return nil
 	}
-	return &ending{phase: worst, message: fmt.Sprintf("wave %d ended %s", wave.Number, worst)}
+	return &ending{phase: worst, message: fmt.Sprintf("wave %d ended %s%s", wave.Number, worst, labelled(": ", r.Cause))}
 }
 
 // pause takes the reason, or nothing to resume.

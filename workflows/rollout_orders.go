@@ -34,9 +34,10 @@ func (r *rollout) listen(root, ctx workflow.Context) {
 }
 
 func (r *rollout) judge(ctx workflow.Context, sent namedSignal, strict bool) (deed, error) {
-	if sent.name == api.SignalApprove {
+	switch sent.name {
+	case api.SignalApprove:
 		return r.approve(ctx, sent.signal)
-	} else if sent.name == api.SignalPause || sent.name == api.SignalResume {
+	case api.SignalPause, api.SignalResume:
 		return r.hold(sent), nil
 	}
 	signal := sent.signal

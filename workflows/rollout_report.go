@@ -82,6 +82,9 @@ func (r *rollout) shown() []*member {
 // entry returns what each entry of the journal has.
 func (r *rollout) entry() protocol.Journal {
 	entry := protocol.Journal{Message: strings.Trim(r.news+labelled("; ", r.Paused)+"; "+r.notice, "; "), Paused: r.Paused != ""}
+	if r.Paused != "" && strings.Contains(r.notice, r.Paused) {
+		entry.Message = strings.Trim(r.news+"; "+r.notice, "; ")
+	}
 	if r.waiting != nil {
 		entry.Awaited = r.waiting.Number
 	}

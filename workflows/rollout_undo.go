@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -30,7 +31,7 @@ func (r *rollout) forSoaks(members []*member, sent namedSignal) (_ deed, mine bo
 	switch {
 	case sent.name != api.SignalRemediate || signal.Release != "":
 	case signal.Action == api.ActionSkip && len(soaking) > 0:
-		return deed{answer: fmt.Sprintf("the soak is skipped on %d clusters", len(soaking)), do: func(ctx workflow.Context) { r.forward(ctx, soaking, sent) }}, true, nil
+		return deed{answer: "the soaks under way are skipped", do: func(ctx workflow.Context) { r.forward(ctx, soaking, sent) }}, true, nil
 	case signal.Action != api.ActionRollback || r.in.Operation != api.OperationDeploy:
 	case r.Undoes != "":
 		return deed{answer: "the run is being rolled back already"}, true, nil
@@ -56,16 +57,22 @@ func (r *rollout) undo(ctx workflow.Context) *ending {
 				r.set(m, api.PhaseBlocked, "the run was stopped before its turn")
 			}
 		}
+		r.reject(ctx, r.toUndo())
 	}
 	for ; r.Wave >= 0; r.Wave-- {
 		wave := r.in.Waves[r.Wave]
-		for _, m := range r.members(wave) {
-			r.turnBack(m)
+		for _, m := range r.toUndo() {
+			if m.Wave == wave.Number {
+				r.turnBack(m)
+			}
 		}
 		r.publish(ctx, fmt.Sprintf("undoing wave %d: %s", wave.Number, r.Cause))
 		if stop := r.runWave(ctx, wave); stop == &historyFull {
 			return stop
 		} else if r.cancel != nil {
+			for _, m := range r.toUndo() {
+				r.set(m, m.Phase, "NOT undone; "+m.Message)
+			}
 			return &ending{phase: api.PhaseFailed, message: r.Cause + "; the undoing was cancelled " + protocol.Asker(*r.cancel)}
 		} else if r.Undoes == api.RolloutRollbackWave {
 			break
@@ -73,21 +80,36 @@ func (r *rollout) undo(ctx workflow.Context) *ending {
 	}
 	switch {
 	case r.Short > 0:
-		return &ending{phase: api.PhaseFailed, message: fmt.Sprintf("%s; the undoing has NOT finished on %d clusters", r.Cause, r.Short)}
-	case r.count(func(phase api.Phase) bool { return phase == api.PhaseRolledBack }) == 0:
-		return &ending{phase: api.PhaseFailed, message: r.Cause + "; there was nothing to take back"}
+		return &ending{phase: api.PhaseFailed, message: fmt.Sprintf("%s; the undoing has NOT finished on %d of the clusters", r.Cause, r.Short)}
+	case r.count(func(phase api.Phase) bool { return phase == api.PhaseRolledBack }) > 0:
+	case r.Rejection != "":
+		return &ending{phase: api.PhaseFailed, message: r.Cause}
+	default:
+		return &ending{phase: api.PhaseFailed, message: r.Cause + "; nothing could be taken back"}
 	}
 	return &ending{phase: api.PhaseRolledBack, message: r.Cause}
 }
 
-func (r *rollout) turnBack(m *member) {
-	if m.stack.Undo != nil || m.unreachable != nil || m.Phase == api.PhaseBlocked || m.Phase == api.PhaseUnchanged && len(r.Forebears) == 0 {
-		return
-	}
-	undo := &protocol.Undo{Phase: m.Phase, Message: m.Message, Forebears: r.Forebears}
+// toUndo returns the clusters whose undoing is yet to begin.
+func (r *rollout) toUndo() []*member {
+	wave := r.in.Waves[r.Wave].Number
+	return slices.DeleteFunc(slices.Clone(r.clusters), func(m *member) bool {
+		untouched := m.Phase == api.PhaseBlocked && r.Rejection == "" || m.Phase == api.PhaseUnchanged && len(r.Forebears) == 0
+		return m.stack.Undo != nil || m.unreachable != nil || untouched || m.Wave > wave || m.Wave < wave && r.Undoes == api.RolloutRollbackWave
+	})
+}
+
+func (r *rollout) undoing() protocol.Undo {
+	undo := protocol.Undo{Forebears: r.Forebears}
 	if r.Rejects {
-		undo.Rejection = r.Cause
+		undo.Rejection = cmp.Or(r.Rejection, r.Cause)
 	}
-	m.stack.Version, m.stack.Undo, m.stack.Carried, m.child = protocol.GuardedVersion, undo, nil, nil
+	return undo
+}
+
+func (r *rollout) turnBack(m *member) {
+	undo := r.undoing()
+	undo.Phase, undo.Message = m.Phase, m.Message
+	m.stack.Version, m.stack.Undo, m.stack.Carried, m.child = protocol.GuardedVersion, &undo, nil, nil
 	r.set(m, api.PhaseWaiting, "to be undone")
 }

@@ -85,8 +85,8 @@ type node struct {
 	held        []namedSignal
 	// deadline is that of the step that it has last told of.
 	deadline time.Time
-	// changedHere says that an undoing has found something of its run's in the release.
-	changedHere bool
+	// changedHere says that an undoing has found something of its run's in the release, and unproven is as in protocol.Undoable.
+	changedHere, unproven bool
 }
 
 type stack struct {

@@ -64,7 +64,7 @@ func (s *stack) childInput(i int) protocol.ReleaseInput {
 		Version: protocol.Version,
 		Release: api.Release{Name: n.status.Name, Namespace: n.status.Namespace, StorageNamespace: n.Storage, Policy: s.in.Policies[n.Policy]},
 		Bundle:  s.in.Bundle, Cluster: s.in.Cluster, Run: s.in.Run, Redeploy: s.in.Redeploy, Asked: s.in.Asked, Target: n.Target,
-		Packed: n.Packed, Changed: n.changed,
+		Packed: n.Packed, Changed: n.changed, Lifts: s.in.Lifts,
 	}
 }
 

@@ -61,7 +61,7 @@ func (s *stack) tellRollout(ctx workflow.Context, phase api.Phase) {
 	if parent == nil || s.in.Notes == 0 {
 		return
 	}
-	note := protocol.ClusterNote{Cluster: s.in.Cluster.Name, Message: oneLine(cmp.Or(s.soakNote, s.cause()), 500), Paused: phase == api.PhasePaused, Soaking: s.trial != nil}
+	note := protocol.ClusterNote{Cluster: s.in.Cluster.Name, Message: clause(cmp.Or(s.soakNote, s.cause()), 500), Paused: phase == api.PhasePaused, Soaking: s.trial != nil}
 	if s.closes && !note.Soaking || note.Paused == s.noted.Paused && note.Soaking == s.noted.Soaking && (note == s.noted || s.notes >= s.in.Notes) {
 		return
 	}
@@ -195,8 +195,13 @@ func (s *stack) worst() api.Phase {
 }
 
 func (s *stack) result(ctx workflow.Context) (protocol.Result, error) {
-	result := protocol.Result{Phase: s.worst(), Summary: s.tally(), Cause: oneLine(cmp.Or(s.soaked.message, s.cause()), 500), Forebears: s.forebears}
-	result.Rejects = s.rejects || slices.ContainsFunc(s.nodes, func(n node) bool { return n.status.Reason == api.ReasonSoak || n.status.Reason == api.ReasonRejected })
+	result := protocol.Result{Phase: s.worst(), Summary: s.tally(), Cause: clause(cmp.Or(s.soaked.message, s.cause()), 500), Forebears: s.forebears}
+	result.Rejects = s.rejects || slices.ContainsFunc(s.nodes, func(n node) bool { return n.status.Reason == api.ReasonSoak })
+	for _, n := range s.nodes {
+		if n.status.Phase == api.PhaseUninstalled && n.status.Revision > 0 && len(result.Removed) <= namedLeftovers {
+			result.Removed = append(result.Removed, n.ID)
+		}
+	}
 	if s.in.Undo != nil {
 		result = s.undone()
 	}

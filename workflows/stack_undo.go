@@ -23,15 +23,15 @@ func (s *stack) findUndoable(ctx workflow.Context) {
 		found, err := execute(ctx, protocol.FindUndoable, "", protocol.UndoInput{CheckInput: in, Undo: *s.in.Undo})
 		s.soaked, _ = endingOf(err)
 		for i := range s.nodes {
-			if n := &s.nodes[i]; n.Operation == api.OperationUninstall && n.Skip == nil && s.in.Undo.Phase.Succeeded() && s.in.Undo.Phase != api.PhaseUnchanged {
-				n.Skip, n.changedHere = new("if the run has uninstalled it, that stands"), true
+			if n := &s.nodes[i]; slices.Contains(s.in.Removed, n.ID) {
+				n.Skip, n.changedHere = new("the run has uninstalled it; deploy it again"), true
 			} else if n.stage == queued {
 				n.Skip = new("")
 			}
 		}
 		for _, u := range found {
 			n := &s.nodes[s.byID[u.Release]]
-			if n.Skip, n.Target, n.changedHere = nil, u.Target, true; u.Stays != "" {
+			if n.Skip, n.Target, n.changedHere, n.unproven = nil, u.Target, true, u.Unproven; u.Stays != "" {
 				n.Skip = &u.Stays
 			}
 		}
@@ -49,13 +49,15 @@ func (s *stack) findUndoable(ctx workflow.Context) {
 // undone returns the result of an undoing, which stands for the cluster's whole part in the run.
 func (s *stack) undone() protocol.Result {
 	result := protocol.Result{Phase: s.in.Undo.Phase, Undone: s.soaked.phase == ""}
-	taken, left := 0, []string{}
+	taken, left, unproven := 0, []string{}, ""
 	for _, n := range s.nodes {
 		switch phase := cmp.Or(n.status.Cause, n.status.Phase); {
 		case phase == api.PhaseDeployed:
-			taken++
+			if taken++; n.unproven {
+				unproven = fmt.Sprintf(", %s to revision %d, which no soak has verified", n.ID, n.Revision)
+			}
 		case n.changedHere && phase != api.PhaseUnchanged:
-			left = append(left, fmt.Sprintf("%s (%s)", n.ID, oneLine(n.status.Message, 300)))
+			left = append(left, fmt.Sprintf("%s (%s)", n.ID, clause(n.status.Message, 300)))
 			result.Undone = result.Undone && (phase == api.PhaseSkipped || phase == api.PhaseSuperseded)
 		}
 	}
@@ -64,7 +66,7 @@ func (s *stack) undone() protocol.Result {
 	}
 	parts := []string{labelled("it could not be undone: ", s.soaked.message), labelled("not undone: ", strings.Join(left, ", "))}
 	if taken > 0 {
-		result.Phase, parts = api.PhaseRolledBack, append(parts, fmt.Sprintf("%d taken back", taken))
+		result.Phase, parts = api.PhaseRolledBack, append(parts, fmt.Sprintf("%d taken back%s", taken, unproven))
 	}
 	if !result.Undone {
 		result.Phase = api.PhaseFailed

@@ -71,12 +71,13 @@ func (b *bench) time(ctx context.Context, t tool, p phase) (s sample, err error)
 		return s, err
 	}
 	s.took, s.requests = time.Since(started), len(b.proxy.Requests())-before
-	if p.name == "template" {
+	switch p.name {
+	case "template":
 		if rendered := strings.Count(b.output.String(), "\nkind: Deployment\n"); rendered != b.deployments {
 			return s, fmt.Errorf("%d of %d Deployments are rendered", rendered, b.deployments)
 		}
 		return s, nil
-	} else if p.name == "plan" {
+	case "plan":
 		p.version--
 	}
 	if err := b.verify(ctx, p.version); err != nil {

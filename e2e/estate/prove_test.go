@@ -115,7 +115,7 @@ func TestAWaveWithNoDataPausesUntilAPersonDecides(t *testing.T) {
 		deploy.Wait().Exits(0)
 
 		deploy = s.deployTag("production", "v2")
-		deploy.Await("no data\\s+paused until")
+		deploy.Await("no data; paused until")
 		s.Must("remediate", deploy.RunID(), "--action", "rollback", "--by", "ada")
 		s.wantClusters(deploy.Wait().Exits(1).Says("rolled back by ada"), "us:rolled-back asia:rolled-back")
 	})

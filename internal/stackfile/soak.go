@@ -32,6 +32,9 @@ func (s checkURL) check(decoder) error {
 	return unless(err == nil && (parsed.Scheme == "http" || parsed.Scheme == "https") && parsed.Host != "", "is not a URL: write http://HOST/PATH or https://HOST/PATH")
 }
 
+// anyReference would reach Prometheus as it stands, where a query that matches nothing may pass.
+var anyReference = regexp.MustCompile(`\$\((helmflow|vars)\.`)
+
 var servicePattern = regexp.MustCompile(`^[a-z0-9-]+/[a-z0-9-]+:[a-z0-9-]+$`)
 
 func (s serviceName) check(decoder) error {
@@ -75,6 +78,8 @@ func (l *loader) checkCheck(at position, c *checkSpec) {
 		l.fault(at, "auth: a service is reached through the apiserver, with the cluster's credentials: remove auth, or give a url")
 	case c.Auth.PlainHTTP.isSet() || c.Auth.PassCredentials.isSet():
 		l.fault(at, "auth: plainHttp and passCredentials are for repositories: remove them")
+	case l.variables == nil && anyReference.MatchString(c.Prometheus.value.Query+string(c.Prometheus.value.URL)+string(c.HTTP.value.URL)):
+		l.fault(at, "the check refers to a variable, and none is replaced in a stack without vars: add vars: {} at the top")
 	case c.Every.usable() && time.Duration(c.Every.value) < minEvery:
 		l.fault(c.Every.at, "every: write %s or more", minEvery)
 	case c.Pass.usable():

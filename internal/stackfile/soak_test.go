@@ -19,6 +19,7 @@ func TestFaultsOfChecksAndSoaksSayTheWayOut(t *testing.T) {
 		{`{prometheus: {query: up}, pass: result > 0}`, "either url or service"},
 		{`{prometheus: {service: prometheus, query: up}, pass: result > 0}`, "NAMESPACE/NAME:PORT"},
 		{`{prometheus: {url: "http://a", query: up}, pass: "result >"}`, "not valid CEL"},
+		{`{http: {url: "http://a/$(helmflow.cluster)"}}`, "add vars: {}"},
 		{`{job: job.yaml, every: 1m}`, "runs once"},
 	} {
 		stack, want = stack+fmt.Sprintf("  c%d: %s\n", i, c[0]), append(want, fmt.Sprintf("%d: ...%s", 4+i, c[1]))

@@ -101,6 +101,8 @@ type Input struct {
 	Reuses bool
 	// Redeploy asks for a new revision in any case.
 	Redeploy bool
+	// Lifts says that the run's other changes are not those with which the input was rejected.
+	Lifts bool
 }
 
 // Allows reports whether a revision that was applied in this way will do.

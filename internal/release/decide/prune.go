@@ -7,13 +7,14 @@ import (
 )
 
 // Prune returns the oldest records to delete so that keep remain; 0 keeps all.
-// Whatever keep says, it spares the newest record, the revision lastGood, and
+// Whatever keep says, it spares the newest record, the revision lastGood, the last that was rejected, and
 // every record that the next upgrade needs in order to remove what it left behind.
 func Prune(history record.History, keep, lastGood int) record.History {
 	if keep <= 0 {
 		return nil
 	}
 	spared := map[int]bool{history.Newest().Revision: true, lastGood: true}
+	spared[lastRejected(history)] = true
 	live := history.Live()
 	if len(live) > 0 && live.EverDeployed() {
 		spared[live[0].Revision] = true
@@ -34,4 +35,17 @@ func Prune(history record.History, keep, lastGood int) record.History {
 		}
 	}
 	return pruned
+}
+
+// lastRejected returns the newest revision whose input has not been tried again since its rejection, or 0.
+func lastRejected(history record.History) int {
+	tried := map[string]bool{}
+	for _, head := range slices.Backward(history) {
+		mark := head.MarkOrEmpty()
+		if mark.Proof.Rejection != "" && !tried[mark.Digest] {
+			return head.Revision
+		}
+		tried[mark.Digest] = true
+	}
+	return 0
 }

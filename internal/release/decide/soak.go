@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"time"
@@ -47,10 +48,32 @@ func LastOf(history record.History, in Input) record.Head {
 // Rejected returns an error if the input was rejected when it was last tried.
 func Rejected(history record.History, in Input) error {
 	head := LastOf(history, in)
-	if why := head.MarkOrEmpty().Proof.Rejection; why != "" && !in.Redeploy {
-		return fault.Failf(api.ReasonRejected, "revision %d had the same chart and values, and was rejected (%s); change them, or try them again with --redeploy", head.Revision, why)
+	if proof := head.MarkOrEmpty().Proof; proof.Rejection != "" && !in.Redeploy && (proof.Together == "" || !in.Lifts) {
+		return fault.Failf(api.ReasonRejected, "revision %d had the same chart and values, and was rejected (%s); change them, or try them again with --redeploy", head.Revision, proof.Rejection)
 	}
 	return nil
+}
+
+// Change is a release with the digest of an input that it has yet to prove. The zero value is no change.
+type Change struct{ Release, Digest string }
+
+// Together identifies a set of changes.
+func Together(changes []Change) string {
+	changes = slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return c == Change{} })
+	slices.SortFunc(changes, func(a, b Change) int { return cmp.Compare(a.Release, b.Release) })
+	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Append(nil, changes)))
+}
+
+// ChangeOf returns what deploying the input would put to the proof. soaks says that the stack has a soak.
+func ChangeOf(id string, history record.History, in Input, soaks bool) Change {
+	newest := history.Newest()
+	mark := newest.MarkOrEmpty()
+	proven := mark.Proof.Rejection == "" && (mark.Proof.Wave || !mark.Proof.Due || !soaks)
+	// Of another tool's revision nothing is known, and doubt must lift no rejection.
+	if newest.Deployed() && proven && (in.Made(mark) || mark.Digest == "") {
+		return Change{}
+	}
+	return Change{id, in.Digest}
 }
 
 // Undoing is what it takes to undo some runs' work on one release.

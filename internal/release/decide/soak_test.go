@@ -63,3 +63,8 @@ func TestAnInputIsRejectedIfItsLastTryWas(t *testing.T) {
 		require.NoError(t, decide.Rejected(made(history), decide.Input{Digest: "a", Redeploy: true}))
 	}
 }
+
+func TestPruningSparesARejectionWhileItHolds(t *testing.T) {
+	require.Len(t, decide.Prune(made("a:install:superseded b:upgrade:failed:rejected a:rollback:deployed"), 1, 3), 1)
+	require.Len(t, decide.Prune(made("b:install:failed:rejected b:upgrade:superseded c:upgrade:deployed"), 1, 3), 2)
+}

@@ -111,7 +111,9 @@ func (p *planning) work(ctx context.Context) (err error) {
 	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
 		return err
 	}
-	if err := decide.Rejected(p.history, p.wanted.Input); err != nil {
+	if err := decide.Rejected(p.history, p.wanted.Input); err != nil && decide.LastOf(p.history, p.wanted.Input).Mark.Proof.Together != "" {
+		p.warn("a deploy will be refused, unless the cluster's other changes differ from those that it was tried with: %v", err)
+	} else if err != nil {
 		p.warn("a deploy will be refused: %v", err)
 	}
 	p.trySoaks(ctx)

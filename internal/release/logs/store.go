@@ -18,10 +18,11 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
+// SecretType has the version of the format: gzipped JSON of a list of logs, oldest first.
+const SecretType corev1.SecretType = "helmflow.io/logs.v1"
+
 const (
-	// SecretType has the version of the format: gzipped JSON of a list of logs, oldest first.
-	SecretType corev1.SecretType = "helmflow.io/logs.v1"
-	dataKey                      = "logs"
+	dataKey = "logs"
 	// maxKept bounds a release's logs as JSON, so that they fit a Secret and an answer.
 	maxKept = 512 << 10
 )

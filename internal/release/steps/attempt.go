@@ -73,7 +73,7 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 	if err != nil {
 		return nil, err
 	}
-	key := owner.Token + "/" + r.Spec.ID()
+	key := owner.Token + "/" + call.Cluster + "/" + r.Spec.ID() // A rollout looks at one release on several clusters.
 	a := &Attempt{wait: wait, stack: r.Stack, forget: func() { s.forget(key) }}
 	s.mu.Lock()
 	defer s.mu.Unlock()

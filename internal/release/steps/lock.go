@@ -103,7 +103,7 @@ func (l *locking) prepare(ctx context.Context) (err error) {
 	// Rendering will need discovery, and reports its errors.
 	go func() { _, _ = l.drafter.Discover(context.WithoutCancel(ctx)) }()
 	if l.wanted, err = l.drafter.Input(ctx, l.in.Chart); err == nil {
-		l.wanted.Redeploy = l.in.Redeploy
+		l.wanted.Redeploy, l.wanted.Lifts = l.in.Redeploy, l.in.Lifts
 	}
 	return err
 }

@@ -35,7 +35,7 @@ func (l *locking) trial(decision protocol.Decision) *protocol.Trial {
 // Unverified returns the stack's soak, with the release as its subject unless that has passed it.
 func Unverified(ctx context.Context, a *Attempt) (protocol.Trial, error) {
 	history, err := a.Store.History(ctx)
-	if err != nil || a.drafter.WaveSoak == nil || history.Newest().MarkOrEmpty().Proof.Wave {
+	if proof := history.Newest().MarkOrEmpty().Proof; err != nil || a.drafter.WaveSoak == nil || proof.Wave && proof.Together == "" {
 		return protocol.Trial{}, err
 	}
 	return decide.TrialOf(a.drafter.WaveSoak, decide.SubjectOf(a.drafter.Spec.ID(), history.Newest())), nil
@@ -109,18 +109,29 @@ func RemoveJobs(ctx context.Context, a *Attempt, in protocol.VerdictInput) {
 	}
 }
 
-// RecordVerdict needs no lock: its one write is conditional, and changes only what soaks have found.
-func RecordVerdict(ctx context.Context, a *Attempt, subject protocol.Subject, in protocol.VerdictInput) error {
+// Tried returns the change that a subject stands for.
+func Tried(ctx context.Context, a *Attempt, subject protocol.Subject) (decide.Change, error) {
+	head, err := a.soaked(ctx, subject.Revision)
+	if err != nil || subject.Verb == "" {
+		return decide.Change{}, err
+	}
+	return decide.Change{Release: subject.Release, Digest: head.MarkOrEmpty().Digest}, nil
+}
+
+// RecordVerdict needs no lock: its one write is conditional, and changes only what soaks have found. together is as in protocol.Proof.
+func RecordVerdict(ctx context.Context, a *Attempt, subject protocol.Subject, in protocol.VerdictInput, together string) error {
 	head, err := a.soaked(ctx, subject.Revision)
 	if err != nil {
 		return err
 	}
 	proof := head.MarkOrEmpty().Proof
 	switch {
+	case in.Pardon:
+		proof.Rejection, proof.Together = "", ""
 	case in.Rejection == "":
-		proof.Own, proof.Wave = proof.Own || !in.Wave, proof.Wave || in.Wave
+		proof = protocol.Proof{Due: proof.Due, Own: proof.Own || !in.Wave, Wave: proof.Wave || in.Wave}
 	case subject.Verb != "":
-		proof.Rejection = cmp.Or(proof.Rejection, in.Rejection)
+		proof.Rejection, proof.Together = in.Rejection, together
 	}
 	return a.setProof(ctx, head, proof)
 }

@@ -118,6 +118,8 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 			if in.Soaks = deploys && stack.Soak != nil; in.Soaks || rollout.OnFailure != "" {
 				in.Version, in.Undoable = protocol.GuardedVersion, true
 			}
+			soaks := in.Soaks || slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.Soak != nil })
+			rollout.Vets = rollout.Vets || deploys && !request.Redeploy && (soaks || rollout.OnFailure != "")
 			rollout.Waves[w].Stacks[i] = in
 			deliveries = append(deliveries, delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0})
 		}

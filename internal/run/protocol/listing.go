@@ -42,6 +42,8 @@ type Proof struct {
 	Wave bool `json:"wave,omitempty"`
 	// Rejection says why its input must not ship again.
 	Rejection string `json:"rejection,omitempty"`
+	// Together is set if the fault may lie in another release. It stands for all the changes that were tried with this one, and only those are refused.
+	Together string `json:"together,omitempty"`
 }
 
 // Versions are the newest that a chart's source has. Both are empty for a source that has no list, such as an archive's URL.

@@ -146,11 +146,13 @@ var (
 
 // The activities of soaks and of undoing. Each covers several releases, and takes no lock.
 var (
-	FindUnverified = Activity[CheckInput, Trial]{"find unverified"}
-	TakeSamples    = Activity[SampleInput, Samples]{"sample"}
-	RecordVerdict  = Activity[VerdictInput, None]{"record verdict"}
-	FindForebears  = Activity[CheckInput, []string]{"find earlier runs"}
-	FindUndoable   = Activity[UndoInput, []Undoable]{"find what to undo"}
+	FindUnverified  = Activity[CheckInput, Trial]{"find unverified"}
+	TakeSamples     = Activity[SampleInput, Samples]{"sample"}
+	RecordVerdict   = Activity[VerdictInput, None]{"record verdict"}
+	FindRejected    = Activity[Call, Rejected]{"find rejected"}
+	RecordRejection = Activity[UndoInput, None]{"record rejection"}
+	FindForebears   = Activity[CheckInput, []string]{"find earlier runs"}
+	FindUndoable    = Activity[UndoInput, []Undoable]{"find what to undo"}
 )
 
 // The activities of the short workflows.

@@ -20,6 +20,8 @@ type RolloutInput struct {
 	Selection       api.Selection      `json:"selection,omitzero"`
 	MaxFailures     int                `json:"maxFailures,omitempty"`
 	OnFailure       api.RolloutFailure `json:"onFailure,omitempty"`
+	// Vets says that a cluster may have rejected the input, which must be known before the first wave.
+	Vets bool `json:"vets,omitempty"`
 	// Carried is the state of the execution before this one.
 	Carried *RolloutState `json:"carried,omitempty"`
 	// Packed holds the whole input, compressed, where that is too large for a payload. Clusters mostly
@@ -79,6 +81,8 @@ type Course struct {
 	Cause     string   `json:"cause,omitempty"`
 	Rejects   bool     `json:"rejects,omitempty"`
 	Forebears []string `json:"forebears,omitempty"`
+	// Rejection is that of an earlier run, if it has kept this one from shipping anything.
+	Rejection string `json:"rejection,omitempty"`
 	// Undoes is the policy that has been set off, and Undoing says that all forward work has ended since.
 	Undoes  api.RolloutFailure `json:"undoes,omitempty"`
 	Undoing bool               `json:"undoing,omitempty"`
@@ -96,7 +100,7 @@ type ClusterNote struct {
 
 // Guarded reports whether the input has anything that GuardedVersion is for.
 func (in RolloutInput) Guarded() bool {
-	return in.MaxFailures > 0 || in.OnFailure != "" || slices.ContainsFunc(in.Waves, func(w Wave) bool {
+	return in.Vets || in.MaxFailures > 0 || in.OnFailure != "" || slices.ContainsFunc(in.Waves, func(w Wave) bool {
 		return w.MaxParallel > 0 || slices.ContainsFunc(w.Stacks, func(s StackInput) bool { return s.Soaks })
 	})
 }

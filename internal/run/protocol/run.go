@@ -75,6 +75,9 @@ type StackInput struct {
 	Notes    int   `json:"notes,omitempty"`
 	Undoable bool  `json:"undoable,omitempty"`
 	Undo     *Undo `json:"undo,omitempty"`
+	// Removed is the Result's, once the Stack has ended, and Lifts is as in Rejected.
+	Removed []string `json:"removed,omitempty"`
+	Lifts   bool     `json:"lifts,omitempty"`
 	// Selection is set in the topmost workflow only.
 	Selection api.Selection `json:"selection,omitzero"`
 	// Carried is the state that the Stack starts from: that of its last execution, or what its rollout was ordered before its wave.
@@ -148,6 +151,8 @@ type Result struct {
 	// Forebears is as in Undo, and Undone says that an undoing has done all that it can.
 	Forebears []string `json:"forebears,omitempty"`
 	Undone    bool     `json:"undone,omitempty"`
+	// Removed has the first few releases that the Stack has uninstalled, which no undoing brings back.
+	Removed []string `json:"removed,omitempty"`
 }
 
 // Journal is one entry of the markers from which a follower rebuilds a run's

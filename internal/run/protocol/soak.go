@@ -114,6 +114,18 @@ type VerdictInput struct {
 	Subjects []Subject `json:"subjects"`
 	// Rejection is empty if they have passed.
 	Rejection string `json:"rejection,omitempty"`
+	// Pardon lifts a rejection instead, and verifies nothing.
+	Pardon bool `json:"pardon,omitempty"`
+}
+
+// Rejected is what a cluster remembers against a run's input.
+type Rejected struct {
+	// Releases has some of those that must not ship, Rejection the first one's cause, and Forebears the runs that have shipped them.
+	Releases  []api.ReleaseStatus `json:"releases,omitempty"`
+	Rejection string              `json:"rejection,omitempty"`
+	Forebears []string            `json:"forebears,omitempty"`
+	// Lifts says that some were rejected only together with other changes than this run's.
+	Lifts bool `json:"lifts,omitempty"`
 }
 
 // Undo turns a rollout's StackInput into that of the Stack which takes its work back.
@@ -140,4 +152,6 @@ type Undoable struct {
 	Stays string `json:"stays,omitempty"`
 	// Moved says that the reason is a newer change, which may rely on what the release needs.
 	Moved bool `json:"moved,omitempty"`
+	// Unproven says that the target was made to be soaked, and has never passed.
+	Unproven bool `json:"unproven,omitempty"`
 }

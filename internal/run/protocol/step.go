@@ -19,6 +19,8 @@ type ReleaseInput struct {
 	// Packed is the Node's, and Changed says that the Stack has found work to do.
 	Packed  bool `json:"packed,omitempty"`
 	Changed bool `json:"changed,omitempty"`
+	// Lifts is the Stack's.
+	Lifts bool `json:"lifts,omitempty"`
 	// Reset says that the Stack has been reset.
 	Reset bool `json:"reset,omitempty"`
 	Target
@@ -145,6 +147,8 @@ type LockStep struct {
 	// IfBroken makes a rollback leave a good deployed revision alone.
 	IfBroken bool `json:"ifBroken,omitempty"`
 	Redeploy bool `json:"redeploy,omitempty"`
+	// Lifts is as in Rejected.
+	Lifts bool `json:"lifts,omitempty"`
 	// Changed spares the look at whether the lock is needed at all.
 	Changed bool `json:"changed,omitempty"`
 	// Force takes the lock and another tool's open revision now.
