@@ -8,12 +8,11 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
@@ -126,11 +125,13 @@ environments:
 	b.reads("Policy timeout 5m")
 
 	deploy.Kill()
-	b.e.Eventually("the list's filter has the killed run", func() bool {
-		b.open(list + "?query=" + url.QueryEscape(`HelmflowPhase="interrupted" AND HelmflowStack="`+e.Namespace+`"`))
-		b.reads("Workflow")
-		b.e.Eventually("the list is drawn", func() bool { return regexp.MustCompile(`No Results|Terminated`).MatchString(b.text()) })
-		return strings.Contains(b.text(), deploy.RunID()+"@us")
+	const filter = `HelmflowPhase="interrupted"`
+	c := e.LocalTemporal()
+	e.Eventually("the run, its clusters and its open release have been ended", func() bool {
+		found, _ := outcome.List(t.Context(), c, filter, 0, nil)
+		return len(found) == 4
 	})
+	b.open(list + "?query=" + url.QueryEscape(filter))
+	b.reads("4 Workflows")
 	b.screenshot("interrupted")
 }

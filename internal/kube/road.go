@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,6 +32,9 @@ const maxRefusal = 8 << 20
 // shortPause is the longest Retry-After, in seconds, that is left to the client.
 const shortPause = 1
 
+// viaService matches a request that the apiserver passes on to a Service, whose answer can be anything.
+var viaService = regexp.MustCompile(`/api/v1/namespaces/[^/]+/services/[^/]+/proxy/`)
+
 // road lets only the apiserver's own answers through. Whatever a proxy or a gateway says in its
 // place becomes an error that is no fault of the release's, and that nobody can take for "not found".
 type road struct {
@@ -47,6 +51,9 @@ func (r *road) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp.Body = roadBody{resp.Body}
+	if viaService.MatchString(req.URL.Path) {
+		return resp, nil
+	}
 	if err := longPause(resp); err != nil {
 		_ = resp.Body.Close() // It is of no use.
 		return nil, err
