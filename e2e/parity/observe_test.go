@@ -66,6 +66,9 @@ func (w *twin) decode(payload string) (release map[string]any) {
 	}
 	if e.Check(json.Unmarshal(reduced, &release)); w.cli == "helm4" {
 		dropTimes(release)
+		if w.mode.Renders == "helm3" && release["apply_method"] == "csa" {
+			delete(release, "apply_method") // Helm 3 writes none, which Helm 4 reads as that.
+		}
 	} else if w.mode.ServerSide() {
 		delete(release, "apply_method")
 	}
@@ -118,7 +121,7 @@ func objects(e *harness.Env, custom []schema.GroupVersionResource) map[string]an
 	e.Check(err)
 	all := map[string]any{}
 	for _, kind := range slices.Concat(usual, custom) {
-		list, err := client.Resource(kind).Namespace(e.Namespace).List(e.T.Context(), metav1.ListOptions{LabelSelector: "owner!=helm"})
+		list, err := client.Resource(kind).Namespace(e.Namespace).List(e.T.Context(), metav1.ListOptions{LabelSelector: "owner notin (helm, helmflow)"})
 		if apierrors.IsNotFound(err) {
 			continue
 		}

@@ -56,22 +56,27 @@ type twin struct {
 	custom []schema.GroupVersionResource
 }
 
-// rendering runs a test against each Helm's renderer. The mixed mode has nothing new for it, and runs only if -mode names it.
+// rendering runs a test against each Helm's renderer.
 func rendering(t *testing.T, test func(*testing.T, *twin)) {
 	t.Helper()
-	t.Parallel()
-	for _, mode := range harness.Modes() {
-		if mode.Renders == mode.Applies || len(harness.Modes()) == 1 {
-			t.Run(mode.Name, func(t *testing.T) { test(t, twinOf(t, mode, mode.Renders)) })
-		}
-	}
+	inModes(t, func(t *testing.T, mode harness.Mode) { test(t, twinOf(t, mode, mode.Renders)) })
 }
 
 // applying runs a test in each mode, against the Helm that applies alike.
 func applying(t *testing.T, test func(*testing.T, *twin)) {
 	t.Helper()
+	inModes(t, func(t *testing.T, mode harness.Mode) { test(t, twinOf(t, mode, mode.Applies)) })
+}
+
+// inModes leaves the mixed mode to "make soak", whose -mode names it: the other two have each of its halves.
+func inModes(t *testing.T, test func(*testing.T, harness.Mode)) {
+	t.Helper()
 	t.Parallel()
-	harness.InEachMode(t, func(t *testing.T, mode harness.Mode) { test(t, twinOf(t, mode, mode.Applies)) })
+	for _, mode := range harness.Modes() {
+		if mode.Renders == mode.Applies || len(harness.Modes()) == 1 {
+			t.Run(mode.Name, func(t *testing.T) { test(t, mode) })
+		}
+	}
 }
 
 // newTwin is for what only Helm 3 does.
