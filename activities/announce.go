@@ -11,6 +11,7 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/activity"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/precedence"
@@ -58,10 +59,10 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 	if since.Before(mine.Run.StartedAt) {
 		mine.Run.StartedAt = since // The execution may have continued as new.
 	}
-	selected := sync.OnceValue(func() []string { return outcome.Selected(ctx, a.config.Client, me) })
+	own := sync.OnceValue(func() protocol.StackInput { return outcome.StackInput(ctx, a.config.Client, me) })
 	lost, contested := map[string]bool{}, map[string]bool{}
 	for _, stack := range stacks {
-		theirs, _ := outcome.Memo(stack)
+		theirs, ended := outcome.Memo(stack)
 		if theirs.Run.ID == mine.Run.ID || !theirs.Cluster.Same(mine.Cluster) {
 			continue
 		}
@@ -69,9 +70,16 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 		if course != precedence.GiveUp && course != precedence.Displace {
 			continue
 		}
-		shared := common(selected(), outcome.Selected(ctx, a.config.Client, stack))
+		other := outcome.StackInput(ctx, a.config.Client, stack)
+		shared := common(own().Selected(), other.Selected())
+		if course == precedence.GiveUp && (outcome.Open(stack) || ended == api.PhaseCancelled) {
+			shared = a.taken(ctx, own(), other, shared)
+		}
 		for _, id := range shared {
 			lost[id], contested[id] = lost[id] || course == precedence.GiveUp, true
+		}
+		if course == precedence.Displace {
+			shared = a.taken(ctx, other, own(), shared)
 		}
 		switch {
 		case len(shared) == 0:

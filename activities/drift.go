@@ -14,7 +14,7 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// checkDrift is what a schedule runs. Nobody waits for it, so it speaks through metrics and Events.
+// checkDrift is what a schedule runs. Nobody waits for it, so it speaks through metrics, Events and notifications.
 func (a *activities) checkDrift(ctx context.Context, in protocol.DriftInput) (protocol.DriftResult, error) {
 	result := protocol.DriftResult{Checked: len(in.Releases)}
 	for i, finding := range a.ask(ctx, in.Call, in.Releases, protocol.QuestionCorrect, protocol.Terms{}, time.Now().Add(time.Duration(in.Call.RetryFor))) {
@@ -34,10 +34,15 @@ func (a *activities) checkDrift(ctx context.Context, in protocol.DriftInput) (pr
 				step.End(nil)
 			}
 		}
+		if result.Unsure = result.Unsure || finding.Failed() || finding.Answer == protocol.AnswerSkipped && finding.Revision > 0; len(finding.Objects) > 0 {
+			result.Troubles = append(result.Troubles, protocol.Trouble{Release: finding.ID(), State: string(finding.Answer), Message: protocol.Excerpt(finding.Reason, 300)})
+		}
 		if finding.Answer != protocol.AnswerInSync && len(result.Releases) < pageReleases {
 			result.Releases = append(result.Releases, fmt.Sprintf("%s %s: %s%s", finding.ID(), finding.Answer, finding.Reason, finding.Error))
 		}
 	}
+	result.More = max(len(result.Troubles)-protocol.MaxTroubles, 0)
+	result.Troubles = result.Troubles[:len(result.Troubles)-result.More]
 	return result, ctx.Err()
 }
 
@@ -50,6 +55,11 @@ func (a *activities) correct(ctx context.Context, call protocol.Call, looked *in
 	step, err := a.step(ctx, call, ready.Silent)
 	if err != nil {
 		return finding, err
+	}
+	if why, err := steps.Held(ctx, step, call, protocol.Heed{}); err != nil || why != "" {
+		step.End(err)
+		finding.Reason += "; it is not corrected, being " + why
+		return finding, masked(err, step.Mask)
 	}
 	head, drifts, err := steps.CorrectUnlessBusy(ctx, step)
 	if step.End(err); err != nil || head.Revision == 0 {

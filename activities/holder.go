@@ -57,6 +57,9 @@ func (a *activities) meetHolder(ctx context.Context, in protocol.HolderInput) (p
 		holder.Newer = course == precedence.GiveUp
 		return holder, nil
 	}
+	if in.Heed != nil && a.held(ctx, in.Call, *in.Heed) != "" {
+		return holder, nil // It could not finish what the holder would leave.
+	}
 	yield := protocol.Yield{To: in.Call.Run.ID}
 	if in.Operation == api.OperationDeploy {
 		// A run that may never get its chart must not make another leave a revision half done.

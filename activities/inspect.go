@@ -35,16 +35,24 @@ func (a *activities) answer(ctx context.Context, in protocol.InspectInput) (page
 		page.Bundle, err = a.carry(ctx, in.Call, b.Stack, giveUp)
 		return page, final(ctx, err)
 	}
-	if in.Question == protocol.QuestionOwned {
-		owned, err := persist(ctx, in.Call, giveUp, false, func() ([]protocol.Finding, error) {
-			return inspect.Owned(ctx, a.engine, in.Call, namespacesOf(releases))
-		})
+	whole := func(findings []protocol.Finding, err error) (protocol.InspectPage, error) {
 		if err == nil {
-			page.Sealed, err = bundle.SealJSON(in.Recipient, owned)
+			page.Sealed, err = bundle.SealJSON(in.Recipient, findings)
 		}
 		return page, final(ctx, err)
 	}
+	switch in.Question {
+	case protocol.QuestionOwned:
+		return whole(persist(ctx, in.Call, giveUp, false, func() ([]protocol.Finding, error) {
+			return inspect.Owned(ctx, a.engine, in.Call, namespacesOf(releases))
+		}))
+	case protocol.QuestionFreeze, protocol.QuestionUnfreeze:
+		return whole(a.setFreeze(ctx, in, releases, giveUp))
+	}
 	findings := a.ask(ctx, in.Call, releases[min(in.From, len(releases)):min(in.From+pageReleases, len(releases))], in.Question, in.Terms, giveUp)
+	if in.Question == protocol.QuestionPlan || in.Question == protocol.QuestionList || in.Question == protocol.QuestionStatus {
+		a.showFreezes(ctx, in.Call, releases, in.Besides, findings)
+	}
 	for ctx.Err() == nil {
 		if page.Sealed, err = bundle.SealJSON(in.Recipient, findings); err != nil || len(page.Sealed) <= pageBytes {
 			break

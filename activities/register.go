@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
 	"github.com/helmflow/helmflow/internal/chart/fetch"
 	"github.com/helmflow/helmflow/internal/chart/render"
@@ -96,6 +97,7 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 			return nil, err
 		}
 		a.engine.Bundles = a.store
+		go func() { _, _ = a.store.Identity(context.Background()) }() // Whatever needs it asks again.
 	}
 	a.register(registry)
 	go a.engine.Renderer.Warm()
@@ -127,6 +129,10 @@ func (a *activities) register(r worker.ActivityRegistry) {
 	add(r, a, protocol.FindUnchanged, a.findUnchanged)
 	add(r, a, protocol.FetchAhead, a.fetchAhead)
 	add(r, a, protocol.Announce, a.announce)
+	add(r, a, protocol.FindHold, a.findHold)
+	add(r, a, protocol.Preview, a.preview)
+	add(r, a, protocol.TrackIncident, a.trackIncident)
+	add(r, a, protocol.Deliver, a.deliver)
 	add(r, a, protocol.MeetHolder, a.meetHolder)
 	add(r, a, protocol.EvictHolder, a.evictHolder)
 	add(r, a, protocol.AwaitRelease, a.awaitRelease)
@@ -159,6 +165,17 @@ func (a *activities) cluster(kubeContext string) (*kube.Cluster, error) {
 	}
 	a.clusters[kubeContext] = cluster
 	return cluster, nil
+}
+
+// identity opens what was sealed to this worker. Unless it is wanted afresh, it needs no apiserver: that may be what there is to tell of.
+func (a *activities) identity(ctx context.Context, afresh bool) (*bundle.Identity, error) {
+	if a.store == nil {
+		return a.config.Local.Identity, nil
+	}
+	if last := a.store.LastIdentity(); last != nil && !afresh {
+		return last, nil
+	}
+	return a.store.Identity(ctx)
 }
 
 // owner names the workflow that an activity works for.

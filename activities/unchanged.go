@@ -30,7 +30,9 @@ func (a *activities) findUnchanged(ctx context.Context, in protocol.CheckInput) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
-	return inspect.FindUnchanged(ctx, a.engine.Driver, a.inspections(ctx, in)), nil
+	result, unfrozen := inspect.FindUnchanged(ctx, a.engine.Driver, a.inspections(ctx, in))
+	result.Unfrozen = in.Freezes && a.unfrozen(ctx, in, unfrozen, len(result.Unchanged) < len(in.Releases))
+	return result, nil
 }
 
 // fetchAhead fills the worker's cache. Each release's own step fetches its chart all the same, and reports what is wrong.

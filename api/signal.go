@@ -6,6 +6,8 @@ const (
 	SignalCancel    = "cancel"
 	SignalRemediate = "force-remediate"
 	SignalApprove   = "approve"
+	// SignalReject ends a rollout before a wave that needs approval.
+	SignalReject = "reject"
 	// SignalPause lets started work finish, and starts no more until SignalResume. That also ends the pause of a soak, and one after a failure.
 	SignalPause  = "pause"
 	SignalResume = "resume"
@@ -18,11 +20,13 @@ type Signal struct {
 	Release string `json:"release,omitempty"`
 	// Cluster narrows a signal to one cluster of a rollout.
 	Cluster string `json:"cluster,omitempty"`
-	// Wave names the wave to approve. Zero means the one that waits.
-	Wave   int    `json:"wave,omitempty"`
-	Action Action `json:"action,omitempty"`
-	Reason string `json:"reason,omitempty"`
-	By     string `json:"by,omitempty"`
+	// Wave names the wave to approve or reject. Zero means the one that waits.
+	Wave int `json:"wave,omitempty"`
+	// Preview, if it is set, makes an approval hold only for the Approval with that number.
+	Preview int    `json:"preview,omitempty"`
+	Action  Action `json:"action,omitempty"`
+	Reason  string `json:"reason,omitempty"`
+	By      string `json:"by,omitempty"`
 }
 
 // Action is what force-remediate does. All but ActionUnblock need a release.

@@ -21,6 +21,11 @@ type Rollout struct {
 	// MaxFailures is the number of clusters, of all waves, that may fail before OnFailure acts.
 	MaxFailures int            `json:"maxFailures,omitempty"`
 	OnFailure   RolloutFailure `json:"onFailure,omitempty"`
+	// SkipUnchanged lets a wave that has nothing to do go on without its approval.
+	SkipUnchanged bool     `json:"skipUnchanged,omitempty"`
+	Windows       *Windows `json:"windows,omitempty"`
+	// Notify is told of the run.
+	Notify []Receiver `json:"notify,omitempty"`
 }
 
 // RolloutFailure is what a rollout does when too many clusters have failed.

@@ -124,6 +124,8 @@ const (
 	ReasonRejected Reason = "rejected"
 	// ReasonAccess is a cluster that cannot be logged in to, or a namespace that the worker may not touch.
 	ReasonAccess Reason = "access"
+	// ReasonHeld is that of a release which a freeze or a closed window has cancelled.
+	ReasonHeld Reason = "held"
 )
 
 // HookOutput is the end of what a hook has logged, where its helm.sh/hook-output-log-policy asks for that.
@@ -163,6 +165,10 @@ type RunStatus struct {
 
 	Clusters []ClusterStatus `json:"clusters,omitempty"`
 	Releases []ReleaseStatus `json:"releases,omitempty"`
+	// Approval is set while a wave waits for one.
+	Approval *Approval `json:"approval,omitempty"`
+	// Orders has the oldest first.
+	Orders []Order `json:"orders,omitempty"`
 }
 
 // Selection is what a run's command has chosen of a stack file.

@@ -37,6 +37,9 @@ type Options struct {
 	Concurrency int
 	// Redeploy makes a new revision of unchanged releases too.
 	Redeploy bool
+	// Override is the reason to go through freezes and closed windows. NoWait has those cancel the run, where it would wait.
+	Override string
+	NoWait   bool
 }
 
 // Deploy starts a run for one cluster, or attaches to the stack's newest open
@@ -55,6 +58,8 @@ func (c *Client) Rollout(ctx context.Context, rollout api.Rollout, options Optio
 	if request.Origin == (api.Origin{}) {
 		request.Origin = control.Origin()
 	}
+	request.SkipUnchanged, request.Windows, request.NoWait, request.Receivers = rollout.SkipUnchanged, rollout.Windows, options.NoWait, rollout.Notify
+	request.OverrideFor(options.Override)
 	for _, wave := range rollout.Waves {
 		prepared := control.Wave{Number: wave.Number, NeedsApproval: wave.NeedsApproval, MaxParallel: wave.MaxParallel}
 		for _, stack := range wave.Stacks {

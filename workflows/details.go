@@ -8,6 +8,7 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/markdown"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -21,7 +22,7 @@ const (
 	stackSignals = "- `cancel` stops the whole run\n" + pauseSignals +
 		"- `force-remediate` takes over locks, cuts backoffs short and retries paused releases\n" +
 		"- for one release, follow its link above: there a signal with no data means that release alone\n"
-	rolloutSignals = "- `approve` lets the waiting wave go on\n- `cancel` stops the whole run\n" + pauseSignals +
+	rolloutSignals = "- `approve` lets the waiting wave go on, and `reject` ends the run before it\n- `cancel` stops the whole run\n" + pauseSignals +
 		"- for one cluster or release, follow its link above: there a signal with no data means that one alone\n"
 )
 
@@ -54,9 +55,12 @@ type page struct {
 	links  map[int]string
 	linked int
 	// more counts the rows that were left out.
-	more    int
-	signals string
-	ended   bool
+	more int
+	// approval is what a wave asks for, and orders are the last few.
+	approval *api.Approval
+	orders   []api.Order
+	signals  string
+	ended    bool
 }
 
 func (p page) markdown() string {
@@ -65,6 +69,30 @@ func (p page) markdown() string {
 	if p.notice != "" {
 		out.WriteString(escape(p.notice) + "\n\n")
 	}
+	if a := p.approval; a != nil && len(a.Changes) == 0 {
+		out.WriteString("**Wave " + strconv.Itoa(a.Wave) + " has nothing to do**\n\n")
+	} else if a != nil {
+		changes := page{columns: []string{"Action", "Release", "Chart", "Clusters", "Detail"}, more: a.More}
+		for _, c := range a.Changes {
+			changes.rows = append(changes.rows, []string{protocol.ActionOf(c), c.Release, protocol.ChartsOf(c), protocol.ClustersOf(c), protocol.DetailOf(c)})
+		}
+		out.WriteString("**Wave " + strconv.Itoa(a.Wave) + " will do this**\n\n" + changes.table() + "\n")
+	}
+	if out.WriteString(p.table()); len(p.orders) > 0 {
+		orders := page{columns: []string{"Time", "Order", "By", "Reason", "Answer"}}
+		for _, o := range p.orders {
+			orders.rows = append(orders.rows, []string{o.At.UTC().Format("2006-01-02 " + clockTime), protocol.Deed(o), o.By, o.Reason, protocol.AnswerOf(o)})
+		}
+		out.WriteString("\n**Last orders**\n\n" + orders.table())
+	}
+	if !p.ended {
+		out.WriteString("\n**Signals**, under More Actions; each also takes `reason` and `by`\n\n" + p.signals)
+	}
+	return out.String()
+}
+
+func (p page) table() string {
+	var out strings.Builder
 	out.WriteString("| " + strings.Join(p.columns, " | ") + " |\n" + strings.Repeat("|---", len(p.columns)) + "|\n")
 	for i, row := range p.rows {
 		for column, cell := range row {
@@ -78,9 +106,6 @@ func (p page) markdown() string {
 	}
 	if p.more > 0 {
 		out.WriteString("\nand " + strconv.Itoa(p.more) + " more\n")
-	}
-	if !p.ended {
-		out.WriteString("\n**Signals**, under More Actions; each also takes `reason` and `by`\n\n" + p.signals)
 	}
 	return out.String()
 }

@@ -21,13 +21,14 @@ const (
 	// maxPayload bounds an order in bytes, and maxName a name in it.
 	maxPayload, maxName = 64 << 10, 320
 	// maxSignalText bounds what a signal's free text adds to messages and records.
-	maxSignalText = 200
+	maxSignalText = protocol.MaxReason
 )
 
 var signalHelp = map[string]string{
 	api.SignalCancel:    `Stop the work. Payload: none, or {"release", "reason", "by"}.`,
 	api.SignalRemediate: `Get past an obstacle. Payload: none, or {"release", "action", "reason", "by"}; action is unblock, retry, rollback, uninstall, skip or extend.`,
 	api.SignalApprove:   `Let the waiting wave go on. Payload: none, or {"wave", "reason", "by"}.`,
+	api.SignalReject:    `End the run before the waiting wave. Payload: none, or {"wave", "reason", "by"}.`,
 	api.SignalPause:     `Let started work finish, and start no more. Payload: none, or {"reason", "by"}.`,
 	api.SignalResume:    `Go on after a pause, also a soak's. Payload: none, or {"reason", "by"}.`,
 }
@@ -36,7 +37,8 @@ var signalHelp = map[string]string{
 var signalFields = map[string][]string{
 	api.SignalCancel:    {"release", "cluster", "reason", "by"},
 	api.SignalRemediate: {"release", "cluster", "action", "reason", "by"},
-	api.SignalApprove:   {"wave", "reason", "by"},
+	api.SignalApprove:   {"wave", "preview", "reason", "by"},
+	api.SignalReject:    {"wave", "reason", "by"},
 	api.SignalPause:     {"reason", "by"},
 	api.SignalResume:    {"reason", "by"},
 }
@@ -79,7 +81,7 @@ func readReason(name string, payload json.RawMessage, isName func(string) bool) 
 	switch {
 	case strings.ContainsAny(reason, `{[\"`):
 		return "", errors.New("its data is JSON inside a string: leave the outer quotes and the backslashes out")
-	case name == api.SignalApprove && namesWave.MatchString(reason):
+	case (name == api.SignalApprove || name == api.SignalReject) && namesWave.MatchString(reason):
 		return "", fmt.Errorf(`%q may name a wave: write {"wave": NUMBER} or {"reason": "TEXT"}`, oneLine(reason, 40))
 	case len(words) == 1 || slices.ContainsFunc(slices.Concat(words, wordOrName.FindAllString(reason, -1), wordOrName.FindAllString(strings.ToLower(reason), -1)), isName):
 		return "", fmt.Errorf(`%q may be a name or a reason: write {"release": "NAME"} or {"reason": "TEXT"}`, oneLine(reason, 40))
@@ -95,7 +97,7 @@ func readFields(name string, payload json.RawMessage) (signal api.Signal, err er
 	}
 	//workflowcheck:ignore Decoding into a struct is deterministic.
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(payload, &signal)); ok {
-		return signal, fmt.Errorf(`%q has the wrong type: "wave" is a number, and all else is one text in quotes`, wrong.Field)
+		return signal, fmt.Errorf(`%q has the wrong type: "wave" is a number, as is "preview", and all else is one text in quotes`, wrong.Field)
 	}
 	//workflowcheck:ignore They are sorted.
 	for _, key := range slices.Sorted(maps.Keys(fields)) {

@@ -19,6 +19,7 @@ func Register(registry worker.WorkflowRegistry) {
 	registry.RegisterWorkflowWithOptions(uninstallWorkflow, named(protocol.UninstallWorkflow))
 	registry.RegisterWorkflowWithOptions(repairWorkflow, named(protocol.RepairWorkflow))
 	registry.RegisterWorkflowWithOptions(soakWorkflow, named(protocol.SoakWorkflow))
+	registry.RegisterWorkflowWithOptions(notifyWorkflow, named(protocol.NotifyWorkflow))
 	registry.RegisterWorkflowWithOptions(inspectWorkflow, named(protocol.InspectWorkflow))
 	registry.RegisterWorkflowWithOptions(uploadWorkflow, named(protocol.UploadWorkflow))
 	registry.RegisterWorkflowWithOptions(driftWorkflow, named(protocol.DriftWorkflow))

@@ -66,7 +66,7 @@ func inTurn(ctx workflow.Context, steps ...func(workflow.Context) error) error {
 }
 
 func releaseWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalDeploy, Redeploy: in.Redeploy, Changed: in.Changed || in.Redeploy})
+	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalDeploy, Redeploy: in.Redeploy, Changed: in.Changed || in.Redeploy, Heed: heedOf(in)})
 }
 
 func rollbackWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
@@ -74,7 +74,15 @@ func rollbackWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.Relea
 }
 
 func uninstallWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalUninstall})
+	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalUninstall, Heed: heedOf(in)})
+}
+
+// heedOf is for the first attempt alone. Those that follow a failure or an order finish what has been started.
+func heedOf(in protocol.ReleaseInput) *protocol.Heed {
+	if in.Exempt {
+		return nil
+	}
+	return &in.Heed
 }
 
 // repairWorkflow does what force-remediate would, for a release that no run is working on.
@@ -107,6 +115,8 @@ type release struct {
 	unreported *string
 	// trial is the soak under way.
 	trial *trial
+	// entering counts the orders on their way to the Stack's record. A workflow that ends drops its signals.
+	entering int
 }
 
 func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.LockStep) (api.ReleaseStatus, error) {
@@ -134,6 +144,7 @@ func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.L
 		r.display.remarks.Add(protocol.Remarks{Warnings: []string{"an order came too late: " + late.ending().message}})
 	}
 	r.desk.close(ctx)
+	_ = workflow.Await(ctx, func() bool { return r.entering == 0 }) // The context is never cancelled.
 	status := r.display.end(ctx, end)
 	return status, closeAs(end.phase, fmt.Sprintf("%s %s: %s", in.ID(), end.phase, end.message), status)
 }

@@ -68,12 +68,14 @@ func (d *display) end(ctx workflow.Context, end ending) api.ReleaseStatus {
 	if !end.phase.Succeeded() {
 		s.Step = end.step
 	}
-	if end.phase == api.PhaseFailed || end.phase == api.PhaseRolledBack {
+	if end.phase == api.PhaseFailed || end.phase == api.PhaseRolledBack || end.reason == api.ReasonHeld {
 		s.Reason = end.reason
 	}
 	d.show(ctx)
 	index(ctx, d.run, end.phase)
-	countOutcome(ctx, end.phase, 1)
+	if end.reason != api.ReasonHeld { // Its Stack tries again.
+		countOutcome(ctx, d.run, end.phase)
+	}
 	return *s
 }
 

@@ -83,6 +83,16 @@ func (r *release) listen(root, ctx workflow.Context) {
 		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalResume}, judge: r.judge, show: r.display.notify,
 		isName: func(word string) bool { return word == r.in.ID() || word == r.in.Name },
 	}
+	r.desk.write = func(_ workflow.Context, entry protocol.Entered) {
+		if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil {
+			entry.Release, r.entering = r.in.ID(), r.entering+1
+			sent := workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.OrderSignal, entry.Order)
+			workflow.Go(ctx, func(ctx workflow.Context) {
+				_ = sent.Get(ctx, nil) // The Stack may have been terminated.
+				r.entering--
+			})
+		}
+	}
 	r.desk.open(root, ctx)
 	onInternal(ctx, protocol.YieldSignal, func(yield protocol.Yield) {
 		if o := &r.orders; o.yield == nil || o.yield.Early || yield.Now {

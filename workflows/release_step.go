@@ -3,6 +3,7 @@ package workflows
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"go.temporal.io/sdk/temporal"
@@ -68,6 +69,9 @@ func (r *release) begin(ctx workflow.Context, activity, title string) protocol.C
 	if activity != protocol.AcquireLock.Name && activity != protocol.RecordPending.Name {
 		call.Run.Origin = api.Origin{} // Only those write a record.
 	}
+	if activity == protocol.AcquireLock.Name || activity == protocol.RecordPending.Name || activity == protocol.RecordStatus.Name {
+		call.Orders = slices.DeleteFunc(slices.Concat(r.in.Orders, r.desk.orders), func(o api.Order) bool { return o.Refused })
+	}
 	call.Reset = r.in.Reset || wasReset(ctx)
 	r.display.begin(ctx, call.Step)
 	return call
@@ -96,7 +100,9 @@ func endingOf(err error) (end ending, chosen bool) {
 	end = ending{phase: api.PhaseInterrupted, message: failure.Message()}
 	switch failure.Type() {
 	case protocol.ErrorPermanent:
-		end.phase, end.reason = api.PhaseFailed, failureOf(err).Reason
+		if end.phase, end.reason = api.PhaseFailed, failureOf(err).Reason; end.reason == api.ReasonHeld {
+			end.phase = api.PhaseCancelled
+		}
 	case protocol.ErrorSuperseded:
 		end.phase = api.PhaseSuperseded
 	case protocol.ErrorInterrupted:

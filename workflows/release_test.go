@@ -30,6 +30,8 @@ type script struct {
 	// takes and fails say how long a step lasts and how it ends, by its title.
 	takes map[string]time.Duration
 	fails map[string]error
+	// marks stand for what any cluster would do now. Nil is one change.
+	marks []string
 }
 
 func newScript() *script {
@@ -37,6 +39,8 @@ func newScript() *script {
 	suite.SetLogger(sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)))
 	s := &script{TestWorkflowEnvironment: suite.NewTestWorkflowEnvironment(), takes: map[string]time.Duration{}, fails: map[string]error{}}
 	Register(s)
+	declare(s, protocol.FindHold, s.findHold)
+	declare(s, protocol.Preview, s.preview)
 	return s
 }
 

@@ -20,9 +20,6 @@ import (
 )
 
 const (
-	defaultApprovalTimeout = 24 * time.Hour
-	// approvalRepeatWindow is how long an approval that names no wave counts as the last one sent twice.
-	approvalRepeatWindow = 5 * time.Second
 	// handOverTime outlasts a starter's tries at a late cluster, and so ends the wait for one that has died.
 	handOverTime = 5 * time.Minute
 )
@@ -42,7 +39,9 @@ func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.
 	if err := cmp.Or(err, admit(ctx, in.Version, in.Run)); err != nil {
 		stop = &ending{phase: api.PhaseFailed, message: err.Error()}
 	}
-	r.keepPauseDeadline(ctx)
+	if r.keepPauseDeadline(ctx); stop == nil {
+		r.herald.begin(ctx, &r.desk, in.Audience, in.Run, in.Operation, in.Restraint, in.Carried != nil)
+	}
 	if stop == nil && in.Vets && in.Carried == nil {
 		stop = r.vet(ctx)
 	}
@@ -71,7 +70,8 @@ type rollout struct {
 	in       protocol.RolloutInput
 	clusters []*member
 	cancel   *api.Signal
-	// waiting is the wave that awaits approval, if any.
+	// waiting is the wave that awaits approval, and previewing the one that is about to.
+	previewing            *protocol.Wave
 	waiting               *protocol.Wave
 	approved              map[int]bool
 	approvedAt, approveBy time.Time
@@ -84,7 +84,8 @@ type rollout struct {
 	// news is where the rollout stands, and notice what has come of the last order.
 	news, notice string
 	// stale says that the page lags behind.
-	stale bool
+	stale  bool
+	herald herald
 }
 
 // member is one cluster of a rollout.
@@ -103,6 +104,11 @@ type member struct {
 	soaking, undone bool
 	// holds counts the orders to pause or resume that have been passed on, and held those that have arrived.
 	holds, held int
+	// restrained says that the Stack waits for a freeze or a window.
+	restrained bool
+	// troubles and moreTroubles are those of its result.
+	troubles     []protocol.Trouble
+	moreTroubles int
 }
 
 func newRollout(ctx workflow.Context, in protocol.RolloutInput) *rollout {
@@ -151,34 +157,6 @@ func (r *rollout) handOver(ctx workflow.Context, sent protocol.HandOver) {
 		_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoLateBundles: r.lateBundles}) // Fails only on an empty memo.
 	}
 	r.move(ctx, m, m.Phase, r.outlook(m))
-}
-
-func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) *ending {
-	timeout := cmp.Or(time.Duration(r.in.ApprovalTimeout), defaultApprovalTimeout)
-	r.waiting = &wave
-	defer func() { r.waiting = nil }()
-	if r.approveBy.IsZero() {
-		r.approveBy = workflow.Now(ctx).Add(timeout)
-	}
-	for _, m := range r.members(wave) {
-		if !m.Phase.Final() {
-			r.set(m, m.Phase, r.outlook(m))
-		}
-	}
-	r.publish(ctx, fmt.Sprintf("wave %d waits for approval until %s", wave.Number, r.approveBy.UTC().Format(time.RFC3339)))
-	index(ctx, r.in.Run, api.PhaseWaiting)
-	answered := func() bool {
-		return r.approved[wave.Number] || r.cancel != nil || r.Undoes != "" || len(r.open(wave)) == 0
-	}
-	inTime, _ := workflow.AwaitWithTimeout(ctx, r.approveBy.Sub(workflow.Now(ctx)), func() bool { return answered() || r.mayContinue() }) // The context is never cancelled.
-	if inTime && !answered() {
-		return &historyFull
-	}
-	if r.approveBy = (time.Time{}); !inTime {
-		return &ending{phase: api.PhaseCancelled, message: fmt.Sprintf("wave %d was not approved within %s", wave.Number, timeout)}
-	}
-	index(ctx, r.in.Run, api.PhaseProgressing)
-	return nil
 }
 
 func (r *rollout) members(wave protocol.Wave) []*member {
@@ -254,6 +232,10 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
 	}
 	if r.PausedUntil.IsZero() {
 		m.stack.Paused = r.Paused
+	}
+	m.stack.Restraint, m.stack.Orders = r.in.Restraint, nil
+	if approval, given := r.Verdicts[m.Wave]; given && m.stack.Undo == nil {
+		m.stack.Orders = []api.Order{approval}
 	}
 	options := workflow.ChildWorkflowOptions{
 		WorkflowID: protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), TaskQueue: m.stack.Cluster.Queue,

@@ -57,7 +57,9 @@ func (r *rollout) take(m *member, result protocol.Result) ending {
 		return ending{phase: api.PhaseInterrupted, message: "its workflow was terminated"}
 	}
 	r.Rejects, m.undone, m.stack.Removed = r.Rejects || result.Rejects, result.Undone, result.Removed
-	r.addForebears(result.Forebears)
+	if r.addForebears(result.Forebears); !r.Undoing {
+		m.troubles, m.moreTroubles = result.Troubles, result.More
+	}
 	if counts(result.Phase) {
 		return ending{phase: result.Phase, message: cmp.Or(result.Cause, result.Summary)}
 	}
@@ -89,7 +91,7 @@ func (r *rollout) ended(ctx workflow.Context, m *member) {
 	switch policy := r.in.OnFailure; {
 	case r.cancel != nil:
 	case policy == api.RolloutPause && r.PausedUntil.IsZero() && !r.Lapsed:
-		r.PausedUntil = workflow.Now(ctx).Add(cmp.Or(time.Duration(r.in.ApprovalTimeout), defaultApprovalTimeout))
+		r.PausedUntil = workflow.Now(ctx).Add(r.approvalTimeout())
 		r.pause(ctx, fmt.Sprintf("paused until %s, as %s; helmflow resume|cancel %s, or helmflow remediate %[3]s --action rollback",
 			r.PausedUntil.UTC().Format(time.RFC3339), r.Cause, r.in.Run.ID))
 		r.keepPauseDeadline(ctx)
@@ -125,6 +127,7 @@ func (r *rollout) pause(ctx workflow.Context, why string) {
 	_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoOpenPhase: listed}) // Fails only on an empty memo.
 	index(ctx, r.in.Run, phase)
 	r.tellOf(ctx)
+	r.tellOfPause(ctx)
 }
 
 // keepPauseDeadline ends a pause after a failure that nobody answers. The rollout then stops.

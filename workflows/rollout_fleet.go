@@ -90,6 +90,7 @@ func (r *rollout) awaitBudget(ctx workflow.Context, m *member) (started func()) 
 
 // continueAsNew waits for no cluster: the next execution rejoins the open ones.
 func (r *rollout) continueAsNew(ctx workflow.Context) error {
+	r.herald.flush(ctx)
 	r.desk.close(ctx)
 	rememberStart(ctx, r.in.Run)
 	in, members := r.in, r.clusters
@@ -140,10 +141,13 @@ func (r *rollout) restore() {
 
 // rejoin waits for a Stack of an earlier execution, whose result no longer arrives as an event.
 func (r *rollout) rejoin(ctx workflow.Context, m *member) ending {
-	var result protocol.Result
+	return r.take(m, awaitStack(ctx, m.stack.Cluster.Queue, m.Name, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name)))
+}
+
+func awaitStack(ctx workflow.Context, queue, name, workflowID string) (result protocol.Result) {
 	_ = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{ // An empty result tells of the error.
-		Summary: "of " + escape(m.Name), TaskQueue: m.stack.Cluster.Queue, StartToCloseTimeout: rejoinTime,
+		Summary: "of " + escape(name), TaskQueue: queue, StartToCloseTimeout: rejoinTime,
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: quick, MaximumInterval: time.Second},
-	}), protocol.AwaitStack.Name, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name)).Get(ctx, &result)
-	return r.take(m, result)
+	}), protocol.AwaitStack.Name, workflowID).Get(ctx, &result)
+	return result
 }

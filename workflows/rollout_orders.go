@@ -14,11 +14,16 @@ import (
 
 func (r *rollout) listen(root, ctx workflow.Context) {
 	r.desk = desk{
-		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalApprove, api.SignalPause, api.SignalResume}, judge: r.judge,
+		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalApprove, api.SignalReject, api.SignalPause, api.SignalResume}, judge: r.judge,
 		isName: func(word string) bool {
 			return slices.ContainsFunc(r.clusters, func(m *member) bool { return m.Name == word || len(named(m.stack.Nodes, word)) > 0 })
 		},
 		show: func(ctx workflow.Context, notice string) { r.notice = notice; r.tellOf(ctx) },
+	}
+	r.desk.write = func(ctx workflow.Context, order protocol.Entered) {
+		entry := r.entry()
+		entry.Order = &order
+		r.journal(ctx, escape(protocol.Deed(order.Order)), entry)
 	}
 	r.desk.open(root, ctx)
 	onInternal(ctx, protocol.HandOverSignal, func(sent protocol.HandOver) { r.handOver(ctx, sent) })
@@ -28,6 +33,7 @@ func (r *rollout) listen(root, ctx workflow.Context) {
 			if r.setSoaking(r.clusters[i], note.Soaking); note.Paused {
 				phase = api.PhasePaused
 			}
+			r.clusters[i].restrained = note.Held
 			r.move(ctx, r.clusters[i], phase, note.Message)
 		}
 	})
@@ -36,7 +42,9 @@ func (r *rollout) listen(root, ctx workflow.Context) {
 func (r *rollout) judge(ctx workflow.Context, sent namedSignal, strict bool) (deed, error) {
 	switch sent.name {
 	case api.SignalApprove:
-		return r.approve(ctx, sent.signal)
+		return r.approve(ctx, sent)
+	case api.SignalReject:
+		return r.rejectWave(sent)
 	case api.SignalPause, api.SignalResume:
 		return r.hold(sent), nil
 	}
@@ -54,28 +62,6 @@ func (r *rollout) judge(ctx workflow.Context, sent namedSignal, strict bool) (de
 		return r.stop(members, sent, strict), nil
 	}
 	return deed{answer: "unblock goes to the clusters under way", do: func(ctx workflow.Context) { r.forward(ctx, members, sent) }}, nil
-}
-
-func (r *rollout) approve(ctx workflow.Context, signal api.Signal) (deed, error) {
-	wave := signal.Wave
-	switch {
-	case wave != 0 && !slices.ContainsFunc(r.in.Waves, func(w protocol.Wave) bool { return w.Number == wave && w.NeedsApproval }):
-		return deed{}, fmt.Errorf("wave %d needs no approval", wave)
-	case wave != 0:
-	case workflow.Now(ctx).Sub(r.approvedAt) < approvalRepeatWindow:
-		return deed{answer: `it counts as the last approval sent twice; for the next wave, write {"wave": NUMBER}`}, nil
-	case r.waiting == nil:
-		return deed{}, errors.New("no wave waits for approval")
-	default:
-		wave = r.waiting.Number
-	}
-	if r.approved[wave] {
-		return deed{answer: fmt.Sprintf("wave %d has been approved already", wave)}, nil
-	}
-	return deed{answer: fmt.Sprintf("wave %d may go on", wave), do: func(ctx workflow.Context) {
-		r.approved[wave], r.approvedAt = true, workflow.Now(ctx)
-		r.publish(ctx, fmt.Sprintf("wave %d approved %s", wave, protocol.Asker(signal)))
-	}}, nil
 }
 
 // stop cancels the whole run, or one cluster.
@@ -186,7 +172,7 @@ func (r *rollout) forward(ctx workflow.Context, members []*member, sent namedSig
 				defer func() { m.held++ }()
 			}
 			if m.child == nil || m.child.GetChildWorkflowExecution().Get(ctx, nil) == nil {
-				_ = workflow.SignalExternalWorkflow(ctx, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), "", sent.name, sent.signal).Get(ctx, nil) // It may have just ended.
+				_ = workflow.SignalExternalWorkflow(ctx, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), "", sent.name, relaying(sent.signal)).Get(ctx, nil) // It may have just ended.
 			}
 			r.signalling--
 		})

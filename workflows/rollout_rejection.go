@@ -3,7 +3,6 @@ package workflows
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -11,40 +10,11 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// visitTime is how long a visit waits for a cluster's worker, and how long that tries a cluster which is down.
-const visitTime = 5 * time.Second
-
-// visit runs a short activity on each of the clusters, whatever their waves. It passes over one that is out of reach, whose Stack makes up for that.
-func visit[In, Out any](ctx workflow.Context, r *rollout, members []*member, activity protocol.Activity[In, Out], input func(protocol.Call) In, take func(*member, Out)) {
-	open := 0
-	for _, m := range members {
-		if m.unreachable != nil {
-			continue
-		}
-		_ = workflow.Await(ctx, func() bool { return open < rampClusters }) // The context is never cancelled.
-		open++
-		p := policies[activity.Name]
-		options := p.options("on " + escape(m.Name))
-		options.TaskQueue, options.ScheduleToStartTimeout, options.ScheduleToCloseTimeout = m.stack.Cluster.Queue, visitTime, time.Minute
-		run := r.in.Run
-		run.Origin = api.Origin{}
-		call := p.fill(protocol.Call{Bundle: m.stack.Bundle, Cluster: m.Name, Context: m.stack.Cluster.Context, Run: run, Step: activity.Name})
-		workflow.Go(ctx, func(ctx workflow.Context) {
-			var out Out
-			if workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activity.Name, input(call)).Get(ctx, &out) == nil {
-				take(m, out)
-			}
-			open--
-		})
-	}
-	_ = workflow.Await(ctx, func() bool { return open == 0 }) // The context is never cancelled.
-}
-
 // vet keeps an input that a later wave has rejected from the earlier ones. The failure policy acts as if those clusters had failed
 // now, which is how a retried job finishes an undoing that was cut short.
 func (r *rollout) vet(ctx workflow.Context) *ending {
 	rejected := map[*member]protocol.Rejected{}
-	visit(ctx, r, r.clusters, protocol.FindRejected, nothingMore, func(m *member, found protocol.Rejected) {
+	visit(ctx, r, r.clusters, protocol.FindRejected, briefly, func(_ *member, call protocol.Call) protocol.Call { return call }, func(m *member, found protocol.Rejected) {
 		if m.stack.Lifts = found.Lifts; len(found.Releases) > 0 {
 			rejected[m] = found
 		}
@@ -91,7 +61,7 @@ func (r *rollout) refuse(ctx workflow.Context, m *member, refused []api.ReleaseS
 // reject tells all the clusters that are to be undone first, so that none counts the input as good if the undoing is cut short.
 func (r *rollout) reject(ctx workflow.Context, members []*member) {
 	if undo := r.undoing(); undo.Rejection != "" {
-		visit(ctx, r, members, protocol.RecordRejection, func(call protocol.Call) protocol.UndoInput {
+		visit(ctx, r, members, protocol.RecordRejection, briefly, func(_ *member, call protocol.Call) protocol.UndoInput {
 			return protocol.UndoInput{CheckInput: protocol.CheckInput{Call: call}, Undo: undo}
 		}, func(*member, protocol.None) {})
 	}

@@ -34,6 +34,7 @@ func (r *rollout) publish(ctx workflow.Context, news string) {
 func (r *rollout) move(ctx workflow.Context, m *member, phase api.Phase, message string) {
 	r.set(m, phase, message)
 	r.tellOf(ctx, m)
+	r.tellOfPause(ctx)
 }
 
 func (r *rollout) set(m *member, phase api.Phase, message string) {
@@ -81,7 +82,7 @@ func (r *rollout) shown() []*member {
 
 // entry returns what each entry of the journal has.
 func (r *rollout) entry() protocol.Journal {
-	entry := protocol.Journal{Message: strings.Trim(r.news+labelled("; ", r.Paused)+"; "+r.notice, "; "), Paused: r.Paused != ""}
+	entry := protocol.Journal{Message: strings.Trim(r.news+labelled("; ", r.Paused)+"; "+r.notice, "; "), Paused: r.Paused != "", Previews: r.previewing != nil}
 	if r.Paused != "" && strings.Contains(r.notice, r.Paused) {
 		entry.Message = strings.Trim(r.news+"; "+r.notice, "; ")
 	}
@@ -94,10 +95,17 @@ func (r *rollout) entry() protocol.Journal {
 func (r *rollout) show(ctx workflow.Context) {
 	p := page{
 		headline: "Rollout of " + r.in.Run.Stack, notice: r.entry().Message,
-		columns: []string{"Wave", "Cluster", "Phase", "Detail"}, links: map[int]string{}, linked: 1, signals: rolloutSignals,
+		columns: []string{"Wave", "Cluster", "Phase", "Detail"}, links: map[int]string{}, linked: 1, signals: rolloutSignals, orders: r.desk.orders,
+	}
+	if r.waiting != nil && r.Asking != nil {
+		p.approval = &r.Asking.Approval
 	}
 	for i, m := range r.shown() {
-		p.rows = append(p.rows, []string{strconv.Itoa(m.Wave), m.Name, string(m.Phase), m.Message})
+		phase := m.Phase
+		if m.restrained && phase == api.PhaseProgressing {
+			phase = api.PhaseWaiting
+		}
+		p.rows = append(p.rows, []string{strconv.Itoa(m.Wave), m.Name, string(phase), m.Message})
 		if m.execution.RunID != "" {
 			p.links[i] = pageOf(ctx, m.execution)
 		}
@@ -108,6 +116,7 @@ func (r *rollout) show(ctx workflow.Context) {
 
 func (r *rollout) result(ctx workflow.Context, stop *ending) (protocol.Result, error) {
 	result := protocol.Result{Summary: fmt.Sprintf("%d clusters done", len(r.clusters))}
+	result.Troubles, result.More = r.troubles(func(phase api.Phase) bool { return phase.ExitCode() != 0 && phase != api.PhaseBlocked })
 	notice := ""
 	if stop != nil {
 		result.Phase, result.Summary, notice = stop.phase, stop.message, stop.message
@@ -130,6 +139,7 @@ func (r *rollout) result(ctx workflow.Context, stop *ending) (protocol.Result, e
 	for _, m := range r.shown() {
 		result.Releases = append(result.Releases, fmt.Sprintf("%s %s: %s", m.Name, m.Phase, m.Message))
 	}
+	r.herald.end(ctx, result)
 	r.desk.close(ctx)
 	r.notice, r.Paused = "", ""
 	r.publish(ctx, notice)

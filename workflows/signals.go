@@ -37,6 +37,8 @@ type deed struct {
 	answer string
 	// relayed says that another workflow gets the order, and will reply.
 	relayed bool
+	// wave is the one that the order turns out to be for.
+	wave int
 }
 
 func (d deed) carryOut(ctx workflow.Context) {
@@ -54,6 +56,7 @@ type desk struct {
 	isName func(word string) bool
 	// show puts a notice where the sender of a signal looks.
 	show func(ctx workflow.Context, notice string)
+	ledger
 
 	// replies counts those that have come from below, and reply is the last.
 	replies int
@@ -65,22 +68,23 @@ type desk struct {
 func (d *desk) open(root, ctx workflow.Context) {
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		root.Done().Receive(ctx, nil)
-		deed, _ := d.judge(ctx, namedSignal{api.SignalCancel, api.Signal{By: "a cancellation request"}}, false) // It has nothing to get wrong.
-		deed.carryOut(ctx)
+		sent := namedSignal{api.SignalCancel, api.Signal{By: "a cancellation request"}}
+		deed, _ := d.judge(ctx, sent, false) // It has nothing to get wrong.
+		if deed.carryOut(ctx); revised(ctx) {
+			d.enter(ctx, orderOf(ctx, sent, deed, nil), false)
+		}
 	})
 	for _, name := range d.names {
 		channel := workflow.GetSignalChannelWithOptions(ctx, name, workflow.SignalChannelOptions{Description: signalHelp[name]})
 		receive(ctx, channel, func(raw converter.RawValue) { d.takeSignal(ctx, name, raw) })
 		_ = workflow.SetUpdateHandlerWithOptions(ctx, name, func(ctx workflow.Context, raw converter.RawValue) (string, error) { // It fails only on a wrong signature.
 			return d.takeUpdate(ctx, name, raw)
-		}, workflow.UpdateHandlerOptions{Description: signalHelp[name], Validator: func(ctx workflow.Context, raw converter.RawValue) error {
-			_, _, err := d.read(ctx, name, raw)
-			return refusal(err)
-		}})
+		}, workflow.UpdateHandlerOptions{Description: signalHelp[name]}) // A validator would keep a refusal off the record.
 	}
 	onInternal(ctx, protocol.AnswerSignal, func(reply protocol.Reply) {
 		if revised(ctx) {
 			d.replies, d.reply = d.replies+1, reply
+			d.settle(ctx, reply)
 			d.tell(ctx, reply, true)
 		}
 	})
@@ -104,12 +108,17 @@ func (d *desk) read(ctx workflow.Context, name string, raw converter.RawValue) (
 
 func (d *desk) takeSignal(ctx workflow.Context, name string, raw converter.RawValue) {
 	if !revised(ctx) {
-		if name != api.SignalPause && name != api.SignalResume { // The first release did not know them.
+		if name != api.SignalPause && name != api.SignalResume && name != api.SignalReject { // The first release did not know them.
 			d.takeAsAtFirst(ctx, name, raw)
 		}
 		return
 	}
 	signal, deed, err := d.read(ctx, name, raw)
+	if order := orderOf(ctx, namedSignal{name, signal}, deed, err); relayed(raw) {
+		d.keep(order)
+	} else {
+		d.enter(ctx, order, deed.relayed)
+	}
 	if err != nil {
 		d.tell(ctx, protocol.Reply{Text: err.Error(), Refused: true}, signal.Release != "")
 		return
@@ -119,8 +128,8 @@ func (d *desk) takeSignal(ctx workflow.Context, name string, raw converter.RawVa
 }
 
 func (d *desk) takeUpdate(ctx workflow.Context, name string, raw converter.RawValue) (string, error) {
-	_, deed, err := d.read(ctx, name, raw)
-	if err != nil {
+	signal, deed, err := d.read(ctx, name, raw)
+	if d.enter(ctx, orderOf(ctx, namedSignal{name, signal}, deed, err), deed.relayed); err != nil {
 		return "", refusal(err)
 	}
 	before := d.replies
@@ -139,9 +148,6 @@ func (d *desk) takeUpdate(ctx workflow.Context, name string, raw converter.RawVa
 }
 
 func refusal(err error) error {
-	if err == nil {
-		return nil
-	}
 	return temporal.NewNonRetryableApplicationError(err.Error(), protocol.ErrorRefused, nil)
 }
 
@@ -168,7 +174,9 @@ func (d *desk) refuseUnknown(ctx workflow.Context) {
 		name := slices.Min(unknown())
 		var raw converter.RawValue
 		workflow.GetSignalChannel(ctx, name).ReceiveAsync(&raw)
-		d.tell(ctx, protocol.Reply{Text: fmt.Sprintf("this workflow takes no %q, only %s", oneLine(name, 40), strings.Join(d.names, ", ")), Refused: true}, false)
+		err := fmt.Errorf("this workflow takes no %q, only %s", oneLine(name, 40), strings.Join(d.names, ", "))
+		d.enter(ctx, orderOf(ctx, namedSignal{name: oneLine(name, 40)}, deed{}, err), false)
+		d.tell(ctx, protocol.Reply{Text: err.Error(), Refused: true}, false)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -23,7 +24,24 @@ func uploadWorkflow(ctx workflow.Context, in protocol.UploadInput) (protocol.Upl
 func driftWorkflow(ctx workflow.Context, in protocol.DriftInput) (protocol.DriftResult, error) {
 	in.Call = policies[protocol.CheckDrift.Name].fill(in.Call)
 	in.Call.Run.ID = workflow.GetInfo(ctx).WorkflowExecution.ID
-	return runOne(ctx, in.Version, protocol.CheckDrift, "", in)
+	audience := in.Audience
+	in.Audience = nil
+	result, err := runOne(ctx, in.Version, protocol.CheckDrift, "", in)
+	if audience != nil && err == nil {
+		news := driftNews(audience.Posts[0].Cluster.Name, in.Call.Run, result)
+		news.At = workflow.Now(ctx)
+		_ = startNotify(ctx, protocol.NotifyInput{Audience: *audience, Run: in.Call.Run, First: []protocol.News{news}}).Get(ctx, nil) // The check's result stands.
+	}
+	return result, err
+}
+
+func driftNews(cluster string, run protocol.Run, result protocol.DriftResult) protocol.News {
+	news := protocol.News{Event: api.EventDrift, Last: true, Summary: "has no drift on " + cluster, Troubles: result.Troubles, More: result.More, Unsure: result.Unsure}
+	for i := range news.Troubles {
+		news.Troubles[i].Cluster = cluster
+		news.Summary, news.Next = "has drifted on "+cluster, "helmflow drift"+labelled(" -e ", run.Environment)+" --cluster "+cluster
+	}
+	return news
 }
 
 func runOne[In, Out any](ctx workflow.Context, version int, activity protocol.Activity[In, Out], summary string, in In) (out Out, err error) {

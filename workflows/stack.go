@@ -28,6 +28,9 @@ func stackWorkflow(root workflow.Context, in protocol.StackInput) (protocol.Resu
 	ctx, _ := workflow.NewDisconnectedContext(root)
 	s := newStack(ctx, in)
 	s.listen(root, ctx)
+	if workflow.GetInfo(ctx).ParentWorkflowExecution == nil {
+		s.herald.begin(ctx, &s.desk, in.Audience, s.in.Run, in.Operation, in.Restraint, in.Carried != nil)
+	}
 	if in.Carried != nil {
 		s.rejoin(ctx)
 	}
@@ -87,6 +90,8 @@ type node struct {
 	deadline time.Time
 	// changedHere says that an undoing has found something of its run's in the release, and unproven is as in protocol.Undoable.
 	changedHere, unproven bool
+	// refusals counts the times that the lock has turned the release away.
+	refusals int
 }
 
 type stack struct {
@@ -117,6 +122,10 @@ type stack struct {
 	noted     protocol.ClusterNote
 	notes     int
 	closing
+	gate
+	herald herald
+	// stuck says that the audience has been told of a pause.
+	stuck bool
 }
 
 func newStack(ctx workflow.Context, in protocol.StackInput) *stack {
@@ -163,6 +172,9 @@ func (s *stack) dispatch(ctx workflow.Context) {
 	s.dispatchChecks(ctx)
 	for len(s.toStart) > 0 && s.hasRoom() && s.knowsRivals() && s.in.Paused == "" {
 		i := s.toStart[0]
+		if s.nodes[i].stage == queued && !s.mayLaunch(ctx) {
+			return
+		}
 		if s.toStart = s.toStart[1:]; s.nodes[i].stage == queued {
 			s.launch(ctx, i)
 		}

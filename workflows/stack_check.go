@@ -97,6 +97,9 @@ func (s *stack) withOutdated(batch []int) []int {
 // check finds the unchanged releases of a batch, with no child and no lock.
 func (s *stack) check(ctx workflow.Context, batch []int) {
 	in, asOf := protocol.CheckInput{Call: s.call()}, s.ended
+	if in.Freezes = s.gated() && s.in.Windows == nil && !s.looking; in.Freezes {
+		in.Besides = s.in.Besides
+	}
 	due := slices.DeleteFunc(slices.Clone(batch), func(i int) bool { return s.nodes[i].unmet > 0 })
 	for _, i := range batch {
 		n := &s.nodes[i]
@@ -107,6 +110,9 @@ func (s *stack) check(ctx workflow.Context, batch []int) {
 		// Whatever the check cannot tell, for whatever reason, the child finds out.
 		result, _ := execute(ctx, protocol.FindUnchanged, fmt.Sprintf("check %d of %d releases for changes", len(batch), len(s.nodes)), in)
 		_ = workflow.Await(ctx, s.knowsRivals) // The context is never cancelled.
+		if result.Unfrozen && !s.looking {
+			s.cleared, s.heed = true, protocol.Heed{Near: true}
+		}
 		for _, status := range result.Unchanged {
 			// A contested release's own workflow waits for the older run's, and looks then.
 			if i := s.byID[status.ID()]; !s.nodes[i].contested {
@@ -137,7 +143,7 @@ func (s *stack) endUnchanged(ctx workflow.Context, i int) {
 	status := *s.nodes[i].unchanged
 	status.StartedAt, status.FinishedAt = workflow.Now(ctx), workflow.Now(ctx)
 	s.finish(ctx, i, status)
-	countOutcome(ctx, api.PhaseUnchanged, 1)
+	countOutcome(ctx, s.in.Run, api.PhaseUnchanged)
 }
 
 // fetchAhead has charts fetched while their releases' dependencies run. Nothing waits for it.

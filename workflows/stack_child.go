@@ -49,6 +49,7 @@ func (s *stack) launch(ctx workflow.Context, i int) {
 // childEnded takes an empty status for a workflow that was ended from outside.
 func (s *stack) childEnded(ctx workflow.Context, i int, status api.ReleaseStatus) {
 	switch winner := s.nodes[i].lostTo; {
+	case s.requeued(i, status):
 	case status.Phase.Final():
 		s.finish(ctx, i, status)
 	case winner != "":
@@ -65,6 +66,7 @@ func (s *stack) childInput(i int) protocol.ReleaseInput {
 		Release: api.Release{Name: n.status.Name, Namespace: n.status.Namespace, StorageNamespace: n.Storage, Policy: s.in.Policies[n.Policy]},
 		Bundle:  s.in.Bundle, Cluster: s.in.Cluster, Run: s.in.Run, Redeploy: s.in.Redeploy, Asked: s.in.Asked, Target: n.Target,
 		Packed: n.Packed, Changed: n.changed, Lifts: s.in.Lifts,
+		Exempt: s.in.Exempt(), Heed: s.heed, Orders: append(overrides(s.in.Run, s.in.Restraint), s.in.Orders...),
 	}
 }
 

@@ -24,9 +24,13 @@ func (s *stack) due(ctx workflow.Context) bool {
 
 // continueAsNew waits for no release: the next run rejoins the open ones.
 func (s *stack) continueAsNew(ctx workflow.Context) error {
+	s.herald.flush(ctx)
 	s.desk.close(ctx)
 	s.publish(ctx, false)
 	state := &protocol.StackState{Cancel: s.cancel}
+	if s.cleared {
+		state.Cleared = &s.heed
+	}
 	var phases strings.Builder
 	for i, n := range s.nodes {
 		phases.WriteString(protocol.CodeOf(n.status))
@@ -46,7 +50,9 @@ func (s *stack) restore() {
 	if state == nil {
 		return
 	}
-	s.cancel = state.Cancel
+	if s.cancel, s.cleared = state.Cancel, state.Cleared != nil; s.cleared {
+		s.heed = *state.Cleared
+	}
 	for i := range s.nodes {
 		phase, cause := state.Ended(i)
 		if phase == "" {

@@ -17,7 +17,17 @@ func (s *stack) listen(root, ctx workflow.Context) {
 		isName: func(word string) bool { return word == s.in.Cluster.Name || len(named(s.in.Nodes, word)) > 0 },
 		show:   func(_ workflow.Context, notice string) { s.notice, s.changed = notice, true },
 	}
+	s.desk.write = func(ctx workflow.Context, order protocol.Entered) {
+		entry := s.journaled
+		entry.Order, s.changed = &order, true
+		journal(ctx, escape(protocol.Deed(order.Order)), entry)
+	}
 	s.desk.open(root, ctx)
+	onInternal(ctx, protocol.OrderSignal, func(order api.Order) {
+		if s.revised {
+			s.desk.enter(ctx, order, false)
+		}
+	})
 	onInternal(ctx, protocol.OvertakeSignal, func(overtaken protocol.Overtaken) { s.overtake(ctx, overtaken) })
 	onInternal(ctx, protocol.NoteSignal, func(note protocol.Note) {
 		if i, ok := s.byID[note.Release]; ok && s.nodes[i].stage == running {
@@ -147,7 +157,7 @@ func (s *stack) forOne(i int, sent namedSignal, strict bool) (deed, error) {
 		return relay(func(workflow.Context) { n.held = append(n.held, sent) })
 	case n.stage == running:
 		return relay(func(ctx workflow.Context) {
-			workflow.SignalExternalWorkflow(ctx, n.other.WorkflowID, n.other.RunID, sent.name, sent.signal)
+			workflow.SignalExternalWorkflow(ctx, n.other.WorkflowID, n.other.RunID, sent.name, relaying(sent.signal))
 		})
 	case n.stage == done && strict && cancels:
 		return deed{answer: ended}, nil

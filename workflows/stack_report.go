@@ -22,12 +22,12 @@ const (
 // publish tells followers and the Web UI what has changed.
 func (s *stack) publish(ctx workflow.Context, ends bool) {
 	slices.Sort(s.news)
-	state := protocol.Journal{Paused: s.in.Paused != "" || s.stalled(), Soaking: s.trial != nil, Undoes: s.in.Undo != nil}
+	state := protocol.Journal{Paused: s.in.Paused != "" || s.stalled(), Soaking: s.trial != nil, Undoes: s.in.Undo != nil, Held: s.held != ""}
 	if state.Undoes {
 		s.news = slices.DeleteFunc(s.news, func(i int) bool { return !s.nodes[i].changedHere })
 	}
-	if state.Message = s.notice; s.soakNote != "" {
-		state.Message = s.soakNote + labelled("; ", s.notice)
+	if state.Message = s.notice; s.soakNote != "" || s.held != "" {
+		state.Message = cmp.Or(s.soakNote, s.held) + labelled("; ", s.notice)
 	}
 	for news := slices.Compact(s.news); len(news) > 0 || state.Message != s.journaled.Message || state.Paused != s.journaled.Paused; {
 		batch := s.batchOf(news)
@@ -51,18 +51,20 @@ func (s *stack) publish(ctx workflow.Context, ends bool) {
 	}
 	if s.revised && !ends {
 		s.tellRollout(ctx, phase)
+		s.tellOfPause(ctx, phase)
 	}
 	workflow.SetCurrentDetails(ctx, s.details(ctx))
 }
 
-// tellRollout gives the rollout's page a cause for this cluster's row. Only a pause and the soak are told of beyond in.Notes.
+// tellRollout gives the rollout's page a cause for this cluster's row. Only a pause, a hold and the soak are told of beyond in.Notes.
 func (s *stack) tellRollout(ctx workflow.Context, phase api.Phase) {
 	parent := workflow.GetInfo(ctx).ParentWorkflowExecution
 	if parent == nil || s.in.Notes == 0 {
 		return
 	}
-	note := protocol.ClusterNote{Cluster: s.in.Cluster.Name, Message: clause(cmp.Or(s.soakNote, s.cause()), 500), Paused: phase == api.PhasePaused, Soaking: s.trial != nil}
-	if s.closes && !note.Soaking || note.Paused == s.noted.Paused && note.Soaking == s.noted.Soaking && (note == s.noted || s.notes >= s.in.Notes) {
+	note := protocol.ClusterNote{Cluster: s.in.Cluster.Name, Message: clause(cmp.Or(s.soakNote, s.held, s.cause()), 500), Paused: phase == api.PhasePaused, Soaking: s.trial != nil, Held: s.held != ""}
+	turned := note.Paused != s.noted.Paused || note.Soaking != s.noted.Soaking || note.Held != s.noted.Held
+	if s.closes && !note.Soaking || !turned && (note == s.noted || s.notes >= s.in.Notes && !note.Held) {
 		return
 	}
 	s.noted, s.notes = note, s.notes+1
@@ -139,7 +141,7 @@ func (s *stack) details(ctx workflow.Context) string {
 	return page{
 		headline: s.tally(), notice: s.journaled.Message,
 		columns: []string{"Release", "Phase", "Step", "Detail"}, rows: rows, links: links, more: len(s.nodes) - len(rows),
-		signals: stackSignals, ended: s.left == 0 && s.trial == nil,
+		signals: stackSignals, ended: s.left == 0 && s.trial == nil, orders: s.desk.orders,
 	}.markdown()
 }
 
@@ -165,7 +167,7 @@ func (s *stack) waitsFor(n *node) string {
 		}
 	}
 	if len(unmet) == 0 {
-		return cmp.Or(s.in.Paused, "waiting for its turn")
+		return cmp.Or(s.in.Paused, s.held, "waiting for its turn")
 	}
 	return "waiting for " + strings.Join(unmet, ", ")
 }
@@ -195,7 +197,8 @@ func (s *stack) worst() api.Phase {
 }
 
 func (s *stack) result(ctx workflow.Context) (protocol.Result, error) {
-	result := protocol.Result{Phase: s.worst(), Summary: s.tally(), Cause: clause(cmp.Or(s.soaked.message, s.cause()), 500), Forebears: s.forebears}
+	result := protocol.Result{Phase: s.worst(), Summary: s.tally(), Cause: clause(cmp.Or(s.soaked.message, s.cause(), s.turnedAway), 500), Forebears: s.forebears}
+	result.Troubles, result.More = s.troubles(func(phase api.Phase) bool { return phase == result.Phase && !phase.Succeeded() }, func(phase api.Phase) bool { return phase != result.Phase && counts(phase) })
 	result.Rejects = s.rejects || slices.ContainsFunc(s.nodes, func(n node) bool { return n.status.Reason == api.ReasonSoak })
 	for _, n := range s.nodes {
 		if n.status.Phase == api.PhaseUninstalled && n.status.Revision > 0 && len(result.Removed) <= namedLeftovers {
@@ -209,6 +212,8 @@ func (s *stack) result(ctx workflow.Context) (protocol.Result, error) {
 		status := n.status
 		result.Releases = append(result.Releases, strings.TrimSuffix(fmt.Sprintf("%s %s: %s", status.ID(), status.Phase, oneLine(status.Message, 300)), ": "))
 	}
+	s.herald.end(ctx, result)
+	s.desk.close(ctx)
 	return endRun(ctx, s.in.Run, result)
 }
 

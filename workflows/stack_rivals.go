@@ -22,7 +22,7 @@ func (s *stack) queueBehind(ctx workflow.Context, i int, workflowID string, rele
 
 	call := s.call()
 	call.Release = release
-	holder, err := execute(waitCtx, protocol.MeetHolder, "find who has "+n.ID, protocol.HolderInput{Call: call, Operation: s.operation(i), Work: s.in.Work, WorkflowID: workflowID})
+	holder, err := execute(waitCtx, protocol.MeetHolder, "find who has "+n.ID, protocol.HolderInput{Call: call, Operation: s.operation(i), Work: s.in.Work, WorkflowID: workflowID, Heed: heedOf(s.childInput(i))})
 	switch {
 	case n.stage == done:
 		return

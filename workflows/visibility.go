@@ -48,6 +48,7 @@ func journal(ctx workflow.Context, summary string, entry protocol.Journal) {
 	workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: oneLine(summary, 150)}, func(workflow.Context) any { return entry })
 }
 
-func countOutcome(ctx workflow.Context, phase api.Phase, releases int) {
-	workflow.GetMetricsHandler(ctx).WithTags(map[string]string{"phase": string(phase)}).Counter("helmflow_release_outcomes").Inc(int64(releases))
+func countOutcome(ctx workflow.Context, run protocol.Run, phase api.Phase) {
+	labels := map[string]string{"phase": string(phase), "stack": run.Stack, "environment": run.Environment}
+	workflow.GetMetricsHandler(ctx).WithTags(labels).Counter("helmflow_release_outcomes").Inc(1)
 }

@@ -135,3 +135,29 @@ environments:
 	b.reads("4 Workflows")
 	b.screenshot("interrupted")
 }
+
+func TestSoakAnApproverSeesWhatAWaveWillDoAndAnswersInTheWebUI(t *testing.T) {
+	e := harness.New(t)
+	e.Start("ui").Await(link)
+	const production = "\nenvironments: {production: {approval: {waves: [1]}, clusters: [{name: test}]}}"
+	e.Stack("defaults: {chart: ./app}\nreleases: [{name: web}, {name: old}]" + production)
+	first := e.Start("deploy", "-e", "production")
+	e.Must("approve", first.RunID())
+	first.Wait().Exits(0)
+
+	e.Stack("defaults: {chart: ./app}\nreleases: [{name: new}, {name: web}]" + production)
+	deploy, ns := e.Start("deploy", "-e", "production", "--prune"), e.Namespace+"/"
+	deploy.Await("helmflow approve")
+	b := newBrowser(e)
+	b.open(deploy.Await(link))
+	b.reads("Wave 1 will do this", "UNINSTALL "+ns+"old app-1.0.0 test", "install "+ns+"new app-1.0.0 test", "reject ends the run")
+	e.Helm("upgrade", "web", "./app", "--set", "message=by-hand")
+	b.signal("approve", `{"by": "<b>ada</b>", "reason": "looks *fine*"}`)
+	deploy.Await("asks again")
+	b.open(deploy.Await(link))
+	b.reads("it asks again", "upgrade "+ns+"web app-1.0.0 test", "approve wave 1 <b>ada</b> looks *fine* wave 1 may go on")
+	b.screenshot("approval")
+	b.signal("reject", "")
+	deploy.Wait().Exits(3).Says("wave 1 was rejected")
+	e.WantHistory("old", "1:deployed")
+}

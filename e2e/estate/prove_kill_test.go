@@ -83,18 +83,24 @@ func TestASharedRunOutlivesItsWorkerItsCommandAndTemporalInASoakAndInTheUndoing(
 	killAll()
 	s.wantUndoneOnce(s.Start("status", run, "--watch", "-o", "json"))
 
+	histories := s.temporalHistories()
+	require.Contains(t, histories, "the check errors has failed")
+	require.NotContains(t, histories, "errors{")
+	require.NotContains(t, histories, prometheus.URL)
+}
+
+// temporalHistories returns all that the shared Temporal has recorded.
+func (s *estate) temporalHistories() string {
 	c := s.client()
-	all, err := outcome.List(t.Context(), c, "", 0, nil)
+	all, err := outcome.List(s.T.Context(), c, "", 0, nil)
 	s.Check(err)
 	var histories string
 	for _, info := range all {
-		for events := c.GetWorkflowHistory(t.Context(), info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId(), false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+		for events := c.GetWorkflowHistory(s.T.Context(), info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId(), false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
 			event, err := events.Next()
 			s.Check(err)
 			histories += fmt.Sprint(event)
 		}
 	}
-	require.Contains(t, histories, "the check errors has failed")
-	require.NotContains(t, histories, "errors{")
-	require.NotContains(t, histories, prometheus.URL)
+	return histories
 }

@@ -12,6 +12,7 @@ import (
 type deployOptions struct {
 	intentFlags
 	run         runFlags
+	restraint   restraintFlags
 	concurrency uint
 	redeploy    bool
 }
@@ -33,12 +34,14 @@ command again finishes whatever a killed one left.`,
 	}
 	o.add(cmd)
 	o.run.add(cmd)
+	o.restraint.add(cmd)
 	cmd.Flags().UintVar(&o.concurrency, "concurrency", 0, "most releases open at once, waiting ones included (default: only work is limited)")
 	cmd.Flags().BoolVar(&o.redeploy, "redeploy", false, "make a new revision of unchanged releases too, and of input that a soak has rejected")
 	return cmd
 }
 
 func (o *deployOptions) do(ctx context.Context, a *app) error {
+	o.stack.Notifies = true
 	return o.with(ctx, a, func(s *session, request control.Request) error {
 		if o.prune {
 			if err := s.Prune(ctx, request.Stacks()); err != nil {
@@ -46,6 +49,7 @@ func (o *deployOptions) do(ctx context.Context, a *app) error {
 			}
 		}
 		request.Operation, request.Concurrency, request.Redeploy = api.OperationDeploy, int(o.concurrency), o.redeploy
+		o.restraint.apply(&request)
 		return a.carryOut(ctx, s, request, o.run)
 	})
 }

@@ -14,10 +14,11 @@ import (
 )
 
 type destroyOptions struct {
-	stack  stackFlags
-	target targetFlags
-	run    runFlags
-	yes    bool
+	stack     stackFlags
+	target    targetFlags
+	run       runFlags
+	restraint restraintFlags
+	yes       bool
 }
 
 func newDestroy(a *app) *cobra.Command {
@@ -39,12 +40,13 @@ A release that another stack owns is refused.`,
 	o.stack.add(cmd)
 	o.target.add(cmd)
 	o.run.add(cmd)
+	o.restraint.add(cmd)
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
 	return cmd
 }
 
 func (o *destroyOptions) do(ctx context.Context, a *app) error {
-	o.stack.StructureOnly = true
+	o.stack.StructureOnly, o.stack.Notifies = true, true
 	resolved, err := a.load(ctx, o.stack, &o.target)
 	if err != nil {
 		return err
@@ -67,15 +69,17 @@ func (o *destroyOptions) do(ctx context.Context, a *app) error {
 		}
 	}
 	a.warnOfDependents(ctx, s, resolved, request)
-	if !o.yes && !a.confirm(ctx) {
+	if !o.yes && a.prompt(ctx, "Type yes to go on.") != "yes" {
 		a.sayf("Nothing was uninstalled")
 		return exitCode(exitCancelled)
 	}
+	o.restraint.apply(&request)
 	return a.carryOut(ctx, s, request, o.run)
 }
 
-func (a *app) confirm(ctx context.Context) bool {
-	a.sayf("Type yes to go on.")
+// prompt returns the next line from the terminal.
+func (a *app) prompt(ctx context.Context, question string) string {
+	a.sayf("%s", question)
 	answer := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(a.stdin).ReadString('\n') // No answer is no.
@@ -83,8 +87,8 @@ func (a *app) confirm(ctx context.Context) bool {
 	}()
 	select {
 	case line := <-answer:
-		return line == "yes"
+		return line
 	case <-ctx.Done():
-		return false
+		return ""
 	}
 }

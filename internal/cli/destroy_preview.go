@@ -2,10 +2,8 @@ package cli
 
 import (
 	"context"
-	"slices"
 	"strings"
 
-	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -15,14 +13,7 @@ import (
 // previewDestroy shows what would be deleted, what would stay and what would be refused.
 func (a *app) previewDestroy(ctx context.Context, s *session, request control.Request) error {
 	findings, err := askEach(request.Stacks(), func(stack *control.Stack) ([]protocol.Finding, error) {
-		going := *stack
-		going.Releases = slices.Clone(stack.Releases)
-		for i, release := range going.Releases {
-			if release.State != api.StateIgnored {
-				going.Releases[i].State = api.StateAbsent
-			}
-		}
-		return s.Plan(ctx, &going)
+		return s.Plan(ctx, stack.Absent())
 	})
 	if err != nil {
 		return err

@@ -60,6 +60,9 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 	}
 	// The records say what was deployed, so no chart, value or key is needed.
 	o.stack.StructureOnly = true
+	if o.every != 0 {
+		o.stack.Notifies, o.stack.Only = true, api.EventDrift
+	}
 	resolved, err := a.load(ctx, o.stack, &o.target)
 	if err != nil {
 		return err
@@ -78,7 +81,7 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 		stack.Releases = present(stack.Releases)
 	}
 	if schedules == 1 {
-		return o.schedule(ctx, a, s, stacks)
+		return o.schedule(ctx, a, s, stacks, control.Notify{Receivers: request.Receivers, Page: request.Page})
 	}
 	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
 		return s.Inspect(ctx, stack.Names(), protocol.QuestionDrift)
@@ -91,7 +94,7 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 	}})
 }
 
-func (o *driftOptions) schedule(ctx context.Context, a *app, s *session, stacks []*control.Stack) error {
+func (o *driftOptions) schedule(ctx context.Context, a *app, s *session, stacks []*control.Stack, notify control.Notify) error {
 	var result struct {
 		Schedules []string `json:"schedules"`
 		State     string   `json:"state"`
@@ -105,7 +108,7 @@ func (o *driftOptions) schedule(ctx context.Context, a *app, s *session, stacks 
 		case o.remove:
 			result.State, err = "removed", schedule.Remove(ctx)
 		default:
-			result.State, err = "every "+o.every.String(), schedule.Keep(ctx, time.Duration(o.every))
+			result.State, err = "every "+o.every.String(), schedule.Keep(ctx, time.Duration(o.every), notify)
 		}
 		if err != nil {
 			return err

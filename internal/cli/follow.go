@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,9 @@ const (
 	interruptCancels  = "cancel"
 	interruptDetaches = "detach"
 )
+
+// notifyTime and tokenTime bound a command's wait for its notifications, in local and in shared mode. The former leaves time to say so within 30 s.
+const notifyTime, tokenTime = 28 * time.Second, 3 * time.Second
 
 // runFlags say how a command follows its run and reports on it.
 type runFlags struct {
@@ -57,7 +61,32 @@ func (a *app) carryOut(ctx context.Context, s *session, request control.Request,
 	} else if err != nil {
 		return err
 	}
-	return a.conclude(s, runResult{RunStatus: status}, f, func() error { return report.Summary(a.stdout, status) })
+	err = a.conclude(s, runResult{RunStatus: status}, f, func() error { return report.Summary(a.stdout, status) })
+	a.awaitNotifications(context.WithoutCancel(ctx), s, status.ID, request.Receivers)
+	return err
+}
+
+// awaitNotifications keeps a local command alive, which is their worker. A shared one stays a moment if the job's own token must deliver them.
+func (a *app) awaitNotifications(ctx context.Context, s *session, id string, receivers []api.Receiver) {
+	limit := notifyTime
+	if !s.local {
+		limit, receivers = tokenTime, slices.DeleteFunc(slices.Clone(receivers), func(r api.Receiver) bool {
+			forge := cmp.Or(r.GitHub, r.GitLab)
+			return forge == nil || forge.Token == ""
+		})
+	}
+	if len(receivers) == 0 {
+		return
+	}
+	missing, pending := s.AwaitNotifications(ctx, id, limit)
+	for _, line := range missing {
+		if pending && s.local {
+			line += "; this command waits no longer, and nothing will send them"
+		} else if pending {
+			line += "; the workers go on trying"
+		}
+		a.sayf("Warning: %s", line)
+	}
 }
 
 // run starts a run and follows it to its end.
@@ -131,7 +160,15 @@ func (a *app) follow(interrupted context.Context, s *session, run *control.Run, 
 			}
 		})()
 	}
-	status, err := run.Follow(ctx, func(status api.RunStatus) bool { progress.Update(status); return true })
+	var shown *api.Approval
+	status, err := run.Follow(ctx, func(status api.RunStatus) bool {
+		if status.Approval != nil && status.Approval != shown {
+			shown = status.Approval
+			progress.Note(report.Approval(shown))
+		}
+		progress.Update(status)
+		return true
+	})
 	progress.Close()
 	if ctx.Err() == nil {
 		return status, err

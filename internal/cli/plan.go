@@ -47,11 +47,16 @@ func (o *planOptions) do(ctx context.Context, a *app) error {
 		if err != nil {
 			return err
 		}
-		return a.show(o.findingFlags, stacks[0], findings, findingView{"Plan", report.Plan, report.PlanMarkdown, func(f protocol.Finding) bool {
-			return f.Answer != protocol.AnswerNothing && f.Answer != protocol.AnswerOrphan
-		}})
+		if text, open := outlook(request.Windows); !open {
+			a.sayf("A deploy that changes something would wait: %s", text)
+		}
+		return a.show(o.findingFlags, stacks[0], findings, planView)
 	})
 }
+
+var planView = findingView{"Plan", report.Plan, report.PlanMarkdown, func(f protocol.Finding) bool {
+	return f.Answer != protocol.AnswerNothing && f.Answer != protocol.AnswerOrphan
+}}
 
 func (o *planOptions) plan(ctx context.Context, s *session, stack *control.Stack) ([]protocol.Finding, error) {
 	listed := len(stack.Releases)

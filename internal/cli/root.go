@@ -110,7 +110,8 @@ Exit codes: 0 done, 1 failed, 2 bad input, 3 cancelled or superseded,
 		{"Change releases:", []*cobra.Command{newDeploy(a), newUpgrade(a), newRollback(a), newDestroy(a)}},
 		{"Look:", []*cobra.Command{newPlan(a), newDrift(a), newList(a), newOutdated(a), newStatus(a), newRuns(a), newLogs(a)}},
 		{"Look, with no cluster:", []*cobra.Command{newValidate(a), newTemplate(a), newGraph(a)}},
-		{"Steer a run:", []*cobra.Command{newCancel(a), newRemediate(a), newApprove(a), newPause(a), newResume(a)}},
+		{"Steer a run:", []*cobra.Command{newCancel(a), newRemediate(a), newApprove(a), newReject(a), newPause(a), newResume(a)}},
+		{"Stop changes:", []*cobra.Command{newFreeze(a), newUnfreeze(a)}},
 		{"Set up:", []*cobra.Command{newImport(a), newWorker(a), newUI(a), newVersion(a)}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -13,14 +13,14 @@ import (
 	"github.com/helmflow/helmflow/internal/run/control"
 )
 
-// signalFlags are shared by cancel, remediate and approve.
+// signalFlags are shared by the commands that send an order.
 type signalFlags struct {
 	target targetFlags
 	signal api.Signal
 }
 
 func (f *signalFlags) addAsker(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.signal.Reason, "reason", "", "why, for the run's history and the revision's description")
+	cmd.Flags().StringVar(&f.signal.Reason, "reason", "", "why, for the run's record and its revisions")
 	cmd.Flags().StringVar(&f.signal.By, "by", "", "who asks (default: the CI system's actor, or $USER)")
 }
 
@@ -116,6 +116,8 @@ type sent struct {
 	Runs   []string `json:"runs"`
 	// Answers are those of the runs that have given one.
 	Answers []string `json:"answers,omitempty"`
+	// Approval is what has been approved.
+	Approval *api.Approval `json:"approval,omitempty"`
 }
 
 // order sends a signal to a run, and notes that it has and what came of it.

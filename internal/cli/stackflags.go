@@ -65,7 +65,7 @@ func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfil
 	var names []string
 	for _, cluster := range resolved.Clusters {
 		if cluster.Name == t.cluster {
-			resolved.Clusters = []stackfile.Cluster{cluster}
+			resolved.Clusters, resolved.Partial = []stackfile.Cluster{cluster}, resolved.Partial || len(resolved.Clusters) > 1
 			return resolved, nil
 		}
 		names = append(names, cluster.Name)
@@ -95,6 +95,10 @@ func packCharts(ctx context.Context, resolved *stackfile.Resolved) error {
 func (s *session) request(resolved *stackfile.Resolved, operation api.Operation) (control.Request, error) {
 	request := control.Request{Operation: operation, ApprovalTimeout: resolved.Approval.Timeout, Origin: control.Origin()}
 	request.MaxFailures, request.OnFailure = resolved.Budget.MaxFailures, resolved.Budget.OnFailure
+	request.SkipUnchanged, request.Windows = resolved.Approval.SkipUnchanged, resolved.Windows
+	if request.Receivers, request.Partial = resolved.Notify, resolved.Partial; !s.local {
+		request.Page = s.ui() // A local link holds a secret, and ends with the command.
+	}
 	taken := map[string]string{}
 	for _, cluster := range resolved.Clusters {
 		target, err := s.Cluster(cluster.Name, cluster.KubeContext)
@@ -109,7 +113,7 @@ func (s *session) request(resolved *stackfile.Resolved, operation api.Operation)
 			request.Waves = append(request.Waves, control.Wave{Number: cluster.Wave, NeedsApproval: slices.Contains(resolved.Approval.Waves, cluster.Wave)})
 		}
 		wave := &request.Waves[len(request.Waves)-1]
-		wave.Stacks = append(wave.Stacks, &control.Stack{Stack: cluster.Stack, Target: target})
+		wave.Stacks = append(wave.Stacks, &control.Stack{Stack: cluster.Stack, Target: target, Namespaces: cluster.Namespaces})
 		wave.MaxParallel = resolved.Budget.Parallel(len(wave.Stacks))
 	}
 	return request, nil

@@ -67,6 +67,7 @@ func (o *upgradeOptions) do(ctx context.Context, a *app, name, chart string) err
 	}
 	request := single(api.OperationDeploy, target)
 	request.Redeploy = o.redeploy
+	o.restraint.apply(&request)
 	status, err := a.run(ctx, s, request, o.run)
 	if errors.Is(err, errDetached) {
 		return nil

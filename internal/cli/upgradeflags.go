@@ -21,14 +21,15 @@ import (
 
 // upgradeOptions are the flags of "helm upgrade".
 type upgradeOptions struct {
-	target  targetFlags
-	run     runFlags
-	values  values.Flags
-	release api.Release
-	access  api.Access
-	dryRun  choice
-	helm    helmVersionFlag
-	method  choice
+	target    targetFlags
+	run       runFlags
+	restraint restraintFlags
+	values    values.Flags
+	release   api.Release
+	access    api.Access
+	dryRun    choice
+	helm      helmVersionFlag
+	method    choice
 
 	install, wait, atomic, skipCRDs, devel, redeploy, hideNotes, hideSecret bool
 	reuse, reset, resetThenReuse                                            bool
@@ -41,6 +42,7 @@ type upgradeOptions struct {
 func (o *upgradeOptions) add(cmd *cobra.Command) {
 	o.target.add(cmd)
 	o.run.add(cmd)
+	o.restraint.add(cmd)
 	o.addSource(cmd)
 	flags, r := cmd.Flags(), &o.release
 	flags.StringSliceVarP(&o.values.Files, "values", "f", nil, `values file, URL or "-"; may be repeated`)

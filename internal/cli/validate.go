@@ -60,6 +60,9 @@ func (o *validateOptions) do(ctx context.Context, a *app) error {
 		if resolved.Environment != "" {
 			text += fmt.Sprintf(" on %s of %s", count(len(resolved.Clusters), "cluster"), resolved.Environment)
 		}
+		if window, _ := outlook(resolved.Windows); resolved.Windows != nil {
+			text += "\nNow " + window
+		}
 		return report.Lines(a.stdout, text)
 	})
 }

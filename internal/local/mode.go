@@ -15,6 +15,8 @@ import (
 // Mode replaces the parts of a worker that shared mode keeps in the cluster and in Temporal.
 type Mode struct {
 	Bundles bundle.Store
+	// Identity lives as long as the command.
+	Identity *bundle.Identity
 	// Realm identifies the state directory's Temporal.
 	Realm string
 	// Alive reports whether the command that serves a task queue still runs.

@@ -68,6 +68,7 @@ type review struct {
 	// destroyed has a line for each destructive deletion.
 	destroyed []string
 	warnings  int
+	frozen    frozen
 }
 
 // reviewed is one release. Each of its strings is one clean line.
@@ -106,6 +107,7 @@ func newReview(label, legend string, findings []protocol.Finding) review {
 			}
 			release.objects = append(release.objects, reviewObject(o))
 		}
+		r.frozen.add(release.name, f.Freeze)
 		r.warnings += len(f.Warnings)
 		r.releases = append(r.releases, release)
 	}

@@ -55,6 +55,11 @@ func (r review) markdown(title string) string {
 	page := "## " + cmp.Or(codeSpan(title), r.label) + "\n\n**" + r.tally() + "**\n\n"
 	c := comment{room: maxComment - commentReserve - len(page)}
 	page += c.destructive(r)
+	for _, line := range r.frozen.lines() {
+		if block := diffBlock(blockLines(signed{sign: "!", text: line})); c.take(block) {
+			page += block
+		}
+	}
 	page += c.overview(r.releases)
 	if r.legend != "" {
 		page += r.legend + "\n\n"

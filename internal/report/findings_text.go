@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -59,6 +60,9 @@ func (r review) text(colour bool) string {
 	for _, object := range r.destroyed {
 		write("  ", signed{"-", "DESTRUCTIVE: delete " + object, inkAlarm})
 	}
+	for _, line := range r.frozen.lines() {
+		write("  ", signed{"!", line, inkYellow})
+	}
 	return out.String()
 }
 
@@ -72,17 +76,25 @@ func Release(w io.Writer, finding protocol.Finding) error {
 	if finding.LockedBy != "" {
 		holder = "held by run " + oneLine(finding.LockedBy, messageWidth)
 	}
-	head += "Stack:   " + cmp.Or(oneLine(finding.Stack, nameWidth), "none") + "\nLock:    " + holder + "\n\n"
+	head += "Stack:   " + cmp.Or(oneLine(finding.Stack, nameWidth), "none") + "\nLock:    " + holder + "\n"
+	if finding.Freeze != nil {
+		head += "Freeze:  " + describeFreeze(*finding.Freeze) + "\n"
+	}
+	var orders []api.Order
 	t := table{{"REVISION", "STATUS", "CHART", "UPDATED", "RUN", "DESCRIPTION"}}
 	for _, info := range finding.History {
 		updated := ""
 		if !info.Updated.IsZero() {
 			updated = info.Updated.Local().Format(time.DateTime)
 		}
+		for _, order := range info.Orders {
+			order.Release = "in revision " + strconv.Itoa(info.Revision)
+			orders = append(orders, order)
+		}
 		t = append(t, []string{
 			strconv.Itoa(info.Revision), oneLine(info.Status, 20), oneLine(info.Chart, nameWidth), updated,
 			oneLine(info.Run, messageWidth), oneLine(info.Description, messageWidth),
 		})
 	}
-	return writeLog(w, head+cmp.Or(t.text(), "It has no revisions.\n"))
+	return writeLog(w, joinSet("\n", head, cmp.Or(t.text(), "It has no revisions.\n"), orderTable(orders).text()))
 }

@@ -39,6 +39,7 @@ func GitHubSummary(w io.Writer, run api.RunStatus, link string) error {
 	for _, block := range remarkBlocks(&run) {
 		page.addWithin(maxSummary*2/3, "### "+markdownText(block.heading)+"\n\n"+codeBlock(block.text))
 	}
+	page.addTable(orderTable(run.Orders))
 	page.addTable(clusterTable(&run))
 	shown, rest := mostUrgent(run.Releases, markdownRows)
 	page.addTable(releaseTable(&run, shown, now))

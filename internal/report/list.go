@@ -46,7 +46,11 @@ func (p Place) problem(all *[]*problem) {
 	if i < 0 {
 		i, *all = len(*all), append(*all, &problem{phase: "unknown", message: fullText(p.Error)})
 	}
-	(*all)[i].releases = append((*all)[i].releases, joinSet(":", oneLine(p.Cluster, nameWidth), oneLine(p.Namespace+"/"+p.Name, nameWidth)))
+	(*all)[i].releases = append((*all)[i].releases, p.name())
+}
+
+func (p Place) name() string {
+	return joinSet(":", oneLine(p.Cluster, nameWidth), oneLine(p.Namespace+"/"+p.Name, nameWidth))
 }
 
 func writeTable(w io.Writer, t table, empty string, problems []*problem) error {
@@ -78,12 +82,13 @@ type Listed struct {
 	Verified  bool   `json:"verified,omitempty"`
 	Rejection string `json:"rejection,omitempty"`
 	// Owner is set if another stack or environment has deployed it.
-	Owner string `json:"owner,omitempty"`
+	Owner  string           `json:"owner,omitempty"`
+	Freeze *protocol.Freeze `json:"freeze,omitempty"`
 }
 
 // NewListed reads the answer to protocol.QuestionList.
 func NewListed(stack, environment string, f protocol.Finding) Listed {
-	row, l := Listed{Place: placeOf(environment, f), Status: "not-installed", Revision: f.Revision}, f.Listing
+	row, l := Listed{Place: placeOf(environment, f), Status: "not-installed", Revision: f.Revision, Freeze: f.Freeze}, f.Listing
 	if f.Failed() {
 		row.Status = "unknown"
 	} else if l != nil {
@@ -102,6 +107,7 @@ func NewListed(stack, environment string, f protocol.Finding) Listed {
 func List(w io.Writer, rows []Listed) error {
 	t := table{{"ENVIRONMENT", "CLUSTER", "RELEASE", "STATUS", "REVISION", "CHART", "UPDATED", "BY", "OWNER", "VARIABLES", "IMAGES"}}
 	var problems []*problem
+	var held frozen
 	for _, row := range rows {
 		revision, updated := "", ""
 		if row.problem(&problems); row.Revision > 0 {
@@ -115,9 +121,15 @@ func List(w io.Writer, rows []Listed) error {
 		} else if row.Verified {
 			row.Status += ", verified"
 		}
+		if held.add(row.name(), row.Freeze); row.Freeze != nil {
+			row.Status += ", frozen"
+		}
 		t = append(t, row.cells(row.Status, revision, joinSet("-", row.Chart, row.Version), updated, row.Origin.Actor, row.Owner, assignments(row.Vars), fewOf(row.Images)))
 	}
-	return writeTable(w, t, "No releases.\n", problems)
+	if err := writeTable(w, t, "No releases.\n", problems); err != nil || held == nil {
+		return err
+	}
+	return Lines(w, "\n"+strings.Join(held.lines(), "\n"))
 }
 
 func assignments(vars map[string]string) string {

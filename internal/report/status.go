@@ -162,7 +162,7 @@ var reasonWords = map[api.Reason]string{
 	api.ReasonChart: "chart unusable", api.ReasonValues: "bad values", api.ReasonRender: "does not render", api.ReasonOwner: "wrong owner", api.ReasonConflict: "field conflict",
 	api.ReasonMissing: "not found", api.ReasonRefused: "refused by the cluster", api.ReasonNotReady: "not ready",
 	api.ReasonNotGone: "not gone", api.ReasonEarlierHook: "an earlier hook still runs", api.ReasonAccess: "no access",
-	api.ReasonSoak: "soak failed", api.ReasonRejected: "rejected before",
+	api.ReasonSoak: "soak failed", api.ReasonRejected: "rejected before", api.ReasonHeld: "held",
 }
 
 // lead is what comes before a release's message: the kind of its failure, or else its step, which for a hook or a test names it.
@@ -223,14 +223,18 @@ func fullText(message string) string {
 
 // heading reads like "shop/api, shop/web: failed (not ready)".
 func (p *problem) heading() string {
+	text := p.names() + ": " + phaseName(p.phase)
+	if lead := oneLine(p.lead, nameWidth); lead != "" {
+		text += " (" + lead + ")"
+	}
+	return text
+}
+
+func (p *problem) names() string {
 	const named = 10
 	text := strings.Join(p.releases[:min(named, len(p.releases))], ", ")
 	if len(p.releases) > named {
 		text += fmt.Sprintf(" and %d more", len(p.releases)-named)
-	}
-	text += ": " + phaseName(p.phase)
-	if lead := oneLine(p.lead, nameWidth); lead != "" {
-		text += " (" + lead + ")"
 	}
 	return text
 }

@@ -25,7 +25,7 @@ func Summary(w io.Writer, run api.RunStatus) error {
 	if len(rest) > 0 {
 		releases += "… and " + tally(rest) + " (-o json lists all)\n"
 	}
-	sections := []string{clusterTable(&run).text(), releases, remarksText(&run)}
+	sections := []string{clusterTable(&run).text(), releases, remarksText(&run), orderTable(run.Orders).text(), Approval(run.Approval)}
 	blocked := 0
 	for _, p := range problems(&run) {
 		if p.phase == api.PhaseBlocked {

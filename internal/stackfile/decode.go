@@ -175,8 +175,12 @@ func (d decoder) unknownField(t reflect.Type) bool {
 	}
 	hint := d.suggest(d.key, names, cmp.Or(foreignFields[d.key], "the fields here are "+strings.Join(names, ", ")))
 	switch {
-	case t == reflect.TypeFor[includedSpec]() && slices.Contains([]string{"name", "vars", "include", "environments", "checks"}, d.key):
+	case t == reflect.TypeFor[includedSpec]() && slices.Contains([]string{"name", "vars", "include", "environments", "checks", "notify"}, d.key):
 		hint = "only the main stack file has it"
+	case d.key == "url" && t == reflect.TypeFor[slackSpec]():
+		hint = "Slack's URL is a secret and stays out of the file, so write urlEnv: NAME"
+	case d.key == "windows":
+		hint = "only an environment has it"
 	case d.key == "vars":
 		hint = "only the stack, an environment and a cluster have it"
 	case t == reflect.TypeFor[settings]() && d.key == "name":

@@ -38,6 +38,7 @@ func (l *loader) checkEnvironment(name string, env field[environmentSpec]) {
 		return
 	}
 	l.checkSettings(&env.value.Defaults)
+	l.windows(env.value.Windows, false)
 	declared := l.indexDeclared(&env.value)
 	l.checkOverlays(declared, env.value.Releases)
 	names, contexts, waves := map[placeName]position{}, map[string]position{}, map[wave]bool{}

@@ -66,6 +66,10 @@ type Options struct {
 	// StandIns goes with Offline. It decrypts what it has a key for, and puts a text that names its
 	// source in the place of each value that cannot be had.
 	StandIns bool
+	// Notifies reads the receivers' addresses and credentials, and requires them.
+	Notifies bool
+	// Only leaves out the receivers that would get no message about that event, unless it is empty.
+	Only api.Event
 }
 
 // Resolved is a stack file with everything applied and read.
@@ -74,11 +78,15 @@ type Resolved struct {
 	Environment string
 	Approval    Approval
 	Budget      Budget
+	Windows     *api.Windows
+	Notify      []api.Receiver
 	// Clusters are sorted by wave. A stack without environments has one, with no name.
 	Clusters []Cluster
+	// Partial says that some releases or clusters are left out.
+	Partial bool
 	// Vars are those that have one value for all clusters, and Given those that came from outside the file.
 	Vars, Given map[string]string
-	// Warnings are about flags that have no effect.
+	// Warnings are about flags that have no effect, and receivers that are left out.
 	Warnings []string
 }
 
@@ -86,7 +94,8 @@ type Resolved struct {
 type Approval struct {
 	Waves []int `json:"waves,omitempty"`
 	// Timeout is zero for the default.
-	Timeout api.Duration `json:"timeout,omitempty"`
+	Timeout       api.Duration `json:"timeout,omitempty"`
+	SkipUnchanged bool         `json:"skipUnchanged,omitempty"`
 }
 
 // Cluster is what one cluster gets. Clusters and releases may share slices and
@@ -100,6 +109,8 @@ type Cluster struct {
 	Stack api.Stack
 	// Declared holds the IDs of all releases, selected or not.
 	Declared []string
+	// Namespaces are where their records lie, each once.
+	Namespaces []string
 	// Sources are those of the selected releases, by ID.
 	Sources map[string]Source
 	// Dependents are the releases that are not selected but need, at any remove, some that are.
@@ -162,6 +173,7 @@ type loader struct {
 	everywhere        *scope
 	everywhereFilling filling
 
+	warnings []string
 	faults   Faults
 	reported map[Fault]bool
 	// stackSize, readSize and entries count towards the limits.

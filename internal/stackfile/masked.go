@@ -18,6 +18,8 @@ type MaskedStack struct {
 	Vars        map[string]string `json:"vars,omitempty"`
 	Approval    Approval          `json:"approval,omitzero"`
 	Rollout     Budget            `json:"rollout,omitzero"`
+	Windows     *api.Windows      `json:"windows,omitempty"`
+	Notify      []api.Receiver    `json:"notify,omitempty"`
 	Clusters    []MaskedCluster   `json:"clusters"`
 }
 
@@ -60,7 +62,7 @@ type MaskedChart struct {
 // values whose keys name a secret, and the patches of Secrets.
 func (r *Resolved) Masked() MaskedStack {
 	var m masker
-	stack := MaskedStack{Name: r.Name, Environment: r.Environment, Vars: r.Vars, Approval: r.Approval, Rollout: r.Budget}
+	stack := MaskedStack{Name: r.Name, Environment: r.Environment, Vars: r.Vars, Approval: r.Approval, Rollout: r.Budget, Windows: r.Windows, Notify: convert(r.Notify, maskReceiver)}
 	for _, c := range r.Clusters {
 		stack.Clusters = append(stack.Clusters, MaskedCluster{
 			Name: c.Name, Wave: c.Wave, KubeContext: c.KubeContext, Soak: maskSoak(c.Stack.Soak),

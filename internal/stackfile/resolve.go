@@ -48,8 +48,9 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 		Name:        string(stack.Name.value),
 		Environment: l.Environment,
 		Vars:        l.commonVars(), Given: l.givenVars(),
-		Approval: Approval{Waves: env.Approval.waves(), Timeout: api.Duration(env.Approval.Timeout)},
-		Budget:   l.budget(&env.Rollout),
+		Approval: Approval{Waves: env.Approval.waves(), Timeout: api.Duration(env.Approval.Timeout), SkipUnchanged: env.Approval.SkipUnchanged},
+		Windows:  l.windows(env.Windows, true), Notify: l.receivers(stack.Notify, env.Notify),
+		Budget: l.budget(&env.Rollout),
 	}
 	if !l.spend(len(env.Clusters) * len(l.declared) * releaseEntries) {
 		return nil
@@ -64,10 +65,10 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 		cluster := Cluster{Name: string(spec.value.Name), Wave: int(spec.value.wave()), KubeContext: spec.value.context()}
 		cluster.Stack = api.Stack{Name: resolved.Name, Environment: l.Environment, Cluster: cluster.Name, Soak: l.waveSoak(&env.Rollout, &spec.value)}
 		l.releases(ctx, &cluster, drafts, l.repositoriesOn(&spec.value))
-		resolved.Clusters = append(resolved.Clusters, cluster)
+		resolved.Clusters, resolved.Partial = append(resolved.Clusters, cluster), resolved.Partial || len(cluster.Stack.Releases) < len(cluster.Declared)
 	}
 	l.reportIdleSelectors()
-	resolved.Warnings = l.idleOverrides()
+	resolved.Warnings = append(l.idleOverrides(), l.warnings...)
 	slices.SortStableFunc(resolved.Clusters, func(a, b Cluster) int { return cmp.Compare(a.Wave, b.Wave) })
 	return resolved
 }
@@ -154,12 +155,16 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 	needs = l.needsAmong(needs, chosen)
 	flags := l.matchOverrides(known)
 	cluster.Declared, cluster.Sources = known.ids, map[string]Source{}
+	seen := map[string]bool{}
 	for i := range drafts {
 		if ctx.Err() != nil {
 			break
 		}
 		l.checkDraft(&drafts[i])
 		release := drafts[i].release()
+		if namespace := release.RecordNamespace(); !seen[namespace] && release.State != api.StateIgnored {
+			seen[namespace], cluster.Namespaces = true, append(cluster.Namespaces, namespace)
+		}
 		for _, need := range needs[i] {
 			release.Needs = append(release.Needs, known.ids[need])
 		}

@@ -28,6 +28,7 @@ var headings = map[string]string{
 	"image": "images", "health": "health", "drift": "drift", "driftIgnore": "drift.ignore", "repository": "Repositories",
 	"auth": "Repositories", "environment": "Environments", "cluster": "clusters", "approval": "approval",
 	"rollout": "rollout", "soak": "soak", "check": "Checks", "prometheus": "prometheus", "http": "http",
+	"windows": "windows", "period": "period", "notify": "Notifications", "slack": "slack", "webhook": "webhook", "github": "github and gitlab", "gitlab": "github and gitlab",
 }
 
 type schema = map[string]any

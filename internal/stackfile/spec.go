@@ -4,6 +4,7 @@ import (
 	"reflect"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // These types are the format: the decoder and the JSON Schema both follow them.
@@ -17,6 +18,7 @@ type stackSpec struct {
 	Include      []field[string]                   `yaml:"include"`
 	Environments map[string]field[environmentSpec] `yaml:"environments"`
 	Checks       map[string]field[checkSpec]       `yaml:"checks"`
+	Notify       []field[notifySpec]               `yaml:"notify"`
 	content
 }
 
@@ -185,6 +187,8 @@ type environmentSpec struct {
 	Releases map[string]field[settings] `yaml:"releases"`
 	Approval approvalSpec               `yaml:"approval"`
 	Rollout  rolloutSpec                `yaml:"rollout"`
+	Windows  field[windowsSpec]         `yaml:"windows"`
+	Notify   []field[notifySpec]        `yaml:"notify"`
 	Clusters []field[clusterSpec]       `yaml:"clusters,required"`
 }
 
@@ -224,8 +228,59 @@ type httpSpec struct {
 }
 
 type approvalSpec struct {
-	Waves   []field[wave] `yaml:"waves,required"`
-	Timeout duration      `yaml:"timeout"`
+	Waves         []field[wave] `yaml:"waves,required"`
+	Timeout       duration      `yaml:"timeout"`
+	SkipUnchanged bool          `yaml:"skipUnchanged"`
+}
+
+type windowsSpec struct {
+	TimeZone field[timeZone]     `yaml:"timeZone,required"`
+	Allow    []field[periodSpec] `yaml:"allow"`
+	Deny     []field[periodSpec] `yaml:"deny"`
+}
+
+type periodSpec struct {
+	Days   []string `yaml:"days"`
+	From   string   `yaml:"from"`
+	To     string   `yaml:"to"`
+	Reason string   `yaml:"reason"`
+}
+
+type notifySpec struct {
+	Events   []api.Event        `yaml:"events"`
+	Slack    field[slackSpec]   `yaml:"slack"`
+	Webhook  field[webhookSpec] `yaml:"webhook"`
+	GitHub   field[githubSpec]  `yaml:"github"`
+	GitLab   field[gitlabSpec]  `yaml:"gitlab"`
+	Optional bool               `yaml:"optional"`
+}
+
+type slackSpec struct {
+	URLEnv field[envName] `yaml:"urlEnv"`
+	Secret secretName     `yaml:"secret"`
+}
+
+type webhookSpec struct {
+	URL       receiverURL    `yaml:"url"`
+	URLEnv    field[envName] `yaml:"urlEnv"`
+	SecretEnv field[envName] `yaml:"secretEnv"`
+	Secret    secretName     `yaml:"secret"`
+}
+
+type githubSpec struct {
+	Repository string `yaml:"repository"`
+	forgeSpec
+}
+
+type gitlabSpec struct {
+	Project string `yaml:"project"`
+	forgeSpec
+}
+
+type forgeSpec struct {
+	URL      receiverURL    `yaml:"url"`
+	TokenEnv field[envName] `yaml:"tokenEnv"`
+	Secret   secretName     `yaml:"secret"`
 }
 
 type clusterSpec struct {
@@ -249,6 +304,7 @@ var choices = map[reflect.Type][]string{
 	reflect.TypeFor[upgradeFailure]():     {"keep", "rollback", "pause"},
 	reflect.TypeFor[installFailure]():     {"keep", "uninstall", "pause"},
 	reflect.TypeFor[api.RolloutFailure](): {"stop", "pause", "rollback-wave", "rollback"},
+	reflect.TypeFor[api.Event]():          convert(protocol.Events, func(event api.Event) string { return string(event) }),
 	reflect.TypeFor[api.CRDPolicy]():      {"create", "update", "skip"},
 	reflect.TypeFor[api.DriftMode]():      {"off", "warn", "correct"},
 }

@@ -13,6 +13,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,6 +55,7 @@ type Store struct {
 	scope         string
 	now           func() time.Time
 	readNamespace func(context.Context) error
+	last          atomic.Pointer[bundle.Identity]
 }
 
 // Open returns the store in a namespace, on a connection of its own: a confined worker's runs may not reach that namespace.
@@ -108,6 +110,9 @@ func (s *Store) Identity(ctx context.Context) (*bundle.Identity, error) {
 	return k.identity, nil
 }
 
+// LastIdentity is the one that was last read, or nil.
+func (s *Store) LastIdentity() *bundle.Identity { return s.last.Load() }
+
 // Key is the secret for keyed hashes that all the cluster's workers share.
 func (s *Store) Key(ctx context.Context) ([]byte, error) {
 	k, err := s.readKeys(ctx)
@@ -134,6 +139,7 @@ func (s *Store) readKeys(ctx context.Context) (*keys, error) {
 	if err != nil || len(secret.Data["hash"]) != hashKeySize {
 		return nil, fault.Permanentf("Secret %s/%s does not hold the workers' keys: delete it, and they make new ones", secret.Namespace, name)
 	}
+	s.last.Store(identity)
 	return &keys{identity: identity, hash: secret.Data["hash"]}, nil
 }
 

@@ -40,10 +40,11 @@ type Options struct {
 // Backend is the control.Backend of local mode.
 type Backend struct {
 	*statedir.Connection
-	options Options
-	dir     *statedir.Dir
-	session *statedir.Session
-	bundles *bundle.DirStore
+	options  Options
+	dir      *statedir.Dir
+	session  *statedir.Session
+	bundles  *bundle.DirStore
+	identity *bundle.Identity
 }
 
 // Open joins the state directory, and hosts its server unless another command does.
@@ -57,6 +58,9 @@ func Open(ctx context.Context, options Options) (_ *Backend, err error) {
 		}
 	}
 	b := &Backend{options: options}
+	if b.identity, err = bundle.NewIdentity(); err != nil {
+		return nil, err
+	}
 	if b.dir, err = statedir.Open(options.StateDir); err != nil {
 		return nil, control.Inputf("%w", err)
 	}
@@ -76,7 +80,7 @@ func (b *Backend) Serve(version string, leaseDuration time.Duration) error {
 	worker.SetBinaryChecksum(version) // Without it the SDK hashes the whole executable.
 	w, _, err := serve.Queue(b.session.Queue(), tuning.Worker(), activities.Config{
 		Client: b.Client, StorageDriver: os.Getenv("HELM_DRIVER"), CacheDir: b.dir.CacheDir(), LeaseDuration: leaseDuration,
-		Local: &local.Mode{Bundles: b.bundles, Realm: b.dir.Realm(), Alive: b.Alive, AwaitStandstill: b.dir.AwaitStandstill, Reap: b.ReapOne, Kube: b.options.Kube},
+		Local: &local.Mode{Bundles: b.bundles, Identity: b.identity, Realm: b.dir.Realm(), Alive: b.Alive, AwaitStandstill: b.dir.AwaitStandstill, Reap: b.ReapOne, Kube: b.options.Kube},
 	})
 	if err != nil {
 		return control.Inputf("%w", err)
@@ -130,6 +134,11 @@ func (b *Backend) Put(ctx context.Context, _ protocol.Cluster, encoded []byte) (
 		return bundle.Stored{}, nil
 	}
 	return b.bundles.Put(ctx, encoded)
+}
+
+// Recipient implements control.Backend.
+func (b *Backend) Recipient(context.Context, protocol.Cluster) (string, error) {
+	return b.identity.Recipient(), nil
 }
 
 // RolloutQueue implements control.Backend.

@@ -57,7 +57,7 @@ func (d *Drafter) rendersTo(ctx context.Context, in *Input, history record.Histo
 	if err != nil {
 		return false, err
 	}
-	install := head.Revision == 1 || stored.Info.Description == installComplete || head.MarkOrEmpty().Verb == protocol.VerbInstall
+	install := head.Revision == 1 || strings.HasPrefix(stored.Info.Description, installComplete) || head.MarkOrEmpty().Verb == protocol.VerbInstall
 	want, err := substance(stored)
 	if err != nil {
 		return false, nil //nolint:nilerr // A record that does not parse matches nothing.

@@ -107,7 +107,7 @@ func (s *Inspection) status(ctx context.Context, withNotes bool) (protocol.Findi
 		shown = 1
 	}
 	for _, head := range history[max(len(history)-shown, 0):] {
-		info := protocol.RevisionInfo{Revision: head.Revision, Status: head.Status.String(), Updated: head.Written(), Run: head.MarkOrEmpty().Owner.Run}
+		info := protocol.RevisionInfo{Revision: head.Revision, Status: head.Status.String(), Updated: head.Written(), Run: head.MarkOrEmpty().Owner.Run, Orders: head.MarkOrEmpty().Orders}
 		switch body, err := s.Body(ctx, head); {
 		case errors.Is(err, record.ErrCorrupt):
 			info.Description = record.ErrCorrupt.Error()
@@ -127,7 +127,31 @@ func (s *Inspection) status(ctx context.Context, withNotes bool) (protocol.Findi
 
 // decide is what a deploy of the input would decide, if it had the lock.
 func (s *Inspection) decide(in *draft.Input, history record.History) decide.Diagnosis {
-	return decide.Deploy(decide.Situation{History: history, Owner: s.owner, StaleAfter: time.Duration(s.Spec.StaleAfter), Now: time.Now()}, in.Input)
+	return decide.Deploy(s.situation(history), in.Input)
+}
+
+func (s *Inspection) situation(history record.History) decide.Situation {
+	return decide.Situation{History: history, Owner: s.owner, StaleAfter: time.Duration(s.Spec.StaleAfter), Now: time.Now()}
+}
+
+// EffectOf tells what a deploy or an uninstall would do to the release.
+func (s *Inspection) EffectOf(ctx context.Context, operation api.Operation, redeploy bool) (draft.Effect, error) {
+	ctx = kube.ReadOnly(ctx)
+	history, err := s.Records.History(ctx)
+	if err != nil {
+		return draft.EffectNone, err
+	}
+	var in *draft.Input
+	if operation == api.OperationDeploy {
+		if len(history) == 0 {
+			return draft.EffectChanges, nil // Its values may need what a dependency has yet to bring.
+		}
+		if in, err = s.Input(ctx, protocol.Chart{}); err != nil {
+			return draft.EffectNone, err
+		}
+		in.Redeploy = redeploy
+	}
+	return s.Effect(ctx, in, s.situation(history))
 }
 
 // dryRun returns the record that a deploy would make.

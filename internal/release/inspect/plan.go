@@ -108,6 +108,7 @@ func (p *planning) work(ctx context.Context) (err error) {
 		return err
 	}
 	p.found.Chart, p.found.ChartVersion, p.found.ChartDigest = p.wanted.Chart.Name, p.wanted.Chart.Version, p.wanted.Chart.Digest
+	p.found.Input = p.wanted.Digest
 	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
 		return err
 	}

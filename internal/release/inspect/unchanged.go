@@ -8,6 +8,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/freeze"
 	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -16,7 +17,8 @@ import (
 // FindUnchanged is the quick way to know which releases of one cluster need no
 // work. It renders nothing, writes nothing, and sends two requests for each
 // namespace. Of a release that it cannot tell about, for whatever reason, it says nothing.
-func FindUnchanged(ctx context.Context, driver record.Driver, releases []*Inspection) (result protocol.CheckResult) {
+// It also returns the namespaces in which it has seen that there is no freeze.
+func FindUnchanged(ctx context.Context, driver record.Driver, releases []*Inspection) (result protocol.CheckResult, unfrozen []string) {
 	byNamespace := map[string][]*Inspection{}
 	for _, s := range releases {
 		byNamespace[s.Spec.RecordNamespace()] = append(byNamespace[s.Spec.RecordNamespace()], s)
@@ -27,10 +29,12 @@ func FindUnchanged(ctx context.Context, driver record.Driver, releases []*Inspec
 		results[i], err = checkNamespace(kube.ReadOnly(ctx), driver, namespaces[i], byNamespace[namespaces[i]])
 		return err
 	})
-	for _, some := range results {
-		result.Unchanged, result.Changed = append(result.Unchanged, some.Unchanged...), append(result.Changed, some.Changed...)
+	for i, some := range results {
+		if result.Unchanged, result.Changed = append(result.Unchanged, some.Unchanged...), append(result.Changed, some.Changed...); some.Unfrozen {
+			unfrozen = append(unfrozen, namespaces[i])
+		}
 	}
-	return result
+	return result, unfrozen
 }
 
 func checkNamespace(ctx context.Context, driver record.Driver, namespace string, releases []*Inspection) (result protocol.CheckResult, err error) {
@@ -50,6 +54,7 @@ func checkNamespace(ctx context.Context, driver record.Driver, namespace string,
 	); err != nil {
 		return result, err
 	}
+	result.Unfrozen = !freeze.Among(locked)
 	statuses, changed := make([]api.ReleaseStatus, len(releases)), make([]bool, len(releases))
 	err = kube.Each(len(releases), func(i int) (err error) {
 		// A Lease means that a run is not done with the release.

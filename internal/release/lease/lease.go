@@ -55,7 +55,7 @@ func New(cluster *kube.Cluster, namespace, release string, owner record.Owner, d
 	return &Lock{client: cluster.Typed.CoordinationV1().Leases(namespace), name: prefix + release, owner: owner, duration: duration}
 }
 
-// Existing returns the names of the releases in a namespace that have a Lease, live or left behind.
+// Existing returns the names of the releases in a namespace that have a Lease, live or left behind, and those of its Notes.
 func Existing(ctx context.Context, cluster *kube.Cluster, namespace string) (map[string]bool, error) {
 	list, err := cluster.Typed.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: managedByLabel + "=helmflow"})
 	if err != nil {

@@ -2,6 +2,8 @@ package record
 
 import (
 	"encoding/json"
+	"slices"
+	"strings"
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -35,6 +37,8 @@ type Mark struct {
 	// Run has made the revision, whoever has owned it since.
 	Run   string         `json:"run,omitempty"`
 	Proof protocol.Proof `json:"proof,omitzero"`
+	// Orders are those that have led to the revision, or have reached it.
+	Orders []api.Order `json:"orders,omitempty"`
 	// SecretPaths lead to the values that came from secret sources.
 	SecretPaths [][]string `json:"secretPaths,omitempty"`
 	// Source is the revision that a rollback or a retry copied.
@@ -67,6 +71,35 @@ type Mark struct {
 
 // Bad reports whether the revision has failed its tests or a soak, whatever its status.
 func (m Mark) Bad() bool { return m.Tests == TestsFailed || m.Proof.Rejection != "" }
+
+// maxOrders bounds a mark's. The first are kept, as they say why the revision was made, and so is the last.
+const maxOrders = 10
+
+// With returns the mark with those of the orders that it lacks.
+func (m Mark) With(orders []api.Order) Mark {
+	for _, order := range orders {
+		if !slices.ContainsFunc(m.Orders, func(o api.Order) bool {
+			return o.Name == order.Name && o.Signal == order.Signal && o.At.Equal(order.At)
+		}) {
+			m.Orders = append(slices.Clip(m.Orders[:min(len(m.Orders), maxOrders-1)]), order)
+		}
+	}
+	return m
+}
+
+// Ordered is what the orders add to the revision's description, where Helm shows it.
+func (m Mark) Ordered() string {
+	var words []string
+	for _, order := range m.Orders {
+		if text := protocol.InDescription(order); text != "" && !slices.Contains(words, text) {
+			words = append(words, text)
+		}
+	}
+	if words == nil {
+		return ""
+	}
+	return " (" + strings.Join(words, "; ") + ")"
+}
 
 // Owner is one workflow execution, as the holder of a Lease or a record.
 type Owner struct {

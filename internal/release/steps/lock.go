@@ -45,12 +45,14 @@ type locking struct {
 	// closed is the revision that this attempt has closed as failed, and closedFor why.
 	closed    int
 	closedFor string
+	holding   holding
 }
 
 // AcquireLock takes the release's lock, clears what is in the way and decides
 // what to do. If there is plainly nothing to do, it writes nothing.
 func AcquireLock(ctx context.Context, a *Attempt, in protocol.LockStep) (decision protocol.Decision, err error) {
 	l := &locking{ledger: a.ledger(), drafter: a.drafter, lock: a.lock, owner: a.owner, wait: a.wait, in: in}
+	l.holding.ask = func(ctx context.Context) (string, error) { return Held(ctx, a, in.Call, *in.Heed) }
 	defer func() {
 		if l.wanted != nil {
 			decision.Chart, decision.Trial = l.drafter.Resolved(l.wanted.Chart), l.trial(decision)
@@ -90,7 +92,7 @@ func (l *locking) look(ctx context.Context) (holder *lease.Holder, looked bool, 
 	}
 	// Without leave to install, not even a namespace may be created before the history is known.
 	if looked = !l.in.Changed || l.Spec.Helm.UpgradeOnly; !looked {
-		reads = reads[:1]
+		reads = append(reads[:1], func() error { return l.lookForHold(ctx) })
 	}
 	err = kube.Together(reads...)
 	return holder, looked, err
@@ -135,6 +137,9 @@ func (l *locking) idle(ctx context.Context) (protocol.Decision, bool, error) {
 // take queues for the Lease for as long as its holder lives.
 func (l *locking) take(ctx context.Context, holder *lease.Holder) error {
 	for {
+		if err := l.unlessHeld(ctx); err != nil {
+			return err
+		}
 		free, err := l.mayTake(ctx, holder)
 		if err != nil {
 			return err
@@ -197,6 +202,9 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 		if _, err := l.Ownership(l.history, l.in.Goal); err != nil {
 			return protocol.Decision{}, err
 		}
+		if err := l.unlessHeld(ctx); err != nil {
+			return protocol.Decision{}, err
+		}
 		if err := cmp.Or(l.checkExpected(), l.reconcileStatus(ctx)); err != nil {
 			return protocol.Decision{}, err
 		}
@@ -226,8 +234,12 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 	}
 }
 
+func (l *locking) situation() decide.Situation {
+	return decide.Situation{History: l.history, Owner: l.owner, StaleAfter: time.Duration(l.Spec.StaleAfter), Force: l.in.Force, Now: time.Now()}
+}
+
 func (l *locking) decide() decide.Diagnosis {
-	situation := decide.Situation{History: l.history, Owner: l.owner, StaleAfter: time.Duration(l.Spec.StaleAfter), Force: l.in.Force, Now: time.Now()}
+	situation := l.situation()
 	switch l.in.Goal {
 	case protocol.GoalDeploy:
 		return decide.Deploy(situation, l.wanted.Input)

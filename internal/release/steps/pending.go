@@ -97,7 +97,7 @@ func createRecord(ctx context.Context, a *Attempt, history record.History, step 
 		return record.Head{}, err
 	}
 	revision.Mark.Owner = a.owner
-	return a.Store.Create(ctx, revision.Body, revision.Labels, revision.Mark)
+	return a.Store.Create(ctx, revision.Body, revision.Labels, revision.Mark.With(step.Orders))
 }
 
 // remaining says what is left to do for a record.

@@ -88,18 +88,18 @@ func closeUnreported(ctx context.Context, a *Attempt, step protocol.UnlockStep) 
 
 // conclusion returns what to write, or a nil edit if it has been written.
 func conclusion(head record.Head, step protocol.StatusStep) (release.Status, record.Mark, func(*record.Body)) {
-	mark := *head.Mark
+	mark := head.Mark.With(step.Orders)
 	describe := func(description string) func(*record.Body) {
 		return func(body *record.Body) { body.Info.Description = description }
 	}
 	failed, failure := step.Failure != nil, ""
 	if failed {
-		failure = failureDescription(mark.Verb, head.Name, firstLines(*step.Failure))
+		failure = failureDescription(mark.Verb, head.Name, firstLines(*step.Failure)) + mark.Ordered()
 	}
 	testing := mark.Tests.Open()
 	switch {
 	case head.Open() && !failed:
-		return release.StatusDeployed, mark, describe(mark.Description)
+		return release.StatusDeployed, mark, describe(mark.Description + mark.Ordered())
 	case head.Status == release.StatusUninstalling && step.Reach == protocol.ReachNothing:
 		// Nothing has been deleted, so the release is as good as it was.
 		return mark.Was, mark, func(body *record.Body) { body.Info.Description, body.Info.Deleted = mark.Description, helmtime.Time{} }

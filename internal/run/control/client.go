@@ -54,6 +54,8 @@ type Backend interface {
 	Cluster(name, kubeContext string) (protocol.Cluster, error)
 	// Put hands an encoded bundle to a cluster's workers.
 	Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (bundle.Stored, error)
+	// Recipient is the key that seals to a cluster's workers.
+	Recipient(ctx context.Context, cluster protocol.Cluster) (string, error)
 	RolloutQueue() string
 	// Indexed reports whether the search attributes are registered.
 	Indexed(ctx context.Context) bool

@@ -26,6 +26,9 @@ func (r Request) details(memo protocol.Memo) string {
 	} {
 		facts.Add(fact[0], fact[1])
 	}
+	if r.Override != nil {
+		facts.Add("Override", protocol.Asker(*r.Override))
+	}
 	if memo.Cluster.ID == "" {
 		facts.Add("Policy", fmt.Sprintf("maxFailures %d, onFailure %s", r.MaxFailures, cmp.Or(r.OnFailure, api.RolloutStop)))
 		for _, wave := range r.Waves {

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"go.temporal.io/api/enums/v1"
@@ -36,13 +37,18 @@ func (r *Run) Status(ctx context.Context) (api.RunStatus, error) {
 	return f.current(), nil
 }
 
-// AwaitedWave returns the wave that waits for approval now, or 0.
-func (r *Run) AwaitedWave(ctx context.Context) (int, error) {
-	f, err := r.snapshot(ctx)
-	if err != nil {
-		return 0, err
+// Awaited returns the wave that waits for approval now, or 0, and what it would do, unless an older worker has begun the run.
+// It waits for a wave that is about to ask.
+func (r *Run) Awaited(ctx context.Context, previewing func()) (int, *api.Approval, error) {
+	for previewing = sync.OnceFunc(previewing); ; time.Sleep(peekEvery) {
+		f, err := r.snapshot(ctx)
+		if err != nil {
+			return 0, nil, err
+		} else if status := f.current(); !f.states[""].Previews || status.Phase.Final() {
+			return f.awaited, status.Approval, nil
+		}
+		previewing()
 	}
-	return f.awaited, nil
 }
 
 func (r *Run) snapshot(ctx context.Context) (*follower, error) {

@@ -44,6 +44,16 @@ type follower struct {
 	samples map[string]string
 	// trouble says what keeps the run from being followed or served.
 	trouble string
+	// approval is what a wave has last asked for.
+	approval *api.Approval
+	// orders finds each one's position in the status.
+	orders map[orderKey]int
+}
+
+type orderKey struct {
+	cluster string
+	at      int64
+	number  int
 }
 
 // member is a rollout's cluster: its position in the status, and its input.
@@ -56,6 +66,7 @@ func newFollower(run *Run) *follower {
 	return &follower{
 		run: run, position: map[[2]string]int{}, members: map[string]*member{}, live: map[int]protocol.Progress{}, status: api.RunStatus{ID: run.ID, Phase: api.PhaseWaiting},
 		states: map[string]protocol.Journal{}, done: map[int]api.ReleaseStatus{}, undone: map[int]api.ReleaseStatus{}, samples: map[string]string{},
+		orders: map[orderKey]int{},
 	}
 }
 
@@ -124,10 +135,14 @@ func (f *follower) journal(cluster string, event *historypb.HistoryEvent) error 
 	}
 	defer f.lock()()
 	if cluster == "" {
-		f.status.Message, f.awaited = entry.Message, entry.Awaited
+		f.status.Message, f.awaited, f.approval = entry.Message, entry.Awaited, cmp.Or(entry.Approval, f.approval)
+	}
+	if entry.Order != nil {
+		f.enter(cluster, *entry.Order)
+		return nil
 	}
 	if entry.Undoes || !f.states[cluster].Undoes {
-		f.states[cluster] = protocol.Journal{Paused: entry.Paused, Soaking: entry.Soaking, Undoes: entry.Undoes}
+		f.states[cluster] = protocol.Journal{Paused: entry.Paused, Soaking: entry.Soaking, Undoes: entry.Undoes, Held: entry.Held, Previews: entry.Previews}
 	}
 	if entry.Clusters != nil {
 		f.status.Clusters = entry.Clusters
@@ -156,6 +171,15 @@ func (f *follower) journal(cluster string, event *historypb.HistoryEvent) error 
 		}
 	}
 	return nil
+}
+
+func (f *follower) enter(cluster string, entry protocol.Entered) {
+	key := orderKey{cluster, entry.At.UnixNano(), entry.Number}
+	if _, known := f.orders[key]; !known {
+		f.orders[key], f.status.Orders = len(f.status.Orders), append(f.status.Orders, api.Order{})
+	}
+	entry.Cluster = cmp.Or(entry.Cluster, cluster)
+	f.status.Orders[f.orders[key]] = entry.Order
 }
 
 // withUndoing returns one status for what a run has done to a release, and what it has undone.
@@ -248,6 +272,10 @@ func (f *follower) current() api.RunStatus {
 	defer f.mu.Unlock()
 	status := f.status
 	status.Clusters, status.Releases, status.Message = slices.Clone(status.Clusters), slices.Clone(status.Releases), cmp.Or(f.trouble, status.Message)
+	status.Orders = slices.SortedStableFunc(slices.Values(status.Orders), func(a, b api.Order) int { return a.At.Compare(b.At) })
+	if f.approval != nil && f.approval.Wave == f.awaited {
+		status.Approval = f.approval
+	}
 	for i := range status.Releases {
 		release := &status.Releases[i]
 		if cluster := f.cluster(release.Cluster); cluster != nil && cluster.Phase == api.PhaseCancelled && release.Phase == api.PhaseWaiting {
@@ -267,6 +295,8 @@ func (f *follower) current() api.RunStatus {
 		case status.Phase.Final(), cluster != nil && cluster.Phase.Final():
 		case state.Paused:
 			status.Phase = protocol.Busiest(status.Phase, api.PhasePaused)
+		case state.Held && cluster != nil:
+			status.Clusters[f.members[name].position].Phase = api.PhaseWaiting
 		case state.Soaking && cluster != nil:
 			if status.Phase = api.PhaseProgressing; f.samples[name] != "" {
 				status.Clusters[f.members[name].position].Message = "soak: " + f.samples[name]

@@ -103,6 +103,11 @@ type delivery struct {
 // inputs checks every stack. The deliveries point into the input.
 func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delivery, _ error) {
 	rollout = protocol.RolloutInput{Version: protocol.Version, Operation: request.Operation, ApprovalTimeout: request.ApprovalTimeout, Waves: make([]protocol.Wave, len(request.Waves))}
+	rollout.SkipUnchanged, rollout.Restraint = request.SkipUnchanged, request.Restraint
+	var err error
+	if rollout.Audience, err = request.audience(); err != nil {
+		return rollout, nil, err
+	}
 	deploys := request.Operation == api.OperationDeploy
 	if rollout.MaxFailures = request.MaxFailures; deploys && request.OnFailure != api.RolloutStop {
 		rollout.OnFailure = request.OnFailure
@@ -118,10 +123,17 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 			if in.Soaks = deploys && stack.Soak != nil; in.Soaks || rollout.OnFailure != "" {
 				in.Version, in.Undoable = protocol.GuardedVersion, true
 			}
+			if request.Windows != nil {
+				in.Version = protocol.GuardedVersion
+			}
 			soaks := in.Soaks || slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.Soak != nil })
 			rollout.Vets = rollout.Vets || deploys && !request.Redeploy && (soaks || rollout.OnFailure != "")
 			rollout.Waves[w].Stacks[i] = in
-			deliveries = append(deliveries, delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0})
+			d := delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0 || request.Windows != nil}
+			if request.Operation == api.OperationUninstall && wave.NeedsApproval {
+				d.uploads = true // For its preview.
+			}
+			deliveries = append(deliveries, d)
 		}
 	}
 	if rollout.Guarded() {
@@ -170,6 +182,9 @@ func (r *Run) handOverLate(ctx context.Context, d delivery) {
 }
 
 func (c *Client) deliver(ctx context.Context, d delivery) (bundle.Stored, error) {
+	if d.input.Operation == api.OperationUninstall {
+		d.Stack = d.Absent()
+	}
 	stored, err := c.put(ctx, d.Stack, d.uploads)
 	if err == nil && d.carries && stored.Work != "" && slices.ContainsFunc(d.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" }) {
 		stored.ID, err = c.carry(ctx, d.Stack, stored.ID)

@@ -21,21 +21,33 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 // laterQuestions are those that the first release's workers take for QuestionStatus.
 var laterQuestions = []protocol.Question{protocol.QuestionList, protocol.QuestionVersions, protocol.QuestionLogs, protocol.QuestionRollback}
 
+func tooOld(question protocol.Question, f protocol.Finding) bool {
+	if question == protocol.QuestionFreeze || question == protocol.QuestionUnfreeze {
+		return f.Answer == ""
+	}
+	return slices.Contains(laterQuestions, question) && len(f.History) > 0
+}
+
 // Ask is Inspect for a question that has terms.
 func (c *Client) Ask(ctx context.Context, stack *Stack, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
 	stored, err := c.put(ctx, stack, true)
 	if err != nil {
 		return nil, err
 	}
+	return c.askOf(ctx, stack, stored.ID, question, terms)
+}
+
+// askOf is Ask for a bundle that the workers have.
+func (c *Client) askOf(ctx context.Context, stack *Stack, bundleID string, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
 	identity, err := bundle.NewIdentity()
 	if err != nil {
 		return nil, err
 	}
-	in := stack.inspection(question, stored.ID, identity)
-	in.Terms = terms
+	in := stack.inspection(question, bundleID, identity)
+	in.Terms, in.Besides = terms, stack.besides()
 	findings := []protocol.Finding{}
 	for {
-		page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{stored.ID}, in)
+		page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{bundleID}, in)
 		if err != nil {
 			return nil, err
 		}
@@ -43,7 +55,7 @@ func (c *Client) Ask(ctx context.Context, stack *Stack, question protocol.Questi
 		if err != nil {
 			return nil, err
 		}
-		if slices.Contains(laterQuestions, question) && slices.ContainsFunc(some, func(f protocol.Finding) bool { return len(f.History) > 0 }) {
+		if slices.ContainsFunc(some, func(f protocol.Finding) bool { return tooOld(question, f) }) {
 			return nil, Inputf("the workers of the cluster %s are too old for this command: upgrade them", stack.Target.Name)
 		}
 		if findings, in.From = append(findings, some...), page.Next; page.Next == 0 {
@@ -77,6 +89,18 @@ func (s *Stack) Names() *Stack {
 		names.Releases = append(names.Releases, api.Release{Name: release.Name, Namespace: release.Namespace, StorageNamespace: release.StorageNamespace, Drift: release.Drift})
 	}
 	return &names
+}
+
+// Absent returns the stack whose deploy would do what a destroy of this one does.
+func (s *Stack) Absent() *Stack {
+	going := *s
+	going.Releases = slices.Clone(s.Releases)
+	for i, release := range going.Releases {
+		if release.State != api.StateIgnored {
+			going.Releases[i].State = api.StateAbsent
+		}
+	}
+	return &going
 }
 
 // Prune is AddOrphans for each stack, side by side. A cluster that is out of reach does not hold up the others.

@@ -20,11 +20,26 @@ type Stack struct {
 	Rollbacks map[string]protocol.Target
 	Skips     map[string]string
 	Orphans   map[string]bool
+	// Namespaces are those of all the stack's releases, selected or not, in the order of the file. Empty means those of Releases.
+	Namespaces []string
 	// outage is set once the cluster has been found out of reach, so that it is waited for only once.
 	outage error
 	// contact is the first request to the cluster's workers, and late says that the outage is only that they have yet to answer it.
 	contact *contact
 	late    bool
+}
+
+// maxBesides bounds the namespaces that a run looks at for the sake of releases that it does not have.
+const maxBesides = 200
+
+// besides returns the stack's namespaces that none of its selected releases has.
+func (s Stack) besides() []string {
+	own := map[string]bool{}
+	for _, release := range s.Releases {
+		own[release.RecordNamespace()] = true
+	}
+	others := slices.DeleteFunc(slices.Clone(s.Namespaces), func(namespace string) bool { return own[namespace] })
+	return others[:min(len(others), maxBesides)]
 }
 
 // Needs returns, for each release, the positions of those that it needs.
@@ -99,7 +114,7 @@ func (s Stack) order(operation api.Operation) ([][]int, error) {
 
 // input returns the Stack workflow's input, but for the run and the bundle.
 func (s Stack) input(operation api.Operation) (protocol.StackInput, error) {
-	in := protocol.StackInput{Version: protocol.Version, Operation: operation, Cluster: s.Target, Nodes: []protocol.Node{}}
+	in := protocol.StackInput{Version: protocol.Version, Operation: operation, Cluster: s.Target, Nodes: []protocol.Node{}, Besides: s.besides()}
 	waits, err := s.order(operation)
 	if err != nil {
 		return in, err

@@ -26,14 +26,26 @@ func (c *Client) DriftSchedule(stack *Stack) DriftSchedule {
 }
 
 // Keep creates the schedule, or updates it and lets it run again.
-func (d DriftSchedule) Keep(ctx context.Context, every time.Duration) error {
+func (d DriftSchedule) Keep(ctx context.Context, every time.Duration, notify Notify) error {
 	stack := d.stack.Names()
+	in := protocol.DriftInput{Version: protocol.Version, Releases: stack.Releases, Call: protocol.Call{
+		Cluster: stack.Target.Name, Run: protocol.Run{Stack: stack.Name, Environment: stack.Environment},
+	}}
+	var err error
+	if in.Audience, err = notify.audience(); err == nil {
+		err = d.client.address(ctx, in.Audience, notify, in.Call.Run, []*Stack{stack})
+	}
+	if err != nil {
+		return err
+	} else if in.Audience != nil {
+		in.Version = protocol.GuardedVersion
+	}
 	spec := client.ScheduleSpec{Intervals: []client.ScheduleIntervalSpec{{Every: every}}, Jitter: every / 10}
 	action := &client.ScheduleWorkflowAction{
 		ID: d.ID, Workflow: protocol.DriftWorkflow, TaskQueue: stack.Target.Queue, WorkflowExecutionTimeout: max(every, shortTimeout),
-		Args: []any{protocol.DriftInput{Version: protocol.Version, Releases: stack.Releases}},
+		Args: []any{in},
 	}
-	_, err := d.client.Temporal.ScheduleClient().Create(ctx, client.ScheduleOptions{
+	_, err = d.client.Temporal.ScheduleClient().Create(ctx, client.ScheduleOptions{
 		ID: d.ID, Spec: spec, Action: action, Overlap: enums.SCHEDULE_OVERLAP_POLICY_SKIP, CatchupWindow: time.Minute, TriggerImmediately: true,
 	})
 	if errors.Is(err, temporal.ErrScheduleAlreadyRunning) {

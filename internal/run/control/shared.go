@@ -72,7 +72,7 @@ func (s *shared) Indexed(ctx context.Context) bool {
 }
 
 func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (none bundle.Stored, _ error) {
-	recipient, err := s.recipient(ctx, cluster)
+	recipient, err := s.Recipient(ctx, cluster)
 	if err != nil || len(encoded) == 0 {
 		return none, err
 	}
@@ -91,8 +91,8 @@ func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []by
 	return bundle.Stored{ID: result.Bundle, Work: result.Work}, nil
 }
 
-// recipient is also the test for a worker: one that has died stays listed as a poller for minutes.
-func (s *shared) recipient(ctx context.Context, cluster protocol.Cluster) (string, error) {
+// Recipient is also the test for a worker: one that has died stays listed as a poller for minutes.
+func (s *shared) Recipient(ctx context.Context, cluster protocol.Cluster) (string, error) {
 	if recipient, ok := s.recipients.Load(cluster.Name); ok {
 		return recipient.(string), nil
 	}

@@ -16,6 +16,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/hold"
 	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -39,6 +40,9 @@ type Request struct {
 	Origin          api.Origin
 	Asked           api.Signal
 	Selection       api.Selection
+	SkipUnchanged   bool
+	protocol.Restraint
+	Notify
 }
 
 // Wave is a group of stacks that run side by side.
@@ -47,6 +51,13 @@ type Wave struct {
 	NeedsApproval bool
 	MaxParallel   int
 	Stacks        []*Stack
+}
+
+// OverrideFor lets the run go through freezes and windows, in the name of its origin, unless the reason is empty.
+func (r *Request) OverrideFor(reason string) {
+	if reason != "" {
+		r.Override = &api.Signal{By: protocol.Brief(r.Origin.Actor), Reason: protocol.Brief(reason)}
+	}
 }
 
 // Stacks returns the stacks of all waves.
@@ -62,6 +73,9 @@ func (r Request) check() error {
 	policies := []api.RolloutFailure{"", api.RolloutStop, api.RolloutPause, api.RolloutRollbackWave, api.RolloutRollback}
 	if !slices.Contains(policies, r.OnFailure) || r.MaxFailures < 0 || slices.ContainsFunc(r.Waves, func(w Wave) bool { return w.MaxParallel < 0 }) {
 		return Inputf("onFailure must be one of %q, and maxFailures and maxParallel cannot be negative", policies[1:])
+	}
+	if _, err := hold.Read(r.Windows); err != nil {
+		return Inputf("windows: %w", err)
 	}
 	for i, wave := range r.Waves {
 		if len(wave.Stacks) == 0 || i > 0 && wave.Number <= r.Waves[i-1].Number {
@@ -124,12 +138,18 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	}
 	memo.Run.ID, memo.Run.Origin, memo.Run.Indexed = newRunID(stacks[0]), request.Origin, c.Indexed(ctx)
 
+	if err := c.address(ctx, rollout.Audience, request.Notify, memo.Run, stacks); err != nil {
+		return nil, err
+	}
 	options := startOptions(memo)
 	options.StaticDetails = request.details(memo)
 	var started client.WorkflowRun
 	if memo.Cluster.ID != "" {
 		in := rollout.Waves[0].Stacks[0]
 		in.Run, in.Selection, options.TaskQueue = memo.Run, request.Selection, in.Cluster.Queue
+		if in.Restraint, in.Audience = rollout.Restraint, rollout.Audience; in.Audience != nil {
+			in.Version = protocol.GuardedVersion
+		}
 		started, err = c.Temporal.ExecuteWorkflow(ctx, options, protocol.StackWorkflow, in)
 	} else {
 		rollout.Run, rollout.Selection, options.TaskQueue = memo.Run, request.Selection, c.RolloutQueue()
@@ -176,7 +196,9 @@ func payload(rollout protocol.RolloutInput) (protocol.RolloutInput, error) {
 
 // fingerprint hashes what a run is asked to do. Values enter only through the bundles' keyed IDs.
 func fingerprint(rollout protocol.RolloutInput) (hash string, bundles []string, err error) {
-	rollout.Waves = slices.Clone(rollout.Waves)
+	if rollout.Waves = slices.Clone(rollout.Waves); rollout.Override != nil {
+		rollout.Override = &api.Signal{}
+	}
 	for w := range rollout.Waves {
 		wave := &rollout.Waves[w]
 		wave.Stacks, wave.Unreachable = slices.Clone(wave.Stacks), nil
@@ -185,7 +207,7 @@ func fingerprint(rollout protocol.RolloutInput) (hash string, bundles []string, 
 			if stack.Cluster.Queue, stack.Cluster.Login, stack.Asked.By, stack.Asked.Reason = "", "", "", ""; stack.Bundle != "" {
 				bundles = append(bundles, stack.Bundle)
 			}
-			stack.Bundle, stack.Work = cmp.Or(stack.Work, stack.Bundle), ""
+			stack.Bundle, stack.Work, stack.Besides = cmp.Or(stack.Work, stack.Bundle), "", nil
 		}
 	}
 	data, err := json.Marshal(rollout)

@@ -45,6 +45,11 @@ func RolloutInput(ctx context.Context, c client.Client, workflowID, runID string
 
 // Selected returns the releases that a Stack was to work on.
 func Selected(ctx context.Context, c client.Client, stack *workflowpb.WorkflowExecutionInfo) []string {
-	in, _ := Input[protocol.StackInput](ctx, c, stack.GetExecution().GetWorkflowId(), stack.GetExecution().GetRunId()) // It may be gone.
-	return in.Selected()
+	return StackInput(ctx, c, stack).Selected()
+}
+
+// StackInput is empty for a Stack that is gone.
+func StackInput(ctx context.Context, c client.Client, stack *workflowpb.WorkflowExecutionInfo) protocol.StackInput {
+	in, _ := Input[protocol.StackInput](ctx, c, stack.GetExecution().GetWorkflowId(), stack.GetExecution().GetRunId())
+	return in
 }

@@ -9,7 +9,7 @@ import (
 // Question is what an inspection asks about each release.
 type Question string
 
-// The questions. None but QuestionCorrect changes a release.
+// The questions. None but QuestionCorrect changes a release, and only QuestionFreeze and QuestionUnfreeze write anything else.
 const (
 	// QuestionStatus asks for the release's history.
 	QuestionStatus Question = "status"
@@ -35,6 +35,9 @@ const (
 	QuestionCarry Question = "carry"
 	// QuestionOwned is asked of no release, and answered for each that the stack owns.
 	QuestionOwned Question = "owned"
+	// QuestionFreeze and QuestionUnfreeze are answered with how each release stands afterwards.
+	QuestionFreeze   Question = "freeze"
+	QuestionUnfreeze Question = "unfreeze"
 )
 
 // InspectInput is the input of the Inspect workflow and of its activity.
@@ -57,6 +60,11 @@ type Terms struct {
 	// Of is the run whose logs are wanted, if not all are. Seen has, by Log.ID, the time before which lines are left out.
 	Of   string               `json:"of,omitempty"`
 	Seen map[string]time.Time `json:"seen,omitempty"`
+	// Freeze is the one to set. Selection names the chosen releases, and is empty for the whole stack.
+	Freeze    *Freeze `json:"freeze,omitempty"`
+	Selection string  `json:"selection,omitempty"`
+	// Besides is as in StackInput.
+	Besides []string `json:"besides,omitempty"`
 }
 
 // InspectPage holds the sealed Findings of as many releases as fit a payload.
@@ -98,12 +106,17 @@ type DriftInput struct {
 	Call Call `json:"job"`
 	// Releases hold only names and drift settings: the records say the rest.
 	Releases []api.Release `json:"releases"`
+	Audience *Audience     `json:"audience,omitempty"`
 }
 
 // DriftResult has a line for each release that drifted or could not be checked.
 type DriftResult struct {
 	Checked  int      `json:"checked"`
 	Releases []string `json:"releases,omitempty"`
+	// Troubles, More and Unsure are as in News.
+	Troubles []Trouble `json:"troubles,omitempty"`
+	More     int       `json:"more,omitempty"`
+	Unsure   bool      `json:"unsure,omitempty"`
 }
 
 // Finding is what an inspection found of one release. Its JSON is what "plan", "drift" and
@@ -132,6 +145,11 @@ type Finding struct {
 	ChangedValues []string `json:"changedValues,omitempty"`
 	// Source is the revision that a rollback goes back to.
 	Source int `json:"sourceRevision,omitempty"`
+
+	// Freeze is the one that holds the release longest.
+	Freeze *Freeze `json:"freeze,omitempty"`
+	// Input is the digest of what a plan was made from. It never leaves the worker.
+	Input string `json:"-"`
 
 	Listing  *Listing  `json:"listing,omitempty"`
 	Versions *Versions `json:"versions,omitempty"`
@@ -162,7 +180,7 @@ func (f Finding) Failed() bool { return f.Error != "" }
 // Answer is what a Finding comes to, in a word.
 type Answer string
 
-// The answers of a plan, and then those of a drift check.
+// The answers of a plan, those of a drift check, and those about a freeze. AnswerUnfrozen is for a release that was frozen until now.
 const (
 	AnswerNothing   Answer = "nothing"
 	AnswerInstall   Answer = "install"
@@ -181,6 +199,9 @@ const (
 	AnswerCorrected Answer = "corrected"
 	// AnswerSkipped is not deployed, or is being deployed right now.
 	AnswerSkipped Answer = "skipped"
+
+	AnswerFrozen   Answer = "frozen"
+	AnswerUnfrozen Answer = "unfrozen"
 )
 
 // ObjectChange is how one object differs.
@@ -222,4 +243,6 @@ type RevisionInfo struct {
 	Updated     time.Time `json:"updated,omitzero"`
 	Description string    `json:"description,omitempty"`
 	Run         string    `json:"run,omitempty"`
+	// Orders are those that have led to the revision, or have reached it.
+	Orders []api.Order `json:"orders,omitempty"`
 }

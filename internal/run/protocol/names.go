@@ -12,7 +12,7 @@ import (
 // Version is the format of the workflows' inputs. An input without one has the first.
 const Version = 1
 
-// GuardedVersion is that of an input which the first release's workers must refuse: they would ignore its budgets, soak or undoing.
+// GuardedVersion is that of an input which the first release's workers must refuse: they would ignore its budgets, soak, undoing, windows or receivers.
 const GuardedVersion = 2
 
 // CheckVersion refuses an input from a newer helmflow.
@@ -35,6 +35,7 @@ const (
 	InspectWorkflow   = "helmflow.Inspect"
 	UploadWorkflow    = "helmflow.Upload"
 	DriftWorkflow     = "helmflow.Drift"
+	NotifyWorkflow    = "helmflow.Notify"
 )
 
 // WorkflowFor returns the type of the workflow that does an operation to one release.
@@ -73,6 +74,8 @@ const (
 	OvertakeSignal  = "internal-overtake"
 	AnswerSignal    = "internal-answer"
 	HandOverSignal  = "internal-hand-over"
+	OrderSignal     = "internal-order"
+	NewsSignal      = "internal-news"
 )
 
 // The search attributes, all keywords.
@@ -142,6 +145,14 @@ var (
 	AwaitRelease  = Activity[Execution, api.ReleaseStatus]{"await release"}
 	AwaitStack    = Activity[string, Result]{"await stack"}
 	FindWorker    = Activity[None, None]{"find worker"}
+	FindHold      = Activity[HoldInput, HoldResult]{"heed freezes and windows"}
+	Preview       = Activity[PreviewInput, ClusterPreview]{"preview"}
+)
+
+// The activities of notifications.
+var (
+	TrackIncident = Activity[TrackInput, Tracked]{"track incident"}
+	Deliver       = Activity[DeliverInput, None]{"notify"}
 )
 
 // The activities of soaks and of undoing. Each covers several releases, and takes no lock.

@@ -22,6 +22,10 @@ type RolloutInput struct {
 	OnFailure       api.RolloutFailure `json:"onFailure,omitempty"`
 	// Vets says that a cluster may have rejected the input, which must be known before the first wave.
 	Vets bool `json:"vets,omitempty"`
+	// SkipUnchanged lets a wave with nothing to do go without its approval.
+	SkipUnchanged bool `json:"skipUnchanged,omitempty"`
+	Restraint
+	Audience *Audience `json:"audience,omitempty"`
 	// Carried is the state of the execution before this one.
 	Carried *RolloutState `json:"carried,omitempty"`
 	// Packed holds the whole input, compressed, where that is too large for a payload. Clusters mostly
@@ -88,6 +92,11 @@ type Course struct {
 	Undoing bool               `json:"undoing,omitempty"`
 	// Short counts the clusters whose undoing has not finished.
 	Short int `json:"short,omitempty"`
+	// Asking is set while a wave waits for approval, and Verdicts has the last approval or rejection of each wave that has had one.
+	Asking   *Asking           `json:"asking,omitempty"`
+	Verdicts map[int]api.Order `json:"verdicts,omitempty"`
+	// Stuck says that the audience has been told of a pause.
+	Stuck bool `json:"stuck,omitempty"`
 }
 
 // ClusterNote tells a rollout what one of its Stacks is at.
@@ -96,11 +105,12 @@ type ClusterNote struct {
 	Message string `json:"message,omitempty"`
 	Paused  bool   `json:"paused,omitempty"`
 	Soaking bool   `json:"soaking,omitempty"`
+	Held    bool   `json:"held,omitempty"`
 }
 
 // Guarded reports whether the input has anything that GuardedVersion is for.
 func (in RolloutInput) Guarded() bool {
-	return in.Vets || in.MaxFailures > 0 || in.OnFailure != "" || slices.ContainsFunc(in.Waves, func(w Wave) bool {
+	return in.Vets || in.Windows != nil || in.Audience != nil || in.MaxFailures > 0 || in.OnFailure != "" || slices.ContainsFunc(in.Waves, func(w Wave) bool {
 		return w.MaxParallel > 0 || slices.ContainsFunc(w.Stacks, func(s StackInput) bool { return s.Soaks })
 	})
 }

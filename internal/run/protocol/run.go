@@ -78,8 +78,14 @@ type StackInput struct {
 	// Removed is the Result's, once the Stack has ended, and Lifts is as in Rejected.
 	Removed []string `json:"removed,omitempty"`
 	Lifts   bool     `json:"lifts,omitempty"`
-	// Selection is set in the topmost workflow only.
+	Restraint
+	// Besides are the namespaces of the releases that are not selected, where a freeze may lie too.
+	Besides []string `json:"besides,omitempty"`
+	// Orders are those that have led to the Stack's work, for its revisions.
+	Orders []api.Order `json:"orders,omitempty"`
+	// Selection and Audience are set in the topmost workflow only.
 	Selection api.Selection `json:"selection,omitzero"`
+	Audience  *Audience     `json:"audience,omitempty"`
 	// Carried is the state that the Stack starts from: that of its last execution, or what its rollout was ordered before its wave.
 	Carried *StackState `json:"carried,omitempty"`
 }
@@ -130,6 +136,8 @@ type StackState struct {
 	Phases string      `json:"phases"`
 	Open   []OpenChild `json:"open,omitempty"`
 	Cancel *api.Signal `json:"cancel,omitempty"`
+	// Cleared is set once releases may start.
+	Cleared *Heed `json:"cleared,omitempty"`
 }
 
 // OpenChild is a release that was under way when its Stack continued as new.
@@ -153,6 +161,9 @@ type Result struct {
 	Undone    bool     `json:"undone,omitempty"`
 	// Removed has the first few releases that the Stack has uninstalled, which no undoing brings back.
 	Removed []string `json:"removed,omitempty"`
+	// Troubles and More are as in News.
+	Troubles []Trouble `json:"troubles,omitempty"`
+	More     int       `json:"more,omitempty"`
 }
 
 // Journal is one entry of the markers from which a follower rebuilds a run's
@@ -171,6 +182,19 @@ type Journal struct {
 	Soaking bool `json:"soaking,omitempty"`
 	// Undoes says that Releases tells of taking them back.
 	Undoes bool `json:"undoes,omitempty"`
+	// Held says that a Stack waits for a freeze or a window.
+	Held bool `json:"held,omitempty"`
+	// Previews says that a wave is about to ask for approval.
+	Previews bool `json:"previews,omitempty"`
+	// Approval is in the entry with which a wave asks.
+	Approval *api.Approval `json:"approval,omitempty"`
+	Order    *Entered      `json:"order,omitempty"`
+}
+
+// Entered is an order on record. A later entry with its time and number has a better answer.
+type Entered struct {
+	api.Order
+	Number int `json:"number"`
 }
 
 // CheckInput asks which of some releases need no work.
@@ -178,6 +202,9 @@ type CheckInput struct {
 	// Call is complete but for its release.
 	Call     Call     `json:"job"`
 	Releases []string `json:"releases"`
+	// Freezes asks FindUnchanged to look for freezes too. Besides is the Stack's.
+	Freezes bool     `json:"freezes,omitempty"`
+	Besides []string `json:"besides,omitempty"`
 }
 
 // Common returns the call.
@@ -188,6 +215,8 @@ type CheckResult struct {
 	Unchanged []api.ReleaseStatus `json:"unchanged,omitempty"`
 	// Changed lists those that certainly need work. Of the rest the check could not tell.
 	Changed []string `json:"changed,omitempty"`
+	// Unfrozen says that none of the stack's namespaces has a freeze.
+	Unfrozen bool `json:"unfrozen,omitempty"`
 }
 
 // Announcement is the input of Announce.
@@ -224,6 +253,7 @@ type HolderInput struct {
 	WorkflowID string        `json:"workflowId"`
 	// Work is the StackInput's.
 	Work string `json:"work,omitempty"`
+	Heed *Heed  `json:"heed,omitempty"`
 }
 
 // Holder is the workflow that has a release's ID. Its RunID is empty if it has ended.

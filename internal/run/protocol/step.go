@@ -24,6 +24,11 @@ type ReleaseInput struct {
 	// Reset says that the Stack has been reset.
 	Reset bool `json:"reset,omitempty"`
 	Target
+	// Exempt says that no freeze holds the release. Heed is for one that is not.
+	Exempt bool `json:"exempt,omitempty"`
+	Heed   Heed `json:"heed,omitzero"`
+	// Orders are the Stack's.
+	Orders []api.Order `json:"orders,omitempty"`
 }
 
 // Call is what every step is given.
@@ -40,6 +45,9 @@ type Call struct {
 
 	// Reset says that the workflow or its Stack has been reset, and so may not have heard of newer runs.
 	Reset bool `json:"reset,omitempty"`
+
+	// Orders are those that a step which writes the record adds to it.
+	Orders []api.Order `json:"orders,omitempty"`
 
 	// Step is the step's name for people.
 	Step string `json:"step,omitempty"`
@@ -161,6 +169,8 @@ type LockStep struct {
 	Asked string `json:"asked,omitempty"`
 	// Records allows the step to go on and record a new revision as pending, if no CRDs must come first.
 	Records bool `json:"records,omitempty"`
+	// Heed is nil for work that nothing holds.
+	Heed *Heed `json:"heed,omitempty"`
 }
 
 // UnlockStep is the input of Unlock.

@@ -1,0 +1,55 @@
+package activities
+
+import (
+	"context"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/freeze"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// setFreeze freezes a bundle's releases or frees them, and says how each then stands.
+func (a *activities) setFreeze(ctx context.Context, in protocol.InspectInput, releases []api.Release, giveUp time.Time) ([]protocol.Finding, error) {
+	cluster, err := a.cluster(in.Call.Context)
+	if err != nil {
+		return nil, err
+	}
+	choice := freeze.Choice{Scope: freeze.ScopeOf(in.Call), Selection: in.Selection, Releases: releases, Besides: in.Besides}
+	find := func() (freeze.Set, error) { return freeze.Find(ctx, cluster, releases, in.Besides) }
+	before, err := persist(ctx, in.Call, giveUp, false, find)
+	if err != nil {
+		return nil, err
+	}
+	after, err := persist(ctx, in.Call, giveUp, false, func() (_ freeze.Set, err error) {
+		if in.Question == protocol.QuestionFreeze {
+			err = freeze.Impose(ctx, cluster, choice, *in.Freeze)
+		} else {
+			err = freeze.Lift(ctx, cluster, choice, before)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return find()
+	})
+	findings := make([]protocol.Finding, len(releases))
+	for i, release := range releases {
+		findings[i] = protocol.Finding{Name: release.Name, Namespace: release.Namespace, Answer: protocol.AnswerNothing, Freeze: after.Longest(choice.Scope, release.ID())}
+		if findings[i].Freeze != nil {
+			findings[i].Answer = protocol.AnswerFrozen
+		} else if before.Longest(choice.Scope, release.ID()) != nil {
+			findings[i].Answer = protocol.AnswerUnfrozen
+		}
+	}
+	return findings, err
+}
+
+// showFreezes adds to each finding about a stack's releases the freeze that holds it.
+func (a *activities) showFreezes(ctx context.Context, call protocol.Call, releases []api.Release, besides []string, findings []protocol.Finding) {
+	found, err := a.freezes(ctx, call.Context, releases, besides)
+	for i := range findings {
+		if findings[i].Freeze = found.Longest(freeze.ScopeOf(call), findings[i].ID()); err != nil && !findings[i].Failed() {
+			findings[i].Warnings = append(findings[i].Warnings, "whether it is frozen is not known: "+err.Error())
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package activities
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/freeze"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/run/hold"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// freezePoll is how soon a run that waits learns that its freeze has been lifted or changed.
+const freezePoll = 3 * time.Second
+
+// freezes looks once, and briefly. Whatever it misses, the lock's step finds.
+func (a *activities) freezes(ctx context.Context, kubeContext string, releases []api.Release, besides []string) (freeze.Set, error) {
+	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	defer cancel()
+	cluster, err := a.cluster(kubeContext)
+	if err != nil {
+		return nil, err
+	}
+	return freeze.Find(ctx, cluster, releases, besides)
+}
+
+// unfrozen reports whether none of a stack's namespaces has a freeze. Some are known not to, and the others are worth a request only if there may be work.
+func (a *activities) unfrozen(ctx context.Context, in protocol.CheckInput, known []string, work bool) bool {
+	b, err := a.engine.Bundles.Load(ctx, in.Call.Bundle)
+	if err != nil {
+		return false
+	}
+	others := slices.DeleteFunc(slices.Clone(b.Stack.Releases), func(r api.Release) bool {
+		return r.State == api.StateIgnored || slices.Contains(known, r.RecordNamespace())
+	})
+	if !work {
+		return len(others)+len(in.Besides) == 0
+	}
+	found, err := a.freezes(ctx, in.Call.Context, others, in.Besides)
+	return err == nil && len(found) == 0
+}
+
+func releasesIn(nodes []protocol.Node) (releases []api.Release) {
+	for _, n := range nodes {
+		releases = append(releases, n.Release())
+	}
+	return releases
+}
+
+// findHold says what holds a Stack's changes. Given a freeze that is known, it returns once there is something else to say.
+func (a *activities) findHold(ctx context.Context, in protocol.HoldInput) (protocol.HoldResult, error) {
+	calendar, err := hold.Read(in.Windows)
+	if err != nil {
+		return protocol.HoldResult{}, final(ctx, fault.Permanentf("windows: %w", err))
+	}
+	var judged freeze.Set
+	for {
+		found, err := a.freezes(ctx, in.Call.Context, releasesIn(in.Nodes), in.Besides)
+		now := attemptOf(ctx).clock.now()
+		waits := in.Known.Frozen && now.Before(in.Known.Until)
+		if !waits || err == nil && (judged == nil || !reflect.DeepEqual(found, judged)) {
+			result := a.judgeHold(ctx, in, now, calendar, found)
+			result.Heed.Near = result.Heed.Near && err == nil
+			if judged = found; !waits || result.Why != in.Known.Why {
+				return result, ctx.Err()
+			}
+		}
+		if err := kube.Sleep(ctx, freezePoll); err != nil {
+			return protocol.HoldResult{}, err
+		}
+	}
+}
+
+// judgeHold heeds only what holds a release that would change. One that it cannot tell of is left to the lock.
+func (a *activities) judgeHold(ctx context.Context, in protocol.HoldInput, now time.Time, calendar hold.Calendar, found freeze.Set) (result protocol.HoldResult) {
+	closed := hold.Decide(now, calendar, nil).Why
+	result.Heed = protocol.Heed{Near: true, Closed: closed}
+	var mu sync.Mutex
+	var binding []protocol.Freeze
+	changes := false
+	_ = kube.Each(len(in.Nodes), func(i int) error {
+		n, call := in.Nodes[i], in.Call
+		over := hold.Longest(now, found.Over(freeze.ScopeOf(call), n.ID))
+		if call.Release = n.Release(); over == nil && closed == "" {
+			return nil
+		}
+		effect := draft.EffectChanges
+		if !slices.Contains(in.Refused, n.ID) {
+			effect = a.effectOn(ctx, call, n.Operation, in.Redeploy)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if changes = changes || effect == draft.EffectChanges; effect == draft.EffectResumes {
+			result.Resumes = append(result.Resumes, n.ID)
+		}
+		if over != nil && effect == draft.EffectChanges {
+			binding = append(binding, *over)
+		}
+		result.Heed.Near = result.Heed.Near && over == nil
+		return nil
+	})
+	if slices.Sort(result.Resumes); changes {
+		slices.SortFunc(binding, func(a, b protocol.Freeze) int { return a.Since.Compare(b.Since) })
+		result.Hold = hold.Decide(now, calendar, binding)
+	}
+	return result
+}
+
+func (a *activities) effectOn(ctx context.Context, call protocol.Call, operation api.Operation, redeploy bool) (effect draft.Effect) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	_ = fault.Catch(func() error {
+		release, err := a.inspection(ctx, call)
+		if err == nil {
+			effect, err = release.EffectOf(ctx, operation, redeploy)
+		}
+		return err
+	})
+	return effect
+}
+
+// taken returns those of two runs' common releases that the newer takes from the older. What it may not
+// change now it leaves to a rollback or an override: a pipeline that runs into a freeze must not stop the repair.
+func (a *activities) taken(ctx context.Context, older, newer protocol.StackInput, common []string) []string {
+	if len(common) == 0 || !older.Exempt() || newer.Exempt() {
+		return common
+	}
+	now := attemptOf(ctx).clock.now()
+	if calendar, err := hold.Read(newer.Windows); err == nil && hold.Decide(now, calendar, nil).Why != "" {
+		return nil
+	}
+	found, _ := a.freezes(ctx, newer.Cluster.Context, releasesIn(newer.Nodes), newer.Besides)
+	scope := freeze.ScopeOf(protocol.Call{Run: newer.Run, Cluster: newer.Cluster.Name})
+	return slices.DeleteFunc(slices.Clone(common), func(id string) bool { return found.Longest(scope, id) != nil })
+}
+
+// held says why a freeze or a window holds the call's release, if that is known.
+func (a *activities) held(ctx context.Context, call protocol.Call, heed protocol.Heed) string {
+	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	defer cancel()
+	step, err := a.step(ctx, call, ready.Silent)
+	if err != nil {
+		return ""
+	}
+	why, err := steps.Held(ctx, step, call, heed)
+	step.End(err)
+	return why
+}

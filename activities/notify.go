@@ -1,0 +1,77 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/bundle"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/run/notify"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// deliver tries one message on one receiver, once.
+func (a *activities) deliver(ctx context.Context, in protocol.DeliverInput) (none protocol.None, _ error) {
+	kind, to, err := a.receiver(ctx, in)
+	if err != nil {
+		errorType := protocol.ErrorPermanent
+		if fault.Classify(err).Class != fault.ClassPermanent {
+			errorType = protocol.ErrorInterrupted
+		}
+		return none, temporal.NewApplicationErrorWithOptions(err.Error(), errorType, temporal.ApplicationErrorOptions{NonRetryable: in.Others || errorType == protocol.ErrorPermanent})
+	}
+	failure := notify.Send(ctx, kind, to, in.Message)
+	if failure == nil {
+		return none, nil
+	}
+	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"stack": in.Message.Run.Stack, "receiver": string(kind)}).Counter("helmflow_notification_errors").Inc(1)
+	if failure.Final {
+		return none, temporal.NewNonRetryableApplicationError(failure.Error(), protocol.ErrorPermanent, nil)
+	}
+	return none, temporal.NewApplicationErrorWithOptions(failure.Error(), protocol.ErrorRetrying, temporal.ApplicationErrorOptions{
+		NextRetryDelay: failure.Pause, Category: temporal.ApplicationErrorCategoryBenign,
+	})
+}
+
+// receiver opens the one that is meant, and reads its Secret anew each time.
+func (a *activities) receiver(ctx context.Context, in protocol.DeliverInput) (kind protocol.Kind, to api.Endpoint, err error) {
+	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	defer cancel()
+	var receivers []api.Receiver
+	for _, afresh := range []bool{false, true} {
+		var identity *bundle.Identity
+		if identity, err = a.identity(ctx, afresh); err != nil {
+			return kind, to, err
+		}
+		if receivers, err = bundle.OpenJSON[[]api.Receiver](identity, in.Post.Sealed); err == nil {
+			break
+		}
+	}
+	if err != nil {
+		return kind, to, err
+	}
+	kind, endpoint := protocol.KindOf(receivers[in.Receiver])
+	if to = *endpoint; to.Secret == "" {
+		return kind, to, nil
+	}
+	cluster, err := a.cluster(in.Post.Cluster.Context)
+	if err != nil {
+		return kind, to, err
+	}
+	namespace, name, _ := strings.Cut(to.Secret, "/")
+	secret, err := cluster.Typed.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	if fault.Absent(err) {
+		return kind, to, fault.Permanentf("its Secret %s does not exist", to.Secret)
+	} else if err != nil {
+		return kind, to, fmt.Errorf("read its Secret %s: %w", to.Secret, err)
+	}
+	to.URL, to.Token = cmp.Or(to.URL, strings.TrimSpace(string(secret.Data["url"]))), cmp.Or(to.Token, strings.TrimSpace(string(secret.Data["token"])))
+	return kind, to, nil
+}

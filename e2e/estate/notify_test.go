@@ -1,0 +1,180 @@
+package estate_test
+
+import (
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
+	"github.com/helmflow/helmflow/internal/testing/testreceiver"
+)
+
+// notified gives the user the variables of a CI job with all four services.
+func (s *estate) notified() *testreceiver.Server {
+	to := testreceiver.Start(s.T)
+	s.Env = s.With("SLACK="+to.URL+testreceiver.SlackPath, "HOOK="+to.URL+"/hook", "KEY="+testreceiver.Key, "TOKEN="+testreceiver.Token,
+		"GITHUB_API_URL="+to.URL+"/github", "GITHUB_REPOSITORY="+testreceiver.Project, "CI_API_V4_URL="+to.URL+"/gitlab", "CI_PROJECT_ID="+testreceiver.Project,
+		"HELMFLOW_COMMIT=1a2b3c", "HELMFLOW_PIPELINE=https://ci.example.com/7", "HELMFLOW_ENVIRONMENT=production")
+	return to
+}
+
+const toHook = "notify:\n  - webhook: {urlEnv: HOOK, secretEnv: KEY}\n"
+
+func (s *estate) awaitKinds(to *testreceiver.Server, service, want string) {
+	s.T.Helper()
+	s.Eventually(service+" has got "+want, func() bool { return len(strings.Fields(to.Kinds(service))) >= len(strings.Fields(want)) })
+	if got := to.Kinds(service); got != want {
+		s.T.Fatalf("%s has got %s, want %s", service, got, want)
+	}
+}
+
+func TestAnIncidentIsOneMessageAndItsEndAnotherFromAnyMachine(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, "eu us", func(t *testing.T, s *estate) {
+		to := s.notified()
+		s.Kubectl("create", "secret", "generic", "gitlab", "--from-literal=token="+testreceiver.Token)
+		s.Chart("bad", `{{ if .Values.broken }}{{ fail (print "<!channel> " .Values.password) }}{{ end }}`)
+		s.Stack(toHook + `  - {events: [failed], slack: {urlEnv: SLACK}}
+  - github: {tokenEnv: TOKEN}
+defaults: {chart: ./bad, retries: 1, values: [{password: a-secret-greeting}]}
+releases: [{name: a}, {name: b}, {name: c}]
+environments:
+  production:
+    notify: [{gitlab: {secret: ` + s.Namespace + `/gitlab}}]
+    clusters: [{name: eu}, {name: us, wave: 2}]`)
+		broken := []string{"deploy", "--set", "a:broken=true", "--set", "b:broken=true", "-o", "json"}
+		run := s.Run(broken...).Exits(1).NeverSays("Warning").Status().ID
+		s.awaitKinds(to, "webhook", "started failed")
+		s.awaitKinds(to, "github", "pending failure")
+		s.awaitKinds(to, "gitlab", "running failed")
+		s.Eventually("Slack is told", func() bool { return len(to.Got("slack")) > 0 })
+		for _, message := range []string{to.Got("slack")[0].Text, to.Got("webhook")[1].Text} {
+			t.Log(message)
+			for _, text := range []string{"deploy of " + s.Namespace + " (production) has failed", s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7", "helmflow status " + run} {
+				if !strings.Contains(message, text) || strings.Contains(message, "a-secret-greeting") {
+					t.Errorf("want %q and no value", text)
+				}
+			}
+		}
+		s.Eventually("the cluster knows that Slack was told", func() bool { return strings.Contains(s.Kubectl("get", "leases", "-o", "yaml"), "told") })
+		if s.temporal != nil {
+			metric := regexp.MustCompile(`helmflow_release_outcomes_total\{.*environment="production".*phase="failed".*stack="` + s.Namespace + `".*\} 2`)
+			s.Eventually("the metric names the stack", func() bool { return metric.MatchString(s.workers["eu"].Metrics()) })
+			require.NotRegexp(t, "secret-path|whsec_|forge-secret|a-secret-greeting|"+to.URL, s.temporalHistories())
+		}
+
+		s.NewMachine().Run(broken...).Exits(1)
+		s.awaitKinds(to, "webhook", "started failed started failed")
+		s.NewMachine().Must("deploy")
+		s.Eventually("Slack hears of the end", func() bool { return len(to.Got("slack")) > 1 })
+		s.Must("deploy")
+		s.awaitKinds(to, "webhook", "started failed started failed started succeeded started succeeded")
+		if got := to.Got("slack"); len(got) != 2 || !strings.Contains(got[1].Text, "Mended") || !strings.Contains(got[1].Text, run) || strings.Contains(to.Got("webhook")[7].Text, "mends") {
+			t.Errorf("Slack has got %v", got)
+		}
+	})
+}
+
+func TestAMessageArrivesUnderOneIDThroughAnOutageAndAWorkersDeath(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.share("eu", "us")
+	to := s.notified()
+	var mu sync.Mutex
+	var ids []string
+	var times []time.Time
+	hung := make(chan struct{})
+	to.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		mu.Lock()
+		ids, times = append(ids, r.Header.Get("webhook-id")), append(times, time.Now())
+		try := len(ids)
+		mu.Unlock()
+		switch try {
+		case 1:
+			w.Header().Set("Retry-After", "4")
+			w.WriteHeader(http.StatusServiceUnavailable)
+		case 2:
+			close(hung)
+			<-r.Context().Done()
+		}
+		return try <= 2
+	})
+	s.Stack(toHook + "releases: [{name: web, chart: ./app}]\nenvironments: {production: {approval: {waves: [2]}, clusters: [{name: eu}, {name: us, wave: 2}]}}")
+	deploy := s.Start("deploy", "--override", "why not")
+	deploy.Await("helmflow approve")
+	<-hung
+	s.workers["eu"].Kill()
+	s.awaitKinds(to, "webhook", "started override approval")
+	mu.Lock()
+	if ids[0] != ids[1] || ids[1] != to.Got("webhook")[0].ID || times[1].Sub(times[0]) < 4*time.Second {
+		t.Errorf("the tries were %v at %v", ids, times)
+	}
+	mu.Unlock()
+	s.startWorker("eu")
+	s.Must("pause", deploy.RunID())
+	s.Check(s.client().TerminateWorkflow(t.Context(), deploy.RunID(), "", "a test"))
+	s.awaitKinds(to, "webhook", "started override approval paused interrupted")
+}
+
+func TestAClusterThatIsDownIsToldOfAndSoIsItsReturn(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, "eu", func(_ *testing.T, s *estate) {
+		to := s.notified()
+		s.Stack("notify: [{events: [interrupted], webhook: {urlEnv: HOOK, secretEnv: KEY}}]\nreleases: [{name: web, chart: ./app, transientTimeout: 1s, values: [{outcome: hold}]}]\n" + onEU)
+		deploy := s.Start("deploy")
+		s.AwaitRunning("app=web")
+		s.Proxy.Intercept(func(faultproxy.Request) faultproxy.Fault { return faultproxy.LeaderChanged() })
+		s.Finish("app=web", true)
+		deploy.Wait().Exits(4)
+		s.awaitKinds(to, "webhook", "interrupted")
+		s.Proxy.Intercept(nil)
+		s.Must("deploy")
+		s.awaitKinds(to, "webhook", "interrupted succeeded")
+	})
+}
+
+func TestADeadReceiverIsAWarningAndHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	to := s.notified()
+	s.Stack(toHook + "  - slack: {urlEnv: DEAD}\nreleases: [{name: web, chart: ./app}]\n" + onEU)
+	s.Run("deploy").Exits(2).Says("helmflow.yaml:5", "DEAD is empty or not set")
+	deploy := s.With("DEAD=http://127.0.0.1:1" + testreceiver.SlackPath).Start("deploy")
+	deploy.Await("deployed in .*: 1 deployed")
+	s.awaitKinds(to, "webhook", "started succeeded")
+	deploy.Wait().Exits(0).Says("Warning: slack has not got its messages: the connection is refused").NeverSays(testreceiver.SlackPath)
+}
+
+func TestAScheduleTellsOfDriftOnceAndLeavesAFrozenReleaseAlone(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.share("eu")
+	to := s.notified()
+	s.Stack("notify: [{events: [drift], webhook: {urlEnv: HOOK, secretEnv: KEY}}]\nreleases: [{name: web, chart: ./app, drift: {mode: correct}}]\n" + onEU)
+	s.Must("deploy")
+	s.Must("freeze", "--reason", "patched by hand")
+	s.Kubectl("patch", "configmap", "web", "-p", `{"data":{"message":"edited"}}`)
+	s.Must("drift", "--every", "1s")
+	s.awaitKinds(to, "webhook", "drift")
+	checks := func() int {
+		described, err := s.client().ScheduleClient().GetHandle(t.Context(), "drift/eu/"+s.Namespace+"/production").Describe(t.Context())
+		s.Check(err)
+		return described.Info.NumActions
+	}
+	before := checks()
+	s.Eventually("more checks have run", func() bool { return checks() > before+2 })
+	if got := to.Got("webhook"); len(got) != 1 || !strings.Contains(got[0].Text, "patched by hand") || s.Message("web") != "edited" {
+		t.Fatalf("the message is %q, and the webhook has got %v", s.Message("web"), got)
+	}
+	s.Must("unfreeze")
+	s.awaitKinds(to, "webhook", "drift drift")
+	if got := to.Got("webhook")[1].Text; !strings.Contains(got, "Mended") || s.Message("web") != "hello" {
+		t.Errorf("the message is %q after %s", s.Message("web"), got)
+	}
+	s.Must("drift", "--remove")
+}

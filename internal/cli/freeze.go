@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/hold"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/stackfile"
+)
+
+type freezeOptions struct {
+	stack  stackFlags
+	target targetFlags
+	output choice
+	reason reason
+	by     string
+	until  string
+}
+
+func newFreeze(a *app) *cobra.Command {
+	var o freezeOptions
+	cmd := o.command(a, protocol.QuestionFreeze, &cobra.Command{
+		Short: "Stop changes to a stack, from whatever machine they come",
+		Long: `Note in the cluster that a stack's releases, or the named ones, must not change. Deploys,
+upgrades and destroys then wait until the freeze ends, or exit with 3 if it has no end.
+Work that has started finishes. Rollbacks and remediation are never held.
+
+It guards against mistakes: --override goes through, and Helm and kubectl do not see it.`,
+		Example: `  helmflow freeze -e production --reason "incident 4711"
+  helmflow freeze -e production -l tier=backend --reason "moving the database" --until 2h
+  helmflow freeze shop/api --reason "audit" --until 2027-01-04`,
+	})
+	cmd.Flags().Var(&o.reason, "reason", "why, for whoever runs into it (required)")
+	cmd.Flags().StringVar(&o.by, "by", "", "who asks (default: the CI system's actor, or $USER)")
+	cmd.Flags().StringVar(&o.until, "until", "", `when it ends: 2h, 2027-01-04, "2027-01-04 09:00" or 2027-01-04T09:00:00Z (default: never)`)
+	return cmd
+}
+
+func newUnfreeze(a *app) *cobra.Command {
+	return new(freezeOptions).command(a, protocol.QuestionUnfreeze, &cobra.Command{
+		Short: "Lift a freeze",
+		Long:  "Free a stack's releases, or the named ones, from every freeze. Runs that wait for it go on.",
+		Example: `  helmflow unfreeze -e production
+  helmflow unfreeze -e production -l name=api`,
+	})
+}
+
+func (o *freezeOptions) command(a *app, question protocol.Question, cmd *cobra.Command) *cobra.Command {
+	cmd.Use = string(question) + " [NAMESPACE/NAME...]"
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 && slices.ContainsFunc([]string{"environment", "selector", "file"}, cmd.Flags().Changed) {
+			return control.Inputf("name releases, or choose them from a stack file with -f, -e and -l, but not both")
+		}
+		return o.do(cmd.Context(), a, question, args)
+	}
+	o.stack.add(cmd)
+	o.target.add(cmd)
+	o.output.addOutput(cmd)
+	return cmd
+}
+
+func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Question, names []string) error {
+	resolved, err := o.choose(ctx, a, names)
+	if err != nil {
+		return err
+	}
+	terms := protocol.Terms{Selection: strings.Join(slices.Sorted(slices.Values(slices.Concat(names, o.stack.Selectors))), " or ")}
+	if question == protocol.QuestionFreeze {
+		if terms.Freeze, err = o.freeze(resolved.Windows); err != nil {
+			return err
+		}
+	}
+	s, err := a.connect(ctx, &o.target, true)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	request, err := s.request(resolved, api.OperationDeploy)
+	if err != nil {
+		return err
+	}
+	findings, err := askEach(request.Stacks(), func(stack *control.Stack) ([]protocol.Finding, error) {
+		stack.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return r.State == api.StateIgnored })
+		if terms.Selection == "" {
+			if err := s.AddOrphans(ctx, stack); err != nil {
+				return nil, err
+			}
+		}
+		return s.Ask(ctx, stack.Names(), question, terms)
+	})
+	if err != nil {
+		return err
+	}
+	result := struct {
+		Releases []protocol.Finding `json:"releases"`
+	}{findings}
+	return cmp.Or(a.print(o.output, result, func() error { return report.Freezes(a.stdout, findings) }), exitWith(exitOfFindings(findings)))
+}
+
+// choose reads the stack file, unless releases are named.
+func (o *freezeOptions) choose(ctx context.Context, a *app, names []string) (*stackfile.Resolved, error) {
+	if o.stack.StructureOnly = true; len(names) == 0 {
+		return a.load(ctx, o.stack, &o.target)
+	}
+	cluster := stackfile.Cluster{Name: o.target.cluster}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		release, err := releaseArgument(name, &o.target)
+		if err != nil {
+			return nil, err
+		}
+		cluster.Stack.Releases = append(cluster.Stack.Releases, release)
+	}
+	return &stackfile.Resolved{Clusters: []stackfile.Cluster{cluster}}, nil
+}
+
+// freeze reads a time in the zone of the environment's windows, and else in this machine's.
+func (o *freezeOptions) freeze(windows *api.Windows) (*protocol.Freeze, error) {
+	now, zone := time.Now().Truncate(time.Second), time.Local
+	freeze := &protocol.Freeze{By: protocol.Brief(cmp.Or(o.by, control.Origin().Actor)), Reason: protocol.Brief(string(o.reason)), Since: now.UTC()}
+	if freeze.Reason == "" {
+		return nil, control.Inputf("a freeze needs --reason: whoever runs into it will read that")
+	} else if o.until == "" {
+		return freeze, nil
+	}
+	if calendar, err := hold.Read(windows); err == nil && windows != nil {
+		zone = calendar.Zone()
+	}
+	until, err := hold.Moment(o.until, zone)
+	if lasts, notLength := time.ParseDuration(o.until); notLength == nil {
+		until, err = now.Add(lasts), nil
+	}
+	if err != nil {
+		return nil, control.Inputf("--until: %w, or a length of time such as 90m or 48h", err)
+	} else if !until.After(now) {
+		return nil, control.Inputf("--until: %s has passed; a date means the start of its day", hold.In(zone).Format(until))
+	}
+	freeze.Until = until.UTC()
+	return freeze, nil
+}

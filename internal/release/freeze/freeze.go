@@ -1,0 +1,107 @@
+// Package freeze keeps freezes in the cluster: in one Lease for each namespace that has frozen releases.
+package freeze
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/run/hold"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const board lease.Note[[]entry] = "helmflow-freeze"
+
+// Scope is a stack on one cluster. Its zero value is that of a command without a stack.
+type Scope struct {
+	Stack       string `json:"stack,omitempty"`
+	Environment string `json:"environment,omitempty"`
+	// Cluster is the environment's entry. Several may stand for one real cluster.
+	Cluster string `json:"cluster,omitempty"`
+}
+
+// ScopeOf returns that of a run.
+func ScopeOf(call protocol.Call) Scope {
+	scope := Scope{Stack: call.Run.Stack, Environment: call.Run.Environment}
+	if scope.Environment != "" {
+		scope.Cluster = call.Cluster
+	}
+	return scope
+}
+
+// entry is one freeze, as far as it lies in one namespace.
+type entry struct {
+	protocol.Freeze
+	Scope
+	// Selection is what chose the releases. Empty means the whole stack, with whatever it gains later.
+	Selection string `json:"selection,omitempty"`
+	// Releases are frozen for every run, and Except have been taken out of the whole stack.
+	Releases []string `json:"releases,omitempty"`
+	Except   []string `json:"except,omitempty"`
+}
+
+// Set is the freezes that one look has found, by namespace.
+type Set map[string]*[]entry
+
+// Over returns the freezes that cover a release, for a run of that scope.
+func (s Set) Over(scope Scope, release string) (freezes []protocol.Freeze) {
+	for _, namespace := range slices.Sorted(maps.Keys(s)) {
+		for _, e := range *s[namespace] {
+			if slices.Contains(e.Releases, release) || e.Selection == "" && e.Scope == scope && !slices.Contains(e.Except, release) {
+				freezes = append(freezes, e.Freeze)
+			}
+		}
+	}
+	return freezes
+}
+
+// Longest returns the freeze that holds a release longest, or nil if none does now.
+func (s Set) Longest(scope Scope, release string) *protocol.Freeze {
+	return hold.Longest(time.Now(), s.Over(scope, release))
+}
+
+// manyNamespaces is where one list costs less than reading each.
+const manyNamespaces = 8
+
+// Find reads the freezes in the releases' namespaces, and in those that their stack has besides: a stack's freeze also covers
+// a release in a namespace that it did not have then. It heeds no other namespace, so that no tenant can freeze another's releases.
+func Find(ctx context.Context, cluster *kube.Cluster, releases []api.Release, besides []string) (Set, error) {
+	own := byNamespace(releases)
+	namespaces := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(besides), maps.Keys(own)))))
+	if len(namespaces) > manyNamespaces && cluster.Admit("") == nil {
+		if all, err := board.ReadAll(ctx, cluster, namespaces); !apierrors.IsForbidden(err) {
+			return all, err
+		}
+	}
+	var mu sync.Mutex
+	set := Set{}
+	return set, kube.Each(len(namespaces), func(i int) error {
+		entries, err := board.Read(ctx, cluster, namespaces[i])
+		if entries != nil {
+			mu.Lock()
+			defer mu.Unlock()
+			set[namespaces[i]] = entries
+		} else if own[namespaces[i]] == nil && (apierrors.IsForbidden(err) || cluster.Admit(namespaces[i]) != nil) {
+			return nil // Whoever deploys a part of a stack may have rights to that part alone.
+		}
+		return err
+	})
+}
+
+// Among reports whether a namespace may have a freeze, from what lease.Existing has found there.
+func Among(leases map[string]bool) bool { return leases[string(board)] }
+
+func byNamespace(releases []api.Release) map[string][]string {
+	ids := map[string][]string{}
+	for _, release := range releases {
+		ids[release.RecordNamespace()] = append(ids[release.RecordNamespace()], release.ID())
+	}
+	return ids
+}

@@ -1,0 +1,106 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/bundle"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// maxPosts bounds the clusters that can deliver a run's messages, and maxHomes the namespaces in which an incident is looked for.
+	maxPosts, maxHomes = 3, 3
+	maxCovers          = 200
+)
+
+// Notify is who is told of a run.
+type Notify struct {
+	Receivers []api.Receiver
+	// Page and Partial are as in protocol.Audience.
+	Page    string
+	Partial bool
+}
+
+// audience is nil if there are no receivers. It has no posts yet.
+func (n Notify) audience() (*protocol.Audience, error) {
+	if len(n.Receivers) == 0 {
+		return nil, nil
+	}
+	if len(n.Receivers) > protocol.MaxReceivers {
+		return nil, Inputf("a run may have %d receivers", protocol.MaxReceivers)
+	}
+	audience := &protocol.Audience{Partial: n.Partial}
+	for _, receiver := range n.Receivers {
+		kind, endpoint := protocol.KindOf(receiver)
+		if endpoint == nil || slices.ContainsFunc(receiver.Events, func(event api.Event) bool { return !slices.Contains(protocol.Events, event) }) {
+			return nil, Inputf("a receiver has exactly one of Slack, Webhook, GitHub and GitLab, and its events are among %q", protocol.Events)
+		}
+		audience.Listeners = append(audience.Listeners, protocol.Listener{Kind: kind, Events: receiver.Events})
+	}
+	return audience, nil
+}
+
+// address seals the receivers to the workers of the first few clusters that have answered.
+func (c *Client) address(ctx context.Context, audience *protocol.Audience, notify Notify, run protocol.Run, stacks []*Stack) (err error) {
+	if audience == nil {
+		return nil
+	}
+	audience.Page = notify.Page
+	for _, stack := range stacks {
+		homes := slices.Clone(stack.Namespaces)
+		for _, release := range stack.Releases {
+			if homes = append(homes, release.RecordNamespace()); audience.Partial && len(audience.Covers) < maxCovers {
+				audience.Covers = append(audience.Covers, run.Place(stack.Target.Name, release.ID()))
+			}
+		}
+		if stack.outage != nil || len(audience.Posts) == maxPosts {
+			continue
+		}
+		post := protocol.Post{Cluster: stack.Target}
+		for _, home := range homes {
+			if len(post.Homes) < maxHomes && !slices.Contains(post.Homes, home) {
+				post.Homes = append(post.Homes, home)
+			}
+		}
+		var recipient string
+		if recipient, err = c.Recipient(ctx, stack.Target); err == nil {
+			if post.Sealed, err = bundle.SealJSON(recipient, notify.Receivers); err == nil {
+				audience.Posts = append(audience.Posts, post)
+			}
+		}
+	}
+	if len(audience.Posts) == 0 {
+		return Unreachablef("no cluster's workers can deliver notifications: %w", err)
+	}
+	return nil
+}
+
+// AwaitNotifications waits until the receivers have been told how the run has ended, or for a time. It returns
+// a line for each message that has not arrived, and whether some are still being tried.
+func (c *Client) AwaitNotifications(ctx context.Context, run string, limit time.Duration) (missing []string, pending bool) {
+	id := protocol.NotifyWorkflowID(run)
+	soon, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	var result protocol.NotifyResult
+	if err := outcome.Await(soon, c.Temporal, id, "", &result); outcome.Of(err, &result) || notFound(err) {
+		return result.Lost, false
+	}
+	ctx, cancel = context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	described, _ := c.Temporal.DescribeWorkflowExecution(ctx, id, "") // Then nothing more is known.
+	for _, try := range described.GetPendingActivities() {
+		if kind, _, _ := strings.Cut(try.GetActivityId(), " "); try.GetActivityType().GetName() == protocol.Deliver.Name {
+			missing = append(missing, strings.TrimSuffix(fmt.Sprintf("%s has not got its messages: %s", kind, try.GetLastFailure().GetMessage()), ": "))
+		}
+	}
+	if slices.Sort(missing); missing == nil {
+		missing = []string{"not all messages have been delivered"}
+	}
+	return missing, true
+}

@@ -1,0 +1,46 @@
+package control
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// PlanWave returns what a wave would do now. It plans the run's own input, and so needs no stack file.
+func (r *Run) PlanWave(ctx context.Context, number int) ([]protocol.Finding, error) {
+	in, err := outcome.RolloutInput(ctx, r.client.Temporal, r.ID, "")
+	if err != nil {
+		return nil, Unreachablef("read the run: %w", err)
+	}
+	var stacks []protocol.StackInput
+	for _, wave := range in.Waves {
+		if wave.Number == number {
+			stacks = slices.DeleteFunc(wave.Stacks, func(s protocol.StackInput) bool { return s.Bundle == "" })
+		}
+	}
+	if len(stacks) == 0 {
+		return nil, Inputf("wave %d of the run %s has no cluster that has got its input", number, r.ID)
+	}
+	var mu sync.Mutex
+	byCluster := map[string][]protocol.Finding{}
+	err = sideBySide(stacks, func(s protocol.StackInput) error {
+		stack := &Stack{Stack: api.Stack{Name: in.Run.Stack, Environment: in.Run.Environment}, Target: s.Cluster, Namespaces: s.Besides}
+		findings, err := r.client.askOf(ctx, stack, s.Bundle, protocol.QuestionPlan, protocol.Terms{})
+		for i := range findings {
+			findings[i].Cluster = s.Cluster.Name
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		byCluster[s.Cluster.Name] = findings
+		return err
+	})
+	var all []protocol.Finding
+	for _, s := range stacks {
+		all = append(all, byCluster[s.Cluster.Name]...)
+	}
+	return all, err
+}

@@ -1,0 +1,151 @@
+package protocol
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// MaxReason bounds a person's name or reason, in characters.
+const MaxReason = 200
+
+// Brief fits such a text on one line.
+func Brief(text string) string { return Excerpt(strings.Join(strings.Fields(text), " "), MaxReason) }
+
+// Freeze is what people see of one.
+type Freeze struct {
+	By     string    `json:"by,omitempty"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+	// Until is zero if it has no end.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Lasts reports whether the freeze still holds at a time.
+func (f Freeze) Lasts(at time.Time) bool { return f.Until.IsZero() || at.Before(f.Until) }
+
+// Restraint is how a run stands to freezes and windows.
+type Restraint struct {
+	Windows *api.Windows `json:"windows,omitempty"`
+	// NoWait ends the run where it would wait.
+	NoWait bool `json:"noWait,omitempty"`
+	// Override says who lets the run go through, and why.
+	Override *api.Signal `json:"override,omitempty"`
+}
+
+// Exempt reports whether nothing holds the Stack.
+func (in StackInput) Exempt() bool {
+	return in.Override != nil || in.Undo != nil || in.Operation == api.OperationRollback || in.Operation == api.OperationRepair
+}
+
+// Hold is what keeps a change from being made now.
+type Hold struct {
+	// Why is empty if nothing does.
+	Why string `json:"why,omitempty"`
+	// Until is zero if it has no end.
+	Until time.Time `json:"until,omitzero"`
+	// Frozen says that a freeze has a part in it, and so that it may end early.
+	Frozen bool `json:"frozen,omitempty"`
+}
+
+// Ends reports whether a run with that restraint is cancelled by the hold, where another would wait.
+func (h Hold) Ends(r Restraint) bool { return h.Why != "" && (h.Until.IsZero() || r.NoWait) }
+
+// Heed is what the lock's step must look at before it lets a release change.
+type Heed struct {
+	// Near says that a look at all the stack's namespaces has found no freeze over the run. A new one would lie beside the release.
+	Near bool `json:"near,omitempty"`
+	// Closed is the Why of a closed window.
+	Closed string `json:"closed,omitempty"`
+}
+
+// HoldInput is the input of FindHold.
+type HoldInput struct {
+	// Call is complete but for its release.
+	Call Call `json:"job"`
+	// Nodes have their operation, and no needs. Refused names those that the lock has turned away.
+	Nodes    []Node       `json:"releases"`
+	Refused  []string     `json:"refused,omitempty"`
+	Besides  []string     `json:"besides,omitempty"`
+	Redeploy bool         `json:"redeploy,omitempty"`
+	Windows  *api.Windows `json:"windows,omitempty"`
+	// Known has the activity wait until the hold is another.
+	Known Hold `json:"known,omitzero"`
+}
+
+// HoldResult is the output of FindHold. It has no Hold if none of the releases that would be held changes.
+type HoldResult struct {
+	Hold
+	Heed Heed `json:"heed"`
+	// Resumes names the releases whose revision an earlier run has begun. They are finished all the same.
+	Resumes []string `json:"resumes,omitempty"`
+}
+
+// HoldInput asks about those of the Stack's releases that are wanted.
+func (in StackInput) HoldInput(call Call, wanted func(position int) bool) HoldInput {
+	asked := HoldInput{Call: call, Besides: in.Besides, Redeploy: in.Redeploy, Windows: in.Windows}
+	for i, n := range in.Nodes {
+		if n.Operation == "" {
+			n.Operation = in.Operation
+		}
+		if n.Skip == nil && wanted(i) {
+			asked.Nodes = append(asked.Nodes, Node{ID: n.ID, Storage: n.Storage, Operation: n.Operation})
+		}
+	}
+	return asked
+}
+
+// Release returns the node's names.
+func (n Node) Release() api.Release {
+	status := n.Status()
+	return api.Release{Name: status.Name, Namespace: status.Namespace, StorageNamespace: n.Storage}
+}
+
+// PreviewInput is the input of Preview.
+type PreviewInput struct {
+	Call Call `json:"job"`
+	// Except names the releases that an order has taken out of the run.
+	Except   []string     `json:"except,omitempty"`
+	Besides  []string     `json:"besides,omitempty"`
+	Redeploy bool         `json:"redeploy,omitempty"`
+	Windows  *api.Windows `json:"windows,omitempty"`
+	// Listed bounds the changes and the marks.
+	Listed int `json:"listed"`
+}
+
+// ClusterPreview is what a run would do on one cluster. It holds no value.
+type ClusterPreview struct {
+	// Changes has the destructive ones first, and More counts the others.
+	Changes []api.Change `json:"changes,omitempty"`
+	More    int          `json:"more,omitempty"`
+	// Marks stand for all of them, with what a Change does not show. Where they are many, one stands for all.
+	Marks []string `json:"marks,omitempty"`
+	Hold  Hold     `json:"hold,omitzero"`
+}
+
+// ActionUnknown is that of a change which cannot be foreseen.
+const ActionUnknown = "unknown"
+
+// Destructive reports whether a change uninstalls a release or deletes something that holds data.
+func Destructive(c api.Change) bool {
+	return len(c.Destroys) > 0 || c.Action == string(AnswerUninstall)
+}
+
+// SortChanges puts first what an approver must not miss.
+func SortChanges(changes []api.Change) {
+	rank := func(c api.Change) int {
+		if len(c.Destroys) > 0 {
+			return -1
+		}
+		return slices.Index([]Answer{AnswerUninstall, ActionUnknown, AnswerUpgrade, AnswerRepair, AnswerInstall}, Answer(c.Action))
+	}
+	slices.SortStableFunc(changes, func(a, b api.Change) int { return rank(a) - rank(b) })
+}
+
+// Asking is a wave's request for approval, with the marks of what it has shown of each cluster.
+type Asking struct {
+	api.Approval
+	Shown map[string][]string `json:"shown"`
+}

@@ -1,0 +1,167 @@
+package protocol
+
+import (
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// NotifyWorkflowID is the ID of the workflow that delivers a run's notifications.
+func NotifyWorkflowID(run string) string { return "notify/" + run }
+
+// Audience is who is told of a run, as a history may know it.
+type Audience struct {
+	Listeners []Listener `json:"listeners"`
+	// Posts are the clusters whose workers can deliver. The first also remembers incidents.
+	Posts []Post `json:"posts"`
+	// Page is the Web UI's list of workflows, if that lasts.
+	Page string `json:"page,omitempty"`
+	// Partial says that the run has only a part of its stack, and Covers then has some of those places.
+	Partial bool     `json:"partial,omitempty"`
+	Covers  []string `json:"covers,omitempty"`
+}
+
+// Listener is a receiver without its address and credentials.
+type Listener struct {
+	Kind   Kind        `json:"kind"`
+	Events []api.Event `json:"events,omitempty"`
+}
+
+// Kind is the service that a receiver speaks.
+type Kind string
+
+// The kinds of receiver, by their names in a stack file.
+const (
+	KindSlack   Kind = "slack"
+	KindWebhook Kind = "webhook"
+	KindGitHub  Kind = "github"
+	KindGitLab  Kind = "gitlab"
+)
+
+// MaxReceivers bounds those of one run.
+const MaxReceivers = 20
+
+// Events are all that there are.
+var Events = []api.Event{
+	api.EventStarted, api.EventSucceeded, api.EventFailed, api.EventRolledBack, api.EventInterrupted,
+	api.EventCancelled, api.EventPaused, api.EventApproval, api.EventOverride, api.EventDrift,
+}
+
+// KindOf returns a receiver's kind and its endpoint, which is nil unless it has exactly one.
+func KindOf(r api.Receiver) (kind Kind, endpoint *api.Endpoint) {
+	for k, e := range map[Kind]*api.Endpoint{KindSlack: r.Slack, KindWebhook: r.Webhook, KindGitHub: r.GitHub, KindGitLab: r.GitLab} {
+		if e != nil && endpoint != nil {
+			return "", nil
+		} else if e != nil {
+			kind, endpoint = k, e
+		}
+	}
+	return kind, endpoint
+}
+
+// Post is a cluster with the receivers, sealed to its workers.
+type Post struct {
+	Cluster Cluster `json:"cluster"`
+	Sealed  []byte  `json:"sealed"`
+	// Homes are the namespaces in which an incident may be noted.
+	Homes []string `json:"homes,omitempty"`
+}
+
+// NotifyInput is the input of the Notify workflow.
+type NotifyInput struct {
+	Audience  Audience      `json:"audience"`
+	Run       Run           `json:"run"`
+	Operation api.Operation `json:"operation,omitempty"`
+	// First is what there is to tell at the start. The rest comes by NewsSignal.
+	First []News `json:"first"`
+}
+
+// News is one thing that has happened.
+type News struct {
+	Event api.Event `json:"event"`
+	At    time.Time `json:"at"`
+	// Summary follows the run's title, as in "has failed". Cause has been masked.
+	Summary string `json:"summary"`
+	Cause   string `json:"cause,omitempty"`
+	// Troubles has some of the releases that it is about, and More counts the others.
+	Troubles []Trouble     `json:"troubles,omitempty"`
+	More     int           `json:"more,omitempty"`
+	Approval *api.Approval `json:"approval,omitempty"`
+	// Next is the command to run.
+	Next string `json:"next,omitempty"`
+	// Last says that no news follows. Unsure says that a check for drift has not seen every release.
+	Last   bool `json:"last,omitempty"`
+	Unsure bool `json:"unsure,omitempty"`
+}
+
+// MaxTroubles bounds the releases that one message names.
+const MaxTroubles = 10
+
+// Trouble is a release that has not succeeded, or has drifted.
+type Trouble struct {
+	Cluster string `json:"cluster,omitempty"`
+	// Release is empty if the trouble is the whole cluster's.
+	Release string `json:"release,omitempty"`
+	// State is a phase, or the answer of a check for drift.
+	State   string `json:"state"`
+	Message string `json:"message,omitempty"`
+}
+
+// Place names a release on a cluster as all machines do. Without an environment, a cluster's name is only a kubeconfig's.
+func (r Run) Place(cluster, release string) string {
+	if r.Environment == "" {
+		return release
+	}
+	return cluster + ":" + release
+}
+
+// Incident is a failure or a drift that nothing has mended yet.
+type Incident struct {
+	// Run is the one that has met it first, at Since.
+	Run    string      `json:"run"`
+	Since  time.Time   `json:"since"`
+	Events []api.Event `json:"events"`
+}
+
+// TrackInput is the input of TrackIncident.
+type TrackInput struct {
+	Call     Call     `json:"job"`
+	Audience Audience `json:"audience"`
+	News     News     `json:"news"`
+	// Told says that the news has since reached people.
+	Told bool `json:"told,omitempty"`
+}
+
+// Tracked is how the last news of a run stands to earlier runs'.
+type Tracked struct {
+	// Mends is the incident that it ends, and Repeats the one that it adds nothing to.
+	Mends   *Incident `json:"mends,omitempty"`
+	Repeats *Incident `json:"repeats,omitempty"`
+}
+
+// Message is news on its way to a receiver.
+type Message struct {
+	// ID is the same for every try.
+	ID        string        `json:"id"`
+	Run       Run           `json:"run"`
+	Operation api.Operation `json:"operation,omitempty"`
+	Link      string        `json:"link,omitempty"`
+	News
+	Tracked
+}
+
+// DeliverInput is the input of Deliver.
+type DeliverInput struct {
+	Post Post `json:"post"`
+	// Receiver is a position in what the post has sealed.
+	Receiver int     `json:"receiver"`
+	Message  Message `json:"message"`
+	// Others says that another post can try if this one cannot.
+	Others bool `json:"others,omitempty"`
+}
+
+// NotifyResult has a line for each message that has not arrived.
+type NotifyResult struct {
+	Delivered int      `json:"delivered"`
+	Lost      []string `json:"lost,omitempty"`
+}

@@ -1,0 +1,83 @@
+package protocol
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/helmflow/helmflow/api"
+)
+
+// The words here are those that the Web UI, the terminal, records and notifications share.
+
+func joined(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
+}
+
+// ChartsOf reads like "api-1.0.0 → api-1.1.0".
+func ChartsOf(c api.Change) string {
+	if c.From == c.To {
+		return c.To
+	}
+	return joined(" → ", c.From, c.To)
+}
+
+// ClustersOf reads like "eu, us and 3 more".
+func ClustersOf(c api.Change) string {
+	if c.MoreClusters > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(c.Clusters, ", "), c.MoreClusters)
+	}
+	return strings.Join(c.Clusters, ", ")
+}
+
+// DetailOf says what a change destroys, and what else is to be known of it.
+func DetailOf(c api.Change) string {
+	if len(c.Destroys) == 0 {
+		return c.Note
+	}
+	return joined("; ", "DESTRUCTIVE: deletes "+strings.Join(c.Destroys, ", "), c.Note)
+}
+
+// ActionOf stands out for a change that destroys something.
+func ActionOf(c api.Change) string {
+	if Destructive(c) {
+		return strings.ToUpper(c.Action)
+	}
+	return c.Action
+}
+
+// Deed names an order with all that narrows it, as in "approve wave 2" or "extend shop/db on eu".
+func Deed(o api.Order) string {
+	name, wave, cluster := o.Name, "", ""
+	if o.Name == api.SignalRemediate && o.Action != "" {
+		name = string(o.Action)
+	}
+	if o.Wave > 0 {
+		wave = fmt.Sprint("wave ", o.Wave)
+	}
+	if o.Cluster != "" {
+		cluster = "on " + o.Cluster
+	}
+	return joined(" ", name, wave, o.Release, cluster)
+}
+
+// AnswerOf marks a refusal as one.
+func AnswerOf(o api.Order) string {
+	if o.Refused {
+		return "refused: " + o.Answer
+	}
+	return o.Answer
+}
+
+// InDescription returns the words that a revision's description has for an order. Other orders have shaped the description already.
+func InDescription(o api.Order) string {
+	switch {
+	case o.Name == api.SignalApprove:
+		return "approved " + Asker(o.Signal)
+	case o.Name == api.OrderOverride:
+		return "override " + Asker(o.Signal)
+	case o.Action == api.ActionExtend:
+		return "extended " + Asker(o.Signal)
+	}
+	return ""
+}

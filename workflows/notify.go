@@ -1,0 +1,151 @@
+package workflows
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// deliveryTime is how long a message is tried.
+	deliveryTime = 24 * time.Hour
+	// postTime is how long a message first waits for one cluster's workers, if another's could take it.
+	postTime = 10 * time.Second
+)
+
+// notifyWorkflow delivers a run's news: to each receiver in order, and to none after another.
+func notifyWorkflow(ctx workflow.Context, in protocol.NotifyInput) (protocol.NotifyResult, error) {
+	n := &notifier{NotifyInput: in, inbox: in.First}
+	onInternal(ctx, protocol.NewsSignal, func(news protocol.News) { n.inbox = append(n.inbox, news) })
+	if !in.First[len(in.First)-1].Last {
+		workflow.Go(ctx, n.watchRun)
+	}
+	serving := workflow.NewWaitGroup(ctx)
+	for i := range in.Audience.Listeners {
+		serving.Go(ctx, func(ctx workflow.Context) { n.serve(ctx, i) })
+	}
+	for last := false; !last; n.inbox = n.inbox[1:] {
+		if err := workflow.Await(ctx, func() bool { return len(n.inbox) > 0 }); err != nil {
+			return n.result, err
+		}
+		last = n.inbox[0].Last
+		n.messages = append(n.messages, n.compose(ctx, n.inbox[0]))
+	}
+	if serving.Wait(ctx); len(n.result.Lost) > 0 {
+		return n.result, closeAs(api.PhaseFailed, strings.Join(n.result.Lost, "; "), n.result)
+	}
+	return n.result, nil
+}
+
+type notifier struct {
+	protocol.NotifyInput
+	inbox    []protocol.News
+	messages []protocol.Message
+	result   protocol.NotifyResult
+}
+
+// watchRun speaks for a run that ends without a word, as one that is terminated does.
+func (n *notifier) watchRun(ctx workflow.Context) {
+	result := awaitStack(ctx, n.Audience.Posts[0].Cluster.Queue, "the run", n.Run.ID)
+	n.inbox = append(n.inbox, lastNews(n.Run, n.Operation, result, workflow.Now(ctx)))
+}
+
+func (n *notifier) compose(ctx workflow.Context, news protocol.News) protocol.Message {
+	m := protocol.Message{Run: n.Run, Operation: n.Operation, News: news, Link: n.Run.Origin.Pipeline}
+	m.ID = fmt.Sprintf("msg_%.16x", sha256.Sum256(fmt.Appendf(nil, "%s %d %s", n.Run.ID, len(n.messages), news.Event))) //workflowcheck:ignore Hashing is deterministic.
+	if n.Audience.Page != "" {
+		m.Link = n.Audience.Page + "/" + url.PathEscape(n.Run.ID)
+	}
+	if news.Last && news.Event != api.EventCancelled {
+		m.Tracked = n.track(ctx, news, false)
+	}
+	stuck := slices.IndexFunc(n.messages, func(m protocol.Message) bool { return m.Event == api.EventPaused && len(m.Troubles) > 0 })
+	if news.Event == api.EventSucceeded && m.Mends == nil && stuck >= 0 {
+		m.Mends = &protocol.Incident{Run: n.Run.ID, Since: n.messages[stuck].At, Events: []api.Event{api.EventPaused}}
+	}
+	return m
+}
+
+func (n *notifier) track(ctx workflow.Context, news protocol.News, told bool) (tracked protocol.Tracked) {
+	post := n.Audience.Posts[0]
+	options := policies[protocol.TrackIncident.Name].options("")
+	options.TaskQueue, options.ScheduleToStartTimeout, options.ScheduleToCloseTimeout = post.Cluster.Queue, visitTime, 2*heartbeatTimeout
+	in := protocol.TrackInput{Call: protocol.Call{Run: n.Run, Cluster: post.Cluster.Name, Context: post.Cluster.Context}, Audience: n.Audience, News: news, Told: told}
+	in.Audience.Posts = []protocol.Post{{Cluster: post.Cluster, Homes: post.Homes}}
+	_ = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), protocol.TrackIncident.Name, in).Get(ctx, &tracked) // Then the news stands by itself.
+	return tracked
+}
+
+func (n *notifier) serve(ctx workflow.Context, receiver int) {
+	listener, sent := n.Audience.Listeners[receiver], false
+	for next := 0; workflow.Await(ctx, func() bool { return next < len(n.messages) }) == nil; next++ {
+		m := n.messages[next]
+		if wants(listener, m, sent) {
+			sent = true
+			if err := n.deliver(ctx, receiver, m); err != nil {
+				n.result.Lost = append(n.result.Lost, fmt.Sprintf("%s has not got the message %q: %s", listener.Kind, m.Event, lastCause(err)))
+			} else if n.result.Delivered++; listener.Kind == protocol.KindSlack && m.Last && counts(api.Phase(m.Event)) {
+				n.track(ctx, m.News, true)
+			}
+		}
+		if m.Last {
+			return
+		}
+	}
+}
+
+// wants decides who gets a message. sent says that the receiver has had one of this run, and so waits to hear how it ends.
+func wants(listener protocol.Listener, m protocol.Message, sent bool) bool {
+	takes := func(event api.Event) bool {
+		return len(listener.Events) == 0 || slices.Contains(listener.Events, event)
+	}
+	setsStatus := listener.Kind == protocol.KindGitHub || listener.Kind == protocol.KindGitLab
+	switch {
+	case m.Event == api.EventDrift:
+		return takes(m.Event) && !setsStatus && m.Repeats == nil && (len(m.Troubles) > 0 || m.Mends != nil)
+	case setsStatus && m.Event == api.EventOverride, listener.Kind == protocol.KindSlack && m.Repeats != nil && !sent:
+		return false
+	}
+	return takes(m.Event) || setsStatus && m.Last && sent || m.Mends != nil && slices.ContainsFunc(m.Mends.Events, takes)
+}
+
+// deliver goes round the posts, ever more slowly: the cluster that has failed may be the one whose workers are gone.
+func (n *notifier) deliver(ctx workflow.Context, receiver int, m protocol.Message) (err error) {
+	posts, kind := n.Audience.Posts, n.Audience.Listeners[receiver].Kind
+	giveUp := workflow.Now(ctx).Add(deliveryTime)
+	for turn := 0; workflow.Now(ctx).Before(giveUp); turn++ {
+		post, patience := posts[turn%len(posts)], postTime<<min(turn/len(posts), 8)
+		options := policies[protocol.Deliver.Name].options(fmt.Sprintf("%s: %s", kind, m.Event))
+		options.ActivityID = fmt.Sprintf("%s %d %s %d", kind, receiver, m.ID, turn)
+		options.TaskQueue, options.ScheduleToCloseTimeout = post.Cluster.Queue, giveUp.Sub(workflow.Now(ctx))
+		if len(posts) > 1 {
+			options.ScheduleToStartTimeout = patience
+		}
+		in := protocol.DeliverInput{Post: post, Receiver: receiver, Message: m, Others: len(posts) > 1}
+		err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), protocol.Deliver.Name, in).Get(ctx, nil)
+		if end, _ := endingOf(err); err == nil || end.phase == api.PhaseFailed || ctx.Err() != nil {
+			return err
+		}
+		if turn%len(posts) == len(posts)-1 && workflow.Now(ctx).Before(giveUp) {
+			_ = workflow.Sleep(ctx, patience) // The next try reports a cancellation.
+		}
+	}
+	return err
+}
+
+func lastCause(err error) string {
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		return failure.Message()
+	}
+	return "no worker has delivered it"
+}
