@@ -104,22 +104,33 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 func (a *activities) unlessOvertaken(ctx context.Context, call protocol.Call) error {
 	info := activity.GetInfo(ctx)
 	described, err := a.config.Client.DescribeWorkflowExecution(ctx, info.WorkflowExecution.ID, info.WorkflowExecution.RunID)
-	var stacks []*workflowpb.WorkflowExecutionInfo
+	var lost map[string]string
 	if err == nil {
-		stacks, err = outcome.StacksSince(ctx, a.config.Client, call.Run.StartedAt, a.rivals(info))
+		mine, _ := outcome.Memo(described.GetWorkflowExecutionInfo())
+		mine.Run.StartedAt = call.Run.StartedAt
+		lost, err = a.lostBy(ctx, mine)
 	}
 	if err != nil {
 		return fault.Transientf(fault.CauseWorker, "look for newer runs: %w", err)
-	}
-	mine, _ := outcome.Memo(described.GetWorkflowExecutionInfo())
-	for _, stack := range stacks {
-		theirs, _ := outcome.Memo(stack)
-		newer := theirs.Run.ID != mine.Run.ID && theirs.Cluster.Same(mine.Cluster) && precedence.Of(mine).Rank(precedence.Of(theirs)) == precedence.Newer
-		if newer && slices.Contains(outcome.Selected(ctx, a.config.Client, stack), call.Release.ID()) {
-			return fault.Supersededf("the newer run %s has this release", theirs.Run.ID)
-		}
+	} else if winner := lost[call.Release.ID()]; winner != "" {
+		return fault.Supersededf("the newer run %s has this release", winner)
 	}
 	return nil
+}
+
+// lostBy returns the releases that newer runs have selected on a run's cluster, each with such a run.
+func (a *activities) lostBy(ctx context.Context, mine protocol.Memo) (map[string]string, error) {
+	stacks, err := outcome.StacksSince(ctx, a.config.Client, mine.Run.StartedAt, a.rivals(activity.GetInfo(ctx)))
+	lost := map[string]string{}
+	for _, stack := range stacks {
+		theirs, _ := outcome.Memo(stack)
+		if theirs.Run.ID != mine.Run.ID && theirs.Cluster.Same(mine.Cluster) && precedence.Of(mine).Rank(precedence.Of(theirs)) == precedence.Newer {
+			for _, id := range outcome.Selected(ctx, a.config.Client, stack) {
+				lost[id] = theirs.Run.ID
+			}
+		}
+	}
+	return lost, err
 }
 
 func common(mine, theirs []string) []string {

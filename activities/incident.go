@@ -14,19 +14,18 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// recentRuns is how far back Temporal is asked for a failure that the cluster has not noted.
-const recentRuns = 7 * 24 * time.Hour
-
 // trackIncident does its best, briefly: a message that comes twice is better than one that comes late.
 func (a *activities) trackIncident(ctx context.Context, in protocol.TrackInput) (tracked protocol.Tracked, _ error) {
-	known := false
+	var known time.Time
 	if cluster, err := a.cluster(in.Call.Context); err == nil {
 		ctx, cancel := context.WithTimeout(ctx, checkTime)
 		defer cancel()
 		tracked, known, _ = incident.Track(ctx, cluster, in)
 	}
-	if !known && in.News.Event == api.EventSucceeded && !in.Audience.Partial {
-		tracked.Mends = a.lastFailure(ctx, in)
+	if tracked.Mends == nil && in.News.Event == api.EventSucceeded && !in.Audience.Partial {
+		if failure := a.lastFailure(ctx, in); failure != nil && failure.Since.After(known) {
+			tracked.Mends = failure
+		}
 	}
 	return tracked, nil
 }
@@ -36,7 +35,7 @@ func (a *activities) lastFailure(ctx context.Context, in protocol.TrackInput) *p
 	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
 	run := in.Call.Run
-	query := fmt.Sprintf("%s AND ExecutionStatus IN ('Completed', 'Failed') AND StartTime > '%s'", outcome.RunsQuery, run.StartedAt.Add(-recentRuns).UTC().Format(time.RFC3339))
+	query := fmt.Sprintf("%s AND ExecutionStatus IN ('Completed', 'Failed') AND StartTime > '%s'", outcome.RunsQuery, run.StartedAt.Add(-incident.KeepTime).UTC().Format(time.RFC3339))
 	last, _ := outcome.List(ctx, a.config.Client, query, 1, func(info *workflowpb.WorkflowExecutionInfo) bool {
 		memo, _ := outcome.Memo(info)
 		here := run.Environment != "" || memo.Cluster.ID == in.Audience.Posts[0].Cluster.ID

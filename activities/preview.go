@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -33,6 +34,10 @@ func (a *activities) preview(ctx context.Context, in protocol.PreviewInput) (see
 	}
 	// An input's digest would confirm a guess at its values.
 	mark := func(content []byte) string { return bundle.ID([]byte(identity.Secret()), content)[:12] }
+	if in.Stack != nil {
+		lost, _ := a.lostBy(ctx, *in.Stack) // Then more is shown than will be done.
+		in.Except = append(in.Except, slices.Collect(maps.Keys(lost))...)
+	}
 	releases := slices.DeleteFunc(slices.Clone(b.Stack.Releases), func(r api.Release) bool {
 		return r.State == api.StateIgnored || slices.Contains(in.Except, r.ID())
 	})

@@ -21,6 +21,8 @@ const (
 	deliveryTime = 24 * time.Hour
 	// postTime is how long a message first waits for one cluster's workers, if another's could take it.
 	postTime = 10 * time.Second
+	// watchTime is how soon another worker watches the run, if one dies.
+	watchTime = 25 * time.Second
 )
 
 // notifyWorkflow delivers a run's news: to each receiver in order, and to none after another.
@@ -56,7 +58,7 @@ type notifier struct {
 
 // watchRun speaks for a run that ends without a word, as one that is terminated does.
 func (n *notifier) watchRun(ctx workflow.Context) {
-	result := awaitStack(ctx, n.Audience.Posts[0].Cluster.Queue, "the run", n.Run.ID)
+	result := awaitStack(ctx, n.Audience.Posts[0].Cluster.Queue, "the run", n.Run.ID, watchTime)
 	n.inbox = append(n.inbox, lastNews(n.Run, n.Operation, result, workflow.Now(ctx)))
 }
 

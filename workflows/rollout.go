@@ -241,7 +241,7 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
 		WorkflowID: protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), TaskQueue: m.stack.Cluster.Queue,
 		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, StaticSummary: summary + escape(m.Name),
 		StaticDetails: childDetails(ctx, m.stack.Cluster, [2]string{"Wave", strconv.Itoa(m.Wave)}),
-		Memo:          map[string]any{protocol.MemoRun: protocol.Memo{Run: r.in.Run, Operation: operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle), Work: m.stack.Work}},
+		Memo:          map[string]any{protocol.MemoRun: r.memoOf(m, operation)},
 	}
 	if r.continues() {
 		options.ParentClosePolicy = enums.PARENT_CLOSE_POLICY_ABANDON // Continuing as new must not end the children.
@@ -267,6 +267,10 @@ func (r *rollout) runCluster(ctx workflow.Context, m *member) ending {
 		result = protocol.Result{}
 	}
 	return r.take(m, result)
+}
+
+func (r *rollout) memoOf(m *member, operation api.Operation) protocol.Memo {
+	return protocol.Memo{Run: r.in.Run, Operation: operation, Cluster: m.stack.Cluster, Bundles: bundles(m.stack.Bundle), Work: m.stack.Work}
 }
 
 // begun reports whether the cluster's Stack has been asked for, and is not known to have ended.

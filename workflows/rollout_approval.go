@@ -78,7 +78,7 @@ func (r *rollout) ask(ctx workflow.Context, wave protocol.Wave, seen wavePreview
 		asking.Preview, summary = r.Asking.Preview+1, fmt.Sprintf("asks again for the approval of wave %d, which would now do something else", wave.Number)
 	}
 	r.approveBy = workflow.Now(ctx).Add(r.approvalTimeout())
-	r.Asking, asking.Until, r.approved[wave.Number] = asking, r.approveBy, false
+	r.Asking, asking.Until, r.approved[wave.Number], r.notice = asking, r.approveBy, false, ""
 	delete(r.Verdicts, wave.Number)
 	r.herald.tell(ctx, protocol.News{
 		Event: api.EventApproval, Summary: summary, Approval: &asking.Approval, Next: fmt.Sprintf("helmflow approve %s, or helmflow reject %[1]s", r.in.Run.ID),

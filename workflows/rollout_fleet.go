@@ -141,12 +141,12 @@ func (r *rollout) restore() {
 
 // rejoin waits for a Stack of an earlier execution, whose result no longer arrives as an event.
 func (r *rollout) rejoin(ctx workflow.Context, m *member) ending {
-	return r.take(m, awaitStack(ctx, m.stack.Cluster.Queue, m.Name, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name)))
+	return r.take(m, awaitStack(ctx, m.stack.Cluster.Queue, m.Name, protocol.ClusterWorkflowID(r.in.Run.ID, m.Name), rejoinTime))
 }
 
-func awaitStack(ctx workflow.Context, queue, name, workflowID string) (result protocol.Result) {
+func awaitStack(ctx workflow.Context, queue, name, workflowID string, try time.Duration) (result protocol.Result) {
 	_ = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{ // An empty result tells of the error.
-		Summary: "of " + escape(name), TaskQueue: queue, StartToCloseTimeout: rejoinTime,
+		Summary: "of " + escape(name), TaskQueue: queue, StartToCloseTimeout: try,
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: quick, MaximumInterval: time.Second},
 	}), protocol.AwaitStack.Name, workflowID).Get(ctx, &result)
 	return result

@@ -41,9 +41,13 @@ func (r *rollout) preview(ctx workflow.Context, wave protocol.Wave) (all wavePre
 	defer stop()
 	workflow.Go(visitCtx, func(ctx workflow.Context) {
 		visit(ctx, r, members, protocol.Preview, previewTime, func(m *member, call protocol.Call) protocol.PreviewInput {
-			return protocol.PreviewInput{
+			in := protocol.PreviewInput{
 				Call: call, Except: m.forgone(), Besides: m.stack.Besides, Redeploy: m.stack.Redeploy, Windows: r.in.Windows, Listed: max(listedChanges/len(members), fewestListed),
 			}
+			if r.in.Override == nil {
+				in.Stack = new(r.memoOf(m, r.in.Operation))
+			}
+			return in
 		}, func(m *member, preview protocol.ClusterPreview) { seen[m] = preview })
 		done = true
 	})

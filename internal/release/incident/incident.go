@@ -3,6 +3,7 @@
 package incident
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 const (
 	// quietTime is how long a failure that people have been told of counts as known to them.
 	quietTime = time.Hour
+	// KeepTime is how long a failure may be remembered outside the cluster.
+	KeepTime  = 7 * 24 * time.Hour
 	maxPlaces = 100
 )
 
@@ -36,12 +39,13 @@ type note struct {
 	Told   time.Time `json:"told,omitzero"`
 	// Corrected says that all the drift has been put right at once, so that its end is no news.
 	Corrected bool `json:"corrected,omitempty"`
-	// MendedBy keeps the note until the next run, so that this one's step can be repeated.
-	MendedBy string `json:"mendedBy,omitempty"`
+	// A mended note stays for KeepTime, so that its run's step can be repeated, and no other machine tells of that end again.
+	MendedBy string    `json:"mendedBy,omitempty"`
+	MendedAt time.Time `json:"mendedAt,omitzero"`
 }
 
-// Track notes a run's last news, and says how it stands to what is noted. It reports false if nothing was.
-func Track(ctx context.Context, cluster *kube.Cluster, in protocol.TrackInput) (tracked protocol.Tracked, known bool, err error) {
+// Track notes a run's last news, and says how it stands to what is noted. The cluster accounts for all failures before the time that it returns.
+func Track(ctx context.Context, cluster *kube.Cluster, in protocol.TrackInput) (tracked protocol.Tracked, known time.Time, err error) {
 	run, kind := in.Call.Run, "run"
 	if in.News.Event == api.EventDrift {
 		kind = "drift " + run.Place(in.Call.Cluster, "")
@@ -57,9 +61,8 @@ func Track(ctx context.Context, cluster *kube.Cluster, in protocol.TrackInput) (
 	for _, home := range homes {
 		var exists bool
 		if exists, err = board.Edit(ctx, cluster, home, func(stored *note) *note {
-			known = stored != nil && (stored.MendedBy == "" || stored.MendedBy == run.ID)
-			if !known {
-				stored = nil
+			if stored != nil {
+				known = cmp.Or(stored.MendedAt, in.News.At)
 			}
 			stored, tracked = follow(stored, in)
 			return stored
@@ -73,7 +76,14 @@ func Track(ctx context.Context, cluster *kube.Cluster, in protocol.TrackInput) (
 // follow is the rule. stored is nil if nothing is wrong.
 func follow(stored *note, in protocol.TrackInput) (*note, protocol.Tracked) {
 	news, run := in.News, in.Call.Run
-	switch fine := news.Event == api.EventSucceeded || news.Event == api.EventDrift && len(news.Troubles) == 0; {
+	fine := news.Event == api.EventSucceeded || news.Event == api.EventDrift && len(news.Troubles) == 0
+	if stored != nil && stored.MendedBy != "" && stored.MendedBy != run.ID {
+		if (fine || in.Told) && news.At.Sub(stored.MendedAt) < KeepTime {
+			return stored, protocol.Tracked{}
+		}
+		stored = nil
+	}
+	switch {
 	case stored == nil && (fine || in.Told), fine && news.Unsure:
 		return stored, protocol.Tracked{}
 	case in.Told:
@@ -116,7 +126,7 @@ func (n *note) mend(in protocol.TrackInput) (*note, protocol.Tracked) {
 	case n.Corrected:
 		return nil, protocol.Tracked{}
 	}
-	n.MendedBy = in.Call.Run.ID
+	n.MendedBy, n.MendedAt = in.Call.Run.ID, in.News.At
 	return n, protocol.Tracked{Mends: &n.Incident}
 }
 

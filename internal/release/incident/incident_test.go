@@ -45,9 +45,6 @@ func TestAnIncidentIsToldOnceAndSoIsItsEnd(t *testing.T) {
 			case "corrected", "unsure":
 				in.News.Event = api.EventDrift
 			}
-			if stored != nil && stored.MendedBy != "" {
-				stored = nil
-			}
 			var first, again protocol.Tracked
 			stored, first = follow(stored, in)
 			stored, again = follow(stored, in)

@@ -36,7 +36,7 @@ func place(t protocol.Trouble) string { return strings.Trim(t.Cluster+":"+t.Rele
 // details has a line for each distinct cause.
 func details(m protocol.Message) (lines []string) {
 	if m.Cause != "" && !slices.ContainsFunc(m.Troubles, func(t protocol.Trouble) bool {
-		return t.Message != "" && strings.Contains(m.Cause, oneLine(t.Message, 60))
+		return t.Message != "" && strings.Contains(m.Cause, t.Message[:min(len(t.Message), 60)])
 	}) {
 		lines = append(lines, m.Cause)
 	}

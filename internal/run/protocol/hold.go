@@ -106,6 +106,8 @@ func (n Node) Release() api.Release {
 // PreviewInput is the input of Preview.
 type PreviewInput struct {
 	Call Call `json:"job"`
+	// Stack is the memo that the cluster's Stack will have, unless it overrides: what such a one loses to newer runs depends on the time.
+	Stack *Memo `json:"stack,omitempty"`
 	// Except names the releases that an order has taken out of the run.
 	Except   []string     `json:"except,omitempty"`
 	Besides  []string     `json:"besides,omitempty"`
