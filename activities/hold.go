@@ -85,7 +85,7 @@ func (a *activities) judgeHold(ctx context.Context, in protocol.HoldInput, now t
 	result.Heed = protocol.Heed{Near: true, Closed: closed}
 	var mu sync.Mutex
 	var binding []protocol.Freeze
-	changes := false
+	frozen, changes := map[string]protocol.Freeze{}, false
 	_ = kube.Each(len(in.Nodes), func(i int) error {
 		n, call := in.Nodes[i], in.Call
 		over := hold.Longest(now, found.Over(freeze.ScopeOf(call), n.ID))
@@ -102,7 +102,7 @@ func (a *activities) judgeHold(ctx context.Context, in protocol.HoldInput, now t
 			result.Resumes = append(result.Resumes, n.ID)
 		}
 		if over != nil && effect == draft.EffectChanges {
-			binding = append(binding, *over)
+			binding, frozen[n.ID] = append(binding, *over), *over
 		}
 		result.Heed.Near = result.Heed.Near && over == nil
 		return nil
@@ -110,6 +110,9 @@ func (a *activities) judgeHold(ctx context.Context, in protocol.HoldInput, now t
 	if slices.Sort(result.Resumes); changes {
 		slices.SortFunc(binding, func(a, b protocol.Freeze) int { return a.Since.Compare(b.Since) })
 		result.Hold = hold.Decide(now, calendar, binding)
+	}
+	if longest := hold.Longest(now, binding); longest != nil && slices.ContainsFunc(in.Nodes, func(n protocol.Node) bool { return frozen[n.ID] != *longest }) {
+		result.Release = in.Nodes[slices.IndexFunc(in.Nodes, func(n protocol.Node) bool { return frozen[n.ID] == *longest })].ID
 	}
 	return result
 }

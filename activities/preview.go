@@ -3,7 +3,6 @@ package activities
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,8 +16,15 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// namedDeletions bounds what one change names as destroyed.
-const namedDeletions = 5
+const (
+	// namedDeletions bounds what one change names as destroyed.
+	namedDeletions = 5
+	// marksForEach is how many marks a cluster may have for each change that it may list.
+	marksForEach = 4
+)
+
+// fact is a part of a change that an approval holds for. news is how it reads if it was not shown.
+type fact struct{ news, content string }
 
 // preview plans a cluster's part of a wave, and keeps of that what a history may hold.
 func (a *activities) preview(ctx context.Context, in protocol.PreviewInput) (seen protocol.ClusterPreview, _ error) {
@@ -44,7 +50,7 @@ func (a *activities) preview(ctx context.Context, in protocol.PreviewInput) (see
 	findings := a.ask(ctx, in.Call, releases, protocol.QuestionPlan, protocol.Terms{}, giveUp)
 	a.showFreezes(ctx, in.Call, releases, in.Besides, findings)
 	var freezes []protocol.Freeze
-	certain := false
+	certain, compares := false, in.Stale && !slices.ContainsFunc(in.Marks, func(mark string) bool { return strings.HasPrefix(mark, protocol.AllMarks) })
 	for i, finding := range findings {
 		if in.Redeploy && finding.Answer == protocol.AnswerNothing && releases[i].State != api.StateAbsent {
 			finding.Answer = protocol.AnswerUpgrade
@@ -52,9 +58,14 @@ func (a *activities) preview(ctx context.Context, in protocol.PreviewInput) (see
 		if finding.Answer == protocol.AnswerNothing {
 			continue
 		}
-		change, deletions := changeOf(finding)
-		content, _ := json.Marshal([]string{change.Release, change.Action, change.To, fmt.Sprint(finding.Revision), finding.Input, strings.Join(deletions, " ")}) // Texts always encode.
-		seen.Changes, seen.Marks = append(seen.Changes, change), append(seen.Marks, mark(content))
+		change, facts := changeOf(finding)
+		for _, fact := range facts {
+			marked := mark(fmt.Appendf(nil, "%q %q %q %q", change.Release, change.Action, fact.news, fact.content))
+			if seen.Marks = append(seen.Marks, marked); compares && change.Unshown == "" && !slices.Contains(in.Marks, marked) {
+				change.Unshown = fact.news
+			}
+		}
+		seen.Changes = append(seen.Changes, change)
 		if change.Action == protocol.ActionUnknown || finding.Answer == protocol.AnswerRepair {
 			continue
 		}
@@ -65,24 +76,31 @@ func (a *activities) preview(ctx context.Context, in protocol.PreviewInput) (see
 	if certain {
 		seen.Hold = hold.Decide(attemptOf(ctx).clock.now(), calendar, freezes)
 	}
+	if len(seen.Changes) > in.Listed || len(seen.Marks) > marksForEach*in.Listed {
+		seen.Marks = []string{protocol.AllMarks + mark([]byte(strings.Join(seen.Marks, "")))}
+	}
 	if protocol.SortChanges(seen.Changes); len(seen.Changes) > in.Listed {
-		seen.Changes, seen.More, seen.Marks = seen.Changes[:in.Listed], len(seen.Changes)-in.Listed, []string{mark([]byte(strings.Join(seen.Marks, "")))}
+		seen.Changes, seen.More = seen.Changes[:in.Listed], len(seen.Changes)-in.Listed
 	}
 	return seen, ctx.Err()
 }
 
-// changeOf also returns all the objects that the change deletes.
-func changeOf(f protocol.Finding) (change api.Change, deletions []string) {
+func changeOf(f protocol.Finding) (change api.Change, facts []fact) {
 	change = api.Change{Release: f.ID(), Action: string(f.Answer), From: f.DeployedChart, To: strings.Trim(f.Chart+"-"+f.ChartVersion, "-")}
+	facts = []fact{{"this change", change.To}, {"other values", f.Input}, {fmt.Sprintf("it replaces revision %d", f.Revision), ""}}
+	var drops, repairs []string
 	for _, object := range f.Objects {
-		if object.Change != protocol.ChangeDelete {
-			continue
-		}
-		if deletions = append(deletions, object.Kind+"/"+object.Name); object.Destructive {
-			change.Destroys = append(change.Destroys, object.Kind+"/"+object.Name)
+		switch name := object.Kind + "/" + object.Name; {
+		case object.Change == protocol.ChangeDelete && object.Destructive:
+			change.Destroys, facts = append(change.Destroys, name), append(facts, fact{"it deletes " + name, object.Namespace})
+		case f.Answer == protocol.AnswerUninstall: // Its revision says which they are.
+		case object.Change == protocol.ChangeDelete:
+			drops, facts = append(drops, name), append(facts, fact{"it deletes " + name, object.Namespace})
+		case f.Answer == protocol.AnswerRepair:
+			repairs, facts = append(repairs, name), append(facts, fact{"it changes " + name, object.Namespace})
 		}
 	}
-	switch others := len(deletions) - len(change.Destroys); {
+	switch {
 	case f.Failed():
 		change.Action, change.Note = protocol.ActionUnknown, f.Error
 	case f.Answer == protocol.AnswerUnverified && f.Revision == 0:
@@ -90,12 +108,12 @@ func changeOf(f protocol.Finding) (change api.Change, deletions []string) {
 	case f.Answer == protocol.AnswerUnverified:
 		change.Action, change.Note = protocol.ActionUnknown, f.Reason
 	case f.Answer == protocol.AnswerRepair:
-		change.Note = f.Reason
-	case f.Answer == protocol.AnswerUpgrade && others > 0:
-		change.Note = "drops " + strings.Join(fewOf(slices.DeleteFunc(slices.Clone(deletions), func(name string) bool { return slices.Contains(change.Destroys, name) })), ", ")
+		change.Note = strings.TrimSuffix(f.Reason+": "+strings.Join(fewOf(slices.Concat(drops, repairs)), ", "), ": ")
+	case f.Answer == protocol.AnswerUpgrade && len(drops) > 0:
+		change.Note = "drops " + strings.Join(fewOf(drops), ", ")
 	}
 	change.Destroys, change.Note = fewOf(change.Destroys), protocol.Excerpt(strings.Join(strings.Fields(change.Note), " "), 300)
-	return change, deletions
+	return change, facts
 }
 
 func fewOf(names []string) []string {

@@ -60,4 +60,6 @@ type Change struct {
 	// Destroys has the volume claims, namespaces and CRDs that it deletes.
 	Destroys []string `json:"destroys,omitempty"`
 	Note     string   `json:"note,omitempty"`
+	// Unshown says what is new about it, if the wave asks again.
+	Unshown string `json:"unshown,omitempty"`
 }

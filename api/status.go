@@ -144,6 +144,8 @@ type ClusterStatus struct {
 	Wave    int    `json:"wave"`
 	Phase   Phase  `json:"phase"`
 	Message string `json:"message,omitempty"`
+	// Reason is ReasonHeld if a freeze or a closed window has ended the run before the cluster's turn.
+	Reason Reason `json:"reason,omitempty"`
 }
 
 // RunStatus is where a run stands.

@@ -33,6 +33,9 @@ func outwait(ctx workflow.Context, queue string, in protocol.HoldInput, stopped 
 
 // heldBy says why a run waits or has ended, and the way out.
 func heldBy(hold protocol.Hold) string {
+	if hold.Release != "" {
+		hold.Why = hold.Release + " is " + hold.Why
+	}
 	if hold.Frozen {
 		return hold.Why + "; helmflow unfreeze lifts it, and --override REASON goes through"
 	}

@@ -1,6 +1,9 @@
 package workflows
 
 import (
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +12,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/hold"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -117,6 +121,43 @@ func TestAnApprovalHoldsForWhatWasShown(t *testing.T) {
 			}
 			_, clusters := s.rollout(t, in, nil)
 			require.Equal(t, []string{c.want}, clusters)
+		})
+	}
+}
+
+func TestAClusterThatWaitsOverNightIsLookedAtAgain(t *testing.T) {
+	for name, c := range map[string]struct {
+		marks, answer, payload, want string
+	}{
+		"as it was shown":      {marks: "one", want: "deployed: a from 0s, b from 18h0m0s, c from 20h0m0s"},
+		"approved again":       {marks: "two", answer: api.SignalApprove, payload: `{"preview": 2}`, want: "cancelled: a from 0s, b from 19h0m0s"},
+		"the first approval":   {marks: "two", answer: api.SignalApprove, payload: `{"preview": 1}`, want: "cancelled: a from 0s"},
+		"rejected":             {marks: "two", answer: api.SignalReject, want: "cancelled: a from 0s"},
+		"its cluster is ended": {marks: "two", answer: api.SignalCancel, payload: `{"cluster": "b"}`, want: "cancelled: a from 0s"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, in := scriptAt(t, "2027-01-05T15:00:00+01:00"), waves("? a b c")
+			in.Windows, in.Waves[0].MaxParallel = office, 1
+			for i := range in.Waves[0].Stacks {
+				stack := &in.Waves[0].Stacks[i]
+				stack.Operation, stack.Policies, stack.Nodes, stack.Cluster.ID = api.OperationDeploy, []api.Policy{{}}, []protocol.Node{{ID: "n/" + stack.Cluster.Name}}, stack.Cluster.Name
+			}
+			declare(s, protocol.FindWorker, func(protocol.None) (protocol.None, error) { return protocol.None{}, nil })
+			deploys := fate{2 * time.Hour, api.PhaseDeployed}
+			started := s.fakeReleases(t, map[string]fate{"n/a": deploys, "n/b": deploys, "n/c": deploys})
+			s.signalAfter(time.Second, api.SignalApprove, "")
+			s.RegisterDelayedCallback(func() { s.marks = []string{c.marks} }, 5*time.Hour)
+			if c.answer != "" {
+				s.signalAfter(19*time.Hour, c.answer, c.payload)
+			}
+			s.ExecuteWorkflow(protocol.RolloutWorkflow, in)
+			var result protocol.Result
+			require.True(t, outcome.Of(s.GetWorkflowResult(&result), &result), s.GetWorkflowError())
+			var starts []string
+			for _, id := range slices.Sorted(maps.Keys(started)) {
+				starts = append(starts, fmt.Sprint(id[2:], " from ", started[id].Round(time.Hour)))
+			}
+			require.Equal(t, c.want, string(result.Phase)+": "+strings.Join(starts, ", "))
 		})
 	}
 }

@@ -27,7 +27,7 @@ const (
 
 // notifyWorkflow delivers a run's news: to each receiver in order, and to none after another.
 func notifyWorkflow(ctx workflow.Context, in protocol.NotifyInput) (protocol.NotifyResult, error) {
-	n := &notifier{NotifyInput: in, inbox: in.First}
+	n := &notifier{NotifyInput: in, inbox: in.First, due: map[string]time.Time{}}
 	onInternal(ctx, protocol.NewsSignal, func(news protocol.News) { n.inbox = append(n.inbox, news) })
 	if !in.First[len(in.First)-1].Last {
 		workflow.Go(ctx, n.watchRun)
@@ -54,6 +54,13 @@ type notifier struct {
 	inbox    []protocol.News
 	messages []protocol.Message
 	result   protocol.NotifyResult
+	due      map[string]time.Time
+}
+
+// showBacklog is for later runs, whose messages must not overtake these, and for a command that cannot wait for the end.
+func (n *notifier) showBacklog(ctx workflow.Context) {
+	backlog := protocol.Backlog{Due: n.due, Lost: n.result.Lost[:min(len(n.result.Lost), protocol.MaxReceivers)]}
+	_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoBacklog: backlog}) // Fails only on an empty memo.
 }
 
 // watchRun speaks for a run that ends without a word, as one that is terminated does.
@@ -93,10 +100,15 @@ func (n *notifier) serve(ctx workflow.Context, receiver int) {
 	for next := 0; workflow.Await(ctx, func() bool { return next < len(n.messages) }) == nil; next++ {
 		m := n.messages[next]
 		if wants(listener, m, sent) {
-			sent = true
-			if err := n.deliver(ctx, receiver, m); err != nil {
-				n.result.Lost = append(n.result.Lost, fmt.Sprintf("%s has not got the message %q: %s", listener.Kind, m.Event, lastCause(err)))
-			} else if n.result.Delivered++; listener.Kind == protocol.KindSlack && m.Last && counts(api.Phase(m.Event)) {
+			sent, n.due[listener.Line] = true, m.At
+			n.showBacklog(ctx)
+			err := n.deliver(ctx, receiver, m)
+			if delete(n.due, listener.Line); err != nil {
+				n.result.Lost = append(n.result.Lost, fmt.Sprintf("%s has not got the message %q: %s", n.Audience.Name(receiver), m.Event, lastCause(err)))
+			} else {
+				n.result.Delivered++
+			}
+			if n.showBacklog(ctx); err == nil && listener.Kind == protocol.KindSlack && m.Last && counts(api.Phase(m.Event)) {
 				n.track(ctx, m.News, true)
 			}
 		}
@@ -123,17 +135,17 @@ func wants(listener protocol.Listener, m protocol.Message, sent bool) bool {
 
 // deliver goes round the posts, ever more slowly: the cluster that has failed may be the one whose workers are gone.
 func (n *notifier) deliver(ctx workflow.Context, receiver int, m protocol.Message) (err error) {
-	posts, kind := n.Audience.Posts, n.Audience.Listeners[receiver].Kind
+	posts, name := n.Audience.Posts, n.Audience.Name(receiver)
 	giveUp := workflow.Now(ctx).Add(deliveryTime)
 	for turn := 0; workflow.Now(ctx).Before(giveUp); turn++ {
 		post, patience := posts[turn%len(posts)], postTime<<min(turn/len(posts), 8)
-		options := policies[protocol.Deliver.Name].options(fmt.Sprintf("%s: %s", kind, m.Event))
-		options.ActivityID = fmt.Sprintf("%s %d %s %d", kind, receiver, m.ID, turn)
+		options := policies[protocol.Deliver.Name].options(fmt.Sprintf("%s: %s", name, m.Event))
+		options.ActivityID = fmt.Sprintf("%s: %s %d", name, m.ID, turn)
 		options.TaskQueue, options.ScheduleToCloseTimeout = post.Cluster.Queue, giveUp.Sub(workflow.Now(ctx))
 		if len(posts) > 1 {
 			options.ScheduleToStartTimeout = patience
 		}
-		in := protocol.DeliverInput{Post: post, Receiver: receiver, Message: m, Others: len(posts) > 1}
+		in := protocol.DeliverInput{Post: post, Receiver: receiver, Line: n.Audience.Listeners[receiver].Line, Message: m, Others: len(posts) > 1}
 		err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), protocol.Deliver.Name, in).Get(ctx, nil)
 		if end, _ := endingOf(err); err == nil || end.phase == api.PhaseFailed || ctx.Err() != nil {
 			return err

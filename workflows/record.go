@@ -84,5 +84,5 @@ func overrides(run protocol.Run, restraint protocol.Restraint) []api.Order {
 	if restraint.Override == nil {
 		return nil
 	}
-	return []api.Order{{Name: api.OrderOverride, At: run.StartedAt, Signal: *restraint.Override, Answer: "no freeze and no window holds this run"}}
+	return []api.Order{{Name: api.OrderOverride, At: run.StartedAt, Signal: *restraint.Override, Answer: "the run goes through freezes and closed windows"}}
 }

@@ -47,7 +47,7 @@ func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.
 	}
 	for w := r.Wave; w < len(in.Waves) && stop == nil && !r.Undoing; w++ {
 		wave := in.Waves[w]
-		if r.Wave = w; wave.NeedsApproval && (!r.fleet || !r.approved[wave.Number] && len(r.open(wave)) > 0) {
+		if r.Wave = w; wave.NeedsApproval && r.Asked == 0 && (!r.fleet || !r.approved[wave.Number] && len(r.open(wave)) > 0) {
 			stop = r.awaitApproval(ctx, wave)
 		}
 		if stop == nil {
@@ -55,6 +55,9 @@ func rolloutWorkflow(root workflow.Context, in protocol.RolloutInput) (protocol.
 		}
 		if stop == nil {
 			stop = r.judgeWave(ctx, wave)
+		}
+		if stop != &historyFull {
+			r.forgetConsent(wave)
 		}
 	}
 	if r.Undoes != "" && stop != &historyFull {
@@ -75,8 +78,11 @@ type rollout struct {
 	waiting               *protocol.Wave
 	approved              map[int]bool
 	approvedAt, approveBy time.Time
-	desk                  desk
-	lateBundles           []string
+	// shownAt is when the wave was last found to do what it has shown.
+	shownAt     time.Time
+	asksMidWave bool
+	desk        desk
+	lateBundles []string
 	pace
 	protocol.Course
 	// failed counts the clusters that are against the budget, and soaking those that only soak.
@@ -185,6 +191,7 @@ func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 			done()
 		})
 	}
+	r.askMidWave(ctx)
 	for _, m := range open {
 		if m.begun() {
 			run(m, r.rejoin, func() {})
@@ -194,11 +201,15 @@ func (r *rollout) runWave(ctx workflow.Context, wave protocol.Wave) *ending {
 		if !r.awaitRoom(ctx, func() int { return running }, func() bool { return m.Phase.Final() || r.mayStart(wave, running) }) {
 			return &historyFull
 		}
+		if shown := m.stack.Shown; shown != nil {
+			shown.Stale = !workflow.Now(ctx).Equal(r.shownAt)
+		}
 		if !m.Phase.Final() && !r.halted() {
 			run(m, r.runCluster, r.admitOne())
 		}
 	}
-	if _ = workflow.Await(ctx, func() bool { return running == 0 || r.mayContinue() }); running > 0 { // The context is never cancelled.
+	over := func() bool { return running == 0 && !r.asksMidWave }
+	if _ = workflow.Await(ctx, func() bool { return over() || r.mayContinue() }); !over() { // The context is never cancelled.
 		return &historyFull
 	}
 	return nil

@@ -22,6 +22,9 @@ const (
 // awaitApproval shows what a wave would do, and returns once that is approved and still true. A wave that was approved ahead of time shows nothing.
 func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) (stop *ending) {
 	defer func() {
+		if stop == nil && r.Asking != nil {
+			r.begin(ctx, wave)
+		}
 		if stop != &historyFull {
 			r.Asking = nil
 		}
@@ -40,12 +43,15 @@ func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) (stop 
 		switch approved := r.approved[wave.Number]; {
 		case r.moot(wave):
 		case seen.hold.Ends(r.in.Restraint):
+			for _, m := range r.open(wave) {
+				m.Reason = api.ReasonHeld
+			}
 			return &ending{phase: api.PhaseCancelled, message: fmt.Sprintf("wave %d may not start: %s", wave.Number, heldBy(seen.hold))}
 		case approved && r.Asking == nil:
+			r.publish(ctx, r.approval(wave))
 			return nil
 		case !approved && r.in.SkipUnchanged && len(seen.Changes) == 0:
-			r.approved[wave.Number] = true
-			r.publish(ctx, fmt.Sprintf("wave %d has nothing to do, and needs no approval", wave.Number))
+			r.approved[wave.Number], r.Asking = true, seen.asking()
 			return nil
 		case !approved || !seen.within(r.Asking):
 			r.ask(ctx, wave, seen)
@@ -58,10 +64,27 @@ func (r *rollout) awaitApproval(ctx workflow.Context, wave protocol.Wave) (stop 
 	return r.rejection(wave)
 }
 
-// moot reports whether a wave will not run, whatever an approver says.
+// moot reports whether what a wave asks for will not be done, whatever an approver says.
 func (r *rollout) moot(wave protocol.Wave) bool {
-	return r.cancel != nil || r.Undoes != "" || r.rejection(wave) != nil ||
-		!slices.ContainsFunc(r.clusters, func(m *member) bool { return m.Wave == wave.Number && !m.Phase.Final() })
+	return r.cancel != nil || r.Undoes != "" || r.rejection(wave) != nil || !slices.ContainsFunc(r.clusters, func(m *member) bool {
+		return m.Wave == wave.Number && !m.Phase.Final() && r.asksFor(m)
+	})
+}
+
+// asksFor is true of all a wave's clusters until it has begun.
+func (r *rollout) asksFor(m *member) bool {
+	if r.Asked == 0 || r.Asking == nil {
+		return true
+	}
+	_, shown := r.Asking.Shown[m.Name]
+	return shown
+}
+
+func (r *rollout) approval(wave protocol.Wave) string {
+	if verdict, given := r.Verdicts[wave.Number]; given {
+		return fmt.Sprintf("wave %d approved %s", wave.Number, protocol.Asker(verdict.Signal))
+	}
+	return fmt.Sprintf("wave %d has nothing to do, and needs no approval", wave.Number)
 }
 
 func (r *rollout) rejection(wave protocol.Wave) *ending {
@@ -73,13 +96,15 @@ func (r *rollout) rejection(wave protocol.Wave) *ending {
 
 // ask takes back any approval so far.
 func (r *rollout) ask(ctx workflow.Context, wave protocol.Wave, seen wavePreview) {
-	asking, summary := &seen.Asking, fmt.Sprintf("waits for the approval of wave %d", wave.Number)
-	if asking.Wave, asking.Preview = wave.Number, 1; r.Asking != nil {
-		asking.Preview, summary = r.Asking.Preview+1, fmt.Sprintf("asks again for the approval of wave %d, which would now do something else", wave.Number)
+	asking, summary := seen.asking(), fmt.Sprintf("waits for the approval of wave %d", wave.Number)
+	if asking.Wave, asking.Preview = wave.Number, r.Asked+1; r.Asking != nil {
+		asking.Preview = r.Asking.Preview + 1
+	}
+	if asking.Preview > 1 {
+		summary = fmt.Sprintf("asks again for the approval of wave %d, which would now do something else", wave.Number)
 	}
 	r.approveBy = workflow.Now(ctx).Add(r.approvalTimeout())
 	r.Asking, asking.Until, r.approved[wave.Number], r.notice = asking, r.approveBy, false, ""
-	delete(r.Verdicts, wave.Number)
 	r.herald.tell(ctx, protocol.News{
 		Event: api.EventApproval, Summary: summary, Approval: &asking.Approval, Next: fmt.Sprintf("helmflow approve %s, or helmflow reject %[1]s", r.in.Run.ID),
 	})
@@ -117,10 +142,12 @@ func (r *rollout) awaitAnswer(ctx workflow.Context, wave protocol.Wave) *ending 
 	return nil
 }
 
-// outline tells of a wave that has not begun.
+// outline tells of a wave. Once that has begun, its clusters speak for themselves.
 func (r *rollout) outline(ctx workflow.Context, wave protocol.Wave, news string) {
 	for _, m := range r.open(wave) {
-		r.set(m, m.Phase, r.outlook(m))
+		if r.Asked == 0 {
+			r.set(m, m.Phase, r.outlook(m))
+		}
 	}
 	r.publish(ctx, news)
 }
@@ -173,7 +200,11 @@ func (r *rollout) approve(ctx workflow.Context, sent namedSignal) (deed, error) 
 	d.do = func(ctx workflow.Context) {
 		r.approved[wave], r.approvedAt = true, workflow.Now(ctx)
 		r.decide(wave, orderOf(ctx, sent, d, nil))
-		r.publish(ctx, fmt.Sprintf("wave %d approved %s", wave, protocol.Asker(signal)))
+		if r.waiting != nil && r.waiting.Number != wave {
+			r.publish(ctx, r.news)
+		} else {
+			r.publish(ctx, r.approval(protocol.Wave{Number: wave}))
+		}
 	}
 	return d, nil
 }
@@ -193,6 +224,9 @@ func (r *rollout) rejectWave(sent namedSignal) (deed, error) {
 		return deed{}, fmt.Errorf("wave %d has begun: cancel stops it", wave)
 	}
 	d := deed{answer: fmt.Sprintf("the run ends before wave %d", wave), wave: wave}
+	if r.Asked > 0 && wave == r.in.Waves[r.Wave].Number {
+		d.answer = fmt.Sprintf("wave %d goes no further; what has started finishes", wave)
+	}
 	d.do = func(ctx workflow.Context) {
 		r.approved[wave] = false
 		r.decide(wave, orderOf(ctx, sent, d, nil))

@@ -34,7 +34,7 @@ func (r *rollout) overBudget() bool { return r.failed > r.in.MaxFailures+r.Excus
 
 // halted reports whether no more clusters start. A rollout of the first release's format starts all of a wave, come what may.
 func (r *rollout) halted() bool {
-	return !r.Undoing && (r.Undoes != "" || r.in.Version >= protocol.GuardedVersion && r.overBudget() && r.PausedUntil.IsZero())
+	return !r.Undoing && (r.Undoes != "" || r.Refusal != "" || r.in.Version >= protocol.GuardedVersion && r.overBudget() && r.PausedUntil.IsZero())
 }
 
 // mayStart reports whether the wave's next cluster need wait no longer.
@@ -111,6 +111,9 @@ func (r *rollout) judgeWave(ctx workflow.Context, wave protocol.Wave) *ending {
 		if !counts(m.Phase) || r.overBudget() {
 			worst = protocol.Worst(worst, m.Phase)
 		}
+	}
+	if r.Refusal != "" && !counts(worst) {
+		return &ending{phase: api.PhaseCancelled, message: r.Refusal}
 	}
 	if (worst == "" || worst.Succeeded()) && r.Undoes == "" {
 		return nil

@@ -29,6 +29,10 @@ func (r *rollout) listen(root, ctx workflow.Context) {
 	onInternal(ctx, protocol.HandOverSignal, func(sent protocol.HandOver) { r.handOver(ctx, sent) })
 	onInternal(ctx, protocol.NoteSignal, func(note protocol.ClusterNote) {
 		if i := slices.IndexFunc(r.clusters, func(m *member) bool { return m.Name == note.Cluster }); revised(ctx) && i >= 0 && r.clusters[i].begun() {
+			if note.Unshown != nil {
+				r.takeUnshown(ctx, r.clusters[i], *note.Unshown)
+				return
+			}
 			phase := api.PhaseProgressing
 			if r.setSoaking(r.clusters[i], note.Soaking); note.Paused {
 				phase = api.PhasePaused

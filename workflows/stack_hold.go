@@ -19,17 +19,31 @@ type gate struct {
 	cleared, looking bool
 	// held is why the Stack waits, and turnedAway why it has ended instead.
 	held, turnedAway string
+	// consent is the rollout's answer to what the Stack has last asked.
+	consent *protocol.Consent
 }
 
 func (s *stack) gated() bool { return !s.cleared && s.revised && !s.in.Exempt() }
 
 // mayLaunch lets the checks for changes end first: they mostly settle the question, and a release that they find unchanged is never held.
 func (s *stack) mayLaunch(ctx workflow.Context) bool {
-	if s.gated() && !s.looking && s.checks == 0 {
+	may := !s.gated() && !s.doubts()
+	if !may && !s.looking && s.checks == 0 {
 		s.looking = true
-		workflow.Go(ctx, s.passGate)
+		workflow.Go(ctx, func(ctx workflow.Context) {
+			if s.gated() {
+				s.passGate(ctx)
+			} else {
+				s.seekConsent(ctx)
+			}
+			s.looking, s.held, s.changed = false, "", true
+		})
 	}
-	return !s.gated()
+	return may
+}
+
+func (s *stack) allStarted() bool {
+	return !slices.ContainsFunc(s.nodes, func(n node) bool { return n.stage == queued && n.Skip == nil })
 }
 
 func (s *stack) unstarted() []int {
@@ -37,10 +51,6 @@ func (s *stack) unstarted() []int {
 }
 
 func (s *stack) passGate(ctx workflow.Context) {
-	defer func() { s.looking, s.held, s.changed = false, "", true }()
-	idle := func() bool {
-		return !slices.ContainsFunc(s.nodes, func(n node) bool { return n.stage == queued && n.Skip == nil })
-	}
 	for known := (protocol.Hold{}); ; {
 		in := s.in.HoldInput(s.call(), func(i int) bool { return s.nodes[i].stage == queued })
 		for _, i := range s.unstarted() {
@@ -49,7 +59,7 @@ func (s *stack) passGate(ctx workflow.Context) {
 			}
 		}
 		in.Known = known
-		result, found := outwait(ctx, "", in, idle)
+		result, found := outwait(ctx, "", in, s.allStarted)
 		if s.heed = result.Heed; !found {
 			return
 		} else if result.Why == "" {
@@ -64,7 +74,7 @@ func (s *stack) passGate(ctx workflow.Context) {
 			}
 		}
 		if result.Ends(s.in.Restraint) {
-			s.turnAway(ctx, heldBy(result.Hold))
+			s.turnAway(ctx, api.ReasonHeld, heldBy(result.Hold))
 			return
 		}
 		index(ctx, s.in.Run, api.PhaseWaiting)
@@ -75,6 +85,7 @@ func (s *stack) passGate(ctx workflow.Context) {
 // wake forgets what the Stack had found out before it waited.
 func (s *stack) wake(ctx workflow.Context) {
 	index(ctx, s.in.Run, api.PhaseProgressing)
+	s.doubt()
 	s.ended++
 	for _, i := range s.unstarted() {
 		n := &s.nodes[i]
@@ -83,10 +94,10 @@ func (s *stack) wake(ctx workflow.Context) {
 	s.announce(ctx)
 }
 
-func (s *stack) turnAway(ctx workflow.Context, why string) {
+func (s *stack) turnAway(ctx workflow.Context, reason api.Reason, why string) {
 	releases := s.unstarted()
 	for _, i := range releases {
-		s.nodes[i].status.Reason = api.ReasonHeld
+		s.nodes[i].status.Reason = reason
 	}
 	s.turnedAway = why
 	s.drop(ctx, releases, api.PhaseCancelled, why)

@@ -28,6 +28,7 @@ func (s *stack) listen(root, ctx workflow.Context) {
 			s.desk.enter(ctx, order, false)
 		}
 	})
+	onInternal(ctx, protocol.ConsentSignal, func(consent protocol.Consent) { s.consent = &consent })
 	onInternal(ctx, protocol.OvertakeSignal, func(overtaken protocol.Overtaken) { s.overtake(ctx, overtaken) })
 	onInternal(ctx, protocol.NoteSignal, func(note protocol.Note) {
 		if i, ok := s.byID[note.Release]; ok && s.nodes[i].stage == running {
@@ -104,6 +105,7 @@ func (s *stack) hold(sent namedSignal) (deed, error) {
 		return deed{answer: "nothing is paused here; a release that has paused after a failure takes force-remediate"}, nil
 	}
 	return deed{answer: "resumed " + protocol.Asker(sent.signal), do: func(ctx workflow.Context) {
+		s.doubt()
 		if s.in.Paused = ""; s.stalled() {
 			s.trial.stalled = false
 		}

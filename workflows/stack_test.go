@@ -21,6 +21,19 @@ type fate struct {
 
 // stack runs a Stack whose children meet their fates, and returns when each started.
 func (s *script) stack(t rapid.TB, in protocol.StackInput, fates map[string]fate) (protocol.Result, map[string]time.Duration, error) {
+	started := s.fakeReleases(t, fates)
+	in.Operation, in.Policies = api.OperationDeploy, []api.Policy{{}}
+	s.ExecuteWorkflow(protocol.StackWorkflow, in)
+	var result protocol.Result
+	err := s.GetWorkflowResult(&result)
+	if outcome.Of(err, &result) {
+		err = nil
+	}
+	return result, started, err
+}
+
+// fakeReleases returns what fills with the time at which each has started.
+func (s *script) fakeReleases(t rapid.TB, fates map[string]fate) map[string]time.Duration {
 	begin, started := s.Now(), map[string]time.Duration{}
 	declare(s, protocol.Announce, func(protocol.Announcement) (protocol.Overtaken, error) { return protocol.Overtaken{}, nil })
 	declare(s, protocol.FindUnchanged, func(protocol.CheckInput) (protocol.CheckResult, error) { return protocol.CheckResult{}, nil })
@@ -36,15 +49,7 @@ func (s *script) stack(t rapid.TB, in protocol.StackInput, fates map[string]fate
 		}
 		return status, closeAs(status.Phase, "", status)
 	}, workflow.RegisterOptions{Name: protocol.ReleaseWorkflow, DisableAlreadyRegisteredCheck: true})
-
-	in.Operation, in.Policies = api.OperationDeploy, []api.Policy{{}}
-	s.ExecuteWorkflow(protocol.StackWorkflow, in)
-	var result protocol.Result
-	err := s.GetWorkflowResult(&result)
-	if outcome.Of(err, &result) {
-		err = nil
-	}
-	return result, started, err
+	return started
 }
 
 func TestEachReleaseStartsTheMomentThatItsOwnDependenciesHaveSucceeded(t *testing.T) {

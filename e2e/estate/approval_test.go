@@ -109,3 +109,73 @@ func TestApproveAsksOnATerminalAndShowsTheDiffOnRequest(t *testing.T) {
 	answer("yes\n").Exits(0).Says("install").NeverSays("message: hello")
 	deploy.Wait().Exits(0)
 }
+
+func TestAWaveThatHasWaitedOnItsWayAsksAgainForWhatWasNotShown(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, "eu us", func(t *testing.T, s *estate) {
+		s.Env = s.With("HELMFLOW_ENVIRONMENT=production")
+		s.Chart("db", volume)
+		s.Stack(`releases: [{name: web, chart: ./app, values: [{outcome: hold}]}, {name: db, chart: ./db, wait: false, needs: [web]}]
+environments: {production: {approval: {waves: [1]}, rollout: {maxParallel: 1}, clusters: [{name: eu}, {name: us}]}}`)
+		deploy := s.Start("deploy", "-o", "json")
+		run := deploy.RunID()
+		s.Must("approve", run, "--by", "ada")
+		s.AwaitRunning("app=web")
+		s.Must("freeze", "--cluster", "eu", "--until", "1h", "--reason", "an incident")
+		s.Finish("app=web", true)
+		deploy.Await("an incident")
+		asksFor := func(cluster string) {
+			s.Eventually("it asks for "+cluster, func() bool {
+				shown := s.Must("status", run, "-o", "json").Status().Approval
+				return shown != nil && strings.HasSuffix(changes(shown), "[PersistentVolumeClaim/orders] ["+cluster+"]"+map[string]string{"us": ", install web >app-1.0.0[] [us]"}[cluster])
+			})
+			s.Must("status", run).Says("NEW: this change")
+		}
+		for _, cluster := range []string{"eu", "us"} {
+			s.on[cluster].Helm("install", "db", s.Dir+"/db", "--namespace", s.Namespace, "--set", "volume=true")
+		}
+		s.Must("unfreeze", "--cluster", "eu")
+		asksFor("eu")
+		s.Must("approve", run, "--by", "bob")
+		asksFor("us")
+		s.Must("reject", run, "--by", "eve").Says("goes no further")
+		result := deploy.Wait().Exits(3).Says("wave 1 was rejected by eve")
+		s.wantClusters(result, "eu:deployed us:cancelled")
+		s.wantOrders(result, "approve:ada approve:bob reject:eve")
+		s.wantHistories("db", upgraded, installed, "")
+		s.Must("status", s.Namespace+"/db", "--cluster", "eu").Says("approved by ada; approved by bob")
+
+		s.Must("freeze", "--cluster", "us", "--reason", "for good")
+		if got := s.Run("deploy", "-o", "json").Exits(3).Release("web").Reason; got != api.ReasonHeld {
+			t.Errorf("the reason is %q", got)
+		}
+	})
+}
+
+func TestAnApprovalOfARepairHoldsForTheObjectsThatItNames(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.Chart("small", "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {a: b}}\n---\n{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}]}}")
+	const releases = `defaults: {chart: ./small, drift: {mode: correct}}
+releases: [{name: three}, {name: four, helmVersion: 4, namespace: %s-4, createNamespace: true}]
+environments: {production: {%s clusters: [{name: eu}]}}`
+	s.Stack(fmt.Sprintf(releases, s.Namespace, ""))
+	s.Must("deploy", "-e", "production")
+	s.Kubectl("patch", "configmap", "c", "-p", `{"data":{"a":"edited"}}`)
+	s.Stack(fmt.Sprintf(releases, s.Namespace, "approval: {waves: [1]},"))
+	deploy := s.Start("deploy", "-e", "production")
+	deploy.Await("correct drift: ConfigMap/c")
+	namespaces := []string{s.Namespace, s.Namespace + "-4"}
+	for _, namespace := range namespaces {
+		s.Kubectl("patch", "service", "s", "-n", namespace, "--type=json", "-p", `[{"op":"replace","path":"/spec/ports/0/port","value":81}]`)
+	}
+	s.Must("approve", deploy.RunID())
+	deploy.Await("NEW: it changes Service/s")
+	s.Must("approve", deploy.RunID())
+	deploy.Wait().Exits(0)
+	for _, namespace := range namespaces {
+		if got := s.Kubectl("get", "service", "s", "-n", namespace, "-o", "jsonpath={.spec.ports[*].port}"); got != "80" {
+			t.Errorf("the ports in %s are %s", namespace, got)
+		}
+	}
+}

@@ -192,3 +192,21 @@ environments:
 		}
 	})
 }
+
+func TestAFreezeSaysOnlyWhatHolds(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.Stack("defaults: {chart: ./app}\nreleases: [{name: web}, {name: api}]\n" + onEU)
+	s.Run("freeze", s.Namespace+"/web", "--reason", "too early").Exits(2).Says("there is no release web")
+	s.Run("unfreeze", "nowhere/web").Exits(2).Says("there is no release web")
+	s.Run("freeze", "-e", "production", "--reason", "\x1b[0m").Exits(2).Says("say why")
+	s.Run("freeze", "-e", "production", "--reason", "for ever", "--until", "9999-12-31").Exits(2).Says("100 years")
+
+	s.Must("freeze", "-e", "production", "-l", "name=api", "--by", "bob", "--reason", "an incident")
+	s.Must("freeze", "-e", "production", "-l", "name=api", "--by", "carl", "--reason", "lunch", "--until", "1h").Says("frozen by bob with no end")
+	s.Run("deploy", "-e", "production").Exits(3).Says("/api is frozen by bob")
+
+	s.on["eu"].CreateNamespace(s.Namespace + "-eu")
+	s.Stack("releases: [{name: web, chart: ./app, namespace: $(vars.ns)}]\nenvironments: {wide: {clusters: [{name: eu, vars: {ns: " + s.Namespace + "-eu}}, {name: us, vars: {ns: absent}}]}}")
+	s.Run("freeze", "-e", "wide", "--reason", "half").Exits(1).Says("frozen by tester", "NOT done", "has nowhere to lie")
+}

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -70,11 +71,13 @@ environments:
 
 		s.NewMachine().Run(broken...).Exits(1)
 		s.awaitKinds(to, "webhook", "started failed started failed")
+		s.Must("deploy", "-l", "name=c", "--cluster", "eu")
+		s.awaitKinds(to, "github", "pending failure pending failure pending failure")
 		s.NewMachine().Must("deploy")
 		s.Eventually("Slack hears of the end", func() bool { return len(to.Got("slack")) > 1 })
 		s.Must("deploy")
-		s.awaitKinds(to, "webhook", "started failed started failed started succeeded started succeeded")
-		if got := to.Got("slack"); len(got) != 2 || !strings.Contains(got[1].Text, "Mended") || !strings.Contains(got[1].Text, run) || strings.Contains(to.Got("webhook")[7].Text, "mends") {
+		s.awaitKinds(to, "webhook", "started failed started failed started succeeded started succeeded started succeeded")
+		if got := to.Got("slack"); len(got) != 2 || !strings.Contains(got[1].Text, "Mended") || !strings.Contains(got[1].Text, run) || strings.Contains(to.Got("webhook")[9].Text, "mends") {
 			t.Errorf("Slack has got %v", got)
 		}
 	})
@@ -142,12 +145,14 @@ func TestADeadReceiverIsAWarningAndHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	s := newEstate(t)
 	to := s.notified()
-	s.Stack(toHook + "  - slack: {urlEnv: DEAD}\nreleases: [{name: web, chart: ./app}]\n" + onEU)
+	s.Stack(toHook + "  - slack: {urlEnv: DEAD}\n  - slack: {urlEnv: GONE}\nreleases: [{name: web, chart: ./app}]\n" + onEU)
 	s.Run("deploy").Exits(2).Says("helmflow.yaml:5", "DEAD is empty or not set")
-	deploy := s.With("DEAD=http://127.0.0.1:1" + testreceiver.SlackPath).Start("deploy")
+	s.Write("pasted.yaml", "{apiVersion: helmflow/v1, name: a, releases: [], notify: [{github: {tokenEnv: ghp_pasted}}]}")
+	s.With("HELMFLOW_ENVIRONMENT=").Run("deploy", "-f", "pasted.yaml").Exits(2).Says("that is named here is empty").NeverSays("ghp_pasted")
+	deploy := s.With("DEAD=http://127.0.0.1:1"+testreceiver.SlackPath, "GONE="+to.URL+"/gone").Start("deploy")
 	deploy.Await("deployed in .*: 1 deployed")
 	s.awaitKinds(to, "webhook", "started succeeded")
-	deploy.Wait().Exits(0).Says("Warning: slack has not got its messages: the connection is refused").NeverSays(testreceiver.SlackPath)
+	deploy.Wait().Exits(0).Says("Warning: slack 1 has not got its messages: the connection is refused", `slack 2 has not got the message "started"`).NeverSays(testreceiver.SlackPath)
 }
 
 func TestAScheduleTellsOfDriftOnceAndLeavesAFrozenReleaseAlone(t *testing.T) {
@@ -177,4 +182,25 @@ func TestAScheduleTellsOfDriftOnceAndLeavesAFrozenReleaseAlone(t *testing.T) {
 		t.Errorf("the message is %q after %s", s.Message("web"), got)
 	}
 	s.Must("drift", "--remove")
+}
+
+func TestAfterAnOutageOldNewsDoesNotOvertakeNew(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.share("eu")
+	to := s.notified()
+	var refused atomic.Bool
+	to.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
+		first := refused.CompareAndSwap(false, true)
+		if first {
+			w.Header().Set("Retry-After", "8")
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		return first
+	})
+	s.Chart("bad", `{{ if .Values.broken }}{{ fail "broken" }}{{ end }}`)
+	s.Stack(toHook + "releases: [{name: web, chart: ./bad}]\n" + onEU)
+	s.Run("deploy", "--set", "web:broken=true").Exits(1)
+	s.Must("deploy")
+	s.awaitKinds(to, "webhook", "started failed started succeeded")
 }

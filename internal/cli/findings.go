@@ -49,10 +49,7 @@ func askEach(stacks []*control.Stack, ask func(*control.Stack) ([]protocol.Findi
 	for i, stack := range stacks {
 		running.Go(func() {
 			if findings[i], errs[i] = ask(stack); errors.Is(errs[i], control.ErrUnreachable) {
-				for _, release := range stack.Releases {
-					findings[i] = append(findings[i], protocol.Finding{Name: release.Name, Namespace: release.Namespace, Error: errs[i].Error(), Unreachable: true})
-				}
-				errs[i] = nil
+				findings[i], errs[i] = unanswered(stack, errs[i]), nil
 			}
 			for j := range findings[i] {
 				findings[i][j].Cluster = stack.Target.Name
@@ -61,6 +58,13 @@ func askEach(stacks []*control.Stack, ask func(*control.Stack) ([]protocol.Findi
 	}
 	running.Wait()
 	return slices.Concat(findings...), errors.Join(errs...)
+}
+
+func unanswered(stack *control.Stack, err error) (findings []protocol.Finding) {
+	for _, release := range stack.Releases {
+		findings = append(findings, protocol.Finding{Name: release.Name, Namespace: release.Namespace, Error: err.Error(), Unreachable: errors.Is(err, control.ErrUnreachable)})
+	}
+	return findings
 }
 
 // exitOfFindings is 0 if every question has its answer.

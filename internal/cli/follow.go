@@ -78,14 +78,16 @@ func (a *app) awaitNotifications(ctx context.Context, s *session, id string, rec
 	if len(receivers) == 0 {
 		return
 	}
-	missing, pending := s.AwaitNotifications(ctx, id, limit)
-	for _, line := range missing {
-		if pending && s.local {
-			line += "; this command waits no longer, and nothing will send them"
-		} else if pending {
-			line += "; the workers go on trying"
-		}
+	lost, pending := s.AwaitNotifications(ctx, id, limit)
+	for _, line := range lost {
 		a.sayf("Warning: %s", line)
+	}
+	for _, line := range pending {
+		if s.local {
+			a.sayf("Warning: %s; this command waits no longer, and nothing will send them", line)
+		} else {
+			a.sayf("Warning: %s; the workers go on trying", line)
+		}
 	}
 }
 

@@ -88,14 +88,18 @@ func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Questi
 	if err != nil {
 		return err
 	}
-	findings, err := askEach(request.Stacks(), func(stack *control.Stack) ([]protocol.Finding, error) {
-		stack.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return r.State == api.StateIgnored })
-		if terms.Selection == "" {
-			if err := s.AddOrphans(ctx, stack); err != nil {
-				return nil, err
-			}
+	stacks := request.Stacks()
+	if len(names) > 0 {
+		if err := s.wantInstalled(ctx, stacks[0], question); err != nil {
+			return err
 		}
-		return s.Ask(ctx, stack.Names(), question, terms)
+	}
+	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
+		findings, err := s.setFreeze(ctx, stack, question, terms)
+		if err != nil && len(stacks) > 1 { // The other clusters have their freeze, which must be said.
+			return unanswered(stack, err), nil
+		}
+		return findings, err
 	})
 	if err != nil {
 		return err
@@ -104,6 +108,27 @@ func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Questi
 		Releases []protocol.Finding `json:"releases"`
 	}{findings}
 	return cmp.Or(a.print(o.output, result, func() error { return report.Freezes(a.stdout, findings) }), exitWith(exitOfFindings(findings)))
+}
+
+func (s *session) setFreeze(ctx context.Context, stack *control.Stack, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
+	stack.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return r.State == api.StateIgnored })
+	if terms.Selection == "" {
+		if err := s.AddOrphans(ctx, stack); err != nil {
+			return nil, err
+		}
+	}
+	return s.Ask(ctx, stack.Names(), question, terms)
+}
+
+// wantInstalled refuses a name that stands for nothing, where a freeze would only seem to hold. One that is frozen may always be freed.
+func (s *session) wantInstalled(ctx context.Context, stack *control.Stack, question protocol.Question) error {
+	findings, err := s.Inspect(ctx, stack.Names(), protocol.QuestionStatus)
+	for _, f := range findings {
+		if f.Revision == 0 && !f.Failed() && (f.Freeze == nil || question == protocol.QuestionFreeze) {
+			return control.Inputf("there is no release %s in the namespace %s; choose one that is yet to come, or has a storageNamespace, from its stack file with -l", f.Name, f.Namespace)
+		}
+	}
+	return err
 }
 
 // choose reads the stack file, unless releases are named.
@@ -142,6 +167,9 @@ func (o *freezeOptions) freeze(windows *api.Windows) (*protocol.Freeze, error) {
 		return nil, control.Inputf("--until: %w, or a length of time such as 90m or 48h", err)
 	} else if !until.After(now) {
 		return nil, control.Inputf("--until: %s has passed; a date means the start of its day", hold.In(zone).Format(until))
+	}
+	if until.Sub(now) > hold.Horizon {
+		return nil, control.Inputf("--until: that is more than 100 years away; leave it out for a freeze with no end")
 	}
 	freeze.Until = until.UTC()
 	return freeze, nil

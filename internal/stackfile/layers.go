@@ -138,7 +138,7 @@ func (l *loader) addVariable(list *layerList, entry field[valuesFromSpec], live 
 	case !live:
 		list.addUnknown(layer)
 	case !from.Optional:
-		l.fault(entry.at, "valuesFrom: the environment variable %s is not set: export it, or add optional: true", from.Env)
+		l.fault(entry.at, "valuesFrom: the environment variable %s is not set: export it, or add optional: true", string(from.Env))
 		list.addUnknown(layer)
 	}
 }

@@ -67,7 +67,7 @@ func (l *loader) receivers(specs ...[]field[notifySpec]) (all []api.Receiver) {
 		if receiver := r.resolve(spec.value); r.lacks == "" || !l.Notifies {
 			all = append(all, receiver)
 		} else if kind, _ := protocol.KindOf(receiver); r.optional {
-			l.warnings = append(l.warnings, string(kind)+" is not notified, as "+r.lacks+" is not set")
+			l.warnings = append(l.warnings, string(kind)+" is not notified, as the environment variable "+envName(r.lacks).String()+" is not set")
 		}
 	}
 	return all
@@ -96,7 +96,7 @@ func (r *receiving) resolve(spec notifySpec) api.Receiver {
 		s := spec.Webhook.value
 		receiver.Webhook = &api.Endpoint{URL: cmp.Or(string(s.URL), r.address(s.URLEnv)), Token: r.variable("secretEnv", s.SecretEnv), Secret: string(s.Secret)}
 		if key := receiver.Webhook.Token; key != "" && !notify.IsKey(key) {
-			r.fault(s.SecretEnv.at, "secretEnv: %s holds no key in base64: make one with echo whsec_$(openssl rand -base64 32)", s.SecretEnv.value)
+			r.fault(s.SecretEnv.at, "secretEnv: the environment variable %s holds no key in base64: make one with echo whsec_$(openssl rand -base64 32)", s.SecretEnv.value)
 		}
 	case spec.GitHub.isSet():
 		s := spec.GitHub.value
@@ -146,7 +146,7 @@ func (r *receiving) read(variable string, at position, format string, args ...an
 func (r *receiving) address(name field[envName]) string {
 	address := r.variable("urlEnv", name)
 	if address != "" && !notify.IsURL(address) {
-		r.fault(name.at, "urlEnv: %s holds no URL: set it to one that starts with https://", name.value)
+		r.fault(name.at, "urlEnv: the environment variable %s holds no URL: set it to one that starts with https://", name.value)
 	}
 	return address
 }

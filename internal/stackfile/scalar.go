@@ -82,6 +82,14 @@ func (s envName) check(decoder) error {
 	return unless(envNamePattern.MatchString(string(s)), "is not the name of an environment variable: write only the name, with no $")
 }
 
+// String leaves out a name with lower-case letters, which may be the credential itself.
+func (s envName) String() string {
+	if string(s) != strings.ToUpper(string(s)) {
+		return "that is named here"
+	}
+	return string(s)
+}
+
 func (s repositoryName) check(decoder) error {
 	return unless(!strings.ContainsAny(string(s), "/: \t\n") && !strings.HasPrefix(string(s), "."),
 		`%q is not a valid repository name: leave out "/", ":", spaces and a leading "."`, s)

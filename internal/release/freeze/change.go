@@ -21,13 +21,15 @@ type Choice struct {
 	Besides []string
 }
 
-// Impose freezes the releases, in place of an earlier freeze of the same choice. At no moment is one of them free in between.
+// Impose freezes the releases, in place of the same person's earlier freeze of that choice. At no moment is one of them free in between.
 func Impose(ctx context.Context, cluster *kube.Cluster, choice Choice, freeze protocol.Freeze) error {
 	earlier, err := Find(ctx, cluster, choice.Releases, choice.Besides)
 	if err != nil {
 		return err
 	}
-	same := func(e entry) bool { return e.Scope == choice.Scope && e.Selection == choice.Selection }
+	same := func(e entry) bool {
+		return e.Scope == choice.Scope && e.Selection == choice.Selection && e.By == freeze.By
+	}
 	ids := byNamespace(choice.Releases)
 	put := func(namespace string) (bool, error) {
 		return rewrite(ctx, cluster, namespace, func(entries []entry) []entry {

@@ -33,8 +33,9 @@ type note struct {
 	// Places are the releases that it is about. Wide says that it is about more than those.
 	Places []string `json:"places,omitempty"`
 	Wide   bool     `json:"wide,omitempty"`
-	// Latest is the run that has last added to it, with that Gist. Told is when that has reached people.
+	// Latest is the run that has last added to it, with that Commit and Gist. Told is when that has reached people.
 	Latest string    `json:"latest"`
+	Commit string    `json:"commit,omitempty"`
 	Gist   string    `json:"gist,omitempty"`
 	Told   time.Time `json:"told,omitzero"`
 	// Corrected says that all the drift has been put right at once, so that its end is no news.
@@ -112,7 +113,7 @@ func follow(stored *note, in protocol.TrackInput) (*note, protocol.Tracked) {
 	if repeats && stored.Latest != run.ID {
 		return stored, protocol.Tracked{Repeats: &stored.Incident}
 	}
-	if stored.Latest, stored.Gist, stored.Told = run.ID, gist, (time.Time{}); !slices.Contains(stored.Events, news.Event) {
+	if stored.Latest, stored.Commit, stored.Gist, stored.Told = run.ID, run.Origin.Commit, gist, (time.Time{}); !slices.Contains(stored.Events, news.Event) {
 		stored.Events = append(stored.Events, news.Event)
 	}
 	return stored, protocol.Tracked{}
@@ -120,8 +121,10 @@ func follow(stored *note, in protocol.TrackInput) (*note, protocol.Tracked) {
 
 func (n *note) mend(in protocol.TrackInput) (*note, protocol.Tracked) {
 	n.Places = slices.DeleteFunc(n.Places, func(place string) bool { return slices.Contains(in.Audience.Covers, place) })
-	switch {
-	case in.Audience.Partial && (n.Wide || len(n.Places) > 0):
+	switch left := in.Audience.Partial && (n.Wide || len(n.Places) > 0); {
+	case left && n.Commit != "" && n.Commit == in.Call.Run.Origin.Commit:
+		return n, protocol.Tracked{Leaves: &n.Incident}
+	case left:
 		return n, protocol.Tracked{}
 	case n.Corrected:
 		return nil, protocol.Tracked{}

@@ -82,7 +82,7 @@ func (m merger) pair(p place) (list pairing) {
 	for i, id := range present {
 		position[id] = i
 		goes := charts[id.key] || dropped[id.key] && !m.shared(place{path: append(slices.Clip(p.path), strconv.Itoa(i), p.schema.mergeKey)})
-		if !goes && (!p.schema.isPorts() || !nameTaken(live[i], targets)) {
+		if !goes && (!p.schema.isPorts() || !p.schema.nameTaken(live[i], targets)) {
 			list.others = append(list.others, i)
 		}
 	}
@@ -124,8 +124,11 @@ func (m merger) items(p place) any {
 	return merged
 }
 
-// nameTaken finds a port that is one of the chart's under another number.
-func nameTaken(port any, targets []any) bool {
+// nameTaken finds a port that is one of the chart's under another number. A Service's port without a name can have no other beside it.
+func (s schema) nameTaken(port any, targets []any) bool {
 	name, _ := kube.Child(port, "name").(string)
-	return name != "" && slices.ContainsFunc(targets, func(target any) bool { return kube.Child(target, "name") == name })
+	if name == "" {
+		return len(targets) > 0 && s.goType.Elem() == reflect.TypeFor[corev1.ServicePort]()
+	}
+	return slices.ContainsFunc(targets, func(target any) bool { return kube.Child(target, "name") == name })
 }

@@ -36,6 +36,9 @@ func TestWhatOthersHaveAddedKeepsItsPlace(t *testing.T) {
 			"spec: {containers: [{name: a, ports: [{containerPort: 53, protocol: TCP}, {containerPort: 53, protocol: UDP}]}]}",
 			"spec: {containers: [{name: a, ports: [{containerPort: 53, protocol: UDP}]}]}",
 		},
+		"but not a Service's one port under another number": {
+			"apiVersion: v1, kind: Service", "spec: {ports: [{port: 80}]}", "spec: {ports: [{port: 80}]}", "spec: {ports: [{port: 81}]}", "spec: {ports: [{port: 80}]}",
+		},
 		"a custom resource's finalizer": {
 			widget, "metadata: {finalizers: [a]}", "metadata: {finalizers: [b]}", "metadata: {finalizers: [a, theirs]}", "metadata: {finalizers: [b, theirs]}",
 		},

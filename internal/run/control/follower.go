@@ -238,7 +238,7 @@ func (f *follower) finish(event *historypb.HistoryEvent) {
 		}
 		release.Phase, release.Message, release.FinishedAt = f.status.Phase, why, f.status.FinishedAt
 		if cluster := f.cluster(release.Cluster); cluster != nil {
-			release.Phase, release.Message = cluster.Phase, cluster.Message
+			release.Phase, release.Message, release.Reason = cluster.Phase, cluster.Message, cluster.Reason
 		}
 		if release.Phase == api.PhaseBlocked {
 			release.Cause = f.status.Phase

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -52,6 +53,10 @@ func (c *Client) address(ctx context.Context, audience *protocol.Audience, notif
 		return nil
 	}
 	audience.Page = notify.Page
+	for i, receiver := range notify.Receivers {
+		kind, to := protocol.KindOf(receiver)
+		audience.Listeners[i].Line = fmt.Sprintf("%.4x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{run.Stack, run.Environment, string(kind), to.URL, to.Project, to.Secret})))
+	}
 	for _, stack := range stacks {
 		homes := slices.Clone(stack.Namespaces)
 		for _, release := range stack.Releases {
@@ -82,25 +87,25 @@ func (c *Client) address(ctx context.Context, audience *protocol.Audience, notif
 }
 
 // AwaitNotifications waits until the receivers have been told how the run has ended, or for a time. It returns
-// a line for each message that has not arrived, and whether some are still being tried.
-func (c *Client) AwaitNotifications(ctx context.Context, run string, limit time.Duration) (missing []string, pending bool) {
+// a line for each message that has been given up, and for each receiver that is still being tried.
+func (c *Client) AwaitNotifications(ctx context.Context, run string, limit time.Duration) (lost, missing []string) {
 	id := protocol.NotifyWorkflowID(run)
 	soon, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var result protocol.NotifyResult
 	if err := outcome.Await(soon, c.Temporal, id, "", &result); outcome.Of(err, &result) || notFound(err) {
-		return result.Lost, false
+		return result.Lost, nil
 	}
 	ctx, cancel = context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	described, _ := c.Temporal.DescribeWorkflowExecution(ctx, id, "") // Then nothing more is known.
 	for _, try := range described.GetPendingActivities() {
-		if kind, _, _ := strings.Cut(try.GetActivityId(), " "); try.GetActivityType().GetName() == protocol.Deliver.Name {
-			missing = append(missing, strings.TrimSuffix(fmt.Sprintf("%s has not got its messages: %s", kind, try.GetLastFailure().GetMessage()), ": "))
+		if name, _, _ := strings.Cut(try.GetActivityId(), ":"); try.GetActivityType().GetName() == protocol.Deliver.Name {
+			missing = append(missing, strings.TrimSuffix(fmt.Sprintf("%s has not got its messages: %s", name, try.GetLastFailure().GetMessage()), ": "))
 		}
 	}
 	if slices.Sort(missing); missing == nil {
 		missing = []string{"not all messages have been delivered"}
 	}
-	return missing, true
+	return outcome.Backlog(described.GetWorkflowExecutionInfo()).Lost, missing
 }

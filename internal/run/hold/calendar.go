@@ -18,6 +18,8 @@ const (
 	// cycle is how long weekly periods may take to open, if a change of the clocks swallows one opening.
 	cycle = 15 * 24 * time.Hour
 	day   = 24 * time.Hour
+	// Horizon is where never begins: Temporal has no longer timer.
+	Horizon = 100 * 365 * day
 )
 
 // Calendar is windows that have been read. It goes by the zone's wall clock, so an hour that is skipped
@@ -87,7 +89,7 @@ func readPeriod(written api.Period, zone *time.Location) (period, error) {
 		return p, p.readWeekly(written)
 	}
 	if p.start, p.end = start, end; len(written.To) == len(time.DateOnly) {
-		p.end = time.Date(end.Year(), end.Month(), end.Day()+1, 0, 0, 0, 0, zone)
+		p.end = onWall(time.Date(end.Year(), end.Month(), end.Day()+1, 0, 0, 0, 0, time.UTC), zone)
 	}
 	switch err := cmp.Or(startErr, endErr); {
 	case err != nil:
@@ -95,7 +97,7 @@ func readPeriod(written api.Period, zone *time.Location) (period, error) {
 	case len(written.Days) > 0:
 		return p, errors.New("a period with dates comes once: remove days")
 	case !p.end.After(p.start):
-		return p, errors.New("it ends before it begins: to must lie after from")
+		return p, errors.New("it ends before it begins, or summer time skips it: to must lie after from")
 	}
 	return p, nil
 }
@@ -139,11 +141,21 @@ func sinceMidnight(t time.Time) time.Duration {
 	return time.Duration(t.Hour())*time.Hour + time.Duration(t.Minute())*time.Minute
 }
 
+// onWall returns when the zone's clocks show what UTC's show at a time, or else when they jump past that.
+func onWall(wall time.Time, zone *time.Location) time.Time {
+	moment := time.Date(wall.Year(), wall.Month(), wall.Day(), wall.Hour(), wall.Minute(), wall.Second(), 0, zone)
+	_, offset := moment.Zone()
+	start, end := moment.ZoneBounds()
+	return [...]time.Time{end, moment, start}[1+cmp.Compare(moment.Unix()+int64(offset), wall.Unix())]
+}
+
 // Moment reads a date, which stands for its start, or a date with a time.
 func Moment(text string, zone *time.Location) (time.Time, error) {
 	for _, layout := range []string{time.DateOnly, "2006-01-02T15:04", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", time.RFC3339} {
-		if moment, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), zone); err == nil {
+		if moment, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil && strings.Contains(layout, "Z") {
 			return moment, nil
+		} else if err == nil {
+			return onWall(moment, zone), nil
 		}
 	}
 	return time.Time{}, fmt.Errorf(`%q is no date: write 2026-12-20, "2026-12-20 18:00" or 2026-12-20T18:00:00Z`, text)
@@ -183,7 +195,7 @@ func (c Calendar) next(t time.Time, wanted bool) time.Time {
 	for _, p := range slices.Concat(c.allow, c.deny) {
 		edges = append(edges, p.start, p.end)
 	}
-	edges = slices.DeleteFunc(edges, t.After)
+	edges = slices.DeleteFunc(edges, func(edge time.Time) bool { return t.After(edge) || edge.Sub(t) > Horizon })
 	slices.SortFunc(edges, time.Time.Compare)
 	for i, edge := range edges {
 		for at := edge; at.Sub(edge) < cycle && (i+1 == len(edges) || at.Before(edges[i+1])); at = at.Truncate(time.Minute).Add(time.Minute) {

@@ -41,6 +41,8 @@ func TestTheNextOpeningFollowsTheWallClock(t *testing.T) {
 		"deny ends inside a window":    {allow: office, deny: weekly("2027-01-05", "2027-01-05 11:30"), now: "2027-01-05 10:00 +01", want: "2027-01-05 11:30 +01"},
 		"a weekly deny alone":          {deny: weekly("15:00", "", "Fri", "saturday"), now: "2027-01-08 15:00 +01", want: "2027-01-09 00:00 +01"},
 		"years ahead":                  {allow: weekly("2099-01-01", "2099-01-02"), now: "2027-01-08 15:00 +01", want: "2099-01-01 00:00 +01"},
+		"a skipped start, once":        {allow: weekly("2027-03-28 02:30", "2027-03-28 04:00"), now: "2027-03-28 01:00 +01", want: "2027-03-28 03:00 +02"},
+		"denied for ever":              {deny: weekly("2020-01-01", "9999-12-31"), now: "2027-01-08 15:00 +01"},
 		"it has passed":                {allow: weekly("2020-01-01", "2020-01-02"), now: "2027-01-08 15:00 +01"},
 		"all of it is denied":          {allow: office, deny: weekly("08:00", "17:00"), now: "2027-01-08 15:00 +01"},
 	} {

@@ -34,8 +34,16 @@ type commitStatus struct {
 	Link        string `json:"target_url,omitempty"`
 }
 
-func statusOf(m protocol.Message, state string, limit int) commitStatus {
-	return commitStatus{state, strings.TrimSuffix("helmflow/"+m.Run.Stack+"/"+m.Run.Environment, "/"), brief(m, limit), m.Link}
+// statusOf is green only if the commit is deployed, as far as anything is known against that. So a destroy has a status of its own.
+func statusOf(m protocol.Message, states map[api.Event]string, open string, limit int) commitStatus {
+	status := commitStatus{cmp.Or(states[m.Event], open), strings.TrimSuffix("helmflow/"+m.Run.Stack+"/"+m.Run.Environment, "/"), brief(m, limit), m.Link}
+	if m.Operation == api.OperationUninstall {
+		status.Context += " (destroy)"
+	}
+	if m.Leaves != nil {
+		status.State, status.Description = states[api.EventFailed], oneLine("a part has succeeded, but not all that has failed in "+m.Leaves.Run, limit)
+	}
+	return status
 }
 
 func postStatus(ctx context.Context, to api.Endpoint, project string, m protocol.Message, status commitStatus, headers map[string]string) (reply, *Failure) {
@@ -50,7 +58,7 @@ func postStatus(ctx context.Context, to api.Endpoint, project string, m protocol
 
 func toGitHub(ctx context.Context, to api.Endpoint, m protocol.Message) *Failure {
 	to.URL = cmp.Or(to.URL, "https://api.github.com")
-	status := statusOf(m, cmp.Or(gitHubStates[m.Event], "pending"), gitHubText)
+	status := statusOf(m, gitHubStates, "pending", gitHubText)
 	// GitHub refuses a character that takes four bytes.
 	status.Description = strings.Map(func(r rune) rune { return min(r, '\ufffd') }, status.Description)
 	owner, name, _ := strings.Cut(to.Project, "/")
@@ -74,7 +82,7 @@ func toGitHub(ctx context.Context, to api.Endpoint, m protocol.Message) *Failure
 
 func toGitLab(ctx context.Context, to api.Endpoint, m protocol.Message) *Failure {
 	to.URL = cmp.Or(to.URL, "https://gitlab.com/api/v4")
-	status := statusOf(m, cmp.Or(gitLabStates[m.Event], "running"), gitLabText)
+	status := statusOf(m, gitLabStates, "running", gitLabText)
 	if len(status.Link) > gitLabText {
 		status.Link = ""
 	}

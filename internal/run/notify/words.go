@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -25,7 +26,7 @@ func headline(m protocol.Message) string {
 	if m.Operation != "" {
 		title = string(m.Operation) + " of " + title
 	}
-	if m.Mends != nil {
+	if m.Mends != nil && m.Operation != api.OperationUninstall {
 		title = "Mended: " + title
 	}
 	return oneLine(title+" "+m.Summary, 300)
@@ -64,7 +65,7 @@ func details(m protocol.Message) (lines []string) {
 		lines = append(lines, fmt.Sprintf("and %d more", more))
 	}
 	if m.Mends != nil {
-		lines = append(lines, fmt.Sprintf("The trouble began at %s, with the run %s.", m.Mends.Since.UTC().Format("2006-01-02 15:04 UTC"), m.Mends.Run))
+		lines = append(lines, fmt.Sprintf("That ends the trouble which began at %s, with the run %s.", m.Mends.Since.UTC().Format("2006-01-02 15:04 UTC"), m.Mends.Run))
 	}
 	for i, line := range lines {
 		lines[i] = oneLine(line, 1000)

@@ -97,6 +97,12 @@ func OpenPhase(info *workflowpb.WorkflowExecutionInfo) (phase api.Phase) {
 	return phase
 }
 
+// Backlog returns what an open Notify workflow says of itself.
+func Backlog(info *workflowpb.WorkflowExecutionInfo) (backlog protocol.Backlog) {
+	_ = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[protocol.MemoBacklog], &backlog)
+	return backlog
+}
+
 // Open reports whether the workflow has yet to end.
 func Open(info *workflowpb.WorkflowExecutionInfo) bool {
 	return info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING || info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_PAUSED
@@ -144,9 +150,10 @@ const isOpen = "ExecutionStatus NOT IN ('Completed', 'Failed', 'Canceled', 'Term
 
 // The queries for runs.
 const (
-	RunsQuery       = "WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow + "')"
-	OpenRunsQuery   = RunsQuery + " AND " + isOpen
-	OpenStacksQuery = "WorkflowType = '" + protocol.StackWorkflow + "' AND " + isOpen
+	RunsQuery          = "WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow + "')"
+	OpenRunsQuery      = RunsQuery + " AND " + isOpen
+	OpenStacksQuery    = "WorkflowType = '" + protocol.StackWorkflow + "' AND " + isOpen
+	OpenNotifiersQuery = "WorkflowType = '" + protocol.NotifyWorkflow + "' AND " + isOpen
 	// OpenUsersOfBundlesQuery also finds releases that have outlived their Stack.
 	OpenUsersOfBundlesQuery = isOpen + " AND WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow +
 		"', '" + protocol.ReleaseWorkflow + "', '" + protocol.InspectWorkflow + "')"

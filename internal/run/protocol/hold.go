@@ -48,6 +48,8 @@ type Hold struct {
 	Until time.Time `json:"until,omitzero"`
 	// Frozen says that a freeze has a part in it, and so that it may end early.
 	Frozen bool `json:"frozen,omitempty"`
+	// Release is one that the freeze covers, if it does not cover all that wait.
+	Release string `json:"release,omitempty"`
 }
 
 // Ends reports whether a run with that restraint is cancelled by the hold, where another would wait.
@@ -113,8 +115,36 @@ type PreviewInput struct {
 	Besides  []string     `json:"besides,omitempty"`
 	Redeploy bool         `json:"redeploy,omitempty"`
 	Windows  *api.Windows `json:"windows,omitempty"`
-	// Listed bounds the changes and the marks.
-	Listed int `json:"listed"`
+	Shown
+}
+
+// Shown is what an approver has seen of one cluster.
+type Shown struct {
+	// Listed bounds a preview's changes, and with them its marks.
+	Listed int      `json:"listed"`
+	Marks  []string `json:"marks,omitempty"`
+	// Stale says that the cluster has waited since they were last found to be true.
+	Stale bool `json:"stale,omitempty"`
+}
+
+// AllMarks begins a mark that stands for all of a cluster's.
+const AllMarks = "*"
+
+// Covers reports whether all that a preview has marked has been shown. Doing less needs no new approval.
+func (s Shown) Covers(marks []string) bool {
+	shown := make(map[string]bool, len(s.Marks))
+	for _, mark := range s.Marks {
+		shown[mark] = true
+	}
+	return !slices.ContainsFunc(marks, func(mark string) bool { return !shown[mark] })
+}
+
+// Consent answers a Stack that would do something that was not shown.
+type Consent struct {
+	// Refusal is empty if the Marks are approved, by the Order.
+	Refusal string    `json:"refusal,omitempty"`
+	Marks   []string  `json:"marks,omitempty"`
+	Order   api.Order `json:"order,omitzero"`
 }
 
 // ClusterPreview is what a run would do on one cluster. It holds no value.
@@ -138,10 +168,9 @@ func Destructive(c api.Change) bool {
 // SortChanges puts first what an approver must not miss.
 func SortChanges(changes []api.Change) {
 	rank := func(c api.Change) int {
-		if len(c.Destroys) > 0 {
-			return -1
-		}
-		return slices.Index([]Answer{AnswerUninstall, ActionUnknown, AnswerUpgrade, AnswerRepair, AnswerInstall}, Answer(c.Action))
+		return slices.Index([]bool{
+			len(c.Destroys) > 0, Destructive(c), c.Unshown != "", c.Action == ActionUnknown, c.Action == string(AnswerUpgrade), c.Action == string(AnswerRepair), true,
+		}, true)
 	}
 	slices.SortStableFunc(changes, func(a, b api.Change) int { return rank(a) - rank(b) })
 }
@@ -149,5 +178,5 @@ func SortChanges(changes []api.Change) {
 // Asking is a wave's request for approval, with the marks of what it has shown of each cluster.
 type Asking struct {
 	api.Approval
-	Shown map[string][]string `json:"shown"`
+	Shown map[string]Shown `json:"shown"`
 }

@@ -76,6 +76,7 @@ const (
 	HandOverSignal  = "internal-hand-over"
 	OrderSignal     = "internal-order"
 	NewsSignal      = "internal-news"
+	ConsentSignal   = "internal-consent"
 )
 
 // The search attributes, all keywords.
@@ -98,6 +99,8 @@ const (
 	MemoSamples = "samples"
 	// MemoStartedAt is the start of a run that has continued as new.
 	MemoStartedAt = "startedAt"
+	// MemoBacklog has a Notify workflow's Backlog.
+	MemoBacklog = "backlog"
 )
 
 // The types of the errors that end a step. Any other error is retried.

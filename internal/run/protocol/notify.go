@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -25,6 +26,31 @@ type Audience struct {
 type Listener struct {
 	Kind   Kind        `json:"kind"`
 	Events []api.Event `json:"events,omitempty"`
+	// Line is equal for all runs of a stack and environment that tell the same receiver.
+	Line string `json:"line,omitempty"`
+}
+
+// Name tells a receiver from the others of its kind, by their order in the stack file.
+func (a Audience) Name(receiver int) string {
+	kind, place, all := a.Listeners[receiver].Kind, 0, 0
+	for i, other := range a.Listeners {
+		if other.Kind == kind {
+			if all++; i == receiver {
+				place = all
+			}
+		}
+	}
+	if all == 1 {
+		return string(kind)
+	}
+	return fmt.Sprintf("%s %d", kind, place)
+}
+
+// Backlog is what an open Notify workflow has not delivered.
+type Backlog struct {
+	// Due has the time of the message that is on its way on each line.
+	Due  map[string]time.Time `json:"due,omitempty"`
+	Lost []string             `json:"lost,omitempty"`
 }
 
 // Kind is the service that a receiver speaks.
@@ -137,6 +163,8 @@ type Tracked struct {
 	// Mends is the incident that it ends, and Repeats the one that it adds nothing to.
 	Mends   *Incident `json:"mends,omitempty"`
 	Repeats *Incident `json:"repeats,omitempty"`
+	// Leaves is one of the same commit that a success has not covered.
+	Leaves *Incident `json:"leaves,omitempty"`
 }
 
 // Message is news on its way to a receiver.
@@ -155,6 +183,7 @@ type DeliverInput struct {
 	Post Post `json:"post"`
 	// Receiver is a position in what the post has sealed.
 	Receiver int     `json:"receiver"`
+	Line     string  `json:"line,omitempty"`
 	Message  Message `json:"message"`
 	// Others says that another post can try if this one cannot.
 	Others bool `json:"others,omitempty"`

@@ -95,6 +95,10 @@ type Course struct {
 	// Asking is set while a wave waits for approval, and Verdicts has the last approval or rejection of each wave that has had one.
 	Asking   *Asking           `json:"asking,omitempty"`
 	Verdicts map[int]api.Order `json:"verdicts,omitempty"`
+	// Asked counts the times that the wave has asked, once it has begun. Unshown then has the clusters that it has yet to ask for, and Refusal why it goes no further.
+	Asked   int                       `json:"asked,omitempty"`
+	Unshown map[string]ClusterPreview `json:"unshown,omitempty"`
+	Refusal string                    `json:"refusal,omitempty"`
 	// Stuck says that the audience has been told of a pause.
 	Stuck bool `json:"stuck,omitempty"`
 }
@@ -106,6 +110,8 @@ type ClusterNote struct {
 	Paused  bool   `json:"paused,omitempty"`
 	Soaking bool   `json:"soaking,omitempty"`
 	Held    bool   `json:"held,omitempty"`
+	// Unshown asks for a Consent.
+	Unshown *ClusterPreview `json:"unshown,omitempty"`
 }
 
 // Guarded reports whether the input has anything that GuardedVersion is for.

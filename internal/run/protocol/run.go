@@ -81,6 +81,8 @@ type StackInput struct {
 	Restraint
 	// Besides are the namespaces of the releases that are not selected, where a freeze may lie too.
 	Besides []string `json:"besides,omitempty"`
+	// Shown is set if the Stack's wave has been approved for what it had shown.
+	Shown *Shown `json:"shown,omitempty"`
 	// Orders are those that have led to the Stack's work, for its revisions.
 	Orders []api.Order `json:"orders,omitempty"`
 	// Selection and Audience are set in the topmost workflow only.

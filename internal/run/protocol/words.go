@@ -32,10 +32,14 @@ func ClustersOf(c api.Change) string {
 
 // DetailOf says what a change destroys, and what else is to be known of it.
 func DetailOf(c api.Change) string {
-	if len(c.Destroys) == 0 {
-		return c.Note
+	var destroys, unshown string
+	if len(c.Destroys) > 0 {
+		destroys = "DESTRUCTIVE: deletes " + strings.Join(c.Destroys, ", ")
 	}
-	return joined("; ", "DESTRUCTIVE: deletes "+strings.Join(c.Destroys, ", "), c.Note)
+	if c.Unshown != "" {
+		unshown = "NEW: " + c.Unshown
+	}
+	return joined("; ", destroys, unshown, c.Note)
 }
 
 // ActionOf stands out for a change that destroys something.
