@@ -71,7 +71,7 @@ environments:
 	equal(t, "the receivers", resolved.Notify, []api.Receiver{
 		{Webhook: &api.Endpoint{URL: "https://audit/production"}}, {Events: []api.Event{api.EventFailed}, GitHub: &api.Endpoint{Project: "corp/shop", Token: "token"}},
 	})
-	equal(t, "the warnings", resolved.Warnings, []string{"slack is not notified, as SLACK is not set"})
+	equal(t, "the warnings", resolved.Warnings, []string{"slack is not notified, as the environment variable SLACK is not set"})
 	equal(t, "the masked token", resolved.Masked().Notify[1].GitHub.Token, mask)
 	mustLoad(t, Options{Environment: "production", LookupEnv: lookUp(nil)})
 }
