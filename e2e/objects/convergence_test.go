@@ -15,7 +15,7 @@ import (
 
 func TestGeneratedUpgradesEndAsAFreshInstall(t *testing.T) {
 	t.Parallel()
-	inBatches(t, 20, (*batch).converges)
+	inBatches(t, 10, (*batch).converges)
 }
 
 // converges takes each trial through its revisions, and installs the last one afresh beside it.

@@ -19,7 +19,7 @@ import (
 
 func TestGeneratedStepsGoNoWorseThanWithHelm(t *testing.T) {
 	t.Parallel()
-	inBatches(t, 8, (*batch).holdsAgainstHelm)
+	inBatches(t, 4, (*batch).holdsAgainstHelm)
 }
 
 // roles are what an object of a trial against Helm may be in one revision.
