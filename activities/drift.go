@@ -41,8 +41,7 @@ func (a *activities) checkDrift(ctx context.Context, in protocol.DriftInput) (pr
 			result.Releases = append(result.Releases, fmt.Sprintf("%s %s: %s%s", finding.ID(), finding.Answer, finding.Reason, finding.Error))
 		}
 	}
-	result.More = max(len(result.Troubles)-protocol.MaxTroubles, 0)
-	result.Troubles = result.Troubles[:len(result.Troubles)-result.More]
+	result.Troubles, result.More = protocol.FewTroubles(result.Troubles)
 	return result, ctx.Err()
 }
 

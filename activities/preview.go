@@ -112,7 +112,7 @@ func changeOf(f protocol.Finding) (change api.Change, facts []fact) {
 	case f.Answer == protocol.AnswerUpgrade && len(drops) > 0:
 		change.Note = "drops " + strings.Join(fewOf(drops), ", ")
 	}
-	change.Destroys, change.Note = fewOf(change.Destroys), protocol.Excerpt(strings.Join(strings.Fields(change.Note), " "), 300)
+	change.Destroys, change.Note = fewOf(change.Destroys), protocol.OneLine(change.Note, 300)
 	return change, facts
 }
 

@@ -104,12 +104,6 @@ func lastNews(run protocol.Run, operation api.Operation, result protocol.Result,
 	return news
 }
 
-// fewTroubles bounds a list.
-func fewTroubles(all []protocol.Trouble) (_ []protocol.Trouble, more int) {
-	more = max(len(all)-protocol.MaxTroubles, 0)
-	return all[:len(all)-more], more
-}
-
 // troubles returns the releases with phases of the kinds, those of an earlier kind first.
 func (s *stack) troubles(kinds ...func(api.Phase) bool) (_ []protocol.Trouble, more int) {
 	var all []protocol.Trouble
@@ -120,7 +114,7 @@ func (s *stack) troubles(kinds ...func(api.Phase) bool) (_ []protocol.Trouble, m
 			}
 		}
 	}
-	return fewTroubles(all)
+	return protocol.FewTroubles(all)
 }
 
 func pauseNews(run protocol.Run, byOrder string, troubles []protocol.Trouble, more int) protocol.News {
@@ -163,6 +157,6 @@ func (r *rollout) troubles(is func(api.Phase) bool) (_ []protocol.Trouble, more 
 			clusters = append(clusters, protocol.Trouble{Cluster: m.Name, State: string(m.Phase), Message: clause(m.Message, troubleText)})
 		}
 	}
-	few, cut := fewTroubles(append(releases, clusters...))
+	few, cut := protocol.FewTroubles(append(releases, clusters...))
 	return few, more + cut
 }

@@ -18,17 +18,12 @@ func outwait(ctx workflow.Context, queue string, in protocol.HoldInput, stopped 
 		return result, false
 	}
 	options := policies[protocol.FindHold.Name].options(escape(in.Known.Why))
-	options.TaskQueue, options.WaitForCancellation = queue, false
-	lookCtx, stop := workflow.WithCancel(workflow.WithActivityOptions(ctx, options))
-	defer stop()
-	look := workflow.ExecuteActivity(lookCtx, protocol.FindHold.Name, in)
-	if _ = workflow.Await(ctx, func() bool { return look.IsReady() || stopped() }); stopped() { // The context is never cancelled.
-		return result, false
-	}
-	if end, _ := endingOf(look.Get(ctx, &result)); end.phase != "" {
+	options.TaskQueue = queue
+	result, ended, err := executeUnless(ctx, stopped, protocol.FindHold, options, in)
+	if end, _ := endingOf(err); end.phase != "" {
 		result.Why = end.message // A hold with no end.
 	}
-	return result, true
+	return result, ended
 }
 
 // heldBy says why a run waits or has ended, and the way out.

@@ -130,7 +130,6 @@ func clause(text string, limit int) string {
 	return oneLine(strings.ReplaceAll(text, "\n", "; "), limit)
 }
 
-// oneLine folds text into one line of at most limit characters.
 func oneLine(text string, limit int) string {
-	return protocol.Excerpt(strings.Join(strings.Fields(text), " "), limit)
+	return protocol.OneLine(text, limit)
 }

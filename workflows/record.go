@@ -53,7 +53,11 @@ func orderOf(ctx workflow.Context, sent namedSignal, d deed, refusal error) api.
 }
 
 func (l *ledger) keep(order api.Order) {
-	l.orders = append(l.orders[max(len(l.orders)+1-keptOrders, 0):], order)
+	l.orders = lastOrders(l.orders, order)
+}
+
+func lastOrders(earlier []api.Order, newest api.Order) []api.Order {
+	return append(earlier[max(len(earlier)+1-keptOrders, 0):], newest)
 }
 
 // enter is keep for an order that no other workflow has on record.

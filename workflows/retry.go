@@ -109,6 +109,19 @@ func start[In, Out any](ctx workflow.Context, activity protocol.Activity[In, Out
 	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, policies[activity.Name].options(beside(activity.Name, summary))), activity.Name, in)
 }
 
+// executeUnless cancels an activity, without waiting for it, once its result is no longer wanted.
+func executeUnless[In, Out any](ctx workflow.Context, stopped func() bool, activity protocol.Activity[In, Out], options workflow.ActivityOptions, in In) (out Out, ended bool, err error) {
+	options.WaitForCancellation = false
+	activityCtx, stop := workflow.WithCancel(workflow.WithActivityOptions(ctx, options))
+	defer stop()
+	future := workflow.ExecuteActivity(activityCtx, activity.Name, in)
+	if _ = workflow.Await(ctx, func() bool { return future.IsReady() || stopped() }); stopped() { // The context is never cancelled.
+		return out, false, nil
+	}
+	err = future.Get(ctx, &out)
+	return out, true, err
+}
+
 // execute runs an activity under its policy.
 func execute[In, Out any](ctx workflow.Context, activity protocol.Activity[In, Out], summary string, in In) (out Out, err error) {
 	err = start(ctx, activity, summary, in).Get(ctx, &out)

@@ -28,15 +28,11 @@ func (s *stack) seekConsent(ctx workflow.Context) {
 		}
 	}
 	options := policies[protocol.Preview.Name].options("is it still as it was approved?")
-	options.ScheduleToCloseTimeout, options.WaitForCancellation = previewTime.end, false
-	lookCtx, stop := workflow.WithCancel(workflow.WithActivityOptions(ctx, options))
-	defer stop()
-	look := workflow.ExecuteActivity(lookCtx, protocol.Preview.Name, in)
-	if _ = workflow.Await(ctx, func() bool { return look.IsReady() || s.allStarted() }); s.allStarted() { // The context is never cancelled.
+	options.ScheduleToCloseTimeout = previewTime.end
+	seen, ended, err := executeUnless(ctx, s.allStarted, protocol.Preview, options, in)
+	if !ended {
 		return
-	}
-	var seen protocol.ClusterPreview
-	if look.Get(ctx, &seen) != nil {
+	} else if err != nil {
 		seen = unknownPreview()
 	}
 	if s.in.Shown.Stale = !s.in.Shown.Covers(seen.Marks); !s.in.Shown.Stale {
@@ -52,7 +48,7 @@ func (s *stack) seekConsent(ctx workflow.Context) {
 		return
 	}
 	if s.in.Shown.Marks, s.cleared = s.consent.Marks, false; s.consent.Order.Name != "" && !slices.Contains(s.in.Orders, s.consent.Order) {
-		s.in.Orders = append(s.in.Orders[max(len(s.in.Orders)+1-keptOrders, 0):], s.consent.Order)
+		s.in.Orders = lastOrders(s.in.Orders, s.consent.Order)
 	}
 	s.wake(ctx)
 }

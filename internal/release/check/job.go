@@ -73,7 +73,7 @@ func (s Sampler) RunJob(ctx context.Context, c api.Check, soak string) (protocol
 	default:
 		sample.Verdict, sample.Text = protocol.VerdictRunning, job.String()
 	}
-	sample.Text = protocol.Excerpt(strings.Join(strings.Fields(strings.TrimSuffix(sample.Text, "; ")), " "), 400)
+	sample.Text = protocol.OneLine(strings.TrimSuffix(sample.Text, "; "), 400)
 	return sample, nil
 }
 

@@ -15,7 +15,7 @@ const maxText = 500
 func Escape(text string) string {
 	var out strings.Builder
 	var previous rune
-	for _, c := range protocol.Excerpt(strings.Join(strings.Fields(strings.ReplaceAll(strings.TrimSpace(text), "\n", " · ")), " "), maxText) {
+	for _, c := range protocol.OneLine(strings.ReplaceAll(strings.TrimSpace(text), "\n", " · "), maxText) {
 		switch {
 		case unicode.IsControl(c):
 			continue

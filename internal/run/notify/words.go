@@ -14,7 +14,7 @@ import (
 const shownChanges = 10
 
 func oneLine(text string, limit int) string {
-	return protocol.Excerpt(strings.Join(strings.Fields(report.Clean(text)), " "), limit)
+	return protocol.OneLine(report.Clean(text), limit)
 }
 
 // headline reads like "deploy of shop (production) has failed".

@@ -19,3 +19,8 @@ func Excerpt(line string, limit int) string {
 	head := min(len([]rune(cause+LogHeading)), limit/2)
 	return string(runes[:head]) + "…" + string(runes[len(runes)-(limit-head-1):])
 }
+
+// OneLine folds text into one line of at most limit characters.
+func OneLine(text string, limit int) string {
+	return Excerpt(strings.Join(strings.Fields(text), " "), limit)
+}

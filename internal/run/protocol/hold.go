@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -12,7 +11,7 @@ import (
 const MaxReason = 200
 
 // Brief fits such a text on one line.
-func Brief(text string) string { return Excerpt(strings.Join(strings.Fields(text), " "), MaxReason) }
+func Brief(text string) string { return OneLine(text, MaxReason) }
 
 // Freeze is what people see of one.
 type Freeze struct {

@@ -123,6 +123,12 @@ type News struct {
 // MaxTroubles bounds the releases that one message names.
 const MaxTroubles = 10
 
+// FewTroubles cuts a list down to that, and counts the rest.
+func FewTroubles(all []Trouble) (_ []Trouble, more int) {
+	more = max(len(all)-MaxTroubles, 0)
+	return all[:len(all)-more], more
+}
+
 // Trouble is a release that has not succeeded, or has drifted.
 type Trouble struct {
 	Cluster string `json:"cluster,omitempty"`
