@@ -34,9 +34,29 @@ func TestRecordedHistoriesStillReplay(t *testing.T) {
 	}
 }
 
-func TestTheReleasedHistoriesHaveEveryWorkflowActivityAndSignal(t *testing.T) {
+// The names in these two tests are spelt out: they are what is stored, whatever the code calls them.
+func TestTheFirstHistoriesHaveEveryWorkflowActivityAndSignal(t *testing.T) {
+	require.ElementsMatch(t, []string{
+		"helmflow.Stack", "helmflow.Rollout", "helmflow.Release", "helmflow.Rollback", "helmflow.Uninstall", "helmflow.Repair", "helmflow.Inspect", "helmflow.Upload", "helmflow.Drift",
+		"fetch chart", "acquire lock", "install CRDs", "record pending", "hook", "clean up hooks", "apply", "wait", "record status", "delete objects", "delete records", "correct drift", "unlock",
+		"find unchanged", "announce run", "meet holder", "await release", "find worker", "inspect", "upload", "check drift",
+		"cancel", "force-remediate", "approve", "internal-progress", "internal-yield", "internal-overtake",
+	}, namesIn(t, "v1"))
+}
+
+func TestTheSecondHistoriesHaveSoaksChangeControlAndFleets(t *testing.T) {
+	require.Subset(t, namesIn(t, "v2"), []string{
+		"helmflow.Soak", "helmflow.Notify",
+		"await stack", "heed freezes and windows", "preview", "track incident", "notify",
+		"find unverified", "sample", "record verdict", "find rejected", "record rejection", "find earlier runs", "find what to undo",
+		"pause", "resume", "internal-answer", "internal-hand-over", "internal-order", "internal-news", "internal-consent",
+	})
+}
+
+// namesIn returns the workflows, activities and signals of a release's histories.
+func namesIn(t *testing.T, version string) []string {
 	seen := map[string]bool{}
-	for _, path := range recorded(t, "v1") {
+	for _, path := range recorded(t, version) {
 		for _, event := range load(t, path).GetEvents() {
 			seen[event.GetWorkflowExecutionStartedEventAttributes().GetWorkflowType().GetName()] = true
 			seen[event.GetActivityTaskScheduledEventAttributes().GetActivityType().GetName()] = true
@@ -44,13 +64,7 @@ func TestTheReleasedHistoriesHaveEveryWorkflowActivityAndSignal(t *testing.T) {
 		}
 	}
 	delete(seen, "")
-	// The names are spelt out: they are what is stored, whatever the code calls them.
-	require.ElementsMatch(t, []string{
-		"helmflow.Stack", "helmflow.Rollout", "helmflow.Release", "helmflow.Rollback", "helmflow.Uninstall", "helmflow.Repair", "helmflow.Inspect", "helmflow.Upload", "helmflow.Drift",
-		"fetch chart", "acquire lock", "install CRDs", "record pending", "hook", "clean up hooks", "apply", "wait", "record status", "delete objects", "delete records", "correct drift", "unlock",
-		"find unchanged", "announce run", "meet holder", "await release", "find worker", "inspect", "upload", "check drift",
-		"cancel", "force-remediate", "approve", "internal-progress", "internal-yield", "internal-overtake",
-	}, slices.Collect(maps.Keys(seen)))
+	return slices.Collect(maps.Keys(seen))
 }
 
 func recorded(t *testing.T, version string) []string {

@@ -3,6 +3,7 @@ package harness
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"flag"
 	"fmt"
 	"os"
@@ -18,11 +19,10 @@ import (
 	"github.com/helmflow/helmflow/internal/run/outcome"
 )
 
-// recordInto is set by Main, so that only tests have the flag.
 var recordInto string
 
-func addFlags() {
-	AddModeFlag()
+// AddRecordFlag gives a package's tests the flag -record.
+func AddRecordFlag() {
 	flag.StringVar(&recordInto, "record", "", "save histories for the replay test in this folder of workflows/testdata")
 }
 
@@ -41,7 +41,7 @@ func (e *Env) SaveHistories(c client.Client, scenario string) {
 	if recordInto == "" {
 		return
 	}
-	ctx := e.T.Context()
+	ctx := context.WithoutCancel(e.T.Context()) // This may run as a test's clean-up.
 	all, err := outcome.List(ctx, c, "", 0, nil)
 	e.Check(err)
 	folder := filepath.Join(Root(), "workflows", "testdata", recordInto)
