@@ -192,7 +192,8 @@ func (op operation) prepare(t *testing.T, n int) (namespaces []string) {
 func (op operation) group(namespaces []string, victims []request) (commands []map[string]request) {
 	var shared map[string]request
 	for i, victim := range victims {
-		if op.alone || victim.processWide() {
+		// A command with many namespaces would read their freezes in one list.
+		if op.alone || victim.processWide() || victim.name == "helmflow-freeze" {
 			commands = append(commands, map[string]request{namespaces[i]: victim})
 			continue
 		}

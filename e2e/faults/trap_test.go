@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -60,6 +61,9 @@ func (c counter) next(r faultproxy.Request) request {
 	id := request{verb: r.Verb, resource: r.Resource, name: r.Name}
 	if id.processWide() {
 		id.name = r.Path
+	}
+	if r.Resource == "pods" && strings.HasPrefix(r.Name, "pre-") {
+		id.name = "pre-" // The rest of a Job's pod's name is random.
 	}
 	c[id]++
 	id.occurrence = c[id]
