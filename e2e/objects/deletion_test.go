@@ -131,6 +131,34 @@ func TestADroppedClaimGoesUnlessSomethingUsesIt(t *testing.T) {
 	l.gone("pvc/unused")
 }
 
+func TestWhatIsSparedCanComeBackThoughItHadLostItsOwnershipMetadata(t *testing.T) {
+	for name, lose := range map[string][]string{
+		"its annotations": {"annotate", "meta.helm.sh/release-name-", "meta.helm.sh/release-namespace-"},
+		"its label":       {"label", "app.kubernetes.io/managed-by-"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			all := []string{configMap("a", ""), claim("lent", "")}
+			strip := func(object string) { l.Kubectl(append([]string{lose[0], object}, lose[1:]...)...) }
+			l.deploy(all...)
+			l.create(object("v1", "Pod", "borrower", "spec: "+pod(image, "", "volumes: [{name: v, persistentVolumeClaim: {claimName: lent}}]")))
+			intact := l.survives("configmap/a", "pvc/lent")
+			for _, bringBack := range []func(){func() { l.Must("rollback", l.Namespace+"/r", "1") }, func() { l.deploy(all...) }} {
+				strip("configmap/a")
+				strip("pvc/lent")
+				l.deploy(plain, configMap(annotated("a", hook("pre-install")), "")).Says("ConfigMap/a stays", "PersistentVolumeClaim/lent stays")
+				bringBack()
+			}
+			intact()
+			intact = l.survives("pvc/lent")
+			strip("pvc/lent")
+			l.destroy().Says("PersistentVolumeClaim/lent stays")
+			l.deploy(all...)
+			intact()
+		})
+	}
+}
+
 func TestAClaimThatOldPodsMountGoesOnlyOnceTheNewOnesAreReady(t *testing.T) {
 	l := newLab(t, "onUpgradeFailure: rollback")
 	l.deploy(claim("data", ""), deployment("", "", "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]"))

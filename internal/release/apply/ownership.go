@@ -2,6 +2,8 @@ package apply
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +11,7 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -44,6 +47,28 @@ func (r Release) Stamp(o kube.Object) (kube.Object, error) {
 	return o, nil
 }
 
+// Stamped reports whether the live object has all that Stamp gives it.
+func (r Release) Stamped(live metav1.Object) bool {
+	return r.Owns(live) && live.GetLabels()[managedByLabel] == "Helm"
+}
+
+// Restamp writes the ownership metadata alone. It fails with a conflict if live is out of date.
+func (r Release) Restamp(ctx context.Context, cluster *kube.Cluster, o kube.Object, live metav1.Object) error {
+	stamp, err := r.Stamp(kube.Object{Unstructured: &unstructured.Unstructured{Object: map[string]any{}}})
+	if err != nil {
+		return err
+	}
+	stamp.SetResourceVersion(live.GetResourceVersion())
+	patch, err := json.Marshal(stamp.Object)
+	if err == nil {
+		_, err = cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+	}
+	if err != nil && !fault.Absent(err) {
+		return fmt.Errorf("mark %s as the release's: %w", o, err)
+	}
+	return nil
+}
+
 func (r Release) String() string { return r.Namespace + "/" + r.Name }
 
 // Owns reports whether the live object is annotated as the release's.
@@ -72,7 +97,7 @@ func MadeByHook(live metav1.Object) bool {
 func (c *Change) mayChange(o kube.Object, live *unstructured.Unstructured) error {
 	whose := "no Helm release"
 	switch {
-	case c.TakeOwnership, c.Release.Owns(live) && live.GetLabels()[managedByLabel] == "Helm":
+	case c.TakeOwnership, c.Release.Stamped(live):
 		return nil
 	case c.Release.OwnedByAnother(live):
 		whose = "the release " + OwnerOf(live).String()

@@ -169,6 +169,9 @@ func MayWait(o kube.Object) bool { return o.Is(kube.ClaimKind, kube.VolumeKind, 
 // Remove deletes those of the judged items that are to go. As in Helm, the refusal to delete
 // a dropped object fails no upgrade; unlike there, it is reported.
 func (j Judge) Remove(ctx context.Context, items []Item) error {
+	if err := j.remark(ctx, items); err != nil {
+		return err
+	}
 	items = Going(items)
 	return kube.EachByKind(items, func(i int) error {
 		item := items[i]
@@ -184,6 +187,19 @@ func (j Judge) Remove(ctx context.Context, items []Item) error {
 		refusal, err := kube.Try(ctx, remove)
 		if refusal != nil {
 			warn.Printf(ctx, "%s stays, and must be deleted by hand: %v", item, refusal)
+		}
+		return err
+	})
+}
+
+// remark gives spared objects back the ownership metadata that they have lost. Helm would have deleted them, and could
+// make them anew in a later revision; without the metadata, that revision would find them in its way.
+func (j Judge) remark(ctx context.Context, items []Item) error {
+	items = slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return !item.Verdict.Spared || j.Release.Stamped(item.Live) })
+	return kube.Each(len(items), func(i int) error {
+		refusal, err := kube.Try(ctx, func() error { return j.Release.Restamp(ctx, j.Cluster, items[i].Object, items[i].Live) })
+		if refusal != nil {
+			warn.Printf(ctx, "%s has lost its ownership metadata, so only takeOwnership can bring it back into the release: %v", items[i], refusal)
 		}
 		return err
 	})

@@ -95,11 +95,14 @@ type Verdict struct {
 	Reason string
 	// Routine marks what is kept as a matter of course, and needs no word.
 	Routine bool
+	// Spared marks what would go, but for what needs it or what it holds.
+	Spared bool
 }
 
 var keepAsUsual = Verdict{Fate: Keep, Routine: true}
 
 func keep(reason string) Verdict   { return Verdict{Fate: Keep, Reason: reason} }
+func spare(reason string) Verdict  { return Verdict{Fate: Keep, Reason: reason, Spared: true} }
 func refuse(reason string) Verdict { return Verdict{Fate: Refuse, Reason: reason} }
 
 // Holder reports whether deleting an object of a kind deletes other things too.
@@ -136,9 +139,9 @@ func Rule(c Case) Verdict {
 func (c Case) unlessNeeded() Verdict {
 	switch {
 	case c.Needed != nil:
-		return keep(c.Needed.Reason)
+		return spare(c.Needed.Reason)
 	case c.Holds != nil:
-		return keep(c.Holds.Reason)
+		return spare(c.Holds.Reason)
 	}
 	return Verdict{Fate: Delete}
 }

@@ -26,11 +26,11 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	if err != nil {
 		return protocol.Remarks{}, err
 	}
-	judge, items, err := o.Uninstalls(ctx, o.body, o.history)
+	judge, judged, err := o.Uninstalls(ctx, o.body, o.history)
 	if err != nil {
 		return protocol.Remarks{}, err
 	}
-	items = deletion.Going(items)
+	items := deletion.Going(judged)
 	// In Helm's order the operator would go before the custom resources that only it can finalize.
 	finalized := slices.DeleteFunc(slices.Clone(items), func(item deletion.Item) bool {
 		return merge.BuiltIn(item.Live) || len(item.Live.GetFinalizers()) == 0
@@ -44,7 +44,7 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 			return protocol.Remarks{}, err
 		}
 	}
-	if err = judge.Remove(ctx, items); err == nil && *o.Spec.Wait {
+	if err = judge.Remove(ctx, judged); err == nil && *o.Spec.Wait {
 		if err = o.awaitGone(ctx, items, o.wait); errors.Is(err, ready.ErrTimeout) {
 			err = fault.Because(api.ReasonNotGone, err)
 		}
