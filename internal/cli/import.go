@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/helmflow/helmflow/internal/importer"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
-	"github.com/helmflow/helmflow/internal/stackfile/importer"
 )
 
 func newImport(a *app) *cobra.Command {

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/helmflow/helmflow/internal/stackfile/importer/artifact"
+	"github.com/helmflow/helmflow/internal/importer/artifact"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 

@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	helmyaml "sigs.k8s.io/yaml"
 
-	"github.com/helmflow/helmflow/internal/stackfile/importer/artifact"
+	"github.com/helmflow/helmflow/internal/importer/artifact"
 	"github.com/helmflow/helmflow/internal/stackfile/manifest"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )

@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	helmyaml "sigs.k8s.io/yaml"
 
-	"github.com/helmflow/helmflow/internal/stackfile/importer/envsubst"
+	"github.com/helmflow/helmflow/internal/importer/envsubst"
 	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 )
 
