@@ -16,7 +16,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 // upgradeOptions are the flags of "helm upgrade".

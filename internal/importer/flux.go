@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/importer/artifact"
 	"github.com/helmflow/helmflow/internal/stackfile/manifest"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // build is the outcome of one run of Kustomize, which all rounds share.

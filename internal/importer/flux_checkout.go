@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/internal/importer/artifact"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"os"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // fluxMethod converts how objects are written. Flux forces conflicts in every server-side apply, and ignores force there.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 const noRecreate = "helmflow does not delete and recreate an object whose immutable fields change: delete it before such a deploy"

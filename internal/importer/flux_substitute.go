@@ -10,7 +10,7 @@ import (
 	helmyaml "sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/internal/importer/envsubst"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // scope holds the variables of one Kustomization's postBuild. A nil scope substitutes nothing.

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 func forHelm(t *testing.T, helm api.HelmVersion, tool, text string) (Result, error) {

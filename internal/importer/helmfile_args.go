@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // helmFlag is a flag for the Helm CLI, as helmfile splits its arguments.

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 	"github.com/helmflow/helmflow/internal/testing/testtool"
+	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // echoChart renders its values, and the type that --set and a values file give a number differently.

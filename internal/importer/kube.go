@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // cluster holds the Kubernetes objects of the input, by GROUP/KIND and NAMESPACE/NAME.

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // variables turns the source's substitutions into the stack's vars. The conversion works on

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 func (l *loader) chart(ctx context.Context, d *draft, chosen bool) api.Chart {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/expression"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 	"github.com/helmflow/helmflow/internal/stackfile/vars"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // count is the number of conditions that hold.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 // layerList builds a release's layers, and beside them what can be checked now.

@@ -15,8 +15,8 @@ import (
 	helmyaml "sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/internal/stackfile/manifest"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // The generated chart is part of what makes a release unchanged: a change to

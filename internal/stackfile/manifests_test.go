@@ -11,8 +11,8 @@ import (
 	helmyaml "sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 	"github.com/helmflow/helmflow/internal/testing/testtool"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 const manifestStack = header + "defaults: {values: [{a: 1}]}\nreleases: [{name: plain, manifests: [k8s]}]\n"

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 const mask = "(masked)"

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 // Overrides are the arguments of deploy's flags of these names. Each starts with

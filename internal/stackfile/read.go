@@ -11,9 +11,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/helmflow/helmflow/internal/stackfile/values"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 	"github.com/helmflow/helmflow/internal/stackfile/vars"
+	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // declaration is a release as its file wrote it.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 var notInStandIn = regexp.MustCompile(`[^a-z0-9]+`)

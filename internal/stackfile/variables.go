@@ -13,8 +13,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 	"github.com/helmflow/helmflow/internal/stackfile/vars"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // The limits of variables, in bytes. A release's go into an annotation of its record.

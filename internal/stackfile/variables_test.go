@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 func valuesOf(t require.TestingT, r api.Release) string {

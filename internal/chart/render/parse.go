@@ -13,8 +13,8 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // A Pool is the worker's pack.Parser: whatever comes from a chart or a repository is parsed by a child.

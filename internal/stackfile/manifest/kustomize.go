@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // building guards Kustomize's OpenAPI schema, which is global.

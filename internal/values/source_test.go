@@ -13,8 +13,8 @@ import (
 	"filippo.io/age"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
 	"github.com/helmflow/helmflow/internal/testing/testtool"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 func TestValuesComeFromURLsAndStdinWithoutShowingCredentials(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"helm.sh/helm/v3/pkg/strvals"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // maxListSlots bounds what the indexes of one argument make Helm's parser allocate.

@@ -11,7 +11,7 @@ import (
 	helmyaml "sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // parseYAML parses twice: once into nodes, to check the limits and to know the

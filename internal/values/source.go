@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // downloadTimeout is that of Helm's HTTP getter.

@@ -9,7 +9,7 @@ import (
 	"fmt"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 // The limits of one layer and of all the layers of one release, in bytes.

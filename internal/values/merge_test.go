@@ -18,10 +18,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
 	"github.com/helmflow/helmflow/internal/testing/testtool"
+	"github.com/helmflow/helmflow/internal/values"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/stackfile/values/yamlfile"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
