@@ -24,7 +24,7 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/render"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/local"
+	"github.com/helmflow/helmflow/internal/localworker"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
@@ -50,7 +50,7 @@ type Config struct {
 	LeaseDuration time.Duration
 
 	// Local is for the helmflow command's own use. Leave it nil.
-	Local *local.Mode
+	Local *localworker.Mode
 }
 
 type activities struct {

@@ -18,8 +18,8 @@ import (
 
 	"github.com/helmflow/helmflow/activities"
 	"github.com/helmflow/helmflow/internal/bundle"
-	"github.com/helmflow/helmflow/internal/local"
 	"github.com/helmflow/helmflow/internal/local/statedir"
+	"github.com/helmflow/helmflow/internal/localworker"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -80,7 +80,10 @@ func (b *Backend) Serve(version string, leaseDuration time.Duration) error {
 	worker.SetBinaryChecksum(version) // Without it the SDK hashes the whole executable.
 	w, _, err := serve.Queue(b.session.Queue(), tuning.Worker(), activities.Config{
 		Client: b.Client, StorageDriver: os.Getenv("HELM_DRIVER"), CacheDir: b.dir.CacheDir(), LeaseDuration: leaseDuration,
-		Local: &local.Mode{Bundles: b.bundles, Identity: b.identity, Realm: b.dir.Realm(), Alive: b.Alive, AwaitStandstill: b.dir.AwaitStandstill, Reap: b.ReapOne, Kube: b.options.Kube},
+		Local: &localworker.Mode{
+			Bundles: b.bundles, Identity: b.identity, Realm: b.dir.Realm(), Kube: b.options.Kube,
+			Alive: b.Alive, AwaitStandstill: b.dir.AwaitStandstill, Reap: b.ReapOne,
+		},
 	})
 	if err != nil {
 		return control.Inputf("%w", err)

@@ -1,6 +1,6 @@
-// Package local is what a command's own worker knows and a shared one does not. All else of local
-// mode lies below it: backend puts it together, statedir keeps its files, and server is the embedded Temporal.
-package local
+// Package localworker is what a command's own worker knows and a shared one does not.
+// Local mode fills it in, and the activities read it.
+package localworker
 
 import (
 	"context"
@@ -21,7 +21,8 @@ type Mode struct {
 	Realm string
 	// Alive reports whether the command that serves a task queue still runs.
 	Alive func(queue string) bool
-	// AwaitStandstill reports true once that command has shown no life for a time, as after Ctrl-Z, and false if the context ends first.
+	// AwaitStandstill reports true once that command has shown no life for a time, as after Ctrl-Z,
+	// and false if the context ends first.
 	AwaitStandstill func(ctx context.Context, queue string, still time.Duration) bool
 	// Reap ends an open workflow whose command has died, and reports whether it was one.
 	Reap func(context.Context, *workflowpb.WorkflowExecutionInfo) bool

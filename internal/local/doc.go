@@ -1,0 +1,3 @@
+// Package local holds local mode: backend puts it together, statedir keeps its files,
+// and server is the embedded Temporal.
+package local
