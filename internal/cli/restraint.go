@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/hold"
 )
@@ -25,7 +25,7 @@ func (r *reason) String() string { return string(*r) }
 func (r *reason) Type() string   { return "reason" }
 
 func (r *reason) Set(text string) error {
-	if text = report.Clean(text); strings.TrimSpace(text) == "" || strings.HasPrefix(text, "-") {
+	if text = plaintext.Clean(text); strings.TrimSpace(text) == "" || strings.HasPrefix(text, "-") {
 		return control.Inputf("say why, in a few words")
 	}
 	*r = reason(text)

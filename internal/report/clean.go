@@ -7,11 +7,10 @@ import (
 	"io"
 	"regexp"
 	"strings"
-	"unicode"
 
-	"github.com/charmbracelet/x/ansi"
 	"github.com/mattn/go-runewidth"
 
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -22,32 +21,10 @@ var (
 	lineJoints     = strings.NewReplacer(":\n", ": ", "\n", "; ")
 )
 
-// Clean strips terminal escapes, control characters and the marks that reorder
-// text. It keeps tabs, turns every kind of line break into "\n", and returns valid UTF-8.
-func Clean(text string) string {
-	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return text
-	}
-	// Line by line, so that an unfinished sequence hides no more than its own.
-	lines := strings.Split(strings.ToValidUTF8(strings.ReplaceAll(text, "\r\n", "\n"), "\ufffd"), "\n")
-	for i, line := range lines {
-		lines[i] = ansi.Strip(strings.ReplaceAll(line, "\u009b", "\x1b["))
-	}
-	return strings.Map(func(r rune) rune {
-		switch {
-		case r == '\n', r == '\r', r == '\u0085', r == '\u2028', r == '\u2029':
-			return '\n'
-		case r != '\t' && unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r), r == '\ufeff':
-			return -1
-		}
-		return r
-	}, strings.ToValidUTF8(strings.Join(lines, "\n"), "\ufffd"))
-}
-
 // oneLine cleans text and fits it on a line of at most width cells.
 func oneLine(text string, width int) string {
 	var lines []string
-	for line := range strings.Lines(Clean(text)) {
+	for line := range strings.Lines(plaintext.Clean(text)) {
 		if words := strings.Fields(line); len(words) > 0 {
 			lines = append(lines, strings.Join(words, " "))
 		}
@@ -84,5 +61,5 @@ func writeLog(w io.Writer, lines string) error {
 
 // Lines writes any text as whole lines that are safe for a terminal and a CI log.
 func Lines(w io.Writer, text string) error {
-	return writeLog(w, strings.TrimSuffix(Clean(text), "\n")+"\n")
+	return writeLog(w, strings.TrimSuffix(plaintext.Clean(text), "\n")+"\n")
 }

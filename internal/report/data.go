@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/helmflow/helmflow/internal/plaintext"
 )
 
 // Output that programs read cannot be defused as text is: that would change it. JSON and YAML
@@ -53,7 +55,7 @@ func JSONWriter(w io.Writer) io.Writer { return filter{w, escape} }
 
 // LogWriter returns a writer for whole lines of text that may end up in a CI log.
 func LogWriter(w io.Writer) io.Writer {
-	return filter{w, func(lines string) string { return defuse(Clean(lines)) }}
+	return filter{w, func(lines string) string { return defuse(plaintext.Clean(lines)) }}
 }
 
 var documentStart = regexp.MustCompile(`(?m)^---[ \t]*\r?\n`)
@@ -81,7 +83,7 @@ func respell(document string) string {
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
 	if yaml.Unmarshal([]byte(document), &root) != nil || root.IsZero() || encoder.Encode(quoted(&root)) != nil || encoder.Close() != nil {
-		return defuse(Clean(document)) // It is no data.
+		return defuse(plaintext.Clean(document)) // It is no data.
 	}
 	return escape(out.String())
 }
@@ -89,7 +91,7 @@ func respell(document string) string {
 // quoted puts each string that may be obeyed, alone or as the start of a line, into double quotes.
 func quoted(n *yaml.Node) *yaml.Node {
 	for _, comment := range []*string{&n.HeadComment, &n.LineComment, &n.FootComment} {
-		*comment = defuse(Clean(*comment))
+		*comment = defuse(plaintext.Clean(*comment))
 	}
 	if n.Kind == yaml.ScalarNode && (strings.Contains(n.Value, "::") || obeyed(n.Value)) {
 		n.Style = yaml.DoubleQuotedStyle

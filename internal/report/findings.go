@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -207,7 +208,7 @@ func diffLines(line string) (lines []signed) {
 	case strings.HasPrefix(line, "@@"):
 		model.colour = inkCyan
 	}
-	for text := range strings.SplitSeq(Clean(strings.TrimPrefix(line, model.sign)), "\n") {
+	for text := range strings.SplitSeq(plaintext.Clean(strings.TrimPrefix(line, model.sign)), "\n") {
 		lines = append(lines, signed{model.sign, text, model.colour})
 	}
 	return lines

@@ -14,6 +14,7 @@ import (
 	"github.com/gomarkdown/markdown/parser"
 	"pgregory.net/rapid"
 
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -75,7 +76,7 @@ Plan: 1 could not be checked, 1 to upgrade, 1 orphaned, 2 unchanged; 1 warning; 
 func TestColourChangesNoWordOfAPlan(t *testing.T) {
 	coloured := reviewPlan(shopPlan()).text(true)
 	has(t, coloured, "\x1b[32m+   replicas: 3\x1b[0m", "\x1b["+inkAlarm+"m- DESTRUCTIVE")
-	same(t, Clean(coloured), listed(Plan, shopPlan()))
+	same(t, plaintext.Clean(coloured), listed(Plan, shopPlan()))
 }
 
 func TestDriftNamesFieldsTheirAuthorsAndTheDiffsDirection(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"github.com/mattn/go-runewidth"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -39,7 +40,7 @@ func (f frame) lines() []string {
 	lines = append(lines, f.releases(f.height-len(lines))...)
 	for i, line := range lines {
 		if safe := defuse(line); safe != line {
-			lines[i] = f.fit(defuse(Clean(line)))
+			lines[i] = f.fit(defuse(plaintext.Clean(line)))
 		}
 	}
 	return lines[:min(len(lines), max(f.height, 0))]

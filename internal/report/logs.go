@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -74,7 +75,7 @@ func (t *LogTail) Write(w io.Writer, logs []ReleaseLog) error {
 			out.WriteString("    [earlier lines are not kept]\n")
 		}
 		for _, line := range log.Lines {
-			out.WriteString(indent(Clean(line.Text) + "\n"))
+			out.WriteString(indent(plaintext.Clean(line.Text) + "\n"))
 		}
 	}
 	return writeLog(w, out.String())

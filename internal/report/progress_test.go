@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/plaintext"
 )
 
 func openRun(releases int) api.RunStatus {
@@ -84,7 +85,8 @@ func TestAFrameFitsAnyTerminal(t *testing.T) {
 			t.Fatalf("%d lines", len(lines))
 		}
 		for _, line := range lines {
-			if runewidth.StringWidth(line) > f.width || Clean(line) != line || strings.Contains(line, "\n") || runnerCommand.MatchString(line) {
+			if runewidth.StringWidth(line) > f.width || plaintext.Clean(line) != line ||
+				strings.Contains(line, "\n") || runnerCommand.MatchString(line) {
 				t.Fatalf("line %q", line)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/plaintext"
 )
 
 var start = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
@@ -170,7 +171,7 @@ func TestCleanKeepsOnlyText(t *testing.T) {
 		"a\r\nb\rc\td\x00\b\x7f\u009b2J":   "a\nb\nc\td",
 		"日本\u202e\xff":                     "日本\ufffd",
 	} {
-		same(t, Clean(text), want)
+		same(t, plaintext.Clean(text), want)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -218,7 +219,7 @@ func problems(run *api.RunStatus) []*problem {
 }
 
 func fullText(message string) string {
-	return strings.TrimRight(strings.TrimLeft(Clean(message), "\n"), " \t\n")
+	return strings.TrimRight(strings.TrimLeft(plaintext.Clean(message), "\n"), " \t\n")
 }
 
 // heading reads like "shop/api, shop/web: failed (not ready)".

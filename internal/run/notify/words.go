@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -14,7 +14,7 @@ import (
 const shownChanges = 10
 
 func oneLine(text string, limit int) string {
-	return protocol.OneLine(report.Clean(text), limit)
+	return protocol.OneLine(plaintext.Clean(text), limit)
 }
 
 // headline reads like "deploy of shop (production) has failed".
