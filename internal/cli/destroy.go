@@ -54,15 +54,11 @@ func (o *destroyOptions) do(ctx context.Context, a *app) error {
 	if !o.yes && (o.stack.Path == "-" || !term.IsTerminal(int(os.Stdin.Fd()))) {
 		return control.Inputf("destroy asks before it uninstalls, and there is no terminal to ask on; add --yes")
 	}
-	s, err := a.connect(ctx, &o.target, true)
+	s, request, err := a.connectFor(ctx, &o.target, resolved, api.OperationUninstall)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	request, err := s.request(resolved, api.OperationUninstall)
-	if err != nil {
-		return err
-	}
 	if request.Selection = selection(o.stack, resolved, ""); !o.yes {
 		if err := a.previewDestroy(ctx, s, request); err != nil {
 			return err

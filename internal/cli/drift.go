@@ -67,15 +67,11 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	s, err := a.connect(ctx, &o.target, true)
+	s, request, err := a.connectFor(ctx, &o.target, resolved, api.OperationDeploy)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	request, err := s.request(resolved, api.OperationDeploy)
-	if err != nil {
-		return err
-	}
 	stacks := request.Stacks()
 	for _, stack := range stacks {
 		stack.Releases = present(stack.Releases)

@@ -79,15 +79,11 @@ func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Questi
 			return err
 		}
 	}
-	s, err := a.connect(ctx, &o.target, true)
+	s, request, err := a.connectFor(ctx, &o.target, resolved, api.OperationDeploy)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	request, err := s.request(resolved, api.OperationDeploy)
-	if err != nil {
-		return err
-	}
 	stacks := request.Stacks()
 	if len(names) > 0 {
 		if err := s.wantInstalled(ctx, stacks[0], question); err != nil {

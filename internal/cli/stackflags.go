@@ -119,6 +119,22 @@ func (s *session) request(resolved *stackfile.Resolved, operation api.Operation)
 	return request, nil
 }
 
+// connectFor connects, and makes the request for an operation on a loaded stack. The caller closes the session.
+func (a *app) connectFor(
+	ctx context.Context, t *targetFlags, resolved *stackfile.Resolved, operation api.Operation,
+) (*session, control.Request, error) {
+	s, err := a.connect(ctx, t, true)
+	if err != nil {
+		return nil, control.Request{}, err
+	}
+	request, err := s.request(resolved, operation)
+	if err != nil {
+		s.close()
+		return nil, control.Request{}, err
+	}
+	return s, request, nil
+}
+
 // releaseArgument reads NAMESPACE/NAME, or a name in the default namespace.
 func releaseArgument(text string, t *targetFlags) (api.Release, error) {
 	release := api.Release{Name: text}
