@@ -19,6 +19,9 @@ import (
 // FieldManager is Helm's, so that Helm can take any object back without conflicts.
 const FieldManager = "helm"
 
+// ManagedByLabel names the tool that manages an object.
+const ManagedByLabel = "app.kubernetes.io/managed-by"
+
 // Object is an object of a manifest, with the resource that serves it.
 type Object struct {
 	*unstructured.Unstructured

@@ -167,7 +167,7 @@ func (s *Store) name(part, suffix string) string {
 func (s *Store) newSecret(part, suffix string) *corev1.Secret {
 	return &corev1.Secret{Type: secretType, ObjectMeta: metav1.ObjectMeta{
 		Name:        s.name(part, suffix),
-		Labels:      map[string]string{"app.kubernetes.io/managed-by": "helmflow", labelStore: s.scope, labelPart: part},
+		Labels:      map[string]string{kube.ManagedByLabel: "helmflow", labelStore: s.scope, labelPart: part},
 		Annotations: map[string]string{annotationCluster: s.cluster, annotationUsed: s.stamp()},
 	}}
 }

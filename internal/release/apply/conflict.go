@@ -52,7 +52,11 @@ func conflictsIn(err error) (conflicts []conflict) {
 }
 
 // ownership are the fields that name the release. Whether an object may be taken has been judged before.
-var ownership = []string{".metadata.labels." + managedByLabel, ".metadata.annotations." + nameAnnotation, ".metadata.annotations." + namespaceAnnotation}
+var ownership = []string{
+	".metadata.labels." + kube.ManagedByLabel,
+	".metadata.annotations." + nameAnnotation,
+	".metadata.annotations." + namespaceAnnotation,
+}
 
 // standing leaves out the conflicts over ownership, with the release's own past, and with an autoscaler that has gone.
 func (c *Change) standing(ctx context.Context, o kube.Object, live *unstructured.Unstructured, conflicts []conflict) (standing []conflict, err error) {

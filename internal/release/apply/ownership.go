@@ -20,7 +20,6 @@ import (
 )
 
 const (
-	managedByLabel      = "app.kubernetes.io/managed-by"
 	nameAnnotation      = "meta.helm.sh/release-name"
 	namespaceAnnotation = "meta.helm.sh/release-namespace"
 	// HookToken is the annotation by which a hook knows its object.
@@ -38,7 +37,9 @@ type Release struct{ Name, Namespace string }
 func (r Release) Stamp(o kube.Object) (kube.Object, error) {
 	o.Unstructured = o.DeepCopy()
 	for _, entry := range [][3]string{
-		{"labels", managedByLabel, "Helm"}, {"annotations", nameAnnotation, r.Name}, {"annotations", namespaceAnnotation, r.Namespace},
+		{"labels", kube.ManagedByLabel, "Helm"},
+		{"annotations", nameAnnotation, r.Name},
+		{"annotations", namespaceAnnotation, r.Namespace},
 	} {
 		if err := kube.SetMeta(o.Unstructured, entry[0], entry[1], entry[2]); err != nil {
 			return o, err
@@ -49,7 +50,7 @@ func (r Release) Stamp(o kube.Object) (kube.Object, error) {
 
 // Stamped reports whether the live object has all that Stamp gives it.
 func (r Release) Stamped(live metav1.Object) bool {
-	return r.Owns(live) && live.GetLabels()[managedByLabel] == "Helm"
+	return r.Owns(live) && live.GetLabels()[kube.ManagedByLabel] == "Helm"
 }
 
 // Restamp writes the ownership metadata alone. It fails with a conflict if live is out of date.

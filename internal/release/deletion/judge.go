@@ -16,8 +16,6 @@ import (
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
-const managedByLabel = "app.kubernetes.io/managed-by"
-
 // Judge judges the deletions of one release.
 type Judge struct {
 	Cluster *kube.Cluster
@@ -120,7 +118,7 @@ func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) 
 
 func (j Judge) ownerOf(item Item) (Owner, string) {
 	live := item.Live
-	manager := live.GetLabels()[managedByLabel]
+	manager := live.GetLabels()[kube.ManagedByLabel]
 	switch controller := metav1.GetControllerOf(live); {
 	case j.Release.OwnedByAnother(live):
 		return AnotherRelease, "the release " + apply.OwnerOf(live).String()
@@ -130,7 +128,7 @@ func (j Judge) ownerOf(item Item) (Owner, string) {
 		return AHook, ""
 	case controller != nil:
 		return AnotherTool, controller.Kind + "/" + controller.Name
-	case manager != "" && manager != "Helm" && manager != item.GetLabels()[managedByLabel]:
+	case manager != "" && manager != "Helm" && manager != item.GetLabels()[kube.ManagedByLabel]:
 		return AnotherTool, manager
 	case live.GetAnnotations()["argocd.argoproj.io/tracking-id"] != "":
 		return AnotherTool, "Argo CD"

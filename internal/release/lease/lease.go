@@ -24,8 +24,7 @@ const (
 	// DefaultDuration is how long a Lease outlives its last renewal.
 	DefaultDuration = 15 * time.Second
 
-	prefix         = "helmflow."
-	managedByLabel = "app.kubernetes.io/managed-by"
+	prefix = "helmflow."
 
 	ownerAnnotation  = "helmflow.io/owner"
 	yieldsAnnotation = "helmflow.io/yields"
@@ -57,7 +56,8 @@ func New(cluster *kube.Cluster, namespace, release string, owner record.Owner, d
 
 // Existing returns the names of the releases in a namespace that have a Lease, live or left behind, and those of its Notes.
 func Existing(ctx context.Context, cluster *kube.Cluster, namespace string) (map[string]bool, error) {
-	list, err := cluster.Typed.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: managedByLabel + "=helmflow"})
+	ours := metav1.ListOptions{LabelSelector: kube.ManagedByLabel + "=helmflow"}
+	list, err := cluster.Typed.CoordinationV1().Leases(namespace).List(ctx, ours)
 	if err != nil {
 		return nil, fmt.Errorf("list the locks: %w", err)
 	}
@@ -140,7 +140,7 @@ func (l *Lock) Take(ctx context.Context, from *Holder) (bool, error) {
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        l.name,
-			Labels:      map[string]string{managedByLabel: "helmflow"},
+			Labels:      map[string]string{kube.ManagedByLabel: "helmflow"},
 			Annotations: map[string]string{ownerAnnotation: string(owner), yieldsAnnotation: "false"},
 		},
 		Spec: coordinationv1.LeaseSpec{

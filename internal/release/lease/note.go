@@ -87,7 +87,11 @@ func (n Note[T]) edit(ctx context.Context, cluster *kube.Cluster, namespace stri
 	if exists {
 		content, err = n.parse(lease)
 	} else if fault.Absent(err) {
-		lease, err = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: string(n), Labels: map[string]string{managedByLabel: "helmflow"}, Annotations: map[string]string{}}}, nil
+		lease, err = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+			Name:        string(n),
+			Labels:      map[string]string{kube.ManagedByLabel: "helmflow"},
+			Annotations: map[string]string{},
+		}}, nil
 	}
 	if err != nil {
 		return err
