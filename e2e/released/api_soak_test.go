@@ -17,7 +17,8 @@ import (
 
 func exported(t *testing.T, checkout string) *apidiff.Module {
 	t.Helper()
-	loaded, err := packages.Load(&packages.Config{Dir: checkout, Mode: packages.NeedName | packages.NeedTypes}, "./api", "./starter", "./worker", "./workflows", "./activities")
+	config := &packages.Config{Dir: checkout, Mode: packages.NeedName | packages.NeedTypes}
+	loaded, err := packages.Load(config, "./api", "./starter", "./worker", "./workflows", "./activities")
 	if err != nil || packages.PrintErrors(loaded) > 0 {
 		t.Fatalf("load %s: %v", checkout, err)
 	}
@@ -29,7 +30,7 @@ func exported(t *testing.T, checkout string) *apidiff.Module {
 }
 
 func TestSoakTheExportedAPIOnlyGrows(t *testing.T) {
-	source := filepath.Join(testtool.Path(t, "helmflow-released"), "..", "..", "released")
+	source := filepath.Join(testtool.Path(t, newest.program), "..", "..", "sources", newest.program)
 	for _, change := range apidiff.ModuleChanges(exported(t, source), exported(t, harness.Root())).Changes {
 		// That field's type is internal, so no other program can have set it.
 		if !change.Compatible && !strings.HasPrefix(change.Message, "./activities.Config.Local: changed") {

@@ -3,125 +3,244 @@
 package released_test
 
 import (
+	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/client"
+
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
-	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/testing/testtemporal"
-	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
-const (
-	heldMigration = "values: [{migration: {enabled: true, outcome: hold}}]"
-	migration     = "hook=app-migrate"
-)
-
-// released returns the environment with the released program in place of the one under test.
-func released(e *harness.Env) *harness.Env {
-	e = e.With()
-	e.Binary = testtool.Path(e.T, "helmflow-released")
-	return e
-}
-
-func ownTemporal(t *testing.T) *testtemporal.Server {
-	t.Helper()
-	server, err := testtemporal.Start(testtemporal.Options{SearchAttributes: true})
-	if err != nil {
-		t.Fatal(err)
+// Today's workers wait for more than a minute before they restart a run, so all stories run side by side.
+// They do not use t.Parallel, whose limit would keep some from ever reaching the swap that the others wait for.
+func TestSoakRunsThatReleasedWorkersLeaveOpenFinishUnderTodays(t *testing.T) {
+	server := ownTemporal(t)
+	preparing := make(chan struct{}, preparingAtOnce)
+	var swaps sync.WaitGroup
+	for _, v := range versions {
+		for name, signal := range map[string]syscall.Signal{"stopped": syscall.SIGTERM, "killed": syscall.SIGKILL} {
+			swaps.Go(func() {
+				t.Run(v.name+"-"+name, func(t *testing.T) {
+					s := &swap{team: newTeam(t, server), version: v, signal: signal, preparing: preparing}
+					s.run(t)
+				})
+			})
+		}
 	}
-	t.Cleanup(func() { _ = server.Stop() }) // The verdict is in.
-	return server
+	swaps.Wait()
 }
 
-func ownCluster(t *testing.T) *testcluster.Cluster {
-	t.Helper()
-	cluster, err := testcluster.Start(t.Context(), testcluster.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = cluster.Stop() }) // The verdict is in.
-	return cluster
-}
+// preparingAtOnce bounds the stories that have the released program at work.
+const preparingAtOnce = 4
 
-// team is a Temporal, a cluster named after the test's namespace, and a CI job.
+// team is a Temporal namespace for the clusters eu and us. Its Env is that of their workers.
 type team struct {
 	*harness.Env
-	server *testtemporal.Server
-	job    *harness.Env
+	server   *testtemporal.Server
+	temporal client.Client
 }
 
-func newTeam(t *testing.T) *team {
-	e := &team{Env: harness.New(t), server: ownTemporal(t)}
-	e.job = e.Shared(e.server).With("HELMFLOW_CLUSTER="+e.Namespace, "HELMFLOW_WORKER_TIMEOUT="+harness.Timeout.String())
-	return e
+func newTeam(t *testing.T, server *testtemporal.Server) *team {
+	e := harness.New(t)
+	e.Check(server.AddNamespace(e.Namespace, true))
+	c, err := client.NewClientFromExisting(server.Client(), client.Options{Namespace: e.Namespace})
+	e.Check(err)
+	t.Cleanup(c.Close)
+	return &team{Env: e.With("TEMPORAL_NAMESPACE=" + e.Namespace), server: server, temporal: c}
 }
 
-func (e *team) one(fields string) { e.Stack("releases: [{name: app, chart: ./app, " + fields + "}]") }
+// startWorkers runs the program of an environment that derives from the team's.
+func (t *team) startWorkers(e *harness.Env) []*harness.Worker {
+	return []*harness.Worker{e.StartWorker(t.server, "eu"), e.StartWorker(t.server, "us")}
+}
 
-func TestSoakRunsThatTheReleasedWorkerLeavesOpenFinishUnderThisOne(t *testing.T) {
-	for name, signal := range map[string]syscall.Signal{"stopped": syscall.SIGTERM, "killed": syscall.SIGKILL} {
-		t.Run(name, func(t *testing.T) {
-			e := newTeam(t)
-			old, job := released(e.Env).StartWorker(e.server, e.Namespace), released(e.job)
-			start := func(stack, body string, args ...string) *harness.Process {
-				e.Write(stack+".yaml", "apiVersion: helmflow/v1\nname: "+stack+"\ndefaults: {chart: ./app}\n"+body+"\n")
-				return job.Start(append([]string{"deploy", "-o", "json", "-f", stack + ".yaml"}, args...)...)
-			}
-			inHook := start("hook", "releases: [{name: app, "+heldMigration+"}, {name: web, needs: [app], test: true, values: [{test: {enabled: true}}]}]")
-			inWait := start("wait", "releases: [{name: slow, values: [{outcome: hold}]}]")
-			paused := start("pause", "releases: [{name: broken, onInstallFailure: pause, values: [{migration: {enabled: true, outcome: fail}}]}]")
-			atApproval := start("approval", "releases: [{name: later}]\nenvironments: {live: {approval: {waves: [1]}, clusters: [{name: "+e.Namespace+"}]}}", "-e", "live")
-			e.AwaitRunning(migration)
-			inWait.Await("waiting for Deployment")
-			paused.Await("paused until")
-			atApproval.Await("waits for approval")
+// newJob returns a CI job with today's program, and with a namespace of its own for its releases.
+func (t *team) newJob(test *testing.T) *harness.Env {
+	job := harness.New(test).Shared(t.server)
+	return job.With("TEMPORAL_NAMESPACE="+t.Namespace, "HELMFLOW_WORKER_TIMEOUT="+harness.Timeout.String())
+}
 
-			old.Signal(signal)
-			old.Wait()
-			e.StartWorker(e.server, e.Namespace)
+// swap replaces a version's workers by today's, once each story is ready for that.
+type swap struct {
+	*team
+	version   version
+	signal    syscall.Signal
+	preparing chan struct{}
 
-			e.Finish(migration, true)
-			e.Finish("app=slow", true)
-			job.Must("approve", atApproval.RunID())
-			e.job.Must("remediate", e.Namespace+"/broken", "--action", "uninstall")
-			inHook.Wait().Exits(0).Phases("app:deployed web:deployed")
-			inWait.Wait().Exits(0).Phases("slow:deployed")
-			atApproval.Wait().Exits(0).Phases("later:deployed")
-			paused.Wait().Exits(0).Phases("broken:uninstalled")
-			for _, name := range []string{"app", "web", "slow", "later"} {
-				e.WantHistory(name, "1:deployed")
-			}
-			e.WantDid("create", "jobs", 2)
-		})
+	// ready counts the stories that still need the old workers, and idle those that still need none to be up.
+	ready, idle sync.WaitGroup
+	// stopped is closed when the old workers have gone, and started when today's are up.
+	stopped, started chan struct{}
+}
+
+func (s *swap) run(t *testing.T) {
+	old := s.startWorkers(s.version.in(s.Env))
+	s.stopped = make(chan struct{})
+	s.started = make(chan struct{})
+	var stories sync.WaitGroup
+	defer stories.Wait()
+	defer close(s.started)
+	for name, tell := range storiesOf(s.version) {
+		s.ready.Add(1)
+		s.idle.Add(1)
+		stories.Go(func() { s.runStory(t, name, tell) })
+	}
+
+	s.ready.Wait()
+	for _, worker := range old {
+		worker.Signal(s.signal)
+	}
+	s.awaitEnd(old)
+	s.idle.Wait()
+	s.startWorkers(s.Env)
+}
+
+func (s *swap) awaitEnd(workers []*harness.Worker) {
+	defer close(s.stopped)
+	for _, worker := range workers {
+		worker.Wait()
 	}
 }
 
-func TestSoakTheReleasedCommandWorksAgainstThisWorker(t *testing.T) {
-	e := newTeam(t)
-	e.StartWorker(e.server, e.Namespace)
-	job, id := released(e.job), e.Namespace+"/app"
-	e.one("onUpgradeFailure: rollback, values: [{migration: {enabled: true}}]")
-	job.Must("plan").Says("1 to install")
-	job.Must("deploy", "-o", "json").Phases("app:deployed")
-	job.Must("deploy", "-o", "json").Phases("app:unchanged")
-	job.Run("deploy", "--set", "app:migration.outcome=fail").Exits(1).Says("rolled-back", "Job/app-migrate failed")
-	job.Must("upgrade", "app", "./app", "--set", "message=two").Says("REVISION: 4")
-	job.Must("rollback", id, "-o", "json").Phases("app:deployed")
-	e.Kubectl("patch", "configmap", "app", "-p", `{"data":{"message":"edited"}}`)
-	job.Run("drift", "--exit-code").Exits(5).Says("/data/message")
-	job.Must("status", id).Says("Rollback to 3")
+// runStory holds up no other story if this one fails, or if -run leaves it out.
+func (s *swap) runStory(t *testing.T, name string, tell func(*story)) {
+	s.preparing <- struct{}{}
+	ready := sync.OnceFunc(func() {
+		<-s.preparing
+		s.ready.Done()
+	})
+	idle := sync.OnceFunc(s.idle.Done)
+	defer idle()
+	defer ready()
+	t.Run(name, func(t *testing.T) {
+		job := s.newJob(t)
+		tell(&story{Env: job, old: s.version.in(job), swap: s, ready: ready, idle: idle})
+	})
+}
 
-	e.Stack("releases: [{name: app, chart: ./app, " + heldMigration + "}]\nenvironments: {live: {approval: {waves: [1]}, clusters: [{name: " + e.Namespace + "}]}}")
-	deploy := job.Start("deploy", "-e", "live", "-o", "json")
-	deploy.Await("waits for approval")
-	job.Must("approve", deploy.RunID())
-	e.AwaitRunning(migration)
-	job.With("HELMFLOW_CLUSTER=").Must("cancel", deploy.RunID())
-	deploy.Wait().Exits(3).Phases("app:cancelled")
-	e.Finish(migration, true)
-	job.Must("runs").Says(deploy.RunID())
-	e.Stack("releases: [{name: app, chart: ./app}]\nenvironments: {live: {clusters: [{name: " + e.Namespace + "}]}}")
-	job.Must("destroy", "--yes", "-e", "live")
-	e.WantHistory("app", "")
+// story is what happens to one stack before and after a swap. Its Env has today's program.
+type story struct {
+	*harness.Env
+	// old has the released program.
+	old  *harness.Env
+	swap *swap
+	// ready and idle count the story off from the swap's groups of those names.
+	ready, idle func()
+
+	// run is the ID of the run that is left open, and command is the released program that has started it.
+	run     string
+	command *harness.Process
+	// follower is today's program.
+	follower *harness.Process
+}
+
+// onEU is for the commands of a stack that has no environment.
+const onEU = "--cluster=eu"
+
+// deploy starts the run that is left open.
+func (s *story) deploy(flags ...string) *harness.Process {
+	s.command = s.old.Start(append([]string{"deploy"}, flags...)...)
+	s.run = s.command.RunID()
+	return s.command
+}
+
+// swapWorkers returns once today's workers have the story's run, if there is one.
+func (s *story) swapWorkers() {
+	s.T.Helper()
+	s.stopOldWorkers()
+	s.startTodaysWorkers()
+}
+
+func (s *story) stopOldWorkers() {
+	if s.command != nil {
+		s.command.Kill()
+	}
+	s.ready()
+	<-s.swap.stopped
+}
+
+func (s *story) startTodaysWorkers() {
+	s.T.Helper()
+	// One swap of each version has its runs followed from before their restart, and the other from after it.
+	if s.run != "" && s.swap.signal == syscall.SIGKILL {
+		s.follow()
+	}
+	s.idle()
+	<-s.swap.started
+	if s.run != "" {
+		s.Eventually("the run has today's format, or has ended", s.isRestarted)
+	}
+}
+
+func (s *story) isRestarted() bool {
+	switch s.workflowStatus(s.run) {
+	case enums.WORKFLOW_EXECUTION_STATUS_COMPLETED, enums.WORKFLOW_EXECUTION_STATUS_FAILED,
+		enums.WORKFLOW_EXECUTION_STATUS_CANCELED:
+		return true
+	}
+	input, err := outcome.Input[struct{ Version int }](s.T.Context(), s.swap.temporal, s.run, "")
+	s.Check(err)
+	return input.Version >= protocol.Version
+}
+
+// workflowStatus is that of the workflow's newest execution.
+func (s *story) workflowStatus(id string) enums.WorkflowExecutionStatus {
+	described, err := s.swap.temporal.DescribeWorkflowExecution(s.T.Context(), id, "")
+	s.Check(err)
+	return described.GetWorkflowExecutionInfo().GetStatus()
+}
+
+func (s *story) awaitCompleted(id string) {
+	s.T.Helper()
+	s.Eventually(id+" has completed", func() bool {
+		return s.workflowStatus(id) == enums.WORKFLOW_EXECUTION_STATUS_COMPLETED
+	})
+}
+
+func (s *story) follow() {
+	if s.follower == nil {
+		s.follower = s.Start("status", s.run, "--watch", "-o", "json")
+	}
+}
+
+// end waits for the run's end, and returns what its follower has printed.
+func (s *story) end() harness.Result {
+	s.T.Helper()
+	s.follow()
+	return s.follower.Wait()
+}
+
+// awaitStatus waits until the run is in a phase, and its status has a text.
+func (s *story) awaitStatus(phase api.Phase, text string) {
+	s.T.Helper()
+	s.Eventually("the run is "+string(phase)+" and says "+text, func() bool {
+		result := s.Must("status", s.run, "-o", "json")
+		current := result.Status().Phase
+		if current.Final() {
+			s.T.Fatalf("want the run %s, but %s", phase, result)
+		}
+		return current == phase && strings.Contains(result.Stdout, text)
+	})
+}
+
+// wantOrders checks the run's record against "pause:ada resume:bob". The first version has kept none.
+func (s *story) wantOrders(result harness.Result, want string) {
+	s.T.Helper()
+	if s.swap.version == v1 {
+		return
+	}
+	var got []string
+	for _, order := range result.Status().Orders {
+		got = append(got, order.Name+":"+order.By)
+	}
+	if strings.Join(got, " ") != want {
+		s.T.Errorf("want the orders %s, but %s", want, result)
+	}
 }

@@ -1,0 +1,4 @@
+apiVersion: helmflow/v1
+name: incident
+notify: [{events: [failed], slack: {urlEnv: SLACK}}]
+releases: [{name: app, chart: ./small}]

@@ -1,0 +1,2 @@
+message: hello
+extra: true

@@ -1,0 +1,4 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: tagged}
+data: {message: $(vars.tag)}
