@@ -51,7 +51,6 @@ func TestLargeStackContinuesAsNewWithoutLosingItsOpenReleases(t *testing.T) {
 	if runs := e.Must("runs").Stdout; strings.Count(runs, id) != 1 {
 		t.Errorf("the runs are:\n%s", runs)
 	}
-	e.SaveLocalHistories("continue-as-new")
 }
 
 func TestApprovalInAnotherTerminalLetsALocalRolloutGoOn(t *testing.T) {
@@ -64,5 +63,4 @@ func TestApprovalInAnotherTerminalLetsALocalRolloutGoOn(t *testing.T) {
 	e.WantHistory("app", "")
 	e.Must("approve", run.RunID())
 	run.Wait().Exits(0).Phases("app:deployed")
-	e.SaveLocalHistories("rollout")
 }

@@ -51,7 +51,6 @@ func TestFailedUpgradeIsRolledBackIfThePolicySaysSo(t *testing.T) {
 
 	one(e, "values: [{message: one}]")
 	e.Must("deploy", "-o", "json").Phases("app:unchanged")
-	e.SaveLocalHistories("rollback")
 }
 
 func TestFailedInstallIsUninstalledIfThePolicySaysSo(t *testing.T) {
@@ -151,7 +150,6 @@ releases:
 	e.AwaitRunning("hook=app-migrate")
 	e.Finish("hook=app-migrate", true)
 	run.Wait().Exits(0).Phases("app:deployed web:deployed")
-	e.SaveLocalHistories("pause")
 	e.WantHistory("app", "1:superseded 2:failed 3:deployed")
 }
 

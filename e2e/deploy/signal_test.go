@@ -50,7 +50,6 @@ func TestNothingIsWrittenAfterACancellationEvenWhenTheHookThenCompletes(t *testi
 	wantDescription(e, 2, "cancelled by ada: wrong build")
 	wantMessage(e, "one")
 	e.Must("cancel", e.Namespace+"/app").Says("nothing to cancel")
-	e.SaveLocalHistories("cancel")
 }
 
 func TestInterruptCancelsAndFollowsTheFailurePolicy(t *testing.T) {
@@ -164,7 +163,6 @@ func TestRemediateRepairsAStuckReleaseWithNoRunAndNoStackFile(t *testing.T) {
 		t.Errorf("status says:\n%s", status)
 	}
 	e.Must("remediate", app, "--action", "uninstall")
-	e.SaveLocalHistories("uninstall")
 	e.WantHistory("app", "")
 }
 

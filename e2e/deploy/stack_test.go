@@ -42,7 +42,6 @@ func TestExampleStackInstallsUpgradesAndStaysHelms(t *testing.T) {
 	shopEnv := e.With("HELM_NAMESPACE=shop")
 	shopEnv.Namespace = "shop"
 	shopEnv.WantHistory("api", "1:superseded 2:deployed")
-	e.SaveLocalHistories("success")
 	shopEnv.Tool("helm3", "list").Exits(0).Says("api-0.1.0", "database-0.1.0", "frontend-0.1.0")
 	shopEnv.Tool("helm3", "history", "api").Exits(0).Says("Install complete", "Upgrade complete")
 	shopEnv.Tool("helm3", "get", "all", "api").Exits(0).Says("tag: 2.0.0", "kind: Deployment", "NOTES:", "Phase:          Succeeded")

@@ -35,7 +35,6 @@ func TestAFleetTooLargeForOnePayloadIsFollowedAndOrderedLikeAnyRollout(t *testin
 		require.Equal(t, fmt.Sprintf("%s-c%d/r0 %s", e.Namespace, i, want), status.Releases[i*fleet.Releases].ID()+" "+string(status.Releases[i*fleet.Releases].Phase))
 	}
 	require.Equal(t, status, e.Run("status", run, "-o", "json").Status())
-	e.SaveLocalHistories("packed")
 }
 
 func TestAClusterThatIsDownAtTheStartHoldsNoOtherUpAndJoinsWhenItIsBack(t *testing.T) {

@@ -25,7 +25,6 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	harness.AddRecordFlag()
 	err := harness.Build()
 	if err == nil {
 		err = start()
@@ -109,9 +108,6 @@ func (s *estate) shareOn(server *testtemporal.Server, names ...string) {
 	for _, name := range names {
 		s.startWorker(name)
 	}
-	test, _, _ := strings.Cut(strings.TrimPrefix(s.T.Name(), "Test"), "/")
-	c := s.client()
-	s.T.Cleanup(func() { s.SaveHistories(c, test) })
 }
 
 // client reaches the Temporal namespace that share made.

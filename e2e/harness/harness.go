@@ -46,7 +46,6 @@ func Root() string {
 // Main is a package's TestMain. It builds bin/helmflow, unless HELMFLOW_BINARY names a program.
 func Main(m *testing.M) {
 	AddModeFlag()
-	AddRecordFlag()
 	err := Build()
 	if err == nil {
 		Cluster, err = testcluster.Start(context.Background(), testcluster.Options{})
