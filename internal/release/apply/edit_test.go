@@ -1,4 +1,4 @@
-package steps_test
+package apply_test
 
 import (
 	"testing"
@@ -12,6 +12,8 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/testing/testrelease"
 )
+
+func TestMain(m *testing.M) { testrelease.Main(m) }
 
 // diskCRD defines a Disk, which may grow and never shrinks.
 const diskCRD = `
@@ -45,7 +47,6 @@ spec: {size: 2, color: {{ .Values.color }}}
 `
 
 func TestAnUpgradeUndoesAHandEditUnlessThatIsRefused(t *testing.T) {
-	t.Parallel()
 	r := testrelease.New(t)
 	r.SetChart(
 		&pack.File{Name: "crds/disk.yaml", Data: []byte(diskCRD)},
