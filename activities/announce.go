@@ -49,7 +49,7 @@ func (a *activities) announce(ctx context.Context, in protocol.Announcement) (pr
 // rivals keeps the other Stacks of a fleet out of the list. In shared mode a queue is one cluster's, and in local mode one run's.
 func (a *activities) rivals(info activity.Info) string {
 	if a.config.Local == nil {
-		return outcome.OnQueues(info.TaskQueue)
+		return outcome.OnQueue(info.TaskQueue)
 	}
 	return fmt.Sprintf("(TaskQueue != '%s' OR RunId = '%s')", info.TaskQueue, info.WorkflowExecution.RunID)
 }

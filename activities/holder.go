@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/activity"
@@ -119,7 +120,12 @@ func (a *activities) awaitStack(ctx context.Context, workflowID string) (result 
 		}
 	}()
 	err = outcome.Await(ctx, a.config.Client, workflowID, "", &result)
-	if _, ended := errors.AsType[*temporal.WorkflowExecutionError](err); outcome.Of(err, &result) || ended || unlessGone(err) == nil {
+	if outcome.Of(err, &result) || unlessGone(err) == nil {
+		return result, nil
+	}
+	// One that was ended from outside may have been restarted, and has then still to end, or has a result.
+	latest, unknown := a.config.Client.DescribeWorkflowExecution(ctx, workflowID, "")
+	if status := latest.GetWorkflowExecutionInfo().GetStatus(); unknown == nil && status == enums.WORKFLOW_EXECUTION_STATUS_TERMINATED {
 		return result, nil
 	}
 	return result, temporal.NewApplicationErrorWithOptions("the Stack is still open", protocol.ErrorRetrying, temporal.ApplicationErrorOptions{Category: temporal.ApplicationErrorCategoryBenign})

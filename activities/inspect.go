@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
@@ -172,7 +173,7 @@ func (a *activities) upload(ctx context.Context, in protocol.UploadInput) (proto
 	}
 	result, err := persist(ctx, in.Call, time.Now().Add(time.Duration(in.Call.RetryFor)), false, func() (result protocol.UploadResult, err error) {
 		if in.Upload == "" {
-			result.Driver = a.engine.Driver.Kind()
+			result.Driver, result.Namespace = a.engine.Driver.Kind(), activity.GetInfo(ctx).Namespace
 			result.Recipient, err = a.store.Recipient(ctx)
 		} else if err = a.store.PutChunk(ctx, in.Upload, in.Index, in.Sealed); err == nil && in.Last {
 			var stored bundle.Stored

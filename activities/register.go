@@ -3,8 +3,10 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -28,6 +30,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -48,6 +51,8 @@ type Config struct {
 	CacheDir string
 	// LeaseDuration is how long a dead worker's lock outlives it. Zero means 15 seconds.
 	LeaseDuration time.Duration
+	// Logger is slog's default when nil.
+	Logger *slog.Logger
 
 	// Local is for the helmflow command's own use. Leave it nil.
 	Local *localworker.Mode
@@ -101,7 +106,14 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 	}
 	a.register(registry)
 	go a.engine.Renderer.Warm()
-	return a.engine.Renderer.Close, nil
+	ctx, cancel := context.WithCancel(context.Background())
+	if config.Local == nil {
+		go control.NewShared(config.Client, 0).KeepRestarting(ctx, config.Cluster, cmp.Or(config.Logger, slog.Default()))
+	}
+	return func() {
+		cancel()
+		a.engine.Renderer.Close()
+	}, nil
 }
 
 func (a *activities) register(r worker.ActivityRegistry) {
@@ -136,7 +148,9 @@ func (a *activities) register(r worker.ActivityRegistry) {
 	add(r, a, protocol.MeetHolder, a.meetHolder)
 	add(r, a, protocol.EvictHolder, a.evictHolder)
 	add(r, a, protocol.AwaitRelease, a.awaitRelease)
-	add(r, a, protocol.FindWorker, func(context.Context, protocol.None) (protocol.None, error) { return protocol.None{}, nil })
+	add(r, a, protocol.FindWorker, func(context.Context, protocol.None) (protocol.Worker, error) {
+		return protocol.Worker{Version: protocol.Version}, nil
+	})
 	r.RegisterActivityWithOptions(a.awaitStack, activity.RegisterOptions{Name: protocol.AwaitStack.Name})
 	add(r, a, protocol.Inspect, a.answer)
 	add(r, a, protocol.Upload, a.upload)

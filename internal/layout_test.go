@@ -50,6 +50,7 @@ func TestImportsRunInOneDirection(t *testing.T) {
 	forbidden := map[string][]string{
 		"api":                      append([]string{"internal/run"}, foreign...),
 		"internal/run/protocol":    append([]string{"workflows", "activities"}, foreign...),
+		"internal/run/model":       {temporal, "k8s.io", "sigs.k8s.io", "helm.sh"},
 		"internal/stackfile":       beyondReading,
 		"internal/importer":        beyondReading,
 		"internal/values":          beyondReading,

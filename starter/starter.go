@@ -52,13 +52,13 @@ func (c *Client) Deploy(ctx context.Context, stack api.Stack, options Options) (
 // A cluster that is slow to answer holds up the return for up to a minute, but not the other clusters.
 func (c *Client) Rollout(ctx context.Context, rollout api.Rollout, options Options) (*Run, error) {
 	request := control.Request{
-		Operation: api.OperationDeploy, ApprovalTimeout: rollout.ApprovalTimeout, MaxFailures: rollout.MaxFailures, OnFailure: rollout.OnFailure,
+		Operation: api.OperationDeploy, Settings: rollout,
 		Origin: options.Origin, Concurrency: options.Concurrency, Redeploy: options.Redeploy,
 	}
 	if request.Origin == (api.Origin{}) {
 		request.Origin = control.Origin()
 	}
-	request.SkipUnchanged, request.Windows, request.NoWait, request.Receivers = rollout.SkipUnchanged, rollout.Windows, options.NoWait, rollout.Notify
+	request.NoWait, request.Receivers = options.NoWait, rollout.Notify
 	request.OverrideFor(options.Override)
 	for _, wave := range rollout.Waves {
 		prepared := control.Wave{Number: wave.Number, NeedsApproval: wave.NeedsApproval, MaxParallel: wave.MaxParallel}

@@ -29,7 +29,7 @@ func collect(ctx context.Context, c client.Client, store *clusterstore.Store, cl
 func collectOnce(ctx context.Context, c client.Client, store *clusterstore.Store, cluster string, ttl time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	open, err := outcome.List(ctx, c, outcome.And(outcome.OpenUsersOfBundlesQuery, outcome.OnQueues(protocol.Queue(cluster), protocol.RolloutQueue)), 0, nil)
+	open, err := outcome.List(ctx, c, outcome.OpenOn(protocol.Queue(cluster)), 0, nil)
 	if err != nil {
 		return err
 	}

@@ -96,7 +96,7 @@ func (p *peers) objection(ctx context.Context, c client.Client, store *clusterst
 		return nil
 	}
 	driver, _ := record.NewDriver(p.options.StorageDriver) // Run has checked it.
-	theirs, silence := control.AskWorkers(ctx, c, p.options.Cluster, askTime)
+	theirs, silence := control.AskWorkers(ctx, c, p.options.Cluster, 0, askTime)
 	for _, other := range others {
 		p.asked[other.GetIdentity()], p.alike[other.GetIdentity()] = other.GetLastAccessTime().AsTime(), silence == nil && theirs.Recipient == mine
 	}
@@ -128,7 +128,7 @@ func (p *peers) awaitSenior(ctx context.Context, c client.Client) {
 	}
 }
 
-// setupOf returns nothing for a worker of the first release.
+// setupOf returns nothing for a worker that another program has registered.
 func setupOf(other *taskqueuepb.PollerInfo) (setup, started string) {
 	if match := identityEnd.FindStringSubmatch(other.GetIdentity()); match != nil {
 		return match[1], match[2]

@@ -139,6 +139,7 @@ func newShift(c client.Client, options Options, identity string) (*shift, error)
 	main, release, err := serve.Queue(protocol.Queue(options.Cluster), settings, activities.Config{
 		Client: c, Cluster: options.Cluster, Kube: options.Kube, Namespace: options.Namespace, AllowedNamespaces: options.AllowedNamespaces,
 		StorageDriver: options.StorageDriver, CacheDir: options.CacheDir, LeaseDuration: options.LeaseDuration,
+		Logger: options.Logger,
 	})
 	if err != nil {
 		return nil, control.Inputf("%w", err)

@@ -2,7 +2,6 @@ package workflows
 
 import (
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -10,40 +9,20 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/markdown"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-const (
-	releaseSignals = "- `cancel` stops the work\n" +
-		"- `force-remediate` takes over a lock, cuts a backoff short or ends a pause\n" +
-		"- `force-remediate` with `{\"action\": \"retry\"}`, or `rollback`, `uninstall`, `skip`, `extend`\n"
-	// The UI's form shows its last payload when it is opened again, and sends none. So it is taught only for orders that need none.
-	pauseSignals = "- `pause` lets started work finish and starts no more; `resume` goes on, also with a soak that has paused\n"
-	stackSignals = "- `cancel` stops the whole run\n" + pauseSignals +
-		"- `force-remediate` takes over locks, cuts backoffs short and retries paused releases\n" +
-		"- for one release, follow its link above: there a signal with no data means that release alone\n"
-	rolloutSignals = "- `approve` lets the waiting wave go on, and `reject` ends the run before it\n- `cancel` stops the whole run\n" + pauseSignals +
-		"- for one cluster or release, follow its link above: there a signal with no data means that one alone\n"
-)
+const releaseSignals = "- `cancel` stops the work\n" +
+	"- `force-remediate` takes over a lock, cuts a backoff short or ends a pause\n" +
+	"- `force-remediate` with `{\"action\": \"retry\"}`, or `rollback`, `uninstall`, `skip`, `extend`\n"
 
-// maxRows bounds a table in the Web UI and the lines of a result.
-const maxRows = 100
-
-// mostWorthALook returns up to maxRows of all, in their order. Those of an earlier kind are chosen first.
-func mostWorthALook[T any](all []T, kinds ...func(T) bool) (chosen []T) {
-	var positions []int
-	for _, is := range kinds {
-		for i := 0; i < len(all) && len(positions) < maxRows; i++ {
-			if is(all[i]) {
-				positions = append(positions, i)
-			}
-		}
+// signalsHelp teaches a run's orders only without a payload: the UI's form shows its last one when it is opened again, and sends none.
+func signalsHelp(kinds []model.OrderKind, part string) (help string) {
+	for _, kind := range kinds {
+		help += "- `" + kind.Name + "` " + kind.Help + "\n"
 	}
-	slices.Sort(positions)
-	for _, i := range positions {
-		chosen = append(chosen, all[i])
-	}
-	return chosen
+	return help + "- for one " + part + ", follow its link above: there a signal with no data means that one alone\n"
 }
 
 // page is what the Web UI shows as a workflow's current details.
@@ -56,9 +35,9 @@ type page struct {
 	linked int
 	// more counts the rows that were left out.
 	more int
-	// approval is what a wave asks for, and orders are the last few.
+	// approval is what a wave asks for, and record has the last few orders.
 	approval *api.Approval
-	orders   []api.Order
+	record   []protocol.Entered
 	signals  string
 	ended    bool
 }
@@ -78,10 +57,12 @@ func (p page) markdown() string {
 		}
 		out.WriteString("**Wave " + strconv.Itoa(a.Wave) + " will do this**\n\n" + changes.table() + "\n")
 	}
-	if out.WriteString(p.table()); len(p.orders) > 0 {
+	out.WriteString(p.table())
+	if len(p.record) > 0 {
 		orders := page{columns: []string{"Time", "Order", "By", "Reason", "Answer"}}
-		for _, o := range p.orders {
-			orders.rows = append(orders.rows, []string{o.At.UTC().Format("2006-01-02 " + clockTime), protocol.Deed(o), o.By, o.Reason, protocol.AnswerOf(o)})
+		for _, entered := range p.record {
+			o := entered.Order
+			orders.rows = append(orders.rows, []string{o.At.UTC().Format("2006-01-02 " + model.ClockTime), protocol.Deed(o), o.By, o.Reason, protocol.AnswerOf(o)})
 		}
 		out.WriteString("\n**Last orders**\n\n" + orders.table())
 	}
@@ -119,14 +100,12 @@ func pageOf(ctx workflow.Context, execution protocol.Execution) string {
 func escape(text string) string { return markdown.Escape(text) }
 
 // childDetails is what the Web UI shows of a Stack or a release that does not change. It links up to the workflow that starts it.
-func childDetails(ctx workflow.Context, cluster protocol.Cluster, more ...[2]string) string {
+func childDetails(ctx workflow.Context, cluster protocol.Cluster, name, text string) string {
 	var facts markdown.Facts
 	own := workflow.GetInfo(ctx).WorkflowExecution
 	facts.Link("Part of", own.ID, pageOf(ctx, protocol.Execution{WorkflowID: own.ID, RunID: own.RunID}))
 	facts.Add("Cluster", cluster.Name)
-	for _, fact := range more {
-		facts.Add(fact[0], fact[1])
-	}
+	facts.Add(name, text)
 	return facts.String()
 }
 

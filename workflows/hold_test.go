@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/client"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/hold"
@@ -67,10 +68,10 @@ func TestAStackSleepsUntilItsWindowOpensAndThenFinishes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := scriptAt(t, c.start)
-			if c.restraint.Windows = office; c.cancel > 0 {
+			if c.cancel > 0 {
 				s.signalAfter(c.cancel, api.SignalCancel, "")
 			}
-			begin, in := s.Now(), protocol.StackInput{Restraint: c.restraint, Nodes: []protocol.Node{{ID: "n/db"}, {ID: "n/api", Needs: []int{0}}}}
+			begin, in := s.Now(), protocol.StackInput{Restraint: c.restraint, Windows: office, Nodes: []protocol.Node{{ID: "n/db"}, {ID: "n/api", Needs: []int{0}}}}
 			result, started, err := s.stack(t, in, map[string]fate{"n/db": {10 * time.Hour, api.PhaseDeployed}, "n/api": {time.Minute, api.PhaseDeployed}})
 			require.NoError(t, err)
 			if c.cause != "" || c.cancel > 0 {
@@ -137,12 +138,14 @@ func TestAClusterThatWaitsOverNightIsLookedAtAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, in := scriptAt(t, "2027-01-05T15:00:00+01:00"), waves("? a b c")
-			in.Windows, in.Waves[0].MaxParallel = office, 1
+			in.Run.ID, in.Windows, in.Waves[0].MaxParallel = "run", office, 1
+			s.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: in.Run.ID})
+			require.NoError(t, s.SetMemoOnStart(map[string]any{protocol.MemoRun: protocol.Memo{Run: in.Run}}))
 			for i := range in.Waves[0].Stacks {
 				stack := &in.Waves[0].Stacks[i]
 				stack.Operation, stack.Policies, stack.Nodes, stack.Cluster.ID = api.OperationDeploy, []api.Policy{{}}, []protocol.Node{{ID: "n/" + stack.Cluster.Name}}, stack.Cluster.Name
 			}
-			declare(s, protocol.FindWorker, func(protocol.None) (protocol.None, error) { return protocol.None{}, nil })
+			declare(s, protocol.FindWorker, findWorker)
 			deploys := fate{2 * time.Hour, api.PhaseDeployed}
 			started := s.fakeReleases(t, map[string]fate{"n/a": deploys, "n/b": deploys, "n/c": deploys})
 			s.signalAfter(time.Second, api.SignalApprove, "")

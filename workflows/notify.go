@@ -9,10 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -25,8 +27,21 @@ const (
 	watchTime = 25 * time.Second
 )
 
+// startNotify starts the workflow that delivers a run's news, which outlives the run.
+func startNotify(ctx workflow.Context, in protocol.NotifyInput) {
+	in.Version = protocol.Version
+	ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
+		WorkflowID: protocol.NotifyWorkflowID(in.Run.ID), StaticSummary: "notifications",
+		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_ABANDON, Memo: map[string]any{protocol.MemoRun: protocol.Memo{Version: in.Version}},
+	})
+	_ = workflow.ExecuteChildWorkflow(ctx, protocol.NotifyWorkflow, in).GetChildWorkflowExecution().Get(ctx, nil) // The run goes on regardless.
+}
+
 // notifyWorkflow delivers a run's news: to each receiver in order, and to none after another.
 func notifyWorkflow(ctx workflow.Context, in protocol.NotifyInput) (protocol.NotifyResult, error) {
+	if err := admitFormat(in.Version); err != nil {
+		return protocol.NotifyResult{}, err
+	}
 	n := &notifier{NotifyInput: in, inbox: in.First, due: map[string]time.Time{}}
 	onInternal(ctx, protocol.NewsSignal, func(news protocol.News) { n.inbox = append(n.inbox, news) })
 	if !in.First[len(in.First)-1].Last {
@@ -60,13 +75,15 @@ type notifier struct {
 // showBacklog is for later runs, whose messages must not overtake these, and for a command that cannot wait for the end.
 func (n *notifier) showBacklog(ctx workflow.Context) {
 	backlog := protocol.Backlog{Due: n.due, Lost: n.result.Lost[:min(len(n.result.Lost), protocol.MaxReceivers)]}
-	_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoBacklog: backlog}) // Fails only on an empty memo.
+	remember(ctx, protocol.MemoBacklog, backlog)
 }
 
 // watchRun speaks for a run that ends without a word, as one that is terminated does.
 func (n *notifier) watchRun(ctx workflow.Context) {
 	result := awaitStack(ctx, n.Audience.Posts[0].Cluster.Queue, "the run", n.Run.ID, watchTime)
-	n.inbox = append(n.inbox, lastNews(n.Run, n.Operation, result, workflow.Now(ctx)))
+	news := model.LastNews(n.Run, n.Operation, result)
+	news.At = workflow.Now(ctx)
+	n.inbox = append(n.inbox, news)
 }
 
 func (n *notifier) compose(ctx workflow.Context, news protocol.News) protocol.Message {
@@ -75,7 +92,9 @@ func (n *notifier) compose(ctx workflow.Context, news protocol.News) protocol.Me
 	if n.Audience.Page != "" {
 		m.Link = n.Audience.Page + "/" + url.PathEscape(n.Run.ID)
 	}
-	if news.Last && news.Event != api.EventCancelled {
+	if news.Last && n.Tracked != nil {
+		m.Tracked = *n.Tracked
+	} else if news.Last && news.Event != api.EventCancelled {
 		m.Tracked = n.track(ctx, news, false)
 	}
 	stuck := slices.IndexFunc(n.messages, func(m protocol.Message) bool { return m.Event == api.EventPaused && len(m.Troubles) > 0 })
@@ -99,7 +118,9 @@ func (n *notifier) serve(ctx workflow.Context, receiver int) {
 	listener, sent := n.Audience.Listeners[receiver], false
 	for next := 0; workflow.Await(ctx, func() bool { return next < len(n.messages) }) == nil; next++ {
 		m := n.messages[next]
-		if wants(listener, m, sent) {
+		if slices.Contains(n.Settled, protocol.Delivery(m.ID, receiver)) {
+			sent = true
+		} else if wants(listener, m, sent) {
 			sent, n.due[listener.Line] = true, m.At
 			n.showBacklog(ctx)
 			err := n.deliver(ctx, receiver, m)
@@ -108,7 +129,7 @@ func (n *notifier) serve(ctx workflow.Context, receiver int) {
 			} else {
 				n.result.Delivered++
 			}
-			if n.showBacklog(ctx); err == nil && listener.Kind == protocol.KindSlack && m.Last && counts(api.Phase(m.Event)) {
+			if n.showBacklog(ctx); err == nil && listener.Kind == protocol.KindSlack && m.Last && model.Counts(api.Phase(m.Event)) {
 				n.track(ctx, m.News, true)
 			}
 		}

@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/testsuite"
 
 	sdkpb "go.temporal.io/api/sdk/v1"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/patches/details"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -48,9 +48,8 @@ func TestWhatMayBeMeantNarrowlyIsNeverTakenWidely(t *testing.T) {
 		{approve, `{"wave": "2"}`, `"wave" has the wrong type`},
 		{api.SignalRemediate, `{"action": "undo"}`, "unknown action"},
 	} {
-		payload, err := converter.GetDefaultDataConverter().ToPayload(json.RawMessage(c.payload))
-		require.NoError(t, err)
-		_, err = readSignal(c.name, converter.NewRawValue(payload), func(word string) bool { return word == "app" })
+		kind := model.OrdersThat(func(kind model.OrderKind) bool { return kind.Name == c.name })[0]
+		_, err := readSignal(kind, json.RawMessage(c.payload), func(word string) bool { return word == "app" })
 		if c.refusal == "" {
 			require.NoError(t, err, c.payload)
 			continue
@@ -121,7 +120,7 @@ func TestARolloutKeepsAnOrderForAReleaseUntilItsWave(t *testing.T) {
 	s.signalAfter(5*time.Minute, api.SignalApprove, `{"cluster": "a"}`)
 	s.signalAfter(2*time.Hour, api.SignalApprove, "")
 	_, clusters := s.rollout(t, in, nil)
-	require.Equal(t, []string{"a deployed from 2h0m0s with cCs", "b deployed from 2h0m0s with ..s"}, clusters)
+	require.Equal(t, []string{"a deployed from 2h0m0s with n/db:cancelled n/docs:skipped", "b deployed from 2h0m0s with n/docs:skipped"}, clusters)
 	require.Contains(t, *mistyped, `refused: this run has no release "bd"`)
 	require.Contains(t, *early, "refused: n/db has not started")
 }

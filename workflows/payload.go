@@ -14,34 +14,12 @@ import (
 	"go.temporal.io/sdk/converter"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-const (
-	// maxPayload bounds an order in bytes, and maxName a name in it.
-	maxPayload, maxName = 64 << 10, 320
-	// maxSignalText bounds what a signal's free text adds to messages and records.
-	maxSignalText = protocol.MaxReason
-)
-
-var signalHelp = map[string]string{
-	api.SignalCancel:    `Stop the work. Payload: none, or {"release", "reason", "by"}.`,
-	api.SignalRemediate: `Get past an obstacle. Payload: none, or {"release", "action", "reason", "by"}; action is unblock, retry, rollback, uninstall, skip or extend.`,
-	api.SignalApprove:   `Let the waiting wave go on. Payload: none, or {"wave", "reason", "by"}.`,
-	api.SignalReject:    `End the run before the waiting wave. Payload: none, or {"wave", "reason", "by"}.`,
-	api.SignalPause:     `Let started work finish, and start no more. Payload: none, or {"reason", "by"}.`,
-	api.SignalResume:    `Go on after a pause, also a soak's. Payload: none, or {"reason", "by"}.`,
-}
-
-// signalFields are those that each signal heeds. Any other would be dropped, and the order taken more widely than it was meant.
-var signalFields = map[string][]string{
-	api.SignalCancel:    {"release", "cluster", "reason", "by"},
-	api.SignalRemediate: {"release", "cluster", "action", "reason", "by"},
-	api.SignalApprove:   {"wave", "preview", "reason", "by"},
-	api.SignalReject:    {"wave", "reason", "by"},
-	api.SignalPause:     {"reason", "by"},
-	api.SignalResume:    {"reason", "by"},
-}
+// maxPayload bounds an order in bytes, and maxName a name in it.
+const maxPayload, maxName = 64 << 10, 320
 
 var (
 	// wordOrName leaves out the marks that a sentence puts around a name.
@@ -51,20 +29,24 @@ var (
 
 var errNoObject = errors.New(`its data must be empty, or one JSON object such as {"release": "api"}`)
 
+// jsonOf returns a signal's data, which may be anything if it is not JSON.
+func jsonOf(raw converter.RawValue) (payload json.RawMessage) {
+	if converter.GetDefaultDataConverter().FromPayload(raw.Payload(), &payload) != nil {
+		return json.RawMessage("?")
+	}
+	return payload
+}
+
 // readSignal reads what a person may type: nothing, an object, or a reason of several words.
 // isName reports whether a word names a release or a cluster of the run.
-func readSignal(name string, raw converter.RawValue, isName func(string) bool) (signal api.Signal, err error) {
-	var payload json.RawMessage
-	switch {
-	case len(raw.Payload().GetData()) > maxPayload:
-		return signal, fmt.Errorf("its data is larger than the limit of %d KiB", maxPayload>>10)
-	case converter.GetDefaultDataConverter().FromPayload(raw.Payload(), &payload) != nil:
-		return signal, errNoObject
-	}
-	if payload = bytes.TrimSpace(payload); bytes.HasPrefix(payload, []byte(`"`)) {
-		signal.Reason, err = readReason(name, payload, isName)
-	} else if len(payload) > 0 {
-		signal, err = readFields(name, payload)
+func readSignal(kind model.OrderKind, payload json.RawMessage, isName func(string) bool) (signal api.Signal, err error) {
+	switch payload = bytes.TrimSpace(payload); {
+	case len(payload) > maxPayload:
+		err = fmt.Errorf("its data is larger than the limit of %d KiB", maxPayload>>10)
+	case bytes.HasPrefix(payload, []byte(`"`)):
+		signal.Reason, err = readReason(kind, payload, isName)
+	case len(payload) > 0:
+		signal, err = readFields(kind, payload)
 	}
 	if err != nil {
 		return signal, err
@@ -72,7 +54,7 @@ func readSignal(name string, raw converter.RawValue, isName func(string) bool) (
 	return completed(signal)
 }
 
-func readReason(name string, payload json.RawMessage, isName func(string) bool) (reason string, err error) {
+func readReason(kind model.OrderKind, payload json.RawMessage, isName func(string) bool) (reason string, err error) {
 	//workflowcheck:ignore Decoding a string is deterministic.
 	if json.Unmarshal(payload, &reason) != nil {
 		return "", errNoObject
@@ -81,15 +63,15 @@ func readReason(name string, payload json.RawMessage, isName func(string) bool) 
 	switch {
 	case strings.ContainsAny(reason, `{[\"`):
 		return "", errors.New("its data is JSON inside a string: leave the outer quotes and the backslashes out")
-	case (name == api.SignalApprove || name == api.SignalReject) && namesWave.MatchString(reason):
-		return "", fmt.Errorf(`%q may name a wave: write {"wave": NUMBER} or {"reason": "TEXT"}`, oneLine(reason, 40))
+	case slices.Contains(kind.Fields, "wave") && namesWave.MatchString(reason):
+		return "", fmt.Errorf(`%q may name a wave: write {"wave": NUMBER} or {"reason": "TEXT"}`, protocol.OneLine(reason, 40))
 	case len(words) == 1 || slices.ContainsFunc(slices.Concat(words, wordOrName.FindAllString(reason, -1), wordOrName.FindAllString(strings.ToLower(reason), -1)), isName):
-		return "", fmt.Errorf(`%q may be a name or a reason: write {"release": "NAME"} or {"reason": "TEXT"}`, oneLine(reason, 40))
+		return "", fmt.Errorf(`%q may be a name or a reason: write {"release": "NAME"} or {"reason": "TEXT"}`, protocol.OneLine(reason, 40))
 	}
 	return reason, nil
 }
 
-func readFields(name string, payload json.RawMessage) (signal api.Signal, err error) {
+func readFields(kind model.OrderKind, payload json.RawMessage) (signal api.Signal, err error) {
 	var fields map[string]json.RawMessage
 	//workflowcheck:ignore The keys are sorted below.
 	if json.Unmarshal(payload, &fields) != nil {
@@ -102,9 +84,9 @@ func readFields(name string, payload json.RawMessage) (signal api.Signal, err er
 	//workflowcheck:ignore They are sorted.
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		switch field := strings.ToLower(key); {
-		case field == "action" && signal.Action == api.ActionUnblock: // The default, which a workflow passes on with any signal.
-		case !slices.Contains(signalFields[name], field):
-			return signal, fmt.Errorf("it takes no %q, only %s", oneLine(key, 40), strings.Join(signalFields[name], ", "))
+		case field == "action" && signal.Action == api.ActionUnblock: // It is the default.
+		case !slices.Contains(kind.Fields, field):
+			return signal, fmt.Errorf("it takes no %q, only %s", protocol.OneLine(key, 40), strings.Join(kind.Fields, ", "))
 		case field == "release" && signal.Release == "", field == "cluster" && signal.Cluster == "", field == "wave" && string(fields[key]) == "null":
 			return signal, fmt.Errorf("%q is empty: name one, or leave it out", field)
 		}
@@ -118,18 +100,9 @@ func readFields(name string, payload json.RawMessage) (signal api.Signal, err er
 // completed fills in a signal's default, and bounds its free text.
 func completed(signal api.Signal) (api.Signal, error) {
 	signal.Action = cmp.Or(signal.Action, api.ActionUnblock)
-	signal.Reason, signal.By = oneLine(signal.Reason, maxSignalText), oneLine(signal.By, maxSignalText)
+	signal.Reason, signal.By = protocol.Brief(signal.Reason), protocol.Brief(signal.By)
 	if !slices.Contains([]api.Action{api.ActionUnblock, api.ActionRetry, api.ActionRollback, api.ActionUninstall, api.ActionSkip, api.ActionExtend}, signal.Action) {
-		return signal, fmt.Errorf("unknown action %q: use unblock, retry, rollback, uninstall, skip or extend", oneLine(string(signal.Action), 40))
+		return signal, fmt.Errorf("unknown action %q: use unblock, retry, rollback, uninstall, skip or extend", protocol.OneLine(string(signal.Action), 40))
 	}
 	return signal, nil
-}
-
-// clause is oneLine for a message whose lines are sentences.
-func clause(text string, limit int) string {
-	return oneLine(strings.ReplaceAll(text, "\n", "; "), limit)
-}
-
-func oneLine(text string, limit int) string {
-	return protocol.OneLine(text, limit)
 }

@@ -8,18 +8,21 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // live is the life of a release in one run: attempts, until next says that it ends.
 func (r *release) live(ctx workflow.Context) ending {
-	for {
-		a := &attempt{release: r, reach: protocol.ReachNothing}
-		result := a.conclude(ctx, a.run(ctx))
+	for result, closed := r.recall(); ; closed = false {
+		if !closed {
+			a := &attempt{release: r, reach: protocol.ReachNothing}
+			result = r.reclaim(a.conclude(ctx, a.run(ctx)))
+		}
 		if result.done {
 			result = r.soak(ctx, result)
 		}
-		if r.intent.missed(result) && revised(ctx) {
+		if r.intent.missed(result) {
 			result.verb = r.intent.first.verb
 		}
 		then := r.request.next(r.intent, result, r.orders.cancelled)
@@ -66,7 +69,7 @@ func inTurn(ctx workflow.Context, steps ...func(workflow.Context) error) error {
 }
 
 func releaseWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalDeploy, Redeploy: in.Redeploy, Changed: in.Changed || in.Redeploy, Heed: heedOf(in)})
+	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalDeploy, Redeploy: in.Redeploy, Changed: in.Changed || in.Redeploy, Heed: in.Heeds()})
 }
 
 func rollbackWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
@@ -74,15 +77,7 @@ func rollbackWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.Relea
 }
 
 func uninstallWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalUninstall, Heed: heedOf(in)})
-}
-
-// heedOf is for the first attempt alone. Those that follow a failure or an order finish what has been started.
-func heedOf(in protocol.ReleaseInput) *protocol.Heed {
-	if in.Exempt {
-		return nil
-	}
-	return &in.Heed
+	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalUninstall, Heed: in.Heeds()})
 }
 
 // repairWorkflow does what force-remediate would, for a release that no run is working on.
@@ -105,7 +100,6 @@ type release struct {
 	request request
 	intent  intent
 	orders  orders
-	desk    desk
 	display display
 	// chart is resolved once, so that all attempts use the same one.
 	chart protocol.Chart
@@ -113,24 +107,27 @@ type release struct {
 	locked bool
 	// unreported is why an order has stopped the lock's step, which may have recorded a revision by then.
 	unreported *string
-	// trial is the soak under way.
-	trial *trial
-	// entering counts the orders on their way to the Stack's record. A workflow that ends drops its signals.
-	entering int
+	// trial is the soak under way, and outbox has the answers for the Stack.
+	trial  model.Soak
+	outbox outbox
 }
 
 func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.LockStep) (api.ReleaseStatus, error) {
-	info, refused := workflow.GetInfo(root), admit(root, in.Version, in.Run)
-	in.Run.ID = cmp.Or(in.Run.ID, info.WorkflowExecution.ID)
-	if in.Run.StartedAt.IsZero() {
-		in.Run.StartedAt = info.WorkflowStartTime
+	info := workflow.GetInfo(root)
+	if in.Version == 0 {
+		// An input that was written by hand has no format. No history of an earlier one replays past this.
+		in.Version = protocol.Version
+		remember(root, protocol.MemoRun, protocol.Memo{Version: in.Version})
 	}
+	refused := cmp.Or(admitFormat(in.Version), admitRun(root, &in.Run))
+	in.Run.ID = cmp.Or(in.Run.ID, info.WorkflowExecution.ID)
 	r := &release{
 		in: in, request: request{goal: lock.Goal, target: in.Target, policy: in.WithDefaults()}, intent: intent{lock: lock},
 		display: display{run: in.Run, status: api.ReleaseStatus{Name: in.Name, Namespace: in.Namespace, Phase: api.PhaseProgressing, StartedAt: info.WorkflowStartTime}},
 	}
 	// Cancellation arrives as an order, like the signal, so that clean-up can still run.
 	ctx, _ := workflow.NewDisconnectedContext(root)
+	r.recallIntent()
 	r.listen(root, ctx)
 
 	var end ending
@@ -143,8 +140,7 @@ func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.L
 	if late := r.orders.pending; late != nil {
 		r.display.remarks.Add(protocol.Remarks{Warnings: []string{"an order came too late: " + late.ending().message}})
 	}
-	r.desk.close(ctx)
-	_ = workflow.Await(ctx, func() bool { return r.entering == 0 }) // The context is never cancelled.
+	await(ctx, func() bool { return r.outbox.empty() && workflow.AllHandlersFinished(ctx) })
 	status := r.display.end(ctx, end)
 	return status, closeAs(end.phase, fmt.Sprintf("%s %s: %s", in.ID(), end.phase, end.message), status)
 }
@@ -170,7 +166,7 @@ func (r *release) pause(ctx workflow.Context, failure result) result {
 		until := workflow.Now(ctx).Add(time.Duration(timeout)).UTC().Format(time.RFC3339)
 		r.display.note(ctx, protocol.Note{Phase: api.PhasePaused, Step: failure.step, Waits: true, Message: fmt.Sprintf(
 			"%s\npaused until %s: helmflow remediate %s --action retry|rollback|uninstall|skip", failure.message, until, r.in.ID())})
-		_, _ = workflow.AwaitWithTimeout(ctx, time.Duration(timeout), func() bool { return r.orders.extend || ordered() != nil }) // The context is never cancelled.
+		awaitFor(ctx, time.Duration(timeout), func() bool { return r.orders.extend || ordered() != nil })
 	}
 	after := failure
 	if after.paused, after.order = true, ordered(); after.order == nil {

@@ -73,7 +73,8 @@ func (a *attempt) installCRDs(ctx workflow.Context) (err error) {
 func (a *attempt) recordPending(ctx workflow.Context) error {
 	a.revision.Number, a.orders.committed = a.decision.Revision, true
 	revision := a.decision.Recorded
-	if a.decision.Recorded = nil; revision == nil || !revised(ctx) {
+	a.decision.Recorded = nil
+	if revision == nil {
 		recorded, err := step(ctx, a.release, protocol.RecordPending, "", a.decisionStep)
 		if err != nil {
 			return err
@@ -81,6 +82,7 @@ func (a *attempt) recordPending(ctx workflow.Context) error {
 		revision = &recorded
 	}
 	a.revision, a.display.status.Revision, a.display.status.Chart = *revision, revision.Number, revision.Chart
+	a.orders.reclaiming = false
 	if revision.Verb == protocol.VerbRollback {
 		a.display.status.SourceRevision = a.decision.Source
 	}
@@ -113,7 +115,7 @@ func (a *attempt) apply(ctx workflow.Context) (err error) {
 
 // wait is also where an order that came during the apply takes effect.
 func (a *attempt) wait(ctx workflow.Context) error {
-	if !*a.request.policy.Wait || a.applied.Awaited == 0 || a.applied.Ready && a.orders.interruption(policies[protocol.Wait.Name]) == nil && revised(ctx) {
+	if !*a.request.policy.Wait || a.applied.Awaited == 0 || a.applied.Ready && a.orders.interruption(policies[protocol.Wait.Name]) == nil {
 		return nil
 	}
 	_, err := step(ctx, a.release, protocol.Wait, "", func(call protocol.Call) protocol.WaitStep {
@@ -224,7 +226,7 @@ func (a *attempt) cleanUpHooks(ctx workflow.Context, event protocol.Event, unrec
 
 func (a *attempt) recordStatus(ctx workflow.Context, title string, in protocol.StatusStep) error {
 	run := step[protocol.StatusStep, protocol.StatusResult]
-	if in.Failure == nil && revised(ctx) {
+	if in.Failure == nil {
 		run = inlineStep // A failure's clean-up may take long.
 	}
 	recorded, err := run(ctx, a.release, protocol.RecordStatus, title, func(call protocol.Call) protocol.StatusStep {

@@ -74,7 +74,7 @@ func (d *display) end(ctx workflow.Context, end ending) api.ReleaseStatus {
 	d.show(ctx)
 	index(ctx, d.run, end.phase)
 	if end.reason != api.ReasonHeld { // Its Stack tries again.
-		countOutcome(ctx, d.run, end.phase)
+		countOutcomes(ctx, d.run, end.phase, 1)
 	}
 	return *s
 }

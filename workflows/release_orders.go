@@ -7,6 +7,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -46,6 +47,10 @@ type orders struct {
 	retriedAt       time.Time
 	// committed says that the workflow may have a revision, so that an early yield is too late.
 	committed bool
+	// reclaiming says that a revision from before a restart is not this workflow's yet, so that no order could close it.
+	reclaiming bool
+	// record has the last few.
+	record []api.Order
 }
 
 // begin carries the orders over into another attempt.
@@ -59,7 +64,7 @@ func (o *orders) begin(next intent) {
 // interruption returns the order that a step with that policy must stop for, if any.
 func (o *orders) interruption(p policy) *order {
 	switch {
-	case p.uninterruptible:
+	case p.uninterruptible, o.reclaiming:
 	case o.pending != nil:
 		return o.pending
 	case o.yield != nil && precedence.GivesWay(o.stage(p), *o.yield):
@@ -78,22 +83,25 @@ func (o *orders) stage(p policy) precedence.Stage {
 	return precedence.Preparing
 }
 
+// releaseObeys has what a release does for each order that it takes. The answer follows the release's name.
+var releaseObeys = map[string]func(*release, api.Order) (answer string, refusal error){
+	api.SignalCancel:    (*release).cancel,
+	api.SignalRemediate: (*release).remediate,
+	api.SignalResume:    (*release).resume,
+}
+
 func (r *release) listen(root, ctx workflow.Context) {
-	r.desk = desk{
-		names: []string{api.SignalCancel, api.SignalRemediate, api.SignalResume}, judge: r.judge, show: r.display.notify,
-		isName: func(word string) bool { return word == r.in.ID() || word == r.in.Name },
+	take := func(ctx workflow.Context, order api.Order) *model.Order {
+		order = r.obey(ctx, order)
+		r.reply(ctx, protocol.Relay{Order: order})
+		return &model.Order{Entered: protocol.Entered{Order: order}, State: model.OrderSettled}
 	}
-	r.desk.write = func(_ workflow.Context, entry protocol.Entered) {
-		if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil {
-			entry.Release, r.entering = r.in.ID(), r.entering+1
-			sent := workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.OrderSignal, entry.Order)
-			workflow.Go(ctx, func(ctx workflow.Context) {
-				_ = sent.Get(ctx, nil) // The Stack may have been terminated.
-				r.entering--
-			})
+	onInternal(ctx, protocol.OrderSignal, func(relay protocol.Relay) {
+		relay.Order = r.obey(ctx, relay.Order)
+		if relay.Number != 0 {
+			r.reply(ctx, relay)
 		}
-	}
-	r.desk.open(root, ctx)
+	})
 	onInternal(ctx, protocol.YieldSignal, func(yield protocol.Yield) {
 		if o := &r.orders; o.yield == nil || o.yield.Early || yield.Now {
 			o.yield = &yield
@@ -101,79 +109,103 @@ func (r *release) listen(root, ctx workflow.Context) {
 	})
 	onInternal(ctx, protocol.NoteSignal, func(note protocol.Note) {
 		followsThrough := note.Step == protocol.RecordPending.Name && r.display.status.Step == protocol.AcquireLock.Name
-		if (note.Step == r.display.status.Step || followsThrough && revised(ctx)) && !r.display.paused() {
+		if (note.Step == r.display.status.Step || followsThrough) && !r.display.paused() {
 			r.display.note(ctx, note)
 		}
 	})
+	listener{releaseOrders, r.isName, take, func() bool { return true }}.listen(root, ctx, r.resumed().Unread)
 }
 
-func (r *release) judge(ctx workflow.Context, sent namedSignal, strict bool) (deed, error) {
-	signal := sent.signal
-	if err := onlyOn(r.in.Cluster, signal); strict && err != nil {
-		return deed{}, err
+func (r *release) isName(word string) bool { return word == r.in.ID() || word == r.in.Name }
+
+func (r *release) reply(ctx workflow.Context, relay protocol.Relay) {
+	if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil {
+		r.outbox.send(ctx, protocol.Execution{WorkflowID: parent.ID}, protocol.Reply{Relay: relay, From: r.in.ID()})
 	}
-	switch {
-	case signal.Release != "" && !r.desk.isName(signal.Release):
-		return deed{}, fmt.Errorf("it is for another release, %s", signal.Release)
-	case sent.name == api.SignalCancel:
-		return r.cancel(signal), nil
-	case sent.name == api.SignalResume, r.trial != nil && signal.Action == api.ActionUnblock:
-		return r.resume(), nil
-	case r.trial != nil && signal.Action == api.ActionExtend:
-		return deed{}, fmt.Errorf("%s soaks, which has no timeout to extend", r.in.ID())
-	}
-	return r.remediate(signal, workflow.Now(ctx))
 }
 
-func (r *release) deed(answer string, do func()) deed {
-	return deed{answer: r.in.ID() + " " + answer, do: func(workflow.Context) { do() }}
+// obey returns the order with its answer.
+func (r *release) obey(ctx workflow.Context, order api.Order) api.Order {
+	if !order.Refused {
+		answer, err := r.judge(order)
+		order.Answer, order.Refused = r.in.ID()+" "+answer, err != nil
+		if err != nil {
+			order.Answer = err.Error()
+		}
+	}
+	r.orders.record = append(r.orders.record[max(len(r.orders.record)+1-model.KeptOrders, 0):], model.OnRecord(order))
+	r.display.notify(ctx, model.Notice(order, workflow.Now(ctx)))
+	return order
+}
+
+func (r *release) judge(order api.Order) (string, error) {
+	if order.Release != "" && !r.isName(order.Release) {
+		return "", fmt.Errorf("it is for another release, %s", order.Release)
+	}
+	if err := model.OnlyOn(r.in.Cluster, order.Signal); err != nil {
+		return "", err
+	}
+	return releaseObeys[order.Name](r, order)
 }
 
 // cancel leaves an attempt that undoes a failure to finish: it is what cancelling would lead to.
-func (r *release) cancel(signal api.Signal) deed {
-	o := &r.orders
+func (r *release) cancel(sent api.Order) (string, error) {
+	o, again := &r.orders, r.orders.cancelled
+	o.cancelled = true
 	switch {
 	case r.intent.undoes != nil:
-		return r.deed(fmt.Sprintf("finishes its %s, and then ends", r.intent.lock.Goal), func() { o.cancelled = true })
-	case o.cancelled:
-		return r.deed("is being cancelled already", func() {})
+		return fmt.Sprintf("finishes its %s, and then ends", r.intent.lock.Goal), nil
+	case again:
+		return "is being cancelled already", nil
 	}
-	return r.deed("is cancelled "+protocol.Asker(signal), func() {
-		o.cancelled, o.pending = true, &order{signal: signal, cancel: true}
-		o.restart = r.display.retrying // So that a step which no signal stops takes up the shorter limit on faults.
-	})
+	o.pending = &order{signal: sent.Signal, cancel: true}
+	o.restart = r.display.retrying // So that a step which no signal stops takes up the shorter limit on faults.
+	return "is cancelled " + protocol.Asker(sent.Signal), nil
 }
 
-func (r *release) remediate(signal api.Signal, now time.Time) (deed, error) {
-	o, goal, working := &r.orders, r.intent.lock.Goal, !r.display.paused()
-	switch action := signal.Action; {
+func (r *release) remediate(sent api.Order) (string, error) {
+	o, goal, working, soaks := &r.orders, r.intent.lock.Goal, !r.display.paused(), r.trial.Stage != ""
+	switch action := sent.Action; {
+	case soaks && action == api.ActionUnblock:
+		return r.resume(sent)
+	case soaks && action == api.ActionExtend:
+		return "", fmt.Errorf("%s soaks, which has no timeout to extend", r.in.ID())
 	case action == api.ActionExtend:
-		return r.deed("starts its timeout anew", func() { o.extend = true }), nil
+		o.extend = true
+		return "starts its timeout anew", nil
 	case o.pending != nil && (o.pending.cancel || o.pending.signal.Action != action):
-		return deed{}, fmt.Errorf("%s is still carrying out an earlier order (%s); send this one again afterwards", r.in.ID(), o.pending.ending().message)
+		const busy = "%s is still carrying out an earlier order (%s); send this one again afterwards"
+		return "", fmt.Errorf(busy, r.in.ID(), o.pending.ending().message)
 	case working && action == api.ActionUnblock && o.pending == nil:
-		return r.unblock(signal), nil
+		return r.unblock(sent.Signal), nil
 	case o.pending != nil,
 		working && action == api.ActionRollback && goal == protocol.GoalRollback,
 		working && action == api.ActionUninstall && goal == protocol.GoalUninstall,
-		working && action == api.ActionRetry && now.Sub(o.retriedAt) < repeatWindow:
-		return r.deed(fmt.Sprintf("is at a %s already", action), func() {}), nil //nolint:nilerr // A pending order is no error.
+		working && action == api.ActionRetry && sent.At.Sub(o.retriedAt) < repeatWindow:
+		return fmt.Sprintf("is at a %s already", action), nil //nolint:nilerr // A pending order is no error.
+	case action == api.ActionRetry || action == api.ActionUnblock:
+		o.retriedAt = sent.At
 	}
-	return r.deed(fmt.Sprintf("stops for the %s asked %s", signal.Action, protocol.Asker(signal)), func() {
-		if signal.Action == api.ActionRetry || signal.Action == api.ActionUnblock {
-			o.retriedAt = now
-		}
-		o.pending = &order{signal: signal}
-	}), nil
+	o.pending = &order{signal: sent.Signal}
+	return fmt.Sprintf("stops for the %s asked %s", sent.Action, protocol.Asker(sent.Signal)), nil
 }
 
-func (r *release) unblock(signal api.Signal) deed {
-	o, lock := &r.orders, &r.intent.lock
-	switch {
+func (r *release) unblock(signal api.Signal) string {
+	switch lock := &r.intent.lock; {
 	case r.display.status.Step == protocol.AcquireLock.Name && !lock.Force:
-		return r.deed("takes the lock now", func() { lock.Force, lock.Asked, o.restart = true, "asked "+protocol.Asker(signal), true })
+		lock.Force, lock.Asked, r.orders.restart = true, "asked "+protocol.Asker(signal), true
+		return "takes the lock now"
 	case r.display.retrying:
-		return r.deed("tries again now", func() { o.restart = true })
+		r.orders.restart = true
+		return "tries again now"
 	}
-	return r.deed(fmt.Sprintf("has nothing to unblock: it is at the step %q", r.display.status.Step), func() {})
+	return fmt.Sprintf("has nothing to unblock: it is at the step %q", r.display.status.Step)
+}
+
+func (r *release) resume(api.Order) (string, error) {
+	if r.trial.Stage != model.SoakPaused {
+		return "has no paused soak", nil
+	}
+	r.trial.Resume()
+	return "goes on with its soak", nil
 }

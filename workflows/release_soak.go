@@ -1,11 +1,10 @@
 package workflows
 
 import (
-	"strings"
-
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -17,32 +16,58 @@ func (r *release) soak(ctx workflow.Context, done result) result {
 	r.unlock(ctx)
 	r.orders.committed = true
 	ordered := func() *order { return r.orders.interruption(policies[protocol.TakeSamples.Name]) }
-	t := &trial{
-		SoakInput: protocol.SoakInput{Call: r.begin(ctx, protocol.TakeSamples.Name, protocol.SoakStep), Trial: *done.decision.Trial},
-		ordered:   func() bool { return ordered() != nil }, show: func(note protocol.Note) { r.display.note(ctx, note) },
-		ways: "helmflow remediate " + r.in.ID() + " --action skip|rollback",
+	r.trial = model.NewSoak(r.begin(ctx, protocol.TakeSamples.Name, protocol.SoakStep), *done.decision.Trial)
+	defer func() { r.trial = model.Soak{} }()
+	stopped := func() bool { return r.trial.Stoppable() && ordered() != nil }
+	for r.trial.Advance(workflow.Now(ctx)); r.trial.Stage != model.SoakEnded && !stopped(); r.trial.Advance(workflow.Now(ctx)) {
+		r.soakOn(ctx, stopped)
 	}
-	r.trial = t
-	end, stopped := t.run(ctx)
-	r.trial = nil
-	subject := t.Trial.Subjects[0]
-	after := result{ending: end, verb: subject.Verb, failed: subject.Revision, closed: end.phase == api.PhaseFailed}
+	subject, end := r.trial.Trial.Subjects[0], r.trial.Outcome
+	after := result{verb: subject.Verb, failed: subject.Revision, closed: end.Phase == api.PhaseFailed}
+	after.ending = ending{phase: end.Phase, message: end.Message, reason: end.Reason}
 	switch {
-	case stopped:
-		// A cancellation leaves the revision as it is: nothing speaks against it, and the next run soaks it.
+	case stopped():
 		after.order, r.orders.pending = ordered(), nil
-		after.ending, after.closed = after.order.ending(), !after.order.cancel && after.order.yieldTo == ""
-		if r.display.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep}); after.order.signal.Action == api.ActionRollback {
-			t.Trial.Subjects[0].Verb = protocol.VerbUpgrade // A person may reject any revision.
-			if then := t.record(ctx, after.message); then.phase != "" {
-				after.ending, after.closed = then, false
-			}
-		}
-	case end.phase == "":
-		done.decision.Message = strings.TrimPrefix(done.decision.Message+"; verified by a soak of "+t.Trial.For.String(), "; ")
+		after = r.soakStopped(ctx, after)
+	case end.Phase == "":
+		done.decision.Message = protocol.Joined("; ", done.decision.Message, r.trial.Verified())
 		return done
 	}
 	after.step = protocol.SoakStep
+	return after
+}
+
+// soakOn takes the soak through the stage that it is at.
+func (r *release) soakOn(ctx workflow.Context, stopped func() bool) {
+	if r.trial.Stoppable() {
+		r.display.note(ctx, r.trial.Note(r.in.ID()))
+	}
+	if r.trial.Stage == model.SoakPaused {
+		awaitFor(ctx, r.trial.Until.Sub(workflow.Now(ctx)), func() bool { return r.trial.Stage != model.SoakPaused || stopped() })
+		return
+	}
+	var event func()
+	taskCtx, stop := workflow.WithCancel(ctx)
+	defer stop()
+	workflow.Go(taskCtx, func(ctx workflow.Context) { event = performForSoak(ctx, &r.trial) })
+	await(ctx, func() bool { return event != nil || stopped() })
+	if event != nil {
+		event()
+	}
+}
+
+// soakStopped follows an order. A cancellation leaves the revision as it is: nothing speaks against it, and the next run soaks it.
+func (r *release) soakStopped(ctx workflow.Context, after result) result {
+	after.ending, after.closed = after.order.ending(), !after.order.cancel && after.order.yieldTo == ""
+	r.display.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep})
+	if after.order.cancel || after.order.signal.Action != api.ActionRollback {
+		return after
+	}
+	verdict := r.trial.VerdictInput()
+	verdict.Subjects[0].Verb, verdict.Rejection = protocol.VerbUpgrade, after.message // A person may reject any revision.
+	if then := model.Blameless(failure(recordVerdict(ctx, verdict))); then.Phase != "" {
+		after.ending, after.closed = ending{phase: then.Phase, message: then.Message}, false
+	}
 	return after
 }
 
@@ -57,11 +82,4 @@ func (r *release) pardon(ctx workflow.Context, paused result) result {
 		}
 	}
 	return paused
-}
-
-func (r *release) resume() deed {
-	if r.trial == nil || !r.trial.stalled {
-		return r.deed("has no paused soak", func() {})
-	}
-	return r.deed("goes on with its soak", func() { r.trial.stalled = false })
 }

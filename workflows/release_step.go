@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -32,7 +33,7 @@ func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activ
 
 		activityCtx, cancel := workflow.WithCancel(ctx)
 		future := start(activityCtx, activity, call.Step, input(call))
-		_ = workflow.Await(ctx, func() bool { // The context is never cancelled.
+		await(ctx, func() bool {
 			return future.IsReady() || o.interruption(p) != nil || o.restart || o.extend && p.timed
 		})
 		stopped := !future.IsReady()
@@ -70,7 +71,7 @@ func (r *release) begin(ctx workflow.Context, activity, title string) protocol.C
 		call.Run.Origin = api.Origin{} // Only those write a record.
 	}
 	if activity == protocol.AcquireLock.Name || activity == protocol.RecordPending.Name || activity == protocol.RecordStatus.Name {
-		call.Orders = slices.DeleteFunc(slices.Concat(r.in.Orders, r.desk.orders), func(o api.Order) bool { return o.Refused })
+		call.Orders = slices.DeleteFunc(slices.Concat(r.in.Orders, r.orders.record), func(o api.Order) bool { return o.Refused })
 	}
 	call.Reset = r.in.Reset || wasReset(ctx)
 	r.display.begin(ctx, call.Step)
@@ -110,6 +111,12 @@ func endingOf(err error) (end ending, chosen bool) {
 		return end, false
 	}
 	return end, true
+}
+
+// failure is endingOf for the model.
+func failure(err error) model.Ending {
+	end, _ := endingOf(err)
+	return model.Ending{Phase: end.phase, Message: end.message, Reason: end.reason}
 }
 
 func failureOf(err error) (details protocol.Failure) {

@@ -109,17 +109,26 @@ func start[In, Out any](ctx workflow.Context, activity protocol.Activity[In, Out
 	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, policies[activity.Name].options(beside(activity.Name, summary))), activity.Name, in)
 }
 
-// executeUnless cancels an activity, without waiting for it, once its result is no longer wanted.
-func executeUnless[In, Out any](ctx workflow.Context, stopped func() bool, activity protocol.Activity[In, Out], options workflow.ActivityOptions, in In) (out Out, ended bool, err error) {
-	options.WaitForCancellation = false
-	activityCtx, stop := workflow.WithCancel(workflow.WithActivityOptions(ctx, options))
-	defer stop()
-	future := workflow.ExecuteActivity(activityCtx, activity.Name, in)
-	if _ = workflow.Await(ctx, func() bool { return future.IsReady() || stopped() }); stopped() { // The context is never cancelled.
-		return out, false, nil
-	}
-	err = future.Get(ctx, &out)
-	return out, true, err
+// limits bound the wait for a cluster's worker, and a whole visit. Zero is no bound.
+type limits struct{ start, end time.Duration }
+
+// visitTime is how long a brief visit waits for a cluster's worker, and how long that tries a cluster which is down.
+const visitTime = 5 * time.Second
+
+var (
+	briefly, patiently = limits{start: visitTime, end: time.Minute}, limits{}
+	// previewTime outlasts the restart of a cluster's workers, and a plan of thousands of releases.
+	previewTime = limits{start: time.Minute, end: 30 * time.Minute}
+)
+
+// visit runs an activity on a cluster's workers. It fills in the call, which is the one within the input.
+func visit[In, Out any](ctx workflow.Context, activity protocol.Activity[In, Out], on protocol.Cluster, within limits, in *In, call *protocol.Call) (out Out, err error) {
+	*call = policies[activity.Name].fill(*call)
+	call.Step = activity.Name
+	options := policies[activity.Name].options("on " + escape(on.Name))
+	options.TaskQueue, options.ScheduleToStartTimeout, options.ScheduleToCloseTimeout = on.Queue, within.start, within.end
+	err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activity.Name, *in).Get(ctx, &out)
+	return out, err
 }
 
 // execute runs an activity under its policy.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
@@ -60,10 +59,9 @@ func TestARolloutKeepsItsBudgetsAndUndoesItself(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			env := new(testsuite.WorkflowTestSuite).NewTestWorkflowEnvironment()
-			s := &script{TestWorkflowEnvironment: env}
-			Register(env)
-			declare(s, protocol.FindWorker, func(protocol.None) (protocol.None, error) { return protocol.None{}, nil })
+			s := newScript()
+			env := s.TestWorkflowEnvironment
+			declare(s, protocol.FindWorker, findWorker)
 			begin, started := env.Now(), map[string]bool{}
 			env.RegisterWorkflowWithOptions(func(ctx workflow.Context, in protocol.StackInput) (protocol.Result, error) {
 				name, takes, result := in.Cluster.Name, time.Hour, protocol.Result{Phase: api.PhaseDeployed}
@@ -75,13 +73,13 @@ func TestARolloutKeepsItsBudgetsAndUndoesItself(t *testing.T) {
 				}
 				started[fmt.Sprint(name, int(workflow.Now(ctx).Sub(begin).Round(time.Hour).Hours()))] = true
 				result.Phase = cmp.Or(c.ends[name], result.Phase)
-				if cancelled, _ := workflow.GetSignalChannel(ctx, api.SignalCancel).ReceiveWithTimeout(ctx, takes, nil); cancelled {
+				if cancelledWithin(ctx, takes) {
 					result.Phase = api.PhaseCancelled
 				}
 				return result, closeAs(result.Phase, "", result)
 			}, workflow.RegisterOptions{Name: protocol.StackWorkflow, DisableAlreadyRegisteredCheck: true})
 			in := waves(strings.Split(c.waves, ",")...)
-			in.Version, in.Operation, in.MaxFailures, in.OnFailure = protocol.GuardedVersion, api.OperationDeploy, c.failures, c.policy
+			in.Version, in.Operation, in.MaxFailures, in.OnFailure = protocol.Version, api.OperationDeploy, c.failures, c.policy
 			for i := range in.Waves {
 				in.Waves[i].MaxParallel = c.parallel
 			}

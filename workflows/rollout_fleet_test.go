@@ -1,7 +1,6 @@
 package workflows
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -24,6 +24,7 @@ func clustersCalled(prefix string, count int) (names string) {
 }
 
 func TestAFleetStartsAHundredClustersAtATime(t *testing.T) {
+	const rampTime = 20 * time.Second
 	s, begin := newScript(), time.Time{}
 	started := map[time.Duration]int{}
 	s.SetOnChildWorkflowStartedListener(func(*workflow.Info, workflow.Context, converter.EncodedValues) {
@@ -35,7 +36,7 @@ func TestAFleetStartsAHundredClustersAtATime(t *testing.T) {
 	phase, lines := s.rollout(t, waves(clustersCalled("a", 250)), map[string]api.Phase{"a249": api.PhaseFailed})
 	require.Equal(t, map[time.Duration]int{0: 100, rampTime: 100, 2 * rampTime: 50}, started)
 	require.Equal(t, api.PhaseFailed, phase)
-	require.Len(t, lines, maxRows)
+	require.Len(t, lines, model.MaxRows)
 	require.Contains(t, lines, "a249 failed from 0s")
 }
 
@@ -52,10 +53,8 @@ func TestAFleetContinuesAsNewWithItsOpenStacksAndAllThatItWasOrdered(t *testing.
 	first.fakeStacks(nil)
 	first.ExecuteWorkflow(protocol.RolloutWorkflow, in)
 
-	continued, ok := errors.AsType[*workflow.ContinueAsNewError](first.GetWorkflowError())
-	require.True(t, ok, first.GetWorkflowError())
-	require.NoError(t, converter.GetDefaultDataConverter().FromPayloads(continued.Input, &in))
-	carried, err := packing.Unpack(protocol.RolloutInput{Version: in.Version, Packed: in.Packed})
+	input := nextInput(t, first.GetWorkflowError())
+	carried, err := packing.Unpack[protocol.RolloutInput](input)
 	require.NoError(t, err)
 	require.Equal(t, "sealed", carried.Waves[1].Stacks[2].Bundle)
 
@@ -65,11 +64,11 @@ func TestAFleetContinuesAsNewWithItsOpenStacksAndAllThatItWasOrdered(t *testing.
 		return protocol.Result{Phase: api.PhaseDeployed}, nil
 	})
 	started := second.fakeStacks(nil)
-	second.ExecuteWorkflow(protocol.RolloutWorkflow, in)
+	second.ExecuteWorkflow(protocol.RolloutWorkflow, input)
 	require.Len(t, rejoined, 100)
 	require.Len(t, started, 50+2)
 	require.NotContains(t, started, "a99")
-	require.True(t, strings.HasSuffix(started["b"], " with s."), started["b"])
+	require.True(t, strings.HasSuffix(started["b"], " with n/db:skipped"), started["b"])
 	require.Contains(t, started, "late")
 	require.Error(t, second.GetWorkflowError(), "a cluster was cancelled, which stops the next wave")
 }

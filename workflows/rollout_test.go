@@ -16,6 +16,7 @@ import (
 
 // waves reads waves such as "a b", of two clusters, and "? c", which needs approval.
 func waves(lines ...string) (in protocol.RolloutInput) {
+	in.Version = protocol.Version
 	for i, line := range lines {
 		names, gated := strings.CutPrefix(line, "?")
 		wave := protocol.Wave{Number: i + 1, NeedsApproval: gated}
@@ -27,17 +28,21 @@ func waves(lines ...string) (in protocol.RolloutInput) {
 	return in
 }
 
+func findWorker(protocol.None) (protocol.Worker, error) {
+	return protocol.Worker{Version: protocol.Version}, nil
+}
+
 // fakeStacks has Stacks take an hour unless they are cancelled. Its result fills with how each has started.
 func (s *script) fakeStacks(ends map[string]api.Phase) map[string]string {
 	begin, started := s.Now(), map[string]string{}
-	declare(s, protocol.FindWorker, func(protocol.None) (protocol.None, error) { return protocol.None{}, nil })
+	declare(s, protocol.FindWorker, findWorker)
 	s.RegisterWorkflowWithOptions(func(ctx workflow.Context, in protocol.StackInput) (protocol.Result, error) {
 		started[in.Cluster.Name] = " from " + workflow.Now(ctx).Sub(begin).Round(time.Hour).String()
-		if in.Carried != nil {
-			started[in.Cluster.Name] += " with " + in.Carried.Phases
+		for i, order := range in.Forgone {
+			started[in.Cluster.Name] += map[int]string{0: " with"}[i] + " " + order.Release + ":" + string(order.Phase)
 		}
 		result := protocol.Result{Phase: cmp.Or(ends[in.Cluster.Name], api.PhaseDeployed)}
-		if cancelled, _ := workflow.GetSignalChannel(ctx, api.SignalCancel).ReceiveWithTimeout(ctx, time.Hour, nil); cancelled {
+		if cancelledWithin(ctx, time.Hour) {
 			result.Phase = api.PhaseCancelled
 		}
 		return result, closeAs(result.Phase, "", result)
@@ -117,4 +122,11 @@ func TestARolloutGoesOnWaveByWaveAsFarAsItsClustersAndItsOrdersLetIt(t *testing.
 			require.Equal(t, c.phase, phase)
 		})
 	}
+}
+
+// cancelledWithin has a made-up Stack take its time, unless its rollout cancels it.
+func cancelledWithin(ctx workflow.Context, takes time.Duration) (cancelled bool) {
+	onInternal(ctx, protocol.OrderSignal, func(relay protocol.Relay) { cancelled = cancelled || relay.Order.Name == api.SignalCancel })
+	awaitFor(ctx, takes, func() bool { return cancelled })
+	return cancelled
 }

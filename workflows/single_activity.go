@@ -26,11 +26,12 @@ func driftWorkflow(ctx workflow.Context, in protocol.DriftInput) (protocol.Drift
 	in.Call.Run.ID = workflow.GetInfo(ctx).WorkflowExecution.ID
 	audience := in.Audience
 	in.Audience = nil
-	result, err := runOne(ctx, in.Version, protocol.CheckDrift, "", in)
+	// A schedule keeps the input that it was made with.
+	result, err := runOne(ctx, max(in.Version, protocol.Version), protocol.CheckDrift, "", in)
 	if audience != nil && err == nil {
 		news := driftNews(audience.Posts[0].Cluster.Name, in.Call.Run, result)
 		news.At = workflow.Now(ctx)
-		_ = startNotify(ctx, protocol.NotifyInput{Audience: *audience, Run: in.Call.Run, First: []protocol.News{news}}).Get(ctx, nil) // The check's result stands.
+		startNotify(ctx, protocol.NotifyInput{Audience: *audience, Run: in.Call.Run, First: []protocol.News{news}})
 	}
 	return result, err
 }
@@ -39,7 +40,7 @@ func driftNews(cluster string, run protocol.Run, result protocol.DriftResult) pr
 	news := protocol.News{Event: api.EventDrift, Last: true, Summary: "has no drift on " + cluster, Troubles: result.Troubles, More: result.More, Unsure: result.Unsure}
 	for i := range news.Troubles {
 		news.Troubles[i].Cluster = cluster
-		news.Summary, news.Next = "has drifted on "+cluster, "helmflow drift"+labelled(" -e ", run.Environment)+" --cluster "+cluster
+		news.Summary, news.Next = "has drifted on "+cluster, "helmflow drift"+protocol.Labelled(" -e ", run.Environment)+" --cluster "+cluster
 	}
 	return news
 }

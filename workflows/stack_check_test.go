@@ -56,7 +56,7 @@ func (w *world) deploy(t rapid.TB, nodes []protocol.Node) {
 		}
 		return status, err
 	}, workflow.RegisterOptions{Name: protocol.ReleaseWorkflow, DisableAlreadyRegisteredCheck: true})
-	s.ExecuteWorkflow(protocol.StackWorkflow, protocol.StackInput{Operation: api.OperationDeploy, Policies: []api.Policy{{}}, Nodes: nodes})
+	s.ExecuteWorkflow(protocol.StackWorkflow, protocol.StackInput{Version: protocol.Version, Operation: api.OperationDeploy, Policies: []api.Policy{{}}, Nodes: nodes})
 	require.NoError(t, s.GetWorkflowError())
 }
 

@@ -1,10 +1,16 @@
 package workflows
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 	"pgregory.net/rapid"
 
@@ -22,7 +28,7 @@ type fate struct {
 // stack runs a Stack whose children meet their fates, and returns when each started.
 func (s *script) stack(t rapid.TB, in protocol.StackInput, fates map[string]fate) (protocol.Result, map[string]time.Duration, error) {
 	started := s.fakeReleases(t, fates)
-	in.Operation, in.Policies = api.OperationDeploy, []api.Policy{{}}
+	in.Version, in.Operation, in.Policies = protocol.Version, api.OperationDeploy, []api.Policy{{}}
 	s.ExecuteWorkflow(protocol.StackWorkflow, in)
 	var result protocol.Result
 	err := s.GetWorkflowResult(&result)
@@ -102,20 +108,36 @@ func TestConcurrencyBoundsTheOpenReleases(t *testing.T) {
 }
 
 func TestContinuedStackStartsOnlyWhatIsLeftAndRemembersTheRest(t *testing.T) {
-	in := protocol.StackInput{
-		Nodes: []protocol.Node{
-			{ID: "n/done"}, {ID: "n/failed"}, {ID: "n/blocked", Needs: []int{1}}, {ID: "n/open"}, {ID: "n/next", Needs: []int{0, 3}},
-		},
-		Carried: &protocol.StackState{Phases: "dfF..", Open: []protocol.OpenChild{{Node: 3, RunID: "run"}}},
+	in := protocol.StackInput{Nodes: []protocol.Node{
+		{ID: "n/done"}, {ID: "n/failed"}, {ID: "n/blocked", Needs: []int{1}}, {ID: "n/open"}, {ID: "n/next", Needs: []int{0, 3}},
+	}}
+	for i := range 100 {
+		in.Nodes = append(in.Nodes, protocol.Node{ID: fmt.Sprint("n/other", i), Skip: new("")})
 	}
-	s := newScript()
-	declare(s, protocol.AwaitRelease, func(protocol.Execution) (api.ReleaseStatus, error) {
+	first := newScript()
+	first.RegisterDelayedCallback(func() { first.SetCurrentHistoryLength(historyLength + 1) }, 90*time.Second)
+	_, _, err := first.stack(t, in, map[string]fate{
+		"n/done": {2 * time.Minute, api.PhaseDeployed}, "n/failed": {time.Minute, api.PhaseFailed}, "n/open": {time.Hour, api.PhaseDeployed},
+	})
+
+	second := newScript()
+	declare(second, protocol.AwaitRelease, func(protocol.Execution) (api.ReleaseStatus, error) {
 		return api.ReleaseStatus{Namespace: "n", Name: "open", Phase: api.PhaseDeployed}, nil
 	})
-	result, started, err := s.stack(t, in, map[string]fate{"n/next": {time.Minute, api.PhaseDeployed}})
-	if _, ok := started["n/next"]; err != nil || !ok || len(started) != 1 || result.Summary != "3 deployed, 1 failed, 1 blocked" {
-		t.Errorf("started %v and ended %+v, %v", started, result, err)
-	}
+	started := second.fakeReleases(t, map[string]fate{"n/next": {time.Minute, api.PhaseDeployed}})
+	second.ExecuteWorkflow(protocol.StackWorkflow, nextInput(t, err))
+	var result protocol.Result
+	require.True(t, outcome.Of(second.GetWorkflowError(), &result))
+	require.Equal(t, []string{"n/next"}, slices.Collect(maps.Keys(started)))
+	require.Equal(t, "3 deployed, 100 skipped, 1 failed, 1 blocked", result.Summary)
+}
+
+// nextInput returns what a workflow that has continued as new with that error goes on from.
+func nextInput(t *testing.T, err error) (input json.RawMessage) {
+	continued, ok := errors.AsType[*workflow.ContinueAsNewError](err)
+	require.True(t, ok, err)
+	require.NoError(t, converter.GetDefaultDataConverter().FromPayloads(continued.Input, &input))
+	return input
 }
 
 func TestFailedWinsOverInterruptedAndThatOverCancelled(t *testing.T) {

@@ -31,24 +31,26 @@ func keyword(name, value string) temporal.SearchAttributeUpdate {
 	return temporal.NewSearchAttributeKeyKeyword(name).ValueSet(value)
 }
 
-// remember puts a run's phase where lists of runs can see it.
-func remember(ctx workflow.Context, phase api.Phase) {
-	_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoPhase: phase}) // Fails only on an empty memo.
-}
-
-// rememberStart keeps a run from looking newer when it has continued as new.
-func rememberStart(ctx workflow.Context, run protocol.Run) {
-	if revised(ctx) {
-		_ = workflow.UpsertMemo(ctx, map[string]any{protocol.MemoStartedAt: run.StartedAt}) // Fails only on an empty memo.
+// attributes returns those that a child starts with.
+func attributes(run protocol.Run, cluster protocol.Cluster, more ...temporal.SearchAttributeUpdate) temporal.SearchAttributes {
+	if !run.Indexed {
+		return temporal.SearchAttributes{}
 	}
+	more = append(more, keyword(protocol.AttributeCluster, cluster.Name), keyword(protocol.AttributePhase, string(api.PhaseProgressing)))
+	if run.Stack != "" {
+		more = append(more, keyword(protocol.AttributeStack, run.Stack))
+	}
+	return temporal.NewSearchAttributes(more...)
 }
 
-// journal adds an entry to the history, for followers.
-func journal(ctx workflow.Context, summary string, entry protocol.Journal) {
-	workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: oneLine(summary, 150)}, func(workflow.Context) any { return entry })
+// remember puts something where lists of workflows can see it.
+func remember[T any](ctx workflow.Context, key string, value T) {
+	_ = workflow.UpsertMemo(ctx, map[string]any{key: value}) // Fails only on an empty memo.
 }
 
-func countOutcome(ctx workflow.Context, run protocol.Run, phase api.Phase) {
-	labels := map[string]string{"phase": string(phase), "stack": run.Stack, "environment": run.Environment}
-	workflow.GetMetricsHandler(ctx).WithTags(labels).Counter("helmflow_release_outcomes").Inc(1)
+func countOutcomes(ctx workflow.Context, run protocol.Run, phase api.Phase, count int) {
+	if count > 0 {
+		labels := map[string]string{"phase": string(phase), "stack": run.Stack, "environment": run.Environment}
+		workflow.GetMetricsHandler(ctx).WithTags(labels).Counter("helmflow_release_outcomes").Inc(int64(count))
+	}
 }

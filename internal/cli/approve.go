@@ -83,19 +83,16 @@ func (o *approveOptions) approve(ctx context.Context, a *app, id string) error {
 // address names the wave and its preview, which keeps a late signal from approving anything else.
 func (o *approveOptions) address(ctx context.Context, a *app, run *control.Run) (api.Signal, *api.Approval, error) {
 	signal := o.payload()
-	awaited, shown, err := run.Awaited(ctx, func() { a.sayf("Waiting for the run to find out what its wave would do") })
+	shown, err := run.Awaited(ctx, func() { a.sayf("Waiting for the run to find out what its wave would do") })
 	switch {
 	case err != nil:
 		return signal, nil, err
-	case signal.Wave == 0 && awaited == 0:
+	case shown != nil && (signal.Wave == 0 || signal.Wave == shown.Wave):
+		signal.Wave, signal.Preview = shown.Wave, shown.Preview
+	case signal.Wave == 0:
 		return signal, nil, control.Inputf("no wave of the run %s waits for approval; --wave approves one ahead of time", run.ID)
-	case signal.Wave != 0 && signal.Wave != awaited:
-		shown = nil
 	default:
-		signal.Wave = awaited
-	}
-	if shown != nil {
-		signal.Preview = shown.Preview
+		shown = nil
 	}
 	waves, err := run.Stacks(ctx)
 	if err == nil && !slices.ContainsFunc(waves, func(w protocol.Wave) bool { return w.Number == signal.Wave && w.NeedsApproval }) {

@@ -47,7 +47,7 @@ func (o *planOptions) do(ctx context.Context, a *app) error {
 		if err != nil {
 			return err
 		}
-		if text, open := outlook(request.Windows); !open {
+		if text, open := outlook(request.Settings.Windows); !open {
 			a.sayf("A deploy that changes something would wait: %s", text)
 		}
 		return a.show(o.findingFlags, stacks[0], findings, planView)

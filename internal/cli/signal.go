@@ -129,7 +129,7 @@ func (a *app) order(ctx context.Context, result *sent, run *control.Run, signal 
 	case answer.Given:
 		result.Answers = append(result.Answers, answer.Text)
 	default:
-		a.sayf("The run %s has not answered: its worker is suspended, down or older than this command. It has the order, and obeys it when it can", run.ID)
+		a.sayf("The run %s has not answered: its worker is suspended or down. It has the order, and obeys it when it can", run.ID)
 	}
 	result.Runs = append(result.Runs, run.ID)
 	return nil

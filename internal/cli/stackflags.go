@@ -93,9 +93,7 @@ func packCharts(ctx context.Context, resolved *stackfile.Resolved) error {
 
 // request groups the stack's clusters into waves.
 func (s *session) request(resolved *stackfile.Resolved, operation api.Operation) (control.Request, error) {
-	request := control.Request{Operation: operation, ApprovalTimeout: resolved.Approval.Timeout, Origin: control.Origin()}
-	request.MaxFailures, request.OnFailure = resolved.Budget.MaxFailures, resolved.Budget.OnFailure
-	request.SkipUnchanged, request.Windows = resolved.Approval.SkipUnchanged, resolved.Windows
+	request := control.Request{Operation: operation, Settings: resolved.Settings(), Origin: control.Origin()}
 	if request.Receivers, request.Partial = resolved.Notify, resolved.Partial; !s.local {
 		request.Page = s.ui() // A local link holds a secret, and ends with the command.
 	}

@@ -29,4 +29,3 @@ func Clean(text string) string {
 		return r
 	}, strings.ToValidUTF8(strings.Join(lines, "\n"), "\ufffd"))
 }
-

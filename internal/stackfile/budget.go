@@ -49,3 +49,11 @@ func (l *loader) budget(spec *rolloutSpec) Budget {
 	}
 	return Budget{string(spec.MaxParallel.value), spec.MaxFailures.value, spec.OnFailure.value}
 }
+
+// Settings returns the stack's rollout without its waves and receivers.
+func (r *Resolved) Settings() api.Rollout {
+	return api.Rollout{
+		ApprovalTimeout: r.Approval.Timeout, SkipUnchanged: r.Approval.SkipUnchanged, Windows: r.Windows,
+		MaxFailures: r.Budget.MaxFailures, OnFailure: r.Budget.OnFailure,
+	}
+}

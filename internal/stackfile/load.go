@@ -120,7 +120,7 @@ type Cluster struct {
 
 // Rollout groups the clusters into their waves.
 func (r *Resolved) Rollout() api.Rollout {
-	rollout := api.Rollout{ApprovalTimeout: r.Approval.Timeout, MaxFailures: r.Budget.MaxFailures, OnFailure: r.Budget.OnFailure}
+	rollout := r.Settings()
 	for i, cluster := range r.Clusters {
 		if i == 0 || cluster.Wave != r.Clusters[i-1].Wave {
 			rollout.Waves = append(rollout.Waves, api.Wave{Number: cluster.Wave, NeedsApproval: slices.Contains(r.Approval.Waves, cluster.Wave)})

@@ -17,10 +17,14 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/helmflow/helmflow/internal/patches/details"
+	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/workflows"
 )
 
 const noLastPage = "This workflow did not come to an end of its own: it was terminated, or it has continued as new. `helmflow status RUN` shows how far it got."
+
+const otherFormat = "Another release of helmflow has run this workflow. Its result and its timeline are here, and `helmflow status RUN` shows its table."
 
 // answerForFinished stands in for the worker of a workflow that has ended, which
 // in local mode has gone with its command. A replay runs no activity.
@@ -40,7 +44,10 @@ func answerForFinished(ctx context.Context, method string, request, reply any, c
 	case enums.WORKFLOW_EXECUTION_STATUS_RUNNING:
 		return next(ctx, method, request, reply, conn, options...)
 	case enums.WORKFLOW_EXECUTION_STATUS_COMPLETED, enums.WORKFLOW_EXECUTION_STATUS_FAILED, enums.WORKFLOW_EXECUTION_STATUS_CANCELED:
-		if err := page.replay(ctx, service, query.GetNamespace(), workflow.Execution{ID: info.GetExecution().GetWorkflowId(), RunID: info.GetExecution().GetRunId()}); err != nil {
+		execution := workflow.Execution{ID: info.GetExecution().GetWorkflowId(), RunID: info.GetExecution().GetRunId()}
+		if memo, _ := outcome.Memo(info); memo.Version != protocol.Version && protocol.Lasting(info.GetType().GetName()) {
+			page.details = otherFormat
+		} else if err := page.replay(ctx, service, query.GetNamespace(), execution); err != nil {
 			return err
 		}
 	}

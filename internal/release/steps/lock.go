@@ -245,6 +245,8 @@ func (l *locking) decide() decide.Diagnosis {
 		return decide.Deploy(situation, l.wanted.Input)
 	case protocol.GoalRollback:
 		situation.Resumes = l.isMyRollback
+	case protocol.GoalRepeat:
+		situation.Resumes = func(mark record.Mark) bool { return mark.Owner.Run == l.owner.Run } // It has been restarted.
 	case protocol.GoalUninstall:
 		situation.Resumes = func(mark record.Mark) bool { return mark.Verb == protocol.VerbUninstall }
 		situation.Wants = situation.Resumes
@@ -258,7 +260,9 @@ func (l *locking) isMyRollback(mark record.Mark) bool {
 
 // checkExpected keeps a remediation from undoing what someone else has done since.
 func (l *locking) checkExpected() error {
-	if l.history.Newest().OwnedBy(l.owner) {
+	newest := l.history.Newest()
+	restarted := newest.Open() && newest.MarkOrEmpty().Owner.Run == l.owner.Run
+	if newest.OwnedBy(l.owner) || restarted {
 		return nil
 	}
 	return decide.Expected(l.history, l.in.Goal, l.in.Target)

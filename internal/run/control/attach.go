@@ -57,13 +57,14 @@ func (r *Run) pasts(ctx context.Context, stacks []*Stack) ([]precedence.Past, er
 	if err != nil {
 		return nil, err
 	}
-	claimed, err := r.claimedSince(ctx, f.status, stacks)
+	status := f.current()
+	claimed, err := r.claimedSince(ctx, status, stacks)
 	if err != nil {
 		return nil, err
 	}
 	left, begun := map[place]int{}, map[place]api.Phase{}
-	for i, release := range f.status.Releases {
-		switch at := (place{f.clusterOf[i].ID, release.ID()}); {
+	for _, release := range status.Releases {
+		switch at := (place{f.clusterOf(release.Cluster).ID, release.ID()}); {
 		case release.Phase == api.PhaseUninstalled:
 			left[at] = 0
 		case release.Phase == api.PhaseDeployed, release.Phase == api.PhaseUnchanged:
@@ -78,9 +79,9 @@ func (r *Run) pasts(ctx context.Context, stacks []*Stack) ([]precedence.Past, er
 	}
 	outdated, err := r.client.outdated(ctx, stacks, begun)
 	unselected := unselectedIn(stacks)
-	pasts := make([]precedence.Past, len(f.status.Releases))
-	for i, release := range f.status.Releases {
-		at := place{f.clusterOf[i].ID, release.ID()}
+	pasts := make([]precedence.Past, len(status.Releases))
+	for i, release := range status.Releases {
+		at := place{f.clusterOf(release.Cluster).ID, release.ID()}
 		pasts[i] = precedence.Past{Phase: release.Phase, Claimed: claimed[at], Moved: moved[at] || outdated[at], Unselected: unselected[at]}
 	}
 	return pasts, err
@@ -109,7 +110,7 @@ func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*
 		return info.GetType().GetName() == protocol.RolloutWorkflow && startOf(info).After(status.StartedAt) && info.GetExecution().GetWorkflowId() != r.ID
 	})
 	for _, rollout := range rollouts {
-		in, _ := outcome.RolloutInput(ctx, r.client.Temporal, rollout.GetExecution().GetWorkflowId(), rollout.GetExecution().GetRunId()) // It may be gone.
+		in, _ := outcome.Input[protocol.RolloutInput](ctx, r.client.Temporal, rollout.GetExecution().GetWorkflowId(), rollout.GetExecution().GetRunId()) // It may be gone.
 		for _, wave := range in.Waves {
 			for _, stack := range wave.Stacks {
 				claim(stack.Cluster, sync.OnceValue(stack.Selected))

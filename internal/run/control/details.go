@@ -30,7 +30,7 @@ func (r Request) details(memo protocol.Memo) string {
 		facts.Add("Override", protocol.Asker(*r.Override))
 	}
 	if memo.Cluster.ID == "" {
-		facts.Add("Policy", fmt.Sprintf("maxFailures %d, onFailure %s", r.MaxFailures, cmp.Or(r.OnFailure, api.RolloutStop)))
+		facts.Add("Policy", fmt.Sprintf("maxFailures %d, onFailure %s", r.Settings.MaxFailures, cmp.Or(r.Settings.OnFailure, api.RolloutStop)))
 		for _, wave := range r.Waves {
 			facts.Add(fmt.Sprintf("Wave %d:", wave.Number), wave.terms(r.Operation))
 		}

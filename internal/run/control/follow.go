@@ -1,13 +1,13 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
 
 	"go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
-	"go.temporal.io/sdk/converter"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/helmflow/helmflow/api"
@@ -37,15 +37,15 @@ func (r *Run) Status(ctx context.Context) (api.RunStatus, error) {
 	return f.current(), nil
 }
 
-// Awaited returns the wave that waits for approval now, or 0, and what it would do, unless an older worker has begun the run.
-// It waits for a wave that is about to ask.
-func (r *Run) Awaited(ctx context.Context, previewing func()) (int, *api.Approval, error) {
+// Awaited returns what the wave that waits for approval would do, or nil. It waits for a wave that is about to ask.
+func (r *Run) Awaited(ctx context.Context, previewing func()) (*api.Approval, error) {
 	for previewing = sync.OnceFunc(previewing); ; time.Sleep(peekEvery) {
 		f, err := r.snapshot(ctx)
 		if err != nil {
-			return 0, nil, err
-		} else if status := f.current(); !f.states[""].Previews || status.Phase.Final() {
-			return f.awaited, status.Approval, nil
+			return nil, err
+		}
+		if f.told.Own.Standing != protocol.StandingPreviewing || f.told.Run.Phase.Final() {
+			return f.current().Approval, nil
 		}
 		previewing()
 	}
@@ -99,41 +99,51 @@ func (f *follower) read(ctx context.Context, wait bool) error {
 	if !wait {
 		group.SetLimit(1 + historiesAtOnce)
 	}
-	followed, begun := map[string]bool{}, false
+	// read has, by cluster, what is closed once its Stacks so far have been read. Each is read after the one before.
+	followed, read := map[string]bool{}, map[string]chan struct{}{}
 	follow := func(cluster, runID string) {
-		if key := cluster + "/" + runID; !followed[key] && !followed[cluster+"/"] {
-			followed[key] = true
-			group.Go(func() error {
-				err := f.history(ctx, protocol.ClusterWorkflowID(f.run.ID, cluster), runID, wait, func(event *historypb.HistoryEvent) error { return f.journal(cluster, event) })
-				if notFound(err) {
-					return nil // It has outlived the namespace's retention, and its releases end as their cluster has.
-				}
-				return err
-			})
+		id := protocol.ClusterWorkflowID(f.run.ID, cluster)
+		if runID == "" {
+			described, _ := f.run.client.Temporal.DescribeWorkflowExecution(ctx, id, "") // It may have none.
+			runID = described.GetWorkflowExecutionInfo().GetFirstRunId()
 		}
+		if runID == "" || followed[runID] {
+			return
+		}
+		before, done := read[cluster], make(chan struct{})
+		followed[runID], read[cluster] = true, done
+		group.Go(func() error {
+			defer close(done)
+			if before != nil {
+				<-before
+			}
+			err := f.run.client.history(ctx, id, runID, wait, func(event *historypb.HistoryEvent) error { return f.take(cluster, event) })
+			if notFound(err) {
+				return nil // It has outlived the namespace's retention, and its releases end as their cluster has.
+			}
+			return err
+		})
 	}
-	var end *historypb.HistoryEvent
+	var first, end *historypb.HistoryEvent
 	group.Go(func() error {
-		return f.history(ctx, f.run.ID, f.run.firstRunID, wait, func(event *historypb.HistoryEvent) error {
-			if child := event.GetChildWorkflowExecutionStartedEventAttributes(); child.GetWorkflowType().GetName() == protocol.StackWorkflow {
-				follow(child.GetWorkflowExecution().GetWorkflowId()[len(f.run.ID)+1:], child.GetWorkflowExecution().GetRunId())
-			}
-			// After a reset, a rollout finds its Stacks started.
-			if child := event.GetStartChildWorkflowExecutionFailedEventAttributes(); child.GetWorkflowType().GetName() == protocol.StackWorkflow {
-				follow(child.GetWorkflowId()[len(f.run.ID)+1:], "")
-			}
-			if outcome.Closes(event) {
+		return f.run.client.history(ctx, f.run.ID, f.run.firstRunID, wait, func(event *historypb.HistoryEvent) error {
+			started, taken := event.GetChildWorkflowExecutionStartedEventAttributes(), event.GetStartChildWorkflowExecutionFailedEventAttributes()
+			switch {
+			case first == nil:
+				first = event
+				expired, err := f.begin(event)
+				for i := 0; expired && i < len(f.told.Own.Clusters); i++ {
+					follow(f.told.Stacks[i].Cluster.Name, "")
+				}
+				return cmp.Or(err, f.take("", event))
+			case started.GetWorkflowType().GetName() == protocol.StackWorkflow:
+				follow(started.GetWorkflowExecution().GetWorkflowId()[len(f.run.ID)+1:], started.GetWorkflowExecution().GetRunId())
+			case taken.GetWorkflowType().GetName() == protocol.StackWorkflow:
+				follow(taken.GetWorkflowId()[len(f.run.ID)+1:], "") // After a reset, a rollout finds its Stacks started.
+			case outcome.Closes(event):
 				end = event
 			}
-			if started := event.GetWorkflowExecutionStartedEventAttributes(); started != nil && !begun {
-				err := f.begin(started, event.GetEventTime().AsTime())
-				for _, cluster := range f.begunBefore() {
-					follow(cluster, "")
-				}
-				begun = true
-				return err
-			}
-			return f.journal("", event)
+			return f.take("", event)
 		})
 	})
 	err := group.Wait()
@@ -143,11 +153,11 @@ func (f *follower) read(ctx context.Context, wait bool) error {
 	return err
 }
 
-// history hands over each event of a workflow once, across continue-as-new, resets, pauses and outages.
-func (f *follower) history(ctx context.Context, workflowID, runID string, wait bool, take func(*historypb.HistoryEvent) error) error {
+// history hands over each event of a workflow once, across continue-as-new, resets, restarts, pauses and outages.
+func (c *Client) history(ctx context.Context, workflowID, runID string, wait bool, take func(*historypb.HistoryEvent) error) error {
 	var seen int64
 	for failing := (time.Time{}); ; {
-		events := f.run.client.Temporal.GetWorkflowHistory(ctx, workflowID, runID, wait, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
+		events := c.Temporal.GetWorkflowHistory(ctx, workflowID, runID, wait, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
 		var err error
 		next, closed := "", false
 		for err == nil && events.HasNext() {
@@ -158,7 +168,7 @@ func (f *follower) history(ctx context.Context, workflowID, runID string, wait b
 			if failing = (time.Time{}); event.GetEventId() > seen {
 				seen, next = event.GetEventId(), event.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId()
 				if closed = outcome.Closes(event); closed && event.GetEventType() != enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED {
-					if next = f.run.client.resetTo(ctx, workflowID, runID); next != "" {
+					if next = c.successor(ctx, workflowID, runID); next != "" {
 						break
 					}
 				}
@@ -193,15 +203,16 @@ func (c *Client) resetTo(ctx context.Context, workflowID, runID string) string {
 	return described.GetWorkflowExtendedInfo().GetResetRunId()
 }
 
-// resultOf returns the result that a closing event carries, if the workflow chose its end.
-func resultOf(event *historypb.HistoryEvent) (result protocol.Result) {
-	payloads := event.GetWorkflowExecutionCompletedEventAttributes().GetResult()
-	if failed := event.GetWorkflowExecutionFailedEventAttributes(); failed != nil {
-		payloads = failed.GetFailure().GetApplicationFailureInfo().GetDetails()
+// successor returns the execution that has replaced one, by a reset or by the restart of a topmost workflow.
+func (c *Client) successor(ctx context.Context, workflowID, runID string) string {
+	described, _ := c.Temporal.DescribeWorkflowExecution(ctx, workflowID, runID) // Then its end stands.
+	info := described.GetWorkflowExecutionInfo()
+	was, _ := outcome.Memo(info)
+	if info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_TERMINATED && was.Run.ID == workflowID {
+		latest, _ := c.Temporal.DescribeWorkflowExecution(ctx, workflowID, "")
+		if now, _ := outcome.Memo(latest.GetWorkflowExecutionInfo()); now.Version > was.Version {
+			return latest.GetWorkflowExecutionInfo().GetFirstRunId()
+		}
 	}
-	if cancelled := event.GetWorkflowExecutionCanceledEventAttributes(); cancelled != nil {
-		payloads = cancelled.GetDetails()
-	}
-	_ = converter.GetDefaultDataConverter().FromPayloads(payloads, &result) // An empty result says that there is none.
-	return result
+	return described.GetWorkflowExtendedInfo().GetResetRunId()
 }

@@ -7,6 +7,7 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -15,25 +16,30 @@ func following(t *testing.T, releases ...string) *follower {
 	in, err := stackOf(releases...).input(api.OperationDeploy)
 	require.NoError(t, err)
 	f := newFollower(&Run{})
-	f.add(in, "")
+	f.told = model.FollowStack(&model.Stack{StackInput: in})
 	return f
+}
+
+func (f *follower) tell(name string, phase api.Phase) {
+	f.told.Fold("", protocol.Journal{Releases: []api.ReleaseStatus{{Namespace: "n", Name: name, Phase: phase}}})
 }
 
 func TestAWaitingReleaseNamesAFewOfTheNeedsThatAreStillOpen(t *testing.T) {
 	f := following(t, "a", "b", "c", "d", "e", "last a b c d e")
 	require.Equal(t, "waiting for n/a, n/b, n/c and 2 more", f.current().Releases[5].Message)
-	for i := range 4 {
-		f.status.Releases[i].Phase = api.PhaseDeployed
+	for _, name := range []string{"a", "b", "c", "d"} {
+		f.tell(name, api.PhaseDeployed)
 	}
 	require.Equal(t, "waiting for n/e", f.current().Releases[5].Message)
 }
 
 func TestALateHeartbeatDoesNotReopenARelease(t *testing.T) {
 	f := following(t, "a", "b", "c")
-	f.status.Releases[0].Phase, f.status.Releases[1].Phase = api.PhaseFailed, api.PhasePaused
+	f.tell("a", api.PhaseFailed)
+	f.tell("b", api.PhasePaused)
 	require.Equal(t, api.PhasePaused, f.current().Phase)
-	for i := range 3 {
-		f.setLive(i, protocol.Progress{Step: protocol.Apply.Name})
+	for _, id := range []string{"n/a", "n/b", "n/c"} {
+		f.setLive(model.Place{"", id}, protocol.Progress{Step: protocol.Apply.Name})
 	}
 	status := f.current()
 	require.Equal(t, []api.Phase{api.PhaseProgressing, api.PhaseFailed, api.PhasePaused, api.PhaseProgressing},
@@ -42,7 +48,7 @@ func TestALateHeartbeatDoesNotReopenARelease(t *testing.T) {
 
 func TestATerminatedRunInterruptsOnlyWhatHadNotEnded(t *testing.T) {
 	f := following(t, "a", "b a")
-	f.status.Releases[0].Phase = api.PhaseDeployed
+	f.tell("a", api.PhaseDeployed)
 	f.finish(&historypb.HistoryEvent{Attributes: &historypb.HistoryEvent_WorkflowExecutionTerminatedEventAttributes{
 		WorkflowExecutionTerminatedEventAttributes: &historypb.WorkflowExecutionTerminatedEventAttributes{Reason: "its command has gone"},
 	}})

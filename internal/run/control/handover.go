@@ -102,15 +102,18 @@ type delivery struct {
 
 // inputs checks every stack. The deliveries point into the input.
 func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delivery, _ error) {
-	rollout = protocol.RolloutInput{Version: protocol.Version, Operation: request.Operation, ApprovalTimeout: request.ApprovalTimeout, Waves: make([]protocol.Wave, len(request.Waves))}
-	rollout.SkipUnchanged, rollout.Restraint = request.SkipUnchanged, request.Restraint
+	rollout = protocol.RolloutInput{
+		Version: protocol.Version, Operation: request.Operation, Rollout: request.Settings, Restraint: request.Restraint,
+		Selection: request.Selection, Waves: make([]protocol.Wave, len(request.Waves)),
+	}
+	rollout.Rollout.Waves, rollout.Notify = nil, nil
 	var err error
 	if rollout.Audience, err = request.audience(); err != nil {
 		return rollout, nil, err
 	}
 	deploys := request.Operation == api.OperationDeploy
-	if rollout.MaxFailures = request.MaxFailures; deploys && request.OnFailure != api.RolloutStop {
-		rollout.OnFailure = request.OnFailure
+	if !deploys || rollout.OnFailure == api.RolloutStop {
+		rollout.OnFailure = ""
 	}
 	for w, wave := range request.Waves {
 		rollout.Waves[w] = protocol.Wave{Number: wave.Number, MaxParallel: wave.MaxParallel, NeedsApproval: wave.NeedsApproval, Unreachable: map[string]string{}, Stacks: make([]protocol.StackInput, len(wave.Stacks))}
@@ -120,24 +123,17 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 				return rollout, nil, err
 			}
 			in.Concurrency, in.Redeploy, in.Asked = request.Concurrency, request.Redeploy, request.Asked
-			if in.Soaks = deploys && stack.Soak != nil; in.Soaks || rollout.OnFailure != "" {
-				in.Version, in.Undoable = protocol.GuardedVersion, true
-			}
-			if request.Windows != nil {
-				in.Version = protocol.GuardedVersion
-			}
+			in.Soaks = deploys && stack.Soak != nil
+			in.Undoable = in.Soaks || rollout.OnFailure != ""
 			soaks := in.Soaks || slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.Soak != nil })
 			rollout.Vets = rollout.Vets || deploys && !request.Redeploy && (soaks || rollout.OnFailure != "")
 			rollout.Waves[w].Stacks[i] = in
-			d := delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0 || request.Windows != nil}
+			d := delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0 || rollout.Windows != nil}
 			if request.Operation == api.OperationUninstall && wave.NeedsApproval {
 				d.uploads = true // For its preview.
 			}
 			deliveries = append(deliveries, d)
 		}
-	}
-	if rollout.Guarded() {
-		rollout.Version = protocol.GuardedVersion
 	}
 	return rollout, deliveries, nil
 }
@@ -209,7 +205,7 @@ func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (none bundl
 
 // carry has the charts fetched into a bundle now, while the passwords and tokens in it still work.
 func (c *Client) carry(ctx context.Context, stack *Stack, id string) (string, error) {
-	identity, err := bundle.NewIdentity() // An older worker answers as if asked for the status.
+	identity, err := bundle.NewIdentity()
 	if err != nil {
 		return "", err
 	}

@@ -18,16 +18,6 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 	return c.Ask(ctx, stack, question, protocol.Terms{})
 }
 
-// laterQuestions are those that the first release's workers take for QuestionStatus.
-var laterQuestions = []protocol.Question{protocol.QuestionList, protocol.QuestionVersions, protocol.QuestionLogs, protocol.QuestionRollback}
-
-func tooOld(question protocol.Question, f protocol.Finding) bool {
-	if question == protocol.QuestionFreeze || question == protocol.QuestionUnfreeze {
-		return f.Answer == ""
-	}
-	return slices.Contains(laterQuestions, question) && len(f.History) > 0
-}
-
 // Ask is Inspect for a question that has terms.
 func (c *Client) Ask(ctx context.Context, stack *Stack, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
 	stored, err := c.put(ctx, stack, true)
@@ -54,9 +44,6 @@ func (c *Client) askOf(ctx context.Context, stack *Stack, bundleID string, quest
 		some, err := bundle.OpenJSON[[]protocol.Finding](identity, page.Sealed)
 		if err != nil {
 			return nil, err
-		}
-		if slices.ContainsFunc(some, func(f protocol.Finding) bool { return tooOld(question, f) }) {
-			return nil, Inputf("the workers of the cluster %s are too old for this command: upgrade them", stack.Target.Name)
 		}
 		if findings, in.From = append(findings, some...), page.Next; page.Next == 0 {
 			return findings, nil

@@ -2,10 +2,12 @@ package control
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"time"
 
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
@@ -20,7 +22,11 @@ var ErrEnded = errors.New("it has already ended")
 
 // Signal sends one of the signals of package api.
 func (r *Run) Signal(ctx context.Context, name string, signal api.Signal) error {
-	switch err := r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, signal); {
+	return r.signalled(r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, signal))
+}
+
+func (r *Run) signalled(err error) error {
+	switch {
 	case notFound(err):
 		return Inputf("run %s: %w", r.ID, ErrEnded)
 	case err != nil:
@@ -38,19 +44,26 @@ type Answer struct {
 
 // Order is Signal with an answer. A refusal is an ErrInput.
 func (r *Run) Order(ctx context.Context, name string, signal api.Signal) (answer Answer, err error) {
+	payload, err := converter.GetDefaultDataConverter().ToPayload(signal)
+	if err != nil {
+		return answer, err
+	}
+	payload.Metadata[protocol.OrderID] = []byte(rand.Text())
+	order := converter.NewRawValue(payload)
 	soon, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
 	update, err := r.client.Temporal.UpdateWorkflow(soon, client.UpdateWorkflowOptions{
-		WorkflowID: r.ID, UpdateName: name, Args: []any{signal}, WaitForStage: client.WorkflowUpdateStageAccepted,
+		WorkflowID: r.ID, UpdateName: name, Args: []any{order}, WaitForStage: client.WorkflowUpdateStageAccepted,
 	})
-	if err != nil {
-		return answer, r.Signal(ctx, name, signal) // Temporal may have Updates turned off, or no worker is up.
+	if err == nil {
+		err = update.Get(soon, &answer.Text)
 	}
-	err = update.Get(soon, &answer.Text)
 	if refusal, ok := errors.AsType[*temporal.ApplicationError](err); ok && refusal.Type() == protocol.ErrorRefused {
 		return answer, Inputf("the run %s refuses: %s", r.ID, refusal.Message())
-	} else if err != nil {
-		return answer, r.Signal(ctx, name, signal) // An older worker knows no Updates. An order that comes twice does no harm.
+	}
+	if err != nil {
+		// Temporal may have Updates turned off, or no worker is up.
+		return answer, r.signalled(r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, order))
 	}
 	answer.Given = true
 	return answer, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"go.temporal.io/sdk/converter"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -68,7 +70,7 @@ func (f *follower) peek(ctx context.Context, limit int) {
 		if samples := c.samplesOf(ctx, described); samples != "" {
 			progress = protocol.Progress{Step: protocol.SoakStep, Message: samples}
 		}
-		f.setLive(target.position, progress)
+		f.setLive(target.place, progress)
 	}
 	for _, cluster := range f.soaking(limit) {
 		described, _ := c.Temporal.DescribeWorkflowExecution(ctx, protocol.ClusterWorkflowID(f.run.ID, cluster), "") // Then the history's word stands.
@@ -88,13 +90,13 @@ func (c *Client) samplesOf(ctx context.Context, parent *workflowservice.Describe
 	return samples
 }
 
-// soaking returns some of the clusters whose own soak is under way. A map's order gives each its turn.
+// soaking returns some of the clusters whose own soak is under way. Chance gives each its turn.
 func (f *follower) soaking(limit int) (clusters []string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for name, state := range f.states {
-		if cluster := f.cluster(name); state.Soaking && cluster != nil && !cluster.Phase.Final() && len(clusters) < limit {
-			clusters = append(clusters, name)
+	for _, i := range rand.Perm(len(f.told.Own.Clusters)) {
+		if cluster := f.told.Own.Clusters[i]; f.told.Stacks[i].Standing.Soaks() && !cluster.Phase.Final() && len(clusters) < limit {
+			clusters = append(clusters, cluster.Name)
 		}
 	}
 	return clusters
@@ -103,8 +105,8 @@ func (f *follower) soaking(limit int) (clusters []string) {
 func (f *follower) setSamples(cluster, samples string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.samples[cluster] != samples {
-		f.samples[cluster] = samples
+	if f.live.Samples[cluster] != samples {
+		f.live.Samples[cluster] = samples
 		f.changed.Store(true)
 	}
 }
@@ -142,41 +144,36 @@ func unservedBy(described *workflowservice.DescribeWorkflowExecutionResponse) st
 }
 
 type peekTarget struct {
-	position   int
+	place      model.Place
 	workflowID string
 }
 
+// underWay returns some of the releases that have been at work for a while. Chance gives each its turn.
 func (f *follower) underWay(limit int) (targets []peekTarget) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for range f.status.Releases {
-		f.cursor = (f.cursor + 1) % len(f.status.Releases)
-		release := f.status.Releases[f.cursor]
-		if release.Phase.Final() || release.Phase == api.PhasePaused || release.StartedAt.IsZero() || time.Since(release.StartedAt).Abs() < time.Second {
-			continue
-		}
-		if targets = append(targets, peekTarget{f.cursor, protocol.ReleaseWorkflowID(f.clusterOf[f.cursor].ID, release.ID())}); len(targets) == limit {
-			break
+	for place, release := range f.told.Open() {
+		if release.Phase != api.PhasePaused && time.Since(release.StartedAt).Abs() >= time.Second {
+			targets = append(targets, peekTarget{place, protocol.ReleaseWorkflowID(f.clusterOf(place[0]).ID, place[1])})
 		}
 	}
-	return targets
+	rand.Shuffle(len(targets), func(i, j int) { targets[i], targets[j] = targets[j], targets[i] })
+	return targets[:min(len(targets), limit)]
 }
 
-func (f *follower) setLive(position int, progress protocol.Progress) {
+func (f *follower) setLive(place model.Place, progress protocol.Progress) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	old, phase := f.live[position], f.status.Releases[position].Phase
-	if progress.Step == "" || phase.Final() || phase == api.PhasePaused || old.Step == progress.Step && old.Message == progress.Message {
-		return
+	if old := f.live.Steps[place]; progress.Step != "" && (old.Step != progress.Step || old.Message != progress.Message) {
+		f.live.Steps[place] = progress
+		f.changed.Store(true)
 	}
-	f.live[position] = progress
-	f.changed.Store(true)
 }
 
 func (f *follower) setTrouble(trouble string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if trouble != f.trouble && !f.status.Phase.Final() {
+	if trouble != f.trouble && !f.told.Run.Phase.Final() {
 		f.trouble = trouble
 		f.changed.Store(true)
 	}

@@ -89,7 +89,7 @@ func notFound(err error) bool {
 
 // Stacks returns what the run's clusters were asked to do, by wave.
 func (r *Run) Stacks(ctx context.Context) ([]protocol.Wave, error) {
-	rollout, err := outcome.RolloutInput(ctx, r.client.Temporal, r.ID, r.firstRunID)
+	rollout, err := outcome.Input[protocol.RolloutInput](ctx, r.client.Temporal, r.ID, r.firstRunID)
 	if err == nil && len(rollout.Waves) == 0 {
 		var stack protocol.StackInput
 		stack, err = outcome.Input[protocol.StackInput](ctx, r.client.Temporal, r.ID, r.firstRunID)
@@ -121,17 +121,14 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		query = outcome.OpenRunsQuery
 	}
 	listed := map[[2]string]bool{}
-	openPhases := sync.OnceValue(func() map[string]api.Phase { return c.openPhases(ctx) })
-	phaseOf := func(info *workflowpb.WorkflowExecutionInfo, memo protocol.Memo, ended api.Phase) api.Phase {
+	phaseOf := func(info *workflowpb.WorkflowExecutionInfo, ended api.Phase) api.Phase {
 		switch {
 		case !outcome.Open(info):
 			return cmp.Or(ended, api.PhaseInterrupted)
 		case c.ReapOne(ctx, info):
 			return api.PhaseInterrupted
-		case outcome.OpenPhase(info) != "":
-			return outcome.OpenPhase(info)
 		}
-		return cmp.Or(openPhases()[memo.Run.ID], api.PhaseWaiting)
+		return outcome.OpenPhase(info)
 	}
 	found, err := outcome.List(ctx, c.Temporal, query, filter.Limit, func(info *workflowpb.WorkflowExecutionInfo) bool {
 		memo, phase := outcome.Memo(info)
@@ -139,7 +136,7 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		replaced := listed[key] // By a reset.
 		listed[key] = true
 		// A rollout's stacks carry the rollout's ID.
-		return !replaced && memo.Run.ID == key[0] && filter.admits(memo.Run, func() api.Phase { return phaseOf(info, memo, phase) })
+		return !replaced && memo.Run.ID == key[0] && filter.admits(memo.Run, func() api.Phase { return phaseOf(info, phase) })
 	})
 	if err != nil {
 		return nil, Unreachablef("%w", err)
@@ -149,7 +146,7 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		memo, phase := outcome.Memo(info)
 		run := api.RunStatus{
 			ID: memo.Run.ID, Operation: memo.Operation, Stack: memo.Run.Stack, Environment: memo.Run.Environment, Cluster: memo.Cluster.Name,
-			Origin: memo.Run.Origin, StartedAt: memo.Run.StartedAt, Phase: phaseOf(info, memo, phase),
+			Origin: memo.Run.Origin, StartedAt: memo.Run.StartedAt, Phase: phaseOf(info, phase),
 		}
 		if !outcome.Open(info) {
 			run.FinishedAt = info.GetCloseTime().AsTime()
@@ -184,36 +181,11 @@ func (c *Client) Engagements(ctx context.Context, clusterID, releaseID string) (
 		if err != nil {
 			return nil, err
 		}
-		for i, release := range f.current().Releases {
-			if cluster := f.clusterOf[i]; release.ID() == releaseID && !release.Phase.Final() && (clusterID == "" || clusterID == cluster.ID) {
+		for _, release := range f.current().Releases {
+			if cluster := f.clusterOf(release.Cluster); release.ID() == releaseID && !release.Phase.Final() && (clusterID == "" || clusterID == cluster.ID) {
 				found = append(found, Engagement{run, cluster, release})
 			}
 		}
 	}
 	return found, nil
-}
-
-// openPhases tells, by run, what its open Stacks are at. A run that has none waits, as for an approval.
-func (c *Client) openPhases(ctx context.Context) map[string]api.Phase {
-	phases := map[string]api.Phase{}
-	stacks, _ := outcome.List(ctx, c.Temporal, outcome.OpenStacksQuery, 0, nil) // The same list has just been read.
-	for _, info := range stacks {
-		memo, _ := outcome.Memo(info)
-		phase := outcome.OpenPhase(info)
-		if phase == "" {
-			phase = c.phaseByHistory(ctx, info)
-		}
-		phases[memo.Run.ID] = protocol.Busiest(cmp.Or(phases[memo.Run.ID], api.PhaseWaiting), phase)
-	}
-	return phases
-}
-
-// phaseByHistory serves a Stack that an older worker has begun.
-func (c *Client) phaseByHistory(ctx context.Context, stack *workflowpb.WorkflowExecutionInfo) api.Phase {
-	if run, err := c.Run(ctx, stack.GetExecution().GetWorkflowId()); err == nil {
-		if status, err := run.Status(ctx); err == nil && !status.Phase.Final() {
-			return status.Phase
-		}
-	}
-	return api.PhaseProgressing
 }

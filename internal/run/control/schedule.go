@@ -37,8 +37,6 @@ func (d DriftSchedule) Keep(ctx context.Context, every time.Duration, notify Not
 	}
 	if err != nil {
 		return err
-	} else if in.Audience != nil {
-		in.Version = protocol.GuardedVersion
 	}
 	spec := client.ScheduleSpec{Intervals: []client.ScheduleIntervalSpec{{Every: every}}, Jitter: every / 10}
 	action := &client.ScheduleWorkflowAction{

@@ -96,7 +96,7 @@ func (s *shared) Recipient(ctx context.Context, cluster protocol.Cluster) (strin
 	if recipient, ok := s.recipients.Load(cluster.Name); ok {
 		return recipient.(string), nil
 	}
-	result, err := AskWorkers(ctx, s.temporal, cluster.Name, s.workerTimeout)
+	result, err := AskWorkers(ctx, s.temporal, cluster.Name, protocol.Version, s.workerTimeout)
 	if err == nil {
 		s.recipients.Store(cluster.Name, result.Recipient)
 	}
@@ -104,9 +104,10 @@ func (s *shared) Recipient(ctx context.Context, cluster protocol.Cluster) (strin
 }
 
 // AskWorkers returns the public key and the storage driver of whichever of a cluster's workers answers within timeout.
-func AskWorkers(ctx context.Context, c client.Client, name string, timeout time.Duration) (result protocol.UploadResult, err error) {
+// One of another format than the version refuses, unless that is 0.
+func AskWorkers(ctx context.Context, c client.Client, name string, version int, timeout time.Duration) (result protocol.UploadResult, err error) {
 	cluster := protocol.Cluster{Name: name, ID: name, Queue: protocol.Queue(name)}
-	run, err := startShort(ctx, c, cluster, protocol.UploadWorkflow, nil, protocol.UploadInput{Version: protocol.Version})
+	run, err := startShort(ctx, c, cluster, protocol.UploadWorkflow, nil, protocol.UploadInput{Version: version})
 	if err == nil {
 		err = awaitShort(ctx, c, cluster, run, timeout, &result)
 	}
@@ -158,7 +159,7 @@ func startShort[In any](ctx context.Context, c client.Client, cluster protocol.C
 	kind := strings.ToLower(strings.TrimPrefix(workflow, "helmflow."))
 	run, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
 		ID: fmt.Sprintf("%s/%s/%s", kind, cluster.ID, strings.ToLower(rand.Text()[:12])), TaskQueue: cluster.Queue,
-		WorkflowExecutionTimeout: shortTimeout, EnableEagerStart: true,
+		WorkflowExecutionTimeout: shortTimeout, EnableEagerStart: workflow != protocol.UploadWorkflow, // A worker must not answer its own question.
 		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Cluster: cluster, Bundles: bundles}},
 	}, workflow, in)
 	if err != nil {

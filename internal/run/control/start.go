@@ -30,17 +30,15 @@ const (
 
 // Request is a run to start. Its charts must have been packed.
 type Request struct {
-	Operation       api.Operation
-	Waves           []Wave
-	ApprovalTimeout api.Duration
-	MaxFailures     int
-	OnFailure       api.RolloutFailure
-	Concurrency     int
-	Redeploy        bool
-	Origin          api.Origin
-	Asked           api.Signal
-	Selection       api.Selection
-	SkipUnchanged   bool
+	Operation api.Operation
+	// Settings are those of a rollout. Waves and Notify stand in for its waves and receivers.
+	Settings    api.Rollout
+	Waves       []Wave
+	Concurrency int
+	Redeploy    bool
+	Origin      api.Origin
+	Asked       api.Signal
+	Selection   api.Selection
 	protocol.Restraint
 	Notify
 }
@@ -71,10 +69,10 @@ func (r Request) Stacks() (stacks []*Stack) {
 func (r Request) check() error {
 	names := map[string]bool{}
 	policies := []api.RolloutFailure{"", api.RolloutStop, api.RolloutPause, api.RolloutRollbackWave, api.RolloutRollback}
-	if !slices.Contains(policies, r.OnFailure) || r.MaxFailures < 0 || slices.ContainsFunc(r.Waves, func(w Wave) bool { return w.MaxParallel < 0 }) {
+	if !slices.Contains(policies, r.Settings.OnFailure) || r.Settings.MaxFailures < 0 || slices.ContainsFunc(r.Waves, func(w Wave) bool { return w.MaxParallel < 0 }) {
 		return Inputf("onFailure must be one of %q, and maxFailures and maxParallel cannot be negative", policies[1:])
 	}
-	if _, err := hold.Read(r.Windows); err != nil {
+	if _, err := hold.Read(r.Settings.Windows); err != nil {
 		return Inputf("windows: %w", err)
 	}
 	for i, wave := range r.Waves {
@@ -108,7 +106,7 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	}
 	rollout, deliveries, err := inputs(request)
 	if err == nil {
-		_, err = payload(rollout)
+		err = checkSize(rollout)
 	}
 	if err != nil {
 		return nil, err
@@ -124,7 +122,7 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	memo := protocol.Memo{Operation: request.Operation, Run: protocol.Run{Stack: stacks[0].Name, Environment: stacks[0].Environment}}
+	memo := protocol.Memo{Version: protocol.Version, Operation: request.Operation, Run: protocol.Run{Stack: stacks[0].Name, Environment: stacks[0].Environment}}
 	if !isRollout {
 		memo.Cluster, memo.Work = stacks[0].Target, rollout.Waves[0].Stacks[0].Work
 	}
@@ -143,21 +141,22 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	}
 	options := startOptions(memo)
 	options.StaticDetails = request.details(memo)
-	var started client.WorkflowRun
-	if memo.Cluster.ID != "" {
-		in := rollout.Waves[0].Stacks[0]
-		in.Run, in.Selection, options.TaskQueue = memo.Run, request.Selection, in.Cluster.Queue
-		if in.Restraint, in.Audience = rollout.Restraint, rollout.Audience; in.Audience != nil {
-			in.Version = protocol.GuardedVersion
-		}
-		started, err = c.Temporal.ExecuteWorkflow(ctx, options, protocol.StackWorkflow, in)
+	rollout.Run, options.TaskQueue = memo.Run, c.RolloutQueue()
+	kind := protocol.RolloutWorkflow
+	var input json.RawMessage
+	if isRollout {
+		input, err = packing.Pack(rollout)
 	} else {
-		rollout.Run, rollout.Selection, options.TaskQueue = memo.Run, request.Selection, c.RolloutQueue()
-		if rollout, err = payload(rollout); err != nil {
-			return nil, err
-		}
-		started, err = c.Temporal.ExecuteWorkflow(ctx, options, protocol.RolloutWorkflow, rollout)
+		in := rollout.Waves[0].Stacks[0]
+		in.Run, in.Selection, in.Audience = memo.Run, rollout.Selection, rollout.Audience
+		in.Restraint, in.Windows = rollout.Restraint, rollout.Windows
+		kind, options.TaskQueue = protocol.StackWorkflow, in.Cluster.Queue
+		input, err = packing.Pack(in)
 	}
+	if err != nil {
+		return nil, err
+	}
+	started, err := c.Temporal.ExecuteWorkflow(ctx, options, kind, input)
 	if err != nil {
 		return nil, Unreachablef("start the run in Temporal: %w", err)
 	}
@@ -168,35 +167,34 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	return run, nil
 }
 
-// payload returns a rollout's input as Temporal takes it, or says which limit it is beyond.
-func payload(rollout protocol.RolloutInput) (protocol.RolloutInput, error) {
+// checkSize says which limit a run is beyond, if any.
+func checkSize(rollout protocol.RolloutInput) error {
 	size := 0
 	for _, wave := range rollout.Waves {
 		for _, stack := range wave.Stacks {
-			data, err := json.Marshal(stack)
-			if size += len(data); err != nil {
-				return rollout, err
-			} else if len(data) > maxInput {
-				return rollout, Inputf("the releases of the cluster %s and their needs take %d KiB, and Temporal takes %d KiB: select fewer", stack.Cluster.Name, len(data)>>10, maxInput>>10)
+			data, _ := json.Marshal(stack) // Packing reports the error.
+			if len(data) > maxInput {
+				const refusal = "the releases of the cluster %s and their needs take %d KiB, and Temporal takes %d KiB: select fewer"
+				return Inputf(refusal, stack.Cluster.Name, len(data)>>10, maxInput>>10)
 			}
+			size += len(data)
 		}
 	}
 	const wayOut = "select fewer, or deploy the clusters as several environments"
-	if size <= maxInput {
-		return rollout, nil
-	} else if size > packing.MaxUnpacked {
-		return rollout, Inputf("the run's releases and their needs take %d MiB, and may take %d MiB: %s", size>>20, packing.MaxUnpacked>>20, wayOut)
+	if size > packing.MaxUnpacked {
+		return Inputf("the run's releases and their needs take %d MiB, and may take %d MiB: %s", size>>20, packing.MaxUnpacked>>20, wayOut)
 	}
-	packed, err := packing.Pack(rollout)
-	if len(packed.Packed) > maxPacked {
-		return rollout, Inputf("the run's releases and their needs take %d KiB when compressed, and may take %d KiB: %s", len(packed.Packed)>>10, maxPacked>>10, wayOut)
+	input, err := packing.Pack(rollout)
+	if packed := len(input) * 3 / 4; packed > maxPacked {
+		return Inputf("the run's releases and their needs take %d KiB when compressed, and may take %d KiB: %s", packed>>10, maxPacked>>10, wayOut)
 	}
-	return packed, err
+	return err
 }
 
 // fingerprint hashes what a run is asked to do. Values enter only through the bundles' keyed IDs.
 func fingerprint(rollout protocol.RolloutInput) (hash string, bundles []string, err error) {
-	if rollout.Waves = slices.Clone(rollout.Waves); rollout.Override != nil {
+	rollout.Waves, rollout.Selection = slices.Clone(rollout.Waves), api.Selection{}
+	if rollout.Override != nil {
 		rollout.Override = &api.Signal{}
 	}
 	for w := range rollout.Waves {

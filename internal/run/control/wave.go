@@ -12,7 +12,7 @@ import (
 
 // PlanWave returns what a wave would do now. It plans the run's own input, and so needs no stack file.
 func (r *Run) PlanWave(ctx context.Context, number int) ([]protocol.Finding, error) {
-	in, err := outcome.RolloutInput(ctx, r.client.Temporal, r.ID, "")
+	in, err := outcome.Input[protocol.RolloutInput](ctx, r.client.Temporal, r.ID, "")
 	if err != nil {
 		return nil, Unreachablef("read the run: %w", err)
 	}

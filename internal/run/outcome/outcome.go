@@ -3,11 +3,14 @@
 package outcome
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
+	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
@@ -17,6 +20,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -91,10 +95,10 @@ func Memo(info *workflowpb.WorkflowExecutionInfo) (memo protocol.Memo, phase api
 	return memo, phase
 }
 
-// OpenPhase returns what an open Stack says of itself. The first release's workers leave it empty.
+// OpenPhase returns what an open run says of itself.
 func OpenPhase(info *workflowpb.WorkflowExecutionInfo) (phase api.Phase) {
 	_ = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[protocol.MemoOpenPhase], &phase)
-	return phase
+	return cmp.Or(phase, api.PhaseProgressing)
 }
 
 // Backlog returns what an open Notify workflow says of itself.
@@ -118,8 +122,28 @@ func Input[T any](ctx context.Context, c client.Client, workflowID, runID string
 	if err != nil {
 		return input, err
 	}
-	err = converter.GetDefaultDataConverter().FromPayloads(event.GetWorkflowExecutionStartedEventAttributes().GetInput(), &input)
-	return input, err
+	return Decode(event, func(in *T) T { return *in })
+}
+
+// Decode returns what a function makes of the input in a workflow's first event.
+func Decode[In, Out any](first *historypb.HistoryEvent, use func(*In) Out) (Out, error) {
+	in, err := packing.Unpack[In](Payload[json.RawMessage](first.GetWorkflowExecutionStartedEventAttributes().GetInput()))
+	return use(&in), err
+}
+
+// Payload returns the zero value if there is none of that type.
+func Payload[T any](payloads *commonpb.Payloads) (value T) {
+	_ = converter.GetDefaultDataConverter().FromPayloads(payloads, &value)
+	return value
+}
+
+// ResultOf returns the result that a closing event carries, if the workflow chose its end.
+func ResultOf[T any](event *historypb.HistoryEvent) T {
+	return Payload[T](cmp.Or(
+		event.GetWorkflowExecutionCompletedEventAttributes().GetResult(),
+		event.GetWorkflowExecutionFailedEventAttributes().GetFailure().GetApplicationFailureInfo().GetDetails(),
+		event.GetWorkflowExecutionCanceledEventAttributes().GetDetails(),
+	))
 }
 
 // List returns the workflows that match a visibility query, until limit are
@@ -152,9 +176,11 @@ const isOpen = "ExecutionStatus NOT IN ('Completed', 'Failed', 'Canceled', 'Term
 const (
 	RunsQuery          = "WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow + "')"
 	OpenRunsQuery      = RunsQuery + " AND " + isOpen
-	OpenStacksQuery    = "WorkflowType = '" + protocol.StackWorkflow + "' AND " + isOpen
 	OpenNotifiersQuery = "WorkflowType = '" + protocol.NotifyWorkflow + "' AND " + isOpen
-	// OpenUsersOfBundlesQuery also finds releases that have outlived their Stack.
-	OpenUsersOfBundlesQuery = isOpen + " AND WorkflowType IN ('" + protocol.StackWorkflow + "', '" + protocol.RolloutWorkflow +
-		"', '" + protocol.ReleaseWorkflow + "', '" + protocol.InspectWorkflow + "')"
 )
+
+// OpenOn is the query for the open workflows that may have to do with the cluster of a task queue.
+func OpenOn(queue string) string {
+	const onNoCluster = "WorkflowType IN ('" + protocol.RolloutWorkflow + "', '" + protocol.NotifyWorkflow + "')"
+	return isOpen + " AND (" + OnQueue(queue) + " OR " + onNoCluster + ")"
+}

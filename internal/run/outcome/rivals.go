@@ -9,7 +9,6 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/client"
 
-	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -18,29 +17,15 @@ import (
 func StacksSince(ctx context.Context, c client.Client, since time.Time, condition string) ([]*workflowpb.WorkflowExecutionInfo, error) {
 	query := fmt.Sprintf("WorkflowType = '%s' AND (%s OR (ExecutionStatus != 'ContinuedAsNew' AND StartTime > '%s'))",
 		protocol.StackWorkflow, isOpen, since.UTC().Format(time.RFC3339Nano))
-	return List(ctx, c, And(query, condition), 0, nil)
+	return List(ctx, c, protocol.Joined(" AND ", query, condition), 0, nil)
 }
 
-// And narrows a query by a condition, which may be empty.
-func And(query, condition string) string {
-	return strings.TrimSuffix(query+" AND "+condition, " AND ")
-}
-
-// OnQueues is the condition for the workflows on some task queues. It is empty if a name could not stay text in a query.
-func OnQueues(queues ...string) string {
-	if strings.ContainsAny(strings.Join(queues, ""), `'"\`) {
+// OnQueue is the condition for the workflows on a task queue. It is empty if the name could not stay text in a query.
+func OnQueue(queue string) string {
+	if strings.ContainsAny(queue, `'"\`) {
 		return ""
 	}
-	return "TaskQueue IN ('" + strings.Join(queues, "', '") + "')"
-}
-
-// RolloutInput returns the input that a Rollout was started with, unpacked.
-func RolloutInput(ctx context.Context, c client.Client, workflowID, runID string) (protocol.RolloutInput, error) {
-	in, err := Input[protocol.RolloutInput](ctx, c, workflowID, runID)
-	if err != nil {
-		return in, err
-	}
-	return packing.Unpack(in)
+	return "TaskQueue = '" + queue + "'"
 }
 
 // Selected returns the releases that a Stack was to work on.

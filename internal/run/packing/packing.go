@@ -1,4 +1,4 @@
-// Package packing fits the input of a rollout that is too large for one payload into one.
+// Package packing fits a workflow's input into one payload, however large a run is.
 package packing
 
 import (
@@ -10,40 +10,53 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// MaxUnpacked bounds the JSON of a rollout's stacks, which workers and followers hold in memory.
-const MaxUnpacked = 64 << 20
+const (
+	// MaxUnpacked bounds the JSON of a rollout's stacks, which workers and followers hold in memory.
+	MaxUnpacked = 64 << 20
+	// maxPlain is the largest input that stays readable in the Web UI.
+	maxPlain = 256 << 10
+)
 
-// Pack returns the input as a payload can hold it. The first release's workers refuse it by its version.
-func Pack(in protocol.RolloutInput) (protocol.RolloutInput, error) {
-	data, err := json.Marshal(in)
-	if err != nil {
-		return in, err
+// Envelope is what every input has. Clusters mostly repeat each other, so each adds little to Packed.
+type Envelope struct {
+	Version int    `json:"version"`
+	Packed  []byte `json:"packed,omitempty"`
+}
+
+// Pack returns the JSON of an input, or that of an Envelope with it if it is large.
+func Pack[T any](input T) (json.RawMessage, error) {
+	data, err := json.Marshal(input)
+	if err != nil || len(data) <= maxPlain {
+		return data, err
 	}
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedBetterCompression))
 	if err != nil {
-		return in, err
+		return nil, err
 	}
-	return protocol.RolloutInput{Version: protocol.PackedVersion, Run: in.Run, Operation: in.Operation, Packed: encoder.EncodeAll(data, nil)}, nil
+	return json.Marshal(Envelope{protocol.Version, encoder.EncodeAll(data, nil)})
 }
 
-// Unpack undoes Pack, and leaves any other input as it is.
-func Unpack(in protocol.RolloutInput) (protocol.RolloutInput, error) {
-	if in.Version != protocol.PackedVersion || len(in.Packed) == 0 {
-		return in, nil
+// Unpack undoes Pack.
+func Unpack[T any](data json.RawMessage) (input T, _ error) {
+	var envelope Envelope
+	err := json.Unmarshal(data, &envelope)
+	if err == nil && envelope.Packed != nil {
+		data, err = decompress(envelope.Packed)
 	}
+	if err == nil {
+		err = json.Unmarshal(data, &input)
+	}
+	if err != nil {
+		return input, fmt.Errorf("the workflow's input is damaged: %w", err)
+	}
+	return input, nil
+}
+
+func decompress(packed []byte) ([]byte, error) {
 	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(2*MaxUnpacked))
 	if err != nil {
-		return in, err
+		return nil, err
 	}
 	defer decoder.Close()
-	var whole protocol.RolloutInput
-	data, err := decoder.DecodeAll(in.Packed, nil)
-	if err == nil {
-		err = json.Unmarshal(data, &whole)
-	}
-	if err != nil {
-		return in, fmt.Errorf("the rollout's input is damaged: %w", err)
-	}
-	whole.Run = in.Run
-	return whole, nil
+	return decoder.DecodeAll(packed, nil)
 }

@@ -27,7 +27,6 @@ func (f Freeze) Lasts(at time.Time) bool { return f.Until.IsZero() || at.Before(
 
 // Restraint is how a run stands to freezes and windows.
 type Restraint struct {
-	Windows *api.Windows `json:"windows,omitempty"`
 	// NoWait ends the run where it would wait.
 	NoWait bool `json:"noWait,omitempty"`
 	// Override says who lets the run go through, and why.
@@ -84,20 +83,6 @@ type HoldResult struct {
 	Resumes []string `json:"resumes,omitempty"`
 }
 
-// HoldInput asks about those of the Stack's releases that are wanted.
-func (in StackInput) HoldInput(call Call, wanted func(position int) bool) HoldInput {
-	asked := HoldInput{Call: call, Besides: in.Besides, Redeploy: in.Redeploy, Windows: in.Windows}
-	for i, n := range in.Nodes {
-		if n.Operation == "" {
-			n.Operation = in.Operation
-		}
-		if n.Skip == nil && wanted(i) {
-			asked.Nodes = append(asked.Nodes, Node{ID: n.ID, Storage: n.Storage, Operation: n.Operation})
-		}
-	}
-	return asked
-}
-
 // Release returns the node's names.
 func (n Node) Release() api.Release {
 	status := n.Status()
@@ -146,6 +131,9 @@ type Consent struct {
 	Order   api.Order `json:"order,omitzero"`
 }
 
+// SignalName implements Signal.
+func (Consent) SignalName() string { return ConsentSignal }
+
 // ClusterPreview is what a run would do on one cluster. It holds no value.
 type ClusterPreview struct {
 	// Changes has the destructive ones first, and More counts the others.
@@ -172,10 +160,4 @@ func SortChanges(changes []api.Change) {
 		}, true)
 	}
 	slices.SortStableFunc(changes, func(a, b api.Change) int { return rank(a) - rank(b) })
-}
-
-// Asking is a wave's request for approval, with the marks of what it has shown of each cluster.
-type Asking struct {
-	api.Approval
-	Shown map[string]Shown `json:"shown"`
 }

@@ -94,7 +94,9 @@ type UploadResult struct {
 	Recipient string `json:"recipient,omitempty"`
 	// Driver comes with Recipient, and is the kind of the objects that the workers keep records in.
 	Driver string `json:"driver,omitempty"`
-	Bundle string `json:"bundle,omitempty"`
+	// Namespace comes with it too, and is Temporal's.
+	Namespace string `json:"namespace,omitempty"`
+	Bundle    string `json:"bundle,omitempty"`
 	// Work is as in StackInput.
 	Work string `json:"work,omitempty"`
 }

@@ -1,24 +1,26 @@
 // Package protocol is what the starter, the workflows and the activities say to
-// each other. Every name and JSON tag here is stored in histories, and so is
-// kept for good.
+// each other. Every name and JSON tag here is stored in histories, which later
+// releases must still read.
 package protocol
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/helmflow/helmflow/api"
 )
 
-// Version is the format of the workflows' inputs. An input without one has the first.
-const Version = 1
+// Version is the format of the workflows' inputs and histories. An input without one has been written by hand.
+const Version = 3
 
-// GuardedVersion is that of an input which the first release's workers must refuse: they would ignore its budgets, soak, undoing, windows or receivers.
-const GuardedVersion = 2
-
-// CheckVersion refuses an input from a newer helmflow.
+// CheckVersion refuses an input from a command of another release.
 func CheckVersion(version int) error {
-	if version > GuardedVersion {
-		return fmt.Errorf("this run was started by a newer helmflow (input format %d; this worker knows %d): upgrade the workers", version, GuardedVersion)
+	const refusal = "the command is %s than the workers (it has format %d, and they have %d): upgrade the %s"
+	switch {
+	case version > Version:
+		return fmt.Errorf(refusal, "newer", version, Version, "workers")
+	case version < Version && version != 0:
+		return fmt.Errorf(refusal, "older", version, Version, "command")
 	}
 	return nil
 }
@@ -37,6 +39,13 @@ const (
 	DriftWorkflow     = "helmflow.Drift"
 	NotifyWorkflow    = "helmflow.Notify"
 )
+
+// Lasting reports whether a workflow of that type must outlive an upgrade. Any other ends soon, or with its parent.
+func Lasting(kind string) bool {
+	return slices.Contains([]string{
+		StackWorkflow, RolloutWorkflow, NotifyWorkflow, ReleaseWorkflow, RollbackWorkflow, UninstallWorkflow, RepairWorkflow,
+	}, kind)
+}
 
 // WorkflowFor returns the type of the workflow that does an operation to one release.
 func WorkflowFor(operation api.Operation) string {
@@ -62,9 +71,9 @@ func ClusterWorkflowID(run, cluster string) string { return run + "@" + cluster 
 // Queue is the task queue of a cluster's workers in shared mode.
 func Queue(cluster string) string { return "helmflow/" + cluster }
 
-// RolloutQueue is served by the workers of every cluster, so that a rollout
-// does not depend on any one of them. It carries no activities.
-const RolloutQueue = "helmflow-rollouts"
+// RolloutQueue is served by the workers of every cluster, so that a rollout does not depend on any one of them.
+// It carries no activities. Each format has its own, since clusters are upgraded at different times.
+var RolloutQueue = fmt.Sprint("helmflow-rollouts-", Version)
 
 // The signals that helmflow sends to itself, and what their names begin with.
 const (
@@ -79,6 +88,12 @@ const (
 	ConsentSignal   = "internal-consent"
 )
 
+// OrderID is the key of the metadata by which a payload that comes as an Update and as a signal counts once.
+const OrderID = "helmflow-order"
+
+// Signal is the payload of one of those.
+type Signal interface{ SignalName() string }
+
 // The search attributes, all keywords.
 const (
 	AttributeStack     = "HelmflowStack"
@@ -88,7 +103,7 @@ const (
 	AttributePhase     = "HelmflowPhase"
 )
 
-// The keys of a workflow's memo: a Memo, an api.Phase once the run is ending, and a Stack's api.Phase until then.
+// The keys of a workflow's memo: a Memo, an api.Phase once the run is ending, and its api.Phase until then.
 const (
 	MemoRun       = "helmflow"
 	MemoPhase     = "phase"
@@ -147,7 +162,7 @@ var (
 	EvictHolder   = Activity[Execution, None]{"evict holder"}
 	AwaitRelease  = Activity[Execution, api.ReleaseStatus]{"await release"}
 	AwaitStack    = Activity[string, Result]{"await stack"}
-	FindWorker    = Activity[None, None]{"find worker"}
+	FindWorker    = Activity[None, Worker]{"find worker"}
 	FindHold      = Activity[HoldInput, HoldResult]{"heed freezes and windows"}
 	Preview       = Activity[PreviewInput, ClusterPreview]{"preview"}
 )

@@ -95,11 +95,16 @@ type Post struct {
 
 // NotifyInput is the input of the Notify workflow.
 type NotifyInput struct {
+	Version   int           `json:"version,omitempty"`
 	Audience  Audience      `json:"audience"`
 	Run       Run           `json:"run"`
 	Operation api.Operation `json:"operation,omitempty"`
 	// First is what there is to tell at the start. The rest comes by NewsSignal.
 	First []News `json:"first"`
+	// Settled names the messages that have arrived before a restart. Its entries come from Delivery.
+	Settled []string `json:"settled,omitempty"`
+	// Tracked is set if the last news had been compared with earlier runs' by then, which cannot be done twice.
+	Tracked *Tracked `json:"tracked,omitempty"`
 }
 
 // News is one thing that has happened.
@@ -119,6 +124,12 @@ type News struct {
 	Last   bool `json:"last,omitempty"`
 	Unsure bool `json:"unsure,omitempty"`
 }
+
+// SignalName implements Signal.
+func (News) SignalName() string { return NewsSignal }
+
+// Delivery names one message to one receiver.
+func Delivery(messageID string, receiver int) string { return fmt.Sprint(messageID, "/", receiver) }
 
 // MaxTroubles bounds the releases that one message names.
 const MaxTroubles = 10

@@ -38,6 +38,8 @@ func (c Cluster) Same(other Cluster) bool {
 
 // Memo lets a list of workflows tell runs apart without their histories.
 type Memo struct {
+	// Version is that of the workflow's input. Earlier formats than 3 have none.
+	Version   int           `json:"version,omitempty"`
 	Run       Run           `json:"run"`
 	Operation api.Operation `json:"operation"`
 	Cluster   Cluster       `json:"cluster,omitzero"`
@@ -69,27 +71,45 @@ type StackInput struct {
 	Asked api.Signal `json:"asked,omitzero"`
 	// Soaks says that the bundle's stack has a soak.
 	Soaks bool `json:"soaks,omitempty"`
-	// Paused says why nothing may start, if that is so.
-	Paused string `json:"paused,omitempty"`
-	// Notes is how often a rollout wants to hear what the Stack is at. Undoable says that the rollout may undo it, and Undo that it does.
-	Notes    int   `json:"notes,omitempty"`
-	Undoable bool  `json:"undoable,omitempty"`
-	Undo     *Undo `json:"undo,omitempty"`
-	// Removed is the Result's, once the Stack has ended, and Lifts is as in Rejected.
-	Removed []string `json:"removed,omitempty"`
-	Lifts   bool     `json:"lifts,omitempty"`
-	Restraint
 	// Besides are the namespaces of the releases that are not selected, where a freeze may lie too.
-	Besides []string `json:"besides,omitempty"`
-	// Shown is set if the Stack's wave has been approved for what it had shown.
-	Shown *Shown `json:"shown,omitempty"`
-	// Orders are those that have led to the Stack's work, for its revisions.
-	Orders []api.Order `json:"orders,omitempty"`
+	Besides []string     `json:"besides,omitempty"`
+	Windows *api.Windows `json:"windows,omitempty"`
+	Restraint
 	// Selection and Audience are set in the topmost workflow only.
 	Selection api.Selection `json:"selection,omitzero"`
 	Audience  *Audience     `json:"audience,omitempty"`
-	// Carried is the state that the Stack starts from: that of its last execution, or what its rollout was ordered before its wave.
-	Carried *StackState `json:"carried,omitempty"`
+	FromRollout
+	Restart
+}
+
+// FromRollout is what a rollout tells one of its Stacks.
+type FromRollout struct {
+	// Notes is how often it wants to hear what the Stack is at. It is 0 for a Stack that has no rollout.
+	Notes int `json:"notes,omitempty"`
+	// Paused says why nothing may start, and Cancel who has stopped the run. Orders to the Stack change both.
+	Paused string      `json:"paused,omitempty"`
+	Cancel *api.Signal `json:"cancel,omitempty"`
+	// Forgone are the orders that have ended releases before the Stack's turn.
+	Forgone []Forgone `json:"forgone,omitempty"`
+	// Shown is what the approver of the Stack's wave has seen. Orders are the approvals, for the Stack's revisions.
+	Shown  *Shown      `json:"shown,omitempty"`
+	Orders []api.Order `json:"orders,omitempty"`
+	// Lifts says that the cluster has rejected this input only together with other changes.
+	Lifts bool `json:"lifts,omitempty"`
+	// Undoable says that the rollout may take the Stack's work back, and Undo that this Stack is to do so.
+	Undoable bool  `json:"undoable,omitempty"`
+	Undo     *Undo `json:"undo,omitempty"`
+	// Removed names some releases that the run has uninstalled, which no undoing brings back.
+	Removed []string `json:"removed,omitempty"`
+}
+
+// Memo returns that of the Stack's workflow, or of one of its releases'.
+func (in StackInput) Memo(operation api.Operation) Memo {
+	memo := Memo{Version: Version, Run: in.Run, Operation: operation, Cluster: in.Cluster, Work: in.Work}
+	if in.Bundle != "" {
+		memo.Bundles = []string{in.Bundle}
+	}
+	return memo
 }
 
 // Selected returns the releases that the Stack is to work on.
@@ -132,23 +152,6 @@ type Target struct {
 	Expect int `json:"expect,omitempty"`
 }
 
-// StackState is a Stack's progress, small enough to carry over.
-type StackState struct {
-	// Phases has a character for each release.
-	Phases string      `json:"phases"`
-	Open   []OpenChild `json:"open,omitempty"`
-	Cancel *api.Signal `json:"cancel,omitempty"`
-	// Cleared is set once releases may start.
-	Cleared *Heed `json:"cleared,omitempty"`
-}
-
-// OpenChild is a release that was under way when its Stack continued as new.
-type OpenChild struct {
-	Node    int    `json:"node"`
-	RunID   string `json:"runId"`
-	Waiting bool   `json:"waiting,omitempty"`
-}
-
 // Result is what a Stack or a Rollout ends with.
 type Result struct {
 	Phase   api.Phase `json:"phase"`
@@ -166,37 +169,6 @@ type Result struct {
 	// Troubles and More are as in News.
 	Troubles []Trouble `json:"troubles,omitempty"`
 	More     int       `json:"more,omitempty"`
-}
-
-// Journal is one entry of the markers from which a follower rebuilds a run's
-// status, with no need for a live worker.
-type Journal struct {
-	Releases []api.ReleaseStatus `json:"releases,omitempty"`
-	// Clusters replaces all of a rollout's. A fleet mostly tells only of those that have Moved, and of Forgone releases in place of Releases.
-	Clusters []api.ClusterStatus `json:"clusters,omitempty"`
-	Moved    []api.ClusterStatus `json:"moved,omitempty"`
-	Forgone  *Forgone            `json:"forgone,omitempty"`
-	Message  string              `json:"message,omitempty"`
-	// Awaited is the wave of a rollout that waits for approval, or 0.
-	Awaited int `json:"awaited"`
-	// Paused says that the workflow waits for a person, and Soaking that a Stack's own soak is under way.
-	Paused  bool `json:"paused,omitempty"`
-	Soaking bool `json:"soaking,omitempty"`
-	// Undoes says that Releases tells of taking them back.
-	Undoes bool `json:"undoes,omitempty"`
-	// Held says that a Stack waits for a freeze or a window.
-	Held bool `json:"held,omitempty"`
-	// Previews says that a wave is about to ask for approval.
-	Previews bool `json:"previews,omitempty"`
-	// Approval is in the entry with which a wave asks.
-	Approval *api.Approval `json:"approval,omitempty"`
-	Order    *Entered      `json:"order,omitempty"`
-}
-
-// Entered is an order on record. A later entry with its time and number has a better answer.
-type Entered struct {
-	api.Order
-	Number int `json:"number"`
 }
 
 // CheckInput asks which of some releases need no work.
@@ -236,11 +208,8 @@ type Overtaken struct {
 	Contested []string `json:"contested,omitempty"`
 }
 
-// Reply is what has come of an order that was passed on, for the workflow that passed it.
-type Reply struct {
-	Text    string `json:"text"`
-	Refused bool   `json:"refused,omitempty"`
-}
+// SignalName implements Signal.
+func (Overtaken) SignalName() string { return OvertakeSignal }
 
 // Execution names one run of a workflow.
 type Execution struct {
@@ -275,33 +244,8 @@ type Yield struct {
 	Now bool `json:"now,omitempty"`
 }
 
-// Worst returns the phase that decides the exit code of a run with both.
-func Worst(a, b api.Phase) api.Phase {
-	if severity(b) > severity(a) {
-		return b
-	}
-	return a
-}
-
-// Busiest returns the phase of an open run that has had phase so far, and has a part in another.
-func Busiest(phase, part api.Phase) api.Phase {
-	if part == api.PhaseProgressing || part == api.PhasePaused && phase == api.PhaseWaiting {
-		return part
-	}
-	return phase
-}
-
-func severity(phase api.Phase) int {
-	for rank, p := range [...]api.Phase{
-		api.PhaseSkipped, api.PhaseUnchanged, api.PhaseUninstalled, api.PhaseDeployed,
-		api.PhaseSuperseded, api.PhaseCancelled, api.PhaseInterrupted, api.PhaseRolledBack, api.PhaseFailed,
-	} {
-		if p == phase {
-			return rank + 1
-		}
-	}
-	return 0
-}
+// SignalName implements Signal.
+func (Yield) SignalName() string { return YieldSignal }
 
 // Asker says who sent a signal and why, as in "by ada: wrong image".
 func Asker(signal api.Signal) string {

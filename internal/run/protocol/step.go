@@ -28,7 +28,16 @@ type ReleaseInput struct {
 	Exempt bool `json:"exempt,omitempty"`
 	Heed   Heed `json:"heed,omitzero"`
 	// Orders are the Stack's.
-	Orders []api.Order `json:"orders,omitempty"`
+	Orders  []api.Order `json:"orders,omitempty"`
+	Resumed *Resumed    `json:"resumed,omitempty"`
+}
+
+// Heeds returns what the lock of the first attempt must look at, or nil. Later attempts finish what has been started.
+func (in ReleaseInput) Heeds() *Heed {
+	if in.Exempt {
+		return nil
+	}
+	return &in.Heed
 }
 
 // Call is what every step is given.

@@ -10,8 +10,17 @@ import (
 
 // The words here are those that the Web UI, the terminal, records and notifications share.
 
-func joined(separator string, parts ...string) string {
+// Joined joins the parts that are not empty.
+func Joined(separator string, parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
+}
+
+// Labelled puts a label before a text, unless that is empty.
+func Labelled(label, text string) string {
+	if text == "" {
+		return ""
+	}
+	return label + text
 }
 
 // ChartsOf reads like "api-1.0.0 → api-1.1.0".
@@ -19,7 +28,7 @@ func ChartsOf(c api.Change) string {
 	if c.From == c.To {
 		return c.To
 	}
-	return joined(" → ", c.From, c.To)
+	return Joined(" → ", c.From, c.To)
 }
 
 // ClustersOf reads like "eu, us and 3 more".
@@ -39,7 +48,7 @@ func DetailOf(c api.Change) string {
 	if c.Unshown != "" {
 		unshown = "NEW: " + c.Unshown
 	}
-	return joined("; ", destroys, unshown, c.Note)
+	return Joined("; ", destroys, unshown, c.Note)
 }
 
 // ActionOf stands out for a change that destroys something.
@@ -62,7 +71,7 @@ func Deed(o api.Order) string {
 	if o.Cluster != "" {
 		cluster = "on " + o.Cluster
 	}
-	return joined(" ", name, wave, o.Release, cluster)
+	return Joined(" ", name, wave, o.Release, cluster)
 }
 
 // AnswerOf marks a refusal as one.

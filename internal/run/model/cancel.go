@@ -1,0 +1,199 @@
+package model
+
+import (
+	"fmt"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// The orders cancel and force-remediate, which may each be for a whole run, one cluster or one release.
+
+func (s *Stack) cancel(o *Order) (string, error) {
+	forAll := o.Release == "" || len(s.Nodes) == 1 && len(named(s.Nodes, o.Release)) == 1
+	if !forAll {
+		return s.orderRelease(o)
+	}
+	if s.Cancel == nil {
+		s.Cancel = new(o.Signal)
+		s.passOn(s.in(ChildRunning), s.cancelOrder(o.Signal))
+		s.dropCancelled()
+	}
+	return cancelledBy(*s.Cancel), nil
+}
+
+func (s *Stack) dropCancelled() {
+	s.drop(s.in(ChildQueued, ChildMeeting, ChildBehind), Ending{Phase: api.PhaseCancelled, Message: cancelledBy(*s.Cancel)})
+}
+
+func (s *Stack) remediate(o *Order) (string, error) {
+	switch {
+	case o.Release == "" && s.Stage == StageSoaking:
+		return s.orderSoak(o)
+	case o.Release != "" || o.Action != api.ActionUnblock || len(s.Nodes) == 1:
+		return s.orderRelease(o)
+	}
+	running, behind := s.in(ChildRunning), s.in(ChildMeeting, ChildBehind)
+	s.passOn(running, protocol.Relay{Order: o.Order})
+	for _, c := range behind {
+		s.displace(c)
+	}
+	return fmt.Sprintf("unblock goes to the %d releases under way", len(running)+len(behind)), nil
+}
+
+func (s *Stack) orderRelease(o *Order) (string, error) {
+	id, err := theOne(o, named(s.Nodes, o.Release))
+	if err != nil {
+		return "", err
+	}
+	c := s.child(id)
+	switch {
+	case c.State == ChildRunning:
+		o.Release, o.Awaits = id, []string{id}
+		s.send(c.Execution, protocol.Relay{Order: o.Order, Number: o.Number})
+		return "the order goes to " + id, nil
+	case c.State == ChildDone:
+		return tooLate(o, fmt.Sprintf("%s has already ended %s", id, c.Status.Phase))
+	case c.State != ChildQueued && o.Name == api.SignalRemediate && o.Action == api.ActionUnblock:
+		s.displace(c)
+		return id + " is taken from the run that has it", nil
+	}
+	ending, answer, err := beforeItsStart(o, id)
+	if ending.Phase != "" {
+		s.drop([]*Child{c}, ending)
+	}
+	return answer, err
+}
+
+func (s *Stack) passOn(children []*Child, relay protocol.Relay) {
+	for _, c := range children {
+		s.send(c.Execution, relay)
+	}
+}
+
+func (r *Rollout) cancel(o *Order) (string, error) {
+	members, err := r.addressed(o)
+	switch {
+	case err != nil:
+		return "", err
+	case o.Release != "":
+		return r.orderRelease(o, members)
+	case o.Cluster != "" && members[0].State == MemberDone:
+		return fmt.Sprintf("%s has already ended %s", o.Cluster, members[0].Status.Phase), nil
+	case o.Cluster != "":
+		r.stop(members[0], o.Signal)
+		return o.Cluster + " " + cancelledBy(o.Signal), nil
+	case r.Cancel == nil:
+		r.Cancel = new(o.Signal)
+		r.stopAll(o.Signal)
+	}
+	return cancelledBy(*r.Cancel), nil
+}
+
+// stopAll cancels the clusters whose turn has come.
+func (r *Rollout) stopAll(why api.Signal) {
+	for _, m := range r.underWay() {
+		r.stop(m, why)
+	}
+}
+
+func (r *Rollout) stop(m *Member, why api.Signal) {
+	switch m.State {
+	case MemberStarting:
+		m.input.Cancel = &why
+	case MemberRunning:
+		m.input.Cancel = &why
+		r.send(m.Execution, r.cancelOrder(why))
+	case MemberPending, MemberAwaitingInput, MemberFindingWorker:
+		r.drop(m, Ending{Phase: api.PhaseCancelled, Message: cancelledBy(why)})
+	}
+}
+
+func (r *Rollout) remediate(o *Order) (string, error) {
+	members, err := r.addressed(o)
+	soaking := filter(members, func(m *Member) bool { return m.Standing.Soaks() })
+	switch {
+	case err != nil:
+		return "", err
+	case o.Release != "":
+	case o.Action == api.ActionUnblock:
+		r.passOn(members, protocol.Relay{Order: o.Order})
+		return "unblock goes to the clusters under way", nil
+	case o.Action == api.ActionSkip && len(soaking) > 0:
+		r.passOn(soaking, protocol.Relay{Order: o.Order})
+		return "the soaks under way are skipped", nil
+	case o.Action == api.ActionRollback && r.mayBeUndone():
+		return r.orderUndoing(o)
+	}
+	return r.orderRelease(o, members)
+}
+
+// addressed returns the cluster that an order names, or all.
+func (r *Rollout) addressed(o *Order) ([]*Member, error) {
+	if o.Cluster == "" {
+		return r.Members, nil
+	}
+	if m := r.member(o.Cluster); m != nil {
+		return []*Member{m}, nil
+	}
+	return nil, fmt.Errorf("this run has no cluster %q", o.Cluster)
+}
+
+// orderRelease passes an order on to the clusters under way, and keeps it for those whose turn has not come.
+func (r *Rollout) orderRelease(o *Order, members []*Member) (string, error) {
+	var ids []string
+	var running, later []*Member
+	for _, m := range members {
+		found := named(m.input.Nodes, o.Release)
+		ids = append(ids, found[:min(len(found), 2)]...)
+		switch {
+		case len(found) == 0, m.State == MemberDone:
+		case m.State == MemberRunning:
+			running = append(running, m)
+		default:
+			later = append(later, m)
+		}
+	}
+	id, err := theOne(o, ids)
+	if err != nil {
+		return "", err
+	}
+	if len(running)+len(later) == 0 {
+		return tooLate(o, id+" has already ended")
+	}
+	o.Release = id
+	ending, answer, err := beforeItsStart(o, id)
+	if ending.Phase != "" && len(later) > 0 {
+		// The order has had an effect, whatever the clusters under way say.
+		r.forgo(later, protocol.Forgone{Release: id, Phase: ending.Phase, Message: ending.Message})
+		r.passOn(running, protocol.Relay{Order: o.Order})
+		return answer, nil
+	}
+	if len(running) == 0 {
+		return answer, err
+	}
+	for _, m := range running {
+		o.Awaits = append(o.Awaits, m.Status.Name)
+	}
+	r.passOn(running, protocol.Relay{Order: o.Order, Number: o.Number})
+	return "the order goes to " + id, nil
+}
+
+// forgo ends a release on clusters whose Stacks have not started.
+func (r *Rollout) forgo(members []*Member, order protocol.Forgone) {
+	order.At = r.Now
+	told := order
+	for _, m := range members {
+		m.input.Forgone = append(m.input.Forgone, order)
+		told.Clusters = append(told.Clusters, m.Status.Name)
+	}
+	r.record(protocol.Journal{Forgone: &told})
+}
+
+func (r *Rollout) passOn(members []*Member, relay protocol.Relay) {
+	for _, m := range members {
+		if m.State == MemberRunning {
+			r.send(m.Execution, relay)
+		}
+	}
+}

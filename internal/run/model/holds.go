@@ -1,0 +1,197 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// maxRefusals is how often the lock may turn a release away for a hold that its Stack does not find.
+const maxRefusals = 3
+
+// Gate keeps a Stack's releases from starting in a freeze, outside a window, or beyond what was approved.
+// Each release's lock looks for freezes once more, and sends it back here.
+type Gate struct {
+	State GateState
+	// Hold is what the gate is held by, and Heed what the releases' locks are to look at.
+	Hold protocol.Hold
+	Heed protocol.Heed
+}
+
+// GateState is where a Gate stands.
+type GateState string
+
+// The states of a gate.
+const (
+	GateUnknown GateState = ""
+	GateLooking GateState = "looking"
+	GateHeld    GateState = "held"
+	// GateComparing plans the releases that have not started. If they would do more than was shown, it is GateAsking.
+	GateComparing GateState = "comparing"
+	GateAsking    GateState = "asking"
+	GateOpen      GateState = "open"
+)
+
+// passGate reports whether releases may start, and else sets about finding out. It lets the checks for changes
+// end first: they mostly settle the question, and a release that they find unchanged is never held.
+func (s *Stack) passGate() bool {
+	if s.Gate.State == GateUnknown && s.Exempt() {
+		s.Gate.State = GateOpen
+	}
+	switch {
+	case s.Gate.State == GateOpen && (s.Shown == nil || !s.Shown.Stale):
+		return true
+	case len(s.Checks.Out) > 0:
+	case s.Gate.State == GateUnknown:
+		s.Gate.State = GateLooking
+	case s.Gate.State == GateOpen:
+		s.Gate.State = GateComparing
+	}
+	return false
+}
+
+func (s *Stack) unstarted() []*Child {
+	return filter(s.Children, func(c *Child) bool { return c.State == ChildQueued && s.skip(c) == nil })
+}
+
+func (s *Stack) leaveGateIfIdle() {
+	if s.Gate.State != GateOpen && len(s.unstarted()) == 0 {
+		s.Gate.State, s.Gate.Hold = GateUnknown, protocol.Hold{}
+	}
+}
+
+func (s *Stack) gateTasks() []Task {
+	switch s.Gate.State {
+	case GateLooking, GateHeld:
+		return s.outwait(s.Gate.Hold)
+	case GateComparing:
+		return []Task{{Kind: Preview}}
+	}
+	return nil
+}
+
+// outwait sleeps through a closed window. A freeze may be lifted at any time, so one activity watches it.
+func (c *Core) outwait(hold protocol.Hold) []Task {
+	if !hold.Frozen && hold.Until.After(c.Now) {
+		return c.sleep(nil, hold.Until)
+	}
+	return []Task{{Kind: FindHold}}
+}
+
+// HoldInput returns the input of the task that finds what holds the releases which have not started.
+func (s *Stack) HoldInput() protocol.HoldInput {
+	in := protocol.HoldInput{Call: s.Call(), Besides: s.Besides, Redeploy: s.Redeploy, Windows: s.Windows, Known: s.Gate.Hold}
+	for _, c := range s.unstarted() {
+		in.Nodes = append(in.Nodes, protocol.Node{ID: c.node.ID, Storage: c.node.Storage, Operation: s.OperationOf(c.position)})
+		if c.Refusals > 0 && s.Gate.State == GateLooking {
+			in.Refused = append(in.Refused, c.node.ID)
+		}
+	}
+	return in
+}
+
+// FoundHold is the event of that task's end. Its failure is a hold with no end.
+func (s *Stack) FoundHold(found protocol.HoldResult, failure Ending) {
+	hasWaited := s.Gate.State == GateHeld
+	found.Why = cmp.Or(failure.Message, found.Why)
+	if found.Why == "" {
+		s.Gate = Gate{State: GateOpen, Heed: found.Heed}
+		if hasWaited {
+			s.wake()
+		}
+		return
+	}
+	s.Gate = Gate{State: GateHeld, Hold: found.Hold, Heed: found.Heed}
+	begun := filter(s.Children, func(c *Child) bool { return c.free() && slices.Contains(found.Resumes, c.node.ID) })
+	s.start(begun, func() bool { return true })
+	if found.Ends(s.Restraint) {
+		s.drop(s.unstarted(), Ending{Phase: api.PhaseCancelled, Message: heldBy(found.Hold), Reason: api.ReasonHeld})
+	}
+}
+
+// heldBy says why a run waits or has ended, and the way out.
+func heldBy(hold protocol.Hold) string {
+	if hold.Release != "" {
+		hold.Why = hold.Release + " is " + hold.Why
+	}
+	if hold.Frozen {
+		return hold.Why + "; helmflow unfreeze lifts it, and --override REASON goes through"
+	}
+	return hold.Why + "; --override REASON goes through"
+}
+
+// heldReason says what the gate waits for, if it does.
+func (s *Stack) heldReason() string {
+	switch s.Gate.State {
+	case GateHeld:
+		return heldBy(s.Gate.Hold)
+	case GateAsking:
+		return "waiting for approval again: helmflow approve " + s.Run.ID
+	}
+	return ""
+}
+
+// wake forgets what the Stack had found out before it waited.
+func (s *Stack) wake() {
+	s.Announcing = true
+	s.doubtApproval()
+	for _, c := range s.unstarted() {
+		c.Finding, c.Refusals = Finding{}, 0
+	}
+}
+
+func (s *Stack) mayTryAgain(c *Child) bool {
+	return s.Cancel == nil && c.Rivalry.LostTo == "" && c.Refusals < maxRefusals
+}
+
+func (s *Stack) sendBackToGate(c *Child) {
+	c.Refusals++
+	s.requeue(c)
+	if s.Gate.State == GateOpen || s.Gate.State == GateComparing {
+		s.Gate.State = GateUnknown
+	}
+}
+
+// doubtApproval is for a Stack that has waited: its cluster may no longer be as the approver has seen it.
+func (s *Stack) doubtApproval() {
+	if s.Shown != nil {
+		s.Shown.Stale = true
+	}
+}
+
+// PreviewInput returns the input of the task that compares what is left to do with what was approved.
+func (s *Stack) PreviewInput() protocol.PreviewInput {
+	in := protocol.PreviewInput{Call: s.Call(), Besides: s.Besides, Redeploy: s.Redeploy, Shown: *s.Shown}
+	in.Except = idsOf(filter(s.Children, func(c *Child) bool { return c.State != ChildQueued }))
+	return in
+}
+
+// Previewed is the event of that task's end. The rollout is asked for whatever was not shown.
+func (s *Stack) Previewed(seen protocol.ClusterPreview, failure Ending) {
+	if failure.Phase != "" {
+		seen = unknownPreview()
+	}
+	switch {
+	case s.Gate.State != GateComparing:
+	case s.Shown.Covers(seen.Marks):
+		s.Gate.State, s.Shown.Stale = GateOpen, false
+	default:
+		s.Gate.State = GateAsking
+		s.send(protocol.Execution{WorkflowID: s.parent}, protocol.ClusterNote{Cluster: s.name, Unshown: &seen})
+	}
+}
+
+// Consented is the event of the rollout's answer.
+func (s *Stack) Consented(consent protocol.Consent) {
+	switch {
+	case s.Gate.State != GateAsking:
+	case consent.Refusal != "":
+		s.drop(s.unstarted(), Ending{Phase: api.PhaseCancelled, Message: consent.Refusal})
+	default:
+		s.Gate.State, s.Shown.Marks = GateUnknown, consent.Marks
+		s.Orders = append(s.Orders[max(len(s.Orders)+1-KeptOrders, 0):], consent.Order)
+		s.wake()
+	}
+}

@@ -1,0 +1,92 @@
+package model
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// causeText bounds a release's message where a run repeats it.
+const causeText = 500
+
+// begin puts an override on record, and tells the audience of the run. It is for the topmost workflow.
+func (c *Core) begin(run protocol.Run, operation api.Operation, restraint protocol.Restraint, audience *protocol.Audience) {
+	status := "helmflow status " + run.ID
+	first := []protocol.News{{Event: api.EventStarted, At: run.StartedAt, Summary: "has started", Next: status + " --watch"}}
+	for _, order := range overrides(run, restraint) {
+		c.settle(c.Take(order))
+		c.Notice = ""
+		first = append(first, protocol.News{
+			Event: api.EventOverride, At: run.StartedAt, Summary: "overrides freezes and windows",
+			Cause: protocol.InDescription(order), Next: status,
+		})
+	}
+	if audience != nil {
+		c.effects.Notify = &protocol.NotifyInput{Audience: *audience, Run: run, Operation: operation, First: first}
+	}
+}
+
+// overrides returns the order that a run was started with, if any.
+func overrides(run protocol.Run, restraint protocol.Restraint) []api.Order {
+	if restraint.Override == nil {
+		return nil
+	}
+	const answer = "the run goes through freezes and closed windows"
+	return []api.Order{{Name: api.OrderOverride, At: run.StartedAt, Signal: *restraint.Override, Answer: answer}}
+}
+
+func notifierOf(run protocol.Run, audience *protocol.Audience) string {
+	if audience == nil {
+		return ""
+	}
+	return protocol.NotifyWorkflowID(run.ID)
+}
+
+func (c *Core) notify(news protocol.News) {
+	news.At = c.Now
+	c.send(protocol.Execution{WorkflowID: c.notifier}, news)
+}
+
+// notifyOfPause tells once of all that has paused together, until nothing is paused any more.
+func (c *Core) notifyOfPause(run protocol.Run, paused bool, why string, troubles func() ([]protocol.Trouble, int)) {
+	if paused && !c.ToldOfPause {
+		news := protocol.News{Event: api.EventPaused, Summary: "is paused", Cause: why, Next: "helmflow resume " + run.ID}
+		news.Troubles, news.More = troubles()
+		if len(news.Troubles) > 0 {
+			news.Summary, news.Next = "waits for a person", "helmflow status "+run.ID
+		}
+		c.notify(news)
+	}
+	c.ToldOfPause = paused
+}
+
+// LastNews tells how a run has ended. It takes an empty result for one that was ended from outside.
+func LastNews(run protocol.Run, operation api.Operation, result protocol.Result) protocol.News {
+	news := protocol.News{Last: true, Troubles: result.Troubles, More: result.More}
+	news.Cause, news.Next = cmp.Or(result.Cause, result.Summary, "its workflow was terminated"), "helmflow status "+run.ID
+	switch result.Phase {
+	case api.PhaseFailed:
+		news.Event, news.Summary = api.EventFailed, "has failed"
+	case api.PhaseRolledBack:
+		news.Event, news.Summary = api.EventRolledBack, "has failed, and was rolled back"
+	case api.PhaseCancelled, api.PhaseSuperseded:
+		news.Event, news.Summary = api.EventCancelled, "was "+string(result.Phase)
+	case api.PhaseInterrupted, "":
+		command := "helmflow deploy"
+		if operation == api.OperationUninstall {
+			command = "helmflow destroy"
+		}
+		news.Event, news.Summary = api.EventInterrupted, "was interrupted"
+		news.Next = command + protocol.Labelled(" -e ", run.Environment) + ", with the same flags as before, finishes it"
+	default:
+		news.Event, news.Summary, news.Cause, news.Next = api.EventSucceeded, "has succeeded", result.Summary, ""
+	}
+	return news
+}
+
+// clause folds a message whose lines are sentences into one line.
+func clause(text string, limit int) string {
+	return protocol.OneLine(strings.ReplaceAll(text, "\n", "; "), limit)
+}

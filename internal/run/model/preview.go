@@ -1,0 +1,109 @@
+package model
+
+import (
+	"fmt"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// listedChanges bounds what all the clusters of a wave list together, though each may list fewestListed.
+	listedChanges, fewestListed = 2000, 5
+	// namedClusters bounds those that one change names.
+	namedClusters = 10
+)
+
+func (m *Member) listed() int { return max(listedChanges/len(m.wave.Stacks), fewestListed) }
+
+// PreviewInput returns the input of the task that plans a cluster's part of the wave.
+func (r *Rollout) PreviewInput(i int) protocol.PreviewInput {
+	stack := r.stackOf(i)
+	if stack.Shown == nil {
+		stack.Shown = &protocol.Shown{Listed: r.Members[i].listed()}
+	}
+	in := stack.PreviewInput()
+	in.Call, in.Windows, in.Stale = r.Call(i), r.Windows, r.Question.Asked > 0
+	if r.Override == nil {
+		in.Stack = new(stack.Memo(r.Operation))
+	}
+	return in
+}
+
+// stackOf returns a cluster's Stack as it would start now.
+func (r *Rollout) stackOf(i int) *Stack {
+	stack := &Stack{StackInput: r.ChildInput(i)}
+	stack.Open(r.Now)
+	return stack
+}
+
+// Previewed is the event of that task's end.
+func (r *Rollout) Previewed(i int, seen protocol.ClusterPreview, failure Ending) {
+	m := r.Members[i]
+	if m.Due && failure.Phase == "" {
+		m.Preview = &seen
+	}
+	m.Due = false
+}
+
+func unknownPreview() protocol.ClusterPreview {
+	unknown := api.Change{Action: protocol.ActionUnknown, Note: "the cluster's workers have not said what it would do"}
+	return protocol.ClusterPreview{Changes: []api.Change{unknown}, Marks: []string{"?"}}
+}
+
+// completePreviews shows a cluster that has not answered as unknown, and finds what holds the wave longest.
+func (r *Rollout) completePreviews(members []*Member) {
+	longest := &r.Question.Hold
+	*longest = protocol.Hold{}
+	for _, m := range members {
+		_, unreachable := m.outage()
+		if m.Preview == nil && unreachable && !m.late() {
+			m.Preview = &protocol.ClusterPreview{}
+		} else if m.Preview == nil {
+			m.Preview = new(unknownPreview())
+		}
+		hold := m.Preview.Hold
+		longer := longest.Why == "" || !longest.Until.IsZero() && (hold.Until.IsZero() || hold.Until.After(longest.Until))
+		if hold.Why != "" && longer && r.Override == nil {
+			*longest, r.Question.HeldOn = hold, m.position
+		}
+	}
+}
+
+// HoldInput returns the input of the task that waits until the wave's hold is another.
+func (r *Rollout) HoldInput() protocol.HoldInput {
+	in := r.stackOf(r.Question.HeldOn).HoldInput()
+	in.Call, in.Known = r.Call(r.Question.HeldOn), r.Question.Hold
+	return in
+}
+
+// FoundHold is the event of that task's end.
+func (r *Rollout) FoundHold() { r.preview() }
+
+// show notes what an approval would hold for, and returns one table of the clusters' changes.
+func (r *Rollout) show(members []*Member) api.Approval {
+	table, alike := api.Approval{Changes: []api.Change{}}, map[string]int{}
+	for _, m := range members {
+		m.input.Shown = &protocol.Shown{Listed: m.listed(), Marks: m.Preview.Marks}
+		table.More += m.Preview.More
+		for _, c := range m.Preview.Changes {
+			key := fmt.Sprintf("%q", append([]string{c.Release, c.Action, c.From, c.To, c.Note, c.Unshown}, c.Destroys...))
+			if _, known := alike[key]; !known {
+				alike[key], table.Changes = len(table.Changes), append(table.Changes, c)
+			}
+			row := &table.Changes[alike[key]]
+			if len(row.Clusters) < namedClusters {
+				row.Clusters = append(row.Clusters, m.Status.Name)
+			} else {
+				row.MoreClusters++
+			}
+		}
+	}
+	protocol.SortChanges(table.Changes)
+	rows := min(len(table.Changes), MaxRows)
+	for _, cut := range table.Changes[rows:] {
+		table.More += len(cut.Clusters) + cut.MoreClusters
+	}
+	table.Changes = table.Changes[:rows]
+	return table
+}

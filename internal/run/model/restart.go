@@ -1,0 +1,163 @@
+package model
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Past is one Stack of a run that is restarted.
+type Past struct {
+	// Input starts it again. Result and EndedAt are set instead if it has ended.
+	Input   protocol.StackInput
+	Result  protocol.Result
+	EndedAt time.Time
+}
+
+// Recall has a Stack's input keep the outcomes and the orders that its journal tells of.
+func (s *Stack) Recall(releases []api.ReleaseStatus, orders []protocol.Entered) protocol.StackInput {
+	s.link()
+	for _, status := range releases {
+		if status.Phase.Final() {
+			s.Ended = append(s.Ended, s.brief(status))
+		}
+	}
+	for _, order := range orders {
+		switch {
+		case order.Refused:
+		case order.Name == api.SignalCancel && order.Release == "":
+			s.Cancel = &order.Signal
+		case order.Name == api.SignalPause:
+			s.Paused = "paused " + protocol.Asker(order.Signal)
+		case order.Name == api.SignalResume:
+			s.Paused = ""
+		}
+	}
+	return s.StackInput
+}
+
+// recall starts a Stack from there. What was under way goes on at once, so that orders reach it.
+func (s *Stack) recall() {
+	var ended, resumed []*Child
+	for _, status := range s.Ended {
+		ended = append(ended, s.child(status.ID()))
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.Resumed)) {
+		resumed = append(resumed, s.child(id))
+	}
+	for _, c := range slices.Concat(ended, resumed) {
+		if s.Undo != nil {
+			c.Undo = &protocol.Undoable{Release: c.node.ID}
+		}
+	}
+	for i, c := range ended {
+		s.end(c, s.Ended[i])
+	}
+	for _, c := range ended {
+		s.blockDependents(c)
+	}
+	for _, c := range resumed {
+		s.launch(c)
+	}
+	s.Ended = nil
+}
+
+// Recall has a Rollout that has just been opened go on from what its journal tells, and from each cluster's Stacks.
+func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
+	r.Approval = told.Own.Approval
+	var resumedAt time.Time
+	for _, order := range told.Own.Record {
+		if order.Name == api.SignalResume {
+			resumedAt = order.At
+		}
+	}
+	for _, all := range pasts {
+		if Counts(all[0].Result.Phase) && all[0].EndedAt.Before(resumedAt) && r.OnFailure == api.RolloutPause {
+			r.Budget.Excused++
+		}
+	}
+	r.Budget.Excused = max(r.Budget.Excused-r.MaxFailures, 0)
+	for i, m := range r.Members {
+		r.recallCluster(m, told.Stacks[i], told.Own.Clusters[i], pasts[m.Status.Name])
+	}
+	for _, order := range told.Own.Record {
+		if !order.Refused {
+			r.recallOrder(&Order{Entered: order})
+		}
+	}
+	r.recallUndoing(pasts)
+	if r.Cancel != nil {
+		r.stopAll(*r.Cancel)
+	}
+}
+
+func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatus, pasts []Past) {
+	if len(pasts) == 0 || pasts[0].Input.Undo != nil {
+		m.input.Ended = (&Stack{StackInput: *m.input}).Recall(stack.Releases, nil).Ended
+		if status.Phase == api.PhaseCancelled || status.Phase == api.PhaseInterrupted {
+			r.drop(m, Ending{Phase: status.Phase, Message: status.Message})
+		}
+		return
+	}
+	past := pasts[0]
+	m.Due, r.Wave = false, m.waveAt
+	// Its wave has begun. The clusters that have not must ask again, unless it was approved whatever it would do.
+	r.Verdicts[m.Status.Wave] = api.Order{Name: api.SignalApprove, Signal: api.Signal{Wave: m.Status.Wave}}
+	if len(past.Input.Orders) > 0 {
+		r.Verdicts[m.Status.Wave] = past.Input.Orders[0]
+	}
+	for _, other := range r.pending() {
+		if past.Input.Shown != nil && other.input.Shown == nil {
+			other.input.Shown = &protocol.Shown{Listed: other.listed(), Stale: true}
+		}
+	}
+	r.recallStack(m, past)
+}
+
+func (r *Rollout) recallStack(m *Member, past Past) {
+	*m.input = past.Input
+	if past.Result.Phase != "" {
+		r.takeResult(m, past.Result)
+		return
+	}
+	if m.input.Shown != nil {
+		m.input.Shown.Stale = true
+	}
+	r.launch(m)
+	if r.Undoing.Policy != "" && m.input.Undo == nil {
+		r.stop(m, api.Signal{By: "the rollout", Reason: "the run is rolled back"})
+	}
+}
+
+func (r *Rollout) recallOrder(o *Order) {
+	ahead := o.Wave > cmp.Or(r.Approval, &api.Approval{}).Wave
+	switch {
+	case o.Release != "":
+	case o.Name == api.SignalReject, o.Name == api.SignalApprove && ahead:
+		r.Verdicts[o.Wave] = o.Order
+	case o.Name == api.SignalCancel && o.Cluster != "":
+		r.stop(r.member(o.Cluster), o.Signal)
+	case o.Name == api.SignalCancel:
+		r.Cancel = &o.Signal
+	case o.Name == api.SignalPause:
+		r.Paused = "paused " + protocol.Asker(o.Signal)
+	case o.Name == api.SignalResume:
+		r.Paused = ""
+	case o.Action == api.ActionRollback:
+		_, _ = r.orderUndoing(o) // It was not refused then.
+	}
+}
+
+// recallUndoing is for the Stacks that undo. A run that has only those has refused its input, and asks the clusters again.
+func (r *Rollout) recallUndoing(pasts map[string][]Past) {
+	for _, m := range r.Members {
+		all := pasts[m.Status.Name]
+		if len(all) > 1 {
+			r.recallStack(m, all[len(all)-1])
+		}
+	}
+}

@@ -1,0 +1,187 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Soak sees one soak through, for a release or for a Stack. A workflow of its own takes the samples.
+type Soak struct {
+	protocol.SoakInput
+	Stage SoakStage
+	// Samples are the last ones, in words.
+	Samples string
+	// Until ends a pause.
+	Until time.Time
+	// Outcome has no phase if the soak has passed.
+	Outcome Ending
+}
+
+// SoakStage is where a Soak stands. It is empty before there is one.
+type SoakStage string
+
+// The stages of a soak.
+const (
+	SoakSampling SoakStage = "sampling"
+	// SoakPaused waits for a person, after too many unknown samples.
+	SoakPaused    SoakStage = "paused"
+	SoakRecording SoakStage = "recording its verdict"
+	SoakEnded     SoakStage = "ended"
+)
+
+// NewSoak begins a soak.
+func NewSoak(call protocol.Call, trial protocol.Trial) Soak {
+	call.Step = protocol.SoakStep
+	return Soak{SoakInput: protocol.SoakInput{Call: call, Trial: trial}, Stage: SoakSampling}
+}
+
+func (k *Soak) rounds() Rounds { return NewRounds(k.Trial, &k.State) }
+
+// Task returns what a soak that has not ended waits for.
+func (k *Soak) Task() Task {
+	switch k.Stage {
+	case SoakSampling:
+		return Task{Kind: Sample}
+	case SoakPaused:
+		return Task{Kind: Sleep, Until: k.Until}
+	}
+	return Task{Kind: RecordVerdict}
+}
+
+// Advance ends a pause that nobody has answered.
+func (k *Soak) Advance(now time.Time) {
+	if k.Stage == SoakSampling && k.Samples == "" {
+		k.Samples = k.rounds().Progress(now)
+	}
+	if k.Stage == SoakPaused && !now.Before(k.Until) {
+		message := fmt.Sprintf("%s\nnobody ended the pause within %s; the next run soaks it again", k.rounds().cause(), k.pauseTimeout())
+		k.Stop(Ending{Phase: api.PhaseInterrupted, Message: message})
+	}
+}
+
+func (k *Soak) pauseTimeout() api.Duration { return k.Call.Release.WithDefaults().PauseTimeout }
+
+// Sampled is the event of the end of the workflow that takes the samples.
+func (k *Soak) Sampled(now time.Time, state protocol.SoakState, failure Ending) {
+	if failure.Phase != "" {
+		k.Stop(Blameless(failure))
+		return
+	}
+	k.State, k.Stage = state, SoakRecording
+	switch state.Verdict {
+	case protocol.VerdictFail:
+		k.Outcome = Ending{Phase: api.PhaseFailed, Reason: api.ReasonSoak, Message: k.rounds().cause()}
+	case protocol.VerdictUnknown:
+		k.Stage, k.Until = SoakPaused, now.Add(time.Duration(k.pauseTimeout()))
+	}
+}
+
+// VerdictInput returns the input of the task that records a pass, or rejects the revisions.
+func (k *Soak) VerdictInput() protocol.VerdictInput {
+	return protocol.VerdictInput{Call: k.Call, Wave: k.Trial.Wave, Subjects: k.Trial.Subjects, Rejection: k.Outcome.Message}
+}
+
+// Recorded is the event of that task's end.
+func (k *Soak) Recorded(failure Ending) {
+	if failure.Phase != "" {
+		k.Outcome.Phase = Blameless(failure).Phase
+		k.Outcome.Message = protocol.Joined("\nand then: ", k.Outcome.Message, failure.Message)
+	}
+	k.Stop(k.Outcome)
+}
+
+// Stoppable reports whether an order can still end the soak.
+func (k *Soak) Stoppable() bool { return k.Stage == SoakSampling || k.Stage == SoakPaused }
+
+// Stop ends the soak.
+func (k *Soak) Stop(outcome Ending) { k.Stage, k.Outcome = SoakEnded, outcome }
+
+// Resume has a paused soak take new samples.
+func (k *Soak) Resume() {
+	if k.Stage == SoakPaused {
+		k.Stage, k.Samples = SoakSampling, ""
+		k.rounds().resume()
+	}
+}
+
+// Note says what the soak is at. target is what a person names to skip it or to roll it back.
+func (k *Soak) Note(target string) protocol.Note {
+	note := protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep, Message: k.Samples, Waits: true}
+	if k.Stage == SoakPaused {
+		const pause = "%s\npaused until %s: helmflow resume %s, or helmflow remediate %s --action skip|rollback"
+		note.Phase = api.PhasePaused
+		note.Message = fmt.Sprintf(pause, k.rounds().cause(), k.Until.UTC().Format(time.RFC3339), k.Call.Run.ID, target)
+	}
+	return note
+}
+
+// Verified is the message of a soak that has passed.
+func (k *Soak) Verified() string { return "verified by a soak of " + k.Trial.For.String() }
+
+// Blameless is for the failure of a soak's own work, such as a missing right. No check has said no, so no policy may act.
+func Blameless(failure Ending) Ending {
+	if failure.Phase == api.PhaseFailed {
+		failure.Phase, failure.Reason = api.PhaseInterrupted, ""
+	}
+	return failure
+}
+
+// UnverifiedInput returns the input of the task that finds what the Stack's own soak has to prove.
+func (s *Stack) UnverifiedInput() protocol.CheckInput {
+	return s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseSkipped })
+}
+
+// FoundUnverified is the event of that task's end.
+func (s *Stack) FoundUnverified(trial protocol.Trial, failure Ending) {
+	s.Stage, s.Outcome = StageConcluding, Blameless(failure)
+	if failure.Phase == "" && len(trial.Subjects) > 0 {
+		s.Stage, s.Soak = StageSoaking, NewSoak(s.UnverifiedInput().Call, trial)
+	}
+}
+
+// watchSoak stops the soak for a cancel or a newer run, and takes its outcome.
+func (s *Stack) watchSoak() {
+	winner := ""
+	for _, subject := range s.Soak.Trial.Subjects {
+		winner = cmp.Or(winner, s.child(subject.Release).Rivalry.LostTo)
+	}
+	switch {
+	case !s.Soak.Stoppable():
+	case s.Cancel != nil:
+		s.Soak.Stop(Ending{Phase: api.PhaseCancelled, Message: "its soak was " + cancelledBy(*s.Cancel)})
+	case winner != "":
+		s.Soak.Stop(Ending{Phase: api.PhaseSuperseded, Message: "its soak gave way to the newer run " + winner})
+	}
+	s.Soak.Advance(s.Now)
+	if s.Soak.Stage == SoakEnded {
+		s.Stage, s.Outcome = StageConcluding, s.Soak.Outcome
+		s.Outcome.Message = cmp.Or(s.Outcome.Message, s.Soak.Verified())
+	}
+}
+
+// rejects reports whether a soak has failed on revisions that were made for it.
+func (s *Stack) rejects() bool {
+	made := slices.ContainsFunc(s.Soak.Trial.Subjects, func(subject protocol.Subject) bool { return subject.Verb != "" })
+	own := slices.ContainsFunc(s.Releases, func(status api.ReleaseStatus) bool { return status.Reason == api.ReasonSoak })
+	return made && s.Outcome.Phase == api.PhaseFailed || own
+}
+
+// orderSoak carries out a force-remediate that names no release, while the Stack's own soak is under way.
+func (s *Stack) orderSoak(o *Order) (string, error) {
+	switch {
+	case !s.Soak.Stoppable():
+		return "", fmt.Errorf("the soak has its verdict already, so there is nothing to %s", o.Action)
+	case o.Action == api.ActionUnblock:
+		s.Soak.Resume()
+		return "the soak goes on", nil
+	case o.Action == api.ActionSkip:
+		s.Soak.Stop(Ending{Message: "its soak was skipped " + protocol.Asker(o.Signal)})
+		return "the soak is skipped " + protocol.Asker(o.Signal), nil
+	}
+	return "", fmt.Errorf("a soak can be skipped or cancelled here; a rollback goes to the run %s", s.Run.ID)
+}

@@ -1,0 +1,163 @@
+package model
+
+import (
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Advance is the life of a Stack. It goes as far as the events so far allow.
+func (s *Stack) Advance(now time.Time) {
+	s.Now = now
+	if len(s.in(ChildStarting)) == 0 {
+		s.judgeQueued(s.judge)
+	}
+	if s.Stage == StageReleasing {
+		s.schedule()
+		if s.allDone() && !s.Announcing {
+			s.Stage = s.afterReleases()
+		}
+	}
+	if s.Stage == StageSoaking {
+		s.watchSoak()
+	}
+	if s.Stage == StageConcluding {
+		s.Stage = StageEnding
+		if s.Undoable && s.Undo == nil && atFault(s.worst()) {
+			s.Stage = StageFindingEarlierRuns
+		}
+	}
+	if s.Stage == StageEnding && s.Result == nil {
+		s.Result = new(s.result())
+		s.notify(LastNews(s.Run, s.Operation, *s.Result))
+	}
+	s.report()
+}
+
+// Tasks returns what the Stack waits for.
+func (s *Stack) Tasks() []Task {
+	switch s.Stage {
+	case StageFindingUndoable:
+		return append(s.releaseTasks(), Task{Kind: FindUndoable})
+	case StageReleasing:
+		return append(s.releaseTasks(), s.gateTasks()...)
+	case StageFindingUnverified:
+		return []Task{{Kind: FindUnverified}}
+	case StageSoaking:
+		return []Task{s.Soak.Task()}
+	case StageFindingEarlierRuns:
+		return []Task{{Kind: FindForebears}}
+	}
+	return nil
+}
+
+// Stage is how far a Stack or a Rollout has come.
+type Stage string
+
+// The stages of a Stack, in their order. Only one that undoes its cluster begins with the first.
+const (
+	StageFindingUndoable    Stage = "finding what to undo"
+	StageReleasing          Stage = "releasing"
+	StageFindingUnverified  Stage = "finding what to soak"
+	StageSoaking            Stage = "soaking"
+	StageConcluding         Stage = "concluding"
+	StageFindingEarlierRuns Stage = "finding earlier runs"
+	StageEnding             Stage = "ending"
+)
+
+// Stack is one cluster's DAG. It is its workflow's input, also after a continue-as-new.
+type Stack struct {
+	protocol.StackInput
+	StackState `json:"state,omitzero"`
+}
+
+// StackState is all that a Stack has learned since its start.
+type StackState struct {
+	Core
+	Stage    Stage
+	Children []*Child
+	// Announcing says that the Stack does not know yet which other runs want its releases.
+	Announcing bool
+	Checks     Checks
+	Gate       Gate
+	Soak       Soak
+	// Outcome is how the soak, or the search for what to undo, has ended.
+	Outcome Ending
+	// Forebears are the earlier runs whose work this one has taken up.
+	Forebears []string
+	// Detailed counts the releases whose messages a large Stack keeps at length, by phase.
+	Detailed map[api.Phase]int
+	// Noted is what the rollout has last been told, and NotesSent how often.
+	Noted     protocol.ClusterNote
+	NotesSent int
+
+	// sorted has the children so that each follows all that it needs.
+	sorted []*Child
+}
+
+// Open makes a Stack ready for events, at its start or after it has been through JSON.
+func (s *Stack) Open(now time.Time) {
+	s.Now, s.name, s.notifier = now, s.Cluster.Name, notifierOf(s.Run, s.Audience)
+	if s.Notes > 0 {
+		s.parent = s.Run.ID
+	}
+	s.link()
+	if s.Stage != "" {
+		return
+	}
+	s.Stage, s.Announcing, s.ToldOfPause = StageReleasing, true, s.Restarted
+	if s.Undo != nil {
+		s.Stage, s.Announcing = StageFindingUndoable, false
+	}
+	if s.parent == "" && !s.Restarted {
+		s.begin(s.Run, s.Operation, s.Restraint, s.Audience)
+	}
+	s.recall()
+	for _, order := range s.Forgone {
+		s.forgo(order)
+	}
+	if s.Cancel != nil {
+		s.dropCancelled()
+	}
+}
+
+func (s *Stack) afterReleases() Stage {
+	if s.Soaks && s.Undo == nil && s.worst().Succeeded() {
+		return StageFindingUnverified
+	}
+	return StageConcluding
+}
+
+func (s *Stack) judge(o *Order) (string, error) {
+	if err := OnlyOn(s.Cluster, o.Signal); err != nil {
+		return "", err
+	}
+	return kindOf(o).Stack(s, o)
+}
+
+// IsName reports whether a word names the Stack's cluster or one of its releases.
+func (s *Stack) IsName(word string) bool {
+	return word == s.Cluster.Name || len(named(s.Nodes, word)) > 0
+}
+
+// Call returns what every activity of the Stack is told.
+func (s *Stack) Call() protocol.Call {
+	return protocol.Call{Bundle: s.Bundle, Cluster: s.Cluster.Name, Context: s.Cluster.Context, Run: s.Run}
+}
+
+// batch asks about some of the releases that the run deploys. The first one's policy stands for all.
+func (s *Stack) batch(wanted func(*Child) bool) protocol.CheckInput {
+	in := protocol.CheckInput{Call: s.Call()}
+	in.Call.Run.Origin = api.Origin{}
+	for _, c := range s.Children {
+		if c.node.Skip != nil || c.node.Operation != "" || !wanted(c) {
+			continue
+		}
+		if len(in.Releases) == 0 {
+			in.Call.Release.Policy = s.Policies[c.node.Policy]
+		}
+		in.Releases = append(in.Releases, c.node.ID)
+	}
+	return in
+}

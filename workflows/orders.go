@@ -1,0 +1,136 @@
+package workflows
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// replyTime is how long an Update waits for the workflow that its order was passed on to.
+const replyTime = 3 * time.Second
+
+// The orders that each kind of workflow takes.
+var (
+	rolloutOrders = model.OrdersThat(func(kind model.OrderKind) bool { return kind.Rollout != nil })
+	stackOrders   = model.OrdersThat(func(kind model.OrderKind) bool { return kind.Stack != nil })
+	releaseOrders = model.OrdersThat(func(kind model.OrderKind) bool { return releaseObeys[kind.Name] != nil })
+)
+
+// listener takes a workflow's orders, as signals or as Updates of the same names.
+type listener struct {
+	kinds  []model.OrderKind
+	isName func(word string) bool
+	take   func(workflow.Context, api.Order) *model.Order
+	// leaving reports whether the workflow waits only for its Updates to end.
+	leaving func() bool
+}
+
+// listen begins with the signals that were unread at a restart. Temporal's own cancellation, of root, counts as a cancel.
+func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
+	for _, signal := range unread {
+		l.read(ctx, signal.Name, signal.Payload)
+	}
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		root.Done().Receive(ctx, nil)
+		l.take(ctx, api.Order{Name: api.SignalCancel, At: workflow.Now(ctx), Signal: api.Signal{By: "a cancellation request"}})
+	})
+	taken := map[string]*model.Order{}
+	once := func(ctx workflow.Context, name string, raw converter.RawValue) *model.Order {
+		id := string(raw.Payload().GetMetadata()[protocol.OrderID])
+		if id == "" || taken[id] == nil {
+			taken[id] = l.read(ctx, name, jsonOf(raw))
+		}
+		return taken[id]
+	}
+	for _, kind := range l.kinds {
+		help := fmt.Sprintf(`It %s. Payload: none, or {"%s"}.`, kind.Help, strings.Join(kind.Fields, `", "`))
+		signals := workflow.GetSignalChannelWithOptions(ctx, kind.Name, workflow.SignalChannelOptions{Description: help})
+		receive(ctx, signals, func(raw converter.RawValue) { once(ctx, kind.Name, raw) })
+		update := func(ctx workflow.Context, raw converter.RawValue) (string, error) {
+			return l.answer(ctx, once(ctx, kind.Name, raw))
+		}
+		// It fails only on a wrong signature. A validator would keep a refusal off the record.
+		_ = workflow.SetUpdateHandlerWithOptions(ctx, kind.Name, update, workflow.UpdateHandlerOptions{Description: help})
+	}
+	workflow.Go(ctx, l.refuseUnknown)
+}
+
+func (l listener) names() (names []string) {
+	for _, kind := range l.kinds {
+		names = append(names, kind.Name)
+	}
+	return names
+}
+
+func (l listener) read(ctx workflow.Context, name string, payload json.RawMessage) *model.Order {
+	order := api.Order{Name: protocol.OneLine(name, 40), At: workflow.Now(ctx), Refused: true}
+	if at := slices.Index(l.names(), name); at < 0 {
+		order.Answer = fmt.Sprintf("this workflow takes no %q, only %s", order.Name, strings.Join(l.names(), ", "))
+	} else if signal, err := readSignal(l.kinds[at], payload, l.isName); err != nil {
+		order.Answer = name + ": " + err.Error()
+	} else {
+		order.Signal, order.Refused = signal, false
+	}
+	return l.take(ctx, order)
+}
+
+// answer is an Update's. It has the order's last answer so far, if the final one takes long.
+func (l listener) answer(ctx workflow.Context, o *model.Order) (string, error) {
+	await(ctx, func() bool { return o.State != model.OrderQueued || l.leaving() })
+	awaitFor(ctx, replyTime, func() bool { return o.State == model.OrderSettled || l.leaving() })
+	switch {
+	case o.Refused && o.State != model.OrderPassedOn:
+		return "", temporal.NewNonRetryableApplicationError(o.Answer, protocol.ErrorRefused, nil)
+	case o.State == model.OrderQueued, o.Refused:
+		return "the run has the order, and helmflow status will show its answer", nil
+	}
+	return o.Answer, nil
+}
+
+// refuseUnknown answers the signals that nothing listens for, such as a misspelt one.
+func (l listener) refuseUnknown(ctx workflow.Context) {
+	unknown := func() []string {
+		return slices.DeleteFunc(workflow.GetUnhandledSignalNames(ctx), func(name string) bool {
+			return slices.Contains(l.names(), name) || strings.HasPrefix(name, protocol.InternalSignals)
+		})
+	}
+	for workflow.Await(ctx, func() bool { return len(unknown()) > 0 }) == nil {
+		name := slices.Min(unknown())
+		workflow.GetSignalChannel(ctx, name).ReceiveAsync(new(converter.RawValue))
+		l.read(ctx, name, nil)
+	}
+}
+
+func onInternal[T any](ctx workflow.Context, name string, obey func(T)) {
+	options := workflow.SignalChannelOptions{Description: "Sent by helmflow itself."}
+	receive(ctx, workflow.GetSignalChannelWithOptions(ctx, name, options), obey)
+}
+
+func receive[T any](ctx workflow.Context, channel workflow.ReceiveChannel, obey func(T)) {
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		for {
+			var payload T
+			channel.Receive(ctx, &payload)
+			obey(payload)
+		}
+	})
+}
+
+// await and awaitFor are for a context that is never cancelled.
+func await(ctx workflow.Context, condition func() bool) { _ = workflow.Await(ctx, condition) }
+
+func awaitFor(ctx workflow.Context, limit time.Duration, condition func() bool) {
+	if !condition() {
+		_, _ = workflow.AwaitWithTimeout(ctx, limit, condition)
+	}
+}
