@@ -73,13 +73,13 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 		other := outcome.StackInput(ctx, a.config.Client, stack)
 		shared := common(own().Selected(), other.Selected())
 		if course == precedence.GiveUp && (outcome.Open(stack) || ended == api.PhaseCancelled) {
-			shared = a.taken(ctx, own(), other, shared)
+			shared = batchOf(ctx).Taken(ctx, own(), other, shared)
 		}
 		for _, id := range shared {
 			lost[id], contested[id] = lost[id] || course == precedence.GiveUp, true
 		}
 		if course == precedence.Displace {
-			shared = a.taken(ctx, other, own(), shared)
+			shared = batchOf(ctx).Taken(ctx, other, own(), shared)
 		}
 		switch {
 		case len(shared) == 0:
@@ -87,7 +87,7 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 			met.By = theirs.Run.ID
 		default:
 			// That run may have just ended.
-			_ = a.config.Client.SignalWorkflow(ctx, stack.GetExecution().GetWorkflowId(), "", protocol.OvertakeSignal, protocol.Overtaken{By: mine.Run.ID, Releases: shared})
+			_ = a.config.Client.SignalWorkflow(ctx, stack.GetExecution().GetWorkflowId(), "", string(protocol.OvertakeSignal), protocol.Overtaken{By: mine.Run.ID, Releases: shared})
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(contested)) {
@@ -125,7 +125,7 @@ func (a *activities) lostBy(ctx context.Context, mine protocol.Memo) (map[string
 	for _, stack := range stacks {
 		theirs, _ := outcome.Memo(stack)
 		if theirs.Run.ID != mine.Run.ID && theirs.Cluster.Same(mine.Cluster) && precedence.Of(mine).Rank(precedence.Of(theirs)) == precedence.Newer {
-			for _, id := range outcome.Selected(ctx, a.config.Client, stack) {
+			for _, id := range outcome.StackInput(ctx, a.config.Client, stack).Selected() {
 				lost[id] = theirs.Run.ID
 			}
 		}

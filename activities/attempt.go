@@ -1,85 +1,31 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/worker"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/fault"
-	"github.com/helmflow/helmflow/internal/release/inspect"
-	"github.com/helmflow/helmflow/internal/release/ready"
-	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/warn"
 )
 
 const (
-	// maxMessage bounds a message in a history. It is cut after masking, never before.
-	maxMessage = 4000
 	// firstNote is how long a step must have taken before its workflow is told why.
 	firstNote = 2 * time.Second
 	// handOver is how long a step may go on once its worker is stopping.
 	handOver = 2 * time.Second
 )
 
-// add registers an activity that is retried until it succeeds.
-func add[In, Out any](registry worker.ActivityRegistry, a *activities, name protocol.Activity[In, Out], do func(context.Context, In) (Out, error)) {
-	registry.RegisterActivityWithOptions(func(ctx context.Context, in In) (Out, error) {
-		ctx, attempt := a.begin(ctx, protocol.Call{Step: name.Name})
-		defer attempt.end()
-		return do(ctx, in)
-	}, activity.RegisterOptions{Name: name.Name})
-}
-
-// addStep registers a step of a release, whose errors are masked and classified.
-func addStep[In protocol.StepInput, Out any](registry worker.ActivityRegistry, a *activities, name protocol.Activity[In, Out], do func(context.Context, *steps.Attempt, In) (Out, error)) {
-	registry.RegisterActivityWithOptions(func(ctx context.Context, in In) (out Out, err error) {
-		call := in.Common()
-		ctx, attempt := a.begin(ctx, call)
-		defer attempt.end()
-		defer attempt.measure(ctx, name.Name)
-		step, err := a.step(ctx, call, ready.Wait{Deadline: attempt.deadline(), Report: attempt.report, Slow: attempt.slow})
-		if err != nil {
-			return out, attempt.fail(ctx, err, err.Error())
-		}
-		ctx = warn.To(ctx, func(text string) { attempt.warn(step.Mask(text)) })
-		err = fault.Catch(func() (err error) { out, err = do(ctx, step, in); return err })
-		if remarked, ok := any(&out).(protocol.Remarked); ok {
-			*remarked.Remarked() = attempt.remark(*remarked.Remarked())
-		}
-		if step.End(err); err != nil {
-			err = attempt.fail(ctx, err, step.Mask(err.Error()))
-		}
-		return out, err
-	}, activity.RegisterOptions{Name: name.Name})
-}
-
-func (a *activities) step(ctx context.Context, call protocol.Call, wait ready.Wait) (*steps.Attempt, error) {
-	owner, err := a.owner(ctx, call.Run)
-	if err != nil {
-		return nil, err
-	}
-	return a.sessions.Begin(ctx, call, owner, wait)
-}
-
-func (a *activities) inspection(ctx context.Context, call protocol.Call) (*inspect.Inspection, error) {
-	owner, err := a.owner(ctx, call.Run)
-	if err != nil {
-		return nil, err
-	}
-	return inspect.Open(ctx, a.engine, call, owner)
-}
-
 // attempt keeps one attempt's heartbeat going, and with it the clocks that outlive the attempt.
 type attempt struct {
 	*activities
-	call protocol.Call
+	call   protocol.Call
+	policy protocol.Policy
 	// clock is Temporal's, which all workers share. started and heard are by it, as are the times in progress.
 	clock   clock
 	started time.Time
@@ -93,9 +39,12 @@ type attempt struct {
 	heard time.Time
 }
 
-func (a *activities) begin(ctx context.Context, call protocol.Call) (context.Context, *attempt) {
+func (a *activities) begin(ctx context.Context, policy protocol.Policy, call protocol.Call) (context.Context, *attempt) {
 	info := activity.GetInfo(ctx)
-	t := &attempt{activities: a, call: call, clock: clockAt(info.StartedTime), started: info.StartedTime, heard: info.StartedTime}
+	call.Step = cmp.Or(call.Step, info.ActivityType.Name)
+	call.RetryFor = cmp.Or(call.RetryFor, api.Duration(policy.RetryFor(call.Release)))
+	t := &attempt{activities: a, call: call, policy: policy}
+	t.clock, t.started, t.heard = clockAt(info.StartedTime), info.StartedTime, info.StartedTime
 	t.progress = protocol.Progress{Step: call.Step, Queued: api.Duration(info.StartedTime.Sub(info.ScheduledTime))}
 	if activity.HasHeartbeatDetails(ctx) {
 		_ = activity.GetHeartbeatDetails(ctx, &t.progress)  // Without them the clocks only start again.
@@ -157,7 +106,7 @@ func (t *attempt) publish(ctx context.Context) {
 		defer cancel()
 		execution := activity.GetInfo(ctx).WorkflowExecution
 		// A lost note only leaves the Web UI behind.
-		_ = t.config.Client.SignalWorkflow(ctx, execution.ID, execution.RunID, protocol.NoteSignal,
+		_ = t.config.Client.SignalWorkflow(ctx, execution.ID, execution.RunID, string(protocol.NoteSignal),
 			protocol.Note{Phase: progress.Phase(), Step: progress.Step, Message: progress.Message, Waits: progress.Waits, Retrying: !progress.FaultSince.IsZero()})
 	}
 }
@@ -168,7 +117,7 @@ func (t *attempt) report(message string) {
 	defer t.mu.Unlock()
 	p := &t.progress
 	p.Lost, p.FaultSince, p.DoubtSince, p.Faults = t.lost(), time.Time{}, time.Time{}, 0
-	p.Message, p.Waits, t.waited, t.heard = clip(message), true, true, t.clock.now()
+	p.Message, p.Waits, t.waited, t.heard = redact.Clip(message), true, true, t.clock.now()
 }
 
 // slow names a wait that proves nothing, and so leaves the faults so far in place.
@@ -176,7 +125,7 @@ func (t *attempt) slow(message string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p := &t.progress; p.FaultSince.IsZero() {
-		p.Message, p.Waits = clip(message), true
+		p.Message, p.Waits = redact.Clip(message), true
 	}
 }
 
@@ -198,12 +147,4 @@ func (t *attempt) measure(ctx context.Context, step string) {
 	if step == protocol.AcquireLock.Name && t.waited {
 		metrics.Timer("helmflow_lock_wait").Record(took)
 	}
-}
-
-// clip keeps both ends of a long message: a template error has its cause last.
-func clip(message string) string {
-	if len(message) > maxMessage {
-		message = message[:maxMessage*2/3] + " […] " + message[len(message)-maxMessage/3:]
-	}
-	return strings.ToValidUTF8(message, "")
 }

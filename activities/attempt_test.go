@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
-	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/activity"
@@ -23,7 +21,7 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-var backoffOfASecond = protocol.Backoff{First: api.Duration(time.Second), Longest: api.Duration(8 * time.Second)}
+var backoffOfASecond = protocol.Policy{First: time.Second, Longest: 8 * time.Second}
 
 // failWith returns what Temporal is told of an attempt that meets cause, after the earlier ones have left their progress.
 func failWith(t *testing.T, cause error, earlier protocol.Progress) *temporal.ApplicationError {
@@ -33,9 +31,9 @@ func failWith(t *testing.T, cause error, earlier protocol.Progress) *temporal.Ap
 	env := suite.NewTestActivityEnvironment()
 	env.SetHeartbeatDetails(earlier)
 	env.RegisterActivityWithOptions(func(ctx context.Context) error {
-		ctx, attempt := (&activities{}).begin(ctx, protocol.Call{RetryFor: api.Duration(time.Hour), Backoff: backoffOfASecond})
+		ctx, attempt := (&activities{}).begin(ctx, backoffOfASecond, protocol.Call{RetryFor: api.Duration(time.Hour)})
 		defer attempt.end()
-		return attempt.fail(ctx, cause, "masked")
+		return attempt.fail(ctx, fault.Mark(errors.New("masked"), fault.Classify(cause)))
 	}, activity.RegisterOptions{Name: "step"})
 	_, err := env.ExecuteActivity("step")
 	told, ok := errors.AsType[*temporal.ApplicationError](err)
@@ -114,10 +112,4 @@ func TestADeadlineIsPutOffByItsQueueAndByOutagesAndByNoClock(t *testing.T) {
 		time.Sleep(time.Hour)
 		require.Equal(t, time.Minute+time.Second+kube.RequestTimeout, putOff(), "a silence that no request explains")
 	})
-}
-
-func TestALongMessageKeepsBothEnds(t *testing.T) {
-	clipped := clip("first" + strings.Repeat("é", maxMessage) + "the cause")
-	require.True(t, strings.HasPrefix(clipped, "first") && strings.HasSuffix(clipped, "the cause") && utf8.ValidString(clipped))
-	require.Less(t, len(clipped), maxMessage+10)
 }

@@ -10,16 +10,19 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// fail turns an error into what Temporal should do next. Only the masked
-// message goes along: the error's own chain may hold values.
-func (t *attempt) fail(ctx context.Context, err error, message string) error {
+// fail turns a masked error into what Temporal should do next.
+func (t *attempt) fail(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
 	if ctx.Err() != nil {
 		return ctx.Err() // Only the workflow knows whether anybody cancelled.
 	}
-	treatment, message := fault.Classify(err), clip(message)
+	treatment, message := fault.Classify(err), redact.Clip(err.Error())
 	end := func(message, errorType string) error {
 		return temporal.NewNonRetryableApplicationError(message, errorType, nil, protocol.Failure{Remarks: t.remark(protocol.Remarks{}), Reason: treatment.Reason})
 	}
@@ -37,7 +40,7 @@ func (t *attempt) fail(ctx context.Context, err error, message string) error {
 	t.publish(ctx)
 	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"cause": string(treatment.Cause)}).Counter("helmflow_retries").Inc(1)
 	return temporal.NewApplicationErrorWithOptions(progress.Message, protocol.ErrorRetrying, temporal.ApplicationErrorOptions{
-		NextRetryDelay: max(retryDelay(t.call.Backoff, progress.Faults), treatment.RetryAfter), Category: temporal.ApplicationErrorCategoryBenign,
+		NextRetryDelay: max(retryDelay(t.policy, progress.Faults), treatment.RetryAfter), Category: temporal.ApplicationErrorCategoryBenign,
 		Details: []any{protocol.Failure{Remarks: progress.Remarks}}, // A local activity has no heartbeat to keep them.
 	})
 }
@@ -82,9 +85,10 @@ func (t *attempt) noteFault(treatment fault.Treatment, message string, proven bo
 
 // retryDelay doubles the pause with each fault and then draws from its upper half,
 // so that releases which failed together do not come back together.
-func retryDelay(b protocol.Backoff, faults int) (delay time.Duration) {
+func retryDelay(policy protocol.Policy, faults int) (delay time.Duration) {
+	first, longest := policy.Backoff()
 	delays := backoff.ExponentialBackOff{
-		InitialInterval: time.Duration(b.First) * 3 / 4, MaxInterval: time.Duration(b.Longest) * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3,
+		InitialInterval: first * 3 / 4, MaxInterval: longest * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3,
 	}
 	for range min(faults, 16) {
 		delay = delays.NextBackOff()

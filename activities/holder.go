@@ -58,26 +58,18 @@ func (a *activities) meetHolder(ctx context.Context, in protocol.HolderInput) (p
 		holder.Newer = course == precedence.GiveUp
 		return holder, nil
 	}
-	if in.Heed != nil && a.held(ctx, in.Call, *in.Heed) != "" {
+	if in.Heed != nil && batchOf(ctx).Held(ctx, in.Call, *in.Heed) != "" {
 		return holder, nil // It could not finish what the holder would leave.
 	}
 	yield := protocol.Yield{To: in.Call.Run.ID}
 	if in.Operation == api.OperationDeploy {
 		// A run that may never get its chart must not make another leave a revision half done.
-		same, err := a.sameInput(ctx, in.Call)
+		soon, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		same, err := batchOf(ctx).SameInput(soon, in.Call)
 		yield.Early = same || err != nil
 	}
-	return holder, unlessGone(a.config.Client.SignalWorkflow(ctx, holder.WorkflowID, holder.RunID, protocol.YieldSignal, yield))
-}
-
-func (a *activities) sameInput(ctx context.Context, call protocol.Call) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	release, err := a.inspection(ctx, call)
-	if err != nil {
-		return false, err
-	}
-	return release.SameInput(ctx)
+	return holder, unlessGone(a.config.Client.SignalWorkflow(ctx, holder.WorkflowID, holder.RunID, string(protocol.YieldSignal), yield))
 }
 
 // awaitRelease returns the status that a release's workflow ends with, or an

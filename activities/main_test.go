@@ -48,5 +48,7 @@ func newWorker(t *testing.T, run *testrelease.Run, namespace string) testWorker 
 	a.realm.Store(new("test"))
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)))
-	return testWorker{suite.NewTestActivityEnvironment(), a}
+	w := testWorker{suite.NewTestActivityEnvironment(), a}
+	a.registry = w
+	return w
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/batch"
+	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/testing/testrelease"
@@ -45,18 +47,20 @@ func probes(t *testing.T, run *testrelease.Run, end func(context.Context) error)
 		}
 		return protocol.Remarks{}, end(ctx)
 	}
-	batch := func(ctx context.Context, call protocol.Call) ([]protocol.Remarks, error) {
-		each := func(_ int, attempt *steps.Attempt) (protocol.Remarks, error) { return step(ctx, attempt, call) }
-		return eachRelease(ctx, w.activities, call, []string{call.Release.ID()}, each)
+	many := func(b *batch.Batch, ctx context.Context, call protocol.Call) (protocol.Remarks, error) {
+		return batch.InStep(ctx, b, call, ready.Silent, func(attempt *steps.Attempt) (protocol.Remarks, error) {
+			return step(ctx, attempt, call)
+		})
 	}
-	addStep(w, w.activities, protocol.Activity[protocol.Call, protocol.Remarks]{Name: "step"}, step)
-	addBatch(w, w.activities, protocol.Activity[protocol.Call, []protocol.Remarks]{Name: "batch"}, batch)
+	addStep(w.activities, protocol.Activity[protocol.Call, protocol.Remarks]{Name: "step"}, step)
+	addBatch(w.activities, protocol.Activity[protocol.Call, protocol.Remarks]{Name: "batch"}, many)
 	return w
 }
 
 func TestAStepsErrorReachesTemporalMaskedAndKeepsItsClass(t *testing.T) {
 	run := withPassword(t)
 	// Cutting this message first would leave the password's beginning, which no longer looks like the password.
+	const maxMessage = 4000
 	long := strings.Repeat(" ", maxMessage*2/3-len(wantMasked)) + quoted + strings.Repeat(" ", maxMessage)
 	for name, c := range map[string]struct {
 		end       func() error

@@ -59,7 +59,7 @@ func (a *activities) earlierMessage(ctx context.Context, in protocol.DeliverInpu
 	defer cancel()
 	own := activity.GetInfo(ctx).WorkflowExecution.ID
 	ahead := func(info *workflowpb.WorkflowExecutionInfo) bool {
-		due, found := outcome.Backlog(info).Due[in.Line]
+		due, found := outcome.Remembered[protocol.Backlog](info, protocol.MemoBacklog).Due[in.Line]
 		return found && due.Before(in.Message.At) && outcome.Open(info) && info.GetExecution().GetWorkflowId() != own
 	}
 	others, _ := outcome.List(ctx, a.config.Client, outcome.OpenNotifiersQuery, 0, ahead) // Out of order is better than never.

@@ -27,6 +27,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/localworker"
+	"github.com/helmflow/helmflow/internal/release/batch"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
@@ -60,6 +61,7 @@ type Config struct {
 
 type activities struct {
 	config   Config
+	registry worker.ActivityRegistry
 	engine   *engine.Engine
 	sessions *steps.Sessions
 	// store is nil in local mode.
@@ -84,7 +86,7 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 	if config.LeaseDuration != 0 && config.LeaseDuration < 2*time.Second {
 		return nil, errors.New("the lease duration must be at least 2s")
 	}
-	a := &activities{config: config, clusters: map[string]*kube.Cluster{}, checks: make(chan struct{}, checksAtOnce)}
+	a := &activities{config: config, registry: registry, clusters: map[string]*kube.Cluster{}, checks: make(chan struct{}, checksAtOnce)}
 	children := render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1))
 	a.engine = &engine.Engine{
 		Cluster: a.cluster, Driver: driver, RunsPrograms: config.Local != nil,
@@ -104,7 +106,7 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 		a.engine.Bundles = a.store
 		go func() { _, _ = a.store.Identity(context.Background()) }() // Whatever needs it asks again.
 	}
-	a.register(registry)
+	a.register()
 	go a.engine.Renderer.Warm()
 	ctx, cancel := context.WithCancel(context.Background())
 	if config.Local == nil {
@@ -116,45 +118,45 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 	}, nil
 }
 
-func (a *activities) register(r worker.ActivityRegistry) {
-	addStep(r, a, protocol.FetchChart, steps.FetchChart)
-	addStep(r, a, protocol.AcquireLock, a.acquireLock)
-	addStep(r, a, protocol.InstallCRDs, steps.InstallCRDs)
-	addStep(r, a, protocol.RecordPending, steps.RecordPending)
-	addStep(r, a, protocol.RunHook, steps.RunHook)
-	addStep(r, a, protocol.CleanUpHooks, steps.CleanUpHooks)
-	addStep(r, a, protocol.Apply, steps.Apply)
-	addStep(r, a, protocol.Wait, steps.Wait)
-	addStep(r, a, protocol.RecordStatus, steps.RecordStatus)
-	addStep(r, a, protocol.DeleteObjects, steps.DeleteObjects)
-	addStep(r, a, protocol.Purge, steps.Purge)
-	addStep(r, a, protocol.CorrectDrift, steps.CorrectDrift)
-	addStep(r, a, protocol.Unlock, steps.Unlock)
+func (a *activities) register() {
+	addStep(a, protocol.FetchChart, steps.FetchChart)
+	addStep(a, protocol.AcquireLock, a.acquireLock)
+	addStep(a, protocol.InstallCRDs, steps.InstallCRDs)
+	addStep(a, protocol.RecordPending, steps.RecordPending)
+	addStep(a, protocol.RunHook, steps.RunHook)
+	addStep(a, protocol.CleanUpHooks, steps.CleanUpHooks)
+	addStep(a, protocol.Apply, steps.Apply)
+	addStep(a, protocol.Wait, steps.Wait)
+	addStep(a, protocol.RecordStatus, steps.RecordStatus)
+	addStep(a, protocol.DeleteObjects, steps.DeleteObjects)
+	addStep(a, protocol.Purge, steps.Purge)
+	addStep(a, protocol.CorrectDrift, steps.CorrectDrift)
+	addStep(a, protocol.Unlock, steps.Unlock)
 
-	addBatch(r, a, protocol.FindUnverified, a.findUnverified)
-	addBatch(r, a, protocol.TakeSamples, a.takeSamples)
-	addBatch(r, a, protocol.RecordVerdict, a.recordVerdict)
-	addBatch(r, a, protocol.FindRejected, a.findRejected)
-	addBatch(r, a, protocol.RecordRejection, a.recordRejection)
-	addBatch(r, a, protocol.FindForebears, a.findForebears)
-	addBatch(r, a, protocol.FindUndoable, a.findUndoable)
-	add(r, a, protocol.FindUnchanged, a.findUnchanged)
-	add(r, a, protocol.FetchAhead, a.fetchAhead)
-	add(r, a, protocol.Announce, a.announce)
-	add(r, a, protocol.FindHold, a.findHold)
-	add(r, a, protocol.Preview, a.preview)
-	add(r, a, protocol.TrackIncident, a.trackIncident)
-	add(r, a, protocol.Deliver, a.deliver)
-	add(r, a, protocol.MeetHolder, a.meetHolder)
-	add(r, a, protocol.EvictHolder, a.evictHolder)
-	add(r, a, protocol.AwaitRelease, a.awaitRelease)
-	add(r, a, protocol.FindWorker, func(context.Context, protocol.None) (protocol.Worker, error) {
+	addBatch(a, protocol.FindUnverified, (*batch.Batch).FindUnverified)
+	addBatch(a, protocol.TakeSamples, (*batch.Batch).TakeSamples)
+	addBatch(a, protocol.RecordVerdict, (*batch.Batch).RecordVerdict)
+	addBatch(a, protocol.FindRejected, (*batch.Batch).FindRejected)
+	addBatch(a, protocol.RecordRejection, (*batch.Batch).RecordRejection)
+	addBatch(a, protocol.FindForebears, (*batch.Batch).FindForebears)
+	addBatch(a, protocol.FindUndoable, (*batch.Batch).FindUndoable)
+	add(a, protocol.FindUnchanged, a.findUnchanged)
+	addFinal(a, protocol.FetchAhead, (*batch.Batch).FetchAhead)
+	add(a, protocol.Announce, a.announce)
+	addFinal(a, protocol.FindHold, (*batch.Batch).FindHold)
+	addFinal(a, protocol.Preview, a.preview)
+	add(a, protocol.TrackIncident, a.trackIncident)
+	add(a, protocol.Deliver, a.deliver)
+	add(a, protocol.MeetHolder, a.meetHolder)
+	add(a, protocol.EvictHolder, a.evictHolder)
+	add(a, protocol.AwaitRelease, a.awaitRelease)
+	add(a, protocol.FindWorker, func(context.Context, protocol.None) (protocol.Worker, error) {
 		return protocol.Worker{Version: protocol.Version}, nil
 	})
-	r.RegisterActivityWithOptions(a.awaitStack, activity.RegisterOptions{Name: protocol.AwaitStack.Name})
-	add(r, a, protocol.Inspect, a.answer)
-	add(r, a, protocol.Upload, a.upload)
-	add(r, a, protocol.CheckDrift, a.checkDrift)
+	a.registry.RegisterActivityWithOptions(a.awaitStack, activity.RegisterOptions{Name: protocol.AwaitStack.Name})
+	addFinal(a, protocol.Inspect, (*batch.Batch).Answer)
+	addFinal(a, protocol.Upload, a.upload)
+	add(a, protocol.CheckDrift, checkDrift)
 }
 
 func (a *activities) cluster(kubeContext string) (*kube.Cluster, error) {

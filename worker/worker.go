@@ -23,8 +23,8 @@ import (
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/run/tuning"
 	"github.com/helmflow/helmflow/internal/serve"
+	"github.com/helmflow/helmflow/internal/tuning"
 	"github.com/helmflow/helmflow/workflows"
 )
 

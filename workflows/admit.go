@@ -2,10 +2,13 @@ package workflows
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -34,4 +37,23 @@ func admitRun(ctx workflow.Context, run *protocol.Run) error {
 func wasReset(ctx workflow.Context) bool {
 	info := workflow.GetInfo(ctx)
 	return info.OriginalRunID != "" && info.OriginalRunID != info.WorkflowExecution.RunID
+}
+
+// open reads a run's input, and refuses one that must not run.
+func open[T any](ctx workflow.Context, input json.RawMessage, run func(*T) *protocol.Run) (*T, error) {
+	var envelope packing.Envelope
+	_ = json.Unmarshal(input, &envelope) //workflowcheck:ignore Decoding is deterministic, and Unpack reports its errors.
+	if err := admitFormat(envelope.Version); err != nil {
+		return nil, err
+	}
+	s, err := packing.Unpack[T](input) //workflowcheck:ignore Decoding is deterministic.
+	if err != nil {
+		return nil, err
+	}
+	return &s, admitRun(ctx, run(&s))
+}
+
+func refuse(err error) (protocol.Result, error) {
+	result := protocol.Result{Phase: api.PhaseFailed, Summary: err.Error()}
+	return result, closeAs(result.Phase, result.Summary, result)
 }

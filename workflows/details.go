@@ -98,18 +98,3 @@ func pageOf(ctx workflow.Context, execution protocol.Execution) string {
 }
 
 func escape(text string) string { return markdown.Escape(text) }
-
-// childDetails is what the Web UI shows of a Stack or a release that does not change. It links up to the workflow that starts it.
-func childDetails(ctx workflow.Context, cluster protocol.Cluster, name, text string) string {
-	var facts markdown.Facts
-	own := workflow.GetInfo(ctx).WorkflowExecution
-	facts.Link("Part of", own.ID, pageOf(ctx, protocol.Execution{WorkflowID: own.ID, RunID: own.RunID}))
-	facts.Add("Cluster", cluster.Name)
-	facts.Add(name, text)
-	return facts.String()
-}
-
-// beside returns what a summary adds to its activity's name, which the Web UI shows before it.
-func beside(name, summary string) string {
-	return strings.TrimSpace(strings.TrimPrefix(summary+" ", name+" "))
-}

@@ -80,7 +80,9 @@ func (n *notifier) showBacklog(ctx workflow.Context) {
 
 // watchRun speaks for a run that ends without a word, as one that is terminated does.
 func (n *notifier) watchRun(ctx workflow.Context) {
-	result := awaitStack(ctx, n.Audience.Posts[0].Cluster.Queue, "the run", n.Run.ID, watchTime)
+	watch := protocol.AwaitStack
+	watch.Try = watchTime
+	result, _ := execute(ctx, watch, n.Audience.Posts[0].Cluster.Queue, "of the run", n.Run.ID) // It is retried for ever.
 	news := model.LastNews(n.Run, n.Operation, result)
 	news.At = workflow.Now(ctx)
 	n.inbox = append(n.inbox, news)
@@ -104,13 +106,12 @@ func (n *notifier) compose(ctx workflow.Context, news protocol.News) protocol.Me
 	return m
 }
 
-func (n *notifier) track(ctx workflow.Context, news protocol.News, told bool) (tracked protocol.Tracked) {
+func (n *notifier) track(ctx workflow.Context, news protocol.News, told bool) protocol.Tracked {
 	post := n.Audience.Posts[0]
-	options := policies[protocol.TrackIncident.Name].options("")
-	options.TaskQueue, options.ScheduleToStartTimeout, options.ScheduleToCloseTimeout = post.Cluster.Queue, visitTime, 2*heartbeatTimeout
-	in := protocol.TrackInput{Call: protocol.Call{Run: n.Run, Cluster: post.Cluster.Name, Context: post.Cluster.Context}, Audience: n.Audience, News: news, Told: told}
+	call := protocol.Call{Run: n.Run, Cluster: post.Cluster.Name, Context: post.Cluster.Context}
+	in := protocol.TrackInput{Call: call, Audience: n.Audience, News: news, Told: told}
 	in.Audience.Posts = []protocol.Post{{Cluster: post.Cluster, Homes: post.Homes}}
-	_ = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), protocol.TrackIncident.Name, in).Get(ctx, &tracked) // Then the news stands by itself.
+	tracked, _ := execute(ctx, protocol.TrackIncident, post.Cluster.Queue, "", in) // Then the news stands by itself.
 	return tracked
 }
 
@@ -160,7 +161,7 @@ func (n *notifier) deliver(ctx workflow.Context, receiver int, m protocol.Messag
 	giveUp := workflow.Now(ctx).Add(deliveryTime)
 	for turn := 0; workflow.Now(ctx).Before(giveUp); turn++ {
 		post, patience := posts[turn%len(posts)], postTime<<min(turn/len(posts), 8)
-		options := policies[protocol.Deliver.Name].options(fmt.Sprintf("%s: %s", name, m.Event))
+		options := optionsFor(protocol.Deliver.Policy, fmt.Sprintf("%s: %s", name, m.Event))
 		options.ActivityID = fmt.Sprintf("%s: %s %d", name, m.ID, turn)
 		options.TaskQueue, options.ScheduleToCloseTimeout = post.Cluster.Queue, giveUp.Sub(workflow.Now(ctx))
 		if len(posts) > 1 {

@@ -52,16 +52,27 @@ func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 		}
 		return taken[id]
 	}
-	for _, kind := range l.kinds {
+	// Of signals that come in one workflow task, a selector knows the first. Of the rest, one that stops work counts last.
+	selector := workflow.NewSelector(ctx)
+	for _, kind := range slices.Backward(l.kinds) {
 		help := fmt.Sprintf(`It %s. Payload: none, or {"%s"}.`, kind.Help, strings.Join(kind.Fields, `", "`))
 		signals := workflow.GetSignalChannelWithOptions(ctx, kind.Name, workflow.SignalChannelOptions{Description: help})
-		receive(ctx, signals, func(raw converter.RawValue) { once(ctx, kind.Name, raw) })
+		selector.AddReceive(signals, func(workflow.ReceiveChannel, bool) {
+			var raw converter.RawValue
+			signals.ReceiveAsync(&raw)
+			once(ctx, kind.Name, raw)
+		})
 		update := func(ctx workflow.Context, raw converter.RawValue) (string, error) {
 			return l.answer(ctx, once(ctx, kind.Name, raw))
 		}
 		// It fails only on a wrong signature. A validator would keep a refusal off the record.
 		_ = workflow.SetUpdateHandlerWithOptions(ctx, kind.Name, update, workflow.UpdateHandlerOptions{Description: help})
 	}
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		for {
+			selector.Select(ctx)
+		}
+	})
 	workflow.Go(ctx, l.refuseUnknown)
 }
 
@@ -111,16 +122,13 @@ func (l listener) refuseUnknown(ctx workflow.Context) {
 	}
 }
 
-func onInternal[T any](ctx workflow.Context, name string, obey func(T)) {
+func onInternal[T any](ctx workflow.Context, name protocol.Signal[T], obey func(T)) {
 	options := workflow.SignalChannelOptions{Description: "Sent by helmflow itself."}
-	receive(ctx, workflow.GetSignalChannelWithOptions(ctx, name, options), obey)
-}
-
-func receive[T any](ctx workflow.Context, channel workflow.ReceiveChannel, obey func(T)) {
+	signals := workflow.GetSignalChannelWithOptions(ctx, string(name), options)
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		for {
 			var payload T
-			channel.Receive(ctx, &payload)
+			signals.Receive(ctx, &payload)
 			obey(payload)
 		}
 	})

@@ -14,10 +14,13 @@ type outbox struct {
 
 func (o *outbox) empty() bool { return len(o.lanes) == 0 }
 
-func (o *outbox) send(ctx workflow.Context, to protocol.Execution, payload protocol.Signal) {
-	o.inTurn(ctx, to.WorkflowID, func(ctx workflow.Context) {
-		// The workflow may have just ended.
-		_ = workflow.SignalExternalWorkflow(ctx, to.WorkflowID, to.RunID, payload.SignalName(), payload).Get(ctx, nil)
+func sendNow(ctx workflow.Context, message protocol.Outgoing) workflow.Future {
+	return workflow.SignalExternalWorkflow(ctx, message.To.WorkflowID, message.To.RunID, message.Name, message.Payload)
+}
+
+func (o *outbox) send(ctx workflow.Context, message protocol.Outgoing) {
+	o.inTurn(ctx, message.To.WorkflowID, func(ctx workflow.Context) {
+		_ = sendNow(ctx, message).Get(ctx, nil) // The workflow may have just ended.
 	})
 }
 

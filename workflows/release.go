@@ -160,7 +160,7 @@ func (r *release) unlock(ctx workflow.Context) {
 func (r *release) pause(ctx workflow.Context, failure result) result {
 	r.unlock(ctx)
 	timeout := r.request.policy.PauseTimeout
-	ordered := func() *order { return r.orders.interruption(policy{yields: true}) }
+	ordered := func() *order { return r.orders.interruption(protocol.Policy{Yields: true}) }
 	for r.orders.extend = true; r.orders.extend; {
 		r.orders.extend = false
 		until := workflow.Now(ctx).Add(time.Duration(timeout)).UTC().Format(time.RFC3339)

@@ -115,7 +115,7 @@ func (a *attempt) apply(ctx workflow.Context) (err error) {
 
 // wait is also where an order that came during the apply takes effect.
 func (a *attempt) wait(ctx workflow.Context) error {
-	if !*a.request.policy.Wait || a.applied.Awaited == 0 || a.applied.Ready && a.orders.interruption(policies[protocol.Wait.Name]) == nil {
+	if !*a.request.policy.Wait || a.applied.Awaited == 0 || a.applied.Ready && a.orders.interruption(protocol.Wait.Policy) == nil {
 		return nil
 	}
 	_, err := step(ctx, a.release, protocol.Wait, "", func(call protocol.Call) protocol.WaitStep {

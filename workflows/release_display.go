@@ -52,7 +52,7 @@ func (d *display) note(ctx workflow.Context, note protocol.Note) {
 		if note.Release = d.status.ID(); !d.paused() {
 			note.Deadline = d.deadline
 		}
-		workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.NoteSignal, note)
+		sendNow(ctx, protocol.NoteSignal.To(protocol.Execution{WorkflowID: parent.ID}, note))
 	}
 }
 

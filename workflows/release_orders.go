@@ -62,9 +62,9 @@ func (o *orders) begin(next intent) {
 }
 
 // interruption returns the order that a step with that policy must stop for, if any.
-func (o *orders) interruption(p policy) *order {
+func (o *orders) interruption(p protocol.Policy) *order {
 	switch {
-	case p.uninterruptible, o.reclaiming:
+	case p.Uninterruptible, o.reclaiming:
 	case o.pending != nil:
 		return o.pending
 	case o.yield != nil && precedence.GivesWay(o.stage(p), *o.yield):
@@ -73,9 +73,9 @@ func (o *orders) interruption(p policy) *order {
 	return nil
 }
 
-func (o *orders) stage(p policy) precedence.Stage {
+func (o *orders) stage(p protocol.Policy) precedence.Stage {
 	switch {
-	case !p.yields:
+	case !p.Yields:
 		return precedence.Writing
 	case o.committed:
 		return precedence.Waiting
@@ -93,10 +93,10 @@ var releaseObeys = map[string]func(*release, api.Order) (answer string, refusal 
 func (r *release) listen(root, ctx workflow.Context) {
 	take := func(ctx workflow.Context, order api.Order) *model.Order {
 		order = r.obey(ctx, order)
-		r.reply(ctx, protocol.Relay{Order: order})
+		r.reply(ctx, protocol.Entered{Order: order})
 		return &model.Order{Entered: protocol.Entered{Order: order}, State: model.OrderSettled}
 	}
-	onInternal(ctx, protocol.OrderSignal, func(relay protocol.Relay) {
+	onInternal(ctx, protocol.OrderSignal, func(relay protocol.Entered) {
 		relay.Order = r.obey(ctx, relay.Order)
 		if relay.Number != 0 {
 			r.reply(ctx, relay)
@@ -118,9 +118,10 @@ func (r *release) listen(root, ctx workflow.Context) {
 
 func (r *release) isName(word string) bool { return word == r.in.ID() || word == r.in.Name }
 
-func (r *release) reply(ctx workflow.Context, relay protocol.Relay) {
+func (r *release) reply(ctx workflow.Context, relay protocol.Entered) {
 	if parent := workflow.GetInfo(ctx).ParentWorkflowExecution; parent != nil {
-		r.outbox.send(ctx, protocol.Execution{WorkflowID: parent.ID}, protocol.Reply{Relay: relay, From: r.in.ID()})
+		relay.From = r.in.ID()
+		r.outbox.send(ctx, protocol.AnswerSignal.To(protocol.Execution{WorkflowID: parent.ID}, relay))
 	}
 }
 

@@ -15,7 +15,7 @@ func (r *release) soak(ctx workflow.Context, done result) result {
 	}
 	r.unlock(ctx)
 	r.orders.committed = true
-	ordered := func() *order { return r.orders.interruption(policies[protocol.TakeSamples.Name]) }
+	ordered := func() *order { return r.orders.interruption(protocol.TakeSamples.Policy) }
 	r.trial = model.NewSoak(r.begin(ctx, protocol.TakeSamples.Name, protocol.SoakStep), *done.decision.Trial)
 	defer func() { r.trial = model.Soak{} }()
 	stopped := func() bool { return r.trial.Stoppable() && ordered() != nil }
@@ -42,17 +42,14 @@ func (r *release) soakOn(ctx workflow.Context, stopped func() bool) {
 	if r.trial.Stoppable() {
 		r.display.note(ctx, r.trial.Note(r.in.ID()))
 	}
-	if r.trial.Stage == model.SoakPaused {
-		awaitFor(ctx, r.trial.Until.Sub(workflow.Now(ctx)), func() bool { return r.trial.Stage != model.SoakPaused || stopped() })
-		return
-	}
-	var event func()
-	taskCtx, stop := workflow.WithCancel(ctx)
+	var ended *model.Ending
+	stage, job := r.trial.Stage, r.trial.Task().Job()
+	jobCtx, stop := workflow.WithCancel(ctx)
 	defer stop()
-	workflow.Go(taskCtx, func(ctx workflow.Context) { event = performForSoak(ctx, &r.trial) })
-	await(ctx, func() bool { return event != nil || stopped() })
-	if event != nil {
-		event()
+	workflow.Go(jobCtx, func(ctx workflow.Context) { ended = new(failure(perform(ctx, job))) })
+	await(ctx, func() bool { return ended != nil || r.trial.Stage != stage || stopped() })
+	if ended != nil {
+		job.End(*ended)
 	}
 }
 
@@ -65,7 +62,8 @@ func (r *release) soakStopped(ctx workflow.Context, after result) result {
 	}
 	verdict := r.trial.VerdictInput()
 	verdict.Subjects[0].Verb, verdict.Rejection = protocol.VerbUpgrade, after.message // A person may reject any revision.
-	if then := model.Blameless(failure(recordVerdict(ctx, verdict))); then.Phase != "" {
+	_, err := execute(ctx, protocol.RecordVerdict, "", "", verdict)
+	if then := model.Blameless(failure(err)); then.Phase != "" {
 		after.ending, after.closed = ending{phase: then.Phase, message: then.Message}, false
 	}
 	return after
@@ -74,7 +72,7 @@ func (r *release) soakStopped(ctx workflow.Context, after result) result {
 // pardon follows a pause. A person who skips a failed soak lets the revision stay, so the next run must not take it for rejected.
 func (r *release) pardon(ctx workflow.Context, paused result) result {
 	if paused.reason == api.ReasonSoak && paused.phase == api.PhaseSkipped {
-		_, err := execute(ctx, protocol.RecordVerdict, "", protocol.VerdictInput{
+		_, err := execute(ctx, protocol.RecordVerdict, "", "", protocol.VerdictInput{
 			Call: r.begin(ctx, protocol.RecordVerdict.Name, ""), Subjects: []protocol.Subject{{Release: r.in.ID(), Revision: paused.failed}}, Pardon: true,
 		})
 		if then, _ := endingOf(err); err != nil {

@@ -14,27 +14,36 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
+const (
+	// retryAfterCancel bounds the clean-up of a cancelled release in an outage.
+	retryAfterCancel = time.Minute
+	// moment is how long apply waits for readiness itself. A newer run waits that much longer for its turn.
+	moment = 2 * time.Second
+	// inlineTimeout bounds a step's try inside a workflow task, which holds up that workflow's orders and times out after 10 s.
+	inlineTimeout = 3 * time.Second
+)
+
 // step runs one activity of a release, while obeying orders. It returns only
 // once the activity has really stopped, so nothing is written behind its back.
 func step[In, Out any](ctx workflow.Context, r *release, activity protocol.Activity[In, Out], title string, input func(protocol.Call) In) (out Out, err error) {
-	p, o, call := policies[activity.Name], &r.orders, r.begin(ctx, activity.Name, title)
+	p, o, call := activity.Policy, &r.orders, r.begin(ctx, activity.Name, title)
 	for o.extend = true; ; {
 		if stop := o.interruption(p); stop != nil {
 			return out, stop
 		}
-		if o.extend && p.timed {
+		if o.extend && p.Timed {
 			call.Deadline = workflow.Now(ctx).Add(time.Duration(r.request.policy.Timeout))
 			r.display.deadline = call.Deadline
 		}
-		if o.cancelled && p.uninterruptible {
-			call.RetryFor = min(call.RetryFor, api.Duration(retryAfterCancel))
+		if o.cancelled && p.Uninterruptible {
+			call.RetryFor = api.Duration(min(p.RetryFor(call.Release), retryAfterCancel))
 		}
 		o.extend, o.restart = false, false
 
 		activityCtx, cancel := workflow.WithCancel(ctx)
-		future := start(activityCtx, activity, call.Step, input(call))
+		future := start(activityCtx, activity, "", call.Step, input(call))
 		await(ctx, func() bool {
-			return future.IsReady() || o.interruption(p) != nil || o.restart || o.extend && p.timed
+			return future.IsReady() || o.interruption(p) != nil || o.restart || o.extend && p.Timed
 		})
 		stopped := !future.IsReady()
 		if stopped {
@@ -63,9 +72,10 @@ func inlineStep[In, Out any](ctx workflow.Context, r *release, activity protocol
 
 // begin shows a step, and returns what it is told.
 func (r *release) begin(ctx workflow.Context, activity, title string) protocol.Call {
-	call := policies[activity].fill(protocol.Call{
-		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run, Step: cmp.Or(title, activity),
-	})
+	call := protocol.Call{
+		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run,
+		Step: cmp.Or(title, activity),
+	}
 	call.Run.Origin.Pipeline, call.RunAge = "", api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
 	if activity != protocol.AcquireLock.Name && activity != protocol.RecordPending.Name {
 		call.Run.Origin = api.Origin{} // Only those write a record.

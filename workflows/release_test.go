@@ -206,7 +206,7 @@ func TestSignalsSentTwiceOrEmptyDoTheirWorkOnce(t *testing.T) {
 func TestNewerRunWaitsForTheHookAndTheApplyButNotForReadiness(t *testing.T) {
 	s := newScript()
 	s.takes[migration] = 2 * time.Minute
-	s.signalAfter(time.Minute, protocol.YieldSignal, `{"to": "next"}`)
+	s.signalAfter(time.Minute, string(protocol.YieldSignal), `{"to": "next"}`)
 	want(t, s.upgrade(t, api.Policy{OnUpgradeFailure: api.FailureRollback}), api.PhaseSuperseded, "next")
 	if last := s.steps[len(s.steps)-3:]; !slices.Equal(last, []string{migration, "apply", "unlock"}) {
 		t.Errorf("the steps were %q", s.steps)

@@ -47,7 +47,7 @@ func TestAFleetContinuesAsNewWithItsOpenStacksAndAllThatItWasOrdered(t *testing.
 	first := newScript()
 	first.signalAfter(time.Second, api.SignalApprove, `{"wave": 2}`)
 	first.signalAfter(2*time.Second, api.SignalRemediate, `{"release": "db", "action": "skip"}`)
-	first.signalAfter(3*time.Second, protocol.HandOverSignal, `{"cluster": "late", "bundle": "sealed"}`)
+	first.signalAfter(3*time.Second, string(protocol.HandOverSignal), `{"cluster": "late", "bundle": "sealed"}`)
 	first.RegisterDelayedCallback(func() { first.SetCurrentHistoryLength(historyLength + 1) }, 4*time.Second)
 	first.signalAfter(5*time.Second, api.SignalCancel, `{"cluster": "c"}`)
 	first.fakeStacks(nil)
@@ -81,7 +81,7 @@ func TestALateClusterWaitsForItsBundleButNotForEver(t *testing.T) {
 	} {
 		s, in := newScript(), waves("a b")
 		in.Waves[0].Unreachable, in.Waves[0].Late = map[string]string{"a": "no answer yet"}, []string{"a"}
-		s.signalAfter(time.Minute, protocol.HandOverSignal, payload)
+		s.signalAfter(time.Minute, string(protocol.HandOverSignal), payload)
 		_, clusters := s.rollout(t, in, nil)
 		require.Equal(t, want, strings.Join(clusters, ", "), payload)
 	}

@@ -2,7 +2,6 @@ package workflows
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"go.temporal.io/sdk/workflow"
@@ -31,7 +30,7 @@ func soakWorkflow(ctx workflow.Context, in protocol.SoakInput) (protocol.SoakSta
 		if err := workflow.Sleep(ctx, time.Duration(round.Pause)); err != nil {
 			return in.State, err
 		}
-		taken, err := execute(ctx, protocol.TakeSamples, "", protocol.SampleInput{
+		taken, err := execute(ctx, protocol.TakeSamples, "", "", protocol.SampleInput{
 			Call: in.Call, Wave: r.Wave, Subjects: r.Subjects, Checks: round.Checks, Restarts: r.Restarts,
 		})
 		if err != nil {
@@ -42,9 +41,11 @@ func soakWorkflow(ctx workflow.Context, in protocol.SoakInput) (protocol.SoakSta
 		progress := r.Progress(now)
 		workflow.SetCurrentDetails(ctx, soakPage(r, progress))
 		remember(ctx, protocol.MemoSamples, progress)
-		if parent := info.ParentWorkflowExecution; parent != nil && r.Verdict == "" && r.Notes < maxSoakNotes && (turned || now.After(r.NextNote)) {
+		parent, due := info.ParentWorkflowExecution, turned || now.After(r.NextNote)
+		if parent != nil && due && r.Verdict == "" && r.Notes < maxSoakNotes {
 			r.Notes, r.NextNote = r.Notes+1, now.Add(time.Duration(r.For/timedNotes))
-			workflow.SignalExternalWorkflow(ctx, parent.ID, "", protocol.NoteSignal, protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep, Message: progress, Waits: true})
+			note := protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep, Message: progress, Waits: true}
+			sendNow(ctx, protocol.NoteSignal.To(protocol.Execution{WorkflowID: parent.ID}, note))
 		}
 	}
 	return in.State, nil
@@ -56,27 +57,4 @@ func soakPage(r model.Rounds, progress string) string {
 		p.rows = append(p.rows, []string{cmp.Or(r.Paces[i].Check, "health"), string(lane.Last.Verdict), lane.Last.Text})
 	}
 	return p.markdown()
-}
-
-// performForSoak does the task of a soak that samples or records its verdict, and returns the event of its end.
-func performForSoak(ctx workflow.Context, soak *model.Soak) (event func()) {
-	if soak.Stage == model.SoakRecording {
-		err := recordVerdict(ctx, soak.VerdictInput())
-		return func() { soak.Recorded(failure(err)) }
-	}
-	own, in := workflow.GetInfo(ctx).WorkflowExecution, soak.SoakInput
-	in.Call = policies[protocol.TakeSamples.Name].fill(in.Call)
-	ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
-		WorkflowID:    fmt.Sprintf("soak/%s/%d", own.ID, workflow.Now(ctx).UnixMilli()),
-		StaticSummary: "soak for " + in.Trial.For.String(),
-	})
-	var state protocol.SoakState
-	err := workflow.ExecuteChildWorkflow(ctx, protocol.SoakWorkflow, in).Get(ctx, &state)
-	return func() { soak.Sampled(workflow.Now(ctx), state, failure(err)) }
-}
-
-func recordVerdict(ctx workflow.Context, in protocol.VerdictInput) error {
-	in.Call = policies[protocol.RecordVerdict.Name].fill(in.Call)
-	_, err := execute(ctx, protocol.RecordVerdict, "", in)
-	return err
 }

@@ -23,24 +23,9 @@ func closeAs[T any](phase api.Phase, message string, result T) error {
 // index keeps the phase searchable.
 func index(ctx workflow.Context, run protocol.Run, phase api.Phase) {
 	if run.Indexed {
-		_ = workflow.UpsertTypedSearchAttributes(ctx, keyword(protocol.AttributePhase, string(phase))) // Fails only on a bad type.
+		key := temporal.NewSearchAttributeKeyKeyword(protocol.AttributePhase)
+		_ = workflow.UpsertTypedSearchAttributes(ctx, key.ValueSet(string(phase))) // Fails only on a bad type.
 	}
-}
-
-func keyword(name, value string) temporal.SearchAttributeUpdate {
-	return temporal.NewSearchAttributeKeyKeyword(name).ValueSet(value)
-}
-
-// attributes returns those that a child starts with.
-func attributes(run protocol.Run, cluster protocol.Cluster, more ...temporal.SearchAttributeUpdate) temporal.SearchAttributes {
-	if !run.Indexed {
-		return temporal.SearchAttributes{}
-	}
-	more = append(more, keyword(protocol.AttributeCluster, cluster.Name), keyword(protocol.AttributePhase, string(api.PhaseProgressing)))
-	if run.Stack != "" {
-		more = append(more, keyword(protocol.AttributeStack, run.Stack))
-	}
-	return temporal.NewSearchAttributes(more...)
 }
 
 // remember puts something where lists of workflows can see it.

@@ -30,7 +30,7 @@ func TestLargeStackContinuesAsNewWithoutLosingItsOpenReleases(t *testing.T) {
 	e.Eventually("the stack has continued as new", func() bool {
 		var senders errgroup.Group
 		for range 100 {
-			senders.Go(func() error { return c.SignalWorkflow(t.Context(), id, "", protocol.OvertakeSignal, nil) })
+			senders.Go(func() error { return c.SignalWorkflow(t.Context(), id, "", string(protocol.OvertakeSignal), nil) })
 		}
 		e.Check(senders.Wait())
 		described, err := c.DescribeWorkflowExecution(t.Context(), id, "")

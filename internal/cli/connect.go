@@ -18,7 +18,7 @@ import (
 	"github.com/helmflow/helmflow/internal/local/statedir"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/run/tuning"
+	"github.com/helmflow/helmflow/internal/tuning"
 )
 
 // temporalFlags say which Temporal a command talks to.

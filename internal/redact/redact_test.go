@@ -6,7 +6,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
+	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"pgregory.net/rapid"
 )
@@ -76,4 +78,10 @@ func TestAPasswordIsMaskedInAURLAndInALoginThatIsEncodedWhole(t *testing.T) {
 			t.Errorf("got %s", got)
 		}
 	}
+}
+
+func TestALongMessageKeepsBothEnds(t *testing.T) {
+	clipped := Clip("first" + strings.Repeat("é", maxMessage) + "the cause")
+	require.True(t, strings.HasPrefix(clipped, "first") && strings.HasSuffix(clipped, "the cause") && utf8.ValidString(clipped))
+	require.Less(t, len(clipped), maxMessage+10)
 }

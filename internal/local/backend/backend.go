@@ -23,8 +23,8 @@ import (
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/run/tuning"
 	"github.com/helmflow/helmflow/internal/serve"
+	"github.com/helmflow/helmflow/internal/tuning"
 )
 
 // Options configure Open.

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"github.com/helmflow/helmflow/internal/run/tuning"
+	"github.com/helmflow/helmflow/internal/tuning"
 )
 
 const (

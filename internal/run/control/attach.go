@@ -51,7 +51,7 @@ func startOf(run *workflowpb.WorkflowExecutionInfo) time.Time {
 // place is a release on a cluster.
 type place struct{ cluster, release string }
 
-// pasts tells what has become of the run's releases, which are those of the stacks.
+// pasts tells what has become of the run's releases, which are those of the stacks, in their order.
 func (r *Run) pasts(ctx context.Context, stacks []*Stack) ([]precedence.Past, error) {
 	f, err := r.snapshot(ctx)
 	if err != nil {
@@ -62,29 +62,54 @@ func (r *Run) pasts(ctx context.Context, stacks []*Stack) ([]precedence.Past, er
 	if err != nil {
 		return nil, err
 	}
-	left, begun := map[place]int{}, map[place]api.Phase{}
+	outcomes := map[place]api.ReleaseStatus{}
 	for _, release := range status.Releases {
-		switch at := (place{f.clusterOf(release.Cluster).ID, release.ID()}); {
-		case release.Phase == api.PhaseUninstalled:
-			left[at] = 0
-		case release.Phase == api.PhaseDeployed, release.Phase == api.PhaseUnchanged:
-			left[at], begun[at] = release.Revision, release.Phase
-		case !release.StartedAt.IsZero():
-			begun[at] = release.Phase
+		outcomes[place{f.clusterOf(release.Cluster).ID, release.ID()}] = release
+	}
+	return slices.Concat(sideBySide(stacks, func(stack *Stack) (pasts []precedence.Past) {
+		moved := r.client.moved(ctx, stack, func(id string) api.ReleaseStatus { return outcomes[place{stack.Target.ID, id}] })
+		for _, release := range stack.Releases {
+			at := place{stack.Target.ID, release.ID()}
+			_, skipped := stack.Skips[at.release]
+			pasts = append(pasts, precedence.Past{
+				Phase: outcomes[at].Phase, Claimed: claimed[at], Moved: moved[at.release],
+				Unselected: skipped || release.State == api.StateIgnored,
+			})
+		}
+		return pasts
+	})...), nil
+}
+
+// moved finds the releases that Helm or another machine has changed since the run was done with them, and those that it
+// has begun with other input than they would get now. Any that the cluster does not tell of counts as moved.
+func (c *Client) moved(ctx context.Context, stack *Stack, outcome func(id string) api.ReleaseStatus) map[string]bool {
+	moved := map[string]bool{}
+	ask := func(of Stack, question protocol.Question, about func(api.Release) bool, has func(protocol.Finding) bool) {
+		of.Releases = slices.DeleteFunc(slices.Clone(of.Releases), func(r api.Release) bool { return !about(r) })
+		if len(of.Releases) == 0 {
+			return
+		}
+		findings, err := c.Inspect(ctx, &of, question)
+		for i, release := range of.Releases {
+			moved[release.ID()] = moved[release.ID()] || err != nil || findings[i].Failed() || has(findings[i])
 		}
 	}
-	moved, err := r.client.movedOn(ctx, stacks, left)
-	if err != nil {
-		return nil, err
+	done := func(r api.Release) bool {
+		return slices.Contains([]api.Phase{api.PhaseDeployed, api.PhaseUnchanged, api.PhaseUninstalled}, outcome(r.ID()).Phase)
 	}
-	outdated, err := r.client.outdated(ctx, stacks, begun)
-	unselected := unselectedIn(stacks)
-	pasts := make([]precedence.Past, len(status.Releases))
-	for i, release := range status.Releases {
-		at := place{f.clusterOf(release.Cluster).ID, release.ID()}
-		pasts[i] = precedence.Past{Phase: release.Phase, Claimed: claimed[at], Moved: moved[at] || outdated[at], Unselected: unselected[at]}
+	ask(*stack.Names(), protocol.QuestionNotes, done, func(f protocol.Finding) bool {
+		was := outcome(f.ID())
+		return was.Phase == api.PhaseUninstalled && f.Revision != 0 || was.Phase != api.PhaseUninstalled && f.Revision != was.Revision
+	})
+	begun := func(r api.Release) bool {
+		was := outcome(r.ID())
+		return floats(r) && !was.StartedAt.IsZero() && was.Phase != api.PhaseUninstalled
 	}
-	return pasts, err
+	ask(*stack, protocol.QuestionInput, begun, func(f protocol.Finding) bool {
+		// Until the run has recorded its revision, the newest is an earlier one.
+		return f.Answer == protocol.AnswerRepair || f.Answer == protocol.AnswerUpgrade && outcome(f.ID()).Phase.Final()
+	})
+	return moved
 }
 
 // claimedSince finds what newer runs have selected, also rollouts that have not come to a cluster yet.
@@ -103,7 +128,7 @@ func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*
 	for _, other := range others {
 		memo, _ := outcome.Memo(other)
 		if memo.Run.ID != r.ID && memo.Run.StartedAt.After(status.StartedAt) {
-			claim(memo.Cluster, sync.OnceValue(func() []string { return outcome.Selected(ctx, r.client.Temporal, other) }))
+			claim(memo.Cluster, sync.OnceValue(func() []string { return outcome.StackInput(ctx, r.client.Temporal, other).Selected() }))
 		}
 	}
 	rollouts, listErr := outcome.List(ctx, r.client.Temporal, outcome.OpenRunsQuery, 0, func(info *workflowpb.WorkflowExecutionInfo) bool {
@@ -120,64 +145,9 @@ func (r *Run) claimedSince(ctx context.Context, status api.RunStatus, stacks []*
 	return claimed, errors.Join(err, listErr)
 }
 
-// movedOn asks the clusters, since Helm and other machines change releases too. left has the revisions that are expected.
-func (c *Client) movedOn(ctx context.Context, stacks []*Stack, left map[place]int) (map[place]bool, error) {
-	var mu sync.Mutex
-	moved := map[place]bool{}
-	return moved, sideBySide(stacks, func(stack *Stack) error {
-		done := stack.Names()
-		done.Releases = slices.DeleteFunc(done.Releases, func(r api.Release) bool { _, ok := left[place{stack.Target.ID, r.ID()}]; return !ok })
-		if len(done.Releases) == 0 {
-			return nil
-		}
-		findings, err := c.Inspect(ctx, done, protocol.QuestionNotes)
-		mu.Lock()
-		defer mu.Unlock()
-		for _, finding := range findings {
-			at := place{stack.Target.ID, finding.ID()}
-			moved[at] = finding.Failed() || finding.Revision != left[at]
-		}
-		return err
-	})
-}
-
-// outdated finds the releases that were begun with other input than they would get now, from a Secret, a ConfigMap or a range of versions.
-func (c *Client) outdated(ctx context.Context, stacks []*Stack, begun map[place]api.Phase) (map[place]bool, error) {
-	var mu sync.Mutex
-	outdated := map[place]bool{}
-	return outdated, sideBySide(stacks, func(stack *Stack) error {
-		open := *stack
-		open.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return begun[place{stack.Target.ID, r.ID()}] == "" || !floats(r) })
-		if len(open.Releases) == 0 {
-			return nil
-		}
-		findings, err := c.Inspect(ctx, &open, protocol.QuestionInput)
-		mu.Lock()
-		defer mu.Unlock()
-		for _, finding := range findings {
-			at := place{stack.Target.ID, finding.ID()}
-			// Until the run has recorded its revision, the newest is an earlier one.
-			outdated[at] = finding.Failed() || finding.Answer == protocol.AnswerRepair || finding.Answer == protocol.AnswerUpgrade && begun[at].Final()
-		}
-		return err
-	})
-}
-
 // floats reports whether a release's input can change while the stack stays the same.
 func floats(r api.Release) bool {
 	_, inexact := semver.StrictNewVersion(strings.TrimPrefix(r.Chart.Version, "v"))
 	fromCluster := slices.ContainsFunc(r.Values, func(layer api.Values) bool { return layer.From != nil })
 	return r.State != api.StateAbsent && (fromCluster || r.Chart.Ref != "" && r.Chart.Digest == "" && inexact != nil)
-}
-
-func unselectedIn(stacks []*Stack) map[place]bool {
-	unselected := map[place]bool{}
-	for _, stack := range stacks {
-		for _, release := range stack.Releases {
-			if _, skipped := stack.Skips[release.ID()]; skipped || release.State == api.StateIgnored {
-				unselected[place{stack.Target.ID, release.ID()}] = true
-			}
-		}
-	}
-	return unselected
 }

@@ -29,10 +29,7 @@ type follower struct {
 }
 
 func newFollower(run *Run) *follower {
-	return &follower{
-		run: run, told: model.FollowRollout(&model.Rollout{}),
-		live: model.Live{Steps: map[model.Place]protocol.Progress{}, Samples: map[string]string{}},
-	}
+	return &follower{run: run, told: model.FollowRollout(&model.Rollout{}), live: model.Live{}}
 }
 
 func (f *follower) change(do func()) {

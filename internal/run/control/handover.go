@@ -33,18 +33,19 @@ func (t throttle) start(work func()) {
 	}()
 }
 
-func sideBySide[T any](all []T, do func(T) error) error {
-	errs, pace := make([]error, len(all)), make(throttle, atOnce)
+// sideBySide returns what a function makes of each of all.
+func sideBySide[In, Out any](all []In, do func(In) Out) []Out {
+	results, pace := make([]Out, len(all)), make(throttle, atOnce)
 	var running sync.WaitGroup
 	running.Add(len(all))
 	for i, one := range all {
 		pace.start(func() {
 			defer running.Done()
-			errs[i] = do(one)
+			results[i] = do(one)
 		})
 	}
 	running.Wait()
-	return errors.Join(errs...)
+	return results
 }
 
 // contact has its error once done is closed.
@@ -140,24 +141,24 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 
 // handOver gives each cluster's workers their bundle, and returns the deliveries that are late. One cluster being down does not hold up the others.
 func (c *Client) handOver(ctx context.Context, deliveries []delivery) (late []delivery, _ error) {
-	var mu sync.Mutex
-	var outages []error
-	err := sideBySide(deliveries, func(d delivery) error {
+	errs := sideBySide(deliveries, func(d delivery) error {
 		stored, err := c.deliver(ctx, d)
-		if d.input.Bundle, d.input.Work = stored.ID, stored.Work; !errors.Is(err, ErrUnreachable) {
-			return err
+		d.input.Bundle, d.input.Work = stored.ID, stored.Work
+		return err
+	})
+	down := func(err error) bool { return errors.Is(err, ErrUnreachable) }
+	for i, d := range deliveries {
+		if down(errs[i]) {
+			d.wave.Unreachable[d.Target.Name] = errs[i].Error()
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		if d.wave.Unreachable[d.Target.Name], outages = err.Error(), append(outages, err); d.late {
+		if down(errs[i]) && d.late {
 			d.wave.Late, late = append(d.wave.Late, d.Target.Name), append(late, d)
 		}
-		return nil
-	})
-	if len(outages) == len(deliveries) {
-		err = errors.Join(outages...)
 	}
-	return late, err
+	if slices.ContainsFunc(errs, func(err error) bool { return !down(err) }) {
+		errs = slices.DeleteFunc(errs, down)
+	}
+	return late, errors.Join(errs...)
 }
 
 // handOverLate tells a run that has started what has come of a late delivery. If it cannot, the run gives the cluster up in time.
@@ -174,7 +175,7 @@ func (r *Run) handOverLate(ctx context.Context, d delivery) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	_ = r.client.Temporal.SignalWorkflow(ctx, r.ID, "", protocol.HandOverSignal, sent)
+	_ = r.client.Temporal.SignalWorkflow(ctx, r.ID, "", string(protocol.HandOverSignal), sent)
 }
 
 func (c *Client) deliver(ctx context.Context, d delivery) (bundle.Stored, error) {
@@ -182,8 +183,12 @@ func (c *Client) deliver(ctx context.Context, d delivery) (bundle.Stored, error)
 		d.Stack = d.Absent()
 	}
 	stored, err := c.put(ctx, d.Stack, d.uploads)
-	if err == nil && d.carries && stored.Work != "" && slices.ContainsFunc(d.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" }) {
-		stored.ID, err = c.carry(ctx, d.Stack, stored.ID)
+	logsIn := slices.ContainsFunc(d.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" })
+	if err == nil && d.carries && stored.Work != "" && logsIn {
+		// The charts are fetched into the bundle now, while the passwords and tokens in it still work.
+		var page protocol.InspectPage
+		page, err = c.inspectPage(ctx, d.Stack, stored.ID, protocol.InspectInput{Question: protocol.QuestionCarry})
+		stored.ID = cmp.Or(page.Bundle, stored.ID)
 	}
 	return stored, err
 }
@@ -201,14 +206,4 @@ func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (none bundl
 		}
 	}
 	return c.Put(ctx, stack.Target, encoded)
-}
-
-// carry has the charts fetched into a bundle now, while the passwords and tokens in it still work.
-func (c *Client) carry(ctx context.Context, stack *Stack, id string) (string, error) {
-	identity, err := bundle.NewIdentity()
-	if err != nil {
-		return "", err
-	}
-	page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{id}, stack.inspection(protocol.QuestionCarry, id, identity))
-	return cmp.Or(page.Bundle, id), err
 }

@@ -33,11 +33,11 @@ func (c *Client) askOf(ctx context.Context, stack *Stack, bundleID string, quest
 	if err != nil {
 		return nil, err
 	}
-	in := stack.inspection(question, bundleID, identity)
-	in.Terms, in.Besides = terms, stack.besides()
+	terms.Besides = stack.besides()
+	in := protocol.InspectInput{Question: question, Recipient: identity.Recipient(), Terms: terms}
 	findings := []protocol.Finding{}
 	for {
-		page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, protocol.InspectWorkflow, []string{bundleID}, in)
+		page, err := c.inspectPage(ctx, stack, bundleID, in)
 		if err != nil {
 			return nil, err
 		}
@@ -51,10 +51,10 @@ func (c *Client) askOf(ctx context.Context, stack *Stack, bundleID string, quest
 	}
 }
 
-func (s *Stack) inspection(question protocol.Question, bundleID string, asker *bundle.Identity) protocol.InspectInput {
-	return protocol.InspectInput{Version: protocol.Version, Question: question, Recipient: asker.Recipient(), Call: protocol.Call{
-		Bundle: bundleID, Cluster: s.Target.Name, Context: s.Target.Context, Run: protocol.Run{ID: string(question), Stack: s.Name, Environment: s.Environment},
-	}}
+func (c *Client) inspectPage(ctx context.Context, s *Stack, bundleID string, in protocol.InspectInput) (protocol.InspectPage, error) {
+	run := protocol.Run{ID: string(in.Question), Stack: s.Name, Environment: s.Environment}
+	in.Version, in.Call = protocol.Version, protocol.Call{Bundle: bundleID, Cluster: s.Target.Name, Context: s.Target.Context, Run: run}
+	return runShort[protocol.InspectPage](ctx, c.Temporal, s.Target, protocol.InspectWorkflow, []string{bundleID}, restartTimeout, in)
 }
 
 // FindingError returns the error that a finding holds, or nil.
@@ -93,13 +93,13 @@ func (s *Stack) Absent() *Stack {
 // Prune is AddOrphans for each stack, side by side. A cluster that is out of reach does not hold up the others.
 func (c *Client) Prune(ctx context.Context, stacks []*Stack) error {
 	c.reach(ctx, stacks)
-	return sideBySide(stacks, func(stack *Stack) error {
+	return errors.Join(sideBySide(stacks, func(stack *Stack) error {
 		err := c.AddOrphans(ctx, stack)
 		if errors.Is(err, ErrUnreachable) {
 			stack.outage, stack.late, err = err, false, nil // It is too late for a run to learn of more releases.
 		}
 		return err
-	})
+	})...)
 }
 
 // AddOrphans adds, to be uninstalled, the releases that the stack has deployed and no longer lists.

@@ -107,5 +107,5 @@ func (c *Client) AwaitNotifications(ctx context.Context, run string, limit time.
 	if slices.Sort(missing); missing == nil {
 		missing = []string{"not all messages have been delivered"}
 	}
-	return outcome.Backlog(described.GetWorkflowExecutionInfo()).Lost, missing
+	return outcome.Remembered[protocol.Backlog](described.GetWorkflowExecutionInfo(), protocol.MemoBacklog).Lost, missing
 }

@@ -120,7 +120,7 @@ func (c *Client) readRun(ctx context.Context, id string, startedAt time.Time) (p
 	rollout.Restarted, rollout.Unread = own.begun(), own.unread(api.SignalCancel, api.SignalApprove)
 	if rollout.Restarted {
 		rollout.Open(time.Now())
-		for _, sent := range signalsIn[protocol.HandOver](own, protocol.HandOverSignal) {
+		for _, sent := range signalsIn(own, protocol.HandOverSignal) {
 			rollout.HandedOver(sent)
 		}
 		rollout.Recall(f.told, pasts)
@@ -140,7 +140,9 @@ func (c *Client) stackAgain(ctx context.Context, p *past, history events, releas
 		}
 		described, err := c.Temporal.DescribeWorkflowExecution(ctx, protocol.ReleaseWorkflowID(in.Cluster.ID, status.ID()), "")
 		info := described.GetWorkflowExecutionInfo()
-		if memo, _ := outcome.Memo(info); notFound(err) || err == nil && (memo.Run.ID != in.Run.ID || info.GetStartTime().AsTime().Before(since)) {
+		memo, _ := outcome.Memo(info)
+		another := memo.Run.ID != in.Run.ID || in.Undo == nil && memo.Operation == api.OperationRollback && in.Operation != memo.Operation
+		if notFound(err) || err == nil && (another || info.GetStartTime().AsTime().Before(since)) {
 			continue
 		}
 		var own events
@@ -167,20 +169,30 @@ func (e events) begun() bool {
 	})
 }
 
-func signalsIn[T any](e events, name string) (payloads []T) {
+func signalsIn[T any](e events, name protocol.Signal[T]) (payloads []T) {
 	for _, event := range e {
-		if signal := event.GetWorkflowExecutionSignaledEventAttributes(); signal.GetSignalName() == name {
+		if signal := event.GetWorkflowExecutionSignaledEventAttributes(); signal.GetSignalName() == string(name) {
 			payloads = append(payloads, outcome.Payload[T](signal.GetInput()))
 		}
 	}
 	return payloads
 }
 
-// unread returns the orders that no worker has seen, and those of some names that no journal has on record.
+// lockIn returns the input of the step with which an event begins a release's attempt. It has no goal for any other event.
+func lockIn(event *historypb.HistoryEvent) (lock protocol.LockStep) {
+	scheduled := event.GetActivityTaskScheduledEventAttributes()
+	if scheduled.GetActivityType().GetName() == protocol.AcquireLock.Name {
+		lock = outcome.Payload[protocol.LockStep](scheduled.GetInput())
+	}
+	return lock
+}
+
+// unread returns the orders that no worker has seen, and those of some names that no journal or attempt has taken up.
 func (e events) unread(lasting ...string) (signals []protocol.Unread) {
 	for _, event := range e {
 		signal := event.GetWorkflowExecutionSignaledEventAttributes()
 		entry, _, _ := marker.SideEffect[protocol.Journal](event) // The follower has read it.
+		lock := lockIn(event)
 		switch name := signal.GetSignalName(); {
 		case len(model.OrdersThat(func(kind model.OrderKind) bool { return kind.Name == name })) > 0:
 			signals = append(signals, protocol.Unread{Name: name, Payload: outcome.Payload[json.RawMessage](signal.GetInput())})
@@ -188,8 +200,10 @@ func (e events) unread(lasting ...string) (signals []protocol.Unread) {
 			signals = append(signals, protocol.Unread{Name: api.SignalCancel})
 		case event.GetEventType() == enums.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:
 			signals = slices.DeleteFunc(signals, func(s protocol.Unread) bool { return !slices.Contains(lasting, s.Name) })
-		case entry.Order != nil:
+		case entry.Order != nil, lock.Force:
 			signals = nil
+		case lock.Goal != "":
+			signals = slices.DeleteFunc(signals, func(s protocol.Unread) bool { return s.Name == api.SignalRemediate })
 		}
 	}
 	return signals
@@ -204,7 +218,7 @@ func (e events) ends(event *historypb.HistoryEvent) *historypb.ActivityTaskSched
 // notifyInput has all the news so far, and what has come of it.
 func (e events) notifyInput() protocol.NotifyInput {
 	in := inputOf[protocol.NotifyInput](e[0])
-	in.Version, in.First = protocol.Version, append(in.First, signalsIn[protocol.News](e, protocol.NewsSignal)...)
+	in.Version, in.First = protocol.Version, append(in.First, signalsIn(e, protocol.NewsSignal)...)
 	for _, event := range e {
 		scheduled, completed := e.ends(event), event.GetActivityTaskCompletedEventAttributes()
 		switch name := scheduled.GetActivityType().GetName(); {
@@ -221,11 +235,11 @@ func (e events) notifyInput() protocol.NotifyInput {
 // resumed reads how far a release has come.
 func (e events) resumed() *protocol.Resumed {
 	was := cmp.Or(inputOf[protocol.ReleaseInput](e[0]).Resumed, &protocol.Resumed{})
-	was.Unread = e.unread(api.SignalCancel)
+	was.Unread = e.unread(api.SignalCancel, api.SignalRemediate)
 	var decided protocol.Decision
 	for _, event := range e {
-		if scheduled := event.GetActivityTaskScheduledEventAttributes(); scheduled.GetActivityType().GetName() == protocol.AcquireLock.Name {
-			was.Begin(outcome.Payload[protocol.LockStep](scheduled.GetInput()))
+		if lock := lockIn(event); lock.Goal != "" {
+			was.Begin(lock)
 		}
 		scheduled := e.ends(event)
 		switch name, failure := scheduled.GetActivityType().GetName(), event.GetActivityTaskFailedEventAttributes().GetFailure(); {

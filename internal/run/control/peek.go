@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
-	"go.temporal.io/sdk/converter"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/model"
@@ -56,8 +54,8 @@ func (f *follower) peek(ctx context.Context, limit int) {
 	}
 	c.ReapOne(ctx, own.GetWorkflowExecutionInfo())
 	trouble := cmp.Or(pausedIn(own), unservedBy(own))
-	for _, target := range f.underWay(limit) {
-		described, err := c.Temporal.DescribeWorkflowExecution(ctx, target.workflowID, "")
+	for place, workflowID := range f.underWay(limit) {
+		described, err := c.Temporal.DescribeWorkflowExecution(ctx, workflowID, "")
 		trouble = cmp.Or(pausedIn(described), trouble) // Also another run's, which this one waits for.
 		if memo, _ := outcome.Memo(described.GetWorkflowExecutionInfo()); err != nil || memo.Run.ID != f.run.ID {
 			continue
@@ -65,50 +63,25 @@ func (f *follower) peek(ctx context.Context, limit int) {
 		trouble = cmp.Or(pausedIn(described), unservedBy(described), trouble)
 		var progress protocol.Progress
 		for _, pending := range described.GetPendingActivities() {
-			_ = converter.GetDefaultDataConverter().FromPayloads(pending.GetHeartbeatDetails(), &progress) // A quick step has none.
+			progress = outcome.Payload[protocol.Progress](pending.GetHeartbeatDetails())
 		}
 		if samples := c.samplesOf(ctx, described); samples != "" {
 			progress = protocol.Progress{Step: protocol.SoakStep, Message: samples}
 		}
-		f.setLive(target.place, progress)
-	}
-	for _, cluster := range f.soaking(limit) {
-		described, _ := c.Temporal.DescribeWorkflowExecution(ctx, protocol.ClusterWorkflowID(f.run.ID, cluster), "") // Then the history's word stands.
-		f.setSamples(cluster, c.samplesOf(ctx, described))
+		f.setLive(place, progress)
 	}
 	f.setTrouble(trouble)
 }
 
-// samplesOf returns the last samples of a workflow's soak, if it has one under way.
+// samplesOf returns the last samples of a workflow's soak, if it has one under way that has had its first round.
 func (c *Client) samplesOf(ctx context.Context, parent *workflowservice.DescribeWorkflowExecutionResponse) (samples string) {
 	for _, child := range parent.GetPendingChildren() {
 		if child.GetWorkflowTypeName() == protocol.SoakWorkflow {
-			soak, _ := c.Temporal.DescribeWorkflowExecution(ctx, child.GetWorkflowId(), "")                                                            // It may have just ended.
-			_ = converter.GetDefaultDataConverter().FromPayload(soak.GetWorkflowExecutionInfo().GetMemo().GetFields()[protocol.MemoSamples], &samples) // It has none before its first round.
+			soak, _ := c.Temporal.DescribeWorkflowExecution(ctx, child.GetWorkflowId(), "") // It may have just ended.
+			samples = outcome.Remembered[string](soak.GetWorkflowExecutionInfo(), protocol.MemoSamples)
 		}
 	}
 	return samples
-}
-
-// soaking returns some of the clusters whose own soak is under way. Chance gives each its turn.
-func (f *follower) soaking(limit int) (clusters []string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, i := range rand.Perm(len(f.told.Own.Clusters)) {
-		if cluster := f.told.Own.Clusters[i]; f.told.Stacks[i].Standing.Soaks() && !cluster.Phase.Final() && len(clusters) < limit {
-			clusters = append(clusters, cluster.Name)
-		}
-	}
-	return clusters
-}
-
-func (f *follower) setSamples(cluster, samples string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.live.Samples[cluster] != samples {
-		f.live.Samples[cluster] = samples
-		f.changed.Store(true)
-	}
 }
 
 // queuedSince returns when the workflow's oldest task that no worker has taken was due, or zero.
@@ -143,29 +116,29 @@ func unservedBy(described *workflowservice.DescribeWorkflowExecutionResponse) st
 	return fmt.Sprintf("waiting for a worker on the queue %s; the run goes on when one is back", described.GetExecutionConfig().GetTaskQueue().GetName())
 }
 
-type peekTarget struct {
-	place      model.Place
-	workflowID string
-}
-
-// underWay returns some of the releases that have been at work for a while. Chance gives each its turn.
-func (f *follower) underWay(limit int) (targets []peekTarget) {
+// underWay returns the workflows of some soaking clusters, and of some releases that have been at work for a while.
+// The order of a map gives each its turn.
+func (f *follower) underWay(limit int) map[model.Place]string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for place, release := range f.told.Open() {
-		if release.Phase != api.PhasePaused && time.Since(release.StartedAt).Abs() >= time.Second {
-			targets = append(targets, peekTarget{place, protocol.ReleaseWorkflowID(f.clusterOf(place[0]).ID, place[1])})
+	some := map[model.Place]string{}
+	for place, status := range f.told.Open() {
+		switch {
+		case len(some) == limit, status.Phase == api.PhasePaused, time.Since(status.StartedAt).Abs() < time.Second:
+		case place[1] == "":
+			some[place] = protocol.ClusterWorkflowID(f.run.ID, place[0])
+		default:
+			some[place] = protocol.ReleaseWorkflowID(f.clusterOf(place[0]).ID, place[1])
 		}
 	}
-	rand.Shuffle(len(targets), func(i, j int) { targets[i], targets[j] = targets[j], targets[i] })
-	return targets[:min(len(targets), limit)]
+	return some
 }
 
 func (f *follower) setLive(place model.Place, progress protocol.Progress) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if old := f.live.Steps[place]; progress.Step != "" && (old.Step != progress.Step || old.Message != progress.Message) {
-		f.live.Steps[place] = progress
+	if old := f.live[place]; progress.Step != "" && (old.Step != progress.Step || old.Message != progress.Message) {
+		f.live[place] = progress
 		f.changed.Store(true)
 	}
 }

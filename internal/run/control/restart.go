@@ -50,7 +50,7 @@ func (c *Client) KeepRestarting(ctx context.Context, cluster string, logger *slo
 func (c *Client) restartAll(ctx context.Context, cluster string) (found bool, _ error) {
 	open, err := outcome.List(ctx, c.Temporal, outcome.OpenOn(protocol.Queue(cluster)), 0, nil)
 	if err != nil {
-		return false, nil // The worker tells of a Temporal that is down.
+		return false, nil //nolint:nilerr // The worker tells of a Temporal that is down.
 	}
 	r := &restarter{Client: c, cluster: cluster, probed: map[string]error{}}
 	for _, info := range open {
@@ -122,13 +122,8 @@ func (r *restarter) restart(ctx context.Context, id string) (gone bool, _ error)
 // probe returns an error if any of the clusters has a worker of another format, or if this one has none at work.
 func (r *restarter) probe(ctx context.Context, clusters []string) error {
 	unknown := slices.DeleteFunc(slices.Clone(clusters), func(name string) bool { _, known := r.probed[name]; return known })
-	answers := make([]error, len(unknown))
-	_ = sideBySide(unknown, func(name string) error {
-		answers[slices.Index(unknown, name)] = r.probeOne(ctx, name)
-		return nil
-	})
-	for i, name := range unknown {
-		r.probed[name] = answers[i]
+	for i, err := range sideBySide(unknown, func(name string) error { return r.probeOne(ctx, name) }) {
+		r.probed[unknown[i]] = err
 	}
 	for _, name := range clusters {
 		if err := r.probed[name]; err != nil && (name == r.cluster || !errors.Is(err, ErrUnreachable)) {

@@ -128,7 +128,7 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		case c.ReapOne(ctx, info):
 			return api.PhaseInterrupted
 		}
-		return outcome.OpenPhase(info)
+		return cmp.Or(outcome.Remembered[api.Phase](info, protocol.MemoOpenPhase), api.PhaseProgressing)
 	}
 	found, err := outcome.List(ctx, c.Temporal, query, filter.Limit, func(info *workflowpb.WorkflowExecutionInfo) bool {
 		memo, phase := outcome.Memo(info)

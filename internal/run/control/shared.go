@@ -83,7 +83,7 @@ func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []by
 			return none, err
 		}
 		in.Last = (in.Index+1)*bundle.ChunkSize >= len(encoded)
-		if result, err = runShort[protocol.UploadResult](ctx, s.temporal, cluster, protocol.UploadWorkflow, nil, in); err != nil {
+		if result, err = runShort[protocol.UploadResult](ctx, s.temporal, cluster, protocol.UploadWorkflow, nil, restartTimeout, in); err != nil {
 			return none, err
 		}
 		in.Index++
@@ -105,22 +105,23 @@ func (s *shared) Recipient(ctx context.Context, cluster protocol.Cluster) (strin
 
 // AskWorkers returns the public key and the storage driver of whichever of a cluster's workers answers within timeout.
 // One of another format than the version refuses, unless that is 0.
-func AskWorkers(ctx context.Context, c client.Client, name string, version int, timeout time.Duration) (result protocol.UploadResult, err error) {
+func AskWorkers(ctx context.Context, c client.Client, name string, version int, timeout time.Duration) (protocol.UploadResult, error) {
 	cluster := protocol.Cluster{Name: name, ID: name, Queue: protocol.Queue(name)}
-	run, err := startShort(ctx, c, cluster, protocol.UploadWorkflow, nil, protocol.UploadInput{Version: version})
-	if err == nil {
-		err = awaitShort(ctx, c, cluster, run, timeout, &result)
-	}
-	return result, err
+	return runShort[protocol.UploadResult](ctx, c, cluster, protocol.UploadWorkflow, nil, timeout, protocol.UploadInput{Version: version})
 }
 
 // runShort runs a short workflow on a cluster's workers.
-func runShort[Out, In any](ctx context.Context, c client.Client, cluster protocol.Cluster, workflow string, bundles []string, in In) (out Out, err error) {
-	run, err := startShort(ctx, c, cluster, workflow, bundles, in)
+func runShort[Out, In any](ctx context.Context, c client.Client, cluster protocol.Cluster, workflow string, bundles []string, timeout time.Duration, in In) (out Out, _ error) {
+	kind := strings.ToLower(strings.TrimPrefix(workflow, "helmflow."))
+	run, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
+		ID: fmt.Sprintf("%s/%s/%s", kind, cluster.ID, strings.ToLower(rand.Text()[:12])), TaskQueue: cluster.Queue,
+		WorkflowExecutionTimeout: shortTimeout, EnableEagerStart: workflow != protocol.UploadWorkflow, // A worker must not answer its own question.
+		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Cluster: cluster, Bundles: bundles}},
+	}, workflow, in)
 	if err != nil {
-		return out, err
+		return out, Unreachablef("start a workflow in Temporal: %w", err)
 	}
-	err = awaitShort(ctx, c, cluster, run, restartTimeout, &out)
+	err = awaitShort(ctx, c, cluster, run, timeout, &out)
 	return out, err
 }
 
@@ -133,8 +134,9 @@ func awaitShort[Out any](ctx context.Context, c client.Client, cluster protocol.
 		if err == nil {
 			return nil
 		}
-		// The server may give up a little before the deadline.
-		if deadline, _ := soon.Deadline(); ctx.Err() != nil || endedBadly(err) || time.Until(deadline) > timeout/2 {
+		_, ended := errors.AsType[*temporal.WorkflowExecutionError](err)
+		deadline, _ := soon.Deadline() // The server may give up a little before it.
+		if ctx.Err() != nil || ended || time.Until(deadline) > timeout/2 {
 			return shortError(cluster, err)
 		}
 		described, err := c.DescribeWorkflowExecution(ctx, run.GetID(), run.GetRunID())
@@ -148,24 +150,6 @@ func awaitShort[Out any](ctx context.Context, c client.Client, cluster protocol.
 		}
 		before = since
 	}
-}
-
-func endedBadly(err error) bool {
-	_, ended := errors.AsType[*temporal.WorkflowExecutionError](err)
-	return ended
-}
-
-func startShort[In any](ctx context.Context, c client.Client, cluster protocol.Cluster, workflow string, bundles []string, in In) (client.WorkflowRun, error) {
-	kind := strings.ToLower(strings.TrimPrefix(workflow, "helmflow."))
-	run, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
-		ID: fmt.Sprintf("%s/%s/%s", kind, cluster.ID, strings.ToLower(rand.Text()[:12])), TaskQueue: cluster.Queue,
-		WorkflowExecutionTimeout: shortTimeout, EnableEagerStart: workflow != protocol.UploadWorkflow, // A worker must not answer its own question.
-		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Cluster: cluster, Bundles: bundles}},
-	}, workflow, in)
-	if err != nil {
-		return nil, Unreachablef("start a workflow in Temporal: %w", err)
-	}
-	return run, nil
 }
 
 func shortError(cluster protocol.Cluster, err error) error {

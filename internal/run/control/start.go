@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/client"
-	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/hold"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/packing"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -224,21 +224,10 @@ func newRunID(stack *Stack) string {
 }
 
 func startOptions(memo protocol.Memo) client.StartWorkflowOptions {
-	options := client.StartWorkflowOptions{
-		ID: memo.Run.ID, EnableEagerStart: true, WorkflowExecutionErrorWhenAlreadyStarted: true, Memo: map[string]any{protocol.MemoRun: memo},
-		StaticSummary: notInRunID.ReplaceAllString(strings.Join([]string{string(memo.Operation), memo.Run.Stack, memo.Run.Environment}, " "), " "),
+	summary := strings.Join([]string{string(memo.Operation), memo.Run.Stack, memo.Run.Environment}, " ")
+	return client.StartWorkflowOptions{
+		ID: memo.Run.ID, EnableEagerStart: true, WorkflowExecutionErrorWhenAlreadyStarted: true,
+		Memo: map[string]any{protocol.MemoRun: memo}, TypedSearchAttributes: outcome.Attributes(memo, api.Release{}),
+		StaticSummary: notInRunID.ReplaceAllString(summary, " "),
 	}
-	if !memo.Run.Indexed {
-		return options
-	}
-	var attributes []temporal.SearchAttributeUpdate
-	for name, value := range map[string]string{
-		protocol.AttributeStack: memo.Run.Stack, protocol.AttributeCluster: memo.Cluster.Name, protocol.AttributePhase: string(api.PhaseProgressing),
-	} {
-		if value != "" {
-			attributes = append(attributes, temporal.NewSearchAttributeKeyKeyword(name).ValueSet(value))
-		}
-	}
-	options.TypedSearchAttributes = temporal.NewSearchAttributes(attributes...)
-	return options
 }

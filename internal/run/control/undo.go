@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
@@ -11,11 +12,60 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
+// part is what a run was to do on a cluster, and how each of those releases stands.
+type part struct {
+	protocol.StackInput
+	wave     int
+	outcomes []api.ReleaseStatus
+}
+
+func (r *Run) parts(ctx context.Context) (status api.RunStatus, parts []part, _ error) {
+	f, err := r.snapshot(ctx)
+	if err != nil {
+		return status, nil, err
+	}
+	status = f.current()
+	outcomes := status.Releases
+	for i, stack := range f.told.Stacks {
+		parts = append(parts, part{stack.StackInput, f.told.ClusterAt(i).Wave, outcomes[:len(stack.Nodes)]})
+		outcomes = outcomes[len(stack.Nodes):]
+	}
+	return status, parts, nil
+}
+
+// Touched returns the releases that the run has begun to work on, by name only, and whether it is still open.
+func (r *Run) Touched(ctx context.Context) (stacks []*Stack, open bool, _ error) {
+	status, parts, err := r.parts(ctx)
+	for _, part := range parts {
+		stack := &Stack{}
+		for i, was := range part.outcomes {
+			// An unchanged release has a message if it has run its tests.
+			if !was.StartedAt.IsZero() && (was.Phase != api.PhaseUnchanged || was.Message != "") {
+				stack.Releases = append(stack.Releases, part.Nodes[i].Release())
+			}
+		}
+		if len(stack.Releases) > 0 && err == nil {
+			stack.Target, err = r.client.clusterAgain(part.Cluster)
+			stacks = append(stacks, stack)
+		}
+	}
+	return stacks, !status.Phase.Final(), err
+}
+
+// clusterAgain resolves a cluster of an earlier run, whose queue may be a dead command's.
+func (c *Client) clusterAgain(was protocol.Cluster) (protocol.Cluster, error) {
+	now, err := c.Cluster(was.Name, was.Context)
+	if err == nil && now.ID != was.ID {
+		err = Inputf("the context %s now names another server than it did in that run", was.Context)
+	}
+	return now, err
+}
+
 // Undo returns the request that takes each release which a finished run changed
 // back to the revision before it: last wave first, dependents first.
 func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 	request := Request{Operation: api.OperationRollback}
-	status, err := run.Status(ctx)
+	status, parts, err := run.parts(ctx)
 	switch {
 	case err != nil:
 		return request, err
@@ -24,36 +74,23 @@ func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 	case status.Operation != api.OperationDeploy:
 		return request, Inputf("the run %s was a %s; only a deploy can be rolled back", run.ID, status.Operation)
 	}
-	waves, err := run.Stacks(ctx)
-	if err != nil {
-		return request, err
-	}
-	outcomes := status.Releases
-	for _, wave := range waves {
-		var stacks []*Stack
-		for _, in := range wave.Stacks {
-			stack := undoStack(in, outcomes[:len(in.Nodes)])
-			stack.Name, stack.Environment, outcomes = status.Stack, status.Environment, outcomes[len(in.Nodes):]
-			if len(stack.Rollbacks) == 0 {
-				continue
-			}
-			if stack.Target, err = c.clusterAgain(in.Cluster); err != nil {
-				return request, err
-			}
-			stacks = append(stacks, stack)
-		}
-		if len(stacks) > 0 {
-			request.Waves = append(request.Waves, Wave{Stacks: stacks})
+	byWave := map[int][]*Stack{}
+	for _, part := range parts {
+		stack := undoStack(part.StackInput, part.outcomes)
+		stack.Name, stack.Environment = status.Stack, status.Environment
+		if len(stack.Rollbacks) > 0 && err == nil {
+			stack.Target, err = c.clusterAgain(part.Cluster)
+			byWave[part.wave] = append(byWave[part.wave], stack)
 		}
 	}
-	slices.Reverse(request.Waves)
-	for i := range request.Waves {
-		request.Waves[i].Number = i + 1
+	for _, wave := range slices.Backward(slices.Sorted(maps.Keys(byWave))) {
+		request.Waves = append(request.Waves, Wave{Number: len(request.Waves) + 1, Stacks: byWave[wave]})
 	}
 	if len(request.Waves) == 0 {
-		return request, Inputf("the run %s upgraded no release, so there is nothing to go back to; \"helmflow destroy\" removes what it installed", run.ID)
+		const nothing = `the run %s upgraded no release, so there is nothing to go back to; "helmflow destroy" removes what it installed`
+		return request, Inputf(nothing, run.ID)
 	}
-	return request, nil
+	return request, err
 }
 
 // undoStack keeps the untouched releases, skipped, since order runs through them.

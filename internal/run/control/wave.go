@@ -2,8 +2,8 @@ package control
 
 import (
 	"context"
+	"errors"
 	"slices"
-	"sync"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/outcome"
@@ -25,22 +25,15 @@ func (r *Run) PlanWave(ctx context.Context, number int) ([]protocol.Finding, err
 	if len(stacks) == 0 {
 		return nil, Inputf("wave %d of the run %s has no cluster that has got its input", number, r.ID)
 	}
-	var mu sync.Mutex
-	byCluster := map[string][]protocol.Finding{}
-	err = sideBySide(stacks, func(s protocol.StackInput) error {
+	plans := make([][]protocol.Finding, len(stacks))
+	errs := sideBySide(stacks, func(s protocol.StackInput) error {
 		stack := &Stack{Stack: api.Stack{Name: in.Run.Stack, Environment: in.Run.Environment}, Target: s.Cluster, Namespaces: s.Besides}
 		findings, err := r.client.askOf(ctx, stack, s.Bundle, protocol.QuestionPlan, protocol.Terms{})
 		for i := range findings {
 			findings[i].Cluster = s.Cluster.Name
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		byCluster[s.Cluster.Name] = findings
+		plans[slices.IndexFunc(stacks, func(other protocol.StackInput) bool { return other.Cluster == s.Cluster })] = findings
 		return err
 	})
-	var all []protocol.Finding
-	for _, s := range stacks {
-		all = append(all, byCluster[s.Cluster.Name]...)
-	}
-	return all, err
+	return slices.Concat(plans...), errors.Join(errs...)
 }

@@ -183,7 +183,7 @@ func (r *Rollout) consent(members []*Member) {
 			answer.Marks, answer.Order = m.input.Shown.Marks, r.Verdicts[m.Status.Wave]
 		}
 		m.Asks, m.Preview = false, nil
-		r.send(m.Execution, answer)
+		r.send(protocol.ConsentSignal.To(m.Execution, answer))
 	}
 }
 

@@ -16,14 +16,15 @@ func (s *Stack) cancel(o *Order) (string, error) {
 	}
 	if s.Cancel == nil {
 		s.Cancel = new(o.Signal)
-		s.passOn(s.in(ChildRunning), s.cancelOrder(o.Signal))
+		s.passOn(s.in(ChildRunning), s.cancelOrder(o.Signal), 0)
 		s.dropCancelled()
 	}
 	return cancelledBy(*s.Cancel), nil
 }
 
 func (s *Stack) dropCancelled() {
-	s.drop(s.in(ChildQueued, ChildMeeting, ChildBehind), Ending{Phase: api.PhaseCancelled, Message: cancelledBy(*s.Cancel)})
+	unstarted := s.in(ChildQueued, ChildMeeting, ChildBehind)
+	s.drop(Ending{Phase: api.PhaseCancelled, Message: cancelledBy(*s.Cancel)}, unstarted...)
 }
 
 func (s *Stack) remediate(o *Order) (string, error) {
@@ -34,7 +35,7 @@ func (s *Stack) remediate(o *Order) (string, error) {
 		return s.orderRelease(o)
 	}
 	running, behind := s.in(ChildRunning), s.in(ChildMeeting, ChildBehind)
-	s.passOn(running, protocol.Relay{Order: o.Order})
+	s.passOn(running, o.Order, 0)
 	for _, c := range behind {
 		s.displace(c)
 	}
@@ -50,7 +51,7 @@ func (s *Stack) orderRelease(o *Order) (string, error) {
 	switch {
 	case c.State == ChildRunning:
 		o.Release, o.Awaits = id, []string{id}
-		s.send(c.Execution, protocol.Relay{Order: o.Order, Number: o.Number})
+		s.passOn([]*Child{c}, o.Order, o.Number)
 		return "the order goes to " + id, nil
 	case c.State == ChildDone:
 		return tooLate(o, fmt.Sprintf("%s has already ended %s", id, c.Status.Phase))
@@ -60,14 +61,15 @@ func (s *Stack) orderRelease(o *Order) (string, error) {
 	}
 	ending, answer, err := beforeItsStart(o, id)
 	if ending.Phase != "" {
-		s.drop([]*Child{c}, ending)
+		s.drop(ending, c)
 	}
 	return answer, err
 }
 
-func (s *Stack) passOn(children []*Child, relay protocol.Relay) {
+// passOn asks for an answer under the number, unless that is 0.
+func (s *Stack) passOn(children []*Child, order api.Order, number int) {
 	for _, c := range children {
-		s.send(c.Execution, relay)
+		s.send(protocol.OrderSignal.To(c.Execution, protocol.Entered{Order: order, Number: number}))
 	}
 }
 
@@ -99,11 +101,9 @@ func (r *Rollout) stopAll(why api.Signal) {
 
 func (r *Rollout) stop(m *Member, why api.Signal) {
 	switch m.State {
-	case MemberStarting:
+	case MemberStarting, MemberRunning:
 		m.input.Cancel = &why
-	case MemberRunning:
-		m.input.Cancel = &why
-		r.send(m.Execution, r.cancelOrder(why))
+		r.passOn([]*Member{m}, r.cancelOrder(why), 0)
 	case MemberPending, MemberAwaitingInput, MemberFindingWorker:
 		r.drop(m, Ending{Phase: api.PhaseCancelled, Message: cancelledBy(why)})
 	}
@@ -117,10 +117,10 @@ func (r *Rollout) remediate(o *Order) (string, error) {
 		return "", err
 	case o.Release != "":
 	case o.Action == api.ActionUnblock:
-		r.passOn(members, protocol.Relay{Order: o.Order})
+		r.passOn(members, o.Order, 0)
 		return "unblock goes to the clusters under way", nil
 	case o.Action == api.ActionSkip && len(soaking) > 0:
-		r.passOn(soaking, protocol.Relay{Order: o.Order})
+		r.passOn(soaking, o.Order, 0)
 		return "the soaks under way are skipped", nil
 	case o.Action == api.ActionRollback && r.mayBeUndone():
 		return r.orderUndoing(o)
@@ -166,7 +166,7 @@ func (r *Rollout) orderRelease(o *Order, members []*Member) (string, error) {
 	if ending.Phase != "" && len(later) > 0 {
 		// The order has had an effect, whatever the clusters under way say.
 		r.forgo(later, protocol.Forgone{Release: id, Phase: ending.Phase, Message: ending.Message})
-		r.passOn(running, protocol.Relay{Order: o.Order})
+		r.passOn(running, o.Order, 0)
 		return answer, nil
 	}
 	if len(running) == 0 {
@@ -175,7 +175,7 @@ func (r *Rollout) orderRelease(o *Order, members []*Member) (string, error) {
 	for _, m := range running {
 		o.Awaits = append(o.Awaits, m.Status.Name)
 	}
-	r.passOn(running, protocol.Relay{Order: o.Order, Number: o.Number})
+	r.passOn(running, o.Order, o.Number)
 	return "the order goes to " + id, nil
 }
 
@@ -190,10 +190,10 @@ func (r *Rollout) forgo(members []*Member, order protocol.Forgone) {
 	r.record(protocol.Journal{Forgone: &told})
 }
 
-func (r *Rollout) passOn(members []*Member, relay protocol.Relay) {
+func (r *Rollout) passOn(members []*Member, order api.Order, number int) {
 	for _, m := range members {
 		if m.State == MemberRunning {
-			r.send(m.Execution, relay)
+			r.send(protocol.OrderSignal.To(m.Execution, protocol.Entered{Order: order, Number: number}))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
@@ -50,18 +51,18 @@ const (
 	FoundUnsure    FindingState = "unsure"
 )
 
-func (c Checks) tasks() (tasks []Task) {
-	for _, check := range c.Out {
-		tasks = append(tasks, Task{Kind: FindUnchanged, Of: check.Number})
+func (s *Stack) checkTasks() (tasks []Task) {
+	for _, check := range s.Checks.Out {
+		tasks = append(tasks, Task{Key{protocol.FindUnchanged.Name, check.Number}, func() Job { return s.findUnchanged(check) }})
 	}
-	if len(c.Ahead) > 0 {
-		tasks = append(tasks, Task{Kind: FetchAhead})
+	if len(s.Checks.Ahead) > 0 {
+		tasks = append(tasks, newTask(protocol.FetchAhead.Name, s.fetchAhead))
 	}
 	return tasks
 }
 
 func (s *Stack) mayBeUnchanged(c *Child) bool {
-	return c.State == ChildQueued && c.node.Skip == nil && s.OperationOf(c.position) == api.OperationDeploy && !s.Redeploy
+	return c.State == ChildQueued && c.node.Skip == nil && s.operationOf(c) == api.OperationDeploy && !s.Redeploy
 }
 
 // needsCheck is for a free release. It spares the check where a change is likely.
@@ -112,31 +113,31 @@ func (s *Stack) checking(number int) []*Child {
 	return filter(s.Children, func(c *Child) bool { return c.Finding.Check == number })
 }
 
-// CheckInput returns the input of a check. It asks about freezes too where that may spare the gate a look of its own.
-func (s *Stack) CheckInput(number int) protocol.CheckInput {
-	in := protocol.CheckInput{Call: s.Call(), Releases: idsOf(s.checking(number))}
+// findUnchanged asks about freezes too, where that may spare the gate a look of its own.
+func (s *Stack) findUnchanged(check Check) Job {
+	in := protocol.CheckInput{Call: s.call(), Releases: idsOf(s.checking(check.Number))}
 	if s.Gate.State == GateUnknown && !s.Exempt() && s.Windows == nil {
 		in.Freezes, in.Besides = true, s.Besides
 	}
-	return in
+	summary := fmt.Sprintf("check %d of %d releases for changes", len(in.Releases), len(s.Nodes))
+	return newJob(protocol.FindUnchanged, summary, in, func(found protocol.CheckResult, _ Ending) { s.checked(check, found) })
 }
 
-// Checked is the event of a check's result. A check that has failed has an empty one.
-func (s *Stack) Checked(number int, result protocol.CheckResult) {
-	early := slices.Contains(s.Checks.Out, Check{number, true})
-	s.Checks.Out = slices.DeleteFunc(s.Checks.Out, func(c Check) bool { return c.Number == number })
+// checked takes an empty result for a check that has failed.
+func (s *Stack) checked(check Check, result protocol.CheckResult) {
+	s.Checks.Out = slices.DeleteFunc(s.Checks.Out, func(other Check) bool { return other == check })
 	if result.Unfrozen && s.Gate.State == GateUnknown {
 		s.Gate = Gate{State: GateOpen, Heed: protocol.Heed{Near: true}}
 	}
-	fetches := early && !s.Checks.Fetched
-	for _, c := range s.checking(number) {
+	fetches := check.Early && !s.Checks.Fetched
+	for _, c := range s.checking(check.Number) {
 		at := slices.IndexFunc(result.Unchanged, func(status api.ReleaseStatus) bool { return status.ID() == c.node.ID })
 		switch {
 		case at >= 0:
 			c.Finding = Finding{State: FoundUnchanged, Unchanged: &result.Unchanged[at]}
 		case slices.Contains(result.Changed, c.node.ID):
 			c.Finding = Finding{State: FoundChanged}
-		case c.free() && !early:
+		case c.free() && !check.Early:
 			c.Finding = Finding{State: FoundUnsure}
 		default:
 			c.Finding = Finding{State: FoundTooEarly}
@@ -147,8 +148,11 @@ func (s *Stack) Checked(number int, result protocol.CheckResult) {
 	}
 }
 
-// FetchedAhead is the event of that task's end, however it has ended.
-func (s *Stack) FetchedAhead() { s.Checks.Ahead = nil }
+func (s *Stack) fetchAhead() Job {
+	in := protocol.CheckInput{Call: s.call(), Releases: s.Checks.Ahead}
+	done := func(protocol.None, Ending) { s.Checks.Ahead = nil }
+	return newJob(protocol.FetchAhead, fmt.Sprintf("for %d releases", len(in.Releases)), in, done)
+}
 
 func (s *Stack) endUnchanged(c *Child) {
 	status := *c.Finding.Unchanged

@@ -1,6 +1,6 @@
 // Package model is the state of a run as plain data. It knows no Temporal, no clock and no cluster.
 //
-// An event is a call of one of the state's methods. Advance then draws all that follows from the events so far.
+// An event is the end of a task, or a call of one of the state's methods. Advance then draws all that follows from the events so far.
 // After it, Tasks lists what the run waits for, and Flush returns what it has to tell. Tasks follow from the state
 // alone, so a state that has been through JSON goes on as the original would.
 package model
@@ -10,41 +10,6 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-)
-
-// Task is work that a run waits for. It is to be started when it appears, and dropped when it no longer does.
-type Task struct {
-	Kind Kind
-	// Of is the position of a release or a cluster, or the number of a check.
-	Of int
-	// Until is the end of a Sleep.
-	Until time.Time
-}
-
-// Kind is what a Task does. All but the first few are named after their activities.
-type Kind string
-
-// The kinds of task.
-const (
-	Sleep      Kind = "sleep"
-	StartChild Kind = "start a child"
-	AwaitChild Kind = "await a child"
-	Sample     Kind = "take a soak's samples"
-
-	Announce        Kind = "announce"
-	FindUnchanged   Kind = "find unchanged"
-	FetchAhead      Kind = "fetch ahead"
-	MeetHolder      Kind = "meet holder"
-	EvictHolder     Kind = "evict holder"
-	FindHold        Kind = "find hold"
-	Preview         Kind = "preview"
-	FindWorker      Kind = "find worker"
-	FindUnverified  Kind = "find unverified"
-	RecordVerdict   Kind = "record verdict"
-	FindRejected    Kind = "find rejected"
-	RecordRejection Kind = "record rejection"
-	FindForebears   Kind = "find earlier runs"
-	FindUndoable    Kind = "find what to undo"
 )
 
 // Ending is a final phase and why. As the outcome of a task, it is zero for a success.
@@ -60,15 +25,9 @@ type Effects struct {
 	// Notify is set once, to start the workflow that delivers the run's news.
 	Notify *protocol.NotifyInput
 	// Messages must reach each workflow in their order.
-	Messages []Message
+	Messages []protocol.Outgoing
 	// Unchanged counts the releases that have ended so with no workflow of their own.
 	Unchanged int
-}
-
-// Message is a signal to another workflow.
-type Message struct {
-	To      protocol.Execution
-	Payload protocol.Signal
 }
 
 // Core is the part of the state that a Stack and a Rollout share.
@@ -87,10 +46,11 @@ type Core struct {
 	// Result is set once the run has ended.
 	Result *protocol.Result
 
-	// parent and notifier are the IDs of those workflows, where there are any. name is how the parent knows this one.
-	parent, notifier, name string
-	untoldBytes            int
-	effects                Effects
+	// parent and notifier are those workflows, where there are any. name is how the parent knows this one.
+	parent, notifier protocol.Execution
+	name             string
+	untoldBytes      int
+	effects          Effects
 }
 
 // Flush returns what there is to tell, and forgets it.
@@ -100,20 +60,10 @@ func (c *Core) Flush() Effects {
 	return effects
 }
 
-func (c *Core) send(to protocol.Execution, payload protocol.Signal) {
-	if to.WorkflowID != "" {
-		c.effects.Messages = append(c.effects.Messages, Message{to, payload})
+func (c *Core) send(message protocol.Outgoing) {
+	if message.To.WorkflowID != "" {
+		c.effects.Messages = append(c.effects.Messages, message)
 	}
-}
-
-// sleep adds a task for each of the times that has yet to come.
-func (c *Core) sleep(tasks []Task, times ...time.Time) []Task {
-	for _, until := range times {
-		if until.After(c.Now) {
-			tasks = append(tasks, Task{Kind: Sleep, Until: until})
-		}
-	}
-	return tasks
 }
 
 // due reports whether a deadline is set, and has come.

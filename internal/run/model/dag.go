@@ -103,12 +103,11 @@ func (c *Child) free() bool {
 	return c.State == ChildQueued && !slices.ContainsFunc(c.needs, (*Child).open)
 }
 
-// OperationOf returns what the Stack does to a release.
-func (s *Stack) OperationOf(i int) api.Operation {
+func (s *Stack) operationOf(c *Child) api.Operation {
 	if s.Undo != nil {
 		return api.OperationRollback
 	}
-	return cmp.Or(s.Nodes[i].Operation, s.Operation)
+	return cmp.Or(c.node.Operation, s.Operation)
 }
 
 // skip says why a release is left alone, if it is.
@@ -131,7 +130,7 @@ func (s *Stack) schedule() {
 		switch {
 		case !c.free():
 		case s.skip(c) != nil:
-			s.drop([]*Child{c}, Ending{Phase: api.PhaseSkipped, Message: *s.skip(c)})
+			s.drop(Ending{Phase: api.PhaseSkipped, Message: *s.skip(c)}, c)
 		case s.needsCheck(c):
 			unchecked = append(unchecked, c)
 		case s.Announcing:
@@ -165,105 +164,8 @@ func (s *Stack) start(children []*Child, gate func() bool) {
 	}
 }
 
-func (s *Stack) launch(c *Child) {
-	c.State, c.Idle = ChildStarting, false
-	status := c.node.Status()
-	status.Phase, status.StartedAt = api.PhaseProgressing, s.Now
-	s.set(c, status)
-}
-
-func (s *Stack) releaseTasks() []Task {
-	tasks := s.Checks.tasks()
-	if s.Announcing {
-		tasks = append(tasks, Task{Kind: Announce})
-	}
-	for i, c := range s.Children {
-		switch c.State {
-		case ChildStarting:
-			tasks = append(tasks, Task{Kind: StartChild, Of: i})
-		case ChildMeeting:
-			tasks = append(tasks, Task{Kind: MeetHolder, Of: i})
-		case ChildBehind, ChildRunning:
-			tasks = append(tasks, Task{Kind: AwaitChild, Of: i})
-		}
-		if c.State == ChildBehind && c.Rivalry.Displaces {
-			tasks = append(tasks, Task{Kind: EvictHolder, Of: i})
-		}
-	}
-	return tasks
-}
-
-// ChildInput returns the input of a release's workflow.
-func (s *Stack) ChildInput(i int) protocol.ReleaseInput {
-	c := s.Children[i]
-	in := protocol.ReleaseInput{
-		Version: protocol.Version, Release: c.node.Release(), Bundle: s.Bundle, Cluster: s.Cluster, Run: s.Run,
-		Redeploy: s.Redeploy, Asked: s.Asked, Target: c.node.Target, Packed: c.node.Packed, Lifts: s.Lifts,
-		Changed: c.Finding.State == FoundChanged, Exempt: s.Exempt(), Heed: s.Gate.Heed, Resumed: s.Resumed[c.node.ID],
-		Orders: append(overrides(s.Run, s.Restraint), s.Orders...),
-	}
-	in.Policy = s.Policies[c.node.Policy]
-	if c.Undo != nil {
-		in.Target = c.Undo.Target
-	}
-	return in
-}
-
-// Started is the event of a release's start. It has no run ID if another workflow has the release's ID.
-func (s *Stack) Started(i int, execution protocol.Execution) {
-	c := s.Children[i]
-	c.Execution = execution
-	if execution.RunID == "" {
-		s.queueBehind(c)
-		return
-	}
-	c.State = ChildRunning
-	delete(s.Resumed, c.node.ID)
-	s.stopEarly(c)
-	if s.Cancel != nil {
-		s.send(execution, s.cancelOrder(*s.Cancel))
-	}
-}
-
-// ChildNoted is the event of a word from a release, or from the Stack's own soak.
-func (s *Stack) ChildNoted(note protocol.Note) {
-	c := s.child(note.Release)
-	if c == nil {
-		s.Soak.Samples = note.Message
-	} else if c.State == ChildRunning || c.State == ChildStarting {
-		c.Idle, c.Deadline = note.Waits, note.Deadline
-		status := *c.Status
-		status.Phase, status.Step, status.Message = note.Phase, note.Step, note.Message
-		s.set(c, status)
-	}
-}
-
-// ChildEnded is the event of the end of a workflow that was awaited. Its status is empty if it was ended from outside.
-func (s *Stack) ChildEnded(i int, status api.ReleaseStatus) {
-	c := s.Children[i]
-	if c.State == ChildBehind {
-		s.requeue(c)
-	}
-	if c.State != ChildRunning {
-		return
-	}
-	s.forget(c.node.ID)
-	s.outdate(c)
-	switch {
-	case status.Reason == api.ReasonHeld && s.mayTryAgain(c):
-		s.sendBackToGate(c)
-	case status.Phase.Final():
-		s.end(c, status)
-		s.blockDependents(c)
-	case c.Rivalry.LostTo != "":
-		s.drop([]*Child{c}, lostTo(c.Rivalry.LostTo))
-	default:
-		s.drop([]*Child{c}, Ending{Phase: api.PhaseInterrupted, Message: "its workflow was terminated; the next run resumes it"})
-	}
-}
-
 // drop ends releases that have no outcome of their own. All get the ending, also those that need one of the others.
-func (s *Stack) drop(children []*Child, ending Ending) {
+func (s *Stack) drop(ending Ending, children ...*Child) {
 	for _, c := range children {
 		s.end(c, s.ended(c, ending))
 	}
@@ -285,7 +187,7 @@ func (s *Stack) end(c *Child, status api.ReleaseStatus) {
 
 // blockDependents ends all that needs a release, however indirectly, unless that has succeeded.
 func (s *Stack) blockDependents(c *Child) {
-	cause, operation := cmp.Or(c.Status.Cause, c.Status.Phase), s.OperationOf(c.position)
+	cause, operation := cmp.Or(c.Status.Cause, c.Status.Phase), s.operationOf(c)
 	if cause == api.PhaseUninstalled && operation != api.OperationUninstall && operation != api.OperationRepair {
 		cause = api.PhaseCancelled // An operator has removed what the others need.
 	}
@@ -307,9 +209,10 @@ func (s *Stack) blockDependents(c *Child) {
 func (s *Stack) forgo(order protocol.Forgone) {
 	s.Now = order.At
 	for _, c := range s.in(ChildQueued) {
-		if order.Release == c.node.ID {
-			s.drop([]*Child{c}, Ending{Phase: order.Phase, Message: order.Message})
-		} else if order.Release == "" {
+		switch order.Release {
+		case c.node.ID:
+			s.drop(Ending{Phase: order.Phase, Message: order.Message}, c)
+		case "":
 			status := s.ended(c, Ending{Phase: api.PhaseBlocked, Message: order.Message})
 			status.Cause = order.Phase
 			s.end(c, status)

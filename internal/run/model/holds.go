@@ -65,26 +65,26 @@ func (s *Stack) leaveGateIfIdle() {
 func (s *Stack) gateTasks() []Task {
 	switch s.Gate.State {
 	case GateLooking, GateHeld:
-		return s.outwait(s.Gate.Hold)
+		return s.outwait(s.Gate.Hold, newTask(protocol.FindHold.Name, s.findHold))
 	case GateComparing:
-		return []Task{{Kind: Preview}}
+		return []Task{newTask(protocol.Preview.Name, s.compare)}
 	}
 	return nil
 }
 
 // outwait sleeps through a closed window. A freeze may be lifted at any time, so one activity watches it.
-func (c *Core) outwait(hold protocol.Hold) []Task {
+func (c *Core) outwait(hold protocol.Hold, watch Task) []Task {
 	if !hold.Frozen && hold.Until.After(c.Now) {
 		return c.sleep(nil, hold.Until)
 	}
-	return []Task{{Kind: FindHold}}
+	return []Task{watch}
 }
 
-// HoldInput returns the input of the task that finds what holds the releases which have not started.
-func (s *Stack) HoldInput() protocol.HoldInput {
-	in := protocol.HoldInput{Call: s.Call(), Besides: s.Besides, Redeploy: s.Redeploy, Windows: s.Windows, Known: s.Gate.Hold}
+// holdInput asks what holds the releases which have not started.
+func (s *Stack) holdInput() protocol.HoldInput {
+	in := protocol.HoldInput{Call: s.call(), Besides: s.Besides, Redeploy: s.Redeploy, Windows: s.Windows, Known: s.Gate.Hold}
 	for _, c := range s.unstarted() {
-		in.Nodes = append(in.Nodes, protocol.Node{ID: c.node.ID, Storage: c.node.Storage, Operation: s.OperationOf(c.position)})
+		in.Nodes = append(in.Nodes, protocol.Node{ID: c.node.ID, Storage: c.node.Storage, Operation: s.operationOf(c)})
 		if c.Refusals > 0 && s.Gate.State == GateLooking {
 			in.Refused = append(in.Refused, c.node.ID)
 		}
@@ -92,8 +92,12 @@ func (s *Stack) HoldInput() protocol.HoldInput {
 	return in
 }
 
-// FoundHold is the event of that task's end. Its failure is a hold with no end.
-func (s *Stack) FoundHold(found protocol.HoldResult, failure Ending) {
+func (s *Stack) findHold() Job {
+	return newJob(protocol.FindHold, s.Gate.Hold.Why, s.holdInput(), s.foundHold)
+}
+
+// foundHold takes a failure for a hold with no end.
+func (s *Stack) foundHold(found protocol.HoldResult, failure Ending) {
 	hasWaited := s.Gate.State == GateHeld
 	found.Why = cmp.Or(failure.Message, found.Why)
 	if found.Why == "" {
@@ -107,7 +111,7 @@ func (s *Stack) FoundHold(found protocol.HoldResult, failure Ending) {
 	begun := filter(s.Children, func(c *Child) bool { return c.free() && slices.Contains(found.Resumes, c.node.ID) })
 	s.start(begun, func() bool { return true })
 	if found.Ends(s.Restraint) {
-		s.drop(s.unstarted(), Ending{Phase: api.PhaseCancelled, Message: heldBy(found.Hold), Reason: api.ReasonHeld})
+		s.drop(Ending{Phase: api.PhaseCancelled, Message: heldBy(found.Hold), Reason: api.ReasonHeld}, s.unstarted()...)
 	}
 }
 
@@ -161,26 +165,27 @@ func (s *Stack) doubtApproval() {
 	}
 }
 
-// PreviewInput returns the input of the task that compares what is left to do with what was approved.
-func (s *Stack) PreviewInput() protocol.PreviewInput {
-	in := protocol.PreviewInput{Call: s.Call(), Besides: s.Besides, Redeploy: s.Redeploy, Shown: *s.Shown}
+func (s *Stack) previewInput() protocol.PreviewInput {
+	in := protocol.PreviewInput{Call: s.call(), Besides: s.Besides, Redeploy: s.Redeploy, Shown: *s.Shown}
 	in.Except = idsOf(filter(s.Children, func(c *Child) bool { return c.State != ChildQueued }))
 	return in
 }
 
-// Previewed is the event of that task's end. The rollout is asked for whatever was not shown.
-func (s *Stack) Previewed(seen protocol.ClusterPreview, failure Ending) {
-	if failure.Phase != "" {
-		seen = unknownPreview()
-	}
-	switch {
-	case s.Gate.State != GateComparing:
-	case s.Shown.Covers(seen.Marks):
-		s.Gate.State, s.Shown.Stale = GateOpen, false
-	default:
-		s.Gate.State = GateAsking
-		s.send(protocol.Execution{WorkflowID: s.parent}, protocol.ClusterNote{Cluster: s.name, Unshown: &seen})
-	}
+// compare plans what is left to do, and asks the rollout for whatever its approver was not shown.
+func (s *Stack) compare() Job {
+	return newJob(protocol.Preview, "", s.previewInput(), func(seen protocol.ClusterPreview, failure Ending) {
+		if failure.Phase != "" {
+			seen = unknownPreview()
+		}
+		switch {
+		case s.Gate.State != GateComparing:
+		case s.Shown.Covers(seen.Marks):
+			s.Gate.State, s.Shown.Stale = GateOpen, false
+		default:
+			s.Gate.State = GateAsking
+			s.send(protocol.ClusterSignal.To(s.parent, protocol.ClusterNote{Cluster: s.name, Unshown: &seen}))
+		}
+	})
 }
 
 // Consented is the event of the rollout's answer.
@@ -188,7 +193,7 @@ func (s *Stack) Consented(consent protocol.Consent) {
 	switch {
 	case s.Gate.State != GateAsking:
 	case consent.Refusal != "":
-		s.drop(s.unstarted(), Ending{Phase: api.PhaseCancelled, Message: consent.Refusal})
+		s.drop(Ending{Phase: api.PhaseCancelled, Message: consent.Refusal}, s.unstarted()...)
 	default:
 		s.Gate.State, s.Shown.Marks = GateUnknown, consent.Marks
 		s.Orders = append(s.Orders[max(len(s.Orders)+1-KeptOrders, 0):], consent.Order)

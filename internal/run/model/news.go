@@ -37,16 +37,16 @@ func overrides(run protocol.Run, restraint protocol.Restraint) []api.Order {
 	return []api.Order{{Name: api.OrderOverride, At: run.StartedAt, Signal: *restraint.Override, Answer: answer}}
 }
 
-func notifierOf(run protocol.Run, audience *protocol.Audience) string {
-	if audience == nil {
-		return ""
+func notifierOf(run protocol.Run, audience *protocol.Audience) (notifier protocol.Execution) {
+	if audience != nil {
+		notifier.WorkflowID = protocol.NotifyWorkflowID(run.ID)
 	}
-	return protocol.NotifyWorkflowID(run.ID)
+	return notifier
 }
 
 func (c *Core) notify(news protocol.News) {
 	news.At = c.Now
-	c.send(protocol.Execution{WorkflowID: c.notifier}, news)
+	c.send(protocol.NewsSignal.To(c.notifier, news))
 }
 
 // notifyOfPause tells once of all that has paused together, until nothing is paused any more.

@@ -87,13 +87,13 @@ func (c *Core) Take(order api.Order) *Order {
 }
 
 // TakeRelayed is the event of an order that the parent has passed on.
-func (c *Core) TakeRelayed(relay protocol.Relay) {
+func (c *Core) TakeRelayed(relay protocol.Entered) {
 	o := c.Take(relay.Order)
 	o.Relayed, o.ParentNumber = true, relay.Number
 }
 
 // Replied is the event of a child's answer. Of several children, the first that does not refuse speaks for all.
-func (c *Core) Replied(reply protocol.Reply) {
+func (c *Core) Replied(reply protocol.Entered) {
 	if reply.Number == 0 {
 		reply.Order.Release = reply.From
 		c.settle(c.Take(reply.Order))
@@ -170,8 +170,7 @@ func (c *Core) settle(o *Order) {
 	c.Unsettled = filter(c.Unsettled, func(other *Order) bool { return other != o })
 	c.enter(o)
 	if o.ParentNumber != 0 {
-		relay := protocol.Relay{Order: o.Order, Number: o.ParentNumber}
-		c.send(protocol.Execution{WorkflowID: c.parent}, protocol.Reply{Relay: relay, From: c.name})
+		c.send(protocol.AnswerSignal.To(c.parent, protocol.Entered{Order: o.Order, Number: o.ParentNumber, From: c.name}))
 	}
 }
 
@@ -251,7 +250,7 @@ func beforeItsStart(o *Order, id string) (ending Ending, answer string, _ error)
 func cancelledBy(signal api.Signal) string { return "cancelled " + protocol.Asker(signal) }
 
 // cancelOrder is what a parent passes on when it stops its children.
-func (c *Core) cancelOrder(signal api.Signal) protocol.Relay {
+func (c *Core) cancelOrder(signal api.Signal) api.Order {
 	signal.Release, signal.Cluster = "", ""
-	return protocol.Relay{Order: api.Order{Name: api.SignalCancel, At: c.Now, Signal: signal}}
+	return api.Order{Name: api.SignalCancel, At: c.Now, Signal: signal}
 }

@@ -25,12 +25,12 @@ func (s *Stack) resume(o *Order) (string, error) {
 	s.Paused = ""
 	s.doubtApproval()
 	s.Soak.Resume()
-	s.passOn(soaks, protocol.Relay{Order: o.Order})
+	s.passOn(soaks, o.Order, 0)
 	return "resumed " + protocol.Asker(o.Signal), nil
 }
 
 func (r *Rollout) pause(o *Order) (string, error) {
-	r.passOn(r.Members, protocol.Relay{Order: o.Order})
+	r.passOn(r.Members, o.Order, 0)
 	if r.Paused != "" {
 		return "the run is paused already", nil
 	}
@@ -39,7 +39,7 @@ func (r *Rollout) pause(o *Order) (string, error) {
 }
 
 func (r *Rollout) resume(o *Order) (string, error) {
-	r.passOn(r.Members, protocol.Relay{Order: o.Order})
+	r.passOn(r.Members, o.Order, 0)
 	if r.pauseReason() == "" {
 		return "the run itself is not paused; any soak that has paused goes on", nil
 	}

@@ -16,34 +16,30 @@ const (
 
 func (m *Member) listed() int { return max(listedChanges/len(m.wave.Stacks), fewestListed) }
 
-// PreviewInput returns the input of the task that plans a cluster's part of the wave.
-func (r *Rollout) PreviewInput(i int) protocol.PreviewInput {
-	stack := r.stackOf(i)
+// previewCluster plans a cluster's part of the wave.
+func (r *Rollout) previewCluster(m *Member) Job {
+	stack := r.stackOf(m)
 	if stack.Shown == nil {
-		stack.Shown = &protocol.Shown{Listed: r.Members[i].listed()}
+		stack.Shown = &protocol.Shown{Listed: m.listed()}
 	}
-	in := stack.PreviewInput()
-	in.Call, in.Windows, in.Stale = r.Call(i), r.Windows, r.Question.Asked > 0
+	in := stack.previewInput()
+	in.Call, in.Windows, in.Stale = r.call(m), r.Windows, r.Question.Asked > 0
 	if r.Override == nil {
 		in.Stack = new(stack.Memo(r.Operation))
 	}
-	return in
+	return newJob(protocol.Preview, "", in, func(seen protocol.ClusterPreview, failure Ending) {
+		if m.Due && failure.Phase == "" {
+			m.Preview = &seen
+		}
+		m.Due = false
+	})
 }
 
 // stackOf returns a cluster's Stack as it would start now.
-func (r *Rollout) stackOf(i int) *Stack {
-	stack := &Stack{StackInput: r.ChildInput(i)}
+func (r *Rollout) stackOf(m *Member) *Stack {
+	stack := &Stack{StackInput: r.childInput(m)}
 	stack.Open(r.Now)
 	return stack
-}
-
-// Previewed is the event of that task's end.
-func (r *Rollout) Previewed(i int, seen protocol.ClusterPreview, failure Ending) {
-	m := r.Members[i]
-	if m.Due && failure.Phase == "" {
-		m.Preview = &seen
-	}
-	m.Due = false
 }
 
 func unknownPreview() protocol.ClusterPreview {
@@ -70,15 +66,16 @@ func (r *Rollout) completePreviews(members []*Member) {
 	}
 }
 
-// HoldInput returns the input of the task that waits until the wave's hold is another.
-func (r *Rollout) HoldInput() protocol.HoldInput {
-	in := r.stackOf(r.Question.HeldOn).HoldInput()
-	in.Call, in.Known = r.Call(r.Question.HeldOn), r.Question.Hold
-	return in
+// watchHold waits until the wave's hold is another.
+func (r *Rollout) watchHold(m *Member) Job {
+	in := r.stackOf(m).holdInput()
+	in.Call, in.Known = r.call(m), r.Question.Hold
+	return newJob(protocol.FindHold, "", in, func(protocol.HoldResult, Ending) {
+		if r.Stage == StageHeld {
+			r.preview()
+		}
+	})
 }
-
-// FoundHold is the event of that task's end.
-func (r *Rollout) FoundHold() { r.preview() }
 
 // show notes what an approval would hold for, and returns one table of the clusters' changes.
 func (r *Rollout) show(members []*Member) api.Approval {

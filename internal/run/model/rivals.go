@@ -15,20 +15,18 @@ type Rivalry struct {
 	Displaces bool
 }
 
-// Announcement returns the input of the task that tells older runs of this one, and learns of newer ones.
-func (s *Stack) Announcement() protocol.Announcement {
-	return protocol.Announcement{Since: s.Run.StartedAt, RunAge: api.Duration(max(s.Now.Sub(s.Run.StartedAt), 0))}
-}
-
-// Announced is the event of that task's result. If it has failed, the records and the releases' IDs keep order.
-func (s *Stack) Announced(met protocol.Overtaken) {
-	s.Announcing = false
-	for _, id := range met.Contested {
-		if c := s.child(id); c != nil {
-			c.Rivalry.Contested = true
+// announce tells older runs of this one, and learns of newer ones. If it fails, the records and the releases' IDs keep order.
+func (s *Stack) announce() Job {
+	in := protocol.Announcement{Since: s.Run.StartedAt, RunAge: api.Duration(max(s.Now.Sub(s.Run.StartedAt), 0))}
+	return newJob(protocol.Announce, "look for other runs on this cluster", in, func(met protocol.Overtaken, _ Ending) {
+		s.Announcing = false
+		for _, id := range met.Contested {
+			if c := s.child(id); c != nil {
+				c.Rivalry.Contested = true
+			}
 		}
-	}
-	s.Overtaken(met)
+		s.Overtaken(met)
+	})
 }
 
 // Overtaken is the event of a newer run's claim.
@@ -45,7 +43,7 @@ func (s *Stack) Overtaken(claim protocol.Overtaken) {
 			unstarted = append(unstarted, c)
 		}
 	}
-	s.drop(unstarted, lostTo(claim.By))
+	s.drop(lostTo(claim.By), unstarted...)
 }
 
 func lostTo(run string) Ending {
@@ -55,42 +53,38 @@ func lostTo(run string) Ending {
 // stopEarly keeps a release that a newer run has claimed from getting a revision, if it has none yet.
 func (s *Stack) stopEarly(c *Child) {
 	if c.State == ChildRunning && c.Rivalry.LostTo != "" {
-		s.send(c.Execution, protocol.Yield{To: c.Rivalry.LostTo, Early: true})
+		s.send(protocol.YieldSignal.To(c.Execution, protocol.Yield{To: c.Rivalry.LostTo, Early: true}))
 	}
 }
 
 func (s *Stack) queueBehind(c *Child) {
 	c.State, c.Idle = ChildMeeting, true
 	if c.Rivalry.LostTo != "" {
-		s.drop([]*Child{c}, lostTo(c.Rivalry.LostTo))
+		s.drop(lostTo(c.Rivalry.LostTo), c)
 	} else if s.Cancel != nil {
 		s.dropCancelled()
 	}
 }
 
-// HolderInput returns the input of the task that asks the holder of a release's ID to give way.
-func (s *Stack) HolderInput(i int) protocol.HolderInput {
-	release := s.ChildInput(i)
-	in := protocol.HolderInput{Call: s.Call(), Operation: s.OperationOf(i), Work: s.Work, Heed: release.Heeds()}
-	in.Call.Release, in.WorkflowID = release.Release, s.Children[i].Execution.WorkflowID
-	return in
-}
-
-// MetHolder is the event of that task's result, which is empty if the holder has ended.
-func (s *Stack) MetHolder(i int, holder protocol.Holder) {
-	c := s.Children[i]
-	switch {
-	case c.State != ChildMeeting:
-	case holder.Newer:
-		s.drop([]*Child{c}, lostTo(holder.Run))
-	case holder.RunID == "":
-		s.requeue(c)
-	default:
-		c.State, c.Execution = ChildBehind, holder.Execution
-		status := c.node.Status()
-		status.Step, status.Message = protocol.AcquireLock.Name, "waiting for run "+holder.Run+", which has this release"
-		s.set(c, status)
-	}
+// meetHolder asks the workflow that has a release's ID to give way.
+func (s *Stack) meetHolder(c *Child) Job {
+	release := s.childInput(c)
+	in := protocol.HolderInput{Call: s.call(), Operation: s.operationOf(c), Work: s.Work, Heed: release.Heeds()}
+	in.Call.Release, in.WorkflowID = release.Release, c.Execution.WorkflowID
+	return newJob(protocol.MeetHolder, "find who has "+c.node.ID, in, func(holder protocol.Holder, _ Ending) {
+		switch {
+		case c.State != ChildMeeting:
+		case holder.Newer:
+			s.drop(lostTo(holder.Run), c)
+		case holder.RunID == "":
+			s.requeue(c)
+		default:
+			c.State, c.Execution = ChildBehind, holder.Execution
+			status := c.node.Status()
+			status.Step, status.Message = protocol.AcquireLock.Name, "waiting for run "+holder.Run+", which has this release"
+			s.set(c, status)
+		}
+	})
 }
 
 // requeue lets a release start again. The workflow that had its ID may have done the work.
@@ -102,8 +96,10 @@ func (s *Stack) requeue(c *Child) {
 // displace makes the holder that a release is behind give way now, also if its command is suspended.
 func (s *Stack) displace(c *Child) {
 	c.Rivalry.Displaces = true
-	s.send(c.Execution, protocol.Yield{To: s.Run.ID, Now: true})
+	s.send(protocol.YieldSignal.To(c.Execution, protocol.Yield{To: s.Run.ID, Now: true}))
 }
 
-// Evicted is the event of the end of the task that sees to the latter.
-func (s *Stack) Evicted(i int) { s.Children[i].Rivalry.Displaces = false }
+func (s *Stack) evictHolder(c *Child) Job {
+	done := func(protocol.None, Ending) { c.Rivalry.Displaces = false }
+	return newJob(protocol.EvictHolder, "if the holder's command is suspended", c.Execution, done)
+}

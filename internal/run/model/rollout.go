@@ -56,13 +56,14 @@ func (r *Rollout) Tasks() []Task {
 	tasks := r.sleep(r.clusterTasks(), r.Budget.Until, r.Question.AskAt, r.Question.AnswerBy)
 	switch r.Stage {
 	case StageVetting:
-		return append(tasks, r.visits(FindRejected)...)
+		return append(tasks, r.visits(protocol.FindRejected.Name, r.findRejected)...)
 	case StagePreviewing:
-		return append(tasks, r.visits(Preview)...)
+		return append(tasks, r.visits(protocol.Preview.Name, r.previewCluster)...)
 	case StageHeld:
-		return append(tasks, r.outwait(r.Question.Hold)...)
+		watch := r.Members[r.Question.HeldOn].task(protocol.FindHold.Name, r.watchHold)
+		return append(tasks, r.outwait(r.Question.Hold, watch)...)
 	case StageRejecting:
-		return append(tasks, r.visits(RecordRejection)...)
+		return append(tasks, r.visits(protocol.RecordRejection.Name, r.recordRejection)...)
 	case StageEnding:
 		return nil
 	}

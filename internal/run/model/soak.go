@@ -46,17 +46,20 @@ func (k *Soak) rounds() Rounds { return NewRounds(k.Trial, &k.State) }
 func (k *Soak) Task() Task {
 	switch k.Stage {
 	case SoakSampling:
-		return Task{Kind: Sample}
+		return newTask(RunSoak.Name, func() Job { return newJob(RunSoak, "", k.SoakInput, k.sampled) })
 	case SoakPaused:
-		return Task{Kind: Sleep, Until: k.Until}
+		return sleepUntil(k.Until)
 	}
-	return Task{Kind: RecordVerdict}
+	return newTask(protocol.RecordVerdict.Name, k.recordVerdict)
 }
 
 // Advance ends a pause that nobody has answered.
 func (k *Soak) Advance(now time.Time) {
 	if k.Stage == SoakSampling && k.Samples == "" {
 		k.Samples = k.rounds().Progress(now)
+	}
+	if k.Stage == SoakPaused && k.Until.IsZero() {
+		k.Until = now.Add(time.Duration(k.pauseTimeout()))
 	}
 	if k.Stage == SoakPaused && !now.Before(k.Until) {
 		message := fmt.Sprintf("%s\nnobody ended the pause within %s; the next run soaks it again", k.rounds().cause(), k.pauseTimeout())
@@ -66,8 +69,7 @@ func (k *Soak) Advance(now time.Time) {
 
 func (k *Soak) pauseTimeout() api.Duration { return k.Call.Release.WithDefaults().PauseTimeout }
 
-// Sampled is the event of the end of the workflow that takes the samples.
-func (k *Soak) Sampled(now time.Time, state protocol.SoakState, failure Ending) {
+func (k *Soak) sampled(state protocol.SoakState, failure Ending) {
 	if failure.Phase != "" {
 		k.Stop(Blameless(failure))
 		return
@@ -77,22 +79,23 @@ func (k *Soak) Sampled(now time.Time, state protocol.SoakState, failure Ending) 
 	case protocol.VerdictFail:
 		k.Outcome = Ending{Phase: api.PhaseFailed, Reason: api.ReasonSoak, Message: k.rounds().cause()}
 	case protocol.VerdictUnknown:
-		k.Stage, k.Until = SoakPaused, now.Add(time.Duration(k.pauseTimeout()))
+		k.Stage, k.Until = SoakPaused, time.Time{}
 	}
 }
 
-// VerdictInput returns the input of the task that records a pass, or rejects the revisions.
+// VerdictInput records a pass, or rejects the revisions.
 func (k *Soak) VerdictInput() protocol.VerdictInput {
 	return protocol.VerdictInput{Call: k.Call, Wave: k.Trial.Wave, Subjects: k.Trial.Subjects, Rejection: k.Outcome.Message}
 }
 
-// Recorded is the event of that task's end.
-func (k *Soak) Recorded(failure Ending) {
-	if failure.Phase != "" {
-		k.Outcome.Phase = Blameless(failure).Phase
-		k.Outcome.Message = protocol.Joined("\nand then: ", k.Outcome.Message, failure.Message)
-	}
-	k.Stop(k.Outcome)
+func (k *Soak) recordVerdict() Job {
+	return newJob(protocol.RecordVerdict, "", k.VerdictInput(), func(_ protocol.None, failure Ending) {
+		if failure.Phase != "" {
+			k.Outcome.Phase = Blameless(failure).Phase
+			k.Outcome.Message = protocol.Joined("\nand then: ", k.Outcome.Message, failure.Message)
+		}
+		k.Stop(k.Outcome)
+	})
 }
 
 // Stoppable reports whether an order can still end the soak.
@@ -131,17 +134,15 @@ func Blameless(failure Ending) Ending {
 	return failure
 }
 
-// UnverifiedInput returns the input of the task that finds what the Stack's own soak has to prove.
-func (s *Stack) UnverifiedInput() protocol.CheckInput {
-	return s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseSkipped })
-}
-
-// FoundUnverified is the event of that task's end.
-func (s *Stack) FoundUnverified(trial protocol.Trial, failure Ending) {
-	s.Stage, s.Outcome = StageConcluding, Blameless(failure)
-	if failure.Phase == "" && len(trial.Subjects) > 0 {
-		s.Stage, s.Soak = StageSoaking, NewSoak(s.UnverifiedInput().Call, trial)
-	}
+// findUnverified finds what the Stack's own soak has to prove.
+func (s *Stack) findUnverified() Job {
+	in := s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseSkipped })
+	return newJob(protocol.FindUnverified, "", in, func(trial protocol.Trial, failure Ending) {
+		s.Stage, s.Outcome = StageConcluding, Blameless(failure)
+		if failure.Phase == "" && len(trial.Subjects) > 0 {
+			s.Stage, s.Soak = StageSoaking, NewSoak(in.Call, trial)
+		}
+	})
 }
 
 // watchSoak stops the soak for a cancel or a newer run, and takes its outcome.

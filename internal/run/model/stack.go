@@ -39,15 +39,15 @@ func (s *Stack) Advance(now time.Time) {
 func (s *Stack) Tasks() []Task {
 	switch s.Stage {
 	case StageFindingUndoable:
-		return append(s.releaseTasks(), Task{Kind: FindUndoable})
+		return append(s.releaseTasks(), newTask(protocol.FindUndoable.Name, s.findUndoable))
 	case StageReleasing:
 		return append(s.releaseTasks(), s.gateTasks()...)
 	case StageFindingUnverified:
-		return []Task{{Kind: FindUnverified}}
+		return []Task{newTask(protocol.FindUnverified.Name, s.findUnverified)}
 	case StageSoaking:
 		return []Task{s.Soak.Task()}
 	case StageFindingEarlierRuns:
-		return []Task{{Kind: FindForebears}}
+		return []Task{newTask(protocol.FindForebears.Name, s.findForebears)}
 	}
 	return nil
 }
@@ -91,6 +91,8 @@ type StackState struct {
 	// Noted is what the rollout has last been told, and NotesSent how often.
 	Noted     protocol.ClusterNote
 	NotesSent int
+	// Reset says that somebody has reset the workflow. A replay cannot know that, so it decides nothing here.
+	Reset bool `json:"-"`
 
 	// sorted has the children so that each follows all that it needs.
 	sorted []*Child
@@ -100,7 +102,7 @@ type StackState struct {
 func (s *Stack) Open(now time.Time) {
 	s.Now, s.name, s.notifier = now, s.Cluster.Name, notifierOf(s.Run, s.Audience)
 	if s.Notes > 0 {
-		s.parent = s.Run.ID
+		s.parent.WorkflowID = s.Run.ID
 	}
 	s.link()
 	if s.Stage != "" {
@@ -110,7 +112,7 @@ func (s *Stack) Open(now time.Time) {
 	if s.Undo != nil {
 		s.Stage, s.Announcing = StageFindingUndoable, false
 	}
-	if s.parent == "" && !s.Restarted {
+	if s.Notes == 0 && !s.Restarted {
 		s.begin(s.Run, s.Operation, s.Restraint, s.Audience)
 	}
 	s.recall()
@@ -141,14 +143,14 @@ func (s *Stack) IsName(word string) bool {
 	return word == s.Cluster.Name || len(named(s.Nodes, word)) > 0
 }
 
-// Call returns what every activity of the Stack is told.
-func (s *Stack) Call() protocol.Call {
+// call returns what every activity of the Stack is told.
+func (s *Stack) call() protocol.Call {
 	return protocol.Call{Bundle: s.Bundle, Cluster: s.Cluster.Name, Context: s.Cluster.Context, Run: s.Run}
 }
 
 // batch asks about some of the releases that the run deploys. The first one's policy stands for all.
 func (s *Stack) batch(wanted func(*Child) bool) protocol.CheckInput {
-	in := protocol.CheckInput{Call: s.Call()}
+	in := protocol.CheckInput{Call: s.call()}
 	in.Call.Run.Origin = api.Origin{}
 	for _, c := range s.Children {
 		if c.node.Skip != nil || c.node.Operation != "" || !wanted(c) {

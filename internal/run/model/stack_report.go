@@ -64,7 +64,7 @@ func (s *Stack) report() {
 		standing = protocol.StandingHeld
 	}
 	s.publish(protocol.Headline{Standing: standing, Message: protocol.Joined("; ", why, s.Notice), Undoes: s.Undo != nil})
-	if s.parent != "" && (s.Stage == StageReleasing || s.Stage == StageSoaking) {
+	if s.Notes > 0 && (s.Stage == StageReleasing || s.Stage == StageSoaking) {
 		s.tellRollout(protocol.ClusterNote{Cluster: s.name, Standing: standing, Message: clause(cmp.Or(why, s.cause()), causeText)})
 	}
 	s.notifyOfPause(s.Run, standing.Paused(), s.Paused, func() ([]protocol.Trouble, int) {
@@ -78,7 +78,7 @@ func (s *Stack) tellRollout(note protocol.ClusterNote) {
 	if wanted && (note.Message != s.Noted.Message || note.Standing != s.Noted.Standing) {
 		s.Noted = note
 		s.NotesSent++
-		s.send(protocol.Execution{WorkflowID: s.parent}, note)
+		s.send(protocol.ClusterSignal.To(s.parent, note))
 	}
 }
 

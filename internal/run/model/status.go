@@ -23,21 +23,20 @@ type Follower struct {
 	summary string
 }
 
-// Place is a release's cluster, which is empty unless the run is a rollout, and its ID.
+// Place is a release's cluster, which is empty unless the run is a rollout, and its ID. With no ID, it is the cluster's soak.
 type Place [2]string
 
-// Live is what has been found out beside the journals, and is newer than they are.
-type Live struct {
-	// Steps has heartbeats by cluster and release, and Samples those of each cluster's soak.
-	Steps   map[Place]protocol.Progress
-	Samples map[string]string
-}
+// Live has the heartbeats of releases and the samples of soaks, which are newer than the journals.
+type Live map[Place]protocol.Progress
 
 // Outdate forgets the heartbeats that an event is newer than.
 func (l Live) Outdate(cluster string, entry protocol.Journal) {
+	if entry.Standing != protocol.StandingSoaking {
+		delete(l, Place{cluster})
+	}
 	for _, status := range entry.Releases {
 		if status.Phase != api.PhaseProgressing || status.Step == protocol.SoakStep {
-			delete(l.Steps, Place{cluster, status.ID()})
+			delete(l, Place{cluster, status.ID()})
 		}
 	}
 }
@@ -90,22 +89,25 @@ func (f *Follower) ReleasesOf(cluster string, undoes bool) []api.ReleaseStatus {
 	return releases
 }
 
-// Open returns the releases that have started, or their undoing, and have not ended.
+// Open returns the soaks of clusters, the releases and their undoings, that have started and not ended.
 func (f *Follower) Open() map[Place]api.ReleaseStatus {
 	open := maps.Clone(f.Undone)
 	maps.DeleteFunc(open, func(_ Place, status api.ReleaseStatus) bool { return status.Phase.Final() })
 	for i, stack := range f.Stacks {
+		if cluster := f.ClusterAt(i); stack.Standing == protocol.StandingSoaking && !cluster.Phase.Final() {
+			open[Place{cluster.Name}] = api.ReleaseStatus{}
+		}
 		for j := range stack.Releases {
 			if status := &stack.Releases[j]; !status.Phase.Final() && !status.StartedAt.IsZero() {
-				open[Place{f.clusterAt(i).Name, status.ID()}] = *status
+				open[Place{f.ClusterAt(i).Name, status.ID()}] = *status
 			}
 		}
 	}
 	return open
 }
 
-// clusterAt returns the status of a Stack's cluster. A Stack that is a run of its own has one with no name.
-func (f *Follower) clusterAt(i int) api.ClusterStatus {
+// ClusterAt returns the status of a Stack's cluster. A Stack that is a run of its own has one with no name.
+func (f *Follower) ClusterAt(i int) api.ClusterStatus {
 	if len(f.Own.Clusters) == 0 {
 		return api.ClusterStatus{Phase: api.PhaseProgressing}
 	}
@@ -156,13 +158,13 @@ func (f *Follower) Status(live Live) api.RunStatus {
 		run.Orders = append(run.Orders, order.Order)
 	}
 	for i, stack := range f.Stacks {
-		cluster := f.clusterAt(i)
+		cluster := f.ClusterAt(i)
 		if !open && !cluster.Phase.Final() {
 			cluster.Phase, cluster.Message = run.Phase, cmp.Or(run.Message, f.summary)
 		}
 		if !cluster.Phase.Final() && stack.Standing == protocol.StandingSoaking {
 			run.Phase = api.PhaseProgressing
-			cluster.Message = cmp.Or(protocol.Labelled("soak: ", live.Samples[cluster.Name]), cluster.Message)
+			cluster.Message = cmp.Or(protocol.Labelled("soak: ", live[Place{cluster.Name}].Message), cluster.Message)
 		}
 		for _, c := range stack.Children {
 			run.Releases = append(run.Releases, f.release(stack, c, cluster, live))
@@ -204,7 +206,7 @@ func (f *Follower) release(stack *Stack, c *Child, cluster api.ClusterStatus, li
 	for _, need := range c.node.Needs {
 		status.Needs = append(status.Needs, stack.Nodes[need].ID)
 	}
-	step, beats := live.Steps[key]
+	step, beats := live[key]
 	switch {
 	case status.Phase.Final():
 	case f.Run.Phase.Final() || cluster.Phase == api.PhaseCancelled && status.Phase == api.PhaseWaiting:

@@ -37,13 +37,14 @@ func (u *Undoing) learn(rejects bool, forebears []string) {
 	}
 }
 
-// FoundRejected is the event of a cluster's word on the input. It is empty if the cluster has not answered.
-func (r *Rollout) FoundRejected(i int, found protocol.Rejected) {
-	m := r.Members[i]
-	m.Due, m.input.Lifts = false, found.Lifts
-	if len(found.Releases) > 0 {
-		m.Rejected = &found
-	}
+// findRejected asks a cluster for its word on the input. One that does not answer has none.
+func (r *Rollout) findRejected(m *Member) Job {
+	return newJob(protocol.FindRejected, "", r.call(m), func(found protocol.Rejected, _ Ending) {
+		m.Due, m.input.Lifts = false, found.Lifts
+		if len(found.Releases) > 0 {
+			m.Rejected = &found
+		}
+	})
 }
 
 // refuseRejected keeps an input that a later wave has rejected from the earlier ones. The failure policy acts as if
@@ -97,15 +98,20 @@ func (r *Rollout) beginUndoing() {
 	for _, m := range r.in(MemberPending) {
 		r.drop(m, Ending{Phase: api.PhaseBlocked, Message: "the run was stopped before its turn"})
 	}
-	if r.Undo().Rejection != "" {
+	if r.undo().Rejection != "" {
 		r.visit(r.toUndo())
 	}
 	r.Question = Question{}
 	r.goTo(StageRejecting)
 }
 
-// Undo returns what the clusters are told of the undoing.
-func (r *Rollout) Undo() protocol.Undo {
+func (r *Rollout) recordRejection(m *Member) Job {
+	in := protocol.UndoInput{CheckInput: protocol.CheckInput{Call: r.call(m)}, Undo: r.undo()}
+	return newJob(protocol.RecordRejection, "", in, func(protocol.None, Ending) { m.Due = false })
+}
+
+// undo returns what the clusters are told of the undoing.
+func (r *Rollout) undo() protocol.Undo {
 	undo := protocol.Undo{Forebears: r.Undoing.Forebears}
 	if r.Undoing.Rejects {
 		undo.Rejection = cmp.Or(r.Undoing.Rejection, r.Budget.Cause)
@@ -127,7 +133,7 @@ func (r *Rollout) toUndo() []*Member {
 func (r *Rollout) undoWave() {
 	for _, m := range r.toUndo() {
 		if m.waveAt == r.Wave {
-			undo := r.Undo()
+			undo := r.undo()
 			undo.Phase, undo.Message = m.Status.Phase, m.Status.Message
 			m.State, m.input.Undo, m.input.Orders = MemberPending, &undo, nil
 		}
@@ -157,21 +163,19 @@ func (r *Rollout) leaveUndoneWave() {
 	r.finish(ending)
 }
 
-// ForebearsInput returns the input of the task that finds the earlier runs whose work a Stack has taken up.
-func (s *Stack) ForebearsInput() protocol.CheckInput {
-	return s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseBlocked })
+// findForebears finds the earlier runs whose work the Stack has taken up. If it fails, only the run's own is undone.
+func (s *Stack) findForebears() Job {
+	in := s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseBlocked })
+	return newJob(protocol.FindForebears, "", in, func(runs []string, _ Ending) { s.Stage, s.Forebears = StageEnding, runs })
 }
 
-// FoundForebears is the event of that task's end. If it has failed, only the run's own work is undone.
-func (s *Stack) FoundForebears(runs []string) { s.Stage, s.Forebears = StageEnding, runs }
-
-// UndoInput returns the input of the task that asks the cluster what the run has changed, so that no history need carry that.
-func (s *Stack) UndoInput() protocol.UndoInput {
-	return protocol.UndoInput{CheckInput: s.batch(func(c *Child) bool { return c.Undo == nil }), Undo: *s.Undo}
+// findUndoable asks the cluster what the run has changed, so that no history need carry that.
+func (s *Stack) findUndoable() Job {
+	in := protocol.UndoInput{CheckInput: s.batch(func(c *Child) bool { return c.Undo == nil }), Undo: *s.Undo}
+	return newJob(protocol.FindUndoable, "", in, s.foundUndoable)
 }
 
-// FoundUndoable is the event of that task's end.
-func (s *Stack) FoundUndoable(found []protocol.Undoable, failure Ending) {
+func (s *Stack) foundUndoable(found []protocol.Undoable, failure Ending) {
 	s.Stage, s.Outcome, s.Announcing = StageReleasing, failure, true
 	for _, id := range s.Removed {
 		found = append(found, protocol.Undoable{Release: id, Stays: "the run has uninstalled it; deploy it again"})
@@ -185,7 +189,7 @@ func (s *Stack) FoundUndoable(found []protocol.Undoable, failure Ending) {
 	}
 	for _, undoable := range found {
 		if c := s.child(undoable.Release); undoable.Moved && c.State == ChildQueued {
-			s.drop([]*Child{c}, Ending{Phase: api.PhaseSuperseded, Message: undoable.Stays})
+			s.drop(Ending{Phase: api.PhaseSuperseded, Message: undoable.Stays}, c)
 		}
 	}
 }

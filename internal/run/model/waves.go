@@ -1,9 +1,6 @@
 package model
 
 import (
-	"cmp"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
@@ -168,143 +165,6 @@ func (r *Rollout) room() int {
 	return max(room, 0)
 }
 
-func (r *Rollout) clusterTasks() (tasks []Task) {
-	starting, fresh := 0, 0
-	for _, m := range r.underWay() {
-		switch {
-		case m.State == MemberAwaitingInput:
-			tasks = r.sleep(tasks, r.Run.StartedAt.Add(handOverTime))
-		case m.State == MemberFindingWorker:
-			tasks = append(tasks, Task{Kind: FindWorker, Of: m.position})
-		case m.State == MemberRunning:
-			tasks = append(tasks, Task{Kind: AwaitChild, Of: m.position})
-		case starting < startBudget || m.size > 0:
-			starting += m.inputSize()
-			tasks = append(tasks, Task{Kind: StartChild, Of: m.position})
-		}
-		if m.Fresh {
-			fresh++
-		}
-	}
-	if fresh >= rampClusters {
-		tasks = r.sleep(tasks, r.RampUntil)
-	}
-	return tasks
-}
-
-// inputSize is first asked for when a Stack gets its turn to start, and marks it as one that has.
-func (m *Member) inputSize() int {
-	if m.size == 0 {
-		encoded, _ := json.Marshal(m.input) // It has been decoded from JSON.
-		m.size = len(encoded)
-	}
-	return m.size
-}
-
-// HandedOver is the event of the starter's last word on a cluster that was slow to answer.
-func (r *Rollout) HandedOver(sent protocol.HandOver) {
-	m := r.member(sent.Cluster)
-	if m == nil || !m.late() || m.State == MemberDone {
-		return
-	}
-	m.wave.Late = filter(m.wave.Late, func(name string) bool { return name != sent.Cluster })
-	if sent.GaveUp != nil {
-		m.wave.Unreachable[sent.Cluster] = *sent.GaveUp
-		return
-	}
-	delete(m.wave.Unreachable, sent.Cluster)
-	m.input.Bundle, m.input.Work = sent.Bundle, sent.Work
-	r.LateBundles = append(r.LateBundles, sent.Bundle)
-}
-
-// WorkerTimeout is how long a cluster waits for a worker.
-func (r *Rollout) WorkerTimeout(i int) time.Duration {
-	timeout := time.Minute
-	for _, policy := range r.Members[i].input.Policies {
-		timeout = max(timeout, time.Duration(policy.WithDefaults().TransientTimeout))
-	}
-	return timeout
-}
-
-// FoundWorker is the event of the end of that wait.
-func (r *Rollout) FoundWorker(i int, worker protocol.Worker, failure Ending) {
-	m := r.Members[i]
-	switch {
-	case m.State != MemberFindingWorker:
-	case failure.Phase != "":
-		r.drop(m, Ending{Phase: api.PhaseInterrupted, Message: fmt.Sprint("no worker answered within ", r.WorkerTimeout(i))})
-	case worker.Version != protocol.Version:
-		r.drop(m, Ending{Phase: api.PhaseInterrupted, Message: "its workers are of another release than the run: upgrade them"})
-	default:
-		r.launch(m)
-	}
-}
-
-func (r *Rollout) launch(m *Member) {
-	m.State, m.Joined = MemberStarting, false
-	r.move(m, api.PhaseProgressing, "")
-}
-
-// ChildInput returns the input of a cluster's Stack.
-func (r *Rollout) ChildInput(i int) protocol.StackInput {
-	in := *r.Members[i].input
-	in.Version, in.Run, in.Restraint, in.Windows = protocol.Version, r.Run, r.Restraint, r.Windows
-	in.Paused, in.Notes = cmp.Or(r.Paused, in.Paused), clusterNotes
-	if len(r.Members) > smallRollout {
-		in.Notes = fleetNotes
-	}
-	return in
-}
-
-// Started is the event of a Stack's start. It has no run ID if a workflow has the Stack's ID already.
-func (r *Rollout) Started(i int, execution protocol.Execution) {
-	m := r.Members[i]
-	m.State, m.Execution, m.Joined, m.size = MemberRunning, execution, execution.RunID == "", 0
-	if m.input.Cancel != nil {
-		r.stop(m, *m.input.Cancel)
-	}
-}
-
-// ChildNoted is the event of a word from a Stack.
-func (r *Rollout) ChildNoted(note protocol.ClusterNote) {
-	m := r.member(note.Cluster)
-	switch {
-	case m == nil || m.State != MemberRunning && m.State != MemberStarting:
-	case note.Unshown != nil:
-		m.Preview = note.Unshown
-	default:
-		m.Standing = note.Standing
-		r.move(m, note.Standing.Phase(), note.Message)
-	}
-}
-
-// ChildEnded is the event of a Stack's end. Its result is empty if it was ended from outside.
-func (r *Rollout) ChildEnded(i int, result protocol.Result) {
-	m := r.Members[i]
-	r.forget(m.Status.Name)
-	switch {
-	case result.Phase == "" && m.Joined:
-		r.launch(m) // That one was an earlier execution's, and has ended with it.
-	case result.Phase == "":
-		r.drop(m, Ending{Phase: api.PhaseInterrupted, Message: "its workflow was terminated"})
-	default:
-		r.takeResult(m, result)
-	}
-}
-
-func (r *Rollout) takeResult(m *Member, result protocol.Result) {
-	m.Undone, m.input.Removed = result.Undone, result.Removed
-	r.Undoing.learn(result.Rejects, result.Forebears)
-	if len(result.Troubles) > 0 && len(filter(r.Members, func(m *Member) bool { return m.Troubles != nil })) < protocol.MaxTroubles {
-		m.Troubles, m.More = result.Troubles, result.More
-	}
-	message := protocol.Joined("; ", result.Summary, result.Cause)
-	if Counts(result.Phase) {
-		message = cmp.Or(result.Cause, result.Summary)
-	}
-	r.end(m, Ending{Phase: result.Phase, Message: message})
-}
-
 // drop ends a cluster that has no result of its own.
 func (r *Rollout) drop(m *Member, ending Ending) {
 	if undo := m.input.Undo; undo != nil {
@@ -349,21 +209,11 @@ func (r *Rollout) visiting() bool {
 	return slices.ContainsFunc(r.Members, func(m *Member) bool { return m.Due })
 }
 
-func (r *Rollout) visits(kind Kind) (tasks []Task) {
+func (r *Rollout) visits(name string, job func(*Member) Job) (tasks []Task) {
 	for _, m := range r.Members {
 		if m.Due && len(tasks) < rampClusters {
-			tasks = append(tasks, Task{Kind: kind, Of: m.position})
+			tasks = append(tasks, m.task(name, job))
 		}
 	}
 	return tasks
-}
-
-// Visited is the event of a visit's end, where that has no result.
-func (r *Rollout) Visited(i int) { r.Members[i].Due = false }
-
-// Call returns what an activity on a cluster is told.
-func (r *Rollout) Call(i int) protocol.Call {
-	call := (&Stack{StackInput: r.ChildInput(i)}).Call()
-	call.Run.Origin = api.Origin{}
-	return call
 }

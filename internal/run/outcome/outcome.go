@@ -26,7 +26,7 @@ import (
 
 // Of fills in result from the error of a workflow that did not succeed. It
 // reports false if the workflow did not choose its end, as when it was terminated.
-func Of[T any](err error, result *T) bool {
+func Of(err error, result any) bool {
 	if cancelled, ok := errors.AsType[*temporal.CanceledError](err); ok {
 		return cancelled.HasDetails() && cancelled.Details(result) == nil
 	}
@@ -78,33 +78,19 @@ func Closes(event *historypb.HistoryEvent) bool {
 	return false
 }
 
+// Remembered returns what a workflow's memo has under a key. One that was started by hand has nothing.
+func Remembered[T any](info *workflowpb.WorkflowExecutionInfo, key string) (value T) {
+	_ = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[key], &value)
+	return value
+}
+
 // Memo returns a workflow's memo, and its phase if it is ending or has ended.
-func Memo(info *workflowpb.WorkflowExecutionInfo) (memo protocol.Memo, phase api.Phase) {
-	fields, decoder := info.GetMemo().GetFields(), converter.GetDefaultDataConverter()
-	// A workflow that was started by hand has no memo.
-	_ = decoder.FromPayload(fields[protocol.MemoRun], &memo)
-	_ = decoder.FromPayload(fields[protocol.MemoPhase], &phase)
-	var late []string
-	_ = decoder.FromPayload(fields[protocol.MemoLateBundles], &late)
-	if memo.Bundles = append(memo.Bundles, late...); memo.Run.ID == "" {
-		memo.Run.ID = info.GetExecution().GetWorkflowId()
-	}
-	if _ = decoder.FromPayload(fields[protocol.MemoStartedAt], &memo.Run.StartedAt); memo.Run.StartedAt.IsZero() {
-		memo.Run.StartedAt = info.GetStartTime().AsTime()
-	}
-	return memo, phase
-}
-
-// OpenPhase returns what an open run says of itself.
-func OpenPhase(info *workflowpb.WorkflowExecutionInfo) (phase api.Phase) {
-	_ = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[protocol.MemoOpenPhase], &phase)
-	return cmp.Or(phase, api.PhaseProgressing)
-}
-
-// Backlog returns what an open Notify workflow says of itself.
-func Backlog(info *workflowpb.WorkflowExecutionInfo) (backlog protocol.Backlog) {
-	_ = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[protocol.MemoBacklog], &backlog)
-	return backlog
+func Memo(info *workflowpb.WorkflowExecutionInfo) (protocol.Memo, api.Phase) {
+	memo := Remembered[protocol.Memo](info, protocol.MemoRun)
+	memo.Bundles = append(memo.Bundles, Remembered[[]string](info, protocol.MemoLateBundles)...)
+	memo.Run.ID = cmp.Or(memo.Run.ID, info.GetExecution().GetWorkflowId())
+	memo.Run.StartedAt = cmp.Or(Remembered[time.Time](info, protocol.MemoStartedAt), memo.Run.StartedAt, info.GetStartTime().AsTime())
+	return memo, Remembered[api.Phase](info, protocol.MemoPhase)
 }
 
 // Open reports whether the workflow has yet to end.
@@ -183,4 +169,19 @@ const (
 func OpenOn(queue string) string {
 	const onNoCluster = "WorkflowType IN ('" + protocol.RolloutWorkflow + "', '" + protocol.NotifyWorkflow + "')"
 	return isOpen + " AND (" + OnQueue(queue) + " OR " + onNoCluster + ")"
+}
+
+// Attributes returns the search attributes that a workflow starts with.
+func Attributes(memo protocol.Memo, release api.Release) temporal.SearchAttributes {
+	var set []temporal.SearchAttributeUpdate
+	for _, attribute := range [][2]string{
+		{protocol.AttributeStack, memo.Run.Stack}, {protocol.AttributeCluster, memo.Cluster.Name},
+		{protocol.AttributeNamespace, release.Namespace}, {protocol.AttributeRelease, release.Name},
+		{protocol.AttributePhase, string(api.PhaseProgressing)},
+	} {
+		if memo.Run.Indexed && attribute[1] != "" {
+			set = append(set, temporal.NewSearchAttributeKeyKeyword(attribute[0]).ValueSet(attribute[1]))
+		}
+	}
+	return temporal.NewSearchAttributes(set...)
 }

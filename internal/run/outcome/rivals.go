@@ -28,11 +28,6 @@ func OnQueue(queue string) string {
 	return "TaskQueue = '" + queue + "'"
 }
 
-// Selected returns the releases that a Stack was to work on.
-func Selected(ctx context.Context, c client.Client, stack *workflowpb.WorkflowExecutionInfo) []string {
-	return StackInput(ctx, c, stack).Selected()
-}
-
 // StackInput is empty for a Stack that is gone.
 func StackInput(ctx context.Context, c client.Client, stack *workflowpb.WorkflowExecutionInfo) protocol.StackInput {
 	in, _ := Input[protocol.StackInput](ctx, c, stack.GetExecution().GetWorkflowId(), stack.GetExecution().GetRunId())

@@ -131,9 +131,6 @@ type Consent struct {
 	Order   api.Order `json:"order,omitzero"`
 }
 
-// SignalName implements Signal.
-func (Consent) SignalName() string { return ConsentSignal }
-
 // ClusterPreview is what a run would do on one cluster. It holds no value.
 type ClusterPreview struct {
 	// Changes has the destructive ones first, and More counts the others.

@@ -79,12 +79,10 @@ type InspectPage struct {
 // UploadInput is the input of the Upload workflow and of its activity. An
 // empty one asks for the workers' public key.
 type UploadInput struct {
-	Version int `json:"version"`
-	// Call holds only the retry settings.
-	Call   Call   `json:"job,omitzero"`
-	Upload string `json:"upload,omitempty"`
-	Index  int    `json:"index,omitempty"`
-	Sealed []byte `json:"sealed,omitempty"`
+	Version int    `json:"version"`
+	Upload  string `json:"upload,omitempty"`
+	Index   int    `json:"index,omitempty"`
+	Sealed  []byte `json:"sealed,omitempty"`
 	// Last says that this chunk completes the bundle.
 	Last bool `json:"last,omitempty"`
 }

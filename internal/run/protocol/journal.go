@@ -68,29 +68,13 @@ type Forgone struct {
 	At       time.Time `json:"at"`
 }
 
-// Entered is an order with the number that a workflow has given it. A later entry has a better answer.
+// Entered is an order with the number that a workflow has given it. In a journal, a later entry has a better answer.
+// A child that is passed an order answers under its number, unless that is 0.
 type Entered struct {
 	api.Order
 	Number int `json:"number"`
 	// Relayed says that the order has come from the workflow's parent, which has it on record too.
 	Relayed bool `json:"relayed,omitempty"`
+	// From is the release or the cluster that answers.
+	From string `json:"from,omitempty"`
 }
-
-// Relay passes an order on to a child. The child answers under the Number, unless that is 0.
-type Relay struct {
-	Order  api.Order `json:"order"`
-	Number int       `json:"number,omitempty"`
-}
-
-// SignalName implements Signal.
-func (Relay) SignalName() string { return OrderSignal }
-
-// Reply tells a parent what its child has made of an order. The Number is 0 if the order was sent to the child itself.
-type Reply struct {
-	Relay
-	// From is the child's release or cluster.
-	From string `json:"from"`
-}
-
-// SignalName implements Signal.
-func (Reply) SignalName() string { return AnswerSignal }

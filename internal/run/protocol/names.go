@@ -75,24 +75,26 @@ func Queue(cluster string) string { return "helmflow/" + cluster }
 // It carries no activities. Each format has its own, since clusters are upgraded at different times.
 var RolloutQueue = fmt.Sprint("helmflow-rollouts-", Version)
 
+// Signal is the name of a signal that helmflow sends to itself, with the type of its payload.
+type Signal[T any] string
+
 // The signals that helmflow sends to itself, and what their names begin with.
 const (
 	InternalSignals = "internal-"
-	NoteSignal      = "internal-progress"
-	YieldSignal     = "internal-yield"
-	OvertakeSignal  = "internal-overtake"
-	AnswerSignal    = "internal-answer"
-	HandOverSignal  = "internal-hand-over"
-	OrderSignal     = "internal-order"
-	NewsSignal      = "internal-news"
-	ConsentSignal   = "internal-consent"
+
+	NoteSignal     Signal[Note]        = "internal-progress"
+	ClusterSignal  Signal[ClusterNote] = "internal-cluster"
+	YieldSignal    Signal[Yield]       = "internal-yield"
+	OvertakeSignal Signal[Overtaken]   = "internal-overtake"
+	OrderSignal    Signal[Entered]     = "internal-order"
+	AnswerSignal   Signal[Entered]     = "internal-answer"
+	HandOverSignal Signal[HandOver]    = "internal-hand-over"
+	NewsSignal     Signal[News]        = "internal-news"
+	ConsentSignal  Signal[Consent]     = "internal-consent"
 )
 
 // OrderID is the key of the metadata by which a payload that comes as an Update and as a signal counts once.
 const OrderID = "helmflow-order"
-
-// Signal is the payload of one of those.
-type Signal interface{ SignalName() string }
 
 // The search attributes, all keywords.
 const (
@@ -130,63 +132,14 @@ const (
 // ErrorRefused is the type of the error with which a workflow refuses an order that came as an Update.
 const ErrorRefused = "refused"
 
-// Activity names an activity and fixes its input and output.
-type Activity[In, Out any] struct{ Name string }
+// Outgoing is a signal on its way.
+type Outgoing struct {
+	To      Execution
+	Name    string
+	Payload any
+}
 
-// None is the output of an activity that has nothing to tell.
-type None struct{}
-
-// The steps of a release.
-var (
-	FetchChart    = Activity[Call, Chart]{"fetch chart"}
-	AcquireLock   = Activity[LockStep, Decision]{"acquire lock"}
-	InstallCRDs   = Activity[DecisionStep, Remarks]{"install CRDs"}
-	RecordPending = Activity[DecisionStep, Revision]{"record pending"}
-	RunHook       = Activity[HookStep, HookResult]{"hook"}
-	CleanUpHooks  = Activity[HookStep, Remarks]{"clean up hooks"}
-	Apply         = Activity[ApplyStep, ApplyResult]{"apply"}
-	Wait          = Activity[WaitStep, Remarks]{"wait"}
-	RecordStatus  = Activity[StatusStep, StatusResult]{"record status"}
-	DeleteObjects = Activity[RevisionStep, Remarks]{"delete objects"}
-	Purge         = Activity[RevisionStep, None]{"delete records"}
-	CorrectDrift  = Activity[Call, Correction]{"correct drift"}
-	Unlock        = Activity[UnlockStep, None]{"unlock"}
-)
-
-// The activities of stacks and rollouts.
-var (
-	FindUnchanged = Activity[CheckInput, CheckResult]{"find unchanged"}
-	FetchAhead    = Activity[CheckInput, None]{"fetch charts ahead"}
-	Announce      = Activity[Announcement, Overtaken]{"announce run"}
-	MeetHolder    = Activity[HolderInput, Holder]{"meet holder"}
-	EvictHolder   = Activity[Execution, None]{"evict holder"}
-	AwaitRelease  = Activity[Execution, api.ReleaseStatus]{"await release"}
-	AwaitStack    = Activity[string, Result]{"await stack"}
-	FindWorker    = Activity[None, Worker]{"find worker"}
-	FindHold      = Activity[HoldInput, HoldResult]{"heed freezes and windows"}
-	Preview       = Activity[PreviewInput, ClusterPreview]{"preview"}
-)
-
-// The activities of notifications.
-var (
-	TrackIncident = Activity[TrackInput, Tracked]{"track incident"}
-	Deliver       = Activity[DeliverInput, None]{"notify"}
-)
-
-// The activities of soaks and of undoing. Each covers several releases, and takes no lock.
-var (
-	FindUnverified  = Activity[CheckInput, Trial]{"find unverified"}
-	TakeSamples     = Activity[SampleInput, Samples]{"sample"}
-	RecordVerdict   = Activity[VerdictInput, None]{"record verdict"}
-	FindRejected    = Activity[Call, Rejected]{"find rejected"}
-	RecordRejection = Activity[UndoInput, None]{"record rejection"}
-	FindForebears   = Activity[CheckInput, []string]{"find earlier runs"}
-	FindUndoable    = Activity[UndoInput, []Undoable]{"find what to undo"}
-)
-
-// The activities of the short workflows.
-var (
-	Inspect    = Activity[InspectInput, InspectPage]{"inspect"}
-	Upload     = Activity[UploadInput, UploadResult]{"upload"}
-	CheckDrift = Activity[DriftInput, DriftResult]{"check drift"}
-)
+// To addresses a payload.
+func (s Signal[T]) To(workflow Execution, payload T) Outgoing {
+	return Outgoing{To: workflow, Name: string(s), Payload: payload}
+}

@@ -125,9 +125,6 @@ type News struct {
 	Unsure bool `json:"unsure,omitempty"`
 }
 
-// SignalName implements Signal.
-func (News) SignalName() string { return NewsSignal }
-
 // Delivery names one message to one receiver.
 func Delivery(messageID string, receiver int) string { return fmt.Sprint(messageID, "/", receiver) }
 

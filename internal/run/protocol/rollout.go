@@ -52,6 +52,3 @@ type ClusterNote struct {
 	// Unshown asks for a Consent, and says nothing else.
 	Unshown *ClusterPreview `json:"unshown,omitempty"`
 }
-
-// SignalName implements Signal.
-func (ClusterNote) SignalName() string { return NoteSignal }

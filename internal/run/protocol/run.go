@@ -208,9 +208,6 @@ type Overtaken struct {
 	Contested []string `json:"contested,omitempty"`
 }
 
-// SignalName implements Signal.
-func (Overtaken) SignalName() string { return OvertakeSignal }
-
 // Execution names one run of a workflow.
 type Execution struct {
 	WorkflowID string `json:"workflowId"`
@@ -243,9 +240,6 @@ type Yield struct {
 	// Now asks it even in the middle of a hook or an apply.
 	Now bool `json:"now,omitempty"`
 }
-
-// SignalName implements Signal.
-func (Yield) SignalName() string { return YieldSignal }
 
 // Asker says who sent a signal and why, as in "by ada: wrong image".
 func Asker(signal api.Signal) string {

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"strings"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -62,20 +63,18 @@ type Call struct {
 	Step string `json:"step,omitempty"`
 	// Deadline ends the step's waiting, by Temporal's clock. Time lost in its queue and to faults is added to it.
 	Deadline time.Time `json:"deadline,omitzero"`
-	// RetryFor is how long transient faults may last.
+	// RetryFor, if it is set, replaces the time for which the step's policy retries.
 	RetryFor api.Duration `json:"patience,omitempty"`
-	Backoff  Backoff      `json:"backoff,omitzero"`
-}
-
-// Backoff is the pause after a step's first transient fault, and the longest
-// pause. The activity adds the jitter, which Temporal's own policy lacks.
-type Backoff struct {
-	First   api.Duration `json:"first"`
-	Longest api.Duration `json:"longest"`
 }
 
 // Common returns the call itself, and so the call within any step's input.
 func (c Call) Common() Call { return c }
+
+// For returns the call for one of its bundle's releases.
+func (c Call) For(id string) Call {
+	c.Release.Namespace, c.Release.Name, _ = strings.Cut(id, "/")
+	return c
+}
 
 // StepInput is the input of any step.
 type StepInput interface{ Common() Call }

@@ -23,7 +23,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/run/tuning"
+	"github.com/helmflow/helmflow/internal/tuning"
 )
 
 // timeout is generous because a machine that runs tests in parallel can be very slow.

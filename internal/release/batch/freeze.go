@@ -1,8 +1,7 @@
-package activities
+package batch
 
 import (
 	"context"
-	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/freeze"
@@ -10,18 +9,18 @@ import (
 )
 
 // setFreeze freezes a bundle's releases or frees them, and says how each then stands.
-func (a *activities) setFreeze(ctx context.Context, in protocol.InspectInput, releases []api.Release, giveUp time.Time) ([]protocol.Finding, error) {
-	cluster, err := a.cluster(in.Call.Context)
+func (b *Batch) setFreeze(ctx context.Context, in protocol.InspectInput, releases []api.Release) ([]protocol.Finding, error) {
+	cluster, err := b.Engine.Cluster(in.Call.Context)
 	if err != nil {
 		return nil, err
 	}
 	choice := freeze.Choice{Scope: freeze.ScopeOf(in.Call), Selection: in.Selection, Releases: releases, Besides: in.Besides}
 	find := func() (freeze.Set, error) { return freeze.Find(ctx, cluster, releases, in.Besides) }
-	before, err := persist(ctx, in.Call, giveUp, false, find)
+	before, err := Persist(ctx, b, find)
 	if err != nil {
 		return nil, err
 	}
-	after, err := persist(ctx, in.Call, giveUp, false, func() (_ freeze.Set, err error) {
+	after, err := Persist(ctx, b, func() (_ freeze.Set, err error) {
 		if in.Question == protocol.QuestionFreeze {
 			err = freeze.Impose(ctx, cluster, choice, *in.Freeze)
 		} else {
@@ -45,8 +44,8 @@ func (a *activities) setFreeze(ctx context.Context, in protocol.InspectInput, re
 }
 
 // showFreezes adds to each finding about a stack's releases the freeze that holds it.
-func (a *activities) showFreezes(ctx context.Context, call protocol.Call, releases []api.Release, besides []string, findings []protocol.Finding) {
-	found, err := a.freezes(ctx, call.Context, releases, besides)
+func (b *Batch) showFreezes(ctx context.Context, call protocol.Call, releases []api.Release, besides []string, findings []protocol.Finding) {
+	found, err := b.freezes(ctx, call.Context, releases, besides)
 	for i := range findings {
 		if findings[i].Freeze = found.Longest(freeze.ScopeOf(call), findings[i].ID()); err != nil && !findings[i].Failed() {
 			findings[i].Warnings = append(findings[i].Warnings, "whether it is frozen is not known: "+err.Error())

@@ -1,27 +1,36 @@
-package activities
+package batch
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
 	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/testing/testrelease"
 )
+
+func TestMain(m *testing.M) { testrelease.Main(m) }
 
 // previewOf previews the release on a worker that keeps its key in the namespace.
 func previewOf(t *testing.T, r *testrelease.Release, namespace string, shown protocol.Shown) protocol.ClusterPreview {
 	t.Helper()
 	run := r.NewRun()
-	w := newWorker(t, run, namespace)
-	add(w, w.activities, protocol.Preview, w.activities.preview)
-	result, err := w.ExecuteActivity(protocol.Preview.Name, protocol.PreviewInput{Call: run.Call, Shown: shown})
+	store, err := clusterstore.Open(run.Proxy.RESTConfig(), namespace, "test")
 	require.NoError(t, err)
-	var preview protocol.ClusterPreview
-	require.NoError(t, result.Get(&preview))
+	identity, err := store.Identity(t.Context())
+	require.NoError(t, err)
+	owner := func(context.Context, protocol.Run) (record.Owner, error) { return record.Owner{}, nil }
+	b := &Batch{Engine: run.Engine, Owner: owner, Now: time.Now}
+	preview, err := b.Preview(t.Context(), protocol.PreviewInput{Call: run.Call, Shown: shown}, identity)
+	require.NoError(t, err)
 	require.Len(t, preview.Changes, 1)
 	return preview
 }
@@ -103,8 +112,8 @@ func TestAPreviewMasksTheErrorThatItShows(t *testing.T) {
 	r := testrelease.New(t)
 	const template = `{{ fail (print "cannot use " .Values.password) }}`
 	r.SetChart(&pack.File{Name: "templates/all.yaml", Data: []byte(template)})
-	r.Set("password=" + password)
+	r.Set("password=correct-horse-battery")
 	change := previewOf(t, r, "default", protocol.Shown{Listed: 10}).Changes[0]
 	require.Equal(t, protocol.ActionUnknown, change.Action)
-	require.Contains(t, change.Note, wantMasked)
+	require.Contains(t, change.Note, "cannot use "+redact.Mask)
 }

@@ -1,13 +1,10 @@
-package activities
+package batch
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
@@ -26,29 +23,23 @@ const (
 // fact is a part of a change that an approval holds for. news is how it reads if it was not shown.
 type fact struct{ news, content string }
 
-// preview plans a cluster's part of a wave, and keeps of that what a history may hold.
-func (a *activities) preview(ctx context.Context, in protocol.PreviewInput) (seen protocol.ClusterPreview, _ error) {
-	giveUp := time.Now().Add(time.Duration(in.Call.RetryFor))
-	b, err := persist(ctx, in.Call, giveUp, false, func() (*bundle.Bundle, error) { return a.engine.Bundles.Load(ctx, in.Call.Bundle) })
+// Preview plans a cluster's part of a wave, and keeps of that what a history may hold.
+func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity *bundle.Identity) (seen protocol.ClusterPreview, _ error) {
+	loaded, err := b.bundle(ctx, in.Call)
 	if err != nil {
-		return seen, final(ctx, err)
+		return seen, err
 	}
-	identity, err := persist(ctx, in.Call, giveUp, false, func() (*bundle.Identity, error) { return a.identity(ctx, true) })
-	calendar, windowsErr := hold.Read(in.Windows)
-	if err = cmp.Or(err, fault.Mark(windowsErr, fault.Treatment{})); err != nil {
-		return seen, final(ctx, err)
+	calendar, err := hold.Read(in.Windows)
+	if err != nil {
+		return seen, fault.Permanentf("windows: %w", err)
 	}
 	// An input's digest would confirm a guess at its values.
 	mark := func(content []byte) string { return bundle.ID([]byte(identity.Secret()), content)[:12] }
-	if in.Stack != nil {
-		lost, _ := a.lostBy(ctx, *in.Stack) // Then more is shown than will be done.
-		in.Except = append(in.Except, slices.Collect(maps.Keys(lost))...)
-	}
-	releases := slices.DeleteFunc(slices.Clone(b.Stack.Releases), func(r api.Release) bool {
+	releases := slices.DeleteFunc(slices.Clone(loaded.Stack.Releases), func(r api.Release) bool {
 		return r.State == api.StateIgnored || slices.Contains(in.Except, r.ID())
 	})
-	findings := a.ask(ctx, in.Call, releases, protocol.QuestionPlan, protocol.Terms{}, giveUp)
-	a.showFreezes(ctx, in.Call, releases, in.Besides, findings)
+	findings := b.ask(ctx, in.Call, releases, protocol.QuestionPlan, protocol.Terms{})
+	b.showFreezes(ctx, in.Call, releases, in.Besides, findings)
 	var freezes []protocol.Freeze
 	certain, compares := false, in.Stale && !slices.ContainsFunc(in.Marks, func(mark string) bool { return strings.HasPrefix(mark, protocol.AllMarks) })
 	for i, finding := range findings {
@@ -74,7 +65,7 @@ func (a *activities) preview(ctx context.Context, in protocol.PreviewInput) (see
 		}
 	}
 	if certain {
-		seen.Hold = hold.Decide(attemptOf(ctx).clock.now(), calendar, freezes)
+		seen.Hold = hold.Decide(b.Now(), calendar, freezes)
 	}
 	if len(seen.Changes) > in.Listed || len(seen.Marks) > marksForEach*in.Listed {
 		seen.Marks = []string{protocol.AllMarks + mark([]byte(strings.Join(seen.Marks, "")))}

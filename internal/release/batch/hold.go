@@ -1,4 +1,4 @@
-package activities
+package batch
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/freeze"
+	"github.com/helmflow/helmflow/internal/release/inspect"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/hold"
@@ -22,10 +23,10 @@ import (
 const freezePoll = 3 * time.Second
 
 // freezes looks once, and briefly. Whatever it misses, the lock's step finds.
-func (a *activities) freezes(ctx context.Context, kubeContext string, releases []api.Release, besides []string) (freeze.Set, error) {
+func (b *Batch) freezes(ctx context.Context, kubeContext string, releases []api.Release, besides []string) (freeze.Set, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
-	cluster, err := a.cluster(kubeContext)
+	cluster, err := b.Engine.Cluster(kubeContext)
 	if err != nil {
 		return nil, err
 	}
@@ -33,18 +34,18 @@ func (a *activities) freezes(ctx context.Context, kubeContext string, releases [
 }
 
 // unfrozen reports whether none of a stack's namespaces has a freeze. Some are known not to, and the others are worth a request only if there may be work.
-func (a *activities) unfrozen(ctx context.Context, in protocol.CheckInput, known []string, work bool) bool {
-	b, err := a.engine.Bundles.Load(ctx, in.Call.Bundle)
+func (b *Batch) unfrozen(ctx context.Context, in protocol.CheckInput, known []string, work bool) bool {
+	loaded, err := b.Engine.Bundles.Load(ctx, in.Call.Bundle)
 	if err != nil {
 		return false
 	}
-	others := slices.DeleteFunc(slices.Clone(b.Stack.Releases), func(r api.Release) bool {
+	others := slices.DeleteFunc(slices.Clone(loaded.Stack.Releases), func(r api.Release) bool {
 		return r.State == api.StateIgnored || slices.Contains(known, r.RecordNamespace())
 	})
 	if !work {
 		return len(others)+len(in.Besides) == 0
 	}
-	found, err := a.freezes(ctx, in.Call.Context, others, in.Besides)
+	found, err := b.freezes(ctx, in.Call.Context, others, in.Besides)
 	return err == nil && len(found) == 0
 }
 
@@ -55,19 +56,19 @@ func releasesIn(nodes []protocol.Node) (releases []api.Release) {
 	return releases
 }
 
-// findHold says what holds a Stack's changes. Given a freeze that is known, it returns once there is something else to say.
-func (a *activities) findHold(ctx context.Context, in protocol.HoldInput) (protocol.HoldResult, error) {
+// FindHold says what holds a Stack's changes. Given a freeze that is known, it returns once there is something else to say.
+func (b *Batch) FindHold(ctx context.Context, in protocol.HoldInput) (protocol.HoldResult, error) {
 	calendar, err := hold.Read(in.Windows)
 	if err != nil {
-		return protocol.HoldResult{}, final(ctx, fault.Permanentf("windows: %w", err))
+		return protocol.HoldResult{}, fault.Permanentf("windows: %w", err)
 	}
 	var judged freeze.Set
 	for {
-		found, err := a.freezes(ctx, in.Call.Context, releasesIn(in.Nodes), in.Besides)
-		now := attemptOf(ctx).clock.now()
+		found, err := b.freezes(ctx, in.Call.Context, releasesIn(in.Nodes), in.Besides)
+		now := b.Now()
 		waits := in.Known.Frozen && now.Before(in.Known.Until)
 		if !waits || err == nil && (judged == nil || !reflect.DeepEqual(found, judged)) {
-			result := a.judgeHold(ctx, in, now, calendar, found)
+			result := b.judgeHold(ctx, in, now, calendar, found)
 			result.Heed.Near = result.Heed.Near && err == nil
 			if judged = found; !waits || result.Why != in.Known.Why {
 				return result, ctx.Err()
@@ -80,7 +81,7 @@ func (a *activities) findHold(ctx context.Context, in protocol.HoldInput) (proto
 }
 
 // judgeHold heeds only what holds a release that would change. One that it cannot tell of is left to the lock.
-func (a *activities) judgeHold(ctx context.Context, in protocol.HoldInput, now time.Time, calendar hold.Calendar, found freeze.Set) (result protocol.HoldResult) {
+func (b *Batch) judgeHold(ctx context.Context, in protocol.HoldInput, now time.Time, calendar hold.Calendar, found freeze.Set) (result protocol.HoldResult) {
 	closed := hold.Decide(now, calendar, nil).Why
 	result.Heed = protocol.Heed{Near: true, Closed: closed}
 	var mu sync.Mutex
@@ -94,7 +95,7 @@ func (a *activities) judgeHold(ctx context.Context, in protocol.HoldInput, now t
 		}
 		effect := draft.EffectChanges
 		if !slices.Contains(in.Refused, n.ID) {
-			effect = a.effectOn(ctx, call, n.Operation, in.Redeploy)
+			effect = b.effectOn(ctx, call, n.Operation, in.Redeploy)
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -117,43 +118,39 @@ func (a *activities) judgeHold(ctx context.Context, in protocol.HoldInput, now t
 	return result
 }
 
-func (a *activities) effectOn(ctx context.Context, call protocol.Call, operation api.Operation, redeploy bool) (effect draft.Effect) {
+func (b *Batch) effectOn(ctx context.Context, call protocol.Call, operation api.Operation, redeploy bool) (effect draft.Effect) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	_ = fault.Catch(func() error {
-		release, err := a.inspection(ctx, call)
-		if err == nil {
-			effect, err = release.EffectOf(ctx, operation, redeploy)
-		}
-		return err
+	effect, _ = inspecting(ctx, b, call, func(release *inspect.Inspection) (draft.Effect, error) {
+		return release.EffectOf(ctx, operation, redeploy)
 	})
 	return effect
 }
 
-// taken returns those of two runs' common releases that the newer takes from the older. What it may not
+// Taken returns those of two runs' common releases that the newer takes from the older. What it may not
 // change now it leaves to a rollback or an override: a pipeline that runs into a freeze must not stop the repair.
-func (a *activities) taken(ctx context.Context, older, newer protocol.StackInput, common []string) []string {
+func (b *Batch) Taken(ctx context.Context, older, newer protocol.StackInput, common []string) []string {
 	if len(common) == 0 || !older.Exempt() || newer.Exempt() {
 		return common
 	}
-	now := attemptOf(ctx).clock.now()
+	now := b.Now()
 	if calendar, err := hold.Read(newer.Windows); err == nil && hold.Decide(now, calendar, nil).Why != "" {
 		return nil
 	}
-	found, _ := a.freezes(ctx, newer.Cluster.Context, releasesIn(newer.Nodes), newer.Besides)
+	found, _ := b.freezes(ctx, newer.Cluster.Context, releasesIn(newer.Nodes), newer.Besides)
 	scope := freeze.ScopeOf(protocol.Call{Run: newer.Run, Cluster: newer.Cluster.Name})
 	return slices.DeleteFunc(slices.Clone(common), func(id string) bool { return found.Longest(scope, id) != nil })
 }
 
-// held says why a freeze or a window holds the call's release, if that is known.
-func (a *activities) held(ctx context.Context, call protocol.Call, heed protocol.Heed) string {
+// Held says why a freeze or a window holds the call's release, if that is known.
+func (b *Batch) Held(ctx context.Context, call protocol.Call, heed protocol.Heed) string {
 	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
-	step, err := a.step(ctx, call, ready.Silent)
-	if err != nil {
-		return ""
-	}
-	why, err := steps.Held(ctx, step, call, heed)
-	step.End(err)
+	why, _ := InStep(ctx, b, call, ready.Silent, func(step *steps.Attempt) (string, error) { return steps.Held(ctx, step, call, heed) })
 	return why
+}
+
+// SameInput reports whether the newest revision of the call's release has the call's input.
+func (b *Batch) SameInput(ctx context.Context, call protocol.Call) (bool, error) {
+	return inspecting(ctx, b, call, func(release *inspect.Inspection) (bool, error) { return release.SameInput(ctx) })
 }

@@ -1,0 +1,79 @@
+package activities
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+
+	"github.com/helmflow/helmflow/internal/bundle"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/batch"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// checkTime bounds a look that is only worth having soon.
+	checkTime = 3 * time.Second
+	// checksAtOnce lets each check for changes end in time also where one process serves a fleet.
+	checksAtOnce = 16
+)
+
+func (a *activities) findUnchanged(ctx context.Context, in protocol.CheckInput) (protocol.CheckResult, error) {
+	select {
+	case a.checks <- struct{}{}:
+		defer func() { <-a.checks }()
+		return batchOf(ctx).FindUnchanged(ctx, in), nil
+	case <-ctx.Done():
+		return protocol.CheckResult{}, ctx.Err()
+	}
+}
+
+func (a *activities) preview(b *batch.Batch, ctx context.Context, in protocol.PreviewInput) (protocol.ClusterPreview, error) {
+	identity, err := batch.Persist(ctx, b, func() (*bundle.Identity, error) { return a.identity(ctx, true) })
+	if err != nil {
+		return protocol.ClusterPreview{}, err
+	}
+	if in.Stack != nil {
+		lost, _ := a.lostBy(ctx, *in.Stack) // Then more is shown than will be done.
+		in.Except = slices.AppendSeq(in.Except, maps.Keys(lost))
+	}
+	return b.Preview(ctx, in, identity)
+}
+
+// checkDrift is what a schedule runs. Nobody waits for it, so it speaks through metrics, Events and notifications.
+func checkDrift(ctx context.Context, in protocol.DriftInput) (protocol.DriftResult, error) {
+	result, findings := batchOf(ctx).CheckDrift(ctx, in)
+	for _, finding := range findings {
+		metrics := activity.GetMetricsHandler(ctx).WithTags(map[string]string{"release": finding.ID()})
+		switch finding.Answer {
+		case protocol.AnswerInSync, protocol.AnswerDrifted:
+			metrics.Gauge("helmflow_drifted_objects").Update(float64(len(finding.Objects)))
+		case protocol.AnswerCorrected:
+			metrics.Gauge("helmflow_drifted_objects").Update(0)
+			metrics.Counter("helmflow_drift_corrections").Inc(1)
+		}
+	}
+	return result, ctx.Err()
+}
+
+func (a *activities) upload(b *batch.Batch, ctx context.Context, in protocol.UploadInput) (protocol.UploadResult, error) {
+	return batch.Persist(ctx, b, func() (result protocol.UploadResult, err error) {
+		switch {
+		case a.store == nil:
+			return result, fault.Permanentf("local mode takes no uploads")
+		case in.Upload == "":
+			result.Driver, result.Namespace = a.engine.Driver.Kind(), activity.GetInfo(ctx).Namespace
+			result.Recipient, err = a.store.Recipient(ctx)
+			return result, err
+		}
+		err = a.store.PutChunk(ctx, in.Upload, in.Index, in.Sealed)
+		if err != nil || !in.Last {
+			return result, err
+		}
+		stored, err := a.store.Commit(ctx, in.Upload, in.Index+1)
+		return protocol.UploadResult{Bundle: stored.ID, Work: stored.Work}, err
+	})
+}

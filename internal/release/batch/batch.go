@@ -1,0 +1,109 @@
+// Package batch does what a run asks of a cluster besides the steps of one release: checks, previews, holds, soaks,
+// undoings and inspections. Most of that covers many releases, side by side, and takes no lock.
+package batch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/release/inspect"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Batch is one attempt at such work.
+type Batch struct {
+	Engine   *engine.Engine
+	Sessions *steps.Sessions
+	// Owner names the workflow that asks.
+	Owner func(context.Context, protocol.Run) (record.Owner, error)
+	// Now tells the time by a clock that all workers share.
+	Now func() time.Time
+	// Faults are retried here until GiveUp, by this machine's clock, with a Pause after each.
+	GiveUp time.Time
+	Pause  func(faults int) time.Duration
+}
+
+// InStep works on the call's release. Its error is masked.
+func InStep[T any](ctx context.Context, b *Batch, call protocol.Call, wait ready.Wait, do func(*steps.Attempt) (T, error)) (out T, _ error) {
+	owner, err := b.Owner(ctx, call.Run)
+	if err != nil {
+		return out, err
+	}
+	step, err := b.Sessions.Begin(ctx, call, owner, wait)
+	if err != nil {
+		return out, err
+	}
+	err = fault.Catch(func() (err error) { out, err = do(step); return err })
+	step.End(err)
+	return out, masked(err, step.Mask)
+}
+
+// inspecting looks at the call's release. Its error is masked.
+func inspecting[T any](ctx context.Context, b *Batch, call protocol.Call, do func(*inspect.Inspection) (T, error)) (out T, _ error) {
+	release, err := b.inspection(ctx, call)
+	if err != nil {
+		return out, err
+	}
+	err = fault.Catch(func() (err error) { out, err = do(release); return err })
+	return out, masked(err, release.Mask)
+}
+
+func (b *Batch) inspection(ctx context.Context, call protocol.Call) (*inspect.Inspection, error) {
+	owner, err := b.Owner(ctx, call.Run)
+	if err != nil {
+		return nil, err
+	}
+	return inspect.Open(ctx, b.Engine, call, owner)
+}
+
+// masked keeps of an error only its class and its masked words: its chain may hold values.
+func masked(err error, mask func(string) string) error {
+	if err == nil {
+		return nil
+	}
+	return fault.Mark(errors.New(redact.Clip(mask(err.Error()))), fault.Classify(err))
+}
+
+// eachRelease does a part of an activity for each release, side by side.
+func eachRelease[T any](ctx context.Context, b *Batch, call protocol.Call, ids []string, do func(int, *steps.Attempt) (T, error)) ([]T, error) {
+	results := make([]T, len(ids))
+	return results, kube.Each(len(ids), func(i int) (err error) {
+		results[i], err = InStep(ctx, b, call.For(ids[i]), ready.Silent, func(step *steps.Attempt) (T, error) { return do(i, step) })
+		return err
+	})
+}
+
+// Persist retries the road's faults. Somebody is waiting for the answer, so it needs no durability.
+func Persist[T any](ctx context.Context, b *Batch, do func() (T, error)) (T, error) {
+	return persistFor(ctx, b, 0, false, do)
+}
+
+// persistFor goes on for longer, and retries doubtful faults too if it is asked to.
+func persistFor[T any](ctx context.Context, b *Batch, longer time.Duration, doubtful bool, do func() (T, error)) (T, error) {
+	giveUp := b.GiveUp.Add(longer)
+	for start, faults := time.Now(), 1; ; faults++ {
+		result, err := do()
+		if err == nil {
+			return result, nil
+		}
+		treatment, lasted := fault.Classify(err), time.Since(start)
+		switch outcome := treatment.Outcome(fault.Course{Faults: lasted, Doubts: lasted, Limit: giveUp.Sub(start)}); {
+		case treatment.Class == fault.ClassDoubtful && doubtful && time.Now().Before(giveUp):
+		case outcome == fault.Fail && treatment.Barred:
+			return result, fault.Failf(treatment.Reason, "%w", err)
+		case outcome != fault.Retry, treatment.Class == fault.ClassDoubtful:
+			return result, err
+		}
+		if kube.Sleep(ctx, max(b.Pause(faults), treatment.RetryAfter)) != nil {
+			return result, err
+		}
+	}
+}
