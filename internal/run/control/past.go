@@ -105,8 +105,10 @@ func (c *Client) readRun(ctx context.Context, id string, startedAt time.Time) (p
 	for _, name := range p.clusters {
 		for _, history := range histories[name] {
 			last := history[len(history)-1]
-			stack := model.Past{Input: inputOf[protocol.StackInput](history[0]), EndedAt: last.GetEventTime().AsTime()}
-			if stack.Result = outcome.ResultOf[protocol.Result](last); stack.Result.Phase == "" {
+			stack := model.Past{Input: inputOf[protocol.StackInput](history[0])}
+			if outcome.Closes(last) {
+				stack.Result, stack.EndedAt = outcome.ResultOf[protocol.Result](last), last.GetEventTime().AsTime()
+			} else {
 				stack.Input, err = c.stackAgain(ctx, &p, history, f.told.ReleasesOf(name, stack.Input.Undo != nil), f.told.Stack(name).Record)
 			}
 			if err != nil {

@@ -135,18 +135,19 @@ func (r *Rollout) ChildNoted(note protocol.ClusterNote) {
 func (r *Rollout) awaitStack(m *Member) Job {
 	return newJob(protocol.AwaitStack, "of "+m.Status.Name, m.Execution.WorkflowID, func(result protocol.Result, _ Ending) {
 		r.forget(m.Status.Name)
-		switch {
-		case result.Phase == "" && m.Joined:
+		if result.Phase == "" && m.Joined {
 			r.launch(m) // That one was an earlier execution's, and has ended with it.
-		case result.Phase == "":
-			r.drop(m, Ending{Phase: api.PhaseInterrupted, Message: "its workflow was terminated"})
-		default:
+		} else {
 			r.takeResult(m, result)
 		}
 	})
 }
 
 func (r *Rollout) takeResult(m *Member, result protocol.Result) {
+	if result.Phase == "" {
+		r.drop(m, Ending{Phase: api.PhaseInterrupted, Message: "its workflow was terminated"})
+		return
+	}
 	m.Undone, m.input.Removed = result.Undone, result.Removed
 	r.Undoing.learn(result.Rejects, result.Forebears)
 	if len(result.Troubles) > 0 && len(filter(r.Members, func(m *Member) bool { return m.Troubles != nil })) < protocol.MaxTroubles {

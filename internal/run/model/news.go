@@ -11,8 +11,13 @@ import (
 // causeText bounds a release's message where a run repeats it.
 const causeText = 500
 
-// begin puts an override on record, and tells the audience of the run. It is for the topmost workflow.
-func (c *Core) begin(run protocol.Run, operation api.Operation, restraint protocol.Restraint, audience *protocol.Audience) {
+// begin puts an override on record, and tells the audience of the run. A restart does neither again.
+func (c *Core) begin(run protocol.Run, operation api.Operation, restraint protocol.Restraint, audience *protocol.Audience, again bool) {
+	if again {
+		c.ToldOfPause = true
+		c.tell(protocol.Journal{}) // Followers still have the headline from before the restart.
+		return
+	}
 	status := "helmflow status " + run.ID
 	first := []protocol.News{{Event: api.EventStarted, At: run.StartedAt, Summary: "has started", Next: status + " --watch"}}
 	for _, order := range overrides(run, restraint) {

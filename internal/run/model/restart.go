@@ -12,7 +12,7 @@ import (
 
 // Past is one Stack of a run that is restarted.
 type Past struct {
-	// Input starts it again. Result and EndedAt are set instead if it has ended.
+	// Input starts it again, unless it has EndedAt that time. Result is empty if that was from outside.
 	Input   protocol.StackInput
 	Result  protocol.Result
 	EndedAt time.Time
@@ -26,9 +26,10 @@ func (s *Stack) Recall(releases []api.ReleaseStatus, orders []protocol.Entered) 
 			s.Ended = append(s.Ended, s.brief(status))
 		}
 	}
+	s.Paused = "" // A rollout that is still paused says so again.
 	for _, order := range orders {
 		switch {
-		case order.Refused:
+		case order.Refused, order.Relayed && order.Name == api.SignalPause:
 		case order.Name == api.SignalCancel && order.Release == "":
 			s.Cancel = &order.Signal
 		case order.Name == api.SignalPause:
@@ -63,6 +64,11 @@ func (s *Stack) recall() {
 	for _, c := range resumed {
 		s.launch(c)
 	}
+	for _, c := range s.in(ChildQueued) {
+		if s.Restarted {
+			s.set(c, *c.Status) // Followers may have seen it start.
+		}
+	}
 	s.Ended = nil
 }
 
@@ -93,12 +99,19 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 	if r.Cancel != nil {
 		r.stopAll(*r.Cancel)
 	}
+	for i, status := range r.Clusters {
+		if status != told.Own.Clusters[i] {
+			r.tell(protocol.Journal{Moved: []api.ClusterStatus{status}})
+		}
+	}
 }
 
 func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatus, pasts []Past) {
 	if len(pasts) == 0 || pasts[0].Input.Undo != nil {
 		m.input.Ended = (&Stack{StackInput: *m.input}).Recall(stack.Releases, nil).Ended
-		if status.Phase == api.PhaseCancelled || status.Phase == api.PhaseInterrupted {
+		// It has ended before its Stack's start, or that history has expired. Only a rejection is found out anew.
+		rejects := slices.ContainsFunc(stack.Releases, func(s api.ReleaseStatus) bool { return s.Reason == api.ReasonRejected })
+		if status.Phase.Final() && status.Phase != api.PhaseBlocked && !rejects {
 			r.drop(m, Ending{Phase: status.Phase, Message: status.Message})
 		}
 		return
@@ -120,7 +133,7 @@ func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatu
 
 func (r *Rollout) recallStack(m *Member, past Past) {
 	*m.input = past.Input
-	if past.Result.Phase != "" {
+	if !past.EndedAt.IsZero() {
 		r.takeResult(m, past.Result)
 		return
 	}

@@ -122,10 +122,8 @@ func (r *Rollout) Open(now time.Time) {
 	if r.Stage != "" {
 		return
 	}
-	r.Stage, r.Verdicts, r.ToldOfPause = StageVetting, map[int]api.Order{}, r.Restarted
-	if !r.Restarted {
-		r.begin(r.Run, r.Operation, r.Restraint, r.Audience)
-	}
+	r.Stage, r.Verdicts = StageVetting, map[int]api.Order{}
+	r.begin(r.Run, r.Operation, r.Restraint, r.Audience, r.Restarted)
 	if r.Vets {
 		r.visit(r.Members)
 	}

@@ -108,12 +108,12 @@ func (s *Stack) Open(now time.Time) {
 	if s.Stage != "" {
 		return
 	}
-	s.Stage, s.Announcing, s.ToldOfPause = StageReleasing, true, s.Restarted
+	s.Stage, s.Announcing = StageReleasing, true
 	if s.Undo != nil {
 		s.Stage, s.Announcing = StageFindingUndoable, false
 	}
-	if s.Notes == 0 && !s.Restarted {
-		s.begin(s.Run, s.Operation, s.Restraint, s.Audience)
+	if s.Notes == 0 || s.Restarted {
+		s.begin(s.Run, s.Operation, s.Restraint, s.Audience, s.Restarted)
 	}
 	s.recall()
 	for _, order := range s.Forgone {

@@ -209,7 +209,7 @@ func (f *Follower) release(stack *Stack, c *Child, cluster api.ClusterStatus, li
 	step, beats := live[key]
 	switch {
 	case status.Phase.Final():
-	case f.Run.Phase.Final() || cluster.Phase == api.PhaseCancelled && status.Phase == api.PhaseWaiting:
+	case f.Run.Phase.Final(), cluster.Phase == api.PhaseInterrupted, cluster.Phase == api.PhaseCancelled && status.Phase == api.PhaseWaiting:
 		status.Phase, status.Message, status.Reason = cluster.Phase, cluster.Message, cluster.Reason
 		status.FinishedAt = f.Run.FinishedAt
 		if status.Phase == api.PhaseBlocked {

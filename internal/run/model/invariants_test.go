@@ -1,0 +1,278 @@
+package model_test
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// watch is what the invariants remember. It is kept apart from the model, so that it can contradict it.
+type watch struct {
+	// told has all that the run has journalled and signalled, with the time.
+	told   []string
+	news   []protocol.News
+	orders []*sentOrder
+	// obeyed has the senders of the orders that a release has carried out.
+	obeyed []string
+	// faulted says that a release, a soak or a person has said no.
+	faulted bool
+	// pausedAt is when the run has last been paused, unless it has been resumed. cancelledAt is the like.
+	pausedAt, cancelledAt time.Time
+	asked                 *api.Approval
+	approvals             []approval
+}
+
+type sentOrder struct {
+	order
+	flow *flow
+	// answers are the entries of its workflow's journal for it.
+	answers []protocol.Entered
+}
+
+// approval is one that was accepted. It has shown nothing if it was given ahead of time.
+type approval struct {
+	wave  int
+	at    time.Time
+	shown *api.Approval
+}
+
+// violation ends a story.
+type violation string
+
+func (w *world) require(holds bool, format string, args ...any) {
+	if !holds {
+		panic(violation(fmt.Sprintf(format, args...)))
+	}
+}
+
+func (w *world) note(words ...string) {
+	w.told = append(w.told, w.now.Sub(at(0)).String()+" "+strings.Join(words, " "))
+}
+
+var (
+	senders     = regexp.MustCompile(`the release answers (<\d+>)`)
+	nothingToDo = regexp.MustCompile(`wave (\d) has nothing to do`)
+)
+
+func (w *world) journalled(f *flow, entry protocol.Journal) {
+	w.note("journal", f.id, string(encode(entry)))
+	if found := nothingToDo.FindStringSubmatch(entry.Message); found != nil {
+		w.checkNothingToDo(int(found[1][0] - '0'))
+	}
+	if entry.Approval != nil {
+		w.asked = entry.Approval
+		w.callApprover(*entry.Approval)
+	}
+	if o := entry.Order; o != nil {
+		found := senders.FindStringSubmatch(o.Answer)
+		w.require(found == nil || found[1] == o.By, "the order of %s has got another's answer: %s", o.By, o.Answer)
+		for _, sent := range w.orders {
+			if sent.By == o.By && sent.flow == f {
+				sent.answers = append(sent.answers, *o)
+				w.heed(sent, *o)
+			}
+		}
+	}
+}
+
+func (w *world) callApprover(asked api.Approval) {
+	wave := w.Waves[asked.Wave-1]
+	name := map[string]string{"approves": api.SignalApprove, "rejects": api.SignalReject}[wave.Approver]
+	signal := api.Signal{Wave: asked.Wave, Preview: asked.Preview, Action: api.ActionUnblock}
+	if name != "" {
+		w.at(w.now.Add(time.Duration(wave.Ponders)*tick), 0, func() { w.order(order{Name: name, Signal: signal}) })
+	}
+}
+
+// heed takes note of what an order that was accepted has promised.
+func (w *world) heed(sent *sentOrder, o protocol.Entered) {
+	whole := !sent.Direct && sent.Release == "" && sent.Cluster == ""
+	switch {
+	case o.Refused:
+	case o.Name == api.SignalPause && w.pausedAt.IsZero():
+		w.pausedAt = w.now
+	case o.Name == api.SignalResume:
+		w.pausedAt = time.Time{}
+	case o.Name == api.SignalCancel && whole && w.cancelledAt.IsZero():
+		w.cancelledAt = w.now
+	case o.Action == api.ActionRollback:
+		w.faulted = true
+	case strings.Contains(o.Answer, "may go on, whatever it will do"):
+		w.approvals = append(w.approvals, approval{o.Wave, w.now, nil})
+	case strings.Contains(o.Answer, "may go on"):
+		w.approvals = append(w.approvals, approval{o.Wave, w.now, w.asked})
+	}
+}
+
+func (w *world) checkNothingToDo(wave int) {
+	w.require(w.SkipUnchanged, "wave %d goes on without its approval", wave)
+	for _, c := range w.clusters {
+		if c.wave == wave && len(w.Orders) == 0 && !c.Rejected {
+			w.require(len(c.where(c.ids, changes)) == 0, "wave %d is said to have nothing to do, and %s has", wave, c.name)
+		}
+	}
+	w.require(w.cancelledAt.IsZero() || w.saidBefore("has nothing to do", w.cancelledAt), "a cancelled wave has nothing to do")
+}
+
+func (w *world) saidBefore(words string, moment time.Time) bool {
+	first := w.told[slices.IndexFunc(w.told, func(line string) bool { return strings.Contains(line, words) })]
+	since, _ := time.ParseDuration(strings.Fields(first)[0])
+	return !at(0).Add(since).After(moment)
+}
+
+// lag is how long an order may take to reach a rollout's Stacks, past those that are starting.
+const lag = 4 * maxDelay * tick
+
+// starting is called when a workflow decides to start a child.
+func (w *world) starting(f *flow, c *cluster, start model.Start) {
+	in, isRelease := start.Input.(protocol.ReleaseInput)
+	if !isRelease || in.Resumed != nil {
+		return
+	}
+	id := in.ID()
+	w.require(w.pausedAt.IsZero() || w.now.Sub(w.pausedAt) <= lag || w.undoing(), "%s starts on %s in a pause", id, c.name)
+	w.require(w.cancelledAt.IsZero() || w.now.Sub(w.cancelledAt) <= lag, "%s starts on %s after a cancel", id, c.name)
+	if start.Workflow == protocol.RollbackWorkflow {
+		w.require(w.faulted || w.rejectedBefore(), "%s is undone on %s, and nothing has failed", id, c.name)
+		w.require(c.releases[id].shipped, "%s is undone on %s, and the run has not changed it", id, c.name)
+		return
+	}
+	w.require(in.Exempt == w.Override, "%s may go through a freeze on %s", id, c.name)
+	for _, need := range f.stack.Nodes[slices.Index(c.ids, id)].Needs {
+		phase := f.stack.Releases[need].Phase
+		w.require(phase.Succeeded(), "%s starts on %s, and needs one that is %s", id, c.name, phase)
+	}
+}
+
+func (w *world) undoing() bool { return w.Rollout && w.top.rollout.Undoing.Policy != "" }
+
+func (w *world) rejectedBefore() bool {
+	return slices.ContainsFunc(w.places(), func(p place) bool { return p.Rejected })
+}
+
+// writes is called when a release begins a revision.
+func (w *world) writes(r *release) {
+	c, id := r.cluster, r.in.ID()
+	w.require(!r.shipped, "%s gets a second revision on %s", id, c.name)
+	w.require(w.Override || !w.now.Before(at(w.Opens)), "%s is written on %s before the window opens", id, c.name)
+	lost := id == releaseID(len(w.Needs)-1) && !c.overtaken.IsZero() && w.epoch == 0
+	w.require(!lost || w.now.Sub(c.overtaken) <= lag, "%s is written on %s after a newer run has had it", id, c.name)
+	for _, other := range w.clusters {
+		if stack := w.stackOf(other); other.wave < c.wave && stack != nil {
+			w.require(stack.closed, "%s is written on %s while %s is under way", id, c.name, other.name)
+		}
+	}
+	if w.Waves[c.wave-1].Approver != "" {
+		w.require(w.approved(c, id), "%s is written on %s, which no approval has shown", c.mark(id), c.name)
+	}
+}
+
+// approved lets an edit pass that has come since the approval: to see that takes a check at the write.
+func (w *world) approved(c *cluster, id string) bool {
+	return slices.ContainsFunc(w.approvals, func(a approval) bool {
+		if a.wave != c.wave || a.shown == nil {
+			return a.wave == c.wave
+		}
+		return a.shown.More > 0 || slices.ContainsFunc(a.shown.Changes, func(change api.Change) bool {
+			editedSince := change.Release == id && !at(c.EditedAt).Before(a.at)
+			shown := change.To == c.mark(id) || change.Action == protocol.ActionUnknown || editedSince
+			return shown && slices.Contains(change.Clusters, c.name)
+		})
+	})
+}
+
+func (w *world) reject(c *cluster, why string) {
+	if why != "" {
+		w.require(w.faulted || w.rejectedBefore(), "%s rejects the input, and nothing has failed: %s", c.name, why)
+		c.rejection = why
+	}
+}
+
+// checkFollower compares what a workflow knows with what a follower has folded.
+func (w *world) checkFollower(f *flow) {
+	own, told := f.core.Progress, *w.follower.Own
+	if f.cluster != "" {
+		told = w.follower.Stack(f.cluster).Progress
+	}
+	w.require(own.Headline == told.Headline, "a follower of %s has %v for %v", f.id, told.Headline, own.Headline)
+	w.require(slices.Equal(own.Clusters, told.Clusters), "a follower has %v for %v", told.Clusters, own.Clusters)
+	for i := 0; !own.Undoes && i < len(own.Releases); i++ {
+		have, want := told.Releases[i].Phase, own.Releases[i].Phase
+		w.require(have == want || w.epoch > 0 && !want.Final(), "a follower of %s has %s %s for %s", f.id, releaseID(i), have, want)
+	}
+}
+
+// checkEnd is called once nothing is left to happen.
+func (w *world) checkEnd() {
+	result := w.top.core.Result
+	if result == nil {
+		status := w.follower.Status(nil)
+		w.require(!w.pausedAt.IsZero(), "the run is stuck: %s %s", status.Phase, status.Message)
+		w.require(status.Phase == api.PhasePaused, "the run waits for a person, and is %s", status.Phase)
+		return
+	}
+	w.follower.End(*result, w.now, "")
+	status := w.follower.Status(nil)
+	for _, release := range status.Releases {
+		w.require(release.Phase.Final(), "the run has ended, and %s is %s on %s", release.ID(), release.Phase, release.Cluster)
+		cause := "the migration of " + release.ID()
+		if own := w.clusters[release.Cluster]; own != nil && release.Reason == api.ReasonHook && !own.releases[release.ID()].undone {
+			w.require(strings.Contains(release.Message, cause) || strings.Contains(release.Message, "refused"), "a cause is lost")
+		}
+	}
+	w.checkNews(*result)
+	w.checkAnswers()
+	for _, c := range w.clusters {
+		w.checkCluster(c, *result, status)
+	}
+}
+
+func (w *world) checkNews(result protocol.Result) {
+	count := func(is func(protocol.News) bool) int {
+		return len(w.news) - len(slices.DeleteFunc(slices.Clone(w.news), is))
+	}
+	w.require(count(func(n protocol.News) bool { return n.Event == api.EventStarted }) == 1, "the start is not told once")
+	w.require(count(func(n protocol.News) bool { return n.Last }) == 1 && w.news[len(w.news)-1].Last, "the end is not told once, and last")
+	succeeded := w.news[len(w.news)-1].Event == api.EventSucceeded
+	w.require(succeeded == (result.Phase.ExitCode() == 0), "a run that is %s is told as %s", result.Phase, w.news[len(w.news)-1].Event)
+}
+
+func (w *world) checkAnswers() {
+	for _, sent := range w.orders {
+		if !slices.Contains(w.flows, sent.flow) || sent.flow.core.Result == nil {
+			continue // Its workflow was restarted or terminated.
+		}
+		w.require(len(sent.answers) > 0 && len(sent.flow.core.Unsettled) == 0, "the order of %s has no answer", sent.By)
+		last := sent.answers[len(sent.answers)-1]
+		w.require(last.Answer != "" && !strings.HasPrefix(last.Answer, "the order goes to"), "the order of %s has no last answer", sent.By)
+		w.require(len(sent.answers) <= 2, "the order of %s is answered %d times", sent.By, len(sent.answers))
+		w.require(!last.Refused || !slices.Contains(w.obeyed, sent.By), "the order of %s is carried out, and refused: %s", sent.By, last.Answer)
+	}
+}
+
+func (w *world) checkCluster(c *cluster, result protocol.Result, status api.RunStatus) {
+	skips := slices.ContainsFunc(w.Orders, func(o order) bool { return o.Action == api.ActionSkip })
+	for _, id := range c.ids {
+		s := c.releases[id]
+		if result.Phase.ExitCode() == 0 && !skips {
+			w.require(s.current(), "the run has succeeded, and %s does not hold %s", c.name, id)
+			w.require(s.verified || !s.shipped || c.Soak == "", "the run has succeeded, and %s has not soaked %s", c.name, id)
+		}
+		if result.Phase == api.PhaseRolledBack && w.undoing() && w.top.rollout.Undoing.Policy == api.RolloutRollback && s.shipped && !s.undone {
+			named := slices.ContainsFunc(status.Releases, func(r api.ReleaseStatus) bool {
+				return r.Cluster == c.name && r.ID() == id && strings.Contains(fmt.Sprint(r.Warnings), "not undone")
+			})
+			w.require(named, "the run is rolled back, and %s keeps %s without a word", c.name, id)
+		}
+	}
+	if c.Soak == protocol.VerdictFail && c.soaks > 0 && w.epoch == 0 {
+		w.require(result.Phase.ExitCode() != 0, "the run has succeeded, and the soak of %s has failed", c.name)
+		w.require(c.rejection != "" || c.Down.For > 0, "the soak of %s has failed, and has rejected nothing", c.name)
+	}
+}

@@ -1,0 +1,144 @@
+package model_test
+
+import (
+	"flag"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// play runs a story to its end, after setUp. A broken invariant fails the test, with all that the run has told.
+func play(t require.TestingT, s story, how string, setUp func(*world)) *world {
+	w := newWorld(s)
+	defer func() {
+		switch broken := recover().(type) {
+		case nil:
+		case violation:
+			t.Errorf("%s\n\nthe story, played %s: %s\n\n%s", strings.Join(w.told, "\n"), how, encode(s), broken)
+			t.FailNow()
+		default:
+			panic(broken)
+		}
+	}()
+	setUp(w)
+	w.run()
+	w.checkEnd()
+	return w
+}
+
+// simulate plays a story as it is, with continues-as-new, and with a restart.
+func simulate(t require.TestingT, s story) *world {
+	plain := play(t, s, "as it is", func(*world) {})
+	continued := play(t, s, "with continues-as-new", func(w *world) { w.continues = true })
+	if !slices.Equal(plain.told, continued.told) {
+		require.Equal(t, plain.told, continued.told, "continuing as new changes what is told: %s", encode(s))
+	}
+	require.Equal(t, string(encode(plain.top.state)), string(encode(continued.top.state)), "continuing as new changes the state")
+
+	restarted := play(t, s, "with a restart", func(w *world) { w.at(at(s.RestartAt), 0, w.restart) })
+	if s.hasNoRace() {
+		const differs = "%s\n\na restart changes the result: %s"
+		require.Equal(t, plain.phase(), restarted.phase(), differs, strings.Join(restarted.told, "\n"), encode(s))
+	}
+	return plain
+}
+
+func (w *world) phase() api.Phase { return w.follower.Status(nil).Phase }
+
+// hasNoRace reports whether the result is the same however long the work takes. A restart takes time.
+func (s story) hasNoRace() bool {
+	troubles := 0
+	for _, p := range s.places() {
+		if p.Down.For > 0 || p.OvertakenAt > 0 || p.KilledAt > 0 || p.HandedOverAt > 0 && p.Rejected || s.NoWait || slices.Contains(p.Fates, terminated) || p.Soak == protocol.VerdictUnknown {
+			return false
+		}
+		for _, fate := range p.Fates {
+			if fate != deploys && fate != isUnchanged {
+				troubles++
+			}
+		}
+		if p.Soak == protocol.VerdictFail || p.Rejected {
+			troubles++
+		}
+	}
+	return len(s.Orders) == 0 && troubles <= 1
+}
+
+// TestSimulator plays a sample of stories, or as many as -rapid.checks says. It prints the shortest that fails.
+func TestSimulator(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) { simulate(t, stories.Draw(t, "story")) })
+}
+
+// withAnyLuck plays a story many times, each with its own delays, continues-as-new and restart.
+func withAnyLuck(t *testing.T, s story, times int, check func(*world)) {
+	for i := range times {
+		s.Luck, s.ContinueEvery, s.RestartAt = uint64(i), 1+i%7, 1+5*i
+		check(simulate(t, s))
+	}
+}
+
+func TestAFailedUndoingIsNotDone(t *testing.T) {
+	for _, filler := range []int{0, 100} {
+		s := story{Needs: [][]int{nil}, Filler: filler, Rollout: true, OnFailure: api.RolloutRollback}
+		s.Waves = []wave{{Clusters: []place{{Fates: []fate{staysPut}, Soak: protocol.VerdictFail}}}}
+		withAnyLuck(t, s, 5, func(w *world) {
+			result := w.top.core.Result
+			require.Equal(t, api.PhaseFailed, result.Phase)
+			require.Contains(t, result.Summary, "the undoing has NOT finished on 1 of the clusters")
+			require.Contains(t, result.Releases[0], "the rollback of shop/r0 was refused")
+		})
+	}
+}
+
+func TestAFailedSoakRejectsTheInputOnEveryWave(t *testing.T) {
+	s := story{Needs: [][]int{nil}, Rollout: true, OnFailure: api.RolloutRollback, Waves: []wave{
+		{Clusters: []place{{Fates: []fate{deploys}, Soak: protocol.VerdictPass}}},
+		{Clusters: []place{{Fates: []fate{deploys}, Soak: protocol.VerdictFail}}},
+	}}
+	withAnyLuck(t, s, 40, func(w *world) {
+		require.Equal(t, api.PhaseRolledBack, w.phase())
+		for _, c := range w.clusters {
+			require.Contains(t, c.rejection, "the check errors has failed")
+			require.True(t, c.releases["shop/r0"].undone)
+		}
+	})
+}
+
+func TestOrdersThatCrossKeepTheirOwnAnswers(t *testing.T) {
+	s := story{Needs: [][]int{nil, nil}, Rollout: true, Waves: []wave{{Clusters: []place{{Fates: []fate{pauses, pauses}}}}}}
+	s.Orders = []order{
+		{At: 70, Name: api.SignalRemediate, Signal: api.Signal{Release: "shop/r0", Action: api.ActionRollback}},
+		{At: 71, Name: api.SignalRemediate, Signal: api.Signal{Release: "shop/r1", Action: api.ActionExtend}},
+	}
+	withAnyLuck(t, s, 40, func(w *world) {
+		answers := w.follower.Status(nil).Orders
+		require.Equal(t, "the release answers <0>", protocol.AnswerOf(answers[0]))
+		require.Equal(t, "refused: the release answers <1>", protocol.AnswerOf(answers[1]))
+	})
+}
+
+func TestACancelDuringAnApprovalSaysOnlyThat(t *testing.T) {
+	s := story{Needs: [][]int{nil}, Rollout: true, SkipUnchanged: true}
+	s.Waves = []wave{{Approver: "sleeps", Clusters: []place{{Fates: []fate{deploys}}}}}
+	for moment := 1; moment < 8; moment++ {
+		s.Orders = []order{{At: moment, Name: api.SignalCancel}}
+		withAnyLuck(t, s, 5, func(w *world) {
+			require.Equal(t, api.PhaseCancelled, w.phase())
+			require.NotContains(t, strings.Join(w.told, "\n"), "nothing to do")
+		})
+	}
+}
+
+// TestMain makes the sample larger than the library's own.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.checks", "2000"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}

@@ -1,0 +1,246 @@
+package model_test
+
+import (
+	"fmt"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// tick is the simulator's unit of time. It is coarse, so that many events share a workflow task.
+const tick = 50 * time.Millisecond
+
+// story is all that the simulator is told: a run, its clusters, and what people do meanwhile. Times are in ticks.
+// The zero value of each field is the plainest case, so that the shortest story which fails has few others.
+type story struct {
+	// Needs has each release's. Filler adds that many which change and need nothing.
+	Needs  [][]int `json:",omitempty"`
+	Filler int     `json:",omitempty"`
+	// A story with one cluster and no Rollout is a Stack by itself.
+	Rollout     bool `json:",omitempty"`
+	Waves       []wave
+	MaxFailures int                `json:",omitempty"`
+	OnFailure   api.RolloutFailure `json:",omitempty"`
+	Concurrency int                `json:",omitempty"`
+	// SkipUnchanged, NoWait and Override are the run's settings. Its window is closed until Opens.
+	SkipUnchanged, NoWait, Override bool    `json:",omitempty"`
+	Opens                           int     `json:",omitempty"`
+	Orders                          []order `json:",omitempty"`
+	// Luck seeds how long everything takes.
+	Luck uint64 `json:",omitempty"`
+	// ContinueEvery is how many workflow tasks lie between two continues-as-new, and RestartAt when an upgrade comes.
+	ContinueEvery, RestartAt int `json:",omitempty"`
+}
+
+type wave struct {
+	Clusters []place
+	// Approver is "approves", "rejects" or "sleeps" if the wave needs one, and Ponders that long.
+	Approver    string `json:",omitempty"`
+	Ponders     int    `json:",omitempty"`
+	MaxParallel int    `json:",omitempty"`
+}
+
+// place is what happens on one cluster.
+type place struct {
+	Fates []fate `json:",omitempty"`
+	// Soak is the verdict of its soak's first samples, if it has one.
+	Soak protocol.Verdict `json:",omitempty"`
+	// It is Down and Frozen for those times. An older run has its first release while it is Taken.
+	Down, Frozen, Taken span `json:",omitzero"`
+	// Helm upgrades its first release at EditedAt, and a newer run takes its last one at OvertakenAt.
+	EditedAt, OvertakenAt int `json:",omitempty"`
+	// Its input comes late, at HandedOverAt, and somebody terminates its Stack at KilledAt.
+	HandedOverAt, KilledAt int `json:",omitempty"`
+	// Rejected says that an earlier run's soak has failed on this input.
+	Rejected bool `json:",omitempty"`
+}
+
+type span struct{ From, For int }
+
+func (s span) has(now time.Time) bool { return !now.Before(at(s.From)) && now.Before(s.end()) }
+func (s span) end() time.Time         { return at(s.From + s.For) }
+
+func at(ticks int) time.Time {
+	return time.Date(2027, 1, 4, 9, 0, 0, 0, time.UTC).Add(time.Duration(ticks) * tick)
+}
+
+// fate is what comes of deploying a release.
+type fate string
+
+const (
+	deploys     fate = ""
+	isUnchanged fate = "is unchanged"
+	fails       fate = "fails"
+	pauses      fate = "fails and pauses"
+	terminated  fate = "is terminated"
+	staysPut    fate = "deploys and cannot be rolled back"
+)
+
+// order goes to the topmost workflow, or else Direct to the Stack of its cluster.
+type order struct {
+	At   int
+	Name string
+	api.Signal
+	Direct bool `json:",omitempty"`
+}
+
+func (s story) places() (all []place) {
+	for _, wave := range s.Waves {
+		all = append(all, wave.Clusters...)
+	}
+	return all
+}
+
+func clusterName(i int) string { return fmt.Sprint("c", i) }
+func releaseID(i int) string   { return fmt.Sprint("shop/r", i) }
+
+// seldom is zero most times.
+func seldom[T any](t *rapid.T, oneIn int, values *rapid.Generator[T]) (value T) {
+	// The library favours both ends of a range, so the one that counts lies between them.
+	if rapid.Uint64().Draw(t, "dice")%uint64(oneIn) == uint64(oneIn)-1 {
+		value = values.Draw(t, "value")
+	}
+	return value
+}
+
+var (
+	yes     = rapid.Just(true)
+	moments = rapid.IntRange(1, 150)
+	spans   = rapid.Custom(func(t *rapid.T) span {
+		return span{rapid.IntRange(0, 100).Draw(t, "from"), rapid.IntRange(1, 200).Draw(t, "for")}
+	})
+	stories = rapid.Custom(drawStory)
+)
+
+func drawStory(t *rapid.T) (s story) {
+	for i := range rapid.IntRange(1, 4).Draw(t, "releases") {
+		var needs []int
+		for j := range i {
+			if rapid.Bool().Draw(t, "needs") {
+				needs = append(needs, j)
+			}
+		}
+		s.Needs = append(s.Needs, needs)
+	}
+	s.Filler = seldom(t, 61, rapid.Just(100))
+	s.Rollout = !seldom(t, 5, yes)
+	s.Waves = []wave{{Clusters: []place{s.drawPlace(t)}}}
+	if s.Rollout {
+		s.Waves = rapid.SliceOfN(rapid.Custom(s.drawWave), 1, s.most()).Draw(t, "waves")
+		s.MaxFailures, s.SkipUnchanged = seldom(t, 5, rapid.Just(1)), seldom(t, 3, yes)
+		policies := []api.RolloutFailure{"", api.RolloutRollback, api.RolloutRollbackWave, api.RolloutPause}
+		s.OnFailure = rapid.SampledFrom(policies).Draw(t, "policy")
+	}
+	s.Concurrency, s.Opens = seldom(t, 5, rapid.IntRange(1, 2)), seldom(t, 11, moments)
+	s.NoWait, s.Override = seldom(t, 13, yes), seldom(t, 13, yes)
+	s.Orders = rapid.SliceOfN(rapid.Custom(s.drawOrder), 0, 4).Draw(t, "orders")
+	for i := 1; i < len(s.Orders); i++ {
+		if seldom(t, 3, yes) {
+			s.Orders[i].At = s.Orders[i-1].At + 1
+		}
+	}
+	s.Luck = rapid.Uint64().Draw(t, "luck")
+	s.ContinueEvery, s.RestartAt = rapid.IntRange(1, 40).Draw(t, "continues"), moments.Draw(t, "restart")
+	return s
+}
+
+// most bounds the waves, and the clusters of each.
+func (s story) most() int {
+	if s.Filler > 0 {
+		return 1
+	}
+	return 3
+}
+
+func (s story) drawWave(t *rapid.T) (w wave) {
+	w.Clusters = rapid.SliceOfN(rapid.Custom(s.drawPlace), 1, s.most()).Draw(t, "clusters")
+	w.Approver = seldom(t, 3, rapid.SampledFrom([]string{"approves", "approves", "approves", "rejects", "sleeps"}))
+	if w.Approver != "" {
+		w.Ponders = rapid.IntRange(1, 60).Draw(t, "ponders")
+	}
+	w.MaxParallel = seldom(t, 3, rapid.IntRange(1, 2))
+	return w
+}
+
+func (s story) drawPlace(t *rapid.T) (p place) {
+	fates := []fate{isUnchanged, isUnchanged, isUnchanged, fails, staysPut, pauses, terminated}
+	for range s.Needs {
+		p.Fates = append(p.Fates, seldom(t, 5, rapid.SampledFrom(fates)))
+	}
+	if s.Rollout {
+		verdicts := []protocol.Verdict{protocol.VerdictPass, protocol.VerdictFail, protocol.VerdictUnknown}
+		p.Soak, p.Rejected = seldom(t, 3, rapid.SampledFrom(verdicts)), seldom(t, 41, yes)
+		p.HandedOverAt, p.KilledAt = seldom(t, 19, moments), seldom(t, 23, moments)
+	}
+	p.Down, p.Frozen, p.Taken = seldom(t, 13, spans), seldom(t, 7, spans), seldom(t, 13, spans)
+	p.EditedAt, p.OvertakenAt = seldom(t, 5, moments), seldom(t, 17, moments)
+	return p
+}
+
+func (s story) drawOrder(t *rapid.T) order {
+	names := []string{api.SignalCancel, api.SignalRemediate, api.SignalRemediate, api.SignalPause, api.SignalResume}
+	if s.Rollout {
+		names = append(names, api.SignalApprove, api.SignalReject)
+	}
+	o := order{At: moments.Draw(t, "at"), Name: rapid.SampledFrom(names).Draw(t, "name")}
+	o.Action = api.ActionUnblock
+	cluster := clusterName(rapid.IntRange(0, len(s.places())-1).Draw(t, "cluster"))
+	switch o.Name {
+	case api.SignalApprove, api.SignalReject:
+		o.Wave = rapid.IntRange(0, len(s.Waves)).Draw(t, "wave")
+		return o
+	case api.SignalPause, api.SignalResume:
+		return o
+	case api.SignalRemediate:
+		actions := []api.Action{api.ActionUnblock, api.ActionRollback, api.ActionSkip, api.ActionExtend}
+		o.Action = rapid.SampledFrom(actions).Draw(t, "action")
+	}
+	if rapid.Bool().Draw(t, "for a release") {
+		o.Release = releaseID(rapid.IntRange(0, len(s.Needs)-1).Draw(t, "release"))
+	}
+	o.Cluster = seldom(t, 3, rapid.Just(cluster))
+	o.Direct = s.Rollout && o.Cluster != "" && seldom(t, 3, yes)
+	return o
+}
+
+// input is what a command would start the run with.
+func (s story) input() protocol.RolloutInput {
+	in := protocol.RolloutInput{
+		Version: protocol.Version, Run: protocol.Run{ID: "run", Stack: "shop", StartedAt: at(0)},
+		Operation: api.OperationDeploy, Audience: &protocol.Audience{}, Restraint: protocol.Restraint{NoWait: s.NoWait},
+		Rollout: api.Rollout{MaxFailures: s.MaxFailures, OnFailure: s.OnFailure, SkipUnchanged: s.SkipUnchanged},
+	}
+	if s.Override {
+		in.Override = &api.Signal{By: "the starter", Reason: "a hotfix"}
+	}
+	if s.Opens > 0 {
+		in.Windows = &api.Windows{}
+	}
+	var nodes []protocol.Node
+	for i, needs := range append(s.Needs[:len(s.Needs):len(s.Needs)], make([][]int, s.Filler)...) {
+		nodes = append(nodes, protocol.Node{ID: releaseID(i), Needs: needs})
+	}
+	clusters := 0
+	for i, w := range s.Waves {
+		wave := protocol.Wave{Number: i + 1, NeedsApproval: w.Approver != "", MaxParallel: w.MaxParallel}
+		wave.Unreachable = map[string]string{}
+		for _, p := range w.Clusters {
+			name := clusterName(clusters)
+			if p.HandedOverAt > 0 {
+				wave.Unreachable[name], wave.Late = "it has not answered yet", append(wave.Late, name)
+			}
+			stack := protocol.StackInput{
+				Version: protocol.Version, Operation: in.Operation, Cluster: protocol.Cluster{Name: name, ID: name, Queue: name},
+				Nodes: nodes, Policies: []api.Policy{{}}, Concurrency: s.Concurrency, Soaks: p.Soak != "",
+			}
+			stack.Undoable = stack.Soaks || s.OnFailure != ""
+			in.Vets = in.Vets || stack.Undoable
+			wave.Stacks, clusters = append(wave.Stacks, stack), clusters+1
+		}
+		in.Waves = append(in.Waves, wave)
+	}
+	return in
+}
