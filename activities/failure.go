@@ -57,7 +57,7 @@ func (t *attempt) proven(ctx context.Context, treatment fault.Treatment) bool {
 	case t.config.Local == nil:
 		return true // A worker has read its key from the cluster before the run could start.
 	}
-	cluster, err := t.cluster(t.call.Context)
+	cluster, err := t.engine.Cluster(t.call.Context)
 	return err == nil && cluster.Worked()
 }
 

@@ -12,7 +12,6 @@ import (
 	"go.temporal.io/sdk/testsuite"
 
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
-	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/testing/testrelease"
 )
@@ -43,7 +42,6 @@ func newWorker(t *testing.T, run *testrelease.Run, namespace string) testWorker 
 		engine:   run.Engine,
 		sessions: &steps.Sessions{Engine: run.Engine},
 		store:    store,
-		clusters: map[string]*kube.Cluster{},
 	}
 	a.realm.Store(new("test"))
 	var suite testsuite.WorkflowTestSuite

@@ -1,18 +1,14 @@
 package activities
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 	"google.golang.org/protobuf/types/known/timestamppb"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
@@ -96,20 +92,6 @@ func (a *activities) receiver(ctx context.Context, in protocol.DeliverInput) (ki
 		return kind, to, err
 	}
 	kind, endpoint := protocol.KindOf(receivers[in.Receiver])
-	if to = *endpoint; to.Secret == "" {
-		return kind, to, nil
-	}
-	cluster, err := a.cluster(in.Post.Cluster.Context)
-	if err != nil {
-		return kind, to, err
-	}
-	namespace, name, _ := strings.Cut(to.Secret, "/")
-	secret, err := cluster.Typed.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-	if fault.Absent(err) {
-		return kind, to, fault.Permanentf("its Secret %s does not exist", to.Secret)
-	} else if err != nil {
-		return kind, to, fmt.Errorf("read its Secret %s: %w", to.Secret, err)
-	}
-	to.URL, to.Token = cmp.Or(to.URL, strings.TrimSpace(string(secret.Data["url"]))), cmp.Or(to.Token, strings.TrimSpace(string(secret.Data["token"])))
-	return kind, to, nil
+	to, err = batchOf(ctx).Endpoint(ctx, in.Post.Cluster.Context, *endpoint)
+	return kind, to, err
 }

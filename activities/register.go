@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +18,6 @@ import (
 	"go.temporal.io/sdk/worker"
 	"k8s.io/client-go/rest"
 
-	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
 	"github.com/helmflow/helmflow/internal/chart/fetch"
@@ -72,9 +70,7 @@ type activities struct {
 	// checks has a place for each check for changes under way.
 	checks chan struct{}
 
-	mu       sync.Mutex
-	clusters map[string]*kube.Cluster
-	realm    atomic.Pointer[string]
+	realm atomic.Pointer[string]
 }
 
 // Register adds every activity to a worker. Call stop once the worker has stopped.
@@ -86,15 +82,15 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 	if config.LeaseDuration != 0 && config.LeaseDuration < 2*time.Second {
 		return nil, errors.New("the lease duration must be at least 2s")
 	}
-	a := &activities{config: config, registry: registry, clusters: map[string]*kube.Cluster{}, checks: make(chan struct{}, checksAtOnce)}
+	a := &activities{config: config, registry: registry, checks: make(chan struct{}, checksAtOnce)}
 	children := render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1))
 	a.engine = &engine.Engine{
-		Cluster: a.cluster, Driver: driver, RunsPrograms: config.Local != nil,
+		Driver: driver, RunsPrograms: config.Local != nil,
 		Charts: fetch.NewFetcher(fetch.Options{Parser: children, CacheDir: config.CacheDir}), Renderer: children,
 	}
 	a.sessions = &steps.Sessions{Engine: a.engine, LeaseDuration: config.LeaseDuration}
 	if config.Local != nil {
-		a.engine.Bundles = config.Local.Bundles
+		a.engine.Bundles, a.engine.Cluster = config.Local.Bundles, engine.Clusters(config.Local.Kube, config.AllowedNamespaces)
 		a.realm.Store(&config.Local.Realm)
 	} else {
 		if config.Kube == nil || config.Cluster == "" || config.Namespace == "" {
@@ -103,7 +99,8 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 		if a.store, err = clusterstore.Open(config.Kube, config.Namespace, config.Cluster); err != nil {
 			return nil, err
 		}
-		a.engine.Bundles = a.store
+		only := engine.Clusters(func(string) (*rest.Config, error) { return config.Kube, nil }, config.AllowedNamespaces)
+		a.engine.Bundles, a.engine.Cluster = a.store, func(string) (*kube.Cluster, error) { return only("") }
 		go func() { _, _ = a.store.Identity(context.Background()) }() // Whatever needs it asks again.
 	}
 	a.register()
@@ -157,30 +154,6 @@ func (a *activities) register() {
 	addFinal(a, protocol.Inspect, (*batch.Batch).Answer)
 	addFinal(a, protocol.Upload, a.upload)
 	add(a, protocol.CheckDrift, checkDrift)
-}
-
-func (a *activities) cluster(kubeContext string) (*kube.Cluster, error) {
-	config := a.config.Kube
-	if a.config.Local == nil {
-		kubeContext = ""
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if cluster := a.clusters[kubeContext]; cluster != nil {
-		return cluster, nil
-	}
-	var err error
-	if a.config.Local != nil {
-		if config, err = a.config.Local.Kube(kubeContext); err != nil {
-			return nil, fault.Failf(api.ReasonAccess, "%w", err)
-		}
-	}
-	cluster, err := kube.New(config, a.config.AllowedNamespaces)
-	if err != nil {
-		return nil, fault.Failf(api.ReasonAccess, "%w", err)
-	}
-	a.clusters[kubeContext] = cluster
-	return cluster, nil
 }
 
 // identity opens what was sealed to this worker. Unless it is wanted afresh, it needs no apiserver: that may be what there is to tell of.

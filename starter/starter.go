@@ -11,6 +11,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/run/control"
 )
 
@@ -56,7 +57,7 @@ func (c *Client) Rollout(ctx context.Context, rollout api.Rollout, options Optio
 		Origin: options.Origin, Concurrency: options.Concurrency, Redeploy: options.Redeploy,
 	}
 	if request.Origin == (api.Origin{}) {
-		request.Origin = control.Origin()
+		request.Origin = ci.Origin()
 	}
 	request.NoWait, request.Receivers = options.NoWait, rollout.Notify
 	request.OverrideFor(options.Override)

@@ -126,7 +126,12 @@ func (n *notifier) serve(ctx workflow.Context, receiver int) {
 			n.showBacklog(ctx)
 			err := n.deliver(ctx, receiver, m)
 			if delete(n.due, listener.Line); err != nil {
-				n.result.Lost = append(n.result.Lost, fmt.Sprintf("%s has not got the message %q: %s", n.Audience.Name(receiver), m.Event, lastCause(err)))
+				cause := "no worker has delivered it"
+				if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+					cause = failure.Message()
+				}
+				lost := fmt.Sprintf("%s has not got the message %q: %s", n.Audience.Name(receiver), m.Event, cause)
+				n.result.Lost = append(n.result.Lost, lost)
 			} else {
 				n.result.Delivered++
 			}
@@ -177,11 +182,4 @@ func (n *notifier) deliver(ctx workflow.Context, receiver int, m protocol.Messag
 		}
 	}
 	return err
-}
-
-func lastCause(err error) string {
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
-		return failure.Message()
-	}
-	return "no worker has delivered it"
 }

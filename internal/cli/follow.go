@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 )
@@ -157,7 +158,7 @@ func (a *app) follow(interrupted context.Context, s *session, run *control.Run, 
 		ctx = context.WithoutCancel(interrupted)
 		defer context.AfterFunc(interrupted, func() {
 			progress.Note("Cancelling; interrupt again to exit at once")
-			if err := run.Signal(ctx, api.SignalCancel, api.Signal{By: control.Origin().Actor, Reason: "the command was interrupted"}); err != nil {
+			if err := run.Signal(ctx, api.SignalCancel, api.Signal{By: ci.Origin().Actor, Reason: "the command was interrupted"}); err != nil {
 				progress.Note(err.Error())
 			}
 		})()

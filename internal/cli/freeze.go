@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/hold"
@@ -146,7 +147,7 @@ func (o *freezeOptions) choose(ctx context.Context, a *app, names []string) (*st
 // freeze reads a time in the zone of the environment's windows, and else in this machine's.
 func (o *freezeOptions) freeze(windows *api.Windows) (*protocol.Freeze, error) {
 	now, zone := time.Now().Truncate(time.Second), time.Local
-	freeze := &protocol.Freeze{By: protocol.Brief(cmp.Or(o.by, control.Origin().Actor)), Reason: protocol.Brief(string(o.reason)), Since: now.UTC()}
+	freeze := &protocol.Freeze{By: protocol.Brief(cmp.Or(o.by, ci.Origin().Actor)), Reason: protocol.Brief(string(o.reason)), Since: now.UTC()}
 	if freeze.Reason == "" {
 		return nil, control.Inputf("a freeze needs --reason: whoever runs into it will read that")
 	} else if o.until == "" {

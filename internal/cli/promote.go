@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/stackfile"
@@ -62,7 +63,7 @@ func (f *intentFlags) survey(ctx context.Context, a *app, s *session) (*promotio
 	if err != nil {
 		return nil, control.Inputf("%w", err)
 	}
-	if theirs, ours := promoted.LastChange(), control.Origin().Commit; theirs != "" && ours != "" && theirs != ours {
+	if theirs, ours := promoted.LastChange(), ci.Origin().Commit; theirs != "" && ours != "" && theirs != ours {
 		a.sayf("Warning: %s was last changed from the commit %.12s, and the values files here are those of %.12s", f.from, theirs, ours)
 	}
 	return promoted, nil

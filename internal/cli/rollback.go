@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -76,7 +77,7 @@ func (o *rollbackOptions) do(ctx context.Context, a *app, args []string) error {
 	if o.dryRun {
 		return o.preview(ctx, a, s, request.Stacks())
 	}
-	request.Origin = control.Origin()
+	request.Origin = ci.Origin()
 	return a.carryOut(ctx, s, request, o.run)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 )
@@ -26,7 +27,7 @@ func (f *signalFlags) addAsker(cmd *cobra.Command) {
 
 func (f *signalFlags) payload() api.Signal {
 	signal := f.signal
-	signal.By = cmp.Or(signal.By, control.Origin().Actor)
+	signal.By = cmp.Or(signal.By, ci.Origin().Actor)
 	return signal
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/stackfile"
 )
@@ -93,7 +94,7 @@ func packCharts(ctx context.Context, resolved *stackfile.Resolved) error {
 
 // request groups the stack's clusters into waves.
 func (s *session) request(resolved *stackfile.Resolved, operation api.Operation) (control.Request, error) {
-	request := control.Request{Operation: operation, Settings: resolved.Settings(), Origin: control.Origin()}
+	request := control.Request{Operation: operation, Settings: resolved.Settings(), Origin: ci.Origin()}
 	if request.Receivers, request.Partial = resolved.Notify, resolved.Partial; !s.local {
 		request.Page = s.ui() // A local link holds a secret, and ends with the command.
 	}
@@ -149,5 +150,5 @@ func releaseArgument(text string, t *targetFlags) (api.Release, error) {
 
 // single returns the request to do an operation to one release, with no stack file.
 func single(operation api.Operation, stack *control.Stack) control.Request {
-	return control.Request{Operation: operation, Origin: control.Origin(), Waves: []control.Wave{{Stacks: []*control.Stack{stack}}}}
+	return control.Request{Operation: operation, Origin: ci.Origin(), Waves: []control.Wave{{Stacks: []*control.Stack{stack}}}}
 }

@@ -148,7 +148,7 @@ func (r *Rollout) takeResult(m *Member, result protocol.Result) {
 		r.drop(m, Ending{Phase: api.PhaseInterrupted, Message: "its workflow was terminated"})
 		return
 	}
-	m.Undone, m.input.Removed = result.Undone, result.Removed
+	m.Touched, m.Undone, m.input.Removed = result.Touched, result.Undone, result.Removed
 	r.Undoing.learn(result.Rejects, result.Forebears)
 	if len(result.Troubles) > 0 && len(filter(r.Members, func(m *Member) bool { return m.Troubles != nil })) < protocol.MaxTroubles {
 		m.Troubles, m.More = result.Troubles, result.More

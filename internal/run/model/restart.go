@@ -75,7 +75,7 @@ func (s *Stack) recall() {
 // Recall has a Rollout that has just been opened go on from what its journal tells, and from each cluster's Stacks.
 func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 	r.Approval = told.Own.Approval
-	var resumedAt time.Time
+	var resumedAt, failedAt time.Time
 	for _, order := range told.Own.Record {
 		if order.Name == api.SignalResume {
 			resumedAt = order.At
@@ -85,13 +85,17 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 		if Counts(all[0].Result.Phase) && all[0].EndedAt.Before(resumedAt) && r.OnFailure == api.RolloutPause {
 			r.Budget.Excused++
 		}
+		if atFault(all[0].Result.Phase) && all[0].EndedAt.After(failedAt) {
+			failedAt = all[0].EndedAt
+		}
 	}
 	r.Budget.Excused = max(r.Budget.Excused-r.MaxFailures, 0)
 	for i, m := range r.Members {
 		r.recallCluster(m, told.Stacks[i], told.Own.Clusters[i], pasts[m.Status.Name])
 	}
 	for _, order := range told.Own.Record {
-		if !order.Refused {
+		lifted := order.Name == api.SignalPause && r.Undoing.Policy != "" && order.At.Before(failedAt)
+		if !order.Refused && !lifted {
 			r.recallOrder(&Order{Entered: order})
 		}
 	}

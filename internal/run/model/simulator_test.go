@@ -142,3 +142,12 @@ func TestMain(m *testing.M) {
 	}
 	m.Run()
 }
+
+func TestAReleaseThatWasSkippedInMidRevisionIsUndoneToo(t *testing.T) {
+	s := story{Needs: [][]int{nil, nil}, Rollout: true, OnFailure: api.RolloutRollback, Waves: []wave{
+		{Clusters: []place{{Fates: []fate{isUnchanged, pauses}}}},
+		{Clusters: []place{{Fates: []fate{deploys, fails}}}},
+	}}
+	s.Orders = []order{{At: 70, Name: api.SignalRemediate, Signal: api.Signal{Release: "shop/r1", Cluster: "c0", Action: api.ActionSkip}}}
+	withAnyLuck(t, s, 5, func(w *world) { require.True(t, w.clusters["c0"].releases["shop/r1"].undone) })
+}

@@ -187,6 +187,9 @@ func (s *Stack) troubles(phase api.Phase) (all []protocol.Trouble) {
 func (s *Stack) result() protocol.Result {
 	result := protocol.Result{Phase: s.worst(), Summary: s.Tally(), Rejects: s.rejects(), Forebears: s.Forebears}
 	result.Cause = clause(cmp.Or(s.Outcome.Message, s.cause()), causeText)
+	result.Touched = slices.ContainsFunc(s.Releases, func(r api.ReleaseStatus) bool {
+		return !r.StartedAt.IsZero() && r.Phase != api.PhaseUnchanged
+	})
 	var troubles []protocol.Trouble
 	for _, phase := range slices.Backward(protocol.Phases) {
 		if Counts(phase) || phase == result.Phase && !phase.Succeeded() {

@@ -124,7 +124,7 @@ func (r *Rollout) toUndo() []*Member {
 	return filter(r.Members, func(m *Member) bool {
 		_, unreachable := m.outage()
 		untouched := m.Status.Phase == api.PhaseBlocked && r.Undoing.Rejection == "" ||
-			m.Status.Phase == api.PhaseUnchanged && len(r.Undoing.Forebears) == 0
+			m.Status.Phase == api.PhaseUnchanged && !m.Touched && len(r.Undoing.Forebears) == 0
 		inScope := m.waveAt == r.Wave || m.waveAt < r.Wave && r.Undoing.Policy == api.RolloutRollback
 		return inScope && m.input.Undo == nil && !unreachable && !untouched
 	})
@@ -183,8 +183,8 @@ func (s *Stack) foundUndoable(found []protocol.Undoable, failure Ending) {
 	for _, undoable := range found {
 		c := s.child(undoable.Release)
 		c.Undo = &undoable
-		if c.State == ChildDone {
-			s.set(c, *c.Status) // An order has ended it before it was known to matter.
+		if c.State == ChildDone || s.Restarted {
+			s.set(c, *c.Status) // An order has ended it before it was known to matter, or followers have seen it start.
 		}
 	}
 	for _, undoable := range found {

@@ -37,8 +37,8 @@ type Member struct {
 	// Preview is what it would do, until its wave asks with that. Asks says that it waits for the answer in mid-wave.
 	Preview *protocol.ClusterPreview
 	Asks    bool
-	// Undone says that its undoing has done all that it can.
-	Undone bool
+	// Touched says that its Stack has begun a release, and Undone that its undoing has done all that it can.
+	Touched, Undone bool
 	// Troubles and More are those of its Stack's result, for the first few clusters that have any.
 	Troubles []protocol.Trouble
 	More     int

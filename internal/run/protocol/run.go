@@ -161,6 +161,8 @@ type Result struct {
 	// Cause is that of a Stack's worst outcome, and Rejects says that it condemns the input.
 	Cause   string `json:"cause,omitempty"`
 	Rejects bool   `json:"rejects,omitempty"`
+	// Touched says that some release was begun, and was not found unchanged.
+	Touched bool `json:"touched,omitempty"`
 	// Forebears is as in Undo, and Undone says that an undoing has done all that it can.
 	Forebears []string `json:"forebears,omitempty"`
 	Undone    bool     `json:"undone,omitempty"`

@@ -21,7 +21,7 @@ type source struct {
 	Constraint string `json:"constraint,omitempty"`
 	// Written is the repo and the chart with their references, if they have any.
 	Written string `json:"written,omitempty"`
-	// Files are the paths of manifests, or that of a local chart if it has references. They may differ between environments. The first release left them out.
+	// Files are the paths of manifests, or that of a local chart if it has references. They may differ between environments. An entry may lack them.
 	Files string `json:"files,omitempty"`
 }
 

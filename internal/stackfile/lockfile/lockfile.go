@@ -23,7 +23,7 @@ const (
 // Lock is a lock file.
 type Lock struct {
 	APIVersion string `json:"apiVersion"`
-	// Environment is the one that it was written for. Only manifests need it, and the first release refuses a file that has it.
+	// Environment is the one that it was written for. Only manifests need it.
 	Environment string            `json:"environment,omitempty"`
 	Vars        map[string]string `json:"vars,omitempty"`
 	Charts      []entry           `json:"charts"`

@@ -1,4 +1,5 @@
-package control
+// Package ci knows the variables of CI systems.
+package ci
 
 import (
 	"cmp"
