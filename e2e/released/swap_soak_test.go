@@ -18,7 +18,7 @@ import (
 	"github.com/helmflow/helmflow/internal/testing/testtemporal"
 )
 
-// Today's workers wait for more than a minute before they restart a run, so all stories run side by side.
+// All of a version's stories share one swap of workers, so they run side by side.
 // They do not use t.Parallel, whose limit would keep some from ever reaching the swap that the others wait for.
 func TestSoakRunsThatReleasedWorkersLeaveOpenFinishUnderTodays(t *testing.T) {
 	server := ownTemporal(t)
