@@ -21,7 +21,8 @@ func (b *Batch) carry(ctx context.Context, call protocol.Call, stack api.Stack) 
 	stack.Releases = slices.Clone(stack.Releases)
 	failed := kube.Each(len(stack.Releases), func(i int) error {
 		release, call := &stack.Releases[i], call
-		if call.Release = *release; release.State == api.StateAbsent || release.State == api.StateIgnored {
+		call.Release = *release
+		if release.State == api.StateAbsent || release.State == api.StateIgnored {
 			return nil
 		}
 		fetchChart := func(looked *inspect.Inspection) (*fetch.Fetched, error) { return looked.Fetch(ctx, protocol.Chart{}) }

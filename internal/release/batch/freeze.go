@@ -47,7 +47,8 @@ func (b *Batch) setFreeze(ctx context.Context, in protocol.InspectInput, release
 func (b *Batch) showFreezes(ctx context.Context, call protocol.Call, releases []api.Release, besides []string, findings []protocol.Finding) {
 	found, err := b.freezes(ctx, call.Context, releases, besides)
 	for i := range findings {
-		if findings[i].Freeze = found.Longest(freeze.ScopeOf(call), findings[i].ID()); err != nil && !findings[i].Failed() {
+		findings[i].Freeze = found.Longest(freeze.ScopeOf(call), findings[i].ID())
+		if err != nil && !findings[i].Failed() {
 			findings[i].Warnings = append(findings[i].Warnings, "whether it is frozen is not known: "+err.Error())
 		}
 	}

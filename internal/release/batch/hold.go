@@ -70,7 +70,8 @@ func (b *Batch) FindHold(ctx context.Context, in protocol.HoldInput) (protocol.H
 		if !waits || err == nil && (judged == nil || !reflect.DeepEqual(found, judged)) {
 			result := b.judgeHold(ctx, in, now, calendar, found)
 			result.Heed.Near = result.Heed.Near && err == nil
-			if judged = found; !waits || result.Why != in.Known.Why {
+			judged = found
+			if !waits || result.Why != in.Known.Why {
 				return result, ctx.Err()
 			}
 		}
@@ -90,7 +91,8 @@ func (b *Batch) judgeHold(ctx context.Context, in protocol.HoldInput, now time.T
 	_ = kube.Each(len(in.Nodes), func(i int) error {
 		n, call := in.Nodes[i], in.Call
 		over := hold.Longest(now, found.Over(freeze.ScopeOf(call), n.ID))
-		if call.Release = n.Release(); over == nil && closed == "" {
+		call.Release = n.Release()
+		if over == nil && closed == "" {
 			return nil
 		}
 		effect := draft.EffectChanges
@@ -99,7 +101,8 @@ func (b *Batch) judgeHold(ctx context.Context, in protocol.HoldInput, now time.T
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if changes = changes || effect == draft.EffectChanges; effect == draft.EffectResumes {
+		changes = changes || effect == draft.EffectChanges
+		if effect == draft.EffectResumes {
 			result.Resumes = append(result.Resumes, n.ID)
 		}
 		if over != nil && effect == draft.EffectChanges {
@@ -108,7 +111,8 @@ func (b *Batch) judgeHold(ctx context.Context, in protocol.HoldInput, now time.T
 		result.Heed.Near = result.Heed.Near && over == nil
 		return nil
 	})
-	if slices.Sort(result.Resumes); changes {
+	slices.Sort(result.Resumes)
+	if changes {
 		slices.SortFunc(binding, func(a, b protocol.Freeze) int { return a.Since.Compare(b.Since) })
 		result.Hold = hold.Decide(now, calendar, binding)
 	}

@@ -52,7 +52,8 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 		change, facts := changeOf(finding)
 		for _, fact := range facts {
 			marked := mark(fmt.Appendf(nil, "%q %q %q %q", change.Release, change.Action, fact.news, fact.content))
-			if seen.Marks = append(seen.Marks, marked); compares && change.Unshown == "" && !slices.Contains(in.Marks, marked) {
+			seen.Marks = append(seen.Marks, marked)
+			if compares && change.Unshown == "" && !slices.Contains(in.Marks, marked) {
 				change.Unshown = fact.news
 			}
 		}
@@ -60,7 +61,8 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 		if change.Action == protocol.ActionUnknown || finding.Answer == protocol.AnswerRepair {
 			continue
 		}
-		if certain = true; finding.Freeze != nil {
+		certain = true
+		if finding.Freeze != nil {
 			freezes = append(freezes, *finding.Freeze)
 		}
 	}
@@ -70,7 +72,8 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 	if len(seen.Changes) > in.Listed || len(seen.Marks) > marksForEach*in.Listed {
 		seen.Marks = []string{protocol.AllMarks + mark([]byte(strings.Join(seen.Marks, "")))}
 	}
-	if protocol.SortChanges(seen.Changes); len(seen.Changes) > in.Listed {
+	protocol.SortChanges(seen.Changes)
+	if len(seen.Changes) > in.Listed {
 		seen.Changes, seen.More = seen.Changes[:in.Listed], len(seen.Changes)-in.Listed
 	}
 	return seen, ctx.Err()

@@ -180,7 +180,8 @@ func (w *world) startChild(parent *flow, c *cluster, start model.Start) protocol
 
 func (w *world) awaitStack(f *flow, succeed func(any)) {
 	tell := func() { w.soon(func() { succeed(f.core.Result) }) }
-	if f.awaiters = append(f.awaiters, tell); f.closed {
+	f.awaiters = append(f.awaiters, tell)
+	if f.closed {
 		tell()
 	}
 }
@@ -191,7 +192,8 @@ func (w *world) soak(c *cluster, in protocol.SoakInput) (protocol.SoakState, mod
 	}
 	state := in.State
 	state.Verdict, state.Cause = c.Soak, protocol.Sample{Check: "errors", Verdict: c.Soak, Text: "result 0.5"}
-	if c.soaks++; c.Soak == protocol.VerdictUnknown && c.soaks > 1 {
+	c.soaks++
+	if c.Soak == protocol.VerdictUnknown && c.soaks > 1 {
 		state.Verdict = protocol.VerdictPass
 	}
 	w.faulted = w.faulted || state.Verdict == protocol.VerdictFail
@@ -229,7 +231,8 @@ func (w *world) answer(c *cluster, job model.Job) (out any, failure model.Ending
 			c.releases[subject.Release].verified = in.Rejection == ""
 		}
 	case protocol.UndoInput:
-		if w.reject(c, in.Undo.Rejection); job.Name == protocol.FindUndoable.Name {
+		w.reject(c, in.Undo.Rejection)
+		if job.Name == protocol.FindUndoable.Name {
 			out = c.findUndoable(in)
 		}
 	case protocol.CheckInput:

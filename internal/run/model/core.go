@@ -1,8 +1,8 @@
 // Package model is the state of a run as plain data. It knows no Temporal, no clock and no cluster.
 //
-// An event is the end of a task, or a call of one of the state's methods. Advance then draws all that follows from the events so far.
-// After it, Tasks lists what the run waits for, and Flush returns what it has to tell. Tasks follow from the state
-// alone, so a state that has been through JSON goes on as the original would.
+// An event is the end of a task, or a call of one of the state's methods. Advance draws all that follows from the
+// events so far. Then Tasks lists what the run waits for, and Flush returns what it has to tell. Tasks follow from
+// the state alone, so a state that has been through JSON goes on as the original would.
 package model
 
 import (

@@ -63,7 +63,8 @@ func (w *world) awaitRelease(c *cluster, execution protocol.Execution, succeed f
 	tell := func() {
 		w.later(w.delay(maxDelay).Add(max(r.sent[r.parent.id].Sub(w.now), 0)), w.luck.Uint64(), func() { succeed(r.status) })
 	}
-	if r.awaiters = append(r.awaiters, tell); r.ended {
+	r.awaiters = append(r.awaiters, tell)
+	if r.ended {
 		tell()
 	}
 }

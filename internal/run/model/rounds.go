@@ -38,7 +38,8 @@ func NewRounds(trial protocol.Trial, state *protocol.SoakState) Rounds {
 	health := protocol.Pace{Every: min(max(trial.For/10, minHealthPace), maxHealthPace)}
 	r := Rounds{trial, state, append([]protocol.Pace{health}, trial.Checks...)}
 	for i := len(state.Lanes); i < len(r.Paces); i++ {
-		if r.Lanes = append(r.Lanes, protocol.Lane{}); i == 0 || r.Paces[i].Once {
+		r.Lanes = append(r.Lanes, protocol.Lane{})
+		if i == 0 || r.Paces[i].Once {
 			r.Lanes[i].Waited = api.Duration(time.Hour) // Only these begin at once: any other sample would still describe the old version.
 		}
 	}
@@ -87,7 +88,8 @@ func (r Rounds) Take(round Round, took time.Duration, taken protocol.Samples) (t
 	for i := range r.Lanes {
 		lane := &r.Lanes[i]
 		at := slices.IndexFunc(taken.Samples, func(s protocol.Sample) bool { return s.Check == r.Paces[i].Check })
-		if lane.Waited += passed; at >= 0 {
+		lane.Waited += passed
+		if at >= 0 {
 			turned = turned || lane.Last.Verdict != taken.Samples[at].Verdict
 			r.count(lane, r.Paces[i].Once, taken.Samples[at], round.last)
 		}
@@ -106,11 +108,13 @@ func (r Rounds) count(lane *protocol.Lane, once bool, sample protocol.Sample, la
 	*lane = protocol.Lane{Last: sample, Done: sample.Verdict == protocol.VerdictPass && (last || once)}
 	switch sample.Verdict {
 	case protocol.VerdictFail:
-		if r.Failed++; (r.Failed > r.Failures || once) && r.Verdict != protocol.VerdictFail {
+		r.Failed++
+		if (r.Failed > r.Failures || once) && r.Verdict != protocol.VerdictFail {
 			r.Verdict, r.Cause = protocol.VerdictFail, sample
 		}
 	case protocol.VerdictUnknown:
-		if lane.Unknowns = unknowns; unknowns >= r.Unknowns && r.Verdict == "" {
+		lane.Unknowns = unknowns
+		if unknowns >= r.Unknowns && r.Verdict == "" {
 			r.Verdict, r.Cause = protocol.VerdictUnknown, sample
 		}
 	}

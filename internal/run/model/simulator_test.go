@@ -55,7 +55,8 @@ func (w *world) phase() api.Phase { return w.follower.Status(nil).Phase }
 func (s story) hasNoRace() bool {
 	troubles := 0
 	for _, p := range s.places() {
-		if p.Down.For > 0 || p.OvertakenAt > 0 || p.KilledAt > 0 || p.HandedOverAt > 0 && p.Rejected || s.NoWait || slices.Contains(p.Fates, terminated) || p.Soak == protocol.VerdictUnknown {
+		disturbed := p.Down.For > 0 || p.OvertakenAt > 0 || p.KilledAt > 0 || p.HandedOverAt > 0 && p.Rejected
+		if disturbed || s.NoWait || slices.Contains(p.Fates, terminated) || p.Soak == protocol.VerdictUnknown {
 			return false
 		}
 		for _, fate := range p.Fates {

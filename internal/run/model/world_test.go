@@ -213,7 +213,8 @@ func (w *world) advance(f *flow) {
 			w.begin(f, task)
 		}
 	}
-	if w.tasks++; w.continues && w.tasks%w.ContinueEvery == 0 {
+	w.tasks++
+	if w.continues && w.tasks%w.ContinueEvery == 0 {
 		w.continueAsNew(f)
 	}
 	if f.core.Result != nil && f.closedAt.IsZero() {
