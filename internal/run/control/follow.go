@@ -165,16 +165,24 @@ func (c *Client) history(ctx context.Context, workflowID, runID string, wait boo
 			if event, err = events.Next(); err != nil {
 				break
 			}
-			if failing = (time.Time{}); event.GetEventId() > seen {
-				seen, next = event.GetEventId(), event.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId()
-				if closed = outcome.Closes(event); closed && event.GetEventType() != enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED {
-					if next = c.successor(ctx, workflowID, runID); next != "" {
-						break
-					}
-				}
-				if err := take(event); err != nil {
-					return err
-				}
+			failing = time.Time{}
+			if event.GetEventId() <= seen {
+				continue
+			}
+			// Temporal also sends a workflow task that it has not stored. Other events may yet get those IDs.
+			kind := event.GetEventType()
+			if kind != enums.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED && kind != enums.EVENT_TYPE_WORKFLOW_TASK_STARTED {
+				seen = event.GetEventId()
+			}
+			closed, next = outcome.Closes(event), event.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId()
+			if closed && kind != enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED {
+				next = c.successor(ctx, workflowID, runID)
+			}
+			if closed && next != "" {
+				break
+			}
+			if err := take(event); err != nil {
+				return err
 			}
 		}
 		switch {
