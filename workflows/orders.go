@@ -14,6 +14,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/tuning"
 )
 
 // replyTime is how long an Update waits for the workflow that its order was passed on to.
@@ -52,16 +53,9 @@ func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 		}
 		return taken[id]
 	}
-	// Of signals that come in one workflow task, a selector knows the first. Of the rest, one that stops work counts last.
-	selector := workflow.NewSelector(ctx)
-	for _, kind := range slices.Backward(l.kinds) {
+	for _, kind := range l.kinds {
 		help := fmt.Sprintf(`It %s. Payload: none, or {"%s"}.`, kind.Help, strings.Join(kind.Fields, `", "`))
-		signals := workflow.GetSignalChannelWithOptions(ctx, kind.Name, workflow.SignalChannelOptions{Description: help})
-		selector.AddReceive(signals, func(workflow.ReceiveChannel, bool) {
-			var raw converter.RawValue
-			signals.ReceiveAsync(&raw)
-			once(ctx, kind.Name, raw)
-		})
+		workflow.GetSignalChannelWithOptions(ctx, kind.Name, workflow.SignalChannelOptions{Description: help})
 		update := func(ctx workflow.Context, raw converter.RawValue) (string, error) {
 			return l.answer(ctx, once(ctx, kind.Name, raw))
 		}
@@ -70,10 +64,11 @@ func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 	}
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		for {
-			selector.Select(ctx)
+			for _, signal := range awaitSignals(ctx) {
+				once(ctx, signal.name, signal.payload)
+			}
 		}
 	})
-	workflow.Go(ctx, l.refuseUnknown)
 }
 
 func (l listener) names() (names []string) {
@@ -108,18 +103,24 @@ func (l listener) answer(ctx workflow.Context, o *model.Order) (string, error) {
 	return o.Answer, nil
 }
 
-// refuseUnknown answers the signals that nothing listens for, such as a misspelt one.
-func (l listener) refuseUnknown(ctx workflow.Context) {
-	unknown := func() []string {
-		return slices.DeleteFunc(workflow.GetUnhandledSignalNames(ctx), func(name string) bool {
-			return slices.Contains(l.names(), name) || strings.HasPrefix(name, protocol.InternalSignals)
-		})
+type signal struct {
+	name    string
+	payload converter.RawValue
+}
+
+// awaitSignals returns all that people have sent, also under a misspelt name, in the order of their arrival.
+func awaitSignals(ctx workflow.Context) (signals []signal) {
+	internal := func(name string) bool { return strings.HasPrefix(name, protocol.InternalSignals) }
+	names := func() []string { return slices.DeleteFunc(workflow.GetUnhandledSignalNames(ctx), internal) }
+	await(ctx, func() bool { return len(names()) > 0 })
+	for _, name := range slices.Sorted(slices.Values(names())) {
+		var payload converter.RawValue
+		for workflow.GetSignalChannel(ctx, name).ReceiveAsync(&payload) {
+			signals, payload = append(signals, signal{name, payload}), converter.RawValue{}
+		}
 	}
-	for workflow.Await(ctx, func() bool { return len(unknown()) > 0 }) == nil {
-		name := slices.Min(unknown())
-		workflow.GetSignalChannel(ctx, name).ReceiveAsync(new(converter.RawValue))
-		l.read(ctx, name, nil)
-	}
+	slices.SortStableFunc(signals, func(a, b signal) int { return tuning.ByArrival(a.payload, b.payload) })
+	return signals
 }
 
 func onInternal[T any](ctx workflow.Context, name protocol.Signal[T], obey func(T)) {

@@ -131,3 +131,20 @@ func TestACopyOfARunDoesNothing(t *testing.T) {
 	require.Empty(t, started)
 	require.Contains(t, result.Summary, "a copy of the run original")
 }
+
+func TestSignalsThatWaitForAWorkerKeepTheirOrder(t *testing.T) {
+	for sent, wantPaused := range map[string]bool{"pause resume": false, "pause pause resume": false, "resume resume pause": true} {
+		s := newScript()
+		s.RegisterDelayedCallback(func() {
+			for name := range strings.FieldsSeq(sent) {
+				s.SignalWorkflowSkippingWorkflowTask(name, nil)
+			}
+			s.SignalWorkflow(api.SignalRemediate, nil)
+		}, time.Minute)
+		again := s.orderAfter(2*time.Minute, api.SignalResume, "{}")
+		in := protocol.StackInput{Nodes: []protocol.Node{{ID: "n/db"}, {ID: "n/app", Needs: []int{0}}}}
+		_, _, err := s.stack(t, in, map[string]fate{"n/db": {time.Hour, api.PhaseDeployed}})
+		require.NoError(t, err)
+		require.Equal(t, wantPaused, strings.HasPrefix(*again, "resumed"), sent)
+	}
+}

@@ -91,9 +91,12 @@ var releaseObeys = map[string]func(*release, api.Order) (answer string, refusal 
 }
 
 func (r *release) listen(root, ctx workflow.Context) {
+	onRecord := len(r.resumed().Unread) // The Stack has those from before a restart.
 	take := func(ctx workflow.Context, order api.Order) *model.Order {
-		order = r.obey(ctx, order)
-		r.reply(ctx, protocol.Entered{Order: order})
+		order, onRecord = r.obey(ctx, order), onRecord-1
+		if onRecord < 0 {
+			r.reply(ctx, protocol.Entered{Order: order})
+		}
 		return &model.Order{Entered: protocol.Entered{Order: order}, State: model.OrderSettled}
 	}
 	onInternal(ctx, protocol.OrderSignal, func(relay protocol.Entered) {

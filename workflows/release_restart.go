@@ -17,19 +17,26 @@ func (r *release) recallIntent() {
 		return
 	}
 	r.intent = intent{lock: was.Lock, retries: was.Retries, failed: was.Failed}
-	r.display.status.PreviousRevision, r.display.status.Revision = was.Previous, was.Failed
+	r.chart, r.display.status.PreviousRevision, r.display.status.Revision = was.Chart, was.Previous, was.Failed
 	if was.Lock.Goal != r.request.goal {
-		undone := map[protocol.Goal]api.Phase{protocol.GoalRollback: api.PhaseRolledBack}[was.Lock.Goal]
-		if was.Lock.Force {
-			undone = cmp.Or(undone, api.PhaseUninstalled)
+		undoes := ending{phase: api.PhaseFailed, message: cmp.Or(was.Failure, was.Lock.Asked), reason: was.Reason}
+		switch {
+		case was.Cancelled && !was.Lock.Force:
+			undoes.phase = api.PhaseCancelled
+		case was.Lock.Goal == protocol.GoalRollback:
+			undoes.phase = api.PhaseRolledBack
+		case was.Lock.Force:
+			undoes.phase = api.PhaseUninstalled
 		}
-		r.intent.undoes = &ending{phase: cmp.Or(undone, api.PhaseFailed), message: cmp.Or(was.Failure, was.Lock.Asked), reason: was.Reason}
+		r.intent.undoes = &undoes
 	}
 	if made := was.Decision; made != nil && !was.Closed {
 		// Its revision may be finished, and is not to be made again.
 		r.intent.lock.Redeploy, r.intent.lock.Expect, r.orders.reclaiming = false, 0, true
 		if made.Verb == protocol.VerbRollback {
 			r.intent.lock.Revision, r.intent.lock.Expect = made.Source, made.Revision
+		} else if was.Lock.Goal == protocol.GoalDeploy {
+			r.intent.lock.Continues = made.Revision
 		}
 	}
 }
@@ -40,7 +47,7 @@ func (r *release) recall() (_ result, closed bool) {
 	last := result{closed: true, failed: was.Failed, order: r.orders.pending}
 	last.ending = ending{phase: api.PhaseFailed, message: was.Failure, reason: was.Reason}
 	if was.Decision != nil {
-		last.verb, r.display.status.Chart = was.Decision.Verb, was.Decision.Chart.String()
+		last.verb, r.display.status.Chart = was.Decision.Verb, was.Chart.String()
 	}
 	if was.Closed && last.order != nil {
 		last.phase, r.orders.pending = last.order.ending().phase, nil

@@ -15,10 +15,12 @@ import (
 	sdklog "go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/testsuite"
+	"go.temporal.io/sdk/worker"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/tuning"
 )
 
 // script runs workflows on a clock that skips, with activities that only answer.
@@ -38,6 +40,7 @@ func newScript() *script {
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)))
 	s := &script{TestWorkflowEnvironment: suite.NewTestWorkflowEnvironment(), takes: map[string]time.Duration{}, fails: map[string]error{}}
+	s.SetWorkerOptions(worker.Options{Interceptors: tuning.Worker().Interceptors})
 	Register(s)
 	declare(s, protocol.FindHold, s.findHold)
 	declare(s, protocol.Preview, s.preview)

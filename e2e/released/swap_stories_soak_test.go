@@ -28,17 +28,20 @@ const (
 
 func storiesOf(v version) map[string]func(*story) {
 	stories := map[string]func(*story){
-		"hook":           inHook,
-		"readiness":      waitingForReadiness,
-		"failure-pause":  pausedAfterFailure,
-		"rollback":       inOwnRollback,
-		"one-failed":     withOneReleaseFailed,
-		"approval":       atApproval,
-		"approved-ahead": withLaterWaveApproved,
-		"cancel":         cancelledWithNoWorker,
-		"by-hand":        startedByHand,
-		"drift":          withDriftSchedule,
-		"finished":       finished,
+		"hook":               inHook,
+		"readiness":          waitingForReadiness,
+		"failure-pause":      pausedAfterFailure,
+		"rollback":           inOwnRollback,
+		"one-failed":         withOneReleaseFailed,
+		"approval":           atApproval,
+		"approved-ahead":     withLaterWaveApproved,
+		"cancel":             cancelledWithNoWorker,
+		"by-hand":            startedByHand,
+		"drift":              withDriftSchedule,
+		"finished":           finished,
+		"hotfix":             withHotfixMeanwhile,
+		"new-input":          withNewInputMeanwhile,
+		"cancelled-rollback": inRollbackAfterCancel,
 	}
 	if v == v1 {
 		return stories
@@ -49,6 +52,8 @@ func storiesOf(v version) map[string]func(*story) {
 		"release-soak":     inReleasesSoak,
 		"wave-soak":        inWavesSoak,
 		"freeze":           inFreeze,
+		"wave-hotfix":      inWavesSoakWithHelmMeanwhile,
+		"rollback-order":   rolledBackWithNoWorker,
 		"undoing":          inUndoing,
 		"message":          withUndeliveredMessage,
 		"finished-message": finishedWithUndeliveredMessage,

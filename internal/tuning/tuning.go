@@ -8,6 +8,7 @@ import (
 
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/worker"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -30,6 +31,7 @@ func Worker() worker.Options {
 		StickyScheduleToStartTimeout: 2 * time.Second,
 		WorkerStopTimeout:            StopTimeout,
 		DisableRegistrationAliasing:  true,
+		Interceptors:                 []interceptor.WorkerInterceptor{&numbering{}},
 	}
 }
 

@@ -31,7 +31,9 @@ func onHost[T any](ctx context.Context, b *Batch, call protocol.Call, wave bool,
 
 // FindUnverified returns the stack's soak, with the revisions that have yet to pass it.
 func (b *Batch) FindUnverified(ctx context.Context, in protocol.CheckInput) (all protocol.Trial, _ error) {
-	trials, err := eachRelease(ctx, b, in.Call, in.Releases, func(_ int, step *steps.Attempt) (protocol.Trial, error) { return steps.Unverified(ctx, step) })
+	trials, err := eachRelease(ctx, b, in.Call, in.Releases, func(i int, step *steps.Attempt) (protocol.Trial, error) {
+		return steps.Unverified(ctx, step, in.Made[in.Releases[i]])
+	})
 	for _, trial := range trials {
 		if len(trial.Subjects) > 0 {
 			trial.Wave, trial.Subjects = true, append(all.Subjects, trial.Subjects...)

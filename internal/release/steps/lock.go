@@ -91,11 +91,27 @@ func (l *locking) look(ctx context.Context) (holder *lease.Holder, looked bool, 
 		func() (err error) { holder, err = l.lock.Peek(ctx, nil); return err },
 	}
 	// Without leave to install, not even a namespace may be created before the history is known.
-	if looked = !l.in.Changed || l.Spec.Helm.UpgradeOnly; !looked {
+	if looked = !l.in.Changed || l.Spec.Helm.UpgradeOnly || l.in.Continues > 0; !looked {
 		reads = append(reads[:1], func() error { return l.lookForHold(ctx) })
 	}
-	err = kube.Together(reads...)
-	return holder, looked, err
+	if err := kube.Together(reads...); err != nil {
+		return nil, looked, err
+	}
+	return holder, looked, l.keepToRevision()
+}
+
+// keepToRevision has a restarted deploy want what it wanted before, whatever its Secrets hold by now.
+func (l *locking) keepToRevision() error {
+	newest := l.history.Newest()
+	removed := newest.Status == release.StatusUninstalling || newest.Status == release.StatusUninstalled
+	switch {
+	case l.in.Continues == 0:
+	case newest.Revision != l.in.Continues || removed:
+		return fault.Supersededf("somebody has changed the release since this run's revision %d", l.in.Continues)
+	default:
+		l.wanted.Digest = cmp.Or(newest.MarkOrEmpty().Digest, l.wanted.Digest)
+	}
+	return nil
 }
 
 func (l *locking) prepare(ctx context.Context) (err error) {
@@ -205,7 +221,7 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 		if err := l.unlessHeld(ctx); err != nil {
 			return protocol.Decision{}, err
 		}
-		if err := cmp.Or(l.checkExpected(), l.reconcileStatus(ctx)); err != nil {
+		if err := cmp.Or(l.keepToRevision(), l.checkExpected(), l.reconcileStatus(ctx)); err != nil {
 			return protocol.Decision{}, err
 		}
 		if l.in.Goal == protocol.GoalDeploy {

@@ -33,19 +33,20 @@ func (l *locking) trial(decision protocol.Decision) *protocol.Trial {
 }
 
 // Unverified returns the stack's soak, with the release as its subject unless that has passed it.
-func Unverified(ctx context.Context, a *Attempt) (protocol.Trial, error) {
-	history, err := a.Store.History(ctx)
-	if proof := history.Newest().MarkOrEmpty().Proof; err != nil || a.drafter.WaveSoak == nil || proof.Wave && proof.Together == "" {
+// made is the revision that the run has deployed, if it has.
+func Unverified(ctx context.Context, a *Attempt, made int) (protocol.Trial, error) {
+	newest, err := a.soaked(ctx, made)
+	if proof := newest.MarkOrEmpty().Proof; err != nil || a.drafter.WaveSoak == nil || proof.Wave && proof.Together == "" {
 		return protocol.Trial{}, err
 	}
-	return decide.TrialOf(a.drafter.WaveSoak, decide.SubjectOf(a.drafter.Spec.ID(), history.Newest())), nil
+	return decide.TrialOf(a.drafter.WaveSoak, decide.SubjectOf(a.drafter.Spec.ID(), newest)), nil
 }
 
-// soaked returns the revision, unless somebody has changed the release since.
+// soaked returns the revision, unless somebody has changed the release since. Revision 0 stands for the newest.
 func (a *Attempt) soaked(ctx context.Context, revision int) (record.Head, error) {
 	history, err := a.Store.History(ctx)
 	switch newest := history.Newest(); {
-	case err != nil, newest.Revision == revision && newest.Deployed():
+	case err != nil, revision == 0, newest.Revision == revision && newest.Deployed():
 		return newest, err
 	case newest.Revision > revision:
 		return newest, fault.Supersededf("revision %d of %s has been followed by revision %d during its soak", revision, a.drafter.Spec.ID(), newest.Revision)

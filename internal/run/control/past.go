@@ -109,6 +109,7 @@ func (c *Client) readRun(ctx context.Context, id string, startedAt time.Time) (p
 			if outcome.Closes(last) {
 				stack.Result, stack.EndedAt = outcome.ResultOf[protocol.Result](last), last.GetEventTime().AsTime()
 			} else {
+				stack.Soaks = slices.ContainsFunc(history, startsSoak)
 				stack.Input, err = c.stackAgain(ctx, &p, history, f.told.ReleasesOf(name, stack.Input.Undo != nil), f.told.Stack(name).Record)
 			}
 			if err != nil {
@@ -143,8 +144,8 @@ func (c *Client) stackAgain(ctx context.Context, p *past, history events, releas
 		described, err := c.Temporal.DescribeWorkflowExecution(ctx, protocol.ReleaseWorkflowID(in.Cluster.ID, status.ID()), "")
 		info := described.GetWorkflowExecutionInfo()
 		memo, _ := outcome.Memo(info)
-		another := memo.Run.ID != in.Run.ID || in.Undo == nil && memo.Operation == api.OperationRollback && in.Operation != memo.Operation
-		if notFound(err) || err == nil && (another || info.GetStartTime().AsTime().Before(since)) {
+		another := memo.Run.ID != in.Run.ID || memo.Version >= protocol.Version || info.GetStartTime().AsTime().Before(since)
+		if notFound(err) || err == nil && another {
 			continue
 		}
 		var own events
@@ -163,6 +164,10 @@ func (c *Client) stackAgain(ctx context.Context, p *past, history events, releas
 	}
 	orders = slices.DeleteFunc(slices.Clone(orders), func(order protocol.Entered) bool { return order.At.Before(since) })
 	return (&model.Stack{StackInput: in}).Recall(releases, orders), nil
+}
+
+func startsSoak(event *historypb.HistoryEvent) bool {
+	return event.GetChildWorkflowExecutionStartedEventAttributes().GetWorkflowType().GetName() == protocol.SoakWorkflow
 }
 
 func (e events) begun() bool {
@@ -205,7 +210,7 @@ func (e events) unread(lasting ...string) (signals []protocol.Unread) {
 		case entry.Order != nil, lock.Force:
 			signals = nil
 		case lock.Goal != "":
-			signals = slices.DeleteFunc(signals, func(s protocol.Unread) bool { return s.Name == api.SignalRemediate })
+			signals = slices.DeleteFunc(signals, isNamed(api.SignalRemediate))
 		}
 	}
 	return signals
@@ -239,33 +244,44 @@ func (e events) resumed() *protocol.Resumed {
 	was := cmp.Or(inputOf[protocol.ReleaseInput](e[0]).Resumed, &protocol.Resumed{})
 	was.Unread = e.unread(api.SignalCancel, api.SignalRemediate)
 	var decided protocol.Decision
-	for _, event := range e {
+	for i, event := range e {
 		if lock := lockIn(event); lock.Goal != "" {
-			was.Begin(lock)
+			if was.Closed && lock.Goal == protocol.GoalDeploy && !lock.Force {
+				was.Retries++
+			}
+			lock.Call = protocol.Call{}
+			was.Lock, was.Decision, was.Closed = lock, nil, false
 		}
-		scheduled := e.ends(event)
-		switch name, failure := scheduled.GetActivityType().GetName(), event.GetActivityTaskFailedEventAttributes().GetFailure(); {
+		scheduled, failure := e.ends(event), event.GetActivityTaskFailedEventAttributes().GetFailure()
+		switch name := scheduled.GetActivityType().GetName(); {
 		case failure != nil:
 			was.Reason = outcome.Payload[protocol.Failure](failure.GetApplicationFailureInfo().GetDetails()).Reason
 		case name == protocol.AcquireLock.Name:
 			decided = outcome.Payload[protocol.Decision](event.GetActivityTaskCompletedEventAttributes().GetResult())
-			was.Previous = cmp.Or(was.Previous, decided.Previous)
+			was.Previous, was.Chart = cmp.Or(was.Previous, decided.Previous), cmp.Or(decided.Chart, was.Chart)
 			if decided.Recorded != nil {
-				was.Record(decided)
+				was.Decision = &protocol.Decision{Verb: decided.Verb, Revision: decided.Revision, Source: decided.Source}
+			} else if decided.Work == protocol.WorkNone && decided.Trial != nil {
+				was.Lock.Continues = decided.Revision
 			}
 		case name == protocol.RecordPending.Name:
-			was.Record(decided)
+			was.Decision = &protocol.Decision{Verb: decided.Verb, Revision: decided.Revision, Source: decided.Source}
 		case name == protocol.RecordStatus.Name:
-			if status := outcome.Payload[protocol.StatusStep](scheduled.GetInput()); status.Failure != nil && status.Revision.UID != "" {
-				was.Close(status.Revision.Number, *status.Failure)
+			status := outcome.Payload[protocol.StatusStep](scheduled.GetInput())
+			if status.Failure != nil && status.Revision.UID != "" {
+				was.Failed, was.Failure, was.Closed = status.Revision.Number, *status.Failure, true
+				was.Cancelled = slices.ContainsFunc(e[:i].unread(api.SignalCancel), isNamed(api.SignalCancel))
 			}
 		case name == protocol.RecordVerdict.Name:
 			if verdict := outcome.Payload[protocol.VerdictInput](scheduled.GetInput()); verdict.Rejection != "" {
-				was.Record(protocol.Decision{Verb: verdict.Subjects[0].Verb, Chart: decided.Chart})
-				was.Close(verdict.Subjects[0].Revision, verdict.Rejection)
-				was.Reason = api.ReasonSoak
+				was.Decision, was.Reason = &protocol.Decision{Verb: verdict.Subjects[0].Verb}, api.ReasonSoak
+				was.Failed, was.Failure, was.Closed = verdict.Subjects[0].Revision, verdict.Rejection, true
 			}
 		}
 	}
 	return was
+}
+
+func isNamed(name string) func(protocol.Unread) bool {
+	return func(signal protocol.Unread) bool { return signal.Name == name }
 }

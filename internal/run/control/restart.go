@@ -22,7 +22,7 @@ import (
 
 const (
 	// A cluster has only workers of this format once probes in a row have met no other. Temporal gives each its turn.
-	probes, probeTime = 16, 3 * time.Second
+	probes = 16
 	// restarters bounds the clusters whose workers see to one run, since each of them probes all the others.
 	restarters = 20
 )
@@ -59,6 +59,9 @@ func (c *Client) restartAll(ctx context.Context, cluster string) (found bool, _ 
 			continue
 		}
 		found = true
+		if err := r.probe(ctx, []string{cluster}); err != nil {
+			return found, err
+		}
 		restarted, failure := r.restart(ctx, memo.Run.ID)
 		if restarted && memo.Run.ID != info.GetExecution().GetWorkflowId() {
 			// Nothing can finish it any more, and the new run needs its ID. It may have ended with its parent.
@@ -107,7 +110,9 @@ func (r *restarter) restart(ctx context.Context, id string) (gone bool, _ error)
 	if _, err := r.restart(ctx, protocol.NotifyWorkflowID(id)); err != nil {
 		return false, err
 	}
-	if past, err = r.readPast(ctx, info); err != nil || past.input == nil {
+	past, err = r.readPast(ctx, info)
+	// Another worker may have restarted it meanwhile, and what was read is then the new run.
+	if err != nil || past.input == nil || r.successor(ctx, id, info.GetExecution().GetRunId()) != "" {
 		return false, err
 	}
 	for _, release := range past.releases {
@@ -135,7 +140,7 @@ func (r *restarter) probe(ctx context.Context, clusters []string) error {
 
 func (r *restarter) probeOne(ctx context.Context, cluster string) error {
 	for range probes {
-		answer, err := AskWorkers(ctx, r.Temporal, cluster, protocol.Version, probeTime)
+		answer, err := AskWorkers(ctx, r.Temporal, cluster, protocol.Version, restartTimeout)
 		if err != nil {
 			return err
 		}

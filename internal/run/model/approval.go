@@ -220,7 +220,7 @@ func (r *Rollout) approve(o *Order) (string, error) {
 		return fmt.Sprintf("wave %d has been approved already", o.Wave), nil
 	case begun:
 		return fmt.Sprintf("wave %d waits for no approval any more", o.Wave), nil
-	case o.Preview != 0 && (!shows || o.Preview != r.Approval.Preview):
+	case o.Preview != 0 && (!shows || o.Preview != r.Approval.Preview), !shows && r.Approval != nil && r.Approval.Wave == o.Wave:
 		return "", fmt.Errorf("wave %d would now do something that was not shown: look again", o.Wave)
 	}
 	o.Answer = fmt.Sprintf("wave %d may go on", o.Wave)

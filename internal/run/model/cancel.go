@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -80,6 +81,9 @@ func (r *Rollout) cancel(o *Order) (string, error) {
 		return "", err
 	case o.Release != "":
 		return r.orderRelease(o, members)
+	case o.Cluster != "" && r.awaitsUndoing(members[0]):
+		members[0].input.Cancel = new(o.Signal)
+		return "the undoing of " + o.Cluster + " is " + cancelledBy(o.Signal), nil
 	case o.Cluster != "" && members[0].State == MemberDone:
 		return fmt.Sprintf("%s has already ended %s", o.Cluster, members[0].Status.Phase), nil
 	case o.Cluster != "":
@@ -146,8 +150,9 @@ func (r *Rollout) orderRelease(o *Order, members []*Member) (string, error) {
 	for _, m := range members {
 		found := named(m.input.Nodes, o.Release)
 		ids = append(ids, found[:min(len(found), 2)]...)
+		forgone := slices.ContainsFunc(m.input.Forgone, func(f protocol.Forgone) bool { return slices.Contains(found, f.Release) })
 		switch {
-		case len(found) == 0, m.State == MemberDone:
+		case len(found) == 0, forgone, m.State == MemberDone && !r.awaitsUndoing(m):
 		case m.State == MemberRunning:
 			running = append(running, m)
 		default:
@@ -185,7 +190,9 @@ func (r *Rollout) forgo(members []*Member, order protocol.Forgone) {
 	told := order
 	for _, m := range members {
 		m.input.Forgone = append(m.input.Forgone, order)
-		told.Clusters = append(told.Clusters, m.Status.Name)
+		if m.State != MemberDone && m.input.Undo == nil { // The Stack that undoes tells of it by itself.
+			told.Clusters = append(told.Clusters, m.Status.Name)
+		}
 	}
 	r.record(protocol.Journal{Forgone: &told})
 }

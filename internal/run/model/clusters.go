@@ -127,7 +127,7 @@ func (r *Rollout) ChildNoted(note protocol.ClusterNote) {
 	case note.Unshown != nil:
 		m.Preview = note.Unshown
 	default:
-		m.Standing = note.Standing
+		m.Standing, m.Soaked = note.Standing, m.Soaked && !note.Standing.Soaks()
 		r.move(m, note.Standing.Phase(), note.Message)
 	}
 }

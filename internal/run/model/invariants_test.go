@@ -1,6 +1,7 @@
 package model_test
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -31,6 +32,8 @@ type watch struct {
 type sentOrder struct {
 	order
 	flow *flow
+	// inUndoing says that it has come while the run was being taken back.
+	inUndoing bool
 	// answers are the entries of its workflow's journal for it.
 	answers []protocol.Entered
 }
@@ -121,9 +124,14 @@ func (w *world) checkNothingToDo(wave int) {
 }
 
 func (w *world) saidBefore(words string, moment time.Time) bool {
-	first := w.told[slices.IndexFunc(w.told, func(line string) bool { return strings.Contains(line, words) })]
-	since, _ := time.ParseDuration(strings.Fields(first)[0])
-	return !at(0).Add(since).After(moment)
+	first := slices.IndexFunc(w.told, func(line string) bool { return strings.Contains(line, words) })
+	return !timeOf(w.told[first]).After(moment)
+}
+
+// timeOf takes a line of what was told.
+func timeOf(line string) time.Time {
+	since, _ := time.ParseDuration(strings.Fields(line)[0])
+	return at(0).Add(since)
 }
 
 // lag is how long an order may take to reach a rollout's Stacks, past those that are starting.
@@ -138,6 +146,14 @@ func (w *world) starting(f *flow, c *cluster, start model.Start) {
 	id := in.ID()
 	w.require(w.pausedAt.IsZero() || w.now.Sub(w.pausedAt) <= lag || w.undoing(), "%s starts on %s in a pause", id, c.name)
 	w.require(w.cancelledAt.IsZero() || w.now.Sub(w.cancelledAt) <= lag, "%s starts on %s after a cancel", id, c.name)
+	for _, sent := range w.orders {
+		stops := sent.Name == api.SignalCancel || sent.Action == api.ActionSkip && sent.Release != ""
+		meant := cmp.Or(sent.Cluster, c.name) == c.name && cmp.Or(sent.Release, id) == id
+		if stops && meant && sent.flow == w.top && sent.inUndoing == (start.Workflow == protocol.RollbackWorkflow) {
+			accepted := len(sent.answers) > 0 && !sent.answers[len(sent.answers)-1].Refused
+			w.require(!accepted || w.now.Sub(at(sent.At)) <= 2*lag, "%s starts on %s against the order of %s", id, c.name, sent.By)
+		}
+	}
 	if start.Workflow == protocol.RollbackWorkflow {
 		w.require(w.faulted || w.rejectedBefore(), "%s is undone on %s, and nothing has failed", id, c.name)
 		w.require(c.releases[id].shipped, "%s is undone on %s, and the run has not changed it", id, c.name)
@@ -257,7 +273,7 @@ func (w *world) checkAnswers() {
 }
 
 func (w *world) checkCluster(c *cluster, result protocol.Result, status api.RunStatus) {
-	skips := slices.ContainsFunc(w.Orders, func(o order) bool { return o.Action == api.ActionSkip })
+	skips := slices.ContainsFunc(w.orders, func(o *sentOrder) bool { return o.Action == api.ActionSkip })
 	for _, id := range c.ids {
 		s := c.releases[id]
 		if result.Phase.ExitCode() == 0 && !skips {

@@ -114,10 +114,10 @@ func (c *Core) hasQueuedOrders() bool {
 	return slices.ContainsFunc(c.Unsettled, func(o *Order) bool { return o.State == OrderQueued })
 }
 
-// judgeQueued gives each queued order its answer, or passes it on.
-func (c *Core) judgeQueued(judge func(*Order) (string, error)) {
+// judgeQueued gives each queued order its answer, or passes it on, unless it is put off.
+func (c *Core) judgeQueued(judge func(*Order) (string, error), putOff func(*Order) bool) {
 	for _, o := range c.Unsettled {
-		if o.State != OrderQueued {
+		if o.State != OrderQueued || c.Result == nil && putOff(o) {
 			continue
 		}
 		switch {

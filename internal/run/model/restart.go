@@ -16,6 +16,8 @@ type Past struct {
 	Input   protocol.StackInput
 	Result  protocol.Result
 	EndedAt time.Time
+	// Soaks says that its own soak is under way.
+	Soaks bool
 }
 
 // Recall has a Stack's input keep the outcomes and the orders that its journal tells of.
@@ -74,7 +76,7 @@ func (s *Stack) recall() {
 
 // Recall has a Rollout that has just been opened go on from what its journal tells, and from each cluster's Stacks.
 func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
-	r.Approval = told.Own.Approval
+	r.Approval, r.Regaining = told.Own.Approval, true
 	var resumedAt, failedAt time.Time
 	for _, order := range told.Own.Record {
 		if order.Name == api.SignalResume {
@@ -99,7 +101,12 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 			r.recallOrder(&Order{Entered: order})
 		}
 	}
-	r.recallUndoing(pasts)
+	// A run that has only Stacks that undo has refused its input, and asks the clusters again.
+	for _, m := range r.Members {
+		if all := pasts[m.Status.Name]; len(all) > 1 {
+			r.recallStack(m, all[len(all)-1])
+		}
+	}
 	if r.Cancel != nil {
 		r.stopAll(*r.Cancel)
 	}
@@ -121,7 +128,7 @@ func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatu
 		return
 	}
 	past := pasts[0]
-	m.Due, r.Wave = false, m.waveAt
+	m.Due, m.Soaked, r.Wave = false, past.Soaks, m.waveAt
 	// Its wave has begun. The clusters that have not must ask again, unless it was approved whatever it would do.
 	r.Verdicts[m.Status.Wave] = api.Order{Name: api.SignalApprove, Signal: api.Signal{Wave: m.Status.Wave}}
 	if len(past.Input.Orders) > 0 {
@@ -169,12 +176,12 @@ func (r *Rollout) recallOrder(o *Order) {
 	}
 }
 
-// recallUndoing is for the Stacks that undo. A run that has only those has refused its input, and asks the clusters again.
-func (r *Rollout) recallUndoing(pasts map[string][]Past) {
-	for _, m := range r.Members {
-		all := pasts[m.Status.Name]
-		if len(all) > 1 {
-			r.recallStack(m, all[len(all)-1])
-		}
-	}
+func (r *Rollout) hasRegained() bool {
+	soaksSoon := slices.ContainsFunc(r.underWay(), func(m *Member) bool { return m.Soaked })
+	return r.Result != nil || r.Stage != StageVetting && r.Stage != StagePreviewing && !soaksSoon
+}
+
+// putsOff reports whether an order may be meant for a question or a soak that the run has yet to come back to.
+func (r *Rollout) putsOff(o *Order) bool {
+	return r.Regaining && o.Release == "" && (o.Name == api.SignalReject || o.Name == api.SignalRemediate)
 }

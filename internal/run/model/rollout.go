@@ -13,15 +13,23 @@ import (
 // Advance is the life of a Rollout. It goes as far as the events so far allow.
 func (r *Rollout) Advance(now time.Time) {
 	r.Now = now
+	r.proceed()
+	if r.Regaining && r.hasRegained() {
+		r.Regaining = false
+		r.proceed()
+	}
+	r.report()
+}
+
+func (r *Rollout) proceed() {
 	if len(r.in(MemberStarting)) == 0 {
-		r.judgeQueued(func(o *Order) (string, error) { return kindOf(o).Rollout(r, o) })
+		r.judgeQueued(func(o *Order) (string, error) { return kindOf(o).Rollout(r, o) }, r.putsOff)
 	}
 	r.endUnansweredPause()
 	for r.moved = true; r.moved; {
 		r.moved = false
 		r.step()
 	}
-	r.report()
 }
 
 func (r *Rollout) step() {
@@ -110,6 +118,8 @@ type RolloutState struct {
 	Question   Question
 	Budget     Budget
 	Undoing    Undoing
+	// Regaining says that a restarted run is not back at its question or its soaks yet.
+	Regaining bool
 
 	// moved says that a step has got somewhere, so that another may.
 	moved bool

@@ -152,3 +152,60 @@ func TestAReleaseThatWasSkippedInMidRevisionIsUndoneToo(t *testing.T) {
 	s.Orders = []order{{At: 70, Name: api.SignalRemediate, Signal: api.Signal{Release: "shop/r1", Cluster: "c0", Action: api.ActionSkip}}}
 	withAnyLuck(t, s, 5, func(w *world) { require.True(t, w.clusters["c0"].releases["shop/r1"].undone) })
 }
+
+func TestAnOrderHoldsForAnUndoingThatHasNotBegun(t *testing.T) {
+	s := story{Needs: [][]int{nil}, Rollout: true, OnFailure: api.RolloutRollback, Waves: []wave{
+		{Clusters: []place{{Fates: []fate{deploys}}}},
+		{Clusters: []place{{Fates: []fate{fails}}}},
+	}}
+	for want, o := range map[api.Phase]order{
+		api.PhaseFailed:     {Name: api.SignalCancel, Signal: api.Signal{Cluster: "c0"}},
+		api.PhaseRolledBack: {Name: api.SignalRemediate, Signal: api.Signal{Cluster: "c0", Release: "r0", Action: api.ActionSkip}},
+	} {
+		told := play(t, s, "as it is", func(*world) {}).told
+		began := told[slices.IndexFunc(told, func(line string) bool { return strings.Contains(line, "undoing wave 2") })]
+		o.At = int(timeOf(began).Sub(at(0))/tick) + 1
+		ordered := s
+		ordered.Orders = []order{o}
+		w := play(t, ordered, "as it is", func(*world) {})
+		require.Equal(t, want, w.phase())
+		require.False(t, w.clusters["c0"].releases["shop/r0"].undone)
+		require.Equal(t, api.PhaseDeployed, w.follower.Status(nil).Releases[0].Phase)
+	}
+}
+
+func TestAReleaseThatWasSkippedAheadCannotBeCancelledToo(t *testing.T) {
+	s := story{Needs: [][]int{nil}, Rollout: true}
+	s.Waves = []wave{{Approver: "approves", Ponders: 20, Clusters: []place{{Fates: []fate{deploys}}}}}
+	s.Orders = []order{
+		{At: 5, Name: api.SignalRemediate, Signal: api.Signal{Release: "r0", Action: api.ActionSkip}},
+		{At: 6, Name: api.SignalCancel, Signal: api.Signal{Release: "r0"}},
+	}
+	w := play(t, s, "as it is", func(*world) {})
+	require.Equal(t, "shop/r0 has already ended", w.follower.Status(nil).Orders[1].Answer)
+}
+
+func TestAnOrderThatHasWaitedForARestartMeetsItsSoakOrQuestion(t *testing.T) {
+	soaking := wave{Clusters: []place{{Fates: []fate{deploys}, Soak: protocol.VerdictUnknown}}}
+	asking := wave{Approver: "sleeps", Clusters: []place{{Fates: []fate{deploys}}}}
+	for _, c := range []struct {
+		wave  wave
+		order order
+		want  api.Phase
+	}{
+		{soaking, order{Name: api.SignalRemediate, Signal: api.Signal{Action: api.ActionRollback}}, api.PhaseRolledBack},
+		{soaking, order{Name: api.SignalRemediate, Signal: api.Signal{Action: api.ActionSkip}}, api.PhaseDeployed},
+		{asking, order{Name: api.SignalReject}, api.PhaseCancelled},
+		{asking, order{Name: api.SignalApprove, Signal: api.Signal{Wave: 1}}, api.PhaseCancelled},
+	} {
+		s := story{Needs: [][]int{nil}, Rollout: true, Waves: []wave{c.wave}}
+		w := play(t, s, "with a restart", func(w *world) {
+			w.at(at(200), 0, func() {
+				w.restart()
+				w.order(c.order)
+			})
+		})
+		require.Equal(t, c.want, w.phase())
+		require.Equal(t, c.order.Name == api.SignalApprove, w.orders[0].answers[0].Refused, "what is asked anew is not approved unseen")
+	}
+}

@@ -137,6 +137,10 @@ func Blameless(failure Ending) Ending {
 // findUnverified finds what the Stack's own soak has to prove.
 func (s *Stack) findUnverified() Job {
 	in := s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseSkipped })
+	in.Made = map[string]int{}
+	for _, c := range filter(s.Children, func(c *Child) bool { return c.Status.Phase == api.PhaseDeployed }) {
+		in.Made[c.node.ID] = c.Status.Revision
+	}
 	return newJob(protocol.FindUnverified, "", in, func(trial protocol.Trial, failure Ending) {
 		s.Stage, s.Outcome = StageConcluding, Blameless(failure)
 		if failure.Phase == "" && len(trial.Subjects) > 0 {

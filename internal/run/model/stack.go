@@ -11,7 +11,7 @@ import (
 func (s *Stack) Advance(now time.Time) {
 	s.Now = now
 	if len(s.in(ChildStarting)) == 0 {
-		s.judgeQueued(s.judge)
+		s.judgeQueued(s.judge, func(*Order) bool { return false })
 	}
 	if s.Stage == StageReleasing {
 		s.schedule()

@@ -99,7 +99,7 @@ func (r *Rollout) beginUndoing() {
 		r.drop(m, Ending{Phase: api.PhaseBlocked, Message: "the run was stopped before its turn"})
 	}
 	if r.undo().Rejection != "" {
-		r.visit(r.toUndo())
+		r.visit(filter(r.Members, r.awaitsUndoing))
 	}
 	r.Question = Question{}
 	r.goTo(StageRejecting)
@@ -119,23 +119,22 @@ func (r *Rollout) undo() protocol.Undo {
 	return undo
 }
 
-// toUndo returns the clusters that the run may have changed, and whose undoing is yet to begin.
-func (r *Rollout) toUndo() []*Member {
-	return filter(r.Members, func(m *Member) bool {
-		_, unreachable := m.outage()
-		untouched := m.Status.Phase == api.PhaseBlocked && r.Undoing.Rejection == "" ||
-			m.Status.Phase == api.PhaseUnchanged && !m.Touched && len(r.Undoing.Forebears) == 0
-		inScope := m.waveAt == r.Wave || m.waveAt < r.Wave && r.Undoing.Policy == api.RolloutRollback
-		return inScope && m.input.Undo == nil && !unreachable && !untouched
-	})
+// awaitsUndoing reports whether the run may have changed a cluster, and has yet to begin taking that back.
+func (r *Rollout) awaitsUndoing(m *Member) bool {
+	_, unreachable := m.outage()
+	untouched := m.Status.Phase == api.PhaseBlocked && r.Undoing.Rejection == "" ||
+		m.Status.Phase == api.PhaseUnchanged && !m.Touched && len(r.Undoing.Forebears) == 0
+	inScope := m.waveAt == r.Wave && r.Undoing.Policy != "" || m.waveAt < r.Wave && r.Undoing.Policy == api.RolloutRollback
+	return inScope && m.State == MemberDone && m.input.Undo == nil && !unreachable && !untouched
 }
 
 func (r *Rollout) undoWave() {
-	for _, m := range r.toUndo() {
-		if m.waveAt == r.Wave {
-			undo := r.undo()
-			undo.Phase, undo.Message = m.Status.Phase, m.Status.Message
-			m.State, m.input.Undo, m.input.Orders = MemberPending, &undo, nil
+	for _, m := range filter(r.ofWave(), r.awaitsUndoing) {
+		undo := r.undo()
+		undo.Phase, undo.Message = m.Status.Phase, m.Status.Message
+		m.State, m.input.Undo, m.input.Orders = MemberPending, &undo, nil
+		if m.input.Cancel != nil {
+			r.stop(m, *m.input.Cancel)
 		}
 	}
 	r.goTo(StageUndoing)

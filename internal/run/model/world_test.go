@@ -325,7 +325,7 @@ func (w *world) order(o order) {
 	}
 	w.happen(f, func() {
 		o.By = fmt.Sprintf("<%d>", len(w.orders))
-		w.orders = append(w.orders, &sentOrder{order: o, flow: f})
+		w.orders = append(w.orders, &sentOrder{order: o, flow: f, inUndoing: w.Rollout && w.top.rollout.Stage == model.StageUndoing})
 		f.core.Take(api.Order{Name: o.Name, At: w.now, Signal: o.Signal})
 	})
 }
@@ -344,6 +344,7 @@ func (w *world) restart() {
 			if f.closed {
 				past.Result, past.EndedAt = *cmp.Or(f.core.Result, &protocol.Result{}), f.closedAt
 			} else {
+				past.Soaks = f.stack.Stage == model.StageSoaking
 				past.Input = w.stackAgain(f, told.ReleasesOf(f.cluster, past.Input.Undo != nil), told.Stack(f.cluster).Record)
 			}
 			pasts[f.cluster] = append(pasts[f.cluster], past)

@@ -27,32 +27,16 @@ type Resumed struct {
 	// Lock is what its last attempt was for. It has no goal if there was none.
 	Lock    LockStep `json:"lock,omitzero"`
 	Retries int      `json:"retries,omitempty"`
+	Chart   Chart    `json:"chart,omitzero"`
 	// Decision is that attempt's, if it has got its revision, and Previous the last good revision before all attempts.
 	Decision *Decision `json:"decision,omitempty"`
 	Previous int       `json:"previous,omitempty"`
 	// Failed is the last revision that it has closed, for the Failure. Closed says that no attempt has followed.
-	Failed  int        `json:"failed,omitempty"`
-	Failure string     `json:"failure,omitempty"`
-	Reason  api.Reason `json:"reason,omitempty"`
-	Closed  bool       `json:"closed,omitempty"`
-	Unread  []Unread   `json:"unread,omitempty"`
-}
-
-// Begin notes an attempt.
-func (r *Resumed) Begin(lock LockStep) {
-	if r.Closed && lock.Goal == GoalDeploy && !lock.Force {
-		r.Retries++
-	}
-	lock.Call = Call{}
-	r.Lock, r.Decision, r.Closed = lock, nil, false
-}
-
-// Record notes the revision that the attempt has got.
-func (r *Resumed) Record(d Decision) {
-	r.Decision = &Decision{Verb: d.Verb, Revision: d.Revision, Source: d.Source, Chart: d.Chart}
-}
-
-// Close notes the attempt's failure.
-func (r *Resumed) Close(revision int, failure string) {
-	r.Failed, r.Failure, r.Closed = revision, failure, true
+	// Cancelled says that a cancel had come before that.
+	Failed    int        `json:"failed,omitempty"`
+	Failure   string     `json:"failure,omitempty"`
+	Reason    api.Reason `json:"reason,omitempty"`
+	Closed    bool       `json:"closed,omitempty"`
+	Cancelled bool       `json:"cancelled,omitempty"`
+	Unread    []Unread   `json:"unread,omitempty"`
 }

@@ -178,6 +178,8 @@ type CheckInput struct {
 	// Call is complete but for its release.
 	Call     Call     `json:"job"`
 	Releases []string `json:"releases"`
+	// Made tells FindUnverified which revisions the run has deployed.
+	Made map[string]int `json:"made,omitempty"`
 	// Freezes asks FindUnchanged to look for freezes too. Besides is the Stack's.
 	Freezes bool     `json:"freezes,omitempty"`
 	Besides []string `json:"besides,omitempty"`

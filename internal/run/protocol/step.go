@@ -160,6 +160,8 @@ type LockStep struct {
 	Goal  Goal  `json:"goal"`
 	Chart Chart `json:"chart,omitzero"`
 	Target
+	// Continues is the revision that a deploy had come to before its run was restarted. It makes no other.
+	Continues int `json:"continues,omitempty"`
 	// IfBroken makes a rollback leave a good deployed revision alone.
 	IfBroken bool `json:"ifBroken,omitempty"`
 	Redeploy bool `json:"redeploy,omitempty"`
