@@ -39,21 +39,14 @@ func wasReset(ctx workflow.Context) bool {
 	return info.OriginalRunID != "" && info.OriginalRunID != info.WorkflowExecution.RunID
 }
 
-// open reads a run's input, and refuses one that must not run.
+// open reads a run's input. The error with which it refuses one that must not run is the run's result.
 func open[T any](ctx workflow.Context, input json.RawMessage, run func(*T) *protocol.Run) (*T, error) {
 	var envelope packing.Envelope
 	_ = json.Unmarshal(input, &envelope) //workflowcheck:ignore Decoding is deterministic, and Unpack reports its errors.
-	if err := admitFormat(envelope.Version); err != nil {
-		return nil, err
-	}
+	refusal := admitFormat(envelope.Version)
 	s, err := packing.Unpack[T](input) //workflowcheck:ignore Decoding is deterministic.
-	if err != nil {
-		return nil, err
+	if err := cmp.Or(refusal, err, admitRun(ctx, run(&s))); err != nil {
+		return nil, closeAs(api.PhaseFailed, err.Error(), protocol.Result{Phase: api.PhaseFailed, Summary: err.Error()})
 	}
-	return &s, admitRun(ctx, run(&s))
-}
-
-func refuse(err error) (protocol.Result, error) {
-	result := protocol.Result{Phase: api.PhaseFailed, Summary: err.Error()}
-	return result, closeAs(result.Phase, result.Summary, result)
+	return &s, nil
 }

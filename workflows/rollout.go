@@ -14,7 +14,7 @@ func rolloutWorkflow(root workflow.Context, input json.RawMessage) (protocol.Res
 	ctx, _ := workflow.NewDisconnectedContext(root)
 	r, err := open(ctx, input, func(r *model.Rollout) *protocol.Run { return &r.Run })
 	if err != nil {
-		return refuse(err)
+		return protocol.Result{}, err
 	}
 	d := newDriver(ctx, r, &r.Core, r.Run, func() page { return rolloutPage(ctx, r) })
 	d.listen(root, ctx, rolloutOrders, r.Unread)

@@ -13,7 +13,7 @@ func stackWorkflow(root workflow.Context, input json.RawMessage) (protocol.Resul
 	ctx, _ := workflow.NewDisconnectedContext(root)
 	s, err := open(ctx, input, func(s *model.Stack) *protocol.Run { return &s.Run })
 	if err != nil {
-		return refuse(err)
+		return protocol.Result{}, err
 	}
 	s.Reset = wasReset(ctx)
 	d := newDriver(ctx, s, &s.Core, s.Run, func() page { return stackPage(ctx, s) })

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -131,11 +130,10 @@ func (f *follower) read(ctx context.Context, wait bool) error {
 			switch {
 			case first == nil:
 				first = event
-				expired, err := f.begin(event)
+				expired := f.begin(event)
 				for i := 0; expired && i < len(f.told.Own.Clusters); i++ {
 					follow(f.told.Stacks[i].Cluster.Name, "")
 				}
-				return cmp.Or(err, f.take("", event))
 			case started.GetWorkflowType().GetName() == protocol.StackWorkflow:
 				follow(started.GetWorkflowExecution().GetWorkflowId()[len(f.run.ID)+1:], started.GetWorkflowExecution().GetRunId())
 			case taken.GetWorkflowType().GetName() == protocol.StackWorkflow:
@@ -203,12 +201,6 @@ func (c *Client) history(ctx context.Context, workflowID, runID string, wait boo
 		}
 		time.Sleep(200 * time.Millisecond)
 	}
-}
-
-// resetTo returns the execution that has replaced one, if somebody has reset it.
-func (c *Client) resetTo(ctx context.Context, workflowID, runID string) string {
-	described, _ := c.Temporal.DescribeWorkflowExecution(ctx, workflowID, runID) // Then its end stands.
-	return described.GetWorkflowExtendedInfo().GetResetRunId()
 }
 
 // successor returns the execution that has replaced one, by a reset or by the restart of a topmost workflow.

@@ -40,20 +40,15 @@ func (f *follower) change(do func()) {
 }
 
 // begin takes the first event that Temporal still has. It reports whether earlier executions have expired.
-func (f *follower) begin(first *historypb.HistoryEvent) (expired bool, err error) {
-	var told *model.Follower
-	if first.GetWorkflowExecutionStartedEventAttributes().GetWorkflowType().GetName() == protocol.StackWorkflow {
-		told, err = outcome.Decode(first, model.FollowStack)
-	} else {
-		told, err = outcome.Decode(first, model.FollowRollout)
-	}
-	if err != nil {
-		return false, err
+func (f *follower) begin(first *historypb.HistoryEvent) (expired bool) {
+	told := model.FollowRollout(new(inputOf[model.Rollout](first)))
+	if len(told.Stacks) == 0 {
+		told = model.FollowStack(new(inputOf[model.Stack](first)))
 	}
 	expired = !told.Run.StartedAt.IsZero()
 	told.Run.StartedAt = cmp.Or(told.Run.StartedAt, first.GetEventTime().AsTime())
 	f.change(func() { f.told = told })
-	return expired, nil
+	return expired
 }
 
 // take folds an event in if it is an entry of the journal.

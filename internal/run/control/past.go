@@ -68,7 +68,7 @@ func (c *Client) events(ctx context.Context, execution *commonpb.WorkflowExecuti
 }
 
 func inputOf[T any](first *historypb.HistoryEvent) T {
-	in, _ := outcome.Decode(first, func(in *T) T { return *in }) // A workflow has ended if it could not read its input.
+	in, _ := outcome.InputIn[T](first) // A workflow has ended if it could not read its input.
 	return in
 }
 

@@ -20,12 +20,9 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-const (
-	// A cluster has only workers of this format once probes in a row have met no other. Temporal gives each its turn.
-	probes = 16
-	// restarters bounds the clusters whose workers see to one run, since each of them probes all the others.
-	restarters = 20
-)
+// A cluster has only workers of this format once probes in a row have met no other. Temporal gives each its turn.
+// restarters bounds the clusters whose workers see to one run, since each of them probes all the others.
+const probes, restarters = 16, 20
 
 // KeepRestarting starts the runs again that a worker of an earlier format has left open on a cluster, until ctx ends.
 func (c *Client) KeepRestarting(ctx context.Context, cluster string, logger *slog.Logger) {

@@ -49,7 +49,8 @@ func (c *Client) Run(ctx context.Context, id string) (*Run, error) {
 	c.ReapOne(ctx, info)
 	first := c.original(ctx, info)
 	for first != info.GetExecution().GetRunId() {
-		reset := c.resetTo(ctx, id, first)
+		earlier, _ := c.Temporal.DescribeWorkflowExecution(ctx, id, first) // Then its end stands.
+		reset := earlier.GetWorkflowExtendedInfo().GetResetRunId()
 		if reset == "" {
 			break
 		}

@@ -17,10 +17,8 @@ func (r *Run) PlanWave(ctx context.Context, number int) ([]protocol.Finding, err
 		return nil, Unreachablef("read the run: %w", err)
 	}
 	var stacks []protocol.StackInput
-	for _, wave := range in.Waves {
-		if wave.Number == number {
-			stacks = slices.DeleteFunc(wave.Stacks, func(s protocol.StackInput) bool { return s.Bundle == "" })
-		}
+	if at := slices.IndexFunc(in.Waves, func(w protocol.Wave) bool { return w.Number == number }); at >= 0 {
+		stacks = slices.DeleteFunc(in.Waves[at].Stacks, func(s protocol.StackInput) bool { return s.Bundle == "" })
 	}
 	if len(stacks) == 0 {
 		return nil, Inputf("wave %d of the run %s has no cluster that has got its input", number, r.ID)

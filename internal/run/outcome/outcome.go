@@ -108,13 +108,12 @@ func Input[T any](ctx context.Context, c client.Client, workflowID, runID string
 	if err != nil {
 		return input, err
 	}
-	return Decode(event, func(in *T) T { return *in })
+	return InputIn[T](event)
 }
 
-// Decode returns what a function makes of the input in a workflow's first event.
-func Decode[In, Out any](first *historypb.HistoryEvent, use func(*In) Out) (Out, error) {
-	in, err := packing.Unpack[In](Payload[json.RawMessage](first.GetWorkflowExecutionStartedEventAttributes().GetInput()))
-	return use(&in), err
+// InputIn returns the input in a workflow's first event.
+func InputIn[T any](first *historypb.HistoryEvent) (T, error) {
+	return packing.Unpack[T](Payload[json.RawMessage](first.GetWorkflowExecutionStartedEventAttributes().GetInput()))
 }
 
 // Payload returns the zero value if there is none of that type.
