@@ -38,6 +38,11 @@ func batchOf(ctx context.Context) *batch.Batch {
 	}
 }
 
+// inBatch makes an activity of a Batch's method.
+func inBatch[In, Out any](do func(*batch.Batch, context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
+	return func(ctx context.Context, in In) (Out, error) { return do(batchOf(ctx), ctx, in) }
+}
+
 // addBatch registers an activity whose errors are classified, and retried by Temporal. They must have been masked.
 func addBatch[In, Out any](a *activities, name protocol.Activity[In, Out], do func(*batch.Batch, context.Context, In) (Out, error)) {
 	add(a, name, func(ctx context.Context, in In) (Out, error) {
@@ -47,9 +52,9 @@ func addBatch[In, Out any](a *activities, name protocol.Activity[In, Out], do fu
 }
 
 // addFinal registers an activity that retries by itself.
-func addFinal[In, Out any](a *activities, name protocol.Activity[In, Out], do func(*batch.Batch, context.Context, In) (Out, error)) {
+func addFinal[In, Out any](a *activities, name protocol.Activity[In, Out], do func(context.Context, In) (Out, error)) {
 	add(a, name, func(ctx context.Context, in In) (Out, error) {
-		out, err := do(batchOf(ctx), ctx, in)
+		out, err := do(ctx, in)
 		switch {
 		case ctx.Err() != nil || err == nil:
 			return out, ctx.Err()

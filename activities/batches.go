@@ -31,8 +31,8 @@ func (a *activities) findUnchanged(ctx context.Context, in protocol.CheckInput) 
 	}
 }
 
-func (a *activities) preview(b *batch.Batch, ctx context.Context, in protocol.PreviewInput) (protocol.ClusterPreview, error) {
-	identity, err := batch.Persist(ctx, b, func() (*bundle.Identity, error) { return a.identity(ctx, true) })
+func (a *activities) preview(ctx context.Context, in protocol.PreviewInput) (protocol.ClusterPreview, error) {
+	identity, err := batch.Persist(ctx, batchOf(ctx), func() (*bundle.Identity, error) { return a.identity(ctx, true) })
 	if err != nil {
 		return protocol.ClusterPreview{}, err
 	}
@@ -40,7 +40,7 @@ func (a *activities) preview(b *batch.Batch, ctx context.Context, in protocol.Pr
 		lost, _ := a.lostBy(ctx, *in.Stack) // Then more is shown than will be done.
 		in.Except = slices.AppendSeq(in.Except, maps.Keys(lost))
 	}
-	return b.Preview(ctx, in, identity)
+	return batchOf(ctx).Preview(ctx, in, identity)
 }
 
 // checkDrift is what a schedule runs. Nobody waits for it, so it speaks through metrics, Events and notifications.
@@ -59,8 +59,8 @@ func checkDrift(ctx context.Context, in protocol.DriftInput) (protocol.DriftResu
 	return result, ctx.Err()
 }
 
-func (a *activities) upload(b *batch.Batch, ctx context.Context, in protocol.UploadInput) (protocol.UploadResult, error) {
-	return batch.Persist(ctx, b, func() (result protocol.UploadResult, err error) {
+func (a *activities) upload(ctx context.Context, in protocol.UploadInput) (protocol.UploadResult, error) {
+	return batch.Persist(ctx, batchOf(ctx), func() (result protocol.UploadResult, err error) {
 		switch {
 		case a.store == nil:
 			return result, fault.Permanentf("local mode takes no uploads")

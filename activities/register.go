@@ -138,9 +138,9 @@ func (a *activities) register() {
 	addBatch(a, protocol.FindForebears, (*batch.Batch).FindForebears)
 	addBatch(a, protocol.FindUndoable, (*batch.Batch).FindUndoable)
 	add(a, protocol.FindUnchanged, a.findUnchanged)
-	addFinal(a, protocol.FetchAhead, (*batch.Batch).FetchAhead)
+	addFinal(a, protocol.FetchAhead, inBatch((*batch.Batch).FetchAhead))
 	add(a, protocol.Announce, a.announce)
-	addFinal(a, protocol.FindHold, (*batch.Batch).FindHold)
+	addFinal(a, protocol.FindHold, inBatch((*batch.Batch).FindHold))
 	addFinal(a, protocol.Preview, a.preview)
 	add(a, protocol.TrackIncident, a.trackIncident)
 	add(a, protocol.Deliver, a.deliver)
@@ -151,7 +151,7 @@ func (a *activities) register() {
 		return protocol.Worker{Version: protocol.Version}, nil
 	})
 	a.registry.RegisterActivityWithOptions(a.awaitStack, activity.RegisterOptions{Name: protocol.AwaitStack.Name})
-	addFinal(a, protocol.Inspect, (*batch.Batch).Answer)
+	addFinal(a, protocol.Inspect, inBatch((*batch.Batch).Answer))
 	addFinal(a, protocol.Upload, a.upload)
 	add(a, protocol.CheckDrift, checkDrift)
 }

@@ -126,7 +126,7 @@ func TestARolloutGoesOnWaveByWaveAsFarAsItsClustersAndItsOrdersLetIt(t *testing.
 
 // cancelledWithin has a made-up Stack take its time, unless its rollout cancels it.
 func cancelledWithin(ctx workflow.Context, takes time.Duration) (cancelled bool) {
-	onInternal(ctx, protocol.OrderSignal, func(relay protocol.Entered) { cancelled = cancelled || relay.Order.Name == api.SignalCancel })
+	onInternal(ctx, protocol.OrderSignal, func(relay protocol.Entered) { cancelled = cancelled || relay.Name == api.SignalCancel })
 	awaitFor(ctx, takes, func() bool { return cancelled })
 	return cancelled
 }

@@ -88,9 +88,10 @@ func (s *Stack) ChildNoted(note protocol.Note) {
 
 func (s *Stack) awaitChild(c *Child) Job {
 	return newJob(protocol.AwaitRelease, "wait for "+c.node.ID, c.Execution, func(status api.ReleaseStatus, _ Ending) {
-		if c.State == ChildBehind {
+		switch c.State {
+		case ChildBehind:
 			s.requeue(c)
-		} else if c.State == ChildRunning {
+		case ChildRunning:
 			s.childEnded(c, status)
 		}
 	})

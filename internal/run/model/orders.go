@@ -95,13 +95,13 @@ func (c *Core) TakeRelayed(relay protocol.Entered) {
 // Replied is the event of a child's answer. Of several children, the first that does not refuse speaks for all.
 func (c *Core) Replied(reply protocol.Entered) {
 	if reply.Number == 0 {
-		reply.Order.Release = reply.From
+		reply.Release = reply.From
 		c.settle(c.Take(reply.Order))
 		return
 	}
 	for _, o := range c.Unsettled {
 		if o.Number == reply.Number && o.State == OrderPassedOn {
-			o.Answer, o.Refused = reply.Order.Answer, reply.Order.Refused
+			o.Answer, o.Refused = reply.Answer, reply.Refused
 			o.Awaits = slices.DeleteFunc(o.Awaits, func(child string) bool { return child == reply.From })
 			if !o.Refused || len(o.Awaits) == 0 {
 				c.settle(o)
