@@ -31,9 +31,6 @@ func (a *activities) announce(ctx context.Context, in protocol.Announcement) (pr
 	ctx, cancel := context.WithTimeout(ctx, min(max(time.Duration(in.RunAge), announceTime), lateAnnounceTime))
 	defer cancel()
 	info := activity.GetInfo(ctx)
-	if in.Since.IsZero() {
-		in.Since = info.ScheduledTime
-	}
 	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
 		stacks, err := outcome.StacksSince(ctx, a.config.Client, in.Since, a.rivals(info))
 		if i := slices.IndexFunc(stacks, func(stack *workflowpb.WorkflowExecutionInfo) bool {
@@ -66,7 +63,8 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 		if theirs.Run.ID == mine.Run.ID || !theirs.Cluster.Same(mine.Cluster) {
 			continue
 		}
-		course := precedence.Meet(precedence.Of(mine).Rank(precedence.Of(theirs)), outcome.Open(stack) && a.alive(stack.GetTaskQueue()))
+		alive := a.config.Local == nil || a.config.Local.Alive(stack.GetTaskQueue())
+		course := precedence.Meet(precedence.Of(mine).Rank(precedence.Of(theirs)), outcome.Open(stack) && alive)
 		if course != precedence.GiveUp && course != precedence.Displace {
 			continue
 		}
@@ -136,8 +134,4 @@ func (a *activities) lostBy(ctx context.Context, mine protocol.Memo) (map[string
 func common(mine, theirs []string) []string {
 	slices.Sort(theirs)
 	return slices.DeleteFunc(slices.Clone(mine), func(id string) bool { _, both := slices.BinarySearch(theirs, id); return !both })
-}
-
-func (a *activities) alive(queue string) bool {
-	return a.config.Local == nil || a.config.Local.Alive(queue)
 }

@@ -21,7 +21,7 @@ func (a *activities) acquireLock(ctx context.Context, step *steps.Attempt, in pr
 		}
 	}
 	decision, err := steps.AcquireLock(ctx, step, in)
-	if err == nil && in.Records && decision.Work == protocol.WorkCreate && !decision.NeedsCRDs(in.Release.Policy) && a.undisturbed(ctx) {
+	if err == nil && decision.Work == protocol.WorkCreate && !decision.NeedsCRDs(in.Release.Policy) && a.undisturbed(ctx) {
 		attemptOf(ctx).moveOn(protocol.RecordPending.Name)
 		decision.Recorded = steps.FollowThrough(ctx, step, protocol.DecisionStep{Call: in.Call, Chart: decision.Chart, Decision: decision, Asked: in.Asked})
 	}

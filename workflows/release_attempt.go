@@ -37,7 +37,7 @@ func (a *attempt) acquireLock(ctx workflow.Context) (err error) {
 	a.locked = true
 	a.decision, err = step(ctx, a.release, protocol.AcquireLock, "", func(call protocol.Call) protocol.LockStep {
 		in := a.intent.lock
-		in.Call, in.Chart, in.Records, in.Lifts = call, a.chart, true, a.in.Lifts
+		in.Call, in.Chart, in.Lifts = call, a.chart, a.in.Lifts
 		return in
 	})
 	if stop, ordered := errors.AsType[*order](err); ordered {

@@ -30,15 +30,7 @@ func (r *release) recallIntent() {
 		}
 		r.intent.undoes = &undoes
 	}
-	if made := was.Decision; made != nil && !was.Closed {
-		// Its revision may be finished, and is not to be made again.
-		r.intent.lock.Redeploy, r.intent.lock.Expect, r.orders.reclaiming = false, 0, true
-		if made.Verb == protocol.VerbRollback {
-			r.intent.lock.Revision, r.intent.lock.Expect = made.Source, made.Revision
-		} else if was.Lock.Goal == protocol.GoalDeploy {
-			r.intent.lock.Continues = made.Revision
-		}
-	}
+	r.orders.reclaiming = was.Decision != nil && !was.Closed
 }
 
 // recall returns the result of that attempt, if it had closed its revision.
@@ -55,12 +47,19 @@ func (r *release) recall() (_ result, closed bool) {
 	return last, was.Closed
 }
 
-// reclaim gives the first attempt after a restart the credit for a revision that it has found finished.
+// reclaim gives the first attempt after a restart the credit, or the blame, for a revision that it has found closed.
 func (r *release) reclaim(first result) result {
-	if made := r.resumed().Decision; r.orders.reclaiming && first.done {
+	made := r.resumed().Decision
+	switch {
+	case !r.orders.reclaiming:
+	case first.done:
 		first.decision.Work, first.decision.Verb = protocol.WorkClaim, made.Verb
-		first.decision.Revision, first.decision.Source = made.Revision, made.Source
-		r.display.status.Revision = made.Revision
+		first.decision.Revision, first.decision.Source, r.display.status.Revision = made.Revision, made.Source, made.Revision
+		if trial := first.decision.Trial; trial != nil && made.Verb != protocol.VerbTest {
+			trial.Subjects[0].Verb = made.Verb // Helm may have wiped the mark that says so.
+		}
+	case first.closed:
+		first.verb, first.failed = made.Verb, made.Revision
 	}
 	r.orders.reclaiming = false
 	return first

@@ -46,7 +46,7 @@ func withNewInputMeanwhile(s *story) {
 	s.stopOldWorkers()
 	s.Write("app/Chart.yaml", "apiVersion: v2\nname: app\nversion: 1.9.0\n")
 	repo.PublishDir(filepath.Join(s.Dir, "app"))
-	s.Kubectl("patch", "secret", "words", "-p", `{"stringData":{"message":"the-second-one"}}`)
+	s.Kubectl("delete", "secret", "words")
 	s.startTodaysWorkers()
 	s.Finish("app=app", true)
 	result := s.end().Exits(0).Phases("app:deployed")
@@ -101,4 +101,32 @@ func rolledBackWithNoWorker(s *story) {
 	require.Equal(s.T, api.PhaseRolledBack, s.end().Exits(1).Status().Phase)
 	require.Equal(s.T, "hello", s.Message("app"))
 	inUS(s.Env).WantHistory("app", installed)
+}
+
+func withReinstallMeanwhile(s *story) {
+	s.Stack(defaults + "releases: [{name: app, " + heldUpgrade + "}]")
+	s.deploy(onEU).Await("waiting for Deployment")
+
+	s.stopOldWorkers()
+	s.Helm("uninstall", "app")
+	s.Helm("install", "app", filepath.Join(s.Dir, "app"), "--set", "message=fresh")
+	s.startTodaysWorkers()
+	s.end().Exits(3).Phases("app:superseded")
+	s.WantHistory("app", installed)
+	require.Equal(s.T, "fresh", s.Message("app"))
+}
+
+func withRescueFromDestroyMeanwhile(s *story) {
+	s.Stack(defaults + "releases: [{name: app, values: [{migration: {enabled: true, events: pre-delete, outcome: hold}}]}]")
+	s.old.Must("deploy", onEU)
+	s.command = s.old.Start("destroy", onEU, "--yes")
+	s.run = s.command.RunID()
+	s.AwaitRunning(migration)
+
+	s.stopOldWorkers()
+	s.Helm("rollback", "app", "1")
+	s.startTodaysWorkers()
+	s.end().Exits(3).Phases("app:superseded")
+	require.Len(s.T, s.Records("app"), 2)
+	require.Equal(s.T, "hello", s.Message("app"))
 }

@@ -40,6 +40,8 @@ func storiesOf(v version) map[string]func(*story) {
 		"drift":              withDriftSchedule,
 		"finished":           finished,
 		"hotfix":             withHotfixMeanwhile,
+		"reinstall":          withReinstallMeanwhile,
+		"rescue":             withRescueFromDestroyMeanwhile,
 		"new-input":          withNewInputMeanwhile,
 		"cancelled-rollback": inRollbackAfterCancel,
 	}

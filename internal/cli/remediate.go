@@ -72,7 +72,9 @@ func (o *remediateOptions) do(ctx context.Context, a *app, target string) error 
 	}
 	result := sent{Signal: api.SignalRemediate}
 	for _, to := range addressees {
-		if to.release.Phase.Final() && to.signal.Cluster == to.release.Cluster {
+		// A rollout may yet undo the release, which a skip would leave out.
+		undoable := to.release.Cluster != "" && o.signal.Action == api.ActionSkip
+		if to.release.Phase.Final() && to.signal.Cluster == to.release.Cluster && !undoable {
 			return control.Inputf("%s has already ended %s in that run; to repair it: helmflow remediate %[1]s --action %[3]s", to.release.ID(), to.release.Phase, o.signal.Action)
 		}
 		if err := a.order(ctx, &result, to.run, to.signal); err != nil {

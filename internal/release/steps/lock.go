@@ -52,6 +52,9 @@ type locking struct {
 // what to do. If there is plainly nothing to do, it writes nothing.
 func AcquireLock(ctx context.Context, a *Attempt, in protocol.LockStep) (decision protocol.Decision, err error) {
 	l := &locking{ledger: a.ledger(), drafter: a.drafter, lock: a.lock, owner: a.owner, wait: a.wait, in: in}
+	if in.Continues != nil {
+		return l.resume(ctx, a)
+	}
 	l.holding.ask = func(ctx context.Context) (string, error) { return Held(ctx, a, in.Call, *in.Heed) }
 	defer func() {
 		if l.wanted != nil {
@@ -91,27 +94,11 @@ func (l *locking) look(ctx context.Context) (holder *lease.Holder, looked bool, 
 		func() (err error) { holder, err = l.lock.Peek(ctx, nil); return err },
 	}
 	// Without leave to install, not even a namespace may be created before the history is known.
-	if looked = !l.in.Changed || l.Spec.Helm.UpgradeOnly || l.in.Continues > 0; !looked {
+	if looked = !l.in.Changed || l.Spec.Helm.UpgradeOnly; !looked {
 		reads = append(reads[:1], func() error { return l.lookForHold(ctx) })
 	}
-	if err := kube.Together(reads...); err != nil {
-		return nil, looked, err
-	}
-	return holder, looked, l.keepToRevision()
-}
-
-// keepToRevision has a restarted deploy want what it wanted before, whatever its Secrets hold by now.
-func (l *locking) keepToRevision() error {
-	newest := l.history.Newest()
-	removed := newest.Status == release.StatusUninstalling || newest.Status == release.StatusUninstalled
-	switch {
-	case l.in.Continues == 0:
-	case newest.Revision != l.in.Continues || removed:
-		return fault.Supersededf("somebody has changed the release since this run's revision %d", l.in.Continues)
-	default:
-		l.wanted.Digest = cmp.Or(newest.MarkOrEmpty().Digest, l.wanted.Digest)
-	}
-	return nil
+	err = kube.Together(reads...)
+	return holder, looked, err
 }
 
 func (l *locking) prepare(ctx context.Context) (err error) {
@@ -221,7 +208,7 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 		if err := l.unlessHeld(ctx); err != nil {
 			return protocol.Decision{}, err
 		}
-		if err := cmp.Or(l.keepToRevision(), l.checkExpected(), l.reconcileStatus(ctx)); err != nil {
+		if err := cmp.Or(l.checkExpected(), l.reconcileStatus(ctx)); err != nil {
 			return protocol.Decision{}, err
 		}
 		if l.in.Goal == protocol.GoalDeploy {
@@ -262,7 +249,8 @@ func (l *locking) decide() decide.Diagnosis {
 	case protocol.GoalRollback:
 		situation.Resumes = l.isMyRollback
 	case protocol.GoalRepeat:
-		situation.Resumes = func(mark record.Mark) bool { return mark.Owner.Run == l.owner.Run } // It has been restarted.
+		// A restart may have come before the workflow heard of its record.
+		situation.Resumes = func(mark record.Mark) bool { return mark.Owner.Run == l.owner.Run }
 	case protocol.GoalUninstall:
 		situation.Resumes = func(mark record.Mark) bool { return mark.Verb == protocol.VerbUninstall }
 		situation.Wants = situation.Resumes

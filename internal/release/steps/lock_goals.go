@@ -38,6 +38,11 @@ func (l *locking) forGoal(ctx context.Context) (protocol.Decision, error) {
 			return protocol.Decision{}, err
 		}
 	}
+	if l.in.Continues != nil && l.in.Goal == protocol.GoalDeploy {
+		return l.forUnchanged(ctx)
+	} else if l.in.Continues != nil {
+		return protocol.Decision{Work: protocol.WorkNone, Revision: newest.Revision}, nil
+	}
 	switch l.in.Goal {
 	case protocol.GoalDeploy:
 		return l.forDeploy(ctx)

@@ -49,7 +49,7 @@ func (a *Attempt) soaked(ctx context.Context, revision int) (record.Head, error)
 	case err != nil, revision == 0, newest.Revision == revision && newest.Deployed():
 		return newest, err
 	case newest.Revision > revision:
-		return newest, fault.Supersededf("revision %d of %s has been followed by revision %d during its soak", revision, a.drafter.Spec.ID(), newest.Revision)
+		return newest, fault.Supersededf("revision %d of %s has been followed by revision %d before its soak has passed", revision, a.drafter.Spec.ID(), newest.Revision)
 	}
 	return record.Head{}, fault.Supersededf("revision %d of %s is no longer deployed", revision, a.drafter.Spec.ID())
 }

@@ -244,6 +244,10 @@ func (e events) resumed() *protocol.Resumed {
 	was := cmp.Or(inputOf[protocol.ReleaseInput](e[0]).Resumed, &protocol.Resumed{})
 	was.Unread = e.unread(api.SignalCancel, api.SignalRemediate)
 	var decided protocol.Decision
+	recorded := func(revision protocol.Revision) {
+		was.Decision = &protocol.Decision{Verb: decided.Verb, Revision: decided.Revision, Source: decided.Source}
+		was.Lock.Continues = &revision.Ref
+	}
 	for i, event := range e {
 		if lock := lockIn(event); lock.Goal != "" {
 			if was.Closed && lock.Goal == protocol.GoalDeploy && !lock.Force {
@@ -253,19 +257,20 @@ func (e events) resumed() *protocol.Resumed {
 			was.Lock, was.Decision, was.Closed = lock, nil, false
 		}
 		scheduled, failure := e.ends(event), event.GetActivityTaskFailedEventAttributes().GetFailure()
+		result := event.GetActivityTaskCompletedEventAttributes().GetResult()
 		switch name := scheduled.GetActivityType().GetName(); {
 		case failure != nil:
 			was.Reason = outcome.Payload[protocol.Failure](failure.GetApplicationFailureInfo().GetDetails()).Reason
 		case name == protocol.AcquireLock.Name:
-			decided = outcome.Payload[protocol.Decision](event.GetActivityTaskCompletedEventAttributes().GetResult())
+			decided = outcome.Payload[protocol.Decision](result)
 			was.Previous, was.Chart = cmp.Or(was.Previous, decided.Previous), cmp.Or(decided.Chart, was.Chart)
 			if decided.Recorded != nil {
-				was.Decision = &protocol.Decision{Verb: decided.Verb, Revision: decided.Revision, Source: decided.Source}
+				recorded(*decided.Recorded)
 			} else if decided.Work == protocol.WorkNone && decided.Trial != nil {
-				was.Lock.Continues = decided.Revision
+				was.Lock.Continues = &protocol.Ref{Number: decided.Revision}
 			}
 		case name == protocol.RecordPending.Name:
-			was.Decision = &protocol.Decision{Verb: decided.Verb, Revision: decided.Revision, Source: decided.Source}
+			recorded(outcome.Payload[protocol.Revision](result))
 		case name == protocol.RecordStatus.Name:
 			status := outcome.Payload[protocol.StatusStep](scheduled.GetInput())
 			if status.Failure != nil && status.Revision.UID != "" {

@@ -289,6 +289,6 @@ func (w *world) checkCluster(c *cluster, result protocol.Result, status api.RunS
 	}
 	if c.Soak == protocol.VerdictFail && c.soaks > 0 && w.epoch == 0 {
 		w.require(result.Phase.ExitCode() != 0, "the run has succeeded, and the soak of %s has failed", c.name)
-		w.require(c.rejection != "" || c.Down.For > 0, "the soak of %s has failed, and has rejected nothing", c.name)
+		w.require(c.rejection != "" || c.Down.For > 0 || c.KilledAt > 0, "the soak of %s has failed, and has rejected nothing", c.name)
 	}
 }

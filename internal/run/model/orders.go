@@ -114,10 +114,12 @@ func (c *Core) hasQueuedOrders() bool {
 	return slices.ContainsFunc(c.Unsettled, func(o *Order) bool { return o.State == OrderQueued })
 }
 
-// judgeQueued gives each queued order its answer, or passes it on, unless it is put off.
+// judgeQueued gives each queued order its answer, or passes it on, unless it is put off. Only a cancel passes such a one.
 func (c *Core) judgeQueued(judge func(*Order) (string, error), putOff func(*Order) bool) {
+	waits := false
 	for _, o := range c.Unsettled {
-		if o.State != OrderQueued || c.Result == nil && putOff(o) {
+		waits = waits || o.State == OrderQueued && c.Result == nil && putOff(o)
+		if o.State != OrderQueued || waits && o.Name != api.SignalCancel {
 			continue
 		}
 		switch {

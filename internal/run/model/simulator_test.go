@@ -209,3 +209,18 @@ func TestAnOrderThatHasWaitedForARestartMeetsItsSoakOrQuestion(t *testing.T) {
 		require.Equal(t, c.order.Name == api.SignalApprove, w.orders[0].answers[0].Refused, "what is asked anew is not approved unseen")
 	}
 }
+
+func TestOrdersThatHaveWaitedForARestartKeepTheirTurn(t *testing.T) {
+	one := wave{Clusters: []place{{Fates: []fate{deploys}}}}
+	s := story{Needs: [][]int{nil}, Rollout: true, Waves: []wave{one, one}, OnFailure: api.RolloutRollback}
+	s.Orders = []order{{At: 15, Name: api.SignalPause}}
+	w := play(t, s, "with a restart", func(w *world) {
+		w.at(at(200), 0, func() {
+			w.restart()
+			w.order(order{Name: api.SignalRemediate, Signal: api.Signal{Action: api.ActionRollback}})
+			w.order(order{Name: api.SignalResume})
+		})
+	})
+	require.Equal(t, api.PhaseRolledBack, w.phase())
+	require.False(t, w.clusters["c1"].releases["shop/r0"].shipped)
+}

@@ -138,8 +138,10 @@ func Blameless(failure Ending) Ending {
 func (s *Stack) findUnverified() Job {
 	in := s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseSkipped })
 	in.Made = map[string]int{}
-	for _, c := range filter(s.Children, func(c *Child) bool { return c.Status.Phase == api.PhaseDeployed }) {
-		in.Made[c.node.ID] = c.Status.Revision
+	for _, status := range s.Releases {
+		if status.Phase == api.PhaseDeployed || status.Phase == api.PhaseUnchanged && s.Restarted {
+			in.Made[status.ID()] = status.Revision
+		}
 	}
 	return newJob(protocol.FindUnverified, "", in, func(trial protocol.Trial, failure Ending) {
 		s.Stage, s.Outcome = StageConcluding, Blameless(failure)

@@ -160,8 +160,8 @@ type LockStep struct {
 	Goal  Goal  `json:"goal"`
 	Chart Chart `json:"chart,omitzero"`
 	Target
-	// Continues is the revision that a deploy had come to before its run was restarted. It makes no other.
-	Continues int `json:"continues,omitempty"`
+	// Continues is the record that the attempt had before its run was restarted. It works on no other.
+	Continues *Ref `json:"continues,omitempty"`
 	// IfBroken makes a rollback leave a good deployed revision alone.
 	IfBroken bool `json:"ifBroken,omitempty"`
 	Redeploy bool `json:"redeploy,omitempty"`
@@ -177,8 +177,6 @@ type LockStep struct {
 	Remedies bool `json:"remedies,omitempty"`
 	// Asked says who asked for this, and why.
 	Asked string `json:"asked,omitempty"`
-	// Records allows the step to go on and record a new revision as pending, if no CRDs must come first.
-	Records bool `json:"records,omitempty"`
 	// Heed is nil for work that nothing holds.
 	Heed *Heed `json:"heed,omitempty"`
 }
