@@ -56,11 +56,6 @@ func (d *display) note(ctx workflow.Context, note protocol.Note) {
 	}
 }
 
-func (d *display) notify(ctx workflow.Context, notice string) {
-	d.notice = notice
-	d.show(ctx)
-}
-
 func (d *display) end(ctx workflow.Context, end ending) api.ReleaseStatus {
 	s := &d.status
 	s.Phase, s.Message, s.Step, s.FinishedAt = end.phase, end.message, "", workflow.Now(ctx)

@@ -138,7 +138,8 @@ func (r *release) obey(ctx workflow.Context, order api.Order) api.Order {
 		}
 	}
 	r.orders.record = append(r.orders.record[max(len(r.orders.record)+1-model.KeptOrders, 0):], model.OnRecord(order))
-	r.display.notify(ctx, model.Notice(order, workflow.Now(ctx)))
+	r.display.notice = model.Notice(order, workflow.Now(ctx))
+	r.display.show(ctx)
 	return order
 }
 

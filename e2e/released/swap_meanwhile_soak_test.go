@@ -130,3 +130,33 @@ func withRescueFromDestroyMeanwhile(s *story) {
 	require.Len(s.T, s.Records("app"), 2)
 	require.Equal(s.T, "hello", s.Message("app"))
 }
+
+func inDriftCorrectionWithHotfixMeanwhile(s *story) {
+	s.Stack(defaults + "releases: [{name: app, drift: {mode: correct}, values: [{outcome: hold}]}]")
+	first := s.old.Start("deploy", onEU)
+	s.Finish("app=app", true)
+	first.Wait().Exits(0)
+	s.Kubectl("delete", "deployment", "app", "--cascade=foreground")
+	s.deploy(onEU).Await("waiting for Deployment")
+
+	s.stopOldWorkers()
+	s.Helm("upgrade", "app", filepath.Join(s.Dir, "app"), "--set", "message=hotfix")
+	s.startTodaysWorkers()
+	s.end().Exits(3).Phases("app:superseded")
+	require.Equal(s.T, "hotfix", s.Message("app"))
+}
+
+func inReleasesSoakWithEditMeanwhile(s *story) {
+	health := startHealth(s.Env)
+	s.Stack(defaults + health.declaration() + `releases: [{name: app, drift: {mode: correct}, ` + soak + `}]
+environments: {production: {clusters: [{name: eu}]}}`)
+	s.deploy("-e", "production")
+	health.awaitSample(s.Env, "eu", "old")
+
+	s.stopOldWorkers()
+	s.edit("edited")
+	health.set("eu", "old", true)
+	s.startTodaysWorkers()
+	s.end().Exits(0).Phases("app:deployed")
+	require.Equal(s.T, "edited", s.Message("app"))
+}

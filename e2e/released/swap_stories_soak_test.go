@@ -54,6 +54,8 @@ func storiesOf(v version) map[string]func(*story) {
 		"release-soak":     inReleasesSoak,
 		"wave-soak":        inWavesSoak,
 		"freeze":           inFreeze,
+		"correction":       inDriftCorrectionWithHotfixMeanwhile,
+		"soak-edit":        inReleasesSoakWithEditMeanwhile,
 		"wave-hotfix":      inWavesSoakWithHelmMeanwhile,
 		"rollback-order":   rolledBackWithNoWorker,
 		"undoing":          inUndoing,

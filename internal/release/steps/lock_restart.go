@@ -32,6 +32,9 @@ func (l *locking) resume(ctx context.Context, a *Attempt) (decision protocol.Dec
 	} else {
 		decision, err = l.forGoal(ctx)
 	}
+	if decision.Work == protocol.WorkCorrect && !l.in.Correcting {
+		decision.Work, decision.Message = protocol.WorkNone, ""
+	}
 	decision.Locked, decision.Chart = true, l.in.Chart
 	if l.in.Goal == protocol.GoalDeploy {
 		decision.Trial = l.trial(decision)

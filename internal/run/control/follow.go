@@ -66,7 +66,11 @@ func (r *Run) Follow(ctx context.Context, update func(api.RunStatus) bool) (api.
 	f := newFollower(r)
 	ended := make(chan error, 1)
 	go func() { ended <- f.read(ctx, true) }()
-	go f.keepPeeking(ctx)
+	go func() {
+		for time.Sleep(peekEvery); ctx.Err() == nil; time.Sleep(peekEvery) {
+			f.peek(ctx, maxPeeks)
+		}
+	}()
 	ticker := time.NewTicker(updateEvery)
 	defer ticker.Stop()
 	for {

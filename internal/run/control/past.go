@@ -266,8 +266,8 @@ func (e events) resumed() *protocol.Resumed {
 			was.Previous, was.Chart = cmp.Or(was.Previous, decided.Previous), cmp.Or(decided.Chart, was.Chart)
 			if decided.Recorded != nil {
 				recorded(*decided.Recorded)
-			} else if decided.Work == protocol.WorkNone && decided.Trial != nil {
-				was.Lock.Continues = &protocol.Ref{Number: decided.Revision}
+			} else if decided.Work == protocol.WorkNone && decided.Trial != nil || decided.Work == protocol.WorkCorrect {
+				was.Lock.Continues, was.Lock.Correcting = &protocol.Ref{Number: decided.Revision}, decided.Work == protocol.WorkCorrect
 			}
 		case name == protocol.RecordPending.Name:
 			recorded(outcome.Payload[protocol.Revision](result))

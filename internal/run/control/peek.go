@@ -27,17 +27,6 @@ const (
 	unserved = 10 * time.Second
 )
 
-func (f *follower) keepPeeking(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(peekEvery):
-			f.peek(ctx, maxPeeks)
-		}
-	}
-}
-
 // peek reads the heartbeats of releases that have been under way for a while.
 // It needs no worker, as a query would.
 func (f *follower) peek(ctx context.Context, limit int) {

@@ -77,28 +77,30 @@ func (s *Stack) recall() {
 // Recall has a Rollout that has just been opened go on from what its journal tells, and from each cluster's Stacks.
 func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 	r.Approval, r.Regaining = told.Own.Approval, true
-	var resumedAt, failedAt time.Time
+	var resumedAt time.Time
 	for _, order := range told.Own.Record {
 		if order.Name == api.SignalResume {
 			resumedAt = order.At
 		}
 	}
+	var faults []time.Time
 	for _, all := range pasts {
 		if Counts(all[0].Result.Phase) && all[0].EndedAt.Before(resumedAt) && r.OnFailure == api.RolloutPause {
 			r.Budget.Excused++
 		}
-		if atFault(all[0].Result.Phase) && all[0].EndedAt.After(failedAt) {
-			failedAt = all[0].EndedAt
+		if atFault(all[0].Result.Phase) {
+			faults = append(faults, all[0].EndedAt)
 		}
 	}
+	slices.SortFunc(faults, time.Time.Compare)
 	r.Budget.Excused = max(r.Budget.Excused-r.MaxFailures, 0)
 	for i, m := range r.Members {
 		r.recallCluster(m, told.Stacks[i], told.Own.Clusters[i], pasts[m.Status.Name])
 	}
 	for _, order := range told.Own.Record {
-		lifted := order.Name == api.SignalPause && r.Undoing.Policy != "" && order.At.Before(failedAt)
-		if !order.Refused && !lifted {
-			r.recallOrder(&Order{Entered: order})
+		early := len(faults) > r.MaxFailures && order.At.Before(faults[r.MaxFailures])
+		if !order.Refused {
+			r.recallOrder(&Order{Entered: order}, r.Undoing.Policy != "" && early)
 		}
 	}
 	// A run that has only Stacks that undo has refused its input, and asks the clusters again.
@@ -157,22 +159,28 @@ func (r *Rollout) recallStack(m *Member, past Past) {
 	}
 }
 
-func (r *Rollout) recallOrder(o *Order) {
+// recallOrder is told whether the order had come before a failure set the undoing off.
+func (r *Rollout) recallOrder(o *Order, beforeUndoing bool) {
+	addressed, _ := r.addressed(o) // It was not refused then.
+	toUndo := filter(addressed, func(m *Member) bool { return r.awaitsUndoing(m) && !beforeUndoing })
 	ahead := o.Wave > cmp.Or(r.Approval, &api.Approval{}).Wave
 	switch {
 	case o.Release != "":
+		_, _ = r.orderRelease(o, toUndo)
 	case o.Name == api.SignalReject, o.Name == api.SignalApprove && ahead:
 		r.Verdicts[o.Wave] = o.Order
+	case o.Name == api.SignalCancel && o.Cluster != "" && len(toUndo) > 0:
+		toUndo[0].input.Cancel = &o.Signal
 	case o.Name == api.SignalCancel && o.Cluster != "":
-		r.stop(r.member(o.Cluster), o.Signal)
+		r.stop(addressed[0], o.Signal)
 	case o.Name == api.SignalCancel:
 		r.Cancel = &o.Signal
-	case o.Name == api.SignalPause:
+	case o.Name == api.SignalPause && !beforeUndoing:
 		r.Paused = "paused " + protocol.Asker(o.Signal)
 	case o.Name == api.SignalResume:
 		r.Paused = ""
 	case o.Action == api.ActionRollback:
-		_, _ = r.orderUndoing(o) // It was not refused then.
+		_, _ = r.orderUndoing(o)
 	}
 }
 

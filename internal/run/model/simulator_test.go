@@ -167,10 +167,12 @@ func TestAnOrderHoldsForAnUndoingThatHasNotBegun(t *testing.T) {
 		o.At = int(timeOf(began).Sub(at(0))/tick) + 1
 		ordered := s
 		ordered.Orders = []order{o}
-		w := play(t, ordered, "as it is", func(*world) {})
-		require.Equal(t, want, w.phase())
-		require.False(t, w.clusters["c0"].releases["shop/r0"].undone)
-		require.Equal(t, api.PhaseDeployed, w.follower.Status(nil).Releases[0].Phase)
+		for _, restartAt := range []int{o.At + 1, 1000} {
+			w := play(t, ordered, "with a restart", func(w *world) { w.at(at(restartAt), 0, w.restart) })
+			require.Equal(t, want, w.phase())
+			require.False(t, w.clusters["c0"].releases["shop/r0"].undone)
+			require.Equal(t, api.PhaseDeployed, w.follower.Status(nil).Releases[0].Phase)
+		}
 	}
 }
 

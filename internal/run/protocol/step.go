@@ -160,8 +160,10 @@ type LockStep struct {
 	Goal  Goal  `json:"goal"`
 	Chart Chart `json:"chart,omitzero"`
 	Target
-	// Continues is the record that the attempt had before its run was restarted. It works on no other.
-	Continues *Ref `json:"continues,omitempty"`
+	// Continues is the record that the attempt had before its run was restarted. It works on no other,
+	// and corrects drift only if it was Correcting.
+	Continues  *Ref `json:"continues,omitempty"`
+	Correcting bool `json:"correcting,omitempty"`
 	// IfBroken makes a rollback leave a good deployed revision alone.
 	IfBroken bool `json:"ifBroken,omitempty"`
 	Redeploy bool `json:"redeploy,omitempty"`
