@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -49,9 +50,10 @@ func (s *Stack) orderRelease(o *Order) (string, error) {
 		return "", err
 	}
 	c := s.child(id)
+	ending, answer, err := beforeItsStart(o, id)
 	switch {
 	case c.State == ChildRunning:
-		o.Release, o.Awaits = id, []string{id}
+		o.Release, o.Awaits, c.Stopped = id, []string{id}, cmp.Or(c.Stopped, ending)
 		s.passOn([]*Child{c}, o.Order, o.Number)
 		return "the order goes to " + id, nil
 	case c.State == ChildDone:
@@ -59,9 +61,7 @@ func (s *Stack) orderRelease(o *Order) (string, error) {
 	case c.State != ChildQueued && o.Name == api.SignalRemediate && o.Action == api.ActionUnblock:
 		s.displace(c)
 		return id + " is taken from the run that has it", nil
-	}
-	ending, answer, err := beforeItsStart(o, id)
-	if ending.Phase != "" {
+	case ending.Phase != "":
 		s.drop(ending, c)
 	}
 	return answer, err

@@ -102,6 +102,8 @@ func (s *Stack) childEnded(c *Child, status api.ReleaseStatus) {
 	s.forget(c.node.ID)
 	s.outdate(c)
 	switch {
+	case status.Reason == api.ReasonHeld && c.Stopped.Phase != "":
+		s.drop(c.Stopped, c)
 	case status.Reason == api.ReasonHeld && s.mayTryAgain(c):
 		s.sendBackToGate(c)
 	case status.Phase.Final():

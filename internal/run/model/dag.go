@@ -30,6 +30,8 @@ type Child struct {
 	Rivalry  Rivalry
 	// Refusals counts the times that its lock has turned it away for a hold.
 	Refusals int
+	// Stopped is how an order wants it to end. That holds too if its lock has turned it away meanwhile.
+	Stopped Ending `json:",omitzero"`
 	// Undo is set if the Stack undoes its cluster, and the run has changed this release.
 	Undo *protocol.Undoable
 	// Status is its place in the Stack's Progress.

@@ -226,3 +226,11 @@ func TestOrdersThatHaveWaitedForARestartKeepTheirTurn(t *testing.T) {
 	require.Equal(t, api.PhaseRolledBack, w.phase())
 	require.False(t, w.clusters["c1"].releases["shop/r0"].shipped)
 }
+
+func TestACancelHoldsForAReleaseThatAFreezeTurnsAway(t *testing.T) {
+	s := story{Needs: [][]int{nil, nil}, Waves: []wave{{Clusters: []place{{Fates: []fate{deploys, deploys}, Frozen: span{5, 50}}}}}}
+	for moment := 5; moment < 25; moment++ {
+		s.Orders = []order{{At: moment, Name: api.SignalCancel, Signal: api.Signal{Release: "shop/r0"}}}
+		withAnyLuck(t, s, 3, func(w *world) { require.False(t, w.clusters["c0"].releases["shop/r0"].shipped) })
+	}
+}
