@@ -269,6 +269,8 @@ func (e events) resumed() *protocol.Resumed {
 			} else if decided.Work == protocol.WorkNone && decided.Trial != nil || decided.Work == protocol.WorkCorrect {
 				was.Lock.Continues, was.Lock.Correcting = &protocol.Ref{Number: decided.Revision}, decided.Work == protocol.WorkCorrect
 			}
+		case name == protocol.CorrectDrift.Name:
+			was.Lock.Correcting = false
 		case name == protocol.RecordPending.Name:
 			recorded(outcome.Payload[protocol.Revision](result))
 		case name == protocol.RecordStatus.Name:

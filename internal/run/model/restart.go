@@ -94,6 +94,14 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 	}
 	slices.SortFunc(faults, time.Time.Compare)
 	r.Budget.Excused = max(r.Budget.Excused-r.MaxFailures, 0)
+	for _, m := range r.Members {
+		// A run whose first Stack undoes has refused its input, and finishes an earlier run's undoing.
+		if all := pasts[m.Status.Name]; len(all) > 0 && all[0].Input.Undo != nil {
+			undo := all[0].Input.Undo
+			r.Undoing = Undoing{Policy: r.OnFailure, Rejects: true, Rejection: undo.Rejection, Forebears: undo.Forebears}
+			r.Wave, r.Budget.Cause = m.waveAt, "the input was rejected: "+undo.Rejection
+		}
+	}
 	for i, m := range r.Members {
 		r.recallCluster(m, told.Stacks[i], told.Own.Clusters[i], pasts[m.Status.Name])
 	}
@@ -103,9 +111,8 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 			r.recallOrder(&Order{Entered: order}, r.Undoing.Policy != "" && early)
 		}
 	}
-	// A run that has only Stacks that undo has refused its input, and asks the clusters again.
 	for _, m := range r.Members {
-		if all := pasts[m.Status.Name]; len(all) > 1 {
+		if all := pasts[m.Status.Name]; len(all) > 0 && all[len(all)-1].Input.Undo != nil {
 			r.recallStack(m, all[len(all)-1])
 		}
 	}
@@ -124,7 +131,8 @@ func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatu
 		m.input.Ended = (&Stack{StackInput: *m.input}).Recall(stack.Releases, nil).Ended
 		// It has ended before its Stack's start, or that history has expired. Only a rejection is found out anew.
 		rejects := slices.ContainsFunc(stack.Releases, func(s api.ReleaseStatus) bool { return s.Reason == api.ReasonRejected })
-		if status.Phase.Final() && status.Phase != api.PhaseBlocked && !rejects {
+		m.Due = m.Due && r.Undoing.Rejection == ""
+		if status.Phase.Final() && (status.Phase != api.PhaseBlocked && !rejects || r.Undoing.Rejection != "") {
 			r.drop(m, Ending{Phase: status.Phase, Message: status.Message})
 		}
 		return

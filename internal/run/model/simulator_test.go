@@ -234,3 +234,26 @@ func TestACancelHoldsForAReleaseThatAFreezeTurnsAway(t *testing.T) {
 		withAnyLuck(t, s, 3, func(w *world) { require.False(t, w.clusters["c0"].releases["shop/r0"].shipped) })
 	}
 }
+
+func TestARetriedJobsUndoingKeepsItsOrdersAcrossARestart(t *testing.T) {
+	s := story{Needs: [][]int{nil}, Rollout: true, OnFailure: api.RolloutRollback, Waves: []wave{
+		{Clusters: []place{{Fates: []fate{deploys}}}},
+		{Clusters: []place{{Fates: []fate{deploys}, Rejected: true}}},
+	}}
+	for want, o := range map[api.Phase]order{
+		api.PhaseRolledBack: {At: 18, Name: api.SignalResume},
+		api.PhaseFailed:     {At: 18, Name: api.SignalCancel, Signal: api.Signal{Cluster: "c0"}},
+		api.PhasePaused:     {At: 18, Name: api.SignalPause},
+	} {
+		s.Orders = []order{o}
+		w := play(t, s, "with a restart", func(w *world) {
+			for _, c := range w.clusters {
+				c.releases["shop/r0"].shipped = true
+			}
+			w.at(at(o.At+1), 0, w.restart)
+		})
+		require.Equal(t, want, w.phase())
+		require.Equal(t, want == api.PhaseRolledBack, w.clusters["c0"].releases["shop/r0"].undone)
+		require.True(t, w.clusters["c1"].releases["shop/r0"].undone)
+	}
+}

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -247,12 +248,5 @@ type Yield struct {
 
 // Asker says who sent a signal and why, as in "by ada: wrong image".
 func Asker(signal api.Signal) string {
-	text := "by an operator"
-	if signal.By != "" {
-		text = "by " + signal.By
-	}
-	if signal.Reason != "" {
-		text += ": " + signal.Reason
-	}
-	return text
+	return "by " + cmp.Or(signal.By, "an operator") + Labelled(": ", signal.Reason)
 }

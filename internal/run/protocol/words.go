@@ -41,14 +41,8 @@ func ClustersOf(c api.Change) string {
 
 // DetailOf says what a change destroys, and what else is to be known of it.
 func DetailOf(c api.Change) string {
-	var destroys, unshown string
-	if len(c.Destroys) > 0 {
-		destroys = "DESTRUCTIVE: deletes " + strings.Join(c.Destroys, ", ")
-	}
-	if c.Unshown != "" {
-		unshown = "NEW: " + c.Unshown
-	}
-	return Joined("; ", destroys, unshown, c.Note)
+	destroys := Labelled("DESTRUCTIVE: deletes ", strings.Join(c.Destroys, ", "))
+	return Joined("; ", destroys, Labelled("NEW: ", c.Unshown), c.Note)
 }
 
 // ActionOf stands out for a change that destroys something.
@@ -61,17 +55,14 @@ func ActionOf(c api.Change) string {
 
 // Deed names an order with all that narrows it, as in "approve wave 2" or "extend shop/db on eu".
 func Deed(o api.Order) string {
-	name, wave, cluster := o.Name, "", ""
+	name, wave := o.Name, ""
 	if o.Name == api.SignalRemediate && o.Action != "" {
 		name = string(o.Action)
 	}
 	if o.Wave > 0 {
 		wave = fmt.Sprint("wave ", o.Wave)
 	}
-	if o.Cluster != "" {
-		cluster = "on " + o.Cluster
-	}
-	return Joined(" ", name, wave, o.Release, cluster)
+	return Joined(" ", name, wave, o.Release, Labelled("on ", o.Cluster))
 }
 
 // AnswerOf marks a refusal as one.
