@@ -196,7 +196,9 @@ func (w *world) soak(c *cluster, in protocol.SoakInput) (protocol.SoakState, mod
 	if c.Soak == protocol.VerdictUnknown && c.soaks > 1 {
 		state.Verdict = protocol.VerdictPass
 	}
-	w.faulted = w.faulted || state.Verdict == protocol.VerdictFail
+	if state.Verdict == protocol.VerdictFail {
+		w.faulted, w.condemned = true, true
+	}
 	return state, model.Ending{}
 }
 

@@ -23,6 +23,8 @@ type watch struct {
 	obeyed []string
 	// faulted says that a release, a soak or a person has said no.
 	faulted bool
+	// condemned says that a soak or a person has.
+	condemned bool
 	// pausedAt is when the run has last been paused, unless it has been resumed. cancelledAt is the like.
 	pausedAt, cancelledAt time.Time
 	asked                 *api.Approval
@@ -105,7 +107,7 @@ func (w *world) heed(sent *sentOrder, o protocol.Entered) {
 	case o.Name == api.SignalCancel && whole && w.cancelledAt.IsZero():
 		w.cancelledAt = w.now
 	case o.Action == api.ActionRollback:
-		w.faulted = true
+		w.faulted, w.condemned = true, true
 	case strings.Contains(o.Answer, "may go on, whatever it will do"):
 		w.approvals = append(w.approvals, approval{o.Wave, w.now, nil})
 	case strings.Contains(o.Answer, "may go on"):
@@ -205,7 +207,7 @@ func (w *world) approved(c *cluster, id string) bool {
 
 func (w *world) reject(c *cluster, why string) {
 	if why != "" {
-		w.require(w.faulted || w.rejectedBefore(), "%s rejects the input, and nothing has failed: %s", c.name, why)
+		w.require(w.condemned || w.rejectedBefore(), "%s rejects the input, and no soak has failed: %s", c.name, why)
 		c.rejection = why
 	}
 }

@@ -84,7 +84,14 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 		}
 	}
 	var faults []time.Time
+	var undo protocol.Undo
+	deployed := false
 	for _, all := range pasts {
+		if all[0].Input.Undo != nil {
+			undo = *all[0].Input.Undo
+			continue
+		}
+		deployed = true
 		if Counts(all[0].Result.Phase) && all[0].EndedAt.Before(resumedAt) && r.OnFailure == api.RolloutPause {
 			r.Budget.Excused++
 		}
@@ -94,13 +101,9 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 	}
 	slices.SortFunc(faults, time.Time.Compare)
 	r.Budget.Excused = max(r.Budget.Excused-r.MaxFailures, 0)
-	for _, m := range r.Members {
-		// A run whose first Stack undoes has refused its input, and finishes an earlier run's undoing.
-		if all := pasts[m.Status.Name]; len(all) > 0 && all[0].Input.Undo != nil {
-			undo := all[0].Input.Undo
-			r.Undoing = Undoing{Policy: r.OnFailure, Rejects: true, Rejection: undo.Rejection, Forebears: undo.Forebears}
-			r.Wave, r.Budget.Cause = m.waveAt, "the input was rejected: "+undo.Rejection
-		}
+	if !deployed {
+		// A run with only Stacks that undo has refused its input, and finishes an earlier run's undoing.
+		r.Undoing = Undoing{Rejects: undo.Rejection != "", Rejection: undo.Rejection, Forebears: undo.Forebears}
 	}
 	for i, m := range r.Members {
 		r.recallCluster(m, told.Stacks[i], told.Own.Clusters[i], pasts[m.Status.Name])
@@ -127,6 +130,9 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 }
 
 func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatus, pasts []Past) {
+	if len(pasts) > 0 && pasts[0].Input.Undo != nil {
+		r.Wave, status.Phase, status.Message = m.waveAt, pasts[0].Input.Undo.Phase, pasts[0].Input.Undo.Message
+	}
 	if len(pasts) == 0 || pasts[0].Input.Undo != nil {
 		m.input.Ended = (&Stack{StackInput: *m.input}).Recall(stack.Releases, nil).Ended
 		// It has ended before its Stack's start, or that history has expired. Only a rejection is found out anew.

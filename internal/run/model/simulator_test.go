@@ -246,14 +246,38 @@ func TestARetriedJobsUndoingKeepsItsOrdersAcrossARestart(t *testing.T) {
 		api.PhasePaused:     {At: 18, Name: api.SignalPause},
 	} {
 		s.Orders = []order{o}
-		w := play(t, s, "with a restart", func(w *world) {
-			for _, c := range w.clusters {
-				c.releases["shop/r0"].shipped = true
+		for restartAt := o.At + 1; restartAt < 80; restartAt++ {
+			w := play(t, s, "with a restart", func(w *world) {
+				for _, c := range w.clusters {
+					c.releases["shop/r0"].shipped = true
+				}
+				w.at(at(restartAt), 0, w.restart)
+			})
+			require.Equal(t, want, w.phase())
+			require.Equal(t, want == api.PhaseRolledBack, w.clusters["c0"].releases["shop/r0"].undone)
+			require.True(t, w.clusters["c1"].releases["shop/r0"].undone)
+		}
+	}
+}
+
+func TestAClusterThatWasCancelledAheadChangesNothingForARestartedUndoing(t *testing.T) {
+	s := story{Needs: [][]int{nil}, Rollout: true, Waves: []wave{
+		{Clusters: []place{{Fates: []fate{deploys}}}},
+		{Clusters: []place{{Fates: []fate{deploys}}, {Fates: []fate{fails}}}},
+	}}
+	cancel := order{At: 2, Name: api.SignalCancel, Signal: api.Signal{Cluster: "c1"}}
+	rollBack := order{At: 130, Name: api.SignalRemediate, Signal: api.Signal{Action: api.ActionRollback}}
+	for policy, orders := range map[api.RolloutFailure][]order{api.RolloutRollback: {cancel}, api.RolloutPause: {cancel, rollBack}} {
+		s.OnFailure, s.Orders = policy, orders
+		for restartAt := 3; restartAt < 200; restartAt++ {
+			w := play(t, s, "with a restart", func(w *world) { w.at(at(restartAt), 1, w.restart) })
+			if restartAt == rollBack.At {
+				continue // Package control hands such an order over, and this world does not.
 			}
-			w.at(at(o.At+1), 0, w.restart)
-		})
-		require.Equal(t, want, w.phase())
-		require.Equal(t, want == api.PhaseRolledBack, w.clusters["c0"].releases["shop/r0"].undone)
-		require.True(t, w.clusters["c1"].releases["shop/r0"].undone)
+			require.Equal(t, api.PhaseRolledBack, w.phase(), restartAt)
+			require.Contains(t, w.top.core.Result.Summary, "the migration of shop/r0")
+			require.True(t, w.clusters["c0"].releases["shop/r0"].undone)
+			require.Equal(t, policy == api.RolloutPause, w.clusters["c0"].rejection != "")
+		}
 	}
 }

@@ -4,6 +4,7 @@
 package protocol
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -49,15 +50,10 @@ func Lasting(kind string) bool {
 
 // WorkflowFor returns the type of the workflow that does an operation to one release.
 func WorkflowFor(operation api.Operation) string {
-	switch operation {
-	case api.OperationRollback:
-		return RollbackWorkflow
-	case api.OperationUninstall:
-		return UninstallWorkflow
-	case api.OperationRepair:
-		return RepairWorkflow
+	others := map[api.Operation]string{
+		api.OperationRollback: RollbackWorkflow, api.OperationUninstall: UninstallWorkflow, api.OperationRepair: RepairWorkflow,
 	}
-	return ReleaseWorkflow
+	return cmp.Or(others[operation], ReleaseWorkflow)
 }
 
 // ReleaseWorkflowID is shared by all operations on a release, so that Temporal runs one at a time.
