@@ -137,7 +137,9 @@ func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatu
 		m.input.Ended = (&Stack{StackInput: *m.input}).Recall(stack.Releases, nil).Ended
 		// It has ended before its Stack's start, or that history has expired. Only a rejection is found out anew.
 		rejects := slices.ContainsFunc(stack.Releases, func(s api.ReleaseStatus) bool { return s.Reason == api.ReasonRejected })
-		m.Due = m.Due && r.Undoing.Rejection == ""
+		if r.Undoing.Rejection != "" && !status.Phase.Final() {
+			status.Phase, status.Message = api.PhaseBlocked, stoppedBeforeItsTurn // It only waits to be undone.
+		}
 		if status.Phase.Final() && (status.Phase != api.PhaseBlocked && !rejects || r.Undoing.Rejection != "") {
 			r.drop(m, Ending{Phase: status.Phase, Message: status.Message})
 		}

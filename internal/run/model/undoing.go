@@ -15,6 +15,8 @@ const (
 	maxForebears = 20
 	// namedLeftovers bounds the releases that an undoing names as left alone.
 	namedLeftovers = 5
+
+	stoppedBeforeItsTurn = "the run was stopped before its turn"
 )
 
 // Undoing is what a Rollout knows for taking its work back. Each cluster gets a second Stack for that.
@@ -96,7 +98,7 @@ func (r *Rollout) stopForUndoing(policy api.RolloutFailure, why api.Signal) {
 // beginUndoing first tells all the clusters of the rejection, so that none counts the input as good if the undoing is cut short.
 func (r *Rollout) beginUndoing() {
 	for _, m := range r.in(MemberPending) {
-		r.drop(m, Ending{Phase: api.PhaseBlocked, Message: "the run was stopped before its turn"})
+		r.drop(m, Ending{Phase: api.PhaseBlocked, Message: stoppedBeforeItsTurn})
 	}
 	if r.undo().Rejection != "" {
 		r.visit(filter(r.Members, r.awaitsUndoing))
