@@ -136,11 +136,14 @@ func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatu
 	if len(pasts) == 0 || pasts[0].Input.Undo != nil {
 		m.input.Ended = (&Stack{StackInput: *m.input}).Recall(stack.Releases, nil).Ended
 		// It has ended before its Stack's start, or that history has expired. Only a rejection is found out anew.
-		rejects := slices.ContainsFunc(stack.Releases, func(s api.ReleaseStatus) bool { return s.Reason == api.ReasonRejected })
-		if r.Undoing.Rejection != "" && !status.Phase.Final() {
-			status.Phase, status.Message = api.PhaseBlocked, stoppedBeforeItsTurn // It only waits to be undone.
+		rejected := slices.IndexFunc(stack.Releases, func(s api.ReleaseStatus) bool { return s.Reason == api.ReasonRejected })
+		retry := r.Undoing.Rejection != "" // Its clusters have all ended, and only wait to be undone.
+		if retry && rejected >= 0 {
+			status.Phase, status.Message = api.PhaseFailed, stack.Releases[rejected].ID()+": "+stack.Releases[rejected].Message
+		} else if retry && !status.Phase.Final() {
+			status.Phase, status.Message = api.PhaseBlocked, stoppedBeforeItsTurn
 		}
-		if status.Phase.Final() && (status.Phase != api.PhaseBlocked && !rejects || r.Undoing.Rejection != "") {
+		if retry || status.Phase.Final() && status.Phase != api.PhaseBlocked && rejected < 0 {
 			r.drop(m, Ending{Phase: status.Phase, Message: status.Message})
 		}
 		return

@@ -14,8 +14,7 @@ const (
 	// maxForebears bounds the earlier runs whose work an undoing takes back too.
 	maxForebears = 20
 	// namedLeftovers bounds the releases that an undoing names as left alone.
-	namedLeftovers = 5
-
+	namedLeftovers       = 5
 	stoppedBeforeItsTurn = "the run was stopped before its turn"
 )
 
