@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"go.temporal.io/sdk/activity"
 
@@ -14,12 +13,8 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-const (
-	// checkTime bounds a look that is only worth having soon.
-	checkTime = 3 * time.Second
-	// checksAtOnce lets each check for changes end in time also where one process serves a fleet.
-	checksAtOnce = 16
-)
+// checksAtOnce lets each check for changes end in time also where one process serves a fleet.
+const checksAtOnce = 16
 
 func (a *activities) findUnchanged(ctx context.Context, in protocol.CheckInput) (protocol.CheckResult, error) {
 	select {

@@ -9,6 +9,7 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/batch"
 	"github.com/helmflow/helmflow/internal/release/incident"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -18,7 +19,7 @@ import (
 func (a *activities) trackIncident(ctx context.Context, in protocol.TrackInput) (tracked protocol.Tracked, _ error) {
 	var known time.Time
 	if cluster, err := a.engine.Cluster(in.Call.Context); err == nil {
-		ctx, cancel := context.WithTimeout(ctx, checkTime)
+		ctx, cancel := context.WithTimeout(ctx, batch.CheckTime)
 		defer cancel()
 		tracked, known, _ = incident.Track(ctx, cluster, in)
 	}
@@ -32,7 +33,7 @@ func (a *activities) trackIncident(ctx context.Context, in protocol.TrackInput) 
 
 // lastFailure returns the stack's last run if that has gone wrong. A cluster that was down could not note that.
 func (a *activities) lastFailure(ctx context.Context, in protocol.TrackInput) *protocol.Incident {
-	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	ctx, cancel := context.WithTimeout(ctx, batch.CheckTime)
 	defer cancel()
 	run := in.Call.Run
 	query := fmt.Sprintf("%s AND ExecutionStatus IN ('Completed', 'Failed') AND StartTime > '%s'", outcome.RunsQuery, run.StartedAt.Add(-incident.KeepTime).UTC().Format(time.RFC3339))

@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/batch"
 	"github.com/helmflow/helmflow/internal/run/notify"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -51,7 +52,7 @@ const stalledTime = time.Minute
 
 // earlierMessage names a workflow that is trying older news on the same receiver. After an outage, that news would otherwise have the last word.
 func (a *activities) earlierMessage(ctx context.Context, in protocol.DeliverInput) (workflowID string) {
-	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	ctx, cancel := context.WithTimeout(ctx, batch.CheckTime)
 	defer cancel()
 	own := activity.GetInfo(ctx).WorkflowExecution.ID
 	ahead := func(info *workflowpb.WorkflowExecutionInfo) bool {
@@ -76,7 +77,7 @@ func (a *activities) earlierMessage(ctx context.Context, in protocol.DeliverInpu
 
 // receiver opens the one that is meant, and reads its Secret anew each time.
 func (a *activities) receiver(ctx context.Context, in protocol.DeliverInput) (kind protocol.Kind, to api.Endpoint, err error) {
-	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	ctx, cancel := context.WithTimeout(ctx, batch.CheckTime)
 	defer cancel()
 	var receivers []api.Receiver
 	for _, afresh := range []bool{false, true} {

@@ -16,7 +16,7 @@ import (
 // carry stores a stack again with its charts in it, for a wave that will start after the run's tokens
 // have run out. A chart that cannot be had now, or does not fit, is left to be fetched when it is due.
 func (b *Batch) carry(ctx context.Context, call protocol.Call, stack api.Stack) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, protocol.Inspect.Limit+time.Minute)
+	ctx, cancel := context.WithDeadline(ctx, b.GiveUp.Add(time.Minute))
 	defer cancel()
 	stack.Releases = slices.Clone(stack.Releases)
 	failed := kube.Each(len(stack.Releases), func(i int) error {

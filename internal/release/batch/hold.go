@@ -24,7 +24,7 @@ const freezePoll = 3 * time.Second
 
 // freezes looks once, and briefly. Whatever it misses, the lock's step finds.
 func (b *Batch) freezes(ctx context.Context, kubeContext string, releases []api.Release, besides []string) (freeze.Set, error) {
-	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	ctx, cancel := context.WithTimeout(ctx, CheckTime)
 	defer cancel()
 	cluster, err := b.Engine.Cluster(kubeContext)
 	if err != nil {
@@ -148,7 +148,7 @@ func (b *Batch) Taken(ctx context.Context, older, newer protocol.StackInput, com
 
 // Held says why a freeze or a window holds the call's release, if that is known.
 func (b *Batch) Held(ctx context.Context, call protocol.Call, heed protocol.Heed) string {
-	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	ctx, cancel := context.WithTimeout(ctx, CheckTime)
 	defer cancel()
 	why, _ := InStep(ctx, b, call, ready.Silent, func(step *steps.Attempt) (string, error) { return steps.Held(ctx, step, call, heed) })
 	return why

@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	// checkTime bounds how long one slow repository can hold up a batch.
-	checkTime = 3 * time.Second
+	// CheckTime bounds a look that is only worth having soon, so that one slow repository holds up no batch.
+	CheckTime = 3 * time.Second
 	// aheadTime and aheadAtOnce keep the charts that are not due yet out of the way of those that are.
 	aheadTime, aheadAtOnce = time.Minute, 2
 )
 
 // FindUnchanged tells which releases need no work, as far as it can soon.
 func (b *Batch) FindUnchanged(ctx context.Context, in protocol.CheckInput) protocol.CheckResult {
-	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	ctx, cancel := context.WithTimeout(ctx, CheckTime)
 	defer cancel()
 	result, unfrozen := inspect.FindUnchanged(ctx, b.Engine.Driver, b.inspections(ctx, in))
 	result.Unfrozen = in.Freezes && b.unfrozen(ctx, in, unfrozen, len(result.Unchanged) < len(in.Releases))

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -134,10 +135,11 @@ func (f *follower) read(ctx context.Context, wait bool) error {
 			switch {
 			case first == nil:
 				first = event
-				expired := f.begin(event)
+				expired, err := f.begin(event)
 				for i := 0; expired && i < len(f.told.Own.Clusters); i++ {
 					follow(f.told.Stacks[i].Cluster.Name, "")
 				}
+				return cmp.Or(err, f.take("", event))
 			case started.GetWorkflowType().GetName() == protocol.StackWorkflow:
 				follow(started.GetWorkflowExecution().GetWorkflowId()[len(f.run.ID)+1:], started.GetWorkflowExecution().GetRunId())
 			case taken.GetWorkflowType().GetName() == protocol.StackWorkflow:

@@ -40,15 +40,19 @@ func (f *follower) change(do func()) {
 }
 
 // begin takes the first event that Temporal still has. It reports whether earlier executions have expired.
-func (f *follower) begin(first *historypb.HistoryEvent) (expired bool) {
-	told := model.FollowRollout(new(inputOf[model.Rollout](first)))
-	if len(told.Stacks) == 0 {
-		told = model.FollowStack(new(inputOf[model.Stack](first)))
+func (f *follower) begin(first *historypb.HistoryEvent) (expired bool, err error) {
+	var told *model.Follower
+	if first.GetWorkflowExecutionStartedEventAttributes().GetWorkflowType().GetName() == protocol.StackWorkflow {
+		stack, damaged := outcome.InputIn[model.Stack](first)
+		told, err = model.FollowStack(&stack), damaged
+	} else {
+		rollout, damaged := outcome.InputIn[model.Rollout](first)
+		told, err = model.FollowRollout(&rollout), damaged
 	}
 	expired = !told.Run.StartedAt.IsZero()
 	told.Run.StartedAt = cmp.Or(told.Run.StartedAt, first.GetEventTime().AsTime())
 	f.change(func() { f.told = told })
-	return expired
+	return expired, err
 }
 
 // take folds an event in if it is an entry of the journal.

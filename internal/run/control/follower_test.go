@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	historypb "go.temporal.io/api/history/v1"
+	"go.temporal.io/sdk/converter"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/model"
@@ -56,4 +57,13 @@ func TestATerminatedRunInterruptsOnlyWhatHadNotEnded(t *testing.T) {
 	require.True(t, f.run.Terminated())
 	require.Equal(t, []api.Phase{api.PhaseInterrupted, api.PhaseDeployed, api.PhaseInterrupted}, []api.Phase{status.Phase, status.Releases[0].Phase, status.Releases[1].Phase})
 	require.Contains(t, status.Releases[1].Message, "its command has gone")
+}
+
+func TestAFollowerReportsAnInputThatItCannotRead(t *testing.T) {
+	input, err := converter.GetDefaultDataConverter().ToPayloads(map[string]string{"packed": "AAAA"})
+	require.NoError(t, err)
+	started := &historypb.WorkflowExecutionStartedEventAttributes{Input: input}
+	attributes := &historypb.HistoryEvent_WorkflowExecutionStartedEventAttributes{WorkflowExecutionStartedEventAttributes: started}
+	_, err = newFollower(&Run{}).begin(&historypb.HistoryEvent{Attributes: attributes})
+	require.ErrorContains(t, err, "the workflow's input is damaged")
 }

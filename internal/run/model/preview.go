@@ -70,11 +70,7 @@ func (r *Rollout) completePreviews(members []*Member) {
 func (r *Rollout) watchHold(m *Member) Job {
 	in := r.stackOf(m).holdInput()
 	in.Call, in.Known = r.call(m), r.Question.Hold
-	return newJob(protocol.FindHold, "", in, func(protocol.HoldResult, Ending) {
-		if r.Stage == StageHeld {
-			r.preview()
-		}
-	})
+	return newJob(protocol.FindHold, "", in, func(protocol.HoldResult, Ending) { r.preview() })
 }
 
 // show notes what an approval would hold for, and returns one table of the clusters' changes.

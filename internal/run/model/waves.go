@@ -31,7 +31,7 @@ type Member struct {
 	Joined    bool
 	// Standing is what the Stack has last told of itself.
 	Standing protocol.Standing
-	// Soaked says that it did so when the run was restarted, and does not again yet.
+	// Soaked says that its soak was under way when the run was restarted, and has not begun again yet.
 	Soaked bool
 	// Fresh says that it has started in this round of the ramp, and Due that a visit has yet to answer.
 	Fresh, Due bool
