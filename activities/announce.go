@@ -27,6 +27,7 @@ const (
 
 // announce finds out with the other runs on the cluster which of them is newer. It looks
 // until it sees its own run listed, so that of two runs that start together at least one sees the other.
+// That only lets the older give way early: a list may lag, and the ledgers have the last word.
 func (a *activities) announce(ctx context.Context, in protocol.Announcement) (protocol.Overtaken, error) {
 	ctx, cancel := context.WithTimeout(ctx, min(max(time.Duration(in.RunAge), announceTime), lateAnnounceTime))
 	defer cancel()
@@ -64,7 +65,7 @@ func (a *activities) meetRuns(ctx context.Context, me *workflowpb.WorkflowExecut
 			continue
 		}
 		alive := a.config.Local == nil || a.config.Local.Alive(stack.GetTaskQueue())
-		course := precedence.Meet(precedence.Of(mine).Rank(precedence.Of(theirs)), outcome.Open(stack) && alive)
+		course := precedence.Meet(precedence.Of(mine).Rank(precedence.Of(theirs), attemptOf(ctx).clock.now()), outcome.Open(stack) && alive)
 		if course != precedence.GiveUp && course != precedence.Displace {
 			continue
 		}
@@ -122,7 +123,8 @@ func (a *activities) lostBy(ctx context.Context, mine protocol.Memo) (map[string
 	lost := map[string]string{}
 	for _, stack := range stacks {
 		theirs, _ := outcome.Memo(stack)
-		if theirs.Run.ID != mine.Run.ID && theirs.Cluster.Same(mine.Cluster) && precedence.Of(mine).Rank(precedence.Of(theirs)) == precedence.Newer {
+		rank := precedence.Of(mine).Rank(precedence.Of(theirs), attemptOf(ctx).clock.now())
+		if theirs.Run.ID != mine.Run.ID && theirs.Cluster.Same(mine.Cluster) && rank == precedence.Newer {
 			for _, id := range outcome.StackInput(ctx, a.config.Client, stack).Selected() {
 				lost[id] = theirs.Run.ID
 			}

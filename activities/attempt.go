@@ -51,9 +51,11 @@ func (a *activities) begin(ctx context.Context, policy protocol.Policy, call pro
 		t.progress.Step, t.progress.Output = call.Step, nil // A hook's log is read anew.
 	}
 	ctx, cancel := context.WithCancel(context.WithValue(ctx, attemptKey{}, t))
+	// A step that is cancelled still waits for the write that it has sent.
+	alive, ended := context.WithCancel(context.WithoutCancel(ctx))
 	a.running.Add(1)
-	t.end = func() { cancel(); a.running.Add(-1) }
-	go t.beat(ctx, cancel)
+	t.end = func() { cancel(); ended(); a.running.Add(-1) }
+	go t.beat(alive, cancel)
 	return ctx, t
 }
 

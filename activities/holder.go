@@ -54,7 +54,7 @@ func (a *activities) meetHolder(ctx context.Context, in protocol.HolderInput) (p
 	theirs, _ := outcome.Memo(info)
 	holder := protocol.Holder{Execution: protocol.Execution{WorkflowID: in.WorkflowID, RunID: info.GetExecution().GetRunId()}, Run: theirs.Run.ID}
 	me := precedence.Party{ID: in.Call.Run.ID, StartedAt: in.Call.Run.StartedAt, Operation: in.Operation, Work: cmp.Or(in.Work, in.Call.Bundle)}
-	if course := precedence.Meet(me.Rank(precedence.Of(theirs)), true); course != precedence.Displace {
+	if course := precedence.Meet(me.Rank(precedence.Of(theirs), attemptOf(ctx).clock.now()), true); course != precedence.Displace {
 		holder.Newer = course == precedence.GiveUp
 		return holder, nil
 	}

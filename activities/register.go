@@ -30,6 +30,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -85,7 +86,7 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 	a := &activities{config: config, registry: registry, checks: make(chan struct{}, checksAtOnce)}
 	children := render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1))
 	a.engine = &engine.Engine{
-		Driver: driver, RunsPrograms: config.Local != nil,
+		Driver: driver, Secret: a.secret, RunsPrograms: config.Local != nil,
 		Charts: fetch.NewFetcher(fetch.Options{Parser: children, CacheDir: config.CacheDir}), Renderer: children,
 	}
 	a.sessions = &steps.Sessions{Engine: a.engine, LeaseDuration: config.LeaseDuration}
@@ -133,9 +134,11 @@ func (a *activities) register() {
 	addBatch(a, protocol.FindUnverified, (*batch.Batch).FindUnverified)
 	addBatch(a, protocol.TakeSamples, (*batch.Batch).TakeSamples)
 	addBatch(a, protocol.RecordVerdict, (*batch.Batch).RecordVerdict)
-	addBatch(a, protocol.FindRejected, (*batch.Batch).FindRejected)
+	addBatch(a, protocol.Vet, (*batch.Batch).Vet)
+	addBatch(a, protocol.Reserve, (*batch.Batch).Reserve)
 	addBatch(a, protocol.RecordRejection, (*batch.Batch).RecordRejection)
-	addBatch(a, protocol.FindForebears, (*batch.Batch).FindForebears)
+	addBatch(a, protocol.Commit, (*batch.Batch).Commit)
+	addBatch(a, protocol.Probe, (*batch.Batch).Probe)
 	addBatch(a, protocol.FindUndoable, (*batch.Batch).FindUndoable)
 	add(a, protocol.FindUnchanged, a.findUnchanged)
 	addFinal(a, protocol.FetchAhead, inBatch((*batch.Batch).FetchAhead))
@@ -167,6 +170,14 @@ func (a *activities) identity(ctx context.Context, afresh bool) (*bundle.Identit
 	return a.store.Identity(ctx)
 }
 
+func (a *activities) secret(ctx context.Context) (string, error) {
+	identity, err := a.identity(ctx, true)
+	if err != nil {
+		return "", err
+	}
+	return identity.Secret(), nil
+}
+
 // owner names the workflow that an activity works for.
 func (a *activities) owner(ctx context.Context, run protocol.Run) (record.Owner, error) {
 	info := activity.GetInfo(ctx)
@@ -180,7 +191,6 @@ func (a *activities) owner(ctx context.Context, run protocol.Run) (record.Owner,
 		}
 		a.realm.Store(&realm)
 	}
-	return record.Owner{
-		Token: info.WorkflowExecution.RunID, Run: run.ID, Realm: *a.realm.Load(), Workflow: info.WorkflowExecution.ID, RunStarted: run.StartedAt,
-	}, nil
+	turn := precedence.Turn{Run: run.ID, Realm: *a.realm.Load(), RunStarted: run.StartedAt, Stamp: run.Stamp}
+	return record.Owner{Token: info.WorkflowExecution.RunID, Workflow: info.WorkflowExecution.ID, Turn: turn}, nil
 }

@@ -19,7 +19,7 @@ import (
 
 // findHold applies the real rule to the clock that skips.
 func (s *script) findHold(in protocol.HoldInput) (protocol.HoldResult, error) {
-	calendar, err := hold.Read(in.Windows)
+	calendar, err := hold.Read(in.Call.Rules.Windows)
 	return protocol.HoldResult{Hold: hold.Decide(s.Now(), calendar, nil)}, err
 }
 
@@ -31,7 +31,7 @@ func (s *script) preview(in protocol.PreviewInput) (protocol.ClusterPreview, err
 	for _, mark := range seen.Marks {
 		seen.Changes = append(seen.Changes, api.Change{Release: "n/" + mark, Action: "upgrade"})
 	}
-	held, err := s.findHold(protocol.HoldInput{Windows: in.Windows})
+	held, err := s.findHold(protocol.HoldInput{Call: in.Call})
 	seen.Hold = held.Hold
 	return seen, err
 }

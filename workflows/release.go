@@ -43,7 +43,7 @@ func (a *attempt) run(ctx workflow.Context) error {
 		return err
 	}
 	switch a.decision.Work {
-	case protocol.WorkNone:
+	case protocol.WorkNone, protocol.WorkRemedy:
 		return nil
 	case protocol.WorkCorrect:
 		return a.correctDrift(ctx)
@@ -69,7 +69,9 @@ func inTurn(ctx workflow.Context, steps ...func(workflow.Context) error) error {
 }
 
 func releaseWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalDeploy, Redeploy: in.Redeploy, Changed: in.Changed || in.Redeploy, Heed: in.Heeds()})
+	lock := protocol.LockStep{Goal: protocol.GoalDeploy, Heed: in.Heeds(), Approved: in.Approved}
+	lock.Redeploy, lock.Changed = in.Redeploy, in.Changed || in.Redeploy
+	return runRelease(ctx, in, lock)
 }
 
 func rollbackWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
@@ -77,7 +79,7 @@ func rollbackWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.Relea
 }
 
 func uninstallWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalUninstall, Heed: in.Heeds()})
+	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalUninstall, Heed: in.Heeds(), Approved: in.Approved})
 }
 
 // repairWorkflow does what force-remediate would, for a release that no run is working on.
@@ -121,6 +123,9 @@ func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.L
 	}
 	refused := cmp.Or(admitFormat(in.Version), admitRun(root, &in.Run))
 	in.Run.ID = cmp.Or(in.Run.ID, info.WorkflowExecution.ID)
+	// A release that is a run by itself commits its own work.
+	commits := info.ParentWorkflowExecution == nil && in.Soak != nil && lock.Goal == protocol.GoalDeploy
+	in.Rules.Provisional = in.Rules.Provisional || commits
 	r := &release{
 		in: in, request: request{goal: lock.Goal, target: in.Target, policy: in.WithDefaults()}, intent: intent{lock: lock},
 		display: display{run: in.Run, status: api.ReleaseStatus{Name: in.Name, Namespace: in.Namespace, Phase: api.PhaseProgressing, StartedAt: info.WorkflowStartTime}},
@@ -137,6 +142,9 @@ func runRelease(root workflow.Context, in protocol.ReleaseInput, lock protocol.L
 		end = r.live(ctx)
 	}
 	r.unlock(ctx)
+	if commits && end.phase.Succeeded() {
+		end = r.commit(ctx, end)
+	}
 	if late := r.orders.pending; late != nil {
 		r.display.remarks.Add(protocol.Remarks{Warnings: []string{"an order came too late: " + late.ending().message}})
 	}

@@ -37,7 +37,7 @@ func (a *attempt) acquireLock(ctx workflow.Context) (err error) {
 	a.locked = true
 	a.decision, err = step(ctx, a.release, protocol.AcquireLock, "", func(call protocol.Call) protocol.LockStep {
 		in := a.intent.lock
-		in.Call, in.Chart, in.Lifts = call, a.chart, a.in.Lifts
+		in.Call, in.Chart = call, a.chart
 		return in
 	})
 	if stop, ordered := errors.AsType[*order](err); ordered {
@@ -118,9 +118,9 @@ func (a *attempt) wait(ctx workflow.Context) error {
 	if !*a.request.policy.Wait || a.applied.Awaited == 0 || a.applied.Ready && a.orders.interruption(protocol.Wait.Policy) == nil {
 		return nil
 	}
-	_, err := step(ctx, a.release, protocol.Wait, "", func(call protocol.Call) protocol.WaitStep {
+	_, err := step(ctx, a.release, protocol.Wait, "", func(call protocol.Call) protocol.RevisionStep {
 		call.Deadline = call.Deadline.Add(-time.Duration(a.applied.Waited))
-		return protocol.WaitStep{RevisionStep: a.revisionStep(call), Leaves: a.applied.Leaves}
+		return a.revisionStep(call)
 	})
 	return err
 }
@@ -156,7 +156,8 @@ func (a *attempt) deleteObjects(ctx workflow.Context) (err error) {
 }
 
 func (a *attempt) deleteRecords(ctx workflow.Context) error {
-	_, err := step(ctx, a.release, protocol.Purge, "", a.revisionStep)
+	purged, err := step(ctx, a.release, protocol.Purge, "", a.revisionStep)
+	a.locked = a.locked && !purged.Unlocked
 	return err
 }
 
@@ -164,7 +165,16 @@ func (a *attempt) deleteRecords(ctx workflow.Context) error {
 // closed, unless an outage or another run has stopped it.
 func (a *attempt) conclude(ctx workflow.Context, err error) result {
 	r := result{done: err == nil, decision: a.decision, verb: a.revision.Verb, failed: a.intent.failed}
-	if r.done {
+	switch {
+	case r.done && a.decision.Work == protocol.WorkRemedy:
+		r.done, r.closed, r.failed = false, true, a.decision.Revision
+		r.ending = ending{phase: api.PhaseFailed, message: a.decision.Message, reason: api.ReasonRejected, step: protocol.AcquireLock.Name}
+		return r
+	case r.done && a.decision.Trial != nil:
+		subject := &r.decision.Trial.Subjects[0]
+		subject.UID = cmp.Or(subject.UID, a.revision.UID)
+		return r
+	case r.done:
 		return r
 	}
 	r.ending, _ = endingOf(err)
@@ -230,7 +240,7 @@ func (a *attempt) recordStatus(ctx workflow.Context, title string, in protocol.S
 		run = inlineStep // A failure's clean-up may take long.
 	}
 	recorded, err := run(ctx, a.release, protocol.RecordStatus, title, func(call protocol.Call) protocol.StatusStep {
-		in.RevisionStep = a.revisionStep(call)
+		in.RevisionStep, in.Leaves = a.revisionStep(call), a.applied.Leaves && in.Last
 		return in
 	})
 	a.locked = a.locked && !recorded.Unlocked

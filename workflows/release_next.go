@@ -77,6 +77,8 @@ func (q request) next(was intent, r result, cancelled bool) sequel {
 		return sequel{ending: was.success(r.decision)}
 	case !r.closed:
 		return sequel{ending: was.after(r.ending)} // The revision stays as it is, for the next run.
+	case r.decision.Work == protocol.WorkRemedy:
+		return was.then(r, protocol.LockStep{Goal: r.decision.Remedy, IfBroken: true, Remedies: true}, &r.ending)
 	case r.order != nil && !r.order.cancel:
 		return q.obey(was, r)
 	case r.paused:
@@ -120,13 +122,22 @@ func (i intent) after(end ending) ending {
 	return end
 }
 
+// isLast reports whether nothing will try again, and nobody be asked, if an open revision fails now.
+func (q request) isLast(was intent, verb protocol.Verb) bool {
+	return verb != "" && was.retries >= q.policy.Retries && q.onFailure(verb) != api.FailurePause
+}
+
+func (q request) onFailure(verb protocol.Verb) api.OnFailure {
+	if verb == protocol.VerbInstall {
+		return q.policy.OnInstallFailure
+	}
+	return q.policy.OnUpgradeFailure
+}
+
 // byPolicy follows a failure or a cancellation. Only a revision that this run has worked on is remedied.
 func (q request) byPolicy(was intent, r result, cancelled bool) sequel {
 	installs, upgrades := r.verb == protocol.VerbInstall, r.verb == protocol.VerbUpgrade
-	onFailure, end := q.policy.OnUpgradeFailure, r.ending
-	if installs {
-		onFailure = q.policy.OnInstallFailure
-	}
+	onFailure, end := q.onFailure(r.verb), r.ending
 	if first := was.first; first != nil && first.message != end.message {
 		end = first.and("and after a retry: " + end.message)
 		end.phase = r.phase

@@ -16,17 +16,21 @@ import (
 const repeatWindow = 30 * time.Second
 
 // order is a demand to stop the step under way: a cancellation, an action of
-// force-remediate, or a newer run's claim.
+// force-remediate, a newer run's claim, or a pause.
 type order struct {
 	signal  api.Signal
 	cancel  bool
 	yieldTo string
+	// paused says that the Stack takes the release back until its pause is over.
+	paused bool
 }
 
 func (o *order) Error() string { return o.ending().message }
 
 func (o *order) ending() ending {
 	switch {
+	case o.paused:
+		return ending{phase: api.PhaseCancelled, message: "its run is paused", reason: api.ReasonHeld}
 	case o.yieldTo != "":
 		return ending{phase: api.PhaseSuperseded, message: "gave way to the newer run " + o.yieldTo}
 	case o.cancel:
@@ -68,7 +72,7 @@ func (o *orders) interruption(p protocol.Policy) *order {
 	case o.pending != nil:
 		return o.pending
 	case o.yield != nil && precedence.GivesWay(o.stage(p), *o.yield):
-		return &order{yieldTo: o.yield.To}
+		return &order{yieldTo: o.yield.To, paused: o.yield.Paused}
 	}
 	return nil
 }

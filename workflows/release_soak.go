@@ -1,6 +1,8 @@
 package workflows
 
 import (
+	"cmp"
+
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/helmflow/helmflow/api"
@@ -41,6 +43,8 @@ func (r *release) soak(ctx workflow.Context, done result) result {
 func (r *release) soakOn(ctx workflow.Context, stopped func() bool) {
 	if r.trial.Stoppable() {
 		r.display.note(ctx, r.trial.Note(r.in.ID()))
+	} else if r.trial.Outcome.Phase != "" && r.request.isLast(r.intent, r.trial.Trial.Subjects[0].Verb) {
+		r.display.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep, Message: r.trial.Outcome.Message, Rejected: true})
 	}
 	var ended *model.Ending
 	stage, job := r.trial.Stage, r.trial.Task().Job()
@@ -61,7 +65,8 @@ func (r *release) soakStopped(ctx workflow.Context, after result) result {
 		return after
 	}
 	verdict := r.trial.VerdictInput()
-	verdict.Subjects[0].Verb, verdict.Rejection = protocol.VerbUpgrade, after.message // A person may reject any revision.
+	verdict.Subjects[0].Verb = protocol.VerbUpgrade // A person may reject any revision.
+	verdict.Rejection, verdict.Remedy = after.message, protocol.GoalRollback
 	_, err := execute(ctx, protocol.RecordVerdict, "", "", verdict)
 	if then := model.Blameless(failure(err)); then.Phase != "" {
 		after.ending, after.closed = ending{phase: then.Phase, message: then.Message}, false
@@ -80,4 +85,12 @@ func (r *release) pardon(ctx workflow.Context, paused result) result {
 		}
 	}
 	return paused
+}
+
+// commit follows the success of a release that has no Stack.
+func (r *release) commit(ctx workflow.Context, success ending) ending {
+	in := protocol.CheckInput{Call: r.begin(ctx, protocol.Commit.Name, ""), Releases: []string{r.in.ID()}}
+	done, err := execute(ctx, protocol.Commit, "", "", in)
+	then := model.Committed(done, failure(err))
+	return ending{phase: cmp.Or(then.Phase, success.phase), message: protocol.Joined("; ", success.message, then.Message)}
 }

@@ -43,6 +43,9 @@ command again finishes whatever a killed one left.`,
 func (o *deployOptions) do(ctx context.Context, a *app) error {
 	o.stack.Notifies = true
 	return o.with(ctx, a, func(s *session, request control.Request) error {
+		if err := o.unlessRejectedElsewhere(ctx, a, s, request); err != nil {
+			return err
+		}
 		if o.prune {
 			if err := s.Prune(ctx, request.Stacks()); err != nil {
 				return err

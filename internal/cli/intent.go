@@ -83,6 +83,9 @@ func (f *intentFlags) with(ctx context.Context, a *app, do func(*session, contro
 		return err
 	}
 	request.Selection = selection(f.stack, resolved, f.from)
+	for _, stack := range request.Stacks() {
+		stack.Selected = len(f.stack.Selectors) > 0
+	}
 	if f.writeLock != "" {
 		if err := s.writeLock(ctx, charts, f.writeLock, request); err != nil {
 			return err

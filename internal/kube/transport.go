@@ -49,8 +49,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := t.admitPath(req.URL.Path); err != nil {
 		return nil, err
 	}
-	ctx := req.Context()
-	if ctx.Value(readOnlyKey{}) != nil && req.Method != http.MethodGet && !req.URL.Query().Has("dryRun") {
+	ctx, writes := req.Context(), req.Method != http.MethodGet && !req.URL.Query().Has("dryRun")
+	if ctx.Value(readOnlyKey{}) != nil && writes {
 		return nil, fault.Permanentf("internal error in helmflow: an inspection has tried to %s %s", req.Method, req.URL.Path)
 	}
 	// A guard's own reads use the slot of the write that waits for them.
@@ -70,6 +70,13 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			done()
 			return nil, err
 		}
+	}
+	if writes && ctx.Err() == nil {
+		// A write that is on its way lands whether or not it is awaited, so a cancellation waits for its answer.
+		deadline, _ := ctx.Deadline()
+		awaited, answered := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+		free := done
+		ctx, done = awaited, func() { answered(); free() }
 	}
 	resp, err := t.base.RoundTrip(req.WithContext(ctx))
 	if err != nil {

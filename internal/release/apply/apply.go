@@ -55,7 +55,10 @@ type Earlier struct {
 	kube.Object
 	// Applied is false if the revision may have failed before it wrote the object.
 	Applied bool
-	// Adopted says that the object was there before the revision, which then failed.
+	// Left says that only its name is known: it was dropped before the last good revision, and is still there.
+	// Kept says that it is to stay for good.
+	Left, Kept bool
+	// Adopted says that the object was there before the revision, which has not been committed or is being taken back.
 	Adopted bool
 	// Unbroken says that the revision which Helm would start from has the object, and so has each since. Else
 	// the release may have deleted it, and what has its name now may be somebody else's.
@@ -196,7 +199,7 @@ func (c *Change) Dropped() []Earlier {
 	var dropped []Earlier
 	for _, e := range c.Earlier {
 		switch i, seen := position[e.Key()]; {
-		case i < 0, e.GetName() == "":
+		case i < 0, e.GetName() == "", e.Kept:
 		case seen:
 			e.Applied = e.Applied || dropped[i].Applied
 			dropped[i] = e

@@ -5,6 +5,7 @@ package batch
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/helmflow/helmflow/internal/fault"
@@ -12,9 +13,12 @@ import (
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/inspect"
+	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -29,6 +33,21 @@ type Batch struct {
 	// Faults are retried here until GiveUp, by this machine's clock, with a Pause after each.
 	GiveUp time.Time
 	Pause  func(faults int) time.Duration
+
+	// vetting guards vetted, which is what the ledgers say of the batch's bundle, once that is known.
+	vetting sync.Mutex
+	vetted  *protocol.Vetted
+}
+
+// lend gives a view the batch's clock, and its knowledge of the other releases.
+func (b *Batch) lend(v *view.View, call protocol.Call) {
+	v.Now = b.Now
+	if call.Bundle != "" {
+		v.Mended = func(ctx context.Context) ([]string, error) {
+			found, err := b.vet(ctx, call)
+			return found.Mended, err
+		}
+	}
 }
 
 // InStep works on the call's release. Its error is masked.
@@ -41,6 +60,7 @@ func InStep[T any](ctx context.Context, b *Batch, call protocol.Call, wait ready
 	if err != nil {
 		return out, err
 	}
+	b.lend(step.View(), call)
 	err = fault.Catch(func() (err error) { out, err = do(step); return err })
 	step.End(err)
 	return out, masked(err, step.Mask)
@@ -61,7 +81,44 @@ func (b *Batch) inspection(ctx context.Context, call protocol.Call) (*inspect.In
 	if err != nil {
 		return nil, err
 	}
-	return inspect.Open(ctx, b.Engine, call, owner)
+	release, err := inspect.Open(ctx, b.Engine, call, owner)
+	if err == nil {
+		b.lend(release.View, call)
+	}
+	return release, err
+}
+
+// listed is a release with its ledger, which is in step with its records.
+type listed struct {
+	inspect.Listed
+	books  *ledger.Ledger
+	leases lease.Listing
+}
+
+// list reads releases with two requests for each namespace. It returns them in their order, and the first stamp.
+func (b *Batch) list(ctx context.Context, call protocol.Call, ids []string) (all []listed, stamp uint64, err error) {
+	releases, position := make([]*inspect.Inspection, len(ids)), map[*inspect.Inspection]int{}
+	for i, id := range ids {
+		if releases[i], err = b.inspection(ctx, call.For(id)); err != nil {
+			return nil, 0, err
+		}
+		position[releases[i]] = i
+	}
+	all = make([]listed, len(ids))
+	err = inspect.InEachNamespace(ctx, b.Engine.Driver, releases, func(namespace inspect.Namespace) error {
+		for _, one := range namespace.Releases {
+			books, err := one.Ledger(ctx, one.History)
+			if err != nil {
+				return err
+			}
+			all[position[one.Inspection]] = listed{one, books, namespace.Leases}
+		}
+		return nil
+	})
+	for _, one := range all {
+		stamp = inspect.Earlier(stamp, one.leases.Stamp)
+	}
+	return all, stamp, err
 }
 
 // masked keeps of an error only its class and its masked words: its chain may hold values.

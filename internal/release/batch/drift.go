@@ -41,6 +41,7 @@ func (b *Batch) correct(ctx context.Context, call protocol.Call, looked *inspect
 	if err != nil || finding.Answer != protocol.AnswerDrifted || looked.Spec.Drift.Mode != api.DriftCorrect {
 		return finding, err
 	}
+	call.Rules.HeedsRecord = true
 	return InStep(ctx, b, call, ready.Silent, func(step *steps.Attempt) (protocol.Finding, error) {
 		if why, err := steps.Held(ctx, step, call, protocol.Heed{}); err != nil || why != "" {
 			finding.Reason += "; it is not corrected, being " + why

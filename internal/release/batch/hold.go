@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/freeze"
 	"github.com/helmflow/helmflow/internal/release/inspect"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/hold"
@@ -58,7 +59,7 @@ func releasesIn(nodes []protocol.Node) (releases []api.Release) {
 
 // FindHold says what holds a Stack's changes. Given a freeze that is known, it returns once there is something else to say.
 func (b *Batch) FindHold(ctx context.Context, in protocol.HoldInput) (protocol.HoldResult, error) {
-	calendar, err := hold.Read(in.Windows)
+	calendar, err := hold.Read(b.windowsOf(ctx, in))
 	if err != nil {
 		return protocol.HoldResult{}, fault.Permanentf("windows: %w", err)
 	}
@@ -81,10 +82,25 @@ func (b *Batch) FindHold(ctx context.Context, in protocol.HoldInput) (protocol.H
 	}
 }
 
+// windowsOf looks once, and briefly, for those that are on record. Whatever it misses, the lock's step finds.
+func (b *Batch) windowsOf(ctx context.Context, in protocol.HoldInput) *api.Windows {
+	ctx, cancel := context.WithTimeout(ctx, CheckTime)
+	defer cancel()
+	for i := 0; in.Call.Rules.HeedsRecord && i < len(in.Nodes); i++ {
+		call := in.Call
+		call.Release = in.Nodes[i].Release()
+		stored, err := inspecting(ctx, b, call, func(release *inspect.Inspection) (*ledger.Ledger, error) { return release.Ledgers.Ledger(ctx) })
+		if err == nil && stored.Windows != nil {
+			return stored.Windows
+		}
+	}
+	return in.Call.Rules.Windows
+}
+
 // judgeHold heeds only what holds a release that would change. One that it cannot tell of is left to the lock.
 func (b *Batch) judgeHold(ctx context.Context, in protocol.HoldInput, now time.Time, calendar hold.Calendar, found freeze.Set) (result protocol.HoldResult) {
 	closed := hold.Decide(now, calendar, nil).Why
-	result.Heed = protocol.Heed{Near: true, Closed: closed}
+	result.Heed = protocol.Heed{Near: true}
 	var mu sync.Mutex
 	var binding []protocol.Freeze
 	frozen, changes := map[string]protocol.Freeze{}, false

@@ -41,6 +41,8 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
 			return inspect.Owned(ctx, b.Engine, in.Call, namespacesOf(releases))
 		}))
+	case protocol.QuestionVet:
+		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) { return b.refusals(ctx, in.Call) }))
 	case protocol.QuestionFreeze, protocol.QuestionUnfreeze:
 		return whole(b.setFreeze(ctx, in, releases))
 	}
@@ -104,7 +106,8 @@ func (b *Batch) ask(ctx context.Context, call protocol.Call, releases []api.Rele
 			return inspecting(ctx, b, call, ask)
 		})
 		if err != nil {
-			finding = protocol.Finding{Error: err.Error(), Unreachable: fault.Classify(err).OfTheRoad()}
+			finding = protocol.Finding{Revision: finding.Revision, Input: finding.Input}
+			finding.Error, finding.Unreachable = err.Error(), fault.Classify(err).OfTheRoad()
 			finding.Unrendered = fault.Classify(err).Cause == fault.CauseTemplateLacks
 		}
 		finding.Name, finding.Namespace = releases[i].Name, releases[i].Namespace

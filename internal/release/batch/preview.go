@@ -9,6 +9,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/run/hold"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -29,7 +30,7 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 	if err != nil {
 		return seen, err
 	}
-	calendar, err := hold.Read(in.Windows)
+	calendar, err := hold.Read(in.Call.Rules.Windows)
 	if err != nil {
 		return seen, fault.Permanentf("windows: %w", err)
 	}
@@ -41,6 +42,7 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 	findings := b.ask(ctx, in.Call, releases, protocol.QuestionPlan, protocol.Terms{})
 	b.showFreezes(ctx, in.Call, releases, in.Besides, findings)
 	var freezes []protocol.Freeze
+	seen.Passes = map[string]string{}
 	certain, compares := false, in.Stale && !slices.ContainsFunc(in.Marks, func(mark string) bool { return strings.HasPrefix(mark, protocol.AllMarks) })
 	for i, finding := range findings {
 		if in.Redeploy && finding.Answer == protocol.AnswerNothing && releases[i].State != api.StateAbsent {
@@ -48,6 +50,9 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 		}
 		if finding.Answer == protocol.AnswerNothing {
 			continue
+		}
+		if in.Passes && passes(finding, slices.Contains(in.Refused, finding.ID())) {
+			seen.Passes[finding.ID()] = engine.Pass(identity.Secret(), finding.ID(), finding.Revision, finding.Input)
 		}
 		change, facts := changeOf(finding)
 		for _, fact := range facts {
@@ -77,6 +82,15 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 		seen.Changes, seen.More = seen.Changes[:in.Listed], len(seen.Changes)-in.Listed
 	}
 	return seen, ctx.Err()
+}
+
+// passes reports whether a release may do what a plan has found. One that could not be planned may be installed,
+// as that destroys nothing. Any other is planned again when its turn has come, and only then left to fail by itself.
+func passes(f protocol.Finding, refused bool) bool {
+	if f.Failed() || f.Answer == protocol.AnswerUnverified {
+		return !f.Unreachable && (f.Revision == 0 || refused && f.Input != "")
+	}
+	return true
 }
 
 func changeOf(f protocol.Finding) (change api.Change, facts []fact) {

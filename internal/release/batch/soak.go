@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/steps"
@@ -30,23 +31,28 @@ func onHost[T any](ctx context.Context, b *Batch, call protocol.Call, wave bool,
 }
 
 // FindUnverified returns the stack's soak, with the revisions that have yet to pass it.
-func (b *Batch) FindUnverified(ctx context.Context, in protocol.CheckInput) (all protocol.Trial, _ error) {
-	trials, err := eachRelease(ctx, b, in.Call, in.Releases, func(i int, step *steps.Attempt) (protocol.Trial, error) {
-		return steps.Unverified(ctx, step, in.Made[in.Releases[i]])
-	})
-	for _, trial := range trials {
-		if len(trial.Subjects) > 0 {
-			trial.Wave, trial.Subjects = true, append(all.Subjects, trial.Subjects...)
-			all = trial
+func (b *Batch) FindUnverified(ctx context.Context, in protocol.CheckInput) (trial protocol.Trial, _ error) {
+	all, _, err := b.list(ctx, in.Call, in.Releases)
+	if err != nil || len(all) == 0 || all[0].WaveSoak == nil {
+		return trial, err
+	}
+	trial = decide.TrialOf(all[0].WaveSoak)
+	trial.Wave = true
+	for _, one := range all {
+		if moved := one.books.Moved(in.Call.Run.ID); moved != "" {
+			return trial, fault.Supersededf("%s has changed before its soak has begun: %s", one.Spec.ID(), moved)
+		}
+		if entry := one.books.Of(one.History.Newest()); !entry.Proof.Wave || entry.Proof.Rejection != "" {
+			trial.Subjects = append(trial.Subjects, decide.SubjectOf(one.Spec.ID(), entry))
 		}
 	}
-	return all, err
+	return trial, nil
 }
 
 // TakeSamples looks at the subjects' health, and samples the checks that are due.
 func (b *Batch) TakeSamples(ctx context.Context, in protocol.SampleInput) (protocol.Samples, error) {
 	looks, err := eachRelease(ctx, b, in.Call, releasesOf(in.Subjects), func(i int, step *steps.Attempt) (protocol.Samples, error) {
-		sample, restarts, err := steps.Health(ctx, step, in.Subjects[i].Revision, in.Restarts)
+		sample, restarts, err := steps.Health(ctx, step, in.Subjects[i], in.Restarts)
 		return protocol.Samples{Samples: []protocol.Sample{sample}, Restarts: restarts}, err
 	})
 	if err != nil {
@@ -62,20 +68,20 @@ func (b *Batch) TakeSamples(ctx context.Context, in protocol.SampleInput) (proto
 	return protocol.Samples{Samples: append([]protocol.Sample{health}, samples...), Restarts: restarts}, err
 }
 
-// RecordVerdict notes on each subject's record how its soak has ended.
-func (b *Batch) RecordVerdict(ctx context.Context, in protocol.VerdictInput) (protocol.None, error) {
-	together := ""
-	if in.Wave && in.Rejection != "" {
-		changes, err := eachRelease(ctx, b, in.Call, releasesOf(in.Subjects), func(i int, step *steps.Attempt) (decide.Change, error) { return steps.Tried(ctx, step, in.Subjects[i]) })
-		if err != nil {
-			return protocol.None{}, err
-		}
-		together = decide.Together(changes)
+// RecordVerdict notes in the ledgers how a soak has ended. The failure of a stack's rejects all that the run has open.
+func (b *Batch) RecordVerdict(ctx context.Context, in protocol.VerdictInput) (none protocol.None, err error) {
+	switch {
+	case !in.Wave || in.Rejection == "":
+		_, err = eachRelease(ctx, b, in.Call, releasesOf(in.Subjects), func(i int, step *steps.Attempt) (protocol.None, error) {
+			return none, steps.RecordVerdict(ctx, step, in.Subjects[i], in)
+		})
+	case protocol.AnyOpen(in.Subjects):
+		rejection := protocol.UndoInput{Scope: protocol.Scope{Run: in.Run.ID}}
+		rejection.Call, rejection.Rejection = in.Call, in.Rejection
+		_, err = b.RecordRejection(ctx, rejection)
 	}
-	if _, err := eachRelease(ctx, b, in.Call, releasesOf(in.Subjects), func(i int, step *steps.Attempt) (protocol.None, error) {
-		return protocol.None{}, steps.RecordVerdict(ctx, step, in.Subjects[i], in, together)
-	}); err != nil {
-		return protocol.None{}, err
+	if err != nil {
+		return none, err
 	}
 	return onHost(ctx, b, in.Call, in.Wave, in.Subjects, func(step *steps.Attempt) (protocol.None, error) {
 		steps.RemoveJobs(ctx, step, in)

@@ -12,6 +12,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -79,6 +81,9 @@ func (s Sampler) Take(ctx context.Context, c api.Check) (sample Sample) {
 
 func judgeResponse(expr string, status int, body []byte) Sample {
 	text := fmt.Sprint("status ", status)
+	if turnedAway := []int{401, 403, 407, 429}; slices.Contains(turnedAway, status) && !strings.Contains(expr, strconv.Itoa(status)) {
+		return unknown(text+", so it could not ask", nil)
+	}
 	pass, err := expression.OverResponse(cmp.Or(expr, "status >= 200 && status < 300"))
 	if err != nil {
 		return unknown("pass does not compile", err)

@@ -7,7 +7,6 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/decide"
@@ -15,10 +14,7 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-var (
-	now = time.Unix(1_800_000_000, 0)
-	me  = record.Owner{Token: "me", Realm: "here", Workflow: "w", RunStarted: now}
-)
+var now = time.Unix(1_800_000_000, 0)
 
 func helms(status release.Status, age time.Duration) record.Head {
 	return record.Head{Status: status, Meta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(now.Add(-age))}}
@@ -28,17 +24,17 @@ func ours(status release.Status, verb protocol.Verb, digest string) record.Head 
 	return record.Head{Status: status, Mark: &record.Mark{Verb: verb, Digest: digest}}
 }
 
-func byNewerRun(realm, digest string) record.Head {
-	head := ours("deployed", protocol.VerbUpgrade, digest)
-	head.Mark.Owner = record.Owner{Realm: realm, Workflow: "w", RunStarted: now.Add(time.Second)}
-	return head
+func afterNewerRun(digest string) decide.Situation {
+	s := situation(ours("deployed", protocol.VerbUpgrade, digest))
+	s.Newer = "newer"
+	return s
 }
 
 func situation(heads ...record.Head) decide.Situation {
 	for i := range heads {
 		heads[i].Revision = i + 1
 	}
-	return decide.Situation{History: heads, Owner: me, StaleAfter: time.Minute, Now: now}
+	return decide.Situation{History: heads, StaleAfter: time.Minute, Now: now}
 }
 
 func TestDeployDecidesByTheNewestRevision(t *testing.T) {
@@ -68,86 +64,11 @@ func TestDeployDecidesByTheNewestRevision(t *testing.T) {
 		"Helm may be at work":           {situation(old, helms("pending-upgrade", time.Minute-time.Second)), a, decide.Busy},
 		"Helm counts as dead":           {situation(old, helms("pending-upgrade", time.Minute)), a, decide.Abandoned},
 		"unknown":                       {situation(helms("unknown", 0)), a, decide.Abandoned},
-		"a newer run was here":          {situation(byNewerRun("here", "b")), a, decide.Overtaken},
-		"a newer run did the same":      {situation(byNewerRun("here", "a")), a, decide.Unchanged},
-		"a run of another Temporal":     {situation(byNewerRun("there", "b")), a, decide.Outdated},
-	} {
-		if got := decide.Deploy(c.Situation, c.in); got.Standing != c.want {
-			t.Errorf("%s: got %+v, want %s", name, got, c.want)
-		}
-	}
-}
-
-func TestAutoIsServerSideForAnInstallAndElseAsTheLastRevision(t *testing.T) {
-	const auto = api.ServerSideAuto
-	for method, want := range map[decide.Method]bool{
-		{First: true}: false, {Last: true}: false, {Asked: api.ServerSideFalse, Last: true}: false, {Asked: api.ServerSideTrue}: true,
-		{Asked: auto, First: true}: true, {Asked: auto, Last: true}: true, {Asked: auto}: false,
-		{Asked: auto, Last: true, Replace: true}: false, {Asked: auto, First: true, Replace: true}: true,
-	} {
-		if method.ServerSide() != want {
-			t.Errorf("%+v: want %t", method, want)
-		}
-	}
-}
-
-func anySituation(t *rapid.T) decide.Situation {
-	return situation(rapid.SliceOfN(rapid.Custom(func(t *rapid.T) record.Head {
-		head := helms(rapid.SampledFrom([]release.Status{
-			"deployed", "superseded", "failed", "uninstalled", "unknown", "uninstalling", "pending-install", "pending-upgrade", "pending-rollback",
-		}).Draw(t, "status"), 0)
-		if rapid.Bool().Draw(t, "ours") {
-			head.Mark = &record.Mark{Reach: rapid.SampledFrom([]record.Reach{"", record.ReachNothing, record.ReachAll}).Draw(t, "reach")}
-		}
-		return head
-	}), 1, 12).Draw(t, "history")...)
-}
-
-func TestNoHistoryIsAwaitedOnceItIsStaleOrForced(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		s := anySituation(t)
-		if s.Force = rapid.Bool().Draw(t, "force"); !s.Force {
-			s.Now = now.Add(s.StaleAfter)
-		}
-		want := decide.Clear
-		if newest := s.History.Newest(); newest.Open() || newest.Status == release.StatusUnknown {
-			want = decide.Abandoned
-		}
-		if got := decide.Obstacle(s); got.Standing != want {
-			t.Fatalf("got %+v, want %s", got, want)
-		}
-	})
-}
-
-func TestPruneSparesTheNewestTheLastGoodAndTheDeployedRevision(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		history, keep := anySituation(t).History, rapid.IntRange(0, 5).Draw(t, "keep")
-		lastGood := rapid.IntRange(0, len(history)).Draw(t, "last good")
-		pruned := decide.Prune(history, keep, lastGood)
-		deployed, _ := history.Deployed()
-		for _, spared := range []int{len(history), lastGood, deployed.Revision} {
-			if _, gone := pruned.Find(spared); gone {
-				t.Fatalf("revision %d was pruned", spared)
-			}
-		}
-		if len(pruned) > 0 && (keep == 0 || len(history)-len(pruned) < keep) {
-			t.Fatalf("%d of %d were pruned", len(pruned), len(history))
-		}
-	})
-}
-
-func TestPruneKeepsAFailedRevisionOnlyWhileItsObjectsMayBeLive(t *testing.T) {
-	failed := func(reach record.Reach) record.Head {
-		return record.Head{Status: release.StatusFailed, Mark: &record.Mark{Reach: reach}}
-	}
-	good, partly := helms("deployed", 0), failed("")
-	for name, c := range map[string]struct {
-		decide.Situation
-		want []int
-	}{
-		"applied in part":         {situation(good, partly, partly, partly), nil},
-		"never applied":           {situation(good, failed(record.ReachNothing), partly, partly), []int{2}},
-		"a later one was applied": {situation(good, partly, partly, failed(record.ReachAll)), []int{2, 3}},
+		"a newer run was here":          {afterNewerRun("b"), a, decide.Overtaken},
+		"a newer run did the same":      {afterNewerRun("a"), a, decide.Unchanged},
+		"applied in part":               {situation(good, partly, partly, partly), nil},
+		"never applied":                 {situation(good, failed(record.ReachNothing), partly, partly), []int{2}},
+		"a later one was applied":       {situation(good, partly, partly, failed(record.ReachAll)), []int{2, 3}},
 	} {
 		var got []int
 		for _, head := range decide.Prune(c.History, 2, 1) {

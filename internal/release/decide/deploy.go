@@ -10,7 +10,6 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/record"
-	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -45,11 +44,12 @@ type Diagnosis struct {
 	Reason   string
 }
 
-// Situation is what a diagnosis rests on. It supposes that Owner holds the
+// Situation is what a diagnosis rests on. It supposes that the run holds the
 // lock, so that any other helmflow which left a revision open is dead.
 type Situation struct {
 	History record.History
-	Owner   record.Owner
+	// Newer names the newer run that has had the release, if one has.
+	Newer string
 	// Resumes reports whether an open revision with that mark is the work asked for.
 	Resumes func(record.Mark) bool
 	// Wants reports whether a revision with that mark is what is asked for, whoever has made it.
@@ -64,8 +64,8 @@ type Situation struct {
 func Obstacle(s Situation) Diagnosis {
 	newest := s.History.Newest()
 	switch {
-	case s.overtaken():
-		return Diagnosis{Overtaken, fmt.Sprintf("the newer run %s has already made revision %d", newest.Mark.Owner.Run, newest.Revision)}
+	case s.Newer != "" && (s.Wants == nil || !s.Wants(newest.MarkOrEmpty())):
+		return Diagnosis{Overtaken, "the newer run " + s.Newer + " has had this release"}
 	case newest.Status == release.StatusUnknown:
 		return Diagnosis{Abandoned, "its status was unknown"}
 	case !newest.Open():
@@ -74,20 +74,11 @@ func Obstacle(s Situation) Diagnosis {
 		return Diagnosis{Resumable, fmt.Sprintf("run %s left revision %d %s", newest.Mark.Owner.Run, newest.Revision, newest.Status)}
 	case newest.Mark != nil:
 		return Diagnosis{Abandoned, fmt.Sprintf("run %s left it %s", newest.Mark.Owner.Run, newest.Status)}
-	case s.Force || s.Now.Sub(newest.Written()) >= s.StaleAfter:
+	case s.Force || s.Now.Sub(newest.Written(s.Now)) >= s.StaleAfter:
 		return Diagnosis{Abandoned, fmt.Sprintf("another tool left it %s", newest.Status)}
 	}
 	return Diagnosis{Busy, fmt.Sprintf("another tool has revision %d %s; it counts as dead at %s (staleAfter %s)",
-		newest.Revision, newest.Status, newest.Written().Add(s.StaleAfter).UTC().Format("15:04:05 UTC"), s.StaleAfter)}
-}
-
-// overtaken reports whether a newer run has made the newest revision for something else. Only one Temporal's runs have an order.
-func (s Situation) overtaken() bool {
-	mark := s.History.Newest().MarkOrEmpty()
-	if mark.Owner.Realm != s.Owner.Realm || mark.Owner.Workflow != s.Owner.Workflow || mark.Owner.RunStarted.IsZero() || s.Wants != nil && s.Wants(mark) {
-		return false
-	}
-	return precedence.Party{ID: s.Owner.Run, StartedAt: s.Owner.RunStarted}.Rank(precedence.Party{ID: mark.Owner.Run, StartedAt: mark.Owner.RunStarted}) == precedence.Newer
+		newest.Revision, newest.Status, newest.Written(s.Now).Add(s.StaleAfter).UTC().Format("15:04:05 UTC"), s.StaleAfter)}
 }
 
 // Input describes what a deploy asks for.
@@ -101,8 +92,6 @@ type Input struct {
 	Reuses bool
 	// Redeploy asks for a new revision in any case.
 	Redeploy bool
-	// Lifts says that the run's other changes are not those with which the input was rejected.
-	Lifts bool
 }
 
 // Allows reports whether a revision that was applied in this way will do.

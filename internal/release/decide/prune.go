@@ -7,14 +7,16 @@ import (
 )
 
 // Prune returns the oldest records to delete so that keep remain; 0 keeps all.
-// Whatever keep says, it spares the newest record, the revision lastGood, the last that was rejected, and
+// Whatever keep says, it spares the newest record, the revisions that a rollback or an undoing would go back to, and
 // every record that the next upgrade needs in order to remove what it left behind.
-func Prune(history record.History, keep, lastGood int) record.History {
+func Prune(history record.History, keep int, targets ...int) record.History {
 	if keep <= 0 {
 		return nil
 	}
-	spared := map[int]bool{history.Newest().Revision: true, lastGood: true}
-	spared[lastRejected(history)] = true
+	spared := map[int]bool{history.Newest().Revision: true}
+	for _, revision := range targets {
+		spared[revision] = true
+	}
 	live := history.Live()
 	if len(live) > 0 && live.EverDeployed() {
 		spared[live[0].Revision] = true
@@ -35,17 +37,4 @@ func Prune(history record.History, keep, lastGood int) record.History {
 		}
 	}
 	return pruned
-}
-
-// lastRejected returns the newest revision whose input has not been tried again since its rejection, or 0.
-func lastRejected(history record.History) int {
-	tried := map[string]bool{}
-	for _, head := range slices.Backward(history) {
-		mark := head.MarkOrEmpty()
-		if mark.Proof.Rejection != "" && !tried[mark.Digest] {
-			return head.Revision
-		}
-		tried[mark.Digest] = true
-	}
-	return 0
 }

@@ -14,6 +14,8 @@ func RollsBackTo(mark record.Mark, revision int) bool {
 // Expected returns an error if someone has changed the release since the revision that a target expects.
 func Expected(history record.History, goal protocol.Goal, target protocol.Target) error {
 	switch newest := history.Newest(); {
+	case target.Overtaken != "":
+		return fault.Supersededf("%s", target.Overtaken)
 	case target.Expect == 0, newest.Revision == target.Expect:
 		return nil
 	case goal == protocol.GoalRollback && newest.Revision > target.Expect && RollsBackTo(newest.MarkOrEmpty(), target.Revision):

@@ -37,7 +37,7 @@ type found struct {
 }
 
 // holds says what in a holder must stay, or nothing.
-func (s *search) holds(ctx context.Context, holder *Item) (_ *Ground, err error) {
+func (s *search) holds(ctx context.Context, holder Item) (_ *Ground, err error) {
 	if s.api, err = s.Cluster.CurrentAPI(ctx); err != nil {
 		return nil, err
 	}
@@ -47,11 +47,10 @@ func (s *search) holds(ctx context.Context, holder *Item) (_ *Ground, err error)
 	case kube.NamespaceKind:
 		inside, err = s.inNamespace(ctx, holder.GetName())
 	case kube.CRDKind:
-		inside, err = s.list(ctx, definedKind(*holder), metav1.NamespaceAll)
+		inside, err = s.list(ctx, definedKind(holder), metav1.NamespaceAll)
 	case kube.ClaimKind:
 		verb = "it is mounted by"
-		inside, err = s.mounting(ctx, *holder)
-		holder.Mounted = len(inside) > 0
+		inside, err = s.mounting(ctx, holder)
 	case kube.VolumeKind:
 		verb = "it is bound to"
 		namespace, _ := kube.Child(holder.Live.Object, "spec", "claimRef", "namespace").(string)

@@ -30,6 +30,13 @@ type Judge struct {
 	Leaving map[apply.Release]bool
 }
 
+// Has reports whether the release goes on having an object.
+func (j Judge) Has(kind, namespace, name string) bool {
+	return slices.ContainsFunc(j.Stays, func(o kube.Object) bool {
+		return o.GetKind() == kind && o.GetNamespace() == namespace && o.GetName() == name
+	})
+}
+
 // Item is an object that may have to go.
 type Item struct {
 	kube.Object
@@ -37,15 +44,16 @@ type Item struct {
 	// Live and Verdict are set once it is judged.
 	Live    *unstructured.Unstructured
 	Verdict Verdict
-	// Mounted says that it is a claim which may go, though pods that are being replaced still use it.
-	Mounted bool
+	// Left is as in apply.Earlier.
+	Left bool
 }
 
 // Items returns the items for objects of earlier revisions.
 func Items(occasion Occasion, objects []apply.Earlier) []Item {
 	items := make([]Item, len(objects))
 	for i, o := range objects {
-		items[i] = Item{Object: o.Object, Case: Case{Occasion: occasion, Applied: o.Applied, Unbroken: o.Unbroken, Adopted: o.Adopted, Policy: HasPolicy(o.Unstructured)}}
+		items[i] = Item{Object: o.Object, Left: o.Left}
+		items[i].Case = Case{Occasion: occasion, Applied: o.Applied, Unbroken: o.Unbroken, Adopted: o.Adopted, Policy: HasPolicy(o.Unstructured)}
 	}
 	return items
 }
@@ -108,7 +116,7 @@ func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) 
 	if item.Verdict = Rule(*c); item.Verdict.Fate != Delete || !Holder(c.Kind) || item.Live.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	refusal, err := kube.Try(ctx, func() (err error) { c.Holds, err = (&search{Judge: j, fates: fates}).holds(ctx, item); return err })
+	refusal, err := kube.Try(ctx, func() (err error) { c.Holds, err = (&search{Judge: j, fates: fates}).holds(ctx, *item); return err })
 	if refusal != nil {
 		c.Holds = &Ground{fmt.Sprintf("what it holds cannot be looked up: %v", refusal)}
 	}
@@ -151,18 +159,6 @@ func Warn(ctx context.Context, items ...Item) {
 func Going(items []Item) []Item {
 	return slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return item.Verdict.Fate != Delete })
 }
-
-// Sooner returns the items that can go before the new revision is ready. While old pods mount a claim, it waits,
-// and what may hold it: once asked, its deletion cannot be taken back, and a rollback would find no claim.
-func Sooner(items []Item) []Item {
-	if !slices.ContainsFunc(Going(items), func(item Item) bool { return item.Mounted }) {
-		return items
-	}
-	return slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return item.Verdict.Fate == Delete && MayWait(item.Object) })
-}
-
-// MayWait reports whether Sooner can leave an object out.
-func MayWait(o kube.Object) bool { return o.Is(kube.ClaimKind, kube.VolumeKind, kube.NamespaceKind) }
 
 // Remove deletes those of the judged items that are to go. As in Helm, the refusal to delete
 // a dropped object fails no upgrade; unlike there, it is reported.

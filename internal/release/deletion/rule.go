@@ -53,7 +53,7 @@ type Case struct {
 	Applied bool
 	// Unbroken says that no revision can have deleted it since, and Written that its field managers have Helm's.
 	Unbroken, Written bool
-	// Adopted says that it is older than the revisions that have it, and that they all failed.
+	// Adopted says that it is older than the revisions that have it, and that none of them has been committed.
 	Adopted bool
 	// Needed is set if the chart still ships or uses it, and Holds if it holds something that must stay.
 	Needed, Holds *Ground
@@ -131,7 +131,7 @@ func Rule(c Case) Verdict {
 	case c.Keep, c.Policy && (c.Occasion == Uninstall || c.Owner == Nobody):
 		return keep(keptByPolicy)
 	case c.Adopted:
-		return keep("it was there before the failed revision that adopted it")
+		return keep("it was there before the revision that adopted it")
 	}
 	return c.unlessNeeded()
 }

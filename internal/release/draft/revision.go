@@ -65,7 +65,7 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 	if r.Mark.Verb != protocol.VerbRollback {
 		r.Mark.Description, r.Mark.Tests = cmp.Or(d.Spec.Helm.Description, r.Mark.Description), d.testsOf(r.Body)
 	}
-	r.Mark.Run, r.Mark.Proof.Due = d.Run.ID, r.Mark.Verb != protocol.VerbRollback && (d.Spec.Soak != nil || d.WaveSoak != nil)
+	r.Mark.Run, r.Mark.Undoes, r.Mark.Chart = d.Run.ID, decision.Undoes, r.Body.Chart()
 	if step.Asked != "" {
 		r.Mark.Description += " (" + step.Asked + ")"
 	}
@@ -106,9 +106,7 @@ func (d *Drafter) copyInto(ctx context.Context, r *Revision, history record.Hist
 	} else if newest := history.Newest(); newest.MarkOrEmpty().ServerSide && !r.Body.ServerSide() {
 		warn.Printf(ctx, "revision %d was applied server-side, and this copy of revision %d is applied client-side, as that was; serverSideApply: true goes back", newest.Revision, source.Revision)
 	}
-	if proof := source.MarkOrEmpty().Proof; proof.Rejection == "" {
-		r.Mark.Proof = proof
-	}
+	r.Mark.Images = source.MarkOrEmpty().Images
 	if source.MarkOrEmpty().Tests == record.TestsPassed {
 		r.Mark.Tests = record.TestsPassed
 	}
@@ -132,9 +130,25 @@ func (d *Drafter) renderInto(ctx context.Context, r *Revision, history record.Hi
 	}
 	r.input, r.Mark.Digest, r.Labels = in, in.Digest, history.SinceUninstall().Newest().UserLabels()
 	r.Mark.SecretPaths, r.Mark.Made = in.secretPaths(), d.made(in)
+	r.Mark.Images = d.images(r.Body)
 	maps.Copy(r.Labels, d.Spec.Helm.Labels)
 	maps.DeleteFunc(r.Labels, func(_, value string) bool { return value == "null" })
 	return d.SetMethod(ctx, r.Body, history)
+}
+
+// maxImages and maxImage bound what a mark says of a revision's images.
+const maxImages, maxImage = 10, 200
+
+func (d *Drafter) images(body *record.Body) (shown []string) {
+	images := body.Images()
+	if len(images) == 0 {
+		return nil
+	}
+	masker := d.Secrets.Sensitive()
+	for _, image := range images[:min(len(images), maxImages)] {
+		shown = append(shown, protocol.Excerpt(masker.Apply(image), maxImage))
+	}
+	return shown
 }
 
 func (d *Drafter) made(in *Input) protocol.Made {

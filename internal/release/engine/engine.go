@@ -5,6 +5,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -14,9 +15,11 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/view"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -28,6 +31,8 @@ type Engine struct {
 	Bundles  bundle.Store
 	Charts   *fetch.Fetcher
 	Renderer *render.Pool
+	// Secret returns what only the cluster's workers know.
+	Secret func(context.Context) (string, error)
 	// RunsPrograms allows executable post-renderers.
 	RunsPrograms bool
 }
@@ -74,24 +79,37 @@ func (e *Engine) Find(ctx context.Context, call protocol.Call) (r *Release, err 
 // Memory is what is worth keeping from one step of a release to the next. It only saves requests.
 type Memory struct {
 	Store     *record.Store
+	Lock      *lease.Lock
 	Discovery *draft.Discovery
 	secrets   view.Secrets
 }
 
-// NewMemory returns an empty one.
-func (r *Release) NewMemory() *Memory {
+// NewMemory returns an empty one. The owner's Lease outlives it by leaseDuration.
+func (r *Release) NewMemory(owner record.Owner, leaseDuration time.Duration) *Memory {
 	since := time.Now()
 	if len(r.Spec.Needs) == 0 {
 		since = since.Add(-time.Duration(r.call.RunAge)) // All such releases share one discovery.
 	}
-	return &Memory{Store: record.NewStore(r.Cluster, r.engine.Driver, r.Spec.RecordNamespace(), r.Spec.Name), Discovery: draft.NewDiscovery(since)}
+	namespace := r.Spec.RecordNamespace()
+	return &Memory{
+		Store: record.NewStore(r.Cluster, r.engine.Driver, namespace, r.Spec.Name), Discovery: draft.NewDiscovery(since),
+		Lock: lease.New(r.Cluster, namespace, r.Spec.Name, owner, leaseDuration),
+	}
 }
 
 // Drafter returns the means to read and render the release. wait is told, masked, what it waits for.
-func (r *Release) Drafter(m *Memory, wait ready.Wait) *draft.Drafter {
-	v := &view.View{Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Secrets: &m.secrets, Run: r.call.Run, Entry: r.call.Cluster, WaveSoak: r.Stack.Soak}
+func (r *Release) Drafter(m *Memory, turn precedence.Turn, wait ready.Wait) *draft.Drafter {
+	v := &view.View{
+		Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Ledgers: m.Lock, Secrets: &m.secrets, WaveSoak: r.Stack.Soak,
+		Run: r.call.Run, Rules: r.call.Rules, Turn: turn, Now: time.Now, Entry: r.call.Cluster,
+	}
 	return &draft.Drafter{
 		Source:   draft.Source{View: v, Repositories: r.Stack.Repositories, Charts: r.engine.Charts, RunsPrograms: r.engine.RunsPrograms, Slow: wait.Slow},
 		Renderer: r.engine.Renderer, Discovery: m.Discovery, Report: func(message string) { wait.Report(v.Mask(message)) },
 	}
+}
+
+// Pass stands for one release's change from a revision to an input. It confirms no guess at the input's values.
+func Pass(secret, release string, from int, digest string) string {
+	return bundle.ID([]byte(secret), fmt.Append(nil, release, " ", from, " ", digest))[:12]
 }

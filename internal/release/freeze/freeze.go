@@ -95,8 +95,8 @@ func Find(ctx context.Context, cluster *kube.Cluster, releases []api.Release, be
 	})
 }
 
-// Among reports whether a namespace may have a freeze, from what lease.Existing has found there.
-func Among(leases map[string]bool) bool { return leases[string(board)] }
+// Among reports whether a namespace may have a freeze, from what lease.List has found there.
+func Among(leases lease.Listing) bool { return leases.Has(string(board)) }
 
 func byNamespace(releases []api.Release) map[string][]string {
 	ids := map[string][]string{}

@@ -78,6 +78,24 @@ func Note(head record.Head, body *record.Body, runs map[string]record.HookRun) {
 	}
 }
 
+// HaveRun returns the titles of the Jobs and Pods that have run for a record's uninstall, and if asked for its
+// install or upgrade.
+func HaveRun(head record.Head, body *record.Body, deploy bool) (titles []string) {
+	verbs := []protocol.Verb{protocol.VerbUninstall}
+	if deploy {
+		verbs = append(verbs, protocol.VerbInstall, protocol.VerbUpgrade)
+	}
+	for _, verb := range verbs {
+		pre, post := Events(verb)
+		for _, h := range slices.Concat(Of(head, body, pre), Of(head, body, post)) {
+			if h.Runs() && !h.LastRun.StartedAt.IsZero() && !slices.Contains(titles, h.Title()) {
+				titles = append(titles, h.Title())
+			}
+		}
+	}
+	return titles
+}
+
 // Key is the hook's key in a record's mark.
 func (h Hook) Key() string { return fmt.Sprintf("%s/%d", h.Event, h.Position) }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/lease"
@@ -29,9 +28,9 @@ type Inspection struct {
 	// lock is only ever peeked at.
 	lock interface {
 		Peek(context.Context, *lease.Holder) (*lease.Holder, error)
+		Listed(lease.Listing) *lease.Holder
 		Free(*lease.Holder) bool
 	}
-	owner record.Owner
 	stack api.Stack
 }
 
@@ -41,10 +40,8 @@ func Open(ctx context.Context, e *engine.Engine, call protocol.Call, owner recor
 	if err != nil {
 		return nil, err
 	}
-	return &Inspection{
-		Drafter: r.Drafter(r.NewMemory(), ready.Silent), owner: owner, stack: r.Stack,
-		lock: lease.New(r.Cluster, r.Spec.RecordNamespace(), r.Spec.Name, owner, lease.DefaultDuration),
-	}, nil
+	memory := r.NewMemory(owner, lease.DefaultDuration)
+	return &Inspection{Drafter: r.Drafter(memory, owner.Turn, ready.Silent), stack: r.Stack, lock: memory.Lock}, nil
 }
 
 // Ask answers a question about the release.
@@ -63,6 +60,8 @@ func (s *Inspection) Ask(ctx context.Context, question protocol.Question, terms 
 		return s.logs(ctx, terms)
 	case protocol.QuestionRollback:
 		return s.planRollback(ctx, terms.Rollbacks[s.Spec.ID()])
+	case protocol.QuestionUndo:
+		return s.undoable(ctx, terms.Of)
 	case protocol.QuestionRender:
 		return s.dryRun(ctx)
 	case protocol.QuestionInput:
@@ -107,7 +106,7 @@ func (s *Inspection) status(ctx context.Context, withNotes bool) (protocol.Findi
 		shown = 1
 	}
 	for _, head := range history[max(len(history)-shown, 0):] {
-		info := protocol.RevisionInfo{Revision: head.Revision, Status: head.Status.String(), Updated: head.Written(), Run: head.MarkOrEmpty().Owner.Run, Orders: head.MarkOrEmpty().Orders}
+		info := protocol.RevisionInfo{Revision: head.Revision, Status: head.Status.String(), Updated: head.Written(time.Now()), Run: head.MarkOrEmpty().Owner.Run, Orders: head.MarkOrEmpty().Orders}
 		switch body, err := s.Body(ctx, head); {
 		case errors.Is(err, record.ErrCorrupt):
 			info.Description = record.ErrCorrupt.Error()
@@ -125,19 +124,14 @@ func (s *Inspection) status(ctx context.Context, withNotes bool) (protocol.Findi
 	return finding, nil
 }
 
-// decide is what a deploy of the input would decide, if it had the lock.
-func (s *Inspection) decide(in *draft.Input, history record.History) decide.Diagnosis {
-	return decide.Deploy(s.situation(history), in.Input)
-}
-
-func (s *Inspection) situation(history record.History) decide.Situation {
-	return decide.Situation{History: history, Owner: s.owner, StaleAfter: time.Duration(s.Spec.StaleAfter), Now: time.Now()}
-}
-
 // EffectOf tells what a deploy or an uninstall would do to the release.
 func (s *Inspection) EffectOf(ctx context.Context, operation api.Operation, redeploy bool) (draft.Effect, error) {
 	ctx = kube.ReadOnly(ctx)
-	history, err := s.Records.History(ctx)
+	_, history, _, err := s.survey(ctx)
+	if err != nil {
+		return draft.EffectNone, err
+	}
+	books, err := s.Ledger(ctx, history)
 	if err != nil {
 		return draft.EffectNone, err
 	}
@@ -151,7 +145,7 @@ func (s *Inspection) EffectOf(ctx context.Context, operation api.Operation, rede
 		}
 		in.Redeploy = redeploy
 	}
-	return s.Effect(ctx, in, s.situation(history))
+	return s.Effect(ctx, in, s.Situation(history, books))
 }
 
 // dryRun returns the record that a deploy would make.

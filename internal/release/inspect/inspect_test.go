@@ -159,7 +159,7 @@ func TestARejectedInputIsNotUnchangedAndItsPlanWarns(t *testing.T) {
 	r.Deploy()
 	head := r.History().Newest()
 	mark := head.MarkOrEmpty()
-	mark.Proof.Rejection = "errors: result 0.31"
+	mark.Verdicts.Rejection = "errors: result 0.31"
 	_, err := r.Records().SetMark(t.Context(), head, mark)
 	require.NoError(t, err)
 	require.Equal(t, "unknown", quickCheck(t, r))

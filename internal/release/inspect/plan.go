@@ -18,6 +18,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
@@ -27,6 +28,7 @@ import (
 type planning struct {
 	*Inspection
 	history record.History
+	books   *ledger.Ledger
 	// wanted is nil for a release that is to go, or to go back.
 	wanted *draft.Input
 	found  protocol.Finding
@@ -54,6 +56,9 @@ func (s *Inspection) planning(ctx context.Context, goal protocol.Goal, work func
 		return finding, err
 	}
 	p := &planning{Inspection: s, history: history, found: finding, heard: map[string]bool{}}
+	if p.books, err = s.Ledger(ctx, history); err != nil {
+		return finding, err
+	}
 	if finding.LockedBy != "" {
 		p.warn("run %s holds the lock", finding.LockedBy)
 	}
@@ -89,10 +94,16 @@ func (p *planning) work(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if p.Spec.State == api.StateAbsent {
+		p.found.Input = ledger.Absent
+	}
 	switch {
 	case p.Spec.State == api.StateIgnored:
 		p.found.Answer, p.found.Reason = protocol.AnswerNothing, "its state is ignored"
 		return nil
+	case p.Spec.State == api.StateAbsent && newest.Status == release.StatusUninstalled && p.books.Deletes():
+		p.found.Answer, p.found.Reason = protocol.AnswerUninstall, "its data and its records are left"
+		return p.previewLeftovers(ctx)
 	case p.Spec.State == api.StateAbsent && (stored == nil || newest.Status == release.StatusUninstalled):
 		p.found.Answer, p.found.Reason = protocol.AnswerNothing, "it is not installed"
 		return nil
@@ -112,13 +123,16 @@ func (p *planning) work(ctx context.Context) (err error) {
 	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
 		return err
 	}
-	if err := decide.Rejected(p.history, p.wanted.Input); err != nil && decide.LastOf(p.history, p.wanted.Input).Mark.Proof.Together != "" {
-		p.warn("a deploy will be refused, unless the cluster's other changes differ from those that it was tried with: %v", err)
-	} else if err != nil {
-		p.warn("a deploy will be refused: %v", err)
+	rejection, err := p.Rejection(ctx, p.books, p.wanted.Digest)
+	if err != nil {
+		return err
+	} else if rejection != nil && rejection.Copy {
+		p.warn("a deploy will be refused, unless it changes what was rejected on another cluster: %v", rejection.Refusal())
+	} else if rejection != nil {
+		p.warn("a deploy will be refused: %v", rejection.Refusal())
 	}
 	p.trySoaks(ctx)
-	diagnosis := p.decide(p.wanted, p.history)
+	diagnosis := decide.Deploy(p.Situation(p.history, p.books), p.wanted.Input)
 	if diagnosis.Standing == decide.Resumable && stored != nil {
 		p.found.Answer, p.found.Reason = protocol.AnswerRepair, "resume: "+diagnosis.Reason
 		if err := p.listHooks(ctx, newest, stored, newest.Mark.Verb); err != nil {
@@ -183,6 +197,10 @@ func (p *planning) planUpkeep(ctx context.Context, stored *record.Body) error {
 		}
 	}
 	upkeep, err := p.Upkeep(ctx, p.history)
+	if err == nil && upkeep.Deletes {
+		p.found.Answer, p.found.Reason = protocol.AnswerRepair, fmt.Sprintf("delete what revision %d has dropped", p.found.Revision)
+		err = p.previewLeftovers(ctx)
+	}
 	switch {
 	case err != nil:
 		return err

@@ -74,6 +74,12 @@ func (p *planning) preview(ctx context.Context, body *record.Body, history recor
 	return err
 }
 
+func (p *planning) previewLeftovers(ctx context.Context) error {
+	_, items, err := p.Leftovers(ctx, p.history, p.books)
+	p.listDeletions(items)
+	return err
+}
+
 func (p *planning) listDeletions(items []deletion.Item) {
 	for _, item := range deletion.Going(items) {
 		p.list(item.Object, item.Live, nil)

@@ -50,3 +50,18 @@ func (p *planning) rollback(ctx context.Context, target protocol.Target) error {
 	}
 	return p.preview(ctx, next.Body, p.history)
 }
+
+// undoable says what it takes to undo a run that has ended.
+func (s *Inspection) undoable(ctx context.Context, run string) (protocol.Finding, error) {
+	finding, history, _, err := s.survey(ctx)
+	if err != nil {
+		return finding, err
+	}
+	books, err := s.Ledger(ctx, history)
+	if err != nil {
+		return finding, err
+	}
+	undoable, err := s.Undoable(ctx, history, books, protocol.Scope{Run: run, Committed: true})
+	finding.Undoable = &undoable
+	return finding, err
+}

@@ -11,7 +11,7 @@ import (
 )
 
 func (p *planning) unverified() bool {
-	proof := p.history.Newest().MarkOrEmpty().Proof
+	proof := p.books.Of(p.history.Newest()).Proof
 	return proof.Rejection == "" && (p.Spec.Soak != nil && !proof.Own || p.WaveSoak != nil && !proof.Wave)
 }
 

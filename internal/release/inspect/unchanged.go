@@ -1,15 +1,15 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"slices"
+	"sync"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/freeze"
-	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -19,58 +19,35 @@ import (
 // namespace. Of a release that it cannot tell about, for whatever reason, it says nothing.
 // It also returns the namespaces in which it has seen that there is no freeze.
 func FindUnchanged(ctx context.Context, driver record.Driver, releases []*Inspection) (result protocol.CheckResult, unfrozen []string) {
-	byNamespace := map[string][]*Inspection{}
-	for _, s := range releases {
-		byNamespace[s.Spec.RecordNamespace()] = append(byNamespace[s.Spec.RecordNamespace()], s)
-	}
-	namespaces := slices.Sorted(maps.Keys(byNamespace))
-	results := make([]protocol.CheckResult, len(namespaces))
-	_ = kube.Each(len(namespaces), func(i int) (err error) {
-		results[i], err = checkNamespace(kube.ReadOnly(ctx), driver, namespaces[i], byNamespace[namespaces[i]])
-		return err
-	})
-	for i, some := range results {
-		if result.Unchanged, result.Changed = append(result.Unchanged, some.Unchanged...), append(result.Changed, some.Changed...); some.Unfrozen {
-			unfrozen = append(unfrozen, namespaces[i])
-		}
-	}
-	return result, unfrozen
-}
-
-func checkNamespace(ctx context.Context, driver record.Driver, namespace string, releases []*Inspection) (result protocol.CheckResult, err error) {
-	var names []string
-	for _, s := range releases {
-		names = append(names, s.Spec.Name)
-	}
-	var histories map[string]record.History
-	var locked map[string]bool
-	cluster := releases[0].Cluster
-	if err := kube.Together(
-		func() (err error) {
-			histories, err = record.All(ctx, cluster, driver, namespace, names...)
+	var mu sync.Mutex
+	ctx = kube.ReadOnly(ctx)
+	_ = InEachNamespace(ctx, driver, releases, func(namespace Namespace) error {
+		_ = kube.Each(len(namespace.Releases), func(i int) error {
+			one := namespace.Releases[i]
+			if one.Locked {
+				return nil
+			}
+			status, changed, err := one.check(ctx, one.History)
+			mu.Lock()
+			defer mu.Unlock()
+			if changed {
+				result.Changed = append(result.Changed, one.Spec.ID())
+			} else if status.Phase != "" {
+				result.Unchanged = append(result.Unchanged, status)
+			}
 			return err
-		},
-		func() (err error) { locked, err = lease.Existing(ctx, cluster, namespace); return err },
-	); err != nil {
-		return result, err
-	}
-	result.Unfrozen = !freeze.Among(locked)
-	statuses, changed := make([]api.ReleaseStatus, len(releases)), make([]bool, len(releases))
-	err = kube.Each(len(releases), func(i int) (err error) {
-		// A Lease means that a run is not done with the release.
-		if !locked[names[i]] {
-			statuses[i], changed[i], err = releases[i].check(ctx, histories[namespace+"/"+names[i]])
+		})
+		mu.Lock()
+		defer mu.Unlock()
+		result.Stamp = Earlier(result.Stamp, namespace.Leases.Stamp)
+		if !freeze.Among(namespace.Leases) {
+			unfrozen = append(unfrozen, namespace.Name)
 		}
-		return err
+		return nil
 	})
-	for i, s := range releases {
-		if changed[i] {
-			result.Changed = append(result.Changed, s.Spec.ID())
-		} else if statuses[i].Phase != "" {
-			result.Unchanged = append(result.Unchanged, statuses[i])
-		}
-	}
-	return result, err
+	slices.Sort(result.Changed)
+	slices.SortFunc(result.Unchanged, func(a, b api.ReleaseStatus) int { return cmp.Compare(a.ID(), b.ID()) })
+	return result, unfrozen
 }
 
 func (s *Inspection) check(ctx context.Context, history record.History) (unchanged api.ReleaseStatus, changed bool, err error) {
@@ -85,11 +62,16 @@ func (s *Inspection) check(ctx context.Context, history record.History) (unchang
 	if err != nil {
 		return unchanged, false, err
 	}
-	if standing := s.decide(in, history).Standing; standing != decide.Unchanged {
+	books, err := s.Ledger(ctx, history)
+	if err != nil {
+		return unchanged, false, err
+	}
+	if standing := decide.Deploy(s.Situation(history, books), in.Input).Standing; standing != decide.Unchanged {
 		return unchanged, standing == decide.Outdated, nil
 	}
 	upkeep, err := s.Upkeep(ctx, history)
-	if proof := newest.Mark.Proof; err != nil || upkeep.Writes() || proof.Rejection != "" || s.Spec.Soak != nil && !proof.Own {
+	soaks := s.Spec.Soak != nil && !books.Of(newest).Proof.Own
+	if err != nil || upkeep.Writes() || soaks || len(books.Against(in.Digest)) > 0 {
 		return unchanged, false, err
 	}
 	return api.ReleaseStatus{

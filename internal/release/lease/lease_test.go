@@ -18,12 +18,14 @@ import (
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 )
 
 var leases = coordinationv1.Resource("leases")
 
-// shelf holds one Lease. It checks no version: e2e/faults has the races against an apiserver.
+// shelf holds one Lease. e2e/faults has the races against an apiserver.
 type shelf struct {
 	coordination.LeaseInterface
 	mu      sync.Mutex
@@ -44,6 +46,9 @@ func (s *shelf) Create(ctx context.Context, lease *coordinationv1.Lease, _ metav
 }
 
 func (s *shelf) Update(_ context.Context, lease *coordinationv1.Lease, _ metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+	if s.lease != nil && s.lease.ResourceVersion != lease.ResourceVersion {
+		return nil, apierrors.NewConflict(leases, lease.Name, errors.New("it has changed"))
+	}
 	if s.refusal == nil {
 		lease.ResourceVersion += "1"
 		s.lease = lease
@@ -79,12 +84,14 @@ func (s *shelf) lock(owner record.Owner) *Lock {
 
 func (s *shelf) takenBy(t *testing.T, token string) *Lock {
 	t.Helper()
-	l := s.lock(record.Owner{Token: token, Run: "run-" + token, Realm: "realm", Workflow: "workflow-" + token})
+	l := s.lock(record.Owner{Token: token, Workflow: "workflow-" + token, Turn: precedence.Turn{Run: "run-" + token, Realm: "realm"}})
 	taken, err := l.Take(t.Context(), peek(t, l, nil))
 	require.NoError(t, err)
 	require.True(t, taken)
 	return l
 }
+
+func nothing(*ledger.Ledger) error { return nil }
 
 func peek(t *testing.T, l *Lock, last *Holder) *Holder {
 	t.Helper()
@@ -98,9 +105,9 @@ func TestALiveLeaseIsFreeOnlyToItsHolderAndToItsWorkflowsNextExecution(t *testin
 	s.takenBy(t, "a")
 	for owner, want := range map[record.Owner]bool{
 		{Token: "a"}: true,
-		{Token: "b", Realm: "realm", Workflow: "workflow-a"}: true,
-		{Token: "b", Realm: "other", Workflow: "workflow-a"}: false,
-		{Token: "b", Realm: "realm", Workflow: "workflow-b"}: false,
+		{Token: "b", Turn: precedence.Turn{Realm: "realm"}, Workflow: "workflow-a"}: true,
+		{Token: "b", Turn: precedence.Turn{Realm: "other"}, Workflow: "workflow-a"}: false,
+		{Token: "b", Turn: precedence.Turn{Realm: "realm"}, Workflow: "workflow-b"}: false,
 	} {
 		l := s.lock(owner)
 		require.Equal(t, want, l.Free(peek(t, l, nil)), "%+v", owner)
@@ -128,7 +135,7 @@ func TestALeaseExpiresByTheWatchersClock(t *testing.T) {
 			first := peek(t, rival, nil)
 			time.Sleep(c.watched)
 			if c.renewed {
-				s.lease.ResourceVersion += "1"
+				s.lease.Spec.RenewTime = new(metav1.NowMicro())
 			}
 			require.Equal(t, c.free, rival.Free(peek(t, rival, first)), name)
 		})
@@ -165,9 +172,9 @@ func TestAFormerHolderIsSupersededAndLeavesItsSuccessorsLease(t *testing.T) {
 		err := former.Confirm(t.Context())
 		require.Equal(t, fault.ClassSuperseded, fault.Classify(err).Class)
 		require.ErrorContains(t, err, "run-b")
-		require.NoError(t, former.Release(t.Context()))
+		require.NoError(t, former.Release(t.Context(), nothing))
 		require.NotNil(t, s.lease)
-		require.NoError(t, successor.Release(t.Context()))
+		require.NoError(t, successor.Release(t.Context(), nothing))
 		require.Nil(t, s.lease)
 	})
 }
@@ -200,6 +207,6 @@ func TestAnOfferCostsAWriteOnlyOnceARenewalHasCarriedIt(t *testing.T) {
 		renewals := s.renewals()
 		require.Len(t, renewals, 2)
 		require.True(t, strings.HasSuffix(renewals[0], `"true"}]`) && strings.HasSuffix(renewals[1], `"false"}]`), renewals)
-		require.NoError(t, l.Release(t.Context()))
+		require.NoError(t, l.Release(t.Context(), nothing))
 	})
 }

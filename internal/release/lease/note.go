@@ -9,6 +9,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
@@ -19,31 +21,41 @@ const noteAnnotation = "helmflow.io/note"
 // Note is JSON that lies in a Lease of that name, since whoever may deploy may write Leases. The name must not begin as a lock's does.
 type Note[T any] string
 
-// unreadable is the error for a note that somebody has edited, or that a newer helmflow has written.
-func unreadable(lease *coordinationv1.Lease) error {
-	return fault.Permanentf("the Lease %s/%s cannot be read: upgrade helmflow, or delete it if it was edited by hand", lease.Namespace, lease.Name)
-}
-
-func (Note[T]) parse(lease *coordinationv1.Lease) (*T, error) {
+// parse reads what format has written into an annotation.
+func parse[T any](lease *coordinationv1.Lease, annotation string) (*T, error) {
 	var note struct {
 		Version int `json:"version"`
 		Content *T  `json:"content"`
 	}
-	if json.Unmarshal([]byte(lease.Annotations[noteAnnotation]), &note) != nil || note.Version != 1 || note.Content == nil {
-		return nil, unreadable(lease)
+	if json.Unmarshal([]byte(lease.Annotations[annotation]), &note) != nil || note.Version != 1 || note.Content == nil {
+		const unreadable = "the Lease %s/%s cannot be read: upgrade helmflow, or delete it if it was edited by hand"
+		return nil, fault.Permanentf(unreadable, lease.Namespace, lease.Name)
 	}
 	return note.Content, nil
 }
 
+func format[T any](content *T) (string, error) {
+	encoded, err := json.Marshal(content)
+	return fmt.Sprintf(`{"version":1,"content":%s}`, encoded), err
+}
+
 // Read returns nil if the namespace has no such note.
 func (n Note[T]) Read(ctx context.Context, cluster *kube.Cluster, namespace string) (*T, error) {
-	lease, err := cluster.Typed.CoordinationV1().Leases(namespace).Get(ctx, string(n), metav1.GetOptions{})
+	content, err := read[T](ctx, cluster.Typed.CoordinationV1().Leases(namespace), string(n))
+	if err != nil {
+		return nil, fmt.Errorf("read the Lease %s/%s: %w", namespace, n, err)
+	}
+	return content, nil
+}
+
+func read[T any](ctx context.Context, leases coordination.LeaseInterface, name string) (*T, error) {
+	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
 	if fault.Absent(err) {
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("read the Lease %s/%s: %w", namespace, n, err)
+		return nil, err
 	}
-	return n.parse(lease)
+	return parse[T](lease, noteAnnotation)
 }
 
 // ReadAll returns the notes of some namespaces, in one request that covers the whole cluster.
@@ -57,7 +69,7 @@ func (n Note[T]) ReadAll(ctx context.Context, cluster *kube.Cluster, namespaces 
 		if !slices.Contains(namespaces, lease.Namespace) {
 			continue
 		}
-		if notes[lease.Namespace], err = n.parse(&lease); err != nil {
+		if notes[lease.Namespace], err = parse[T](&lease, noteAnnotation); err != nil {
 			return nil, err
 		}
 	}
@@ -67,8 +79,8 @@ func (n Note[T]) ReadAll(ctx context.Context, cluster *kube.Cluster, namespaces 
 // Edit changes the note, and starts over if someone else is quicker. Nil stands for none. It reports false if the namespace does not exist.
 func (n Note[T]) Edit(ctx context.Context, cluster *kube.Cluster, namespace string, edit func(*T) *T) (bool, error) {
 	for {
-		switch err := n.edit(ctx, cluster, namespace, edit); {
-		case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
+		switch err := editNote(ctx, cluster.Typed.CoordinationV1().Leases(namespace), string(n), nil, edit); {
+		case outraced(err):
 		case fault.Absent(err), apierrors.HasStatusCause(err, "NamespaceTerminating"):
 			return false, nil
 		case err != nil:
@@ -79,17 +91,17 @@ func (n Note[T]) Edit(ctx context.Context, cluster *kube.Cluster, namespace stri
 	}
 }
 
-func (n Note[T]) edit(ctx context.Context, cluster *kube.Cluster, namespace string, edit func(*T) *T) error {
-	leases := cluster.Typed.CoordinationV1().Leases(namespace)
+// editNote tries once. A new Lease gets the labels besides helmflow's own.
+func editNote[T any](ctx context.Context, leases coordination.LeaseInterface, name string, more labels.Set, edit func(*T) *T) error {
 	var content *T
-	lease, err := leases.Get(ctx, string(n), metav1.GetOptions{})
+	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
 	exists := err == nil
 	if exists {
-		content, err = n.parse(lease)
+		content, err = parse[T](lease, noteAnnotation)
 	} else if fault.Absent(err) {
 		lease, err = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
-			Name:        string(n),
-			Labels:      map[string]string{kube.ManagedByLabel: "helmflow"},
+			Name:        name,
+			Labels:      labels.Merge(labels.Set{kube.ManagedByLabel: "helmflow"}, more),
 			Annotations: map[string]string{},
 		}}, nil
 	}
@@ -97,12 +109,11 @@ func (n Note[T]) edit(ctx context.Context, cluster *kube.Cluster, namespace stri
 		return err
 	}
 	content = edit(content)
-	encoded, err := json.Marshal(content)
-	if err != nil {
+	was := lease.Annotations[noteAnnotation]
+	if lease.Annotations[noteAnnotation], err = format(content); err != nil {
 		return err
 	}
-	was := lease.Annotations[noteAnnotation]
-	switch lease.Annotations[noteAnnotation] = fmt.Sprintf(`{"version":1,"content":%s}`, encoded); {
+	switch {
 	case content == nil && exists:
 		err = leases.Delete(ctx, lease.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &lease.ResourceVersion}})
 	case content == nil, lease.Annotations[noteAnnotation] == was:

@@ -233,3 +233,30 @@ func decodeBody(encoded []byte) (*Body, error) {
 	}
 	return ParseBody(data)
 }
+
+// Images returns those of the manifest's containers, sorted.
+func (b *Body) Images() (images []string) {
+	objects, _ := b.Objects() // A manifest that does not parse was never applied.
+	for _, object := range objects {
+		images = appendImages(images, object.Object)
+	}
+	slices.Sort(images)
+	return slices.Compact(images)
+}
+
+// appendImages finds the containers of a pod's spec wherever an object has one.
+func appendImages(images []string, node any) []string {
+	fields, _ := node.(map[string]any)
+	for key, value := range fields {
+		items, _ := value.([]any)
+		for _, item := range items {
+			container, _ := item.(map[string]any)
+			if image, _ := container["image"].(string); image != "" && (key == "containers" || key == "initContainers") {
+				images = append(images, image)
+			}
+			images = appendImages(images, item)
+		}
+		images = appendImages(images, value)
+	}
+	return images
+}

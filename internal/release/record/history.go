@@ -46,13 +46,15 @@ func (h Head) Deployed() bool { return h.Status == release.StatusDeployed }
 // OwnedBy reports whether the record carries the owner's token.
 func (h Head) OwnedBy(owner Owner) bool { return h.Mark != nil && h.Mark.Owner.Token == owner.Token }
 
-// Written is when the record was last written, by its own timestamps.
-func (h Head) Written() time.Time {
-	written := h.Meta.CreationTimestamp.Time
-	if seconds, err := strconv.ParseInt(h.Meta.Labels["modifiedAt"], 10, 64); err == nil && time.Unix(seconds, 0).After(written) {
-		written = time.Unix(seconds, 0)
+// Written is when the record was last written, by its own timestamps. One that lies well after now is of a wrong clock.
+func (h Head) Written(now time.Time) time.Time {
+	created := h.Meta.CreationTimestamp.Time
+	seconds, _ := strconv.ParseInt(h.Meta.Labels["modifiedAt"], 10, 64) // A record need not have the label.
+	modified := time.Unix(seconds, 0)
+	if modified.After(created) && modified.Before(now.Add(time.Minute)) {
+		return modified
 	}
-	return written
+	return created
 }
 
 // MarkOrEmpty returns a copy of the mark that is safe to read on any record.
@@ -110,6 +112,17 @@ func (h History) SinceUninstall() History {
 	if i := h.last(release.StatusUninstalled); i >= 0 {
 		return h[i+1:]
 	}
+	return h
+}
+
+// Reinstated returns the history as it was before an uninstall marked its newest record.
+func (h History) Reinstated() History {
+	was := h.Newest().MarkOrEmpty().Was
+	if was == "" {
+		return h
+	}
+	h = slices.Clone(h)
+	h[len(h)-1].Status = was
 	return h
 }
 

@@ -9,6 +9,7 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -35,14 +36,20 @@ type Mark struct {
 	Made   protocol.Made `json:"made,omitzero"`
 	Origin api.Origin    `json:"origin,omitzero"`
 	// Run has made the revision, whoever has owned it since.
-	Run   string         `json:"run,omitempty"`
-	Proof protocol.Proof `json:"proof,omitzero"`
+	Run string `json:"run,omitempty"`
+	// Chart and Images are for the ledger, which outlasts the record.
+	Chart  string   `json:"chart,omitempty"`
+	Images []string `json:"images,omitempty"`
+	// Verdicts are only in marks that are older than their ledger, which takes them over.
+	Verdicts Verdicts `json:"proof,omitzero"`
 	// Orders are those that have led to the revision, or have reached it.
 	Orders []api.Order `json:"orders,omitempty"`
 	// SecretPaths lead to the values that came from secret sources.
 	SecretPaths [][]string `json:"secretPaths,omitempty"`
 	// Source is the revision that a rollback or a retry copied.
 	Source int `json:"source,omitempty"`
+	// Undoes says that the rollback takes back a failure, or a whole run.
+	Undoes bool `json:"undoes,omitempty"`
 	// Outlasting is the earlier revision whose hook still ran when this one was made.
 	Outlasting int `json:"outlasting,omitempty"`
 	// Description is the one to give the revision when it succeeds.
@@ -69,8 +76,11 @@ type Mark struct {
 	Was release.Status `json:"was,omitempty"`
 }
 
-// Bad reports whether the revision has failed its tests or a soak, whatever its status.
-func (m Mark) Bad() bool { return m.Tests == TestsFailed || m.Proof.Rejection != "" }
+// Verdicts are what soaks have found of a revision. Together is equal for those that were rejected as a set.
+type Verdicts struct {
+	protocol.Proof
+	Together string `json:"together,omitempty"`
+}
 
 // maxOrders bounds a mark's. The first are kept, as they say why the revision was made, and so is the last.
 const maxOrders = 10
@@ -104,13 +114,9 @@ func (m Mark) Ordered() string {
 // Owner is one workflow execution, as the holder of a Lease or a record.
 type Owner struct {
 	Token string `json:"token"`
-	// Run is the ID that people know the run by.
-	Run string `json:"run,omitempty"`
-	// Realm identifies the Temporal namespace, and Workflow the ID within it.
-	Realm    string `json:"realm,omitempty"`
+	// Workflow is its ID within the realm of its run.
 	Workflow string `json:"workflow,omitempty"`
-	// RunStarted orders the runs of one realm.
-	RunStarted time.Time `json:"runStarted,omitzero"`
+	precedence.Turn
 }
 
 // Claim names the stack that a release belongs to.

@@ -59,11 +59,20 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		return result, err
 	}
 	judge, items, err := o.Dropped(ctx, o.body, mark.Shipped, change.Dropped(), written)
-	if sooner := deletion.Sooner(items); *o.Spec.Wait && result.Awaited > 0 && len(sooner) < len(items) {
-		items, result.Leaves = sooner, true
+	judge.Stays = change.Target
+	var last []deletion.Item
+	if err == nil {
+		items, last, err = judge.Last(ctx, items, mark.Undoes)
+	}
+	if err == nil {
+		err = o.leave(ctx, judge, items, last)
 	}
 	if err == nil {
 		err = judge.Remove(ctx, items)
+	}
+	result.Leaves = len(last) > 0
+	for i := 0; mark.Undoes && i < len(last); i++ {
+		warn.Printf(ctx, "%s stays, as it may hold data; the next upgrade that succeeds without it deletes it", last[i])
 	}
 	if err == nil {
 		err = change.Rescale(ctx)
@@ -71,7 +80,7 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 	if err == nil && !*o.Spec.Wait {
 		err = o.awaitKindsBriefly(ctx, awaited)
 	}
-	if err == nil && live != nil && !result.Leaves {
+	if err == nil && live != nil {
 		began := time.Now()
 		moment, cancel := context.WithTimeout(ctx, time.Duration(step.Moment))
 		defer cancel()
@@ -79,24 +88,6 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		result.Waited = api.Duration(time.Since(began))
 	}
 	return result, err
-}
-
-// removeRest deletes what Apply has left until the revision is ready.
-func removeRest(ctx context.Context, a *Attempt, ref protocol.Ref) error {
-	ctx, o, err := a.own(ctx, ref, byHistory)
-	if err != nil {
-		return err
-	}
-	change, err := o.Change(ctx, o.body, o.history.Before(o.head.Revision))
-	if err != nil {
-		return err
-	}
-	rest := slices.DeleteFunc(change.Dropped(), func(e apply.Earlier) bool { return !deletion.MayWait(e.Object) })
-	judge, items, err := o.Dropped(ctx, o.body, o.head.Mark.Shipped, rest, nil)
-	if err != nil {
-		return err
-	}
-	return judge.Remove(ctx, items)
 }
 
 func withholdTTLs(targets, awaited []kube.Object) {

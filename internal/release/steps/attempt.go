@@ -17,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -37,7 +38,6 @@ type Sessions struct {
 // only saves requests: any step may find none.
 type session struct {
 	*engine.Memory
-	lock  *lease.Lock
 	owner record.Owner
 
 	mu     sync.Mutex
@@ -60,6 +60,7 @@ type session struct {
 type Attempt struct {
 	*session
 	drafter *draft.Drafter
+	engine  *engine.Engine
 	stack   api.Stack
 	wait    ready.Wait
 	onEnd   []func()
@@ -74,7 +75,7 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 		return nil, err
 	}
 	key := owner.Token + "/" + call.Cluster + "/" + r.Spec.ID() // A rollout looks at one release on several clusters.
-	a := &Attempt{wait: wait, stack: r.Stack, forget: func() { s.forget(key) }}
+	a := &Attempt{engine: s.Engine, wait: wait, stack: r.Stack, forget: func() { s.forget(key) }}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open == nil {
@@ -82,9 +83,9 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 	}
 	if a.session = s.open[key]; a.session == nil {
 		a.session = &session{
-			Memory: r.NewMemory(), owner: owner, idle: time.AfterFunc(sessionIdle, a.forget),
+			Memory: r.NewMemory(owner, cmp.Or(s.LeaseDuration, lease.DefaultDuration)),
+			owner:  owner, idle: time.AfterFunc(sessionIdle, a.forget),
 			fences: map[protocol.Ref]*record.Fence{}, earlier: map[protocol.Ref]record.History{},
-			lock: lease.New(r.Cluster, r.Spec.RecordNamespace(), r.Spec.Name, owner, cmp.Or(s.LeaseDuration, lease.DefaultDuration)),
 		}
 		s.open[key] = a.session
 	}
@@ -95,7 +96,7 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 		a.users--
 		a.idle.Reset(sessionIdle)
 	})
-	a.drafter = r.Drafter(a.Memory, wait)
+	a.drafter = r.Drafter(a.Memory, owner.Turn, wait)
 	a.wait.Report = a.drafter.Report
 	return a, nil
 }
@@ -122,6 +123,7 @@ func (a *Attempt) End(err error) {
 // doubt follows an error: a write may have landed unseen, and discovery may be what was wrong.
 func (s *session) doubt() {
 	s.Discovery.Renew()
+	s.Lock.Doubt()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	clear(s.fences)
@@ -135,17 +137,20 @@ func (a *Attempt) Mask(message string) string { return a.drafter.Mask(message) }
 // last has End drop the session too.
 func (a *Attempt) last() { a.onEnd = append(a.onEnd, a.forget) }
 
-func (a *Attempt) ledger() ledger { return ledger{a.drafter.View, a.Store} }
+// View is the release as the attempt sees it.
+func (a *Attempt) View() *view.View { return a.drafter.View }
+
+func (a *Attempt) keeper() keeper { return keeper{a.drafter.View, a.Store, a.Lock} }
 
 // underLock keeps the Lease alive, and returns a context whose writes need it.
 func (a *Attempt) underLock(ctx context.Context) context.Context {
-	a.onEnd = append(a.onEnd, a.lock.Keep())
-	return kube.WithGuard(ctx, a.lock.Confirm)
+	a.onEnd = append(a.onEnd, a.Lock.Keep())
+	return kube.WithGuard(ctx, a.Lock.Confirm)
 }
 
 // owned is the revision that a step works on.
 type owned struct {
-	ledger
+	keeper
 	wait  ready.Wait
 	fence *record.Fence
 	head  record.Head
@@ -170,13 +175,13 @@ const (
 
 // own checks the fence, keeps the Lease alive, and returns a context whose writes need the fence.
 func (a *Attempt) own(ctx context.Context, ref protocol.Ref, how look) (_ context.Context, o *owned, err error) {
-	o = &owned{ledger: a.ledger(), wait: a.wait, fence: a.fence(ref)}
+	o = &owned{keeper: a.keeper(), wait: a.wait, fence: a.fence(ref)}
 	if how == byHistory || how == toConclude {
 		if o.history, err = a.historyOf(ctx, ref, how == toConclude); err != nil {
 			return nil, nil, err
 		}
 	}
-	a.onEnd = append(a.onEnd, a.lock.Keep())
+	a.onEnd = append(a.onEnd, a.Lock.Keep())
 	o.wait.Check = func(ctx context.Context) error {
 		_, err := o.fence.Check(ctx)
 		return err
@@ -235,11 +240,19 @@ func FetchChart(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.Char
 	return a.drafter.Resolved(fetched), nil
 }
 
-// Unlock gives the lock up.
+// Unlock gives the lock up, and brings the ledger up to the records.
 func Unlock(ctx context.Context, a *Attempt, step protocol.UnlockStep) (_ protocol.None, err error) {
 	if step.Failure != nil {
 		err = closeUnreported(ctx, a, step)
 	}
 	a.last()
-	return protocol.None{}, cmp.Or(a.lock.Release(ctx), err)
+	return protocol.None{}, cmp.Or(a.keeper().release(ctx), err)
+}
+
+// unlockAtOnce is one try at Unlock, which spares a step. history has all the records, as the step has left them.
+func (a *Attempt) unlockAtOnce(ctx context.Context, history record.History) protocol.StatusResult {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	a.last()
+	return protocol.StatusResult{Unlocked: a.Lock.Release(ctx, a.keeper().edit(history, nil)) == nil}
 }

@@ -19,7 +19,7 @@ import (
 // hooks and no new revision, and waits until it is ready.
 func CorrectDrift(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.Correction, error) {
 	ctx = a.underLock(ctx)
-	head, drifts, err := a.ledger().correct(ctx)
+	head, drifts, err := a.keeper().correct(ctx)
 	if err != nil {
 		return protocol.Correction{}, err
 	}
@@ -41,7 +41,7 @@ func CorrectDrift(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.Co
 }
 
 // correct needs the lock. It reads the history under it, so that it never undoes a later deploy.
-func (l ledger) correct(ctx context.Context) (record.Head, []diff.Drift, error) {
+func (l keeper) correct(ctx context.Context) (record.Head, []diff.Drift, error) {
 	history, err := l.store.History(ctx)
 	head := history.Newest()
 	if err != nil {
@@ -73,17 +73,13 @@ func (l ledger) correct(ctx context.Context) (record.Head, []diff.Drift, error) 
 
 // CorrectUnlessBusy corrects drift for a schedule, which waits for nobody. It returns the
 // revision that it has corrected to, which is the zero Head if a run has the release.
-func CorrectUnlessBusy(ctx context.Context, a *Attempt) (record.Head, []diff.Drift, error) {
+func CorrectUnlessBusy(ctx context.Context, a *Attempt) (head record.Head, drifts []diff.Drift, _ error) {
 	a.last()
-	holder, err := a.lock.Peek(ctx, nil)
-	if err != nil || !a.lock.Free(holder) {
-		return record.Head{}, nil, err
-	}
-	if taken, err := a.lock.Take(ctx, holder); err != nil || !taken {
-		return record.Head{}, nil, err
-	}
-	defer func() { _ = a.lock.Release(context.WithoutCancel(ctx)) }() // A Lease that stays behind expires.
-	return a.ledger().correct(a.underLock(ctx))
+	_, err := a.ifFree(ctx, func(ctx context.Context) (err error) {
+		head, drifts, err = a.keeper().correct(ctx)
+		return err
+	})
+	return head, drifts, err
 }
 
 // AnnounceDrift records a finding of drift as an Event on the release's record. It

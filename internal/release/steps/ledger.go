@@ -1,137 +1,192 @@
 package steps
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
-	"helm.sh/helm/v3/pkg/release"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/release/apply"
-	"github.com/helmflow/helmflow/internal/release/decide"
-	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/deletion"
+	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
-	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
-// ledger keeps a release's records in order.
-type ledger struct {
-	*view.View
-	store *record.Store
-}
-
-// tidy supersedes what the newest revision has replaced, if that is deployed,
-// and prunes the history. It returns what remains.
-func (l ledger) tidy(ctx context.Context, history record.History) (record.History, error) {
-	history = slices.Clone(history)
-	newest := history.Newest()
-	older := history.Before(newest.Revision)
-	lastGood, err := l.LastGood(ctx, older)
-	if err != nil {
-		return nil, err
-	}
-	for i, head := range older {
-		// An older "uninstalled" stays: it marks where the release's present life began.
-		if newest.Deployed() && head.Deployed() {
-			if history[i], err = l.supersede(ctx, head); err != nil {
-				return nil, err
-			}
+// edit brings a ledger up to all of a release's records, and then calls a function, unless that is nil.
+func (l keeper) edit(history record.History, then func(*ledger.Ledger)) lease.Edit {
+	return func(books *ledger.Ledger) error {
+		books.Sync(history, l.Party())
+		if then != nil {
+			then(books)
 		}
-	}
-	pruned := decide.Prune(history, *l.Spec.MaxHistory, lastGood)
-	if err := kube.Each(len(pruned), func(i int) error { return l.store.Delete(ctx, pruned[i]) }); err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(history, func(head record.Head) bool {
-		_, gone := pruned.Find(head.Revision)
-		return gone
-	}), nil
-}
-
-// supersede calls a revision that failed its tests or a soak failed, so that no tool takes it for a good one.
-func (l ledger) supersede(ctx context.Context, head record.Head) (record.Head, error) {
-	status := release.StatusSuperseded
-	mark := head.Mark
-	if mark != nil && mark.Bad() {
-		status = release.StatusFailed
-	}
-	return l.rewrite(ctx, head, status, mark, func(*record.Body) {})
-}
-
-// rewrite sets a record's status in both the label and the payload, or in the
-// label alone if the payload is corrupt.
-func (l ledger) rewrite(ctx context.Context, head record.Head, status release.Status, mark *record.Mark, edit func(*record.Body)) (record.Head, error) {
-	body, err := l.Body(ctx, head)
-	if errors.Is(err, record.ErrCorrupt) {
-		return l.store.Relabel(ctx, head, status)
-	} else if err != nil {
-		return record.Head{}, err
-	}
-	body = body.Clone()
-	body.Revision, body.Info.Status = head.Revision, status
-	if mark != nil {
-		hook.Note(head, body, mark.Hooks)
-	}
-	edit(body)
-	return l.store.Update(ctx, head, body, mark)
-}
-
-// purge deletes records, the newest last: until then it tells the next run what is going on.
-func (l ledger) purge(ctx context.Context, history record.History) error {
-	if len(history) == 0 {
-		return nil
-	}
-	if err := kube.Each(len(history)-1, func(i int) error { return l.store.Delete(ctx, history[i]) }); err != nil {
-		return err
-	}
-	return l.store.Delete(ctx, history.Newest())
-}
-
-// restoreTTLs follows the end of a revision, however it ended.
-func (l ledger) restoreTTLs(ctx context.Context, head record.Head) error {
-	body, err := l.Body(ctx, head)
-	if errors.Is(err, record.ErrCorrupt) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	parsed, _ := body.Objects() // A manifest that does not parse was never applied.
-	parsed = slices.DeleteFunc(slices.Clone(parsed), func(o *unstructured.Unstructured) bool { _, expires := apply.TTL(o); return !expires })
-	if len(parsed) == 0 {
-		return nil
-	}
-	jobs, err := l.Cluster.ResolveEarlier(ctx, parsed, l.Release(body).Namespace)
-	if err != nil {
-		return err
-	}
-	return kube.Each(len(jobs), func(i int) error {
-		refusal, err := kube.Try(ctx, func() error {
-			live, err := l.Cluster.Get(ctx, jobs[i])
-			if live == nil || !l.Release(body).Owns(live) {
-				return err
-			}
-			return l.Writer(body).RestoreTTL(ctx, jobs[i], live)
-		})
-		if refusal != nil {
-			warn.Printf(ctx, "%s will not expire: %v", jobs[i], refusal)
+		if l.Rules.SetsWindows && books.Had.Run == l.Run.ID {
+			books.Windows = l.Rules.Windows
 		}
-		return err
+		return nil
+	}
+}
+
+// editAfresh is for those who do not hold the lock, and so know neither the ledger nor the records.
+func (l keeper) editAfresh(ctx context.Context, edit func(record.History, *ledger.Ledger) error) error {
+	l.lock.Doubt()
+	return l.lock.Edit(ctx, func(books *ledger.Ledger) error {
+		history, err := l.store.History(ctx)
+		if err != nil {
+			return err
+		}
+		books.Sync(history, l.Party())
+		return edit(history, books)
 	})
 }
 
-// failureDescription is worded as Helm's, which Body.Good relies on.
-func failureDescription(verb protocol.Verb, name, cause string) string {
-	subject := "Release"
-	switch verb {
-	case protocol.VerbUpgrade:
-		subject = "Upgrade"
-	case protocol.VerbRollback:
-		subject = "Rollback"
+func (l keeper) release(ctx context.Context) error {
+	return l.lock.Release(ctx, func(books *ledger.Ledger) error {
+		history, err := l.store.History(ctx)
+		if err != nil {
+			return nil //nolint:nilerr // The next run brings it up to the records.
+		}
+		return l.edit(history, nil)(books)
+	})
+}
+
+// signed returns an owner whose turn has a stamp. A run that has not looked before takes its place now.
+func (l keeper) signed(ctx context.Context, owner record.Owner) (record.Owner, error) {
+	stored, err := l.lock.Ledger(ctx)
+	if err == nil {
+		owner.Stamp = cmp.Or(owner.Stamp, stored.Stamp)
 	}
-	return fmt.Sprintf("%s %q failed: %s", subject, name, cause)
+	return owner, err
+}
+
+// join has the run inherit the newest entry, which has the run's input, and notes that it has had the release.
+func (l keeper) join(ctx context.Context, history record.History, call protocol.Call) error {
+	return l.lock.Edit(ctx, l.edit(history, func(books *ledger.Ledger) {
+		me := l.Party()
+		me.Stamp = cmp.Or(me.Stamp, books.Stamp)
+		books.Join(me)
+		books.Have(me)
+		books.Sign(me.Run, call.Run.Origin, call.Orders)
+	}))
+}
+
+// enterBeforeLoss keeps what some of the records say, which are about to be deleted.
+func (l keeper) enterBeforeLoss(ctx context.Context, history, going record.History) error {
+	stored, err := l.lock.Ledger(ctx)
+	if err != nil || !slices.ContainsFunc(going, func(head record.Head) bool { return !stored.Knows(head) }) {
+		return err
+	}
+	return l.lock.Edit(ctx, l.edit(history, nil))
+}
+
+// leave notes the dropped objects that are to be deleted last, and those that are kept with no sign of being the
+// release's. It forgets all that the release has again.
+func (l keeper) leave(ctx context.Context, judge deletion.Judge, judged, last []deletion.Item) error {
+	name := func(item deletion.Item, kept bool) ledger.Object {
+		return ledger.Object{APIVersion: item.GetAPIVersion(), Kind: item.GetKind(), Namespace: item.GetNamespace(), Name: item.GetName(), Kept: kept}
+	}
+	return l.lock.Edit(ctx, func(books *ledger.Ledger) error {
+		books.Left = slices.DeleteFunc(books.Left, func(o ledger.Object) bool { return !o.Kept || judge.Has(o.Kind, o.Namespace, o.Name) })
+		for _, item := range judged {
+			unmarked := item.Verdict.Fate == deletion.Keep && item.Case.Owner == deletion.Nobody && item.Case.Applied && !item.Case.Adopted
+			if unmarked && !slices.Contains(books.Left, name(item, true)) {
+				books.Left = append(books.Left, name(item, true))
+			}
+		}
+		for _, item := range last {
+			books.Left = append(books.Left, name(item, false))
+		}
+		return nil
+	})
+}
+
+// deleteLast deletes what has waited for the newest entry's success, if that has come. It needs the lock, and
+// returns the records that remain.
+func (l keeper) deleteLast(ctx context.Context, history record.History) (record.History, error) {
+	books, err := l.Ledger(ctx, history)
+	if err != nil || !books.Due(history) {
+		return history, err
+	}
+	if books.Last().Verb == protocol.VerbUninstall {
+		return nil, l.purgeAll(ctx, history)
+	}
+	return history, l.deleteLeftovers(ctx, history, books)
+}
+
+func (l keeper) deleteLeftovers(ctx context.Context, history record.History, books *ledger.Ledger) error {
+	judge, items, err := l.Leftovers(ctx, history, books)
+	if err == nil {
+		err = l.remove(ctx, judge, items, ready.Silent)
+	}
+	if err != nil {
+		return err
+	}
+	return l.leave(ctx, judge, nil, nil)
+}
+
+// Commit commits the run's entries, and deletes what has waited for that. It says why the release does not hold
+// what the run has given it, if it does not. What a freeze, a window or another run keeps it from, the next run does.
+func Commit(ctx context.Context, a *Attempt, call protocol.Call, exempt bool) (lost string, _ error) {
+	l, due := a.keeper(), false
+	a.last()
+	err := l.editAfresh(ctx, func(history record.History, books *ledger.Ledger) error {
+		books.Commit(call.Run.ID)
+		lost, due = books.Lost(call.Run.ID), books.Due(history) && books.Last().By(call.Run.ID)
+		return nil
+	})
+	if err != nil || !due {
+		return lost, err
+	}
+	why := ""
+	if !exempt {
+		why, err = Held(ctx, a, call, protocol.Heed{})
+	}
+	if why == "" && err == nil {
+		why, err = a.ifFree(ctx, func(ctx context.Context) error {
+			history, err := l.store.History(ctx)
+			if err == nil {
+				_, err = l.deleteLast(ctx, history)
+			}
+			return err
+		})
+	}
+	if why != "" {
+		warn.Printf(ctx, "the next deploy deletes what %s has dropped: %s", l.Spec.ID(), why)
+	}
+	return lost, err
+}
+
+// ifFree works under the lock, unless a run has that. It then says so.
+func (a *Attempt) ifFree(ctx context.Context, work func(context.Context) error) (busy string, _ error) {
+	const taken = "another run has the release"
+	holder, err := a.Lock.Peek(ctx, nil)
+	if err != nil || !a.Lock.Free(holder) {
+		return taken, err
+	}
+	if mine, err := a.Lock.Take(ctx, holder); err != nil || !mine {
+		return taken, err
+	}
+	defer func() { _ = a.keeper().release(context.WithoutCancel(ctx)) }() // A Lease that stays behind expires.
+	return "", work(a.underLock(ctx))
+}
+
+// Reserve notes that the run is yet to change the release. listing has its Lease.
+func Reserve(ctx context.Context, a *Attempt, listing lease.Listing, stamp uint64) error {
+	me := a.View().Party()
+	me.Stamp = cmp.Or(me.Stamp, stamp)
+	a.last()
+	a.Lock.Listed(listing)
+	return a.Lock.Edit(ctx, func(books *ledger.Ledger) error {
+		books.Await(me)
+		return nil
+	})
+}
+
+// Reject notes the rejection of an input of the release.
+func Reject(ctx context.Context, a *Attempt, rejection ledger.Rejection, scope protocol.Scope, remedy protocol.Goal) error {
+	return a.keeper().editAfresh(ctx, func(_ record.History, books *ledger.Ledger) error {
+		books.Reject(rejection, scope, remedy)
+		return nil
+	})
 }

@@ -17,7 +17,9 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -28,9 +30,9 @@ const lockPoll = 500 * time.Millisecond
 
 // locking is one attempt at AcquireLock.
 type locking struct {
-	ledger
+	keeper
 	drafter *draft.Drafter
-	lock    *lease.Lock
+	engine  *engine.Engine
 	owner   record.Owner
 	wait    ready.Wait
 	in      protocol.LockStep
@@ -38,6 +40,8 @@ type locking struct {
 	// wanted is nil unless the goal is to deploy.
 	wanted  *draft.Input
 	history record.History
+	// books is the ledger, in step with history.
+	books *ledger.Ledger
 	// listed is when history was read under the lock.
 	listed time.Time
 	// abandoners are the tokens of the runs that left the Lease behind.
@@ -51,13 +55,14 @@ type locking struct {
 // AcquireLock takes the release's lock, clears what is in the way and decides
 // what to do. If there is plainly nothing to do, it writes nothing.
 func AcquireLock(ctx context.Context, a *Attempt, in protocol.LockStep) (decision protocol.Decision, err error) {
-	l := &locking{ledger: a.ledger(), drafter: a.drafter, lock: a.lock, owner: a.owner, wait: a.wait, in: in}
+	l := &locking{keeper: a.keeper(), drafter: a.drafter, engine: a.engine, owner: a.owner, wait: a.wait, in: in}
+	l.lock.Doubt()
 	if in.Continues != nil {
 		return l.resume(ctx, a)
 	}
-	l.holding.ask = func(ctx context.Context) (string, error) { return Held(ctx, a, in.Call, *in.Heed) }
+	l.holding.stack = a.stack
 	defer func() {
-		if l.wanted != nil {
+		if l.wanted != nil && err == nil {
 			decision.Chart, decision.Trial = l.drafter.Resolved(l.wanted.Chart), l.trial(decision)
 		}
 	}()
@@ -108,7 +113,7 @@ func (l *locking) prepare(ctx context.Context) (err error) {
 	// Rendering will need discovery, and reports its errors.
 	go func() { _, _ = l.drafter.Discover(context.WithoutCancel(ctx)) }()
 	if l.wanted, err = l.drafter.Input(ctx, l.in.Chart); err == nil {
-		l.wanted.Redeploy, l.wanted.Lifts = l.in.Redeploy, l.in.Lifts
+		l.wanted.Redeploy = l.in.Redeploy
 	}
 	return err
 }
@@ -126,8 +131,11 @@ func (l *locking) idle(ctx context.Context) (protocol.Decision, bool, error) {
 	case l.in.Goal != protocol.GoalDeploy:
 		return decision, false, nil
 	}
-	if err := decide.Rejected(l.history, l.wanted.Input); err != nil {
+	if err := l.setHistory(ctx, l.history); err != nil {
 		return decision, false, err
+	}
+	if remedy, err := l.unlessRejected(ctx); err != nil || remedy != nil {
+		return *cmp.Or(remedy, &decision), true, err
 	}
 	if same, err := l.drafter.Matches(ctx, l.wanted, l.history, l.decide()); err != nil || !same {
 		return decision, false, err
@@ -135,6 +143,38 @@ func (l *locking) idle(ctx context.Context) (protocol.Decision, bool, error) {
 	upkeep, err := l.Upkeep(ctx, l.history)
 	decision.Message = upkeep.Message()
 	return decision, !upkeep.Writes(), err
+}
+
+func (l *locking) readHistory(ctx context.Context) error {
+	history, err := l.store.History(ctx)
+	if err != nil {
+		return err
+	}
+	return l.setHistory(ctx, history)
+}
+
+func (l *locking) setHistory(ctx context.Context, history record.History) (err error) {
+	l.history = history
+	l.books, err = l.Ledger(ctx, history)
+	return err
+}
+
+// unlessRejected refuses to deploy an input that has been rejected. If the remedy for that is unfinished, it returns
+// the decision to finish it first.
+func (l *locking) unlessRejected(ctx context.Context) (*protocol.Decision, error) {
+	if l.wanted == nil || l.wanted.Redeploy {
+		return nil, nil
+	}
+	rejection, err := l.Rejection(ctx, l.books, l.wanted.Digest)
+	if err != nil || rejection == nil {
+		return nil, err
+	}
+	owed := l.books.Owed()
+	if owed == "" {
+		return nil, rejection.Refusal()
+	}
+	revision := l.history.Newest().Revision
+	return &protocol.Decision{Work: protocol.WorkRemedy, Remedy: owed, Revision: revision, Message: rejection.Refusal().Error()}, nil
 }
 
 // take queues for the Lease for as long as its holder lives.
@@ -150,7 +190,10 @@ func (l *locking) take(ctx context.Context, holder *lease.Holder) error {
 		if free {
 			taken, err := l.lock.Take(ctx, holder)
 			if fault.Absent(err) {
-				err = l.createNamespace(ctx, l.Spec.RecordNamespace())
+				l.holding.widen(l.in.Heed, l.Spec)
+				if err = l.unlessHeld(ctx); err == nil {
+					err = l.createNamespace(ctx, l.Spec.RecordNamespace())
+				}
 			}
 			if err != nil {
 				return err
@@ -197,26 +240,28 @@ func (l *locking) createNamespace(ctx context.Context, name string) error {
 // clear holds the lock. It gets past whatever was left open, and then decides.
 func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 	for {
-		var err error
 		l.listed = time.Now()
-		if l.history, err = l.store.History(ctx); err != nil {
+		if err := l.readHistory(ctx); err != nil {
 			return protocol.Decision{}, err
 		}
 		if _, err := l.Ownership(l.history, l.in.Goal); err != nil {
 			return protocol.Decision{}, err
 		}
-		if err := l.unlessHeld(ctx); err != nil {
-			return protocol.Decision{}, err
+		if remedy, err := l.unlessRejected(ctx); err != nil || remedy != nil {
+			return *cmp.Or(remedy, &protocol.Decision{}), err
 		}
-		if err := cmp.Or(l.checkExpected(), l.reconcileStatus(ctx)); err != nil {
-			return protocol.Decision{}, err
+		if len(l.history) == 0 {
+			l.holding.widen(l.in.Heed, l.Spec)
 		}
-		if l.in.Goal == protocol.GoalDeploy {
-			if err := decide.Rejected(l.history, l.wanted.Input); err != nil {
+		for _, check := range []func(context.Context) error{l.unlessHeld, l.unlessUnshown, l.checkExpected, l.reconcileStatus} {
+			if err := check(ctx); err != nil {
 				return protocol.Decision{}, err
 			}
+		}
+		if l.in.Goal == protocol.GoalDeploy {
 			l.WarnOfMove(ctx, l.history)
 		}
+		var err error
 		newest := l.history.Newest()
 		switch diagnosis := l.decide(); diagnosis.Standing {
 		case decide.Overtaken:
@@ -238,7 +283,12 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 }
 
 func (l *locking) situation() decide.Situation {
-	return decide.Situation{History: l.history, Owner: l.owner, StaleAfter: time.Duration(l.Spec.StaleAfter), Force: l.in.Force, Now: time.Now()}
+	situation := l.Situation(l.history, l.books)
+	situation.Force = l.in.Force
+	if l.in.Expect > 0 {
+		situation.Newer = "" // What follows a failure goes by the revision that it expects.
+	}
+	return situation
 }
 
 func (l *locking) decide() decide.Diagnosis {
@@ -263,7 +313,7 @@ func (l *locking) isMyRollback(mark record.Mark) bool {
 }
 
 // checkExpected keeps a remediation from undoing what someone else has done since.
-func (l *locking) checkExpected() error {
+func (l *locking) checkExpected(context.Context) error {
 	newest := l.history.Newest()
 	restarted := newest.Open() && newest.MarkOrEmpty().Owner.Run == l.owner.Run
 	if newest.OwnedBy(l.owner) || restarted {

@@ -9,8 +9,10 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -21,7 +23,7 @@ var notInstalled = protocol.Decision{Work: protocol.WorkNone, Message: "it is no
 func (l *locking) forGoal(ctx context.Context) (protocol.Decision, error) {
 	newest := l.history.Newest()
 	if l.in.Goal == protocol.GoalUninstall && len(l.history.SinceUninstall()) == 0 {
-		return notInstalled, l.purge(ctx, l.history)
+		return l.forUninstalled(ctx)
 	}
 	if l.in.Goal != protocol.GoalDeploy && len(l.history) == 0 {
 		return protocol.Decision{}, l.NotInstalled()
@@ -65,6 +67,24 @@ func (l *locking) forGoal(ctx context.Context) (protocol.Decision, error) {
 	return decision, nil
 }
 
+// forUninstalled finishes an uninstall that has left its records: Helm's, or that of a provisional run.
+func (l *locking) forUninstalled(ctx context.Context) (protocol.Decision, error) {
+	if len(l.history) == 0 {
+		return notInstalled, nil
+	}
+	if err := l.join(ctx, l.history, l.in.Call); err != nil {
+		return notInstalled, err
+	}
+	books, err := l.Ledger(ctx, l.history)
+	if err != nil || books.Last().State == ledger.Open {
+		return notInstalled, err
+	}
+	if why, err := l.heldBy(ctx); err != nil || why != "" {
+		return notInstalled, err
+	}
+	return notInstalled, l.purgeAll(ctx, l.history)
+}
+
 func (l *locking) forDeploy(ctx context.Context) (protocol.Decision, error) {
 	same, err := l.drafter.Matches(ctx, l.wanted, l.history, l.decide())
 	switch {
@@ -100,6 +120,11 @@ func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
 			return protocol.Decision{}, err
 		}
 	}
+	if upkeep.Enter {
+		if err := l.enter(ctx, upkeep); err != nil {
+			return protocol.Decision{}, err
+		}
+	}
 	switch {
 	case upkeep.Test && newest.MarkOrEmpty().Tests == record.TestsDue:
 		return l.claim(ctx, newest.Mark.Verb, "resumed: run "+newest.Mark.Owner.Run+" left the tests unfinished")
@@ -111,6 +136,20 @@ func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
 		decision.Work = protocol.WorkCorrect
 	}
 	return decision, nil
+}
+
+// enter tells the ledger of a run that makes no revision, and deletes what that or an earlier run has made due.
+func (l *locking) enter(ctx context.Context, upkeep view.Upkeep) error {
+	if err := l.join(ctx, l.history, l.in.Call); err != nil || !upkeep.Deletes || upkeep.Test {
+		return err
+	}
+	why, err := l.heldBy(ctx)
+	if why != "" {
+		warn.Printf(ctx, "the next deploy deletes what it has dropped: %s", why)
+	} else if err == nil {
+		_, err = l.deleteLast(ctx, l.history)
+	}
+	return err
 }
 
 func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
@@ -134,6 +173,7 @@ func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
 
 func (l *locking) create(ctx context.Context, verb protocol.Verb, source int) (protocol.Decision, error) {
 	decision := protocol.Decision{Work: protocol.WorkCreate, Verb: verb, Revision: l.history.Newest().Revision + 1, Source: source}
+	decision.Undoes = verb == protocol.VerbRollback && (l.in.Remedies || l.in.Undoes)
 	err := l.awaitEarlierHooks(ctx)
 	if errors.Is(err, ready.ErrTimeout) && verb == protocol.VerbRollback && l.in.Remedies {
 		decision.Outlasting, err = l.lastWithHooks().Revision, l.despite(ctx, err, source)

@@ -2,12 +2,16 @@ package steps
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/freeze"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/hold"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -17,45 +21,115 @@ import (
 const freezeAge = 3 * time.Second
 
 // Held says why a freeze or a closed window holds the call's release, if one does.
-func Held(ctx context.Context, a *Attempt, call protocol.Call, heed protocol.Heed) (why string, _ error) {
-	if heed.Closed != "" {
-		return heed.Closed, nil
+func Held(ctx context.Context, a *Attempt, call protocol.Call, heed protocol.Heed) (string, error) {
+	l := &locking{keeper: a.keeper(), in: protocol.LockStep{Call: call, Heed: &heed}, holding: holding{stack: a.stack}}
+	if call.Rules.HeedsRecord {
+		if _, err := a.Lock.Peek(ctx, nil); err != nil {
+			return "", err
+		}
+	}
+	return l.heldBy(ctx)
+}
+
+// holding is what the lock's step knows of freezes.
+type holding struct {
+	stack api.Stack
+	// wide says that it looks in all the stack's namespaces, whatever the Heed says.
+	wide    bool
+	freezes []protocol.Freeze
+	at      time.Time
+}
+
+func (h *holding) others(heed *protocol.Heed, spec api.Release) []string {
+	namespaces := slices.Clone(heed.Besides)
+	for _, other := range h.stack.Releases {
+		namespaces = append(namespaces, other.RecordNamespace())
+	}
+	return slices.DeleteFunc(namespaces, func(namespace string) bool { return namespace == spec.RecordNamespace() })
+}
+
+// widen is for a release that is not installed. A freeze that was set before its namespace was made lies in another.
+func (h *holding) widen(heed *protocol.Heed, spec api.Release) {
+	if heed != nil && heed.Near && !h.wide && len(h.others(heed, spec)) > 0 {
+		h.wide, h.at = true, time.Time{}
+	}
+}
+
+func (l *locking) lookForHold(ctx context.Context) error {
+	h, heed := &l.holding, l.in.Heed
+	if heed == nil || record.Fresh(h.at, freezeAge) {
+		return nil
 	}
 	var besides []string
-	for i := 0; !heed.Near && i < len(a.stack.Releases); i++ {
-		besides = append(besides, a.stack.Releases[i].RecordNamespace())
+	if h.wide || !heed.Near {
+		besides = h.others(heed, l.Spec)
 	}
-	found, err := freeze.Find(ctx, a.drafter.Cluster, []api.Release{a.drafter.Spec}, besides)
-	return hold.Decide(time.Now(), hold.In(time.UTC), found.Over(freeze.ScopeOf(call), call.Release.ID())).Why, err
-}
-
-// holding is what the lock's step knows of freezes and windows.
-type holding struct {
-	ask func(context.Context) (string, error)
-	why string
-	at  time.Time
-}
-
-func (l *locking) lookForHold(ctx context.Context) (err error) {
-	if h := &l.holding; l.in.Heed != nil && !record.Fresh(h.at, freezeAge) {
-		h.at = time.Now()
-		h.why, err = h.ask(ctx)
+	asked := time.Now()
+	found, err := freeze.Find(ctx, l.Cluster, []api.Release{l.Spec}, besides)
+	if err == nil {
+		h.freezes, h.at = found.Over(freeze.ScopeOf(l.in.Call), l.Spec.ID()), asked
 	}
 	return err
+}
+
+// heldBy knows the windows on record only once the Lease has been read, which it is under the lock.
+func (l *locking) heldBy(ctx context.Context) (why string, _ error) {
+	if err := l.lookForHold(ctx); err != nil || l.in.Heed == nil {
+		return "", err
+	}
+	windows := l.Rules.Windows
+	if l.Rules.HeedsRecord && l.lock.Seen() {
+		stored, err := l.lock.Ledger(ctx)
+		if err != nil {
+			return "", err
+		}
+		windows = stored.Windows
+	}
+	calendar, err := hold.Read(windows)
+	if err != nil {
+		return "", fault.Permanentf("windows: %w", err)
+	}
+	return hold.Decide(l.Now(), calendar, l.holding.freezes).Why, nil
 }
 
 // unlessHeld turns a change away. It comes before the lock is taken, so that nothing is touched, and again
 // under the lock. Whatever finishes an open revision or changes nothing goes on.
 func (l *locking) unlessHeld(ctx context.Context) error {
-	if err := l.lookForHold(ctx); err != nil || l.holding.why == "" {
+	why, err := l.heldBy(ctx)
+	if err != nil || why == "" {
 		return err
 	}
-	var err error
-	if l.history, err = l.store.History(ctx); err != nil {
+	if err := l.readHistory(ctx); err != nil {
 		return err
 	}
 	if effect, err := l.drafter.Effect(ctx, l.wanted, l.situation()); err != nil || effect != draft.EffectChanges {
 		return err
 	}
-	return fault.Failf(api.ReasonHeld, "%s", l.holding.why)
+	return fault.Failf(api.ReasonHeld, "%s", why)
+}
+
+// unlessUnshown turns a change away that is not the one which the approver has seen. Its Stack then asks again.
+func (l *locking) unlessUnshown(ctx context.Context) error {
+	newest := l.history.Newest()
+	if l.in.Approved == nil || newest.MarkOrEmpty().Owner.Run == l.owner.Run {
+		return nil
+	}
+	secret, err := l.engine.Secret(ctx)
+	if err != nil {
+		return err
+	}
+	digest := ledger.Absent
+	if l.wanted != nil {
+		digest = l.wanted.Digest
+	}
+	pass := func(digest string) string { return engine.Pass(secret, l.Spec.ID(), newest.Revision, digest) }
+	if *l.in.Approved == pass(digest) || *l.in.Approved == pass("") {
+		return nil
+	}
+	effect, err := l.drafter.Effect(ctx, l.wanted, l.situation())
+	deletes := l.books.Deletes() && !l.books.Last().Undoes && l.decide().Standing != decide.Overtaken
+	if err != nil || effect == draft.EffectNone && !(deletes && len(l.books.Last().Runs) > 0) {
+		return err
+	}
+	return fault.Failf(api.ReasonHeld, "it would now do something that was not shown for approval")
 }

@@ -12,7 +12,7 @@ import (
 // resume is AcquireLock for an attempt that had its record when its run was restarted. It reads no input,
 // since the record has all of that, and nothing holds what has been begun.
 func (l *locking) resume(ctx context.Context, a *Attempt) (decision protocol.Decision, err error) {
-	l.in.Heed = nil
+	l.in.Heed, l.in.Approved = nil, nil
 	if err := l.readOwnHistory(ctx); err != nil {
 		return decision, err
 	}
@@ -43,8 +43,8 @@ func (l *locking) resume(ctx context.Context, a *Attempt) (decision protocol.Dec
 }
 
 // readOwnHistory fails unless the newest record is the one to continue, as this run has left it.
-func (l *locking) readOwnHistory(ctx context.Context) (err error) {
-	if l.history, err = l.store.History(ctx); err != nil {
+func (l *locking) readOwnHistory(ctx context.Context) error {
+	if err := l.readHistory(ctx); err != nil {
 		return err
 	}
 	newest, own, uninstalls := l.history.Newest(), l.in.Continues, l.in.Goal == protocol.GoalUninstall

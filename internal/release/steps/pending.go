@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -15,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/hook"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // RecordPending makes the planned revision this workflow's: it renders and
@@ -34,18 +36,34 @@ func RecordPending(ctx context.Context, a *Attempt, step protocol.DecisionStep) 
 	if err != nil {
 		return protocol.Revision{}, err
 	}
+	owner, err := a.keeper().signed(ctx, a.owner)
+	if err != nil {
+		return protocol.Revision{}, err
+	}
 	decision, head := step.Decision, history.Newest()
 	switch {
 	case decision.Work == protocol.WorkClaim && head.Revision == decision.Revision:
-		head, err = a.ledger().takeOver(ctx, head, a.owner, decision.Verb)
+		head, err = a.keeper().takeOver(ctx, head, owner, decision.Verb)
 	case decision.Work == protocol.WorkCreate && head.Revision == decision.Revision && head.OwnedBy(a.owner):
 	case decision.Work == protocol.WorkCreate && head.Revision == decision.Revision-1 && !head.Open():
-		head, err = createRecord(ctx, a, history, step)
+		head, err = createRecord(ctx, a, owner, history, step)
 	default:
 		err = fault.Supersededf("someone else has changed the release: its newest revision is now %d, %s", head.Revision, cmp.Or(head.Status, "gone"))
 	}
 	if err != nil {
 		return protocol.Revision{}, err
+	}
+	earlier := history.Before(head.Revision)
+	// Any other entry can wait for the write that gives the lock up.
+	if step.Rules.Provisional || decision.Work == protocol.WorkClaim {
+		if err := a.keeper().join(ctx, append(slices.Clone(earlier), head), step.Call); err != nil {
+			return protocol.Revision{}, err
+		}
+	}
+	if head.Mark.Undoes && head.Open() {
+		if err := a.keeper().warnOfHooks(ctx, earlier, head.Mark.Source); err != nil {
+			return protocol.Revision{}, err
+		}
 	}
 	body, err := a.drafter.Body(ctx, head)
 	if err != nil {
@@ -55,7 +73,7 @@ func RecordPending(ctx context.Context, a *Attempt, step protocol.DecisionStep) 
 	a.fence(revision.Ref).Saw(head, asked)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.earlier[revision.Ref] = history.Before(head.Revision)
+	a.earlier[revision.Ref] = earlier
 	return revision, nil
 }
 
@@ -88,7 +106,7 @@ func (a *Attempt) decidedHistory(ctx context.Context, decision protocol.Decision
 	return a.Store.History(ctx)
 }
 
-func createRecord(ctx context.Context, a *Attempt, history record.History, step protocol.DecisionStep) (record.Head, error) {
+func createRecord(ctx context.Context, a *Attempt, owner record.Owner, history record.History, step protocol.DecisionStep) (record.Head, error) {
 	revision, err := a.drafter.Revision(ctx, history, step)
 	if err != nil {
 		return record.Head{}, err
@@ -96,8 +114,27 @@ func createRecord(ctx context.Context, a *Attempt, history record.History, step 
 	if err := a.drafter.Admit(ctx, revision, history); err != nil {
 		return record.Head{}, err
 	}
-	revision.Mark.Owner = a.owner
+	revision.Mark.Owner = owner
 	return a.Store.Create(ctx, revision.Body, revision.Labels, revision.Mark.With(step.Orders))
+}
+
+// warnOfHooks names the Jobs and Pods that have run for what a rollback to the source takes back.
+func (l keeper) warnOfHooks(ctx context.Context, history record.History, source int) error {
+	for _, head := range history {
+		if head.Revision <= source && head.Status != release.StatusUninstalled {
+			continue
+		}
+		body, err := l.Body(ctx, head)
+		if errors.Is(err, record.ErrCorrupt) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		for _, title := range hook.HaveRun(head, body, head.Revision > source) {
+			warn.Printf(ctx, "the hook %s of revision %d has run, and no rollback takes back what it has done", title, head.Revision)
+		}
+	}
+	return nil
 }
 
 // remaining says what is left to do for a record.
@@ -126,7 +163,7 @@ func remaining(spec api.Release, head record.Head, body *record.Body, decision p
 }
 
 // takeOver writes this workflow into a record as its owner, which fences the former one out.
-func (l ledger) takeOver(ctx context.Context, head record.Head, owner record.Owner, verb protocol.Verb) (record.Head, error) {
+func (l keeper) takeOver(ctx context.Context, head record.Head, owner record.Owner, verb protocol.Verb) (record.Head, error) {
 	mark := head.MarkOrEmpty()
 	mine := head.OwnedBy(owner)
 	mark.Owner = owner

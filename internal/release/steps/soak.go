@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/check"
 	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -20,46 +21,45 @@ import (
 // trial returns the soak that must follow a deploy's decision, if one must.
 func (l *locking) trial(decision protocol.Decision) *protocol.Trial {
 	subject := protocol.Subject{Release: l.Spec.ID(), Revision: decision.Revision, Verb: decision.Verb}
-	switch newest := l.history.Newest(); {
-	case l.Spec.Soak == nil:
+	if l.Spec.Soak == nil || decision.Work == protocol.WorkRemedy {
 		return nil
-	case decision.Work == protocol.WorkCreate:
-	case newest.MarkOrEmpty().Proof.Own:
-		return nil
-	default:
-		subject = decide.SubjectOf(l.Spec.ID(), newest)
+	}
+	if decision.Work != protocol.WorkCreate {
+		entry := l.books.Of(l.history.Newest())
+		if entry.Proof.Own {
+			return nil
+		}
+		if entry.Outcome == ledger.UnderWay && l.Rules.Provisional {
+			entry.State = ledger.Open // It is once the run has taken it over.
+		}
+		subject = decide.SubjectOf(l.Spec.ID(), entry)
 	}
 	return new(decide.TrialOf(l.Spec.Soak, subject))
 }
 
-// Unverified returns the stack's soak, with the release as its subject unless that has passed it.
-// made is the revision that the run has deployed, if it has.
-func Unverified(ctx context.Context, a *Attempt, made int) (protocol.Trial, error) {
-	newest, err := a.soaked(ctx, made)
-	if proof := newest.MarkOrEmpty().Proof; err != nil || a.drafter.WaveSoak == nil || proof.Wave && proof.Together == "" {
-		return protocol.Trial{}, err
+// soaked returns a subject's record, unless somebody has changed the release since.
+func (a *Attempt) soaked(history record.History, subject protocol.Subject) (record.Head, error) {
+	newest := history.Newest()
+	switch same := subject.UID == "" || subject.UID == string(newest.Meta.UID); {
+	case newest.Revision == subject.Revision && same && newest.Deployed():
+		return newest, nil
+	case newest.Revision > subject.Revision:
+		const followed = "revision %d of %s has been followed by revision %d before its soak has passed"
+		return newest, fault.Supersededf(followed, subject.Revision, subject.Release, newest.Revision)
 	}
-	return decide.TrialOf(a.drafter.WaveSoak, decide.SubjectOf(a.drafter.Spec.ID(), newest)), nil
-}
-
-// soaked returns the revision, unless somebody has changed the release since. Revision 0 stands for the newest.
-func (a *Attempt) soaked(ctx context.Context, revision int) (record.Head, error) {
-	history, err := a.Store.History(ctx)
-	switch newest := history.Newest(); {
-	case err != nil, revision == 0, newest.Revision == revision && newest.Deployed():
-		return newest, err
-	case newest.Revision > revision:
-		return newest, fault.Supersededf("revision %d of %s has been followed by revision %d before its soak has passed", revision, a.drafter.Spec.ID(), newest.Revision)
-	}
-	return record.Head{}, fault.Supersededf("revision %d of %s is no longer deployed", revision, a.drafter.Spec.ID())
+	return newest, fault.Supersededf("revision %d of %s is no longer deployed", subject.Revision, subject.Release)
 }
 
 // Health looks at a soaking revision's objects. before is as in protocol.SampleInput, and the map that it returns has only this release's pods.
-func Health(ctx context.Context, a *Attempt, revision int, before map[string]int32) (protocol.Sample, map[string]int32, error) {
+func Health(ctx context.Context, a *Attempt, subject protocol.Subject, before map[string]int32) (protocol.Sample, map[string]int32, error) {
 	v := a.drafter.View
-	head, err := a.soaked(ctx, revision)
+	history, err := a.Store.History(ctx)
+	var head record.Head
 	var body *record.Body
 	var objects []kube.Object
+	if err == nil {
+		head, err = a.soaked(history, subject)
+	}
 	if err == nil {
 		body, err = v.Body(ctx, head)
 	}
@@ -110,41 +110,22 @@ func RemoveJobs(ctx context.Context, a *Attempt, in protocol.VerdictInput) {
 	}
 }
 
-// Tried returns the change that a subject stands for.
-func Tried(ctx context.Context, a *Attempt, subject protocol.Subject) (decide.Change, error) {
-	head, err := a.soaked(ctx, subject.Revision)
-	if err != nil || subject.Verb == "" {
-		return decide.Change{}, err
-	}
-	return decide.Change{Release: subject.Release, Digest: head.MarkOrEmpty().Digest}, nil
-}
-
-// RecordVerdict needs no lock: its one write is conditional, and changes only what soaks have found. together is as in protocol.Proof.
-func RecordVerdict(ctx context.Context, a *Attempt, subject protocol.Subject, in protocol.VerdictInput, together string) error {
-	head, err := a.soaked(ctx, subject.Revision)
-	if err != nil {
-		return err
-	}
-	proof := head.MarkOrEmpty().Proof
-	switch {
-	case in.Pardon:
-		proof.Rejection, proof.Together = "", ""
-	case in.Rejection == "":
-		proof = protocol.Proof{Due: proof.Due, Own: proof.Own || !in.Wave, Wave: proof.Wave || in.Wave}
-	case subject.Verb != "":
-		proof.Rejection, proof.Together = in.Rejection, together
-	}
-	return a.setProof(ctx, head, proof)
-}
-
-// maxRejection bounds what a rejection adds to a record's annotation.
-const maxRejection = 500
-
-func (a *Attempt) setProof(ctx context.Context, head record.Head, proof protocol.Proof) (err error) {
-	proof.Rejection = protocol.Excerpt(proof.Rejection, maxRejection)
-	if mark := head.MarkOrEmpty(); mark.Proof != proof {
-		mark.Proof = proof
-		_, err = a.Store.SetMark(ctx, head, mark)
-	}
-	return err
+// RecordVerdict notes a pass, or what has come of the release's own soak.
+func RecordVerdict(ctx context.Context, a *Attempt, subject protocol.Subject, in protocol.VerdictInput) error {
+	v := a.drafter.View
+	return a.keeper().editAfresh(ctx, func(history record.History, books *ledger.Ledger) error {
+		head, err := a.soaked(history, subject)
+		switch {
+		case err != nil:
+			return err
+		case in.Pardon:
+			books.Pardon()
+		case in.Rejection == "":
+			return books.Pass(in.Wave)
+		case subject.Verb != "":
+			rejection := ledger.Rejection{Digest: books.Of(head).Digest, Revision: head.Revision, Why: in.Rejection, Run: v.Run.ID, At: v.Now()}
+			books.Reject(rejection, protocol.Scope{Run: v.Run.ID}, cmp.Or(in.Remedy, decide.Remedy(v.Spec.Policy, subject.Verb)))
+		}
+		return nil
+	})
 }

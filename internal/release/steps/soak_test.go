@@ -33,7 +33,7 @@ func soaking(t *testing.T) (*testrelease.Release, *testrelease.Run) {
 
 func recordVerdict(run *testrelease.Run, verdict protocol.VerdictInput) error {
 	return run.Attempt(func(ctx context.Context, a *steps.Attempt) error {
-		return steps.RecordVerdict(ctx, a, run.Decision.Trial.Subjects[0], verdict, "")
+		return steps.RecordVerdict(ctx, a, run.Decision.Trial.Subjects[0], verdict)
 	})
 }
 

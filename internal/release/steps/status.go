@@ -30,49 +30,53 @@ const (
 // RecordStatus writes how a revision, or its tests, ended. The new revision is
 // deployed before the old one is superseded: Helm copes with two, not with none.
 func RecordStatus(ctx context.Context, a *Attempt, step protocol.StatusStep) (protocol.StatusResult, error) {
-	if err := recordStatus(ctx, a, step); err != nil || !step.Last {
+	if step.Leaves {
+		a.Lock.Doubt() // Another worker may have noted them.
+	}
+	history, err := recordStatus(ctx, a, step)
+	if err != nil || !step.Last {
 		return protocol.StatusResult{}, err
 	}
-	// One try here spares a step. If it fails, Unlock has its own retries.
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	_, err := Unlock(ctx, a, protocol.UnlockStep{Call: step.Call})
-	return protocol.StatusResult{Unlocked: err == nil}, nil
+	return a.unlockAtOnce(ctx, history), nil
 }
 
-func recordStatus(ctx context.Context, a *Attempt, step protocol.StatusStep) error {
+// recordStatus returns the records as it has left them.
+func recordStatus(ctx context.Context, a *Attempt, step protocol.StatusStep) (record.History, error) {
 	if step.Revision.UID == "" {
 		// The step that writes the record was stopped or failed, and may have written it all the same.
 		head, err := a.Store.Head(ctx, step.Revision.Number)
 		if err != nil || !head.OwnedBy(a.owner) {
-			return err
+			return nil, err
 		}
 		step.Revision.UID = string(head.Meta.UID)
 	}
 	ctx, o, err := a.own(ctx, step.Revision, toConclude)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if status, mark, edit := conclusion(o.head, step); edit != nil {
 		if o.head, err = o.rewrite(ctx, o.head, status, &mark, edit); err != nil {
-			return err
+			return nil, err
 		}
 		o.fence.Wrote(o.head)
 		o.history[len(o.history)-1] = o.head
 	}
 	if err := o.restoreTTLs(ctx, o.head); err != nil {
-		return err
+		return nil, err
 	}
 	if step.Failure != nil {
 		if err := o.cleanUp(ctx); err != nil && fault.Classify(err).Class != fault.ClassPermanent {
-			return err
+			return nil, err
 		}
 	}
 	a.mu.Lock()
 	clear(a.earlier) // Tidying changes them.
 	a.mu.Unlock()
-	_, err = o.tidy(ctx, o.history)
-	return err
+	history, err := o.tidy(ctx, o.history)
+	if err != nil || !step.Last {
+		return history, err
+	}
+	return o.deleteLast(ctx, history)
 }
 
 // closeUnreported closes a revision that the workflow has never heard of, as the worker that recorded it has died.
@@ -83,7 +87,8 @@ func closeUnreported(ctx context.Context, a *Attempt, step protocol.UnlockStep) 
 		return err
 	}
 	revision := protocol.RevisionStep{Call: step.Call, Revision: protocol.Ref{Number: newest.Revision}}
-	return recordStatus(ctx, a, protocol.StatusStep{RevisionStep: revision, Failure: step.Failure, Reach: protocol.ReachNothing})
+	_, err = recordStatus(ctx, a, protocol.StatusStep{RevisionStep: revision, Failure: step.Failure, Reach: protocol.ReachNothing})
+	return err
 }
 
 // conclusion returns what to write, or a nil edit if it has been written.

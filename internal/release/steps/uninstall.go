@@ -6,72 +6,113 @@ import (
 	"slices"
 	"time"
 
+	"helm.sh/helm/v3/pkg/release"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/deletion"
-	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // operatorTime bounds how long an uninstall keeps a release's operator alive for its own custom resources.
 const operatorTime = time.Minute
 
-// DeleteObjects removes a release's objects, and waits for their finalizers.
+// DeleteObjects removes a release's objects, and waits for their finalizers. A provisional run leaves
+// what could not be brought back.
 func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protocol.Remarks, error) {
 	ctx, o, err := a.own(ctx, step.Revision, byHistory)
 	if err != nil {
 		return protocol.Remarks{}, err
 	}
 	judge, judged, err := o.Uninstalls(ctx, o.body, o.history)
-	if err != nil {
-		return protocol.Remarks{}, err
+	var last []deletion.Item
+	if err == nil && step.Rules.Provisional {
+		judged, last, err = judge.Last(ctx, judged, false)
 	}
-	items := deletion.Going(judged)
-	// In Helm's order the operator would go before the custom resources that only it can finalize.
-	finalized := slices.DeleteFunc(slices.Clone(items), func(item deletion.Item) bool {
-		return merge.BuiltIn(item.Live) || len(item.Live.GetFinalizers()) == 0
-	})
-	if len(finalized) > 0 && len(finalized) < len(items) {
-		if err := judge.Remove(ctx, finalized); err != nil {
-			return protocol.Remarks{}, err
-		}
-		brief := o.wait.Within(api.Duration(o.wait.Left(2*operatorTime) / 2))
-		if err := o.awaitGone(ctx, finalized, brief); err != nil && !errors.Is(err, ready.ErrTimeout) {
-			return protocol.Remarks{}, err
-		}
+	if slices.ContainsFunc(last, deletion.Finalized) {
+		judged, last = nil, slices.Concat(deletion.Going(judged), last) // Its operator may be among them.
 	}
-	if err = judge.Remove(ctx, judged); err == nil && *o.Spec.Wait {
-		if err = o.awaitGone(ctx, items, o.wait); errors.Is(err, ready.ErrTimeout) {
-			err = fault.Because(api.ReasonNotGone, err)
-		}
+	if err == nil {
+		err = o.remove(ctx, judge, judged, o.wait)
+	}
+	if err == nil {
+		err = o.leave(ctx, judge, nil, last)
+	}
+	if err == nil && *o.Spec.Wait {
+		err = o.awaitGone(ctx, deletion.Going(judged), o.wait)
+	}
+	if errors.Is(err, ready.ErrTimeout) {
+		err = fault.Because(api.ReasonNotGone, err)
 	}
 	return protocol.Remarks{}, err
 }
 
-func (o *owned) awaitGone(ctx context.Context, items []deletion.Item, wait ready.Wait) error {
+// remove deletes the judged items that are to go. In Helm's order an operator would go before the custom resources
+// that only it can finalize.
+func (l keeper) remove(ctx context.Context, judge deletion.Judge, judged []deletion.Item, wait ready.Wait) error {
+	items := deletion.Going(judged)
+	finalized := slices.DeleteFunc(slices.Clone(items), func(item deletion.Item) bool { return !deletion.Finalized(item) })
+	if len(finalized) > 0 && len(finalized) < len(items) {
+		if err := judge.Remove(ctx, finalized); err != nil {
+			return err
+		}
+		brief := wait.Within(api.Duration(wait.Left(2*operatorTime) / 2))
+		if err := l.awaitGone(ctx, finalized, brief); err != nil && !errors.Is(err, ready.ErrTimeout) {
+			return err
+		}
+	}
+	return judge.Remove(ctx, judged)
+}
+
+func (l keeper) awaitGone(ctx context.Context, items []deletion.Item, wait ready.Wait) error {
 	var objects []kube.Object
 	var before []*unstructured.Unstructured
 	for _, item := range items {
 		objects, before = append(objects, item.Object), append(before, item.Live)
 	}
-	return ready.Until(ctx, o.Cluster, objects, ready.Gone(before), wait)
+	return ready.Until(ctx, l.Cluster, objects, ready.Gone(before), wait)
 }
 
-// Purge deletes the records of an uninstalled release.
-func Purge(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protocol.None, error) {
+// Purge deletes the records of an uninstalled release, and gives the lock up. A provisional run only marks the
+// newest as uninstalled, as Helm does when it keeps the history.
+func Purge(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protocol.StatusResult, error) {
 	history, err := a.Store.History(ctx)
-	if err != nil || len(history) == 0 {
-		return protocol.None{}, err
+	if err != nil || len(history) == 0 || history.Newest().Status == release.StatusUninstalled {
+		return protocol.StatusResult{}, err
 	}
-	if ctx, _, err = a.own(ctx, step.Revision, byHead); err != nil {
-		return protocol.None{}, err
+	guarded, o, err := a.own(ctx, step.Revision, byHead)
+	if err != nil {
+		return protocol.StatusResult{}, err
 	}
-	if history.EverDeployed() {
-		_ = a.drafter.Logs().Delete(ctx) // Those that have an owner go with it in any case.
+	history = history.Before(step.Revision.Number + 1)
+	if step.Rules.Provisional {
+		history[len(history)-1], err = o.rewrite(guarded, o.head, release.StatusUninstalled, o.head.Mark, func(body *record.Body) {
+			body.Info.Description = "Uninstallation complete"
+		})
+	} else {
+		history, err = nil, o.purgeAll(guarded, history)
 	}
-	return protocol.None{}, a.ledger().purge(ctx, history.Before(step.Revision.Number+1))
+	if err != nil {
+		return protocol.StatusResult{}, err
+	}
+	return a.unlockAtOnce(ctx, history), nil
+}
+
+// purgeAll also deletes what a provisional run has left, whose uninstall this one has finished.
+func (l keeper) purgeAll(ctx context.Context, history record.History) error {
+	books, err := l.Ledger(ctx, history)
+	if err == nil {
+		err = l.deleteLeftovers(ctx, history, books)
+	}
+	if err != nil {
+		return err
+	}
+	if history.Reinstated().EverDeployed() {
+		_ = l.Logs().Delete(ctx) // Those that have an owner go with it in any case.
+	}
+	return l.purge(ctx, history)
 }

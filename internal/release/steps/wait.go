@@ -18,7 +18,7 @@ import (
 )
 
 // Wait waits until the record's objects are ready. Meanwhile a run with other input may take over.
-func Wait(ctx context.Context, a *Attempt, step protocol.WaitStep) (protocol.Remarks, error) {
+func Wait(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protocol.Remarks, error) {
 	guarded, o, err := a.own(ctx, step.Revision, byMemory)
 	if err != nil {
 		return protocol.Remarks{}, err
@@ -27,10 +27,9 @@ func Wait(ctx context.Context, a *Attempt, step protocol.WaitStep) (protocol.Rem
 	if err != nil {
 		return protocol.Remarks{}, err
 	}
-	defer a.lock.Offer()(ctx)
-	if err = awaitReady(guarded, o.View, objects, o.wait); err == nil && step.Leaves {
-		err = removeRest(ctx, a, step.Revision)
-	} else if errors.Is(err, ready.ErrFailed) || errors.Is(err, ready.ErrTimeout) {
+	defer a.Lock.Offer()(ctx)
+	err = awaitReady(guarded, o.View, objects, o.wait)
+	if errors.Is(err, ready.ErrFailed) || errors.Is(err, ready.ErrTimeout) {
 		o.keepTroubleLogs(guarded, objects)
 	}
 	return protocol.Remarks{}, err

@@ -2,9 +2,9 @@ package view
 
 import (
 	"context"
-	"slices"
 	"strings"
 
+	"helm.sh/helm/v3/pkg/release"
 	"helm.sh/helm/v3/pkg/releaseutil"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
@@ -13,7 +13,9 @@ import (
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // Deletions returns the judge of what may be deleted while a revision is applied.
@@ -54,20 +56,40 @@ func (v *View) Dropped(ctx context.Context, body *record.Body, shipped []string,
 	return judge, items, err
 }
 
+// Leftovers judges what waits for the commit of a release's newest record.
+func (v *View) Leftovers(ctx context.Context, history record.History, books *ledger.Ledger) (deletion.Judge, []deletion.Item, error) {
+	if !books.Deletes() {
+		return deletion.Judge{}, nil, nil
+	}
+	newest := history.Newest()
+	body, err := v.Body(ctx, newest)
+	if err != nil {
+		return deletion.Judge{}, nil, err
+	}
+	if books.Last().Verb == protocol.VerbUninstall {
+		return v.Uninstalls(ctx, body, history)
+	}
+	change := &apply.Change{}
+	if change.Target, err = v.Stored(ctx, body); err == nil {
+		change.Earlier, err = v.Left(ctx, books.Left)
+	}
+	if err != nil {
+		return deletion.Judge{}, nil, err
+	}
+	return v.Dropped(ctx, body, newest.MarkOrEmpty().Shipped, change.Dropped(), nil)
+}
+
 // Uninstalls judges all that a release's revisions may have left in the cluster. What the newest
 // revision no longer has is judged as that revision would have: Helm does not touch it.
 func (v *View) Uninstalls(ctx context.Context, body *record.Body, history record.History) (deletion.Judge, []deletion.Item, error) {
-	history = slices.Clone(history)
-	newest := &history[len(history)-1]
-	mark := newest.MarkOrEmpty()
-	if mark.Was != "" {
-		newest.Status = mark.Was
-	}
-	judge, err := v.Deletions(ctx, body, mark.Shipped)
+	judge, err := v.Deletions(ctx, body, history.Newest().MarkOrEmpty().Shipped)
 	if err != nil {
 		return judge, nil, err
 	}
-	earlier, err := v.Earlier(ctx, history)
+	if history.Newest().Status != release.StatusUninstalled {
+		history = history.Reinstated()
+	}
+	earlier, err := v.Earlier(ctx, history, false)
 	if err != nil {
 		return judge, nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/hook"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 )
@@ -72,9 +73,20 @@ func (v *View) SortByServed(ctx context.Context, body *record.Body) (known, unkn
 	return known, unknown, nil
 }
 
-// Earlier returns the objects that the revisions in history may have left in the cluster.
-func (v *View) Earlier(ctx context.Context, history record.History) ([]apply.Earlier, error) {
-	var all []apply.Earlier
+// Earlier returns the objects that the revisions in history may have left in the cluster, and before
+// them those that the ledger names. backwards says that those revisions are being taken back.
+func (v *View) Earlier(ctx context.Context, history record.History, backwards bool) ([]apply.Earlier, error) {
+	if len(history) == 0 {
+		return nil, nil
+	}
+	stored, err := v.Ledgers.Ledger(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all, err := v.Left(ctx, stored.Left)
+	if err != nil {
+		return nil, err
+	}
 	// Helm starts from the last good revision, and without one from the newest.
 	var unbroken map[kube.Key]bool
 	for _, head := range history.Live() {
@@ -94,11 +106,12 @@ func (v *View) Earlier(ctx context.Context, history record.History) ([]apply.Ear
 		}
 		worked := head.Deployed() || head.Status == release.StatusSuperseded || mark.Was == release.StatusDeployed
 		has, isBase := map[kube.Key]bool{}, unbroken == nil || !history.EverDeployed()
+		entry := stored.Of(head)
+		final := worked && !backwards && entry.State != ledger.Open && !stored.Bad(head)
 		for _, o := range objects {
 			has[o.Key()] = isBase || unbroken[o.Key()]
-			all = append(all, apply.Earlier{
-				Object: o, Applied: worked || mark.Reach == record.ReachAll, Adopted: !worked && slices.Contains(mark.Adopted, o.Key().String()),
-			})
+			adopted := !final && slices.Contains(entry.Adopted, o.Key().String())
+			all = append(all, apply.Earlier{Object: o, Applied: worked || mark.Reach == record.ReachAll, Adopted: adopted})
 		}
 		unbroken = has
 	}
@@ -106,6 +119,25 @@ func (v *View) Earlier(ctx context.Context, history record.History) ([]apply.Ear
 		all[i].Unbroken = unbroken[all[i].Key()]
 	}
 	return all, nil
+}
+
+// Left returns those of a ledger's objects whose kinds the cluster has.
+func (v *View) Left(ctx context.Context, named []ledger.Object) (left []apply.Earlier, _ error) {
+	for _, o := range named {
+		stub := &unstructured.Unstructured{}
+		stub.SetAPIVersion(o.APIVersion)
+		stub.SetKind(o.Kind)
+		stub.SetNamespace(o.Namespace)
+		stub.SetName(o.Name)
+		bound, err := v.Cluster.ResolveEarlier(ctx, []*unstructured.Unstructured{stub}, v.Spec.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range bound {
+			left = append(left, apply.Earlier{Object: object, Applied: true, Left: true, Kept: o.Kept})
+		}
+	}
+	return left, nil
 }
 
 // Change returns the move from the revisions in history to a manifest.
@@ -119,7 +151,7 @@ func (v *View) Change(ctx context.Context, body *record.Body, history record.His
 
 // ChangeFrom is Change without the target.
 func (v *View) ChangeFrom(ctx context.Context, body *record.Body, history record.History) (*apply.Change, error) {
-	earlier, err := v.Earlier(ctx, history)
+	earlier, err := v.Earlier(ctx, history, body.Info.Status == release.StatusPendingRollback)
 	return &apply.Change{
 		Cluster: v.Cluster, Release: v.Release(body), Earlier: earlier, Hooks: v.formerHooks(ctx, body, history),
 		TakeOwnership: v.Spec.TakeOwnership, CreatesNamespace: v.Spec.CreateNamespace, Replace: v.Spec.ForceReplace && !body.ServerSide(),

@@ -11,6 +11,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/diff"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -19,6 +20,8 @@ import (
 type Upkeep struct {
 	// Tidy says that an older revision is still marked as deployed, and Claim that the run's stack or its provenance must go on record.
 	Tidy, Claim bool
+	// Enter says that the ledger must hear of the run, and Deletes that objects wait for its success or an earlier run's.
+	Enter, Deletes bool
 	// Test says that tests are asked for, and that the revision has not passed them.
 	Test bool
 	// Drifts are looked for if the release asks, and no test is due. Correct says that they are to be undone.
@@ -33,6 +36,13 @@ func (v *View) Upkeep(ctx context.Context, history record.History) (u Upkeep, er
 		return u, err
 	}
 	u.Tidy, u.Claim = history.Untidy(), ownership != decide.Stays || v.MadeOtherwise(history.Newest())
+	books, err := v.Ledger(ctx, history)
+	if err != nil {
+		return u, err
+	}
+	u.Deletes = books.Deletes() && (books.Due(history) || books.Last().State == ledger.Open && !books.Last().Undoes)
+	u.Enter = books.Unjoined(v.Party()) || books.Awaited(v.Party()) || books.Due(history) ||
+		v.Rules.SetsWindows && !reflect.DeepEqual(books.Windows, v.Rules.Windows)
 	if u.Test, err = v.untested(ctx, history.Newest()); err != nil || u.Test || cmp.Or(v.Spec.Drift.Mode, api.DriftOff) == api.DriftOff {
 		return u, err
 	}
@@ -48,7 +58,7 @@ func (v *View) MadeOtherwise(head record.Head) bool {
 }
 
 // Writes reports whether any of it needs the lock.
-func (u Upkeep) Writes() bool { return u.Tidy || u.Claim || u.Test || u.Correct }
+func (u Upkeep) Writes() bool { return u.Tidy || u.Claim || u.Enter || u.Test || u.Correct }
 
 // Message tells of drift, if there is any.
 func (u Upkeep) Message() string {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"helm.sh/helm/v3/pkg/release"
 
@@ -14,7 +15,9 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -25,8 +28,17 @@ type View struct {
 	// Spec has its defaults filled in.
 	Spec    api.Release
 	Records record.Reader
+	Ledgers interface {
+		Ledger(context.Context) (*ledger.Ledger, error)
+	}
 	Secrets *Secrets
 	Run     protocol.Run
+	Rules   protocol.Rules
+	Turn    precedence.Turn
+	// Now is by the clock of the run's Temporal.
+	Now func() time.Time
+	// Mended finds out which rejected sets the run no longer asks for in whole. It may be nil.
+	Mended func(context.Context) ([]string, error)
 	// Entry is the cluster's name in the run's environment.
 	Entry string
 	// WaveSoak is the soak of the run's stack.
@@ -47,10 +59,15 @@ func (v *View) Body(ctx context.Context, head record.Head) (*record.Body, error)
 // Mask returns a message without the release's values.
 func (v *View) Mask(message string) string { return v.Secrets.masker(v.Spec).Message(message) }
 
-// LastGood returns the newest revision in history that is known to have worked, or 0.
+// LastGood returns the newest revision in history that is known to have worked and has not been taken back, or 0.
 func (v *View) LastGood(ctx context.Context, history record.History) (int, error) {
+	stored, err := v.Ledgers.Ledger(ctx)
+	if err != nil {
+		return 0, err
+	}
 	for _, head := range slices.Backward(history.SinceUninstall()) {
-		if !head.Deployed() && head.Status != release.StatusSuperseded || head.MarkOrEmpty().Bad() {
+		worked := head.Deployed() || head.Status == release.StatusSuperseded
+		if !worked || stored.Bad(head) || stored.Of(head).State == ledger.Undone {
 			continue
 		}
 		switch body, err := v.Body(ctx, head); {

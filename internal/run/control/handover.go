@@ -116,6 +116,8 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 	if !deploys || rollout.OnFailure == api.RolloutStop {
 		rollout.OnFailure = ""
 	}
+	// A person can roll a run back between its waves.
+	undoable := deploys && (rollout.OnFailure != "" || len(request.Waves) > 1 || slices.ContainsFunc(request.Stacks(), (*Stack).Soaks))
 	for w, wave := range request.Waves {
 		rollout.Waves[w] = protocol.Wave{Number: wave.Number, MaxParallel: wave.MaxParallel, NeedsApproval: wave.NeedsApproval, Unreachable: map[string]string{}, Stacks: make([]protocol.StackInput, len(wave.Stacks))}
 		for i, stack := range wave.Stacks {
@@ -125,9 +127,7 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 			}
 			in.Concurrency, in.Redeploy, in.Asked = request.Concurrency, request.Redeploy, request.Asked
 			in.Soaks = deploys && stack.Soak != nil
-			in.Undoable = in.Soaks || rollout.OnFailure != ""
-			soaks := in.Soaks || slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.Soak != nil })
-			rollout.Vets = rollout.Vets || deploys && !request.Redeploy && (soaks || rollout.OnFailure != "")
+			in.Undoable, in.Whole = undoable, stack.whole()
 			rollout.Waves[w].Stacks[i] = in
 			d := delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0 || rollout.Windows != nil}
 			if request.Operation == api.OperationUninstall && wave.NeedsApproval {

@@ -54,6 +54,7 @@ func (c *Client) askOf(ctx context.Context, stack *Stack, bundleID string, quest
 func (c *Client) inspectPage(ctx context.Context, s *Stack, bundleID string, in protocol.InspectInput) (protocol.InspectPage, error) {
 	run := protocol.Run{ID: string(in.Question), Stack: s.Name, Environment: s.Environment}
 	in.Version, in.Call = protocol.Version, protocol.Call{Bundle: bundleID, Cluster: s.Target.Name, Context: s.Target.Context, Run: run}
+	in.Call.Rules.Whole = s.whole()
 	return runShort[protocol.InspectPage](ctx, c.Temporal, s.Target, protocol.InspectWorkflow, []string{bundleID}, restartTimeout, in)
 }
 

@@ -22,11 +22,20 @@ type Stack struct {
 	Orphans   map[string]bool
 	// Namespaces are those of all the stack's releases, selected or not, in the order of the file. Empty means those of Releases.
 	Namespaces []string
+	// Selected says that selectors may have left some of the stack's releases out.
+	Selected bool
 	// outage is set once the cluster has been found out of reach, so that it is waited for only once.
 	outage error
 	// contact is the first request to the cluster's workers, and late says that the outage is only that they have yet to answer it.
 	contact *contact
 	late    bool
+}
+
+func (s *Stack) whole() bool { return s.Name != "" && !s.Selected }
+
+// Soaks reports whether the stack or one of its releases has a soak.
+func (s *Stack) Soaks() bool {
+	return s.Soak != nil || slices.ContainsFunc(s.Releases, func(r api.Release) bool { return r.Soak != nil })
 }
 
 // maxBesides bounds the namespaces that a run looks at for the sake of releases that it does not have.

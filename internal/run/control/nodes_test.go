@@ -79,17 +79,3 @@ func TestRunsAreTheSameWhoeverAsksAndWhereverTheyAreServed(t *testing.T) {
 		require.NotEqual(t, plain, hash(other, nil), "%+v", other)
 	}
 }
-
-func TestUndoingARunTakesBackOnlyWhatItUpgraded(t *testing.T) {
-	in := protocol.StackInput{Policies: []api.Policy{{}}}
-	for _, id := range []string{"upgraded", "failed", "installed", "unchanged", "blocked", "rolled back", "uninstalled"} {
-		in.Nodes = append(in.Nodes, protocol.Node{ID: id})
-	}
-	stack := undoStack(in, []api.ReleaseStatus{
-		{Phase: api.PhaseDeployed, Revision: 3, PreviousRevision: 2}, {Phase: api.PhaseFailed, Revision: 5, PreviousRevision: 1},
-		{Phase: api.PhaseDeployed, Revision: 1}, {Phase: api.PhaseUnchanged, Revision: 3, PreviousRevision: 2}, {Phase: api.PhaseBlocked},
-		{Phase: api.PhaseRolledBack, Revision: 4, PreviousRevision: 2}, {Phase: api.PhaseUninstalled, Revision: 2, PreviousRevision: 1},
-	})
-	require.Equal(t, map[string]protocol.Target{"upgraded": {Revision: 2, Expect: 3}, "failed": {Revision: 1, Expect: 5}}, stack.Rollbacks)
-	require.Len(t, stack.Skips, 5)
-}

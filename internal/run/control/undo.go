@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,10 +17,13 @@ import (
 type part struct {
 	protocol.StackInput
 	wave     int
+	phase    api.Phase
 	outcomes []api.ReleaseStatus
+	// undoing is the stack that takes it back.
+	undoing *Stack
 }
 
-func (r *Run) parts(ctx context.Context) (status api.RunStatus, parts []part, _ error) {
+func (r *Run) parts(ctx context.Context) (status api.RunStatus, parts []*part, _ error) {
 	f, err := r.snapshot(ctx)
 	if err != nil {
 		return status, nil, err
@@ -27,7 +31,8 @@ func (r *Run) parts(ctx context.Context) (status api.RunStatus, parts []part, _ 
 	status = f.current()
 	outcomes := status.Releases
 	for i, stack := range f.told.Stacks {
-		parts = append(parts, part{stack.StackInput, f.told.ClusterAt(i).Wave, outcomes[:len(stack.Nodes)]})
+		cluster := f.told.ClusterAt(i)
+		parts = append(parts, &part{StackInput: stack.StackInput, wave: cluster.Wave, phase: cluster.Phase, outcomes: outcomes[:len(stack.Nodes)]})
 		outcomes = outcomes[len(stack.Nodes):]
 	}
 	return status, parts, nil
@@ -61,8 +66,8 @@ func (c *Client) clusterAgain(was protocol.Cluster) (protocol.Cluster, error) {
 	return now, err
 }
 
-// Undo returns the request that takes each release which a finished run changed
-// back to the revision before it: last wave first, dependents first.
+// Undo returns the request that takes back what the ledgers say that a finished run has done: last wave first,
+// dependents first. Of Temporal it needs only the run's input, which outlasts the histories of its clusters.
 func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 	request := Request{Operation: api.OperationRollback}
 	status, parts, err := run.parts(ctx)
@@ -74,13 +79,19 @@ func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 	case status.Operation != api.OperationDeploy:
 		return request, Inputf("the run %s was a %s; only a deploy can be rolled back", run.ID, status.Operation)
 	}
+	errs := sideBySide(parts, func(part *part) error {
+		part.undoing = &Stack{Stack: api.Stack{Name: status.Stack, Environment: status.Environment}}
+		return c.findUndoing(ctx, run.ID, part)
+	})
 	byWave := map[int][]*Stack{}
-	for _, part := range parts {
-		stack := undoStack(part.StackInput, part.outcomes)
-		stack.Name, stack.Environment = status.Stack, status.Environment
-		if len(stack.Rollbacks) > 0 && err == nil {
-			stack.Target, err = c.clusterAgain(part.Cluster)
-			byWave[part.wave] = append(byWave[part.wave], stack)
+	for i, part := range parts {
+		// A cluster that the run has not come to holds nothing up.
+		unreached := part.phase == api.PhaseBlocked && errors.Is(errs[i], ErrUnreachable)
+		if errs[i] != nil && !unreached {
+			return request, fmt.Errorf("find out what the run has done on %s: %w", part.Cluster.Name, errs[i])
+		}
+		if len(part.undoing.Rollbacks) > 0 {
+			byWave[part.wave] = append(byWave[part.wave], part.undoing)
 		}
 	}
 	for _, wave := range slices.Backward(slices.Sorted(maps.Keys(byWave))) {
@@ -90,31 +101,39 @@ func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 		const nothing = `the run %s upgraded no release, so there is nothing to go back to; "helmflow destroy" removes what it installed`
 		return request, Inputf(nothing, run.ID)
 	}
-	return request, err
+	return request, nil
 }
 
-// undoStack keeps the untouched releases, skipped, since order runs through them.
-func undoStack(in protocol.StackInput, outcomes []api.ReleaseStatus) *Stack {
-	stack := &Stack{Rollbacks: map[string]protocol.Target{}, Skips: map[string]string{}}
-	for i, node := range in.Nodes {
-		was := outcomes[i]
-		stack.Releases = append(stack.Releases, api.Release{
-			Name: was.Name, Namespace: was.Namespace, StorageNamespace: node.Storage, Needs: was.Needs, Policy: in.Policies[node.Policy],
-		})
-		switch {
-		case was.Phase == api.PhaseRolledBack:
-			stack.Skips[node.ID] = "the run has rolled it back itself"
-		case was.Phase == api.PhaseUninstalled:
-			stack.Skips[node.ID] = "the run uninstalled it; deploy it again"
-		case was.Phase == api.PhaseUnchanged || was.Revision == 0:
-			stack.Skips[node.ID] = "the run did not change it"
-		case was.PreviousRevision == 0:
-			stack.Skips[node.ID] = fmt.Sprintf("the run installed it; to remove it: helmflow remediate %s --action uninstall", node.ID)
+// findUndoing fills in a part's undoing. That keeps the untouched releases, skipped, since order runs through them.
+func (c *Client) findUndoing(ctx context.Context, run string, part *part) (err error) {
+	stack := part.undoing
+	if stack.Target, err = c.clusterAgain(part.Cluster); err != nil {
+		return err
+	}
+	for i, node := range part.Nodes {
+		release := node.Release()
+		release.Needs, release.Policy = part.outcomes[i].Needs, part.Policies[node.Policy]
+		stack.Releases = append(stack.Releases, release)
+	}
+	findings, err := c.Ask(ctx, stack, protocol.QuestionUndo, protocol.Terms{Of: run})
+	if i := slices.IndexFunc(findings, protocol.Finding.Failed); i >= 0 {
+		err = FindingError(findings[i])
+	}
+	if err != nil {
+		return err
+	}
+	stack.Rollbacks, stack.Skips = map[string]protocol.Target{}, map[string]string{}
+	for _, finding := range findings {
+		switch found := finding.Undoable; {
+		case found.Release == "" || found.Uninstalls:
+			stack.Skips[finding.ID()] = "the run has left no change of it"
+		case found.Stays != "" && !found.Moved:
+			stack.Skips[finding.ID()] = found.Stays
 		default:
-			stack.Rollbacks[node.ID] = protocol.Target{Revision: was.PreviousRevision, Expect: was.Revision}
+			stack.Rollbacks[finding.ID()] = found.Target
 		}
 	}
-	return stack
+	return nil
 }
 
 // PlanRollback returns what rolling a stack back would do, in the order in which it would.

@@ -24,8 +24,6 @@ type Question struct {
 	// Asked counts the times that it has asked. AnswerBy is set while it waits for the answer.
 	Asked    int
 	AnswerBy time.Time
-	// ShownAt is when the wave was last found to do what it has shown.
-	ShownAt time.Time
 	// Hold keeps the approved wave from starting, on the cluster at the position HeldOn.
 	Hold   protocol.Hold
 	HeldOn int
@@ -113,7 +111,6 @@ func (r *Rollout) stopAsking() {
 
 func (r *Rollout) startWave() {
 	r.stopAsking()
-	r.Question.ShownAt = r.Now
 	if verdict := r.Verdicts[r.wave().Number]; r.approved() {
 		r.News = approvedBy(verdict)
 		for _, m := range r.pending() {

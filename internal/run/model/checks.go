@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -129,6 +130,7 @@ func (s *Stack) checked(check Check, result protocol.CheckResult) {
 	if result.Unfrozen && s.Gate.State == GateUnknown {
 		s.Gate = Gate{State: GateOpen, Heed: protocol.Heed{Near: true}}
 	}
+	s.Stamp = cmp.Or(s.Stamp, result.Stamp)
 	fetches := check.Early && !s.Checks.Fetched
 	for _, c := range s.checking(check.Number) {
 		at := slices.IndexFunc(result.Unchanged, func(status api.ReleaseStatus) bool { return status.ID() == c.node.ID })

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/helmflow/helmflow/api"
@@ -29,22 +30,25 @@ func (s *Stack) releaseTasks() []Task {
 }
 
 func (s *Stack) launch(c *Child) {
-	c.State, c.Idle = ChildStarting, false
+	c.State, c.Idle, c.Worked, c.Recalled = ChildStarting, false, true, false
 	status := c.node.Status()
 	status.Phase, status.StartedAt = api.PhaseProgressing, s.Now
 	s.set(c, status)
 }
 
 func (s *Stack) childInput(c *Child) protocol.ReleaseInput {
+	call := s.call()
 	in := protocol.ReleaseInput{
-		Version: protocol.Version, Release: c.node.Release(), Bundle: s.Bundle, Cluster: s.Cluster, Run: s.Run,
-		Redeploy: s.Redeploy, Asked: s.Asked, Target: c.node.Target, Packed: c.node.Packed, Lifts: s.Lifts,
+		Version: protocol.Version, Release: c.node.Release(), Bundle: s.Bundle, Cluster: s.Cluster, Run: call.Run,
+		Redeploy: s.Redeploy, Asked: s.Asked, Target: c.node.Target, Packed: c.node.Packed, Rules: call.Rules,
 		Changed: c.Finding.State == FoundChanged, Exempt: s.Exempt(), Heed: s.Gate.Heed, Resumed: s.Resumed[c.node.ID],
 		Orders: append(overrides(s.Run, s.Restraint), s.Orders...), Reset: s.Reset,
 	}
-	in.Policy = s.Policies[c.node.Policy]
+	in.Policy, in.Heed.Besides = s.Policies[c.node.Policy], s.Besides
 	if c.Undo != nil {
-		in.Target = c.Undo.Target
+		in.Target, in.Rules.Provisional = c.Undo.Target, false
+	} else if s.Shown != nil {
+		in.Approved = new(c.Pass)
 	}
 	return in
 }
@@ -67,6 +71,7 @@ func (s *Stack) startChild(c *Child) Job {
 		c.State = ChildRunning
 		delete(s.Resumed, c.node.ID)
 		s.stopEarly(c)
+		s.recallForPause(c)
 		if s.Cancel != nil {
 			s.passOn([]*Child{c}, s.cancelOrder(*s.Cancel), 0)
 		}
@@ -80,6 +85,9 @@ func (s *Stack) ChildNoted(note protocol.Note) {
 		s.Soak.Samples = note.Message
 	} else if c.State == ChildRunning || c.State == ChildStarting {
 		c.Idle, c.Deadline = note.Waits, note.Deadline
+		if note.Rejected {
+			s.Rejected = cmp.Or(s.Rejected, c.node.ID+": "+note.Message)
+		}
 		status := *c.Status
 		status.Phase, status.Step, status.Message = note.Phase, note.Step, note.Message
 		s.set(c, status)
@@ -104,6 +112,10 @@ func (s *Stack) childEnded(c *Child, status api.ReleaseStatus) {
 	switch {
 	case status.Reason == api.ReasonHeld && c.Stopped.Phase != "":
 		s.drop(c.Stopped, c)
+	case status.Reason == api.ReasonHeld && c.Rivalry.LostTo != "":
+		s.drop(lostTo(c.Rivalry.LostTo), c)
+	case status.Reason == api.ReasonHeld && s.Cancel != nil && c.Recalled:
+		s.drop(Ending{Phase: api.PhaseCancelled, Message: cancelledBy(*s.Cancel)}, c)
 	case status.Reason == api.ReasonHeld && s.mayTryAgain(c):
 		s.sendBackToGate(c)
 	case status.Phase.Final():

@@ -60,11 +60,17 @@ func (r *Rollout) HandedOver(sent protocol.HandOver) {
 	r.LateBundles = append(r.LateBundles, sent.Bundle)
 }
 
-func (r *Rollout) findWorker(m *Member) Job {
+// patience is how long the cluster's workers are waited for.
+func (m *Member) patience() time.Duration {
 	timeout := time.Minute
 	for _, policy := range m.input.Policies {
 		timeout = max(timeout, time.Duration(policy.WithDefaults().TransientTimeout))
 	}
+	return timeout
+}
+
+func (r *Rollout) findWorker(m *Member) Job {
+	timeout := m.patience()
 	job := newJob(protocol.FindWorker, "", protocol.None{}, func(worker protocol.Worker, failure Ending) {
 		switch {
 		case m.State != MemberFindingWorker:
@@ -97,9 +103,7 @@ func (r *Rollout) childInput(m *Member) protocol.StackInput {
 
 // call returns what an activity on a cluster is told.
 func (r *Rollout) call(m *Member) protocol.Call {
-	call := (&Stack{StackInput: r.childInput(m)}).call()
-	call.Run.Origin = api.Origin{}
-	return call
+	return (&Stack{StackInput: r.childInput(m)}).batchCall()
 }
 
 func (r *Rollout) startStack(m *Member) Job {
@@ -129,6 +133,10 @@ func (r *Rollout) ChildNoted(note protocol.ClusterNote) {
 	default:
 		m.Standing, m.Soaked = note.Standing, m.Soaked && !note.Standing.Soaks()
 		r.move(m, note.Standing.Phase(), note.Message)
+		if note.Failure != "" && m.input.Undo == nil {
+			m.Failure = protocol.OneLine(note.Failure, fleetMessage)
+			r.learn(m, note.Rejects)
+		}
 	}
 }
 
@@ -145,11 +153,12 @@ func (r *Rollout) awaitStack(m *Member) Job {
 
 func (r *Rollout) takeResult(m *Member, result protocol.Result) {
 	if result.Phase == "" {
+		m.Touched = true
 		r.drop(m, Ending{Phase: api.PhaseInterrupted, Message: "its workflow was terminated"})
 		return
 	}
-	m.Touched, m.Undone, m.input.Removed = result.Touched, result.Undone, result.Removed
-	r.Undoing.learn(result.Rejects, result.Forebears)
+	m.Touched, m.Untried, m.Undone = m.Touched || result.Touched, result.Untried, result.Undone
+	r.learn(m, result.Rejects)
 	if len(result.Troubles) > 0 && len(filter(r.Members, func(m *Member) bool { return m.Troubles != nil })) < protocol.MaxTroubles {
 		m.Troubles, m.More = result.Troubles, result.More
 	}

@@ -28,6 +28,11 @@ type Child struct {
 	Deadline time.Time
 	Finding  Finding
 	Rivalry  Rivalry
+	// Worked says that it has had a workflow, and Recalled that a pause has asked that one to come back.
+	Worked, Recalled bool `json:",omitempty"`
+	// Pass stands for the change of it that was approved, if one was.
+	Pass        string      `json:",omitempty"`
+	Reservation Reservation `json:",omitempty"`
 	// Refusals counts the times that its lock has turned it away for a hold.
 	Refusals int
 	// Stopped is how an order wants it to end. That holds too if its lock has turned it away meanwhile.
@@ -106,7 +111,9 @@ func (c *Child) free() bool {
 }
 
 func (s *Stack) operationOf(c *Child) api.Operation {
-	if s.Undo != nil {
+	if c.Undo != nil && c.Undo.Uninstalls {
+		return api.OperationUninstall
+	} else if s.Undo != nil {
 		return api.OperationRollback
 	}
 	return cmp.Or(c.node.Operation, s.Operation)
@@ -145,6 +152,7 @@ func (s *Stack) schedule() {
 	s.check(unchecked)
 	s.leaveGateIfIdle()
 	s.start(startable, s.passGate)
+	s.reserve()
 }
 
 // start starts as many of the releases as there is room for, if the gate lets it.

@@ -12,7 +12,7 @@ import (
 const maxRefusals = 3
 
 // Gate keeps a Stack's releases from starting in a freeze, outside a window, or beyond what was approved.
-// Each release's lock looks for freezes once more, and sends it back here.
+// Each release's lock looks at all three once more, and sends it back here.
 type Gate struct {
 	State GateState
 	// Hold is what the gate is held by, and Heed what the releases' locks are to look at.
@@ -82,7 +82,7 @@ func (c *Core) outwait(hold protocol.Hold, watch Task) []Task {
 
 // holdInput asks what holds the releases which have not started.
 func (s *Stack) holdInput() protocol.HoldInput {
-	in := protocol.HoldInput{Call: s.call(), Besides: s.Besides, Redeploy: s.Redeploy, Windows: s.Windows, Known: s.Gate.Hold}
+	in := protocol.HoldInput{Call: s.call(), Besides: s.Besides, Redeploy: s.Redeploy, Known: s.Gate.Hold}
 	for _, c := range s.unstarted() {
 		in.Nodes = append(in.Nodes, protocol.Node{ID: c.node.ID, Storage: c.node.Storage, Operation: s.operationOf(c)})
 		if c.Refusals > 0 && s.Gate.State == GateLooking {
@@ -147,18 +147,21 @@ func (s *Stack) wake() {
 }
 
 func (s *Stack) mayTryAgain(c *Child) bool {
-	return s.Cancel == nil && c.Rivalry.LostTo == "" && c.Refusals < maxRefusals
+	return s.Cancel == nil && (c.Recalled || c.Refusals < maxRefusals)
 }
 
 func (s *Stack) sendBackToGate(c *Child) {
-	c.Refusals++
+	if !c.Recalled {
+		c.Refusals++
+	}
 	s.requeue(c)
+	s.doubtApproval()
 	if s.Gate.State == GateOpen || s.Gate.State == GateComparing {
 		s.Gate.State = GateUnknown
 	}
 }
 
-// doubtApproval is for a Stack that has waited: its cluster may no longer be as the approver has seen it.
+// doubtApproval is for a Stack that starts or has waited: its cluster may no longer be as the approver has seen it.
 func (s *Stack) doubtApproval() {
 	if s.Shown != nil {
 		s.Shown.Stale = true
@@ -172,8 +175,11 @@ func (s *Stack) previewInput() protocol.PreviewInput {
 }
 
 // compare plans what is left to do, and asks the rollout for whatever its approver was not shown.
+// Each release's lock then makes sure that its change is still the one that was planned.
 func (s *Stack) compare() Job {
-	return newJob(protocol.Preview, "", s.previewInput(), func(seen protocol.ClusterPreview, failure Ending) {
+	in := s.previewInput()
+	in.Passes, in.Refused = true, idsOf(filter(s.unstarted(), func(c *Child) bool { return c.Refusals > 0 }))
+	return newJob(protocol.Preview, "", in, func(seen protocol.ClusterPreview, failure Ending) {
 		if failure.Phase != "" {
 			seen = unknownPreview()
 		}
@@ -181,8 +187,11 @@ func (s *Stack) compare() Job {
 		case s.Gate.State != GateComparing:
 		case s.Shown.Covers(seen.Marks):
 			s.Gate.State, s.Shown.Stale = GateOpen, false
+			for _, c := range s.unstarted() {
+				c.Pass = seen.Passes[c.node.ID]
+			}
 		default:
-			s.Gate.State = GateAsking
+			s.Gate.State, seen.Passes = GateAsking, nil
 			s.send(protocol.ClusterSignal.To(s.parent, protocol.ClusterNote{Cluster: s.name, Unshown: &seen}))
 		}
 	})

@@ -12,7 +12,18 @@ func (s *Stack) pause(o *Order) (string, error) {
 		return s.Paused, nil
 	}
 	s.Paused = "paused " + protocol.Asker(o.Signal)
+	for _, c := range s.in(ChildRunning) {
+		s.recallForPause(c)
+	}
 	return s.Paused + "; what has started finishes", nil
+}
+
+// recallForPause has a release come back that has not begun its revision, whatever it has been waiting for.
+func (s *Stack) recallForPause(c *Child) {
+	if s.Paused != "" {
+		c.Recalled = true
+		s.send(protocol.YieldSignal.To(c.Execution, protocol.Yield{Early: true, Paused: true}))
+	}
 }
 
 func (s *Stack) resume(o *Order) (string, error) {

@@ -23,7 +23,7 @@ func (r *Rollout) previewCluster(m *Member) Job {
 		stack.Shown = &protocol.Shown{Listed: m.listed()}
 	}
 	in := stack.previewInput()
-	in.Call, in.Windows, in.Stale = r.call(m), r.Windows, r.Question.Asked > 0
+	in.Call, in.Stale = r.call(m), r.Question.Asked > 0
 	if r.Override == nil {
 		in.Stack = new(stack.Memo(r.Operation))
 	}

@@ -58,6 +58,7 @@ func (s *Stack) recall() {
 		}
 	}
 	for i, c := range ended {
+		c.Worked = !s.Ended[i].StartedAt.IsZero()
 		s.end(c, s.Ended[i])
 	}
 	for _, c := range ended {
@@ -103,7 +104,8 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 	r.Budget.Excused = max(r.Budget.Excused-r.MaxFailures, 0)
 	if !deployed {
 		// A run with only Stacks that undo has refused its input, and finishes an earlier run's undoing.
-		r.Undoing = Undoing{Rejects: undo.Rejection != "", Rejection: undo.Rejection, Forebears: undo.Forebears}
+		r.Undoing = Undoing{Rejects: undo.Rejection != "", Condemnation: undo.Condemnation}
+		r.Undoing.Repeats = r.Undoing.Rejects
 	}
 	for i, m := range r.Members {
 		r.recallCluster(m, told.Stacks[i], told.Own.Clusters[i], pasts[m.Status.Name])
@@ -157,20 +159,17 @@ func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatu
 	}
 	for _, other := range r.pending() {
 		if past.Input.Shown != nil && other.input.Shown == nil {
-			other.input.Shown = &protocol.Shown{Listed: other.listed(), Stale: true}
+			other.input.Shown = &protocol.Shown{Listed: other.listed()}
 		}
 	}
 	r.recallStack(m, past)
 }
 
 func (r *Rollout) recallStack(m *Member, past Past) {
-	*m.input = past.Input
+	*m.input, m.Open = past.Input, m.Open || past.Input.Undoable
 	if !past.EndedAt.IsZero() {
 		r.takeResult(m, past.Result)
 		return
-	}
-	if m.input.Shown != nil {
-		m.input.Shown.Stale = true
 	}
 	r.launch(m)
 	if r.Undoing.Policy != "" && m.input.Undo == nil {

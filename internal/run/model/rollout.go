@@ -30,6 +30,7 @@ func (r *Rollout) proceed() {
 		r.moved = false
 		r.step()
 	}
+	r.probe()
 }
 
 func (r *Rollout) step() {
@@ -48,10 +49,15 @@ func (r *Rollout) step() {
 			r.leaveWave()
 		}
 	case StageRejecting:
-		if !r.visiting() {
-			r.undoWave()
+		if !r.visiting() && r.Undoing.Policy == "" {
+			r.finish(r.Ending)
+		} else if !r.visiting() {
+			r.undoWaves()
 		}
+	case StageCommitting:
+		r.watchCommit()
 	case StageUndoing:
+		r.admitUndoings()
 		r.startClusters()
 		if r.waveIsOver() {
 			r.leaveUndoneWave()
@@ -61,10 +67,10 @@ func (r *Rollout) step() {
 
 // Tasks returns what the Rollout waits for.
 func (r *Rollout) Tasks() []Task {
-	tasks := r.sleep(r.clusterTasks(), r.Budget.Until, r.Question.AskAt, r.Question.AnswerBy)
+	tasks := r.sleep(append(r.clusterTasks(), r.probeTasks()...), r.Budget.Until, r.Question.AskAt, r.Question.AnswerBy)
 	switch r.Stage {
 	case StageVetting:
-		return append(tasks, r.visits(protocol.FindRejected.Name, r.findRejected)...)
+		return append(tasks, r.visits(protocol.Vet.Name, r.vet)...)
 	case StagePreviewing:
 		return append(tasks, r.visits(protocol.Preview.Name, r.previewCluster)...)
 	case StageHeld:
@@ -72,6 +78,8 @@ func (r *Rollout) Tasks() []Task {
 		return append(tasks, r.outwait(r.Question.Hold, watch)...)
 	case StageRejecting:
 		return append(tasks, r.visits(protocol.RecordRejection.Name, r.recordRejection)...)
+	case StageCommitting:
+		return append(tasks, r.visits(protocol.Commit.Name, r.commit)...)
 	case StageEnding:
 		return nil
 	}
@@ -79,6 +87,7 @@ func (r *Rollout) Tasks() []Task {
 }
 
 // The stages of a Rollout, in their order. Each wave goes through those from previewing to deploying.
+// After the last, a run that has succeeded goes through StageCommitting.
 const (
 	StageVetting    Stage = "vetting"
 	StagePreviewing Stage = "previewing"
@@ -118,6 +127,9 @@ type RolloutState struct {
 	Question   Question
 	Budget     Budget
 	Undoing    Undoing
+	Probes     Probes
+	// Ending is how the run will end once the visits under way have.
+	Ending Ending
 	// Regaining says that a restarted run is not back at its question or its soaks yet.
 	Regaining bool
 
@@ -134,9 +146,7 @@ func (r *Rollout) Open(now time.Time) {
 	}
 	r.Stage, r.Verdicts = StageVetting, map[int]api.Order{}
 	r.begin(r.Run, r.Operation, r.Restraint, r.Audience, r.Restarted)
-	if r.Vets {
-		r.visit(r.Members)
-	}
+	r.visit(filter(r.Members, func(m *Member) bool { return m.input.Undoable }))
 }
 
 func (r *Rollout) goTo(stage Stage) { r.Stage, r.moved = stage, true }
@@ -153,7 +163,8 @@ func (r *Rollout) enterWave() {
 
 // waveIsOver reports whether no cluster is under way, and no other is to start.
 func (r *Rollout) waveIsOver() bool {
-	return len(r.underWay()) == 0 && (len(r.pending()) == 0 || r.halted()) && (r.Budget.State != BudgetPaused || r.Cancel != nil)
+	awaited := func(m *Member) bool { return !m.Stalled || r.Undoing.Policy == "" }
+	return !slices.ContainsFunc(r.underWay(), awaited) && (len(r.pending()) == 0 || r.halted()) && (r.Budget.State != BudgetPaused || r.Cancel != nil)
 }
 
 // leaveWave goes on to the next wave, unless there is a reason to stop.
@@ -164,7 +175,9 @@ func (r *Rollout) leaveWave() {
 		if m.State == MemberDone && (overBudget || !Counts(m.Status.Phase)) {
 			worst = protocol.Worst(worst, m.Status.Phase)
 		}
-		m.input.Shown = nil
+		if m.State == MemberDone {
+			m.input.Shown = nil
+		}
 	}
 	switch {
 	case r.Undoing.Policy != "":
@@ -175,12 +188,12 @@ func (r *Rollout) leaveWave() {
 		r.finish(Ending{Phase: worst, Message: cancelledBy(*r.Cancel)})
 	case worst != "" && !worst.Succeeded():
 		ended := fmt.Sprintf("wave %d ended %s", r.wave().Number, worst)
-		r.finish(Ending{Phase: worst, Message: protocol.Joined(": ", ended, r.Budget.Cause)})
+		r.spreadRejection(Ending{Phase: worst, Message: protocol.Joined(": ", ended, r.Budget.Cause)})
 	case r.Wave+1 < len(r.Waves):
 		r.Wave++
 		r.enterWave()
 	default:
-		r.finish(Ending{})
+		r.beginCommit()
 	}
 }
 

@@ -51,6 +51,10 @@ func (r *Rollout) news() string {
 		return fmt.Sprintf("finding out what wave %d would do", number)
 	case r.Stage == StageHeld:
 		return fmt.Sprintf("wave %d is approved, and waits: %s", number, heldBy(r.Question.Hold))
+	case r.Stage == StageCommitting:
+		return "committing"
+	case r.Stage == StageRejecting && r.Undoing.Policy == "":
+		return r.Ending.Message
 	case r.Stage == StageRejecting || r.Stage == StageUndoing:
 		return fmt.Sprintf("undoing wave %d: %s", number, r.Budget.Cause)
 	case r.Question.AnswerBy.IsZero():

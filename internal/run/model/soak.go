@@ -90,7 +90,10 @@ func (k *Soak) VerdictInput() protocol.VerdictInput {
 
 func (k *Soak) recordVerdict() Job {
 	return newJob(protocol.RecordVerdict, "", k.VerdictInput(), func(_ protocol.None, failure Ending) {
-		if failure.Phase != "" {
+		switch {
+		case failure.Reason == api.ReasonRejected:
+			k.Outcome = Ending{Phase: api.PhaseFailed, Reason: api.ReasonSoak, Message: failure.Message}
+		case failure.Phase != "":
 			k.Outcome.Phase = Blameless(failure).Phase
 			k.Outcome.Message = protocol.Joined("\nand then: ", k.Outcome.Message, failure.Message)
 		}
@@ -136,16 +139,14 @@ func Blameless(failure Ending) Ending {
 
 // findUnverified finds what the Stack's own soak has to prove.
 func (s *Stack) findUnverified() Job {
-	in := s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseSkipped })
-	in.Made = map[string]int{}
-	for _, status := range s.Releases {
-		if status.Phase == api.PhaseDeployed || status.Phase == api.PhaseUnchanged && s.Restarted {
-			in.Made[status.ID()] = status.Revision
-		}
-	}
+	in := s.batch(func(c *Child) bool { return c.node.Operation == "" && c.Status.Phase != api.PhaseSkipped })
 	return newJob(protocol.FindUnverified, "", in, func(trial protocol.Trial, failure Ending) {
-		s.Stage, s.Outcome = StageConcluding, Blameless(failure)
-		if failure.Phase == "" && len(trial.Subjects) > 0 {
+		switch {
+		case failure.Phase != "" || len(trial.Subjects) == 0:
+			s.Stage, s.Outcome = StageEnding, Blameless(failure)
+		case s.Paused != "" && s.Cancel == nil:
+			s.Stage = StageReleasing
+		default:
 			s.Stage, s.Soak = StageSoaking, NewSoak(in.Call, trial)
 		}
 	})
@@ -166,16 +167,28 @@ func (s *Stack) watchSoak() {
 	}
 	s.Soak.Advance(s.Now)
 	if s.Soak.Stage == SoakEnded {
-		s.Stage, s.Outcome = StageConcluding, s.Soak.Outcome
+		s.Stage, s.Outcome = StageEnding, s.Soak.Outcome
 		s.Outcome.Message = cmp.Or(s.Outcome.Message, s.Soak.Verified())
 	}
 }
 
-// rejects reports whether a soak has failed on revisions that were made for it.
+// rejects reports whether a soak has failed on revisions that are open.
 func (s *Stack) rejects() bool {
-	made := slices.ContainsFunc(s.Soak.Trial.Subjects, func(subject protocol.Subject) bool { return subject.Verb != "" })
 	own := slices.ContainsFunc(s.Releases, func(status api.ReleaseStatus) bool { return status.Reason == api.ReasonSoak })
-	return made && s.Outcome.Phase == api.PhaseFailed || own
+	return own || s.Rejected != "" || s.Soak.Outcome.Reason == api.ReasonSoak && protocol.AnyOpen(s.Soak.Trial.Subjects)
+}
+
+// failure says why the Stack is sure to end at fault, if it is, whatever becomes of its cluster meanwhile.
+func (s *Stack) failure() string {
+	for i := range s.Releases {
+		if status := &s.Releases[i]; atFault(status.Phase) && !untried(status) {
+			return status.ID() + ": " + status.Message
+		}
+	}
+	if s.Soak.Stage == SoakRecording {
+		return s.Soak.Outcome.Message
+	}
+	return s.Rejected
 }
 
 // orderSoak carries out a force-remediate that names no release, while the Stack's own soak is under way.

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"slices"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -16,17 +17,14 @@ func (s *Stack) Advance(now time.Time) {
 	if s.Stage == StageReleasing {
 		s.schedule()
 		if s.allDone() && !s.Announcing {
-			s.Stage = s.afterReleases()
+			s.leaveReleases()
 		}
 	}
 	if s.Stage == StageSoaking {
 		s.watchSoak()
 	}
-	if s.Stage == StageConcluding {
-		s.Stage = StageEnding
-		if s.Undoable && s.Undo == nil && atFault(s.worst()) {
-			s.Stage = StageFindingEarlierRuns
-		}
+	if s.Stage == StageCommitting && s.Cancel != nil {
+		s.Stage, s.Outcome = StageEnding, uncommitted(*s.Cancel)
 	}
 	if s.Stage == StageEnding && s.Result == nil {
 		s.Result = new(s.result())
@@ -41,13 +39,13 @@ func (s *Stack) Tasks() []Task {
 	case StageFindingUndoable:
 		return append(s.releaseTasks(), newTask(protocol.FindUndoable.Name, s.findUndoable))
 	case StageReleasing:
-		return append(s.releaseTasks(), s.gateTasks()...)
+		return slices.Concat(s.releaseTasks(), s.gateTasks(), s.reserveTasks())
 	case StageFindingUnverified:
 		return []Task{newTask(protocol.FindUnverified.Name, s.findUnverified)}
 	case StageSoaking:
 		return []Task{s.Soak.Task()}
-	case StageFindingEarlierRuns:
-		return []Task{newTask(protocol.FindForebears.Name, s.findForebears)}
+	case StageCommitting:
+		return []Task{newTask(protocol.Commit.Name, s.commit)}
 	}
 	return nil
 }
@@ -55,15 +53,15 @@ func (s *Stack) Tasks() []Task {
 // Stage is how far a Stack or a Rollout has come.
 type Stage string
 
-// The stages of a Stack, in their order. Only one that undoes its cluster begins with the first.
+// The stages of a Stack, in their order. Only one that undoes its cluster begins with the first, and only one that
+// has no rollout commits.
 const (
-	StageFindingUndoable    Stage = "finding what to undo"
-	StageReleasing          Stage = "releasing"
-	StageFindingUnverified  Stage = "finding what to soak"
-	StageSoaking            Stage = "soaking"
-	StageConcluding         Stage = "concluding"
-	StageFindingEarlierRuns Stage = "finding earlier runs"
-	StageEnding             Stage = "ending"
+	StageFindingUndoable   Stage = "finding what to undo"
+	StageReleasing         Stage = "releasing"
+	StageFindingUnverified Stage = "finding what to soak"
+	StageSoaking           Stage = "soaking"
+	StageCommitting        Stage = "committing"
+	StageEnding            Stage = "ending"
 )
 
 // Stack is one cluster's DAG. It is its workflow's input, also after a continue-as-new.
@@ -82,10 +80,10 @@ type StackState struct {
 	Checks     Checks
 	Gate       Gate
 	Soak       Soak
-	// Outcome is how the soak, or the search for what to undo, has ended.
+	// Outcome is how the soak, the commit, or the search for what to undo, has ended.
 	Outcome Ending
-	// Forebears are the earlier runs whose work this one has taken up.
-	Forebears []string
+	// Rejected is the cause of a release's failed soak that is still being recorded or remedied.
+	Rejected string `json:",omitempty"`
 	// Detailed counts the releases whose messages a large Stack keeps at length, by phase.
 	Detailed map[api.Phase]int
 	// Noted is what the rollout has last been told, and NotesSent how often.
@@ -115,6 +113,7 @@ func (s *Stack) Open(now time.Time) {
 	if s.Notes == 0 || s.Restarted {
 		s.begin(s.Run, s.Operation, s.Restraint, s.Audience, s.Restarted)
 	}
+	s.doubtApproval()
 	s.recall()
 	for _, order := range s.Forgone {
 		s.forgo(order)
@@ -124,11 +123,19 @@ func (s *Stack) Open(now time.Time) {
 	}
 }
 
-func (s *Stack) afterReleases() Stage {
-	if s.Soaks && s.Undo == nil && s.worst().Succeeded() {
-		return StageFindingUnverified
+// leaveReleases goes on to what follows a success. That is a start, and so waits in a pause.
+func (s *Stack) leaveReleases() {
+	next := StageEnding
+	switch {
+	case s.Undo != nil || !s.worst().Succeeded():
+	case s.Soaks:
+		next = StageFindingUnverified
+	case s.Undoable && s.Notes == 0 && s.touched():
+		next = StageCommitting
 	}
-	return StageConcluding
+	if next == StageEnding || s.Paused == "" || s.Cancel != nil {
+		s.Stage = next
+	}
 }
 
 func (s *Stack) judge(o *Order) (string, error) {
@@ -145,21 +152,27 @@ func (s *Stack) IsName(word string) bool {
 
 // call returns what every activity of the Stack is told.
 func (s *Stack) call() protocol.Call {
-	return protocol.Call{Bundle: s.Bundle, Cluster: s.Cluster.Name, Context: s.Cluster.Context, Run: s.Run}
+	call := protocol.Call{Bundle: s.Bundle, Cluster: s.Cluster.Name, Context: s.Cluster.Context, Run: s.Run}
+	call.Run.Stamp = s.Stamp
+	call.Rules = protocol.Rules{
+		Provisional: s.Undoable, Whole: s.Whole, Mended: s.Mended, Windows: s.Windows,
+		SetsWindows: s.Run.Stack != "" && s.Operation == api.OperationDeploy && s.Undo == nil, HeedsRecord: s.Run.Stack == "",
+	}
+	return call
 }
 
-// batch asks about some of the releases that the run deploys. The first one's policy stands for all.
-func (s *Stack) batch(wanted func(*Child) bool) protocol.CheckInput {
-	in := protocol.CheckInput{Call: s.call()}
-	in.Call.Run.Origin = api.Origin{}
-	for _, c := range s.Children {
-		if c.node.Skip != nil || c.node.Operation != "" || !wanted(c) {
-			continue
-		}
-		if len(in.Releases) == 0 {
-			in.Call.Release.Policy = s.Policies[c.node.Policy]
-		}
-		in.Releases = append(in.Releases, c.node.ID)
+// batchCall is for an activity that covers many releases. The first policy stands for all.
+func (s *Stack) batchCall() protocol.Call {
+	call := s.call()
+	call.Run.Origin = api.Origin{}
+	if len(s.Policies) > 0 {
+		call.Release.Policy = s.Policies[0]
 	}
-	return in
+	return call
+}
+
+// batch asks about some of the releases that the run works on.
+func (s *Stack) batch(wanted func(*Child) bool) protocol.CheckInput {
+	children := filter(s.Children, func(c *Child) bool { return c.node.Skip == nil && wanted(c) })
+	return protocol.CheckInput{Call: s.batchCall(), Releases: idsOf(children)}
 }

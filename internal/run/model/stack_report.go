@@ -65,17 +65,22 @@ func (s *Stack) report() {
 	}
 	s.publish(protocol.Headline{Standing: standing, Message: protocol.Joined("; ", why, s.Notice), Undoes: s.Undo != nil})
 	if s.Notes > 0 && (s.Stage == StageReleasing || s.Stage == StageSoaking) {
-		s.tellRollout(protocol.ClusterNote{Cluster: s.name, Standing: standing, Message: clause(cmp.Or(why, s.cause()), causeText)})
+		note := protocol.ClusterNote{Cluster: s.name, Standing: standing, Message: clause(cmp.Or(why, s.cause()), causeText)}
+		note.Failure = clause(s.failure(), causeText)
+		note.Rejects = note.Failure != "" && s.rejects()
+		s.tellRollout(note)
 	}
 	s.notifyOfPause(s.Run, standing.Paused(), s.Paused, func() ([]protocol.Trouble, int) {
 		return protocol.FewTroubles(s.troubles(api.PhasePaused))
 	})
 }
 
-// tellRollout gives the cluster's row its cause. Beyond the notes that the rollout wants, it tells only of holds and turns.
+// tellRollout gives the cluster's row its cause. Beyond the notes that the rollout wants, it tells only of holds,
+// turns and a failure.
 func (s *Stack) tellRollout(note protocol.ClusterNote) {
-	wanted := s.NotesSent < s.Notes || note.Standing != s.Noted.Standing || note.Standing == protocol.StandingHeld
-	if wanted && (note.Message != s.Noted.Message || note.Standing != s.Noted.Standing) {
+	turned := note.Standing != s.Noted.Standing || (note.Failure == "") != (s.Noted.Failure == "") || note.Rejects != s.Noted.Rejects
+	wanted := s.NotesSent < s.Notes || note.Standing == protocol.StandingHeld
+	if turned || wanted && note.Message != s.Noted.Message {
 		s.Noted = note
 		s.NotesSent++
 		s.send(protocol.ClusterSignal.To(s.parent, note))
@@ -185,11 +190,9 @@ func (s *Stack) troubles(phase api.Phase) (all []protocol.Trouble) {
 }
 
 func (s *Stack) result() protocol.Result {
-	result := protocol.Result{Phase: s.worst(), Summary: s.Tally(), Rejects: s.rejects(), Forebears: s.Forebears}
+	result := protocol.Result{Phase: s.worst(), Summary: s.Tally(), Rejects: s.rejects(), Touched: s.touched()}
 	result.Cause = clause(cmp.Or(s.Outcome.Message, s.cause()), causeText)
-	result.Touched = slices.ContainsFunc(s.Releases, func(r api.ReleaseStatus) bool {
-		return !r.StartedAt.IsZero() && r.Phase != api.PhaseUnchanged
-	})
+	result.Untried = atFault(result.Phase) && s.failure() == "" && s.Outcome.Phase != api.PhaseFailed
 	var troubles []protocol.Trouble
 	for _, phase := range slices.Backward(protocol.Phases) {
 		if Counts(phase) || phase == result.Phase && !phase.Succeeded() {
@@ -197,8 +200,6 @@ func (s *Stack) result() protocol.Result {
 		}
 	}
 	result.Troubles, result.More = protocol.FewTroubles(troubles)
-	removed := filter(s.Children, func(c *Child) bool { return c.Status.Phase == api.PhaseUninstalled && c.Status.Revision > 0 })
-	result.Removed = idsOf(removed[:min(len(removed), namedLeftovers+1)])
 	if s.Undo != nil {
 		result = s.undone()
 	}

@@ -234,7 +234,8 @@ func withUndoing(done, undone api.ReleaseStatus) api.ReleaseStatus {
 	}
 	switch undone.Phase {
 	case api.PhaseUnchanged:
-	case api.PhaseDeployed:
+	case api.PhaseDeployed, api.PhaseUninstalled:
+		done.Warnings = slices.Concat(done.Warnings, undone.Warnings)
 		done.Phase, done.Message, done.FinishedAt = api.PhaseRolledBack, protocol.Joined("\n", cause, undone.Message), undone.FinishedAt
 		done.Chart, done.Revision, done.SourceRevision = undone.Chart, undone.Revision, undone.SourceRevision
 	case api.PhaseSkipped, api.PhaseSuperseded, api.PhaseBlocked:

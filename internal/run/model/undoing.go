@@ -11,68 +11,28 @@ import (
 )
 
 const (
-	// maxForebears bounds the earlier runs whose work an undoing takes back too.
-	maxForebears = 20
 	// namedLeftovers bounds the releases that an undoing names as left alone.
 	namedLeftovers       = 5
 	stoppedBeforeItsTurn = "the run was stopped before its turn"
+	// finishRemedies is the policy of a run that refuses its input, and only finishes what was begun to take that back.
+	finishRemedies api.RolloutFailure = "finish"
 )
 
 // Undoing is what a Rollout knows for taking its work back. Each cluster gets a second Stack for that.
 type Undoing struct {
-	// Policy is set once it has been set off.
+	// Policy is set once it has been set off, in the wave at the position Wave.
 	Policy api.RolloutFailure
-	// Rejects says that the input must not ship again. Rejection is why, if an earlier run has found that out.
-	Rejects   bool
-	Rejection string
-	// Forebears are the earlier runs whose work this one has taken up.
-	Forebears []string
-}
-
-func (u *Undoing) learn(rejects bool, forebears []string) {
-	u.Rejects = u.Rejects || rejects
-	for _, run := range forebears {
-		if !slices.Contains(u.Forebears, run) && len(u.Forebears) < maxForebears {
-			u.Forebears = append(u.Forebears, run)
-		}
-	}
-}
-
-// findRejected asks a cluster for its word on the input. One that does not answer has none.
-func (r *Rollout) findRejected(m *Member) Job {
-	return newJob(protocol.FindRejected, "", r.call(m), func(found protocol.Rejected, _ Ending) {
-		m.Due, m.input.Lifts = false, found.Lifts
-		if len(found.Releases) > 0 {
-			m.Rejected = &found
-		}
-	})
-}
-
-// refuseRejected keeps an input that a later wave has rejected from the earlier ones. The failure policy acts as if
-// those clusters had failed now, which is how a retried job finishes an undoing that was cut short.
-func (r *Rollout) refuseRejected() {
-	rejecting := filter(r.Members, func(m *Member) bool { return m.Rejected != nil })
-	for _, m := range rejecting {
-		found := m.Rejected
-		m.Rejected = nil
-		if len(rejecting) <= r.MaxFailures || m.State == MemberDone {
-			continue
-		}
-		r.Undoing.learn(true, found.Forebears)
-		r.Undoing.Rejection = cmp.Or(r.Undoing.Rejection, found.Rejection)
-		r.record(protocol.Journal{Releases: found.Releases})
-		r.forgo([]*Member{m}, protocol.Forgone{Phase: api.PhaseFailed, Message: "the cluster has rejected this input"})
-		r.end(m, Ending{Phase: api.PhaseFailed, Message: found.Releases[0].ID() + ": " + found.Releases[0].Message})
-		if r.halted() {
-			r.Wave = m.waveAt // The earlier run may have come to any wave up to the last that has rejected it.
-		}
-	}
+	Wave   int
+	// Rejects says that the input must not ship again. The Condemnation is set if an earlier run has found that out.
+	Rejects bool
+	protocol.Condemnation
 }
 
 // mayBeUndone reports whether a person may roll the run back: while it soaks or is paused.
 func (r *Rollout) mayBeUndone() bool {
 	soaks := slices.ContainsFunc(r.Members, func(m *Member) bool { return m.Standing.Soaks() })
-	return r.Operation == api.OperationDeploy && (r.Undoing.Policy != "" || r.Cancel == nil && (soaks || r.pauseReason() != ""))
+	concludes := r.Stage == StageCommitting || r.Stage == StageRejecting
+	return r.Operation == api.OperationDeploy && (r.Undoing.Policy != "" || r.Cancel == nil && !concludes && (soaks || r.pauseReason() != ""))
 }
 
 func (r *Rollout) orderUndoing(o *Order) (string, error) {
@@ -90,62 +50,65 @@ func (r *Rollout) orderUndoing(o *Order) (string, error) {
 
 // stopForUndoing cancels the work under way: it would only have to be taken back, and a soak may last for hours.
 func (r *Rollout) stopForUndoing(policy api.RolloutFailure, why api.Signal) {
-	r.Undoing.Policy, r.Paused, r.Budget = policy, "", Budget{Cause: r.Budget.Cause}
+	r.Undoing.Policy, r.Undoing.Wave, r.Paused, r.Budget = policy, r.Wave, "", Budget{Cause: r.Budget.Cause}
 	r.stopAll(why)
 }
 
-// beginUndoing first tells all the clusters of the rejection, so that none counts the input as good if the undoing is cut short.
 func (r *Rollout) beginUndoing() {
 	for _, m := range r.in(MemberPending) {
 		r.drop(m, Ending{Phase: api.PhaseBlocked, Message: stoppedBeforeItsTurn})
 	}
-	if r.undo().Rejection != "" {
-		r.visit(filter(r.Members, r.awaitsUndoing))
+	r.spreadRejection(Ending{})
+}
+
+// scope says which entries of a cluster are taken back. An undoable run takes back all that is open, and so leaves
+// each release as it was last committed. Any other has committed its own work, and a refused one has only inherited.
+func (r *Rollout) scope(m *Member) protocol.Scope {
+	return protocol.Scope{
+		Run: r.Run.ID, Committed: !m.input.Undoable, Open: m.input.Undoable && !r.Undoing.Repeats, Owed: r.Undoing.Policy == finishRemedies,
 	}
-	r.Question = Question{}
-	r.goTo(StageRejecting)
 }
 
-func (r *Rollout) recordRejection(m *Member) Job {
-	in := protocol.UndoInput{CheckInput: protocol.CheckInput{Call: r.call(m)}, Undo: r.undo()}
-	return newJob(protocol.RecordRejection, "", in, func(protocol.None, Ending) { m.Due = false })
+func (r *Rollout) inScope(m *Member) bool {
+	policy := r.Undoing.Policy
+	return policy == api.RolloutRollback || policy == api.RolloutRollbackWave && m.waveAt == r.Undoing.Wave || policy != "" && m.Owes
 }
 
-// undo returns what the clusters are told of the undoing.
-func (r *Rollout) undo() protocol.Undo {
-	undo := protocol.Undo{Forebears: r.Undoing.Forebears}
-	if r.Undoing.Rejects {
-		undo.Rejection = cmp.Or(r.Undoing.Rejection, r.Budget.Cause)
-	}
-	return undo
-}
-
-// awaitsUndoing reports whether the run may have changed a cluster, and has yet to begin taking that back.
+// awaitsUndoing reports whether a cluster may have something to take back, and has yet to begin with that.
 func (r *Rollout) awaitsUndoing(m *Member) bool {
 	_, unreachable := m.outage()
-	untouched := m.Status.Phase == api.PhaseBlocked && r.Undoing.Rejection == "" ||
-		m.Status.Phase == api.PhaseUnchanged && !m.Touched && len(r.Undoing.Forebears) == 0
-	inScope := m.waveAt == r.Wave && r.Undoing.Policy != "" || m.waveAt < r.Wave && r.Undoing.Policy == api.RolloutRollback
-	return inScope && m.State == MemberDone && m.input.Undo == nil && !unreachable && !untouched
+	return r.inScope(m) && m.State == MemberDone && m.input.Undo == nil && !unreachable && (m.Touched || m.Open || m.Owes)
 }
 
-func (r *Rollout) undoWave() {
-	for _, m := range filter(r.ofWave(), r.awaitsUndoing) {
-		undo := r.undo()
-		undo.Phase, undo.Message = m.Status.Phase, m.Status.Message
-		m.State, m.input.Undo, m.input.Orders = MemberPending, &undo, nil
-		if m.input.Cancel != nil {
-			r.stop(m, *m.input.Cancel)
-		}
+// undoWaves begins with the last wave that has something to take back.
+func (r *Rollout) undoWaves() {
+	for _, m := range filter(r.Members, r.awaitsUndoing) {
+		r.Wave = max(r.Wave, m.waveAt)
 	}
 	r.goTo(StageUndoing)
 }
 
+// admitUndoings gives their turn to the wave's clusters, and to those of later waves that it has not waited for.
+func (r *Rollout) admitUndoings() {
+	for _, m := range r.Members {
+		if m.waveAt < r.Wave || !r.awaitsUndoing(m) {
+			continue
+		}
+		undo := protocol.Undo{Phase: m.Status.Phase, Message: m.Status.Message, Scope: r.scope(m), Condemnation: r.condemnation(m)}
+		m.State, m.input.Undo, m.input.Orders, m.input.Shown = MemberPending, &undo, nil, nil
+		if m.input.Cancel != nil {
+			r.stop(m, *m.input.Cancel)
+		}
+	}
+}
+
 // leaveUndoneWave goes on to the wave before. A cluster that cannot be undone holds up no other.
 func (r *Rollout) leaveUndoneWave() {
-	if r.Wave > 0 && r.Undoing.Policy == api.RolloutRollback {
-		r.Wave--
-		r.undoWave()
+	if slices.ContainsFunc(r.Members, r.awaitsUndoing) {
+		r.Wave, r.moved = max(r.Wave-1, 0), true
+		return
+	}
+	if len(r.underWay()) > 0 {
 		return
 	}
 	ending := Ending{Phase: api.PhaseFailed, Message: r.Budget.Cause}
@@ -157,29 +120,22 @@ func (r *Rollout) leaveUndoneWave() {
 		ending.Message += fmt.Sprintf("; the undoing has NOT finished on %d of the clusters", len(short))
 	case r.count(func(phase api.Phase) bool { return phase == api.PhaseRolledBack }) > 0:
 		ending.Phase = api.PhaseRolledBack
-	case r.Undoing.Rejection == "":
+	case !r.Undoing.Repeats:
 		ending.Message += "; nothing could be taken back"
 	}
 	r.finish(ending)
 }
 
-// findForebears finds the earlier runs whose work the Stack has taken up. If it fails, only the run's own is undone.
-func (s *Stack) findForebears() Job {
-	in := s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseBlocked })
-	return newJob(protocol.FindForebears, "", in, func(runs []string, _ Ending) { s.Stage, s.Forebears = StageEnding, runs })
-}
-
 // findUndoable asks the cluster what the run has changed, so that no history need carry that.
 func (s *Stack) findUndoable() Job {
-	in := protocol.UndoInput{CheckInput: s.batch(func(c *Child) bool { return c.Undo == nil }), Undo: *s.Undo}
+	in := protocol.UndoInput{CheckInput: s.batch(func(c *Child) bool { return c.Undo == nil }), Remedy: protocol.GoalRollback}
+	in.Condemnation = s.Undo.Condemnation
+	in.Scope = cmp.Or(s.Undo.Scope, protocol.Scope{Run: s.Run.ID, Committed: !s.Undoable, Open: s.Undoable}) // Format 2 has none.
 	return newJob(protocol.FindUndoable, "", in, s.foundUndoable)
 }
 
 func (s *Stack) foundUndoable(found []protocol.Undoable, failure Ending) {
 	s.Stage, s.Outcome, s.Announcing = StageReleasing, failure, true
-	for _, id := range s.Removed {
-		found = append(found, protocol.Undoable{Release: id, Stays: "the run has uninstalled it; deploy it again"})
-	}
 	for _, undoable := range found {
 		c := s.child(undoable.Release)
 		c.Undo = &undoable
@@ -202,7 +158,7 @@ func (s *Stack) undone() protocol.Result {
 	for _, c := range s.Children {
 		switch phase := cmp.Or(c.Status.Cause, c.Status.Phase); {
 		case c.Undo == nil || phase == api.PhaseUnchanged:
-		case phase == api.PhaseDeployed:
+		case phase == api.PhaseDeployed, phase == api.PhaseUninstalled:
 			taken++
 			if c.Undo.Unproven {
 				unproven = fmt.Sprintf(", %s to revision %d, which no soak has verified", c.node.ID, c.Undo.Revision)

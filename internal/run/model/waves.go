@@ -35,12 +35,21 @@ type Member struct {
 	Soaked bool
 	// Fresh says that it has started in this round of the ramp, and Due that a visit has yet to answer.
 	Fresh, Due bool
-	Rejected   *protocol.Rejected
+	// Vetted is what its ledgers have against the input, until all clusters have answered. Unheard says that it has not.
+	Vetted  *protocol.Vetted `json:",omitempty"`
+	Unheard bool             `json:",omitempty"`
+	// Open and Owes are as in Vetted.
+	Open, Owes bool `json:",omitempty"`
+	// Failure is the cause of one that its Stack is sure of. Rejects says that its soak has condemned the input.
+	Failure string `json:",omitempty"`
+	Rejects bool   `json:",omitempty"`
+	// Probed says that a probe is out, and Stalled that one has found the cluster down.
+	Probed, Stalled bool `json:",omitempty"`
 	// Preview is what it would do, until its wave asks with that. Asks says that it waits for the answer in mid-wave.
 	Preview *protocol.ClusterPreview
 	Asks    bool
-	// Touched says that its Stack has begun a release, and Undone that its undoing has done all that it can.
-	Touched, Undone bool
+	// Touched, Untried and Undone are as in the results of its Stacks.
+	Touched, Untried, Undone bool `json:",omitempty"`
 	// Troubles and More are those of its Stack's result, for the first few clusters that have any.
 	Troubles []protocol.Trouble
 	More     int
@@ -107,9 +116,11 @@ func (r *Rollout) ofWave() []*Member {
 	return filter(r.Members, func(m *Member) bool { return m.waveAt == r.Wave })
 }
 
-// pending returns the wave's clusters that have yet to start.
+// pending returns the clusters whose turn has come, and that have yet to start.
 func (r *Rollout) pending() []*Member {
-	return filter(r.Members, func(m *Member) bool { return m.waveAt == r.Wave && m.State == MemberPending })
+	return filter(r.Members, func(m *Member) bool {
+		return m.State == MemberPending && (m.waveAt == r.Wave || m.input.Undo != nil)
+	})
 }
 
 // outage says why a cluster has not got its input, if it has not.
@@ -134,9 +145,6 @@ func (r *Rollout) startClusters() {
 		pending := r.pending()
 		for _, m := range pending[:min(len(pending), r.room())] {
 			m.State, m.Fresh = MemberAwaitingInput, true
-			if m.input.Shown != nil {
-				m.input.Shown.Stale = m.input.Shown.Stale || !r.Now.Equal(r.Question.ShownAt)
-			}
 		}
 	}
 	for _, m := range r.in(MemberAwaitingInput) {
@@ -162,7 +170,7 @@ func (r *Rollout) room() int {
 	fresh := filter(open, func(m *Member) bool { return m.Fresh })
 	room := min(rampClusters-len(fresh), maxOpenClusters-len(open))
 	if limit := r.wave().MaxParallel; limit > 0 {
-		room = min(room, limit-len(filter(open, func(m *Member) bool { return !m.Standing.Soaks() })))
+		room = min(room, limit-len(filter(open, func(m *Member) bool { return !m.Standing.Soaks() && !m.Stalled })))
 	}
 	return max(room, 0)
 }
@@ -177,10 +185,11 @@ func (r *Rollout) drop(m *Member, ending Ending) {
 
 func (r *Rollout) end(m *Member, ending Ending) {
 	m.State, m.Standing, m.Due, m.Asks, m.Preview, r.moved = MemberDone, "", false, false, nil, true
+	m.Probed = false
 	m.input.Cancel, m.input.Paused, m.input.Forgone, m.input.Restart = nil, "", nil, protocol.Restart{}
 	r.set(m, ending)
 	if Counts(ending.Phase) {
-		r.heedFailure(m)
+		r.heedFailure(m, m.Status.Message)
 	}
 }
 

@@ -75,7 +75,7 @@ func (w *world) command() {
 		r.Work = fmt.Sprint(r.wants, selection)
 	}
 	for _, other := range slices.Backward(w.runs) {
-		if other.open() && r.Rank(other.Party) == precedence.Alike && precedence.Attaches(w.pasts(other)) {
+		if other.open() && r.Rank(other.Party, time.Now()) == precedence.Alike && precedence.Attaches(w.pasts(other)) {
 			w.commands, w.log = append(w.commands, other), append(w.log, "attach to "+other.ID)
 			return
 		}
@@ -100,7 +100,7 @@ func (w *world) announce(r *run) {
 			if other == r || !other.announced || other.nodes[i] == nil {
 				continue
 			}
-			switch precedence.Meet(r.Rank(other.Party), other.open()) {
+			switch precedence.Meet(r.Rank(other.Party, time.Now()), other.open()) {
 			case precedence.GiveUp:
 				w.ask(r, i, protocol.Yield{})
 			case precedence.Displace:
@@ -134,7 +134,7 @@ func (w *world) advance(r *run, i int) {
 	case n.stage == precedence.Queued && !n.contested && !locked && w.content[i] == r.wants && r.Operation == api.OperationDeploy:
 		w.end(r, i, api.PhaseUnchanged)
 	case n.stage == precedence.Queued && holder != nil:
-		switch precedence.Meet(r.Rank(holder.Party), true) {
+		switch precedence.Meet(r.Rank(holder.Party, time.Now()), true) {
 		case precedence.GiveUp:
 			w.end(r, i, api.PhaseSuperseded)
 		case precedence.Displace:

@@ -36,11 +36,12 @@ const (
 	Newer
 )
 
-// Rank returns that of the other run.
-func (p Party) Rank(other Party) Rank {
+// Rank returns that of the other run. One that is dated later than now has had a wrong clock, and is not newer.
+func (p Party) Rank(other Party, now time.Time) Rank {
 	switch {
 	case p.Operation == other.Operation && p.Work != "" && p.Work == other.Work:
 		return Alike
+	case other.StartedAt.After(now.Add(skew)):
 	case cmp.Or(other.StartedAt.Compare(p.StartedAt), strings.Compare(other.ID, p.ID)) > 0:
 		return Newer
 	}

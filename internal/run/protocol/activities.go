@@ -51,10 +51,10 @@ var (
 	RunHook       = Activity[HookStep, HookResult]{"hook", Policy{Timed: true}}
 	CleanUpHooks  = Activity[HookStep, Remarks]{"clean up hooks", Policy{Timed: true}}
 	Apply         = Activity[ApplyStep, ApplyResult]{"apply", Policy{}}
-	Wait          = Activity[WaitStep, Remarks]{"wait", Policy{Timed: true, Yields: true}}
+	Wait          = Activity[RevisionStep, Remarks]{"wait", Policy{Timed: true, Yields: true}}
 	RecordStatus  = Activity[StatusStep, StatusResult]{"record status", Policy{Stretch: 4, Timed: true, Uninterruptible: true}}
 	DeleteObjects = Activity[RevisionStep, Remarks]{"delete objects", Policy{Timed: true}}
-	Purge         = Activity[RevisionStep, None]{"delete records", Policy{Stretch: 4, Uninterruptible: true}}
+	Purge         = Activity[RevisionStep, StatusResult]{"delete records", Policy{Stretch: 4, Uninterruptible: true}}
 	CorrectDrift  = Activity[Call, Correction]{"correct drift", Policy{Timed: true, Yields: true}}
 	Unlock        = Activity[UnlockStep, None]{"unlock", Policy{Limit: 15 * time.Second, Uninterruptible: true}}
 )
@@ -80,15 +80,17 @@ var (
 	Preview       = Activity[PreviewInput, ClusterPreview]{"preview", thorough}
 )
 
-// The activities of soaks and of undoing. Each covers several releases, and takes no lock.
+// The activities of soaks and of ledgers. Each covers several releases, and holds no lock while it waits.
 var (
 	FindUnverified  = Activity[CheckInput, Trial]{"find unverified", Policy{}}
 	TakeSamples     = Activity[SampleInput, Samples]{"sample", Policy{Yields: true}}
 	RecordVerdict   = Activity[VerdictInput, None]{"record verdict", Policy{Stretch: 4, Uninterruptible: true}}
-	FindRejected    = Activity[Call, Rejected]{"find rejected", brief}
+	Vet             = Activity[Call, Vetted]{"read ledgers", brief}
+	Reserve         = Activity[CheckInput, Reserved]{"reserve", Policy{Limit: time.Minute}}
 	RecordRejection = Activity[UndoInput, None]{"record rejection", brief}
-	FindForebears   = Activity[CheckInput, []string]{"find earlier runs", Policy{Limit: 30 * time.Second}}
 	FindUndoable    = Activity[UndoInput, []Undoable]{"find what to undo", Policy{Stretch: 4}}
+	Probe           = Activity[Call, None]{"probe", Policy{Limit: brief.Limit, Queued: brief.Queued, Within: 15 * time.Second}}
+	Commit          = Activity[CheckInput, Committed]{"commit", Policy{}}
 )
 
 // The activities of notifications, and of the short workflows.

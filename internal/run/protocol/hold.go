@@ -55,10 +55,11 @@ func (h Hold) Ends(r Restraint) bool { return h.Why != "" && (h.Until.IsZero() |
 
 // Heed is what the lock's step must look at before it lets a release change.
 type Heed struct {
-	// Near says that a look at all the stack's namespaces has found no freeze over the run. A new one would lie beside the release.
+	// Near says that a look at all the stack's namespaces has found no freeze over the run. A new one would lie beside
+	// the release, unless its namespace is yet to be made.
 	Near bool `json:"near,omitempty"`
-	// Closed is the Why of a closed window.
-	Closed string `json:"closed,omitempty"`
+	// Besides is as in StackInput.
+	Besides []string `json:"besides,omitempty"`
 }
 
 // HoldInput is the input of FindHold.
@@ -66,11 +67,10 @@ type HoldInput struct {
 	// Call is complete but for its release.
 	Call Call `json:"job"`
 	// Nodes have their operation, and no needs. Refused names those that the lock has turned away.
-	Nodes    []Node       `json:"releases"`
-	Refused  []string     `json:"refused,omitempty"`
-	Besides  []string     `json:"besides,omitempty"`
-	Redeploy bool         `json:"redeploy,omitempty"`
-	Windows  *api.Windows `json:"windows,omitempty"`
+	Nodes    []Node   `json:"releases"`
+	Refused  []string `json:"refused,omitempty"`
+	Besides  []string `json:"besides,omitempty"`
+	Redeploy bool     `json:"redeploy,omitempty"`
 	// Known has the activity wait until the hold is another.
 	Known Hold `json:"known,omitzero"`
 }
@@ -95,10 +95,12 @@ type PreviewInput struct {
 	// Stack is the memo that the cluster's Stack will have, unless it overrides: what such a one loses to newer runs depends on the time.
 	Stack *Memo `json:"stack,omitempty"`
 	// Except names the releases that an order has taken out of the run.
-	Except   []string     `json:"except,omitempty"`
-	Besides  []string     `json:"besides,omitempty"`
-	Redeploy bool         `json:"redeploy,omitempty"`
-	Windows  *api.Windows `json:"windows,omitempty"`
+	Except   []string `json:"except,omitempty"`
+	Besides  []string `json:"besides,omitempty"`
+	Redeploy bool     `json:"redeploy,omitempty"`
+	// Passes asks for those of the ClusterPreview. Refused names the releases that the lock has turned away.
+	Passes  bool     `json:"passes,omitempty"`
+	Refused []string `json:"refused,omitempty"`
 	Shown
 }
 
@@ -107,7 +109,7 @@ type Shown struct {
 	// Listed bounds a preview's changes, and with them its marks.
 	Listed int      `json:"listed"`
 	Marks  []string `json:"marks,omitempty"`
-	// Stale says that the cluster has waited since they were last found to be true.
+	// Stale says that they have to be found true once more.
 	Stale bool `json:"stale,omitempty"`
 }
 
@@ -139,6 +141,8 @@ type ClusterPreview struct {
 	// Marks stand for all of them, with what a Change does not show. Where they are many, one stands for all.
 	Marks []string `json:"marks,omitempty"`
 	Hold  Hold     `json:"hold,omitzero"`
+	// Passes has, by release, what its lock is to find for the change to be the one that was planned.
+	Passes map[string]string `json:"passes,omitempty"`
 }
 
 // ActionUnknown is that of a change which cannot be foreseen.

@@ -31,6 +31,9 @@ const (
 	QuestionLogs Question = "logs"
 	// QuestionRollback is QuestionPlan for a rollback.
 	QuestionRollback Question = "rollback"
+	// QuestionUndo asks what taking the run Terms.Of back would need, and QuestionVet what stands against the input.
+	QuestionUndo Question = "undo"
+	QuestionVet  Question = "vet"
 	// QuestionCarry is asked of no release. It is answered with a bundle that holds the charts in place of their credentials.
 	QuestionCarry Question = "carry"
 	// QuestionOwned is asked of no release, and answered for each that the stack owns.
@@ -57,7 +60,7 @@ type InspectInput struct {
 type Terms struct {
 	// Rollbacks are by release.
 	Rollbacks map[string]Target `json:"rollbacks,omitempty"`
-	// Of is the run whose logs are wanted, if not all are. Seen has, by Log.ID, the time before which lines are left out.
+	// Of is the run to undo, or whose logs are wanted if not all are. Seen has, by Log.ID, the time before which lines are left out.
 	Of   string               `json:"of,omitempty"`
 	Seen map[string]time.Time `json:"seen,omitempty"`
 	// Freeze is the one to set. Selection names the chosen releases, and is empty for the whole stack.
@@ -153,6 +156,7 @@ type Finding struct {
 
 	Listing  *Listing  `json:"listing,omitempty"`
 	Versions *Versions `json:"versions,omitempty"`
+	Undoable *Undoable `json:"undoable,omitempty"`
 	Logs     []Log     `json:"logs,omitempty"`
 
 	Objects  []ObjectChange `json:"objects,omitempty"`

@@ -35,15 +35,11 @@ type Listing struct {
 
 // Proof is what soaks have found of a revision.
 type Proof struct {
-	// Due says that it was made to be soaked.
-	Due bool `json:"due,omitempty"`
 	// Own and Wave say that it has passed the release's soak, and the stack's.
 	Own  bool `json:"own,omitempty"`
 	Wave bool `json:"wave,omitempty"`
-	// Rejection says why its input must not ship again.
+	// Rejection says why it has been rejected.
 	Rejection string `json:"rejection,omitempty"`
-	// Together is set if the fault may lie in another release. It stands for all the changes that were tried with this one, and only those are refused.
-	Together string `json:"together,omitempty"`
 }
 
 // Versions are the newest that a chart's source has. Both are empty for a source that has no list, such as an archive's URL.

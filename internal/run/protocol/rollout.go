@@ -12,8 +12,6 @@ type RolloutInput struct {
 	Waves     []Wave        `json:"waves"`
 	Audience  *Audience     `json:"audience,omitempty"`
 	Selection api.Selection `json:"selection,omitzero"`
-	// Vets says that a cluster may have rejected the input, which must be known before the first wave.
-	Vets bool `json:"vets,omitempty"`
 	Restraint
 	Restart
 }
@@ -49,6 +47,9 @@ type ClusterNote struct {
 	Cluster  string   `json:"cluster"`
 	Standing Standing `json:"standing,omitempty"`
 	Message  string   `json:"message,omitempty"`
+	// Failure is set once the Stack is sure to end at fault, and Rejects if that condemns the input.
+	Failure string `json:"failure,omitempty"`
+	Rejects bool   `json:"rejects,omitempty"`
 	// Unshown asks for a Consent, and says nothing else.
 	Unshown *ClusterPreview `json:"unshown,omitempty"`
 }

@@ -16,6 +16,8 @@ type Run struct {
 	Origin      api.Origin `json:"origin,omitzero"`
 	// StartedAt is by Temporal's clock. The topmost workflow fills it in.
 	StartedAt time.Time `json:"startedAt,omitzero"`
+	// Stamp is the cluster's count of writes at the run's first look, which orders the runs of different Temporals.
+	Stamp uint64 `json:"stamp,omitempty"`
 	// Indexed says that the search attributes are registered.
 	Indexed bool `json:"indexed,omitempty"`
 }
@@ -72,6 +74,9 @@ type StackInput struct {
 	Asked api.Signal `json:"asked,omitzero"`
 	// Soaks says that the bundle's stack has a soak.
 	Soaks bool `json:"soaks,omitempty"`
+	// Undoable says that the run commits its work only once it has succeeded everywhere. Whole is as in Rules.
+	Undoable bool `json:"undoable,omitempty"`
+	Whole    bool `json:"whole,omitempty"`
 	// Besides are the namespaces of the releases that are not selected, where a freeze may lie too.
 	Besides []string     `json:"besides,omitempty"`
 	Windows *api.Windows `json:"windows,omitempty"`
@@ -95,13 +100,11 @@ type FromRollout struct {
 	// Shown is what the approver of the Stack's wave has seen. Orders are the approvals, for the Stack's revisions.
 	Shown  *Shown      `json:"shown,omitempty"`
 	Orders []api.Order `json:"orders,omitempty"`
-	// Lifts says that the cluster has rejected this input only together with other changes.
-	Lifts bool `json:"lifts,omitempty"`
-	// Undoable says that the rollout may take the Stack's work back, and Undo that this Stack is to do so.
-	Undoable bool  `json:"undoable,omitempty"`
-	Undo     *Undo `json:"undo,omitempty"`
-	// Removed names some releases that the run has uninstalled, which no undoing brings back.
-	Removed []string `json:"removed,omitempty"`
+	// Mended is as in Rules, and Stamp as in Run.
+	Mended []string `json:"mendedSets,omitempty"`
+	Stamp  uint64   `json:"stamp,omitempty"`
+	// Undo says that this Stack is to take the run's work back.
+	Undo *Undo `json:"undo,omitempty"`
 }
 
 // Memo returns that of the Stack's workflow, or of one of its releases'.
@@ -151,6 +154,9 @@ type Target struct {
 	Revision int `json:"revision,omitempty"`
 	// Expect, if set, must still be the newest revision.
 	Expect int `json:"expect,omitempty"`
+	// Undoes says that it takes a run back. Overtaken says who has changed the release since, so that it is left alone.
+	Undoes    bool   `json:"undoes,omitempty"`
+	Overtaken string `json:"overtaken,omitempty"`
 }
 
 // Result is what a Stack or a Rollout ends with.
@@ -162,13 +168,11 @@ type Result struct {
 	// Cause is that of a Stack's worst outcome, and Rejects says that it condemns the input.
 	Cause   string `json:"cause,omitempty"`
 	Rejects bool   `json:"rejects,omitempty"`
-	// Touched says that some release was begun, and was not found unchanged.
+	// Untried says that all its failures have come before any input was tried, as with a refused login.
+	Untried bool `json:"untried,omitempty"`
+	// Touched says that it may have begun or inherited an entry, and Undone that an undoing has done all that it can.
 	Touched bool `json:"touched,omitempty"`
-	// Forebears is as in Undo, and Undone says that an undoing has done all that it can.
-	Forebears []string `json:"forebears,omitempty"`
-	Undone    bool     `json:"undone,omitempty"`
-	// Removed has the first few releases that the Stack has uninstalled, which no undoing brings back.
-	Removed []string `json:"removed,omitempty"`
+	Undone  bool `json:"undone,omitempty"`
 	// Troubles and More are as in News.
 	Troubles []Trouble `json:"troubles,omitempty"`
 	More     int       `json:"more,omitempty"`
@@ -179,8 +183,8 @@ type CheckInput struct {
 	// Call is complete but for its release.
 	Call     Call     `json:"job"`
 	Releases []string `json:"releases"`
-	// Made tells FindUnverified which revisions the run has deployed.
-	Made map[string]int `json:"made,omitempty"`
+	// Exempt tells Commit that no freeze or window holds the run.
+	Exempt bool `json:"exempt,omitempty"`
 	// Freezes asks FindUnchanged to look for freezes too. Besides is the Stack's.
 	Freezes bool     `json:"freezes,omitempty"`
 	Besides []string `json:"besides,omitempty"`
@@ -196,6 +200,8 @@ type CheckResult struct {
 	Changed []string `json:"changed,omitempty"`
 	// Unfrozen says that none of the stack's namespaces has a freeze.
 	Unfrozen bool `json:"unfrozen,omitempty"`
+	// Stamp is as in Run.
+	Stamp uint64 `json:"stamp,omitempty"`
 }
 
 // Announcement is the input of Announce.
@@ -242,6 +248,8 @@ type Yield struct {
 	To string `json:"to"`
 	// Early asks only of a release that has no revision under way.
 	Early bool `json:"early,omitempty"`
+	// Paused asks in the name of a pause, and not of a run. The release's Stack starts it again.
+	Paused bool `json:"paused,omitempty"`
 	// Now asks it even in the middle of a hook or an apply.
 	Now bool `json:"now,omitempty"`
 }

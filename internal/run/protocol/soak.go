@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"slices"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -32,8 +33,15 @@ type Pace struct {
 type Subject struct {
 	Release  string `json:"release"`
 	Revision int    `json:"revision"`
-	// Verb is set if the revision was made to be soaked. Any other was there before its soak was, and is never rejected or undone for failing it.
+	// UID is that of its record, once there is one.
+	UID string `json:"uid,omitempty"`
+	// Verb is set if the revision is open. One that is committed is never rejected or undone for failing a soak.
 	Verb Verb `json:"verb,omitempty"`
+}
+
+// AnyOpen reports whether a soak's failure would reject something.
+func AnyOpen(subjects []Subject) bool {
+	return slices.ContainsFunc(subjects, func(subject Subject) bool { return subject.Verb != "" })
 }
 
 // Verdict is what a sample, or a whole soak, comes to.
@@ -114,44 +122,8 @@ type VerdictInput struct {
 	Subjects []Subject `json:"subjects"`
 	// Rejection is empty if they have passed.
 	Rejection string `json:"rejection,omitempty"`
+	// Remedy is what is to follow the rejection of a release by itself. Whoever comes next finishes it.
+	Remedy Goal `json:"remedy,omitempty"`
 	// Pardon lifts a rejection instead, and verifies nothing.
 	Pardon bool `json:"pardon,omitempty"`
-}
-
-// Rejected is what a cluster remembers against a run's input.
-type Rejected struct {
-	// Releases has some of those that must not ship, Rejection the first one's cause, and Forebears the runs that have shipped them.
-	Releases  []api.ReleaseStatus `json:"releases,omitempty"`
-	Rejection string              `json:"rejection,omitempty"`
-	Forebears []string            `json:"forebears,omitempty"`
-	// Lifts says that some were rejected only together with other changes than this run's.
-	Lifts bool `json:"lifts,omitempty"`
-}
-
-// Undo turns a rollout's StackInput into that of the Stack which takes its work back.
-type Undo struct {
-	// Phase and Message are how the cluster had ended.
-	Phase   api.Phase `json:"phase"`
-	Message string    `json:"message,omitempty"`
-	// Rejection is set if what is taken back must not ship again.
-	Rejection string `json:"rejection,omitempty"`
-	// Forebears are the earlier runs whose work this one has taken up, and so takes back too.
-	Forebears []string `json:"forebears,omitempty"`
-}
-
-// UndoInput is the input of FindUndoable.
-type UndoInput struct {
-	CheckInput
-	Undo Undo `json:"undo"`
-}
-
-// Undoable is a release that the run has changed. It has a Target, unless it Stays for that reason.
-type Undoable struct {
-	Release string `json:"release"`
-	Target
-	Stays string `json:"stays,omitempty"`
-	// Moved says that the reason is a newer change, which may rely on what the release needs.
-	Moved bool `json:"moved,omitempty"`
-	// Unproven says that the target was made to be soaked, and has never passed.
-	Unproven bool `json:"unproven,omitempty"`
 }

@@ -20,8 +20,9 @@ type ReleaseInput struct {
 	// Packed is the Node's, and Changed says that the Stack has found work to do.
 	Packed  bool `json:"packed,omitempty"`
 	Changed bool `json:"changed,omitempty"`
-	// Lifts is the Stack's.
-	Lifts bool `json:"lifts,omitempty"`
+	// Rules are the Stack's, and Approved is as in LockStep.
+	Rules    Rules   `json:"rules,omitzero"`
+	Approved *string `json:"approved,omitempty"`
 	// Reset says that the Stack has been reset.
 	Reset bool `json:"reset,omitempty"`
 	Target
@@ -50,6 +51,8 @@ type Call struct {
 	Context string `json:"context,omitempty"`
 	Run     Run    `json:"run,omitzero"`
 
+	Rules Rules `json:"rules,omitzero"`
+
 	// RunAge is how long the run has been open. Unlike a time, it means the same on every clock.
 	RunAge api.Duration `json:"runAge,omitempty"`
 
@@ -65,6 +68,21 @@ type Call struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// RetryFor, if it is set, replaces the time for which the step's policy retries.
 	RetryFor api.Duration `json:"patience,omitempty"`
+}
+
+// Rules say how a run stands to the ledgers of one cluster.
+type Rules struct {
+	// Provisional says that its entries stay open until it has succeeded everywhere.
+	Provisional bool `json:"provisional,omitempty"`
+	// Whole says that it has all of its stack's releases, so that one which it lacks has been removed.
+	Whole bool `json:"whole,omitempty"`
+	// Mended names the rejected sets that do not stand against it.
+	Mended []string `json:"mendedSets,omitempty"`
+	// Windows are its own. They go on record if it SetsWindows, as the deploy of a stack does. If it has no
+	// stack file to take them from, it HeedsRecord instead.
+	Windows     *api.Windows `json:"windows,omitempty"`
+	SetsWindows bool         `json:"setsWindows,omitempty"`
+	HeedsRecord bool         `json:"heedsRecord,omitempty"`
 }
 
 // Common returns the call itself, and so the call within any step's input.
@@ -120,6 +138,8 @@ type Note struct {
 	Message  string    `json:"message,omitempty"`
 	Waits    bool      `json:"waits"`
 	Retrying bool      `json:"retrying,omitempty"`
+	// Rejected says that its soak has failed, and that nothing will try it again.
+	Rejected bool `json:"rejected,omitempty"`
 	// Deadline is when the step gives up, unless faults put that off.
 	Deadline time.Time `json:"deadline,omitzero"`
 }
@@ -167,8 +187,8 @@ type LockStep struct {
 	// IfBroken makes a rollback leave a good deployed revision alone.
 	IfBroken bool `json:"ifBroken,omitempty"`
 	Redeploy bool `json:"redeploy,omitempty"`
-	// Lifts is as in Rejected.
-	Lifts bool `json:"lifts,omitempty"`
+	// Approved is set if an approval bounds the run. It stands for the change that was shown, and is empty if none was.
+	Approved *string `json:"approved,omitempty"`
 	// Changed spares the look at whether the lock is needed at all.
 	Changed bool `json:"changed,omitempty"`
 	// Force takes the lock and another tool's open revision now.
@@ -201,6 +221,8 @@ const (
 	// WorkClaim goes on with an existing one: to resume, test or uninstall it.
 	WorkClaim   Work = "claim"
 	WorkCorrect Work = "correct drift"
+	// WorkRemedy refuses an input that was rejected, and finishes the remedy that was to follow.
+	WorkRemedy Work = "remedy"
 )
 
 // Decision is what AcquireLock decided.
@@ -211,6 +233,9 @@ type Decision struct {
 	Revision int  `json:"revision,omitempty"`
 	// Source is the revision to copy instead of rendering.
 	Source int `json:"source,omitempty"`
+	// Undoes says that a rollback takes back a failure or a run. Remedy is that of WorkRemedy.
+	Undoes bool `json:"undoes,omitempty"`
+	Remedy Goal `json:"remedy,omitempty"`
 	// Previous is the last good revision.
 	Previous int `json:"previous,omitempty"`
 	// Outlasting is the earlier revision whose hook still runs, where the new one goes ahead all the same.
@@ -322,18 +347,11 @@ type ApplyResult struct {
 	Remarks
 	// Awaited is the number of objects that take time to become ready.
 	Awaited int `json:"awaited"`
-	// Leaves says that some of what was dropped is to be deleted only once they are.
+	// Leaves says that some of what was dropped is to be deleted only once the run has succeeded.
 	Leaves bool `json:"leaves,omitempty"`
 	// Ready says that they became so within the moment, and Waited how much of it was used.
 	Ready  bool         `json:"ready,omitempty"`
 	Waited api.Duration `json:"waited,omitempty"`
-}
-
-// WaitStep is the input of Wait.
-type WaitStep struct {
-	RevisionStep
-	// Leaves is the ApplyResult's.
-	Leaves bool `json:"leaves,omitempty"`
 }
 
 // StatusStep is the input of RecordStatus.
@@ -345,11 +363,13 @@ type StatusStep struct {
 	Reach string `json:"reach,omitempty"`
 	// Tested says that the outcome is that of the chart's tests.
 	Tested bool `json:"tested,omitempty"`
+	// Leaves is the ApplyResult's.
+	Leaves bool `json:"leaves,omitempty"`
 	// Last says that no step follows, so that the lock may be given up at once.
 	Last bool `json:"last,omitempty"`
 }
 
-// StatusResult is the output of RecordStatus.
+// StatusResult is the output of RecordStatus and of Purge.
 type StatusResult struct {
 	Remarks
 	Unlocked bool `json:"unlocked,omitempty"`

@@ -17,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
@@ -89,8 +90,9 @@ func (r *Release) NewRun() *Run {
 			Release: api.Release{Name: r.Spec.Name, Namespace: r.Spec.Namespace},
 			Bundle:  stored.ID,
 			Run:     protocol.Run{ID: id, Stack: "shop"},
+			Rules:   protocol.Rules{Provisional: r.Spec.Soak != nil},
 		},
-		Owner:   record.Owner{Token: id, Run: id, Realm: "test", Workflow: r.Spec.ID()},
+		Owner:   record.Owner{Token: id, Workflow: r.Spec.ID(), Turn: precedence.Turn{Run: id, Realm: "test", RunStarted: time.Now()}},
 		Proxy:   proxy,
 		Lock:    protocol.LockStep{Goal: protocol.GoalDeploy},
 		release: r,
@@ -171,7 +173,7 @@ func (r *Run) take(ctx context.Context, a *steps.Attempt, step Step) (err error)
 	case Apply:
 		_, err = steps.Apply(ctx, a, protocol.ApplyStep{RevisionStep: owned})
 	case Wait:
-		_, err = steps.Wait(ctx, a, protocol.WaitStep{RevisionStep: owned})
+		_, err = steps.Wait(ctx, a, owned)
 	case RecordStatus:
 		_, err = steps.RecordStatus(ctx, a, protocol.StatusStep{RevisionStep: owned})
 	case DeleteObjects:

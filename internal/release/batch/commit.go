@@ -1,0 +1,92 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/steps"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
+)
+
+// Commit makes a run's work on the cluster final: on the releases that are named, or else on all of its bundle.
+func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protocol.Committed, err error) {
+	if len(in.Releases) == 0 {
+		if in.Releases, _, err = b.selected(ctx, in.Call); err != nil {
+			return done, err
+		}
+	}
+	all, _, err := b.list(ctx, in.Call, in.Releases)
+	if err != nil {
+		return done, err
+	}
+	var ids []string
+	for _, one := range all {
+		if slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(in.Call.Run.ID) }) {
+			ids = append(ids, one.Spec.ID())
+		}
+	}
+	var mu sync.Mutex
+	lost, err := eachRelease(ctx, b, in.Call, ids, func(i int, step *steps.Attempt) (string, error) {
+		ctx := warn.To(ctx, func(text string) {
+			mu.Lock()
+			defer mu.Unlock()
+			done.Add(protocol.Remarks{Warnings: []string{step.Mask(text)}})
+		})
+		lost, err := steps.Commit(ctx, step, in.Call.For(ids[i]), in.Exempt)
+		return protocol.Labelled(ids[i]+": ", lost), err
+	})
+	slices.Sort(done.Warnings)
+	done.Lost = cmp.Or(lost...)
+	return done, err
+}
+
+// Reserve notes on each installed release that the run is yet to change it.
+func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (protocol.Reserved, error) {
+	all, stamp, err := b.list(ctx, in.Call, in.Releases)
+	if err != nil {
+		return protocol.Reserved{}, err
+	}
+	return protocol.Reserved{Stamp: stamp}, kube.Each(len(all), func(i int) error {
+		if len(all[i].History) == 0 {
+			return nil
+		}
+		_, err := InStep(ctx, b, in.Call.For(in.Releases[i]), ready.Silent, func(step *steps.Attempt) (protocol.None, error) {
+			return protocol.None{}, steps.Reserve(ctx, step, all[i].leases, stamp)
+		})
+		return err
+	})
+}
+
+// FindUndoable first records the rejection, in case that the rollout could not reach the cluster for it.
+func (b *Batch) FindUndoable(ctx context.Context, in protocol.UndoInput) ([]protocol.Undoable, error) {
+	if _, err := b.RecordRejection(ctx, in); err != nil {
+		return nil, err
+	}
+	all, _, err := b.list(ctx, in.Call, in.Releases)
+	if err != nil {
+		return nil, err
+	}
+	found := make([]protocol.Undoable, len(all))
+	err = kube.Each(len(all), func(i int) (err error) {
+		found[i], err = all[i].Undoable(ctx, all[i].History, all[i].books, in.Scope)
+		return masked(err, all[i].Mask)
+	})
+	return slices.DeleteFunc(found, func(u protocol.Undoable) bool { return u.Release == "" }), err
+}
+
+// Probe fails unless the cluster answers.
+func (b *Batch) Probe(ctx context.Context, call protocol.Call) (protocol.None, error) {
+	ctx, cancel := context.WithTimeout(ctx, CheckTime)
+	defer cancel()
+	release, err := b.inspection(ctx, call)
+	if err == nil {
+		_, err = release.Ledgers.Ledger(ctx)
+	}
+	return protocol.None{}, err
+}

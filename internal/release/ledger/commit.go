@@ -1,0 +1,111 @@
+package ledger
+
+import (
+	"slices"
+
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// maxRuns bounds those that an entry names. The first is kept, and the newest.
+const maxRuns = 10
+
+// Unjoined reports whether Join has something to do.
+func (l *Ledger) Unjoined(me Party) bool {
+	last := l.Last()
+	return last.State == Open && !(me.Provisional && last.By(me.Run))
+}
+
+// Join has a run inherit the newest entry, which must have the run's input. A run that is not provisional commits it.
+func (l *Ledger) Join(me Party) {
+	last := l.Last()
+	if last.Revision == 0 || last.State != Open && last.Outcome != UnderWay {
+		return
+	}
+	l.inherit(len(l.Entries)-1, me.Run)
+	switch {
+	case last.Verb == protocol.VerbRollback && last.Outcome == UnderWay:
+	case me.Provisional:
+		l.Entries[len(l.Entries)-1].State = Open
+	default:
+		l.Commit(me.Run)
+	}
+}
+
+func (l *Ledger) inherit(at int, run string) {
+	e := &l.Entries[at]
+	if e.By(run) {
+		return
+	}
+	e.Runs = append(slices.Clip(e.Runs), run)
+	if len(e.Runs) > maxRuns {
+		e.Runs = slices.Delete(e.Runs, 1, 2)
+	}
+}
+
+// Commit commits a run's open entries, and the open ones that they have replaced. What is rejected stays open.
+func (l *Ledger) Commit(run string) {
+	replaced := false
+	for i, e := range slices.Backward(l.Entries) {
+		replaced = e.State == Open && (replaced || e.By(run) && e.Proof.Rejection == "")
+		if replaced {
+			l.Entries[i].State = Committed
+		}
+		if replaced && e.By(run) {
+			l.conclude(i)
+		}
+	}
+}
+
+// Moved says who has changed the release since a run has given it something, if anybody has.
+func (l *Ledger) Moved(run string) string {
+	if l.Last().By(run) || !slices.ContainsFunc(l.Entries, func(e Entry) bool { return e.By(run) }) {
+		return ""
+	}
+	return l.Last().since()
+}
+
+// Lost says why the release does not hold what a run has given it, or holds it in vain.
+func (l *Ledger) Lost(run string) string {
+	if last := l.Last(); last.By(run) && last.Proof.Rejection != "" {
+		return "another run has rejected it: " + last.Proof.Rejection
+	}
+	return l.Moved(run)
+}
+
+// Due reports whether what the newest entry has left is to be deleted now: its run has succeeded. A rollback that
+// takes a failure back is no success. The ledger must be in step with the history.
+func (l *Ledger) Due(history record.History) bool {
+	last := l.Last()
+	succeeded := last.Good() && last.State == Committed && len(last.Runs) > 0 && !last.Undoes
+	return succeeded && last.UID == string(history.Newest().Meta.UID) && (last.uninstalls() || l.Deletes())
+}
+
+// Deletes reports whether some object waits for its deletion.
+func (l *Ledger) Deletes() bool {
+	return slices.ContainsFunc(l.Left, func(o Object) bool { return !o.Kept })
+}
+
+// Base returns the revision of the last committed state, or 0.
+func (l *Ledger) Base() int {
+	for _, e := range slices.Backward(l.Entries) {
+		if e.State == Committed && e.Good() {
+			return e.Revision
+		}
+	}
+	return 0
+}
+
+// HasOpen reports whether an undoing could find something to take back.
+func (l *Ledger) HasOpen() bool {
+	entries := l.settled()
+	return len(entries) > 0 && entries[len(entries)-1].State == Open
+}
+
+// Unsettled says why the newest entry is not one that has passed, or nothing.
+func (l *Ledger) Unsettled() string {
+	if last := l.Last(); last.State == Open && len(last.Runs) > 0 {
+		return "was deployed by the run " + last.Runs[len(last.Runs)-1] + ", which has not succeeded everywhere"
+	}
+	return ""
+}

@@ -1,0 +1,180 @@
+package ledger
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"helm.sh/helm/v3/pkg/release"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// What one entry keeps of the variables, so that a ledger has room for many.
+const maxVars, maxVar = 20, 100
+
+// Sync brings the entries up to a release's records, which must have been read after the ledger. Every entry comes
+// about in this way: so nothing is lost if a run dies, other tools' work is on record, and a release that is older
+// than its ledger keeps what its marks say.
+func (l *Ledger) Sync(history record.History, me Party) {
+	fresh := history
+	for i, head := range history {
+		if e := l.find(head); e != nil {
+			fresh = history[i+1:]
+			l.follow(e, head)
+		}
+	}
+	last := l.Last()
+	if len(fresh) == len(history) && last.Revision > 0 && (len(history) == 0 || history[0].Revision <= last.Revision) {
+		l.noteGone(me)
+	}
+	for _, head := range fresh {
+		l.add(head, me)
+	}
+	l.followUninstall(history.Newest(), me)
+}
+
+// entryOf returns all that a record's metadata says.
+func entryOf(head record.Head) Entry {
+	mark := head.MarkOrEmpty()
+	e := Entry{
+		Revision: head.Revision, UID: string(head.Meta.UID), From: max(head.Revision-1, 0), Source: mark.Source,
+		Verb: mark.Verb, At: head.Meta.CreationTimestamp.UTC(), Outcome: outcomeOf(head), Undoes: mark.Undoes,
+		Digest: mark.Digest, Chart: mark.Chart, Images: mark.Images, Origin: mark.Origin, Orders: mark.Orders,
+		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted,
+	}
+	if mark.Verb == protocol.VerbUninstall {
+		e.Verb = "" // The uninstall has overwritten it, and has an entry of its own.
+	}
+	if run := cmp.Or(mark.Run, mark.Owner.Run); run != "" && e.Verb != "" {
+		e.Runs = []string{run}
+	}
+	names := slices.Sorted(maps.Keys(mark.Made.Vars))
+	for _, name := range names[:min(len(names), maxVars)] {
+		if e.Vars == nil {
+			e.Vars = map[string]string{}
+		}
+		e.Vars[name] = protocol.Excerpt(mark.Made.Vars[name], maxVar)
+	}
+	return e
+}
+
+func outcomeOf(head record.Head) Outcome {
+	mark := head.MarkOrEmpty()
+	switch status := cmp.Or(mark.Was, head.Status); {
+	case status.IsPending(), status == release.StatusDeployed && mark.Tests == record.TestsDue:
+		return UnderWay
+	case mark.Reach == record.ReachNothing:
+		return FailedEarly
+	case status == release.StatusFailed, status == release.StatusUnknown, mark.Tests == record.TestsFailed:
+		return Failed
+	case mark.Tests == record.TestsDue:
+		return Failed // It was replaced before its tests had ended.
+	}
+	return Done
+}
+
+func (l *Ledger) add(head record.Head, me Party) {
+	e, mark := entryOf(head), head.MarkOrEmpty()
+	source := slices.IndexFunc(l.Entries, func(s Entry) bool { return s.Revision == e.Source && !s.uninstalls() })
+	if source >= 0 && l.Entries[source].Proof.Rejection == "" {
+		e.Proof = l.Entries[source].Proof
+	}
+	switch {
+	case e.Undoes && source >= 0 && l.Entries[source].State == Open:
+		e.State = Open
+	case e.deploys() && (me.Provisional && e.By(me.Run) || e.Proof.Rejection != ""):
+		e.State = Open
+	}
+	if e.Proof.Rejection != "" {
+		l.note(Rejection{Set: mark.Verdicts.Together, Digest: e.Digest, Revision: e.Revision, Why: e.Proof.Rejection})
+	}
+	if e.Verb != "" {
+		l.Have(Party{Turn: mark.Owner.Turn, Now: me.Now})
+	}
+	l.Entries = append(l.Entries, e)
+	l.conclude(len(l.Entries) - 1)
+}
+
+// follow notes how an entry's work has ended. Only its tests can change that later.
+func (l *Ledger) follow(e *Entry, head record.Head) {
+	was, now := e.Outcome, outcomeOf(head)
+	tested := head.Mark != nil && head.Deployed() && !head.Mark.Tests.Open()
+	if now == was || was != UnderWay && !tested {
+		return
+	}
+	e.Outcome = now
+	if head.Mark != nil {
+		e.Orders = head.Mark.Orders
+	}
+	l.conclude(slices.IndexFunc(l.Entries, func(other Entry) bool { return other.UID == e.UID }))
+}
+
+// conclude draws what follows once the entry at a position has worked.
+func (l *Ledger) conclude(at int) {
+	e := l.Entries[at]
+	if !e.Good() {
+		return
+	}
+	for i := at - 1; e.Undoes && i >= 0 && (l.Entries[i].Revision > e.Source || l.Entries[i].uninstalls()); i-- {
+		l.Entries[i].State = Undone
+	}
+	if e.State == Committed && e.deploys() {
+		l.lift(e.Digest)
+	}
+}
+
+// followUninstall keeps the entry of an uninstall, which has no record of its own but marks the newest.
+func (l *Ledger) followUninstall(head record.Head, me Party) {
+	mark, last := head.MarkOrEmpty(), l.Last()
+	goes := head.Status == release.StatusUninstalling || head.Status == release.StatusUninstalled
+	begun := last.uninstalls() && (last.Outcome == UnderWay || last.Outcome == Done && goes)
+	if goes && !begun {
+		e := Entry{Revision: head.Revision, UID: string(head.Meta.UID), From: head.Revision, Verb: protocol.VerbUninstall}
+		e.At, e.Digest = me.Now.UTC(), Absent
+		if head.Mark != nil {
+			e.Runs = []string{mark.Owner.Run}
+			l.Have(Party{Turn: mark.Owner.Turn, Now: me.Now})
+		}
+		if me.Provisional && e.By(me.Run) {
+			e.State = Open
+		}
+		l.Entries = append(l.Entries, e)
+	}
+	for i, e := range l.Entries {
+		switch {
+		case !e.uninstalls() || e.Outcome != UnderWay:
+		case e.UID != string(head.Meta.UID), head.Status == release.StatusFailed:
+			l.Entries[i].Outcome = Failed
+		case head.Status == release.StatusUninstalled:
+			l.Entries[i].Outcome = Done
+		case !goes:
+			l.Entries[i].Outcome = FailedEarly
+		}
+	}
+}
+
+// noteGone follows the loss of all records: nothing is left to take back, and no object is the release's any more.
+func (l *Ledger) noteGone(me Party) {
+	if last := l.Last(); !last.uninstalls() {
+		gone := Entry{Revision: last.Revision, UID: last.UID, From: last.Revision, Verb: protocol.VerbUninstall}
+		gone.At, gone.Digest = me.Now.UTC(), Absent
+		l.Entries = append(l.Entries, gone)
+	}
+	for i, e := range l.Entries {
+		if e.State == Open {
+			l.Entries[i].State = Committed
+		}
+	}
+	l.Entries[len(l.Entries)-1].Outcome, l.Left = Done, nil
+}
+
+// Sign says who has asked for the newest entry, and why, unless it says so already.
+func (l *Ledger) Sign(run string, origin api.Origin, orders []api.Order) {
+	if last := l.Last(); last.By(run) && last.Origin == (api.Origin{}) {
+		last.Origin, last.Orders = api.Origin{Actor: origin.Actor, Commit: origin.Commit}, orders
+		l.Entries[len(l.Entries)-1] = last
+	}
+}

@@ -1,0 +1,105 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Undoing is what it takes to undo some entries. The zero value is nothing.
+type Undoing struct {
+	// All revisions after Keeps are taken back, up to Last. Reinstates says that the uninstall of Keeps is too.
+	Keeps, Last int
+	Reinstates  bool
+	// Uninstalls says that an uninstall is to be finished instead.
+	Uninstalls bool
+	// Moved says who has changed the release since.
+	Moved string
+}
+
+// Undoing finds what a scope takes back. The ledger must be in step with the records.
+func (l *Ledger) Undoing(scope protocol.Scope, me Party) Undoing {
+	entries := l.settled()
+	if len(entries) == 0 || scope.Owed && l.Owed() == "" {
+		return Undoing{}
+	}
+	top := entries[len(entries)-1]
+	if l.Owed() == protocol.GoalUninstall {
+		return Undoing{Last: top.Revision, Uninstalls: true}
+	}
+	goes := func(e Entry) bool {
+		return e.State == Open && (scope.Open || e.By(scope.Run)) || e.State == Committed && scope.Committed && e.By(scope.Run)
+	}
+	ours := func(e Entry) bool { return goes(e) && e.By(scope.Run) && e.Verb != protocol.VerbRollback }
+	undone := func(e Entry) bool { return e.State == Undone && e.By(scope.Run) }
+	switch {
+	case top.Undoes && scope.Committed && !top.By(scope.Run) && slices.ContainsFunc(entries, undone):
+		return Undoing{Keeps: top.Source, Last: top.Revision} // It is done, as a rollback to there will find.
+	case top.Undoes && top.State == Committed:
+		return Undoing{}
+	case goes(top) && (top.By(scope.Run) || l.Overtaken(me) == ""):
+	case slices.ContainsFunc(entries, ours), goes(top):
+		return Undoing{Moved: l.Last().since()}
+	default:
+		return Undoing{}
+	}
+	first, touched := top, false
+	for _, e := range slices.Backward(entries) {
+		passed := e.State == Undone || e.Outcome == Failed || e.Outcome == FailedEarly
+		// What a retried job has inherited may lie on what an earlier one has left open.
+		if !passed && !goes(e) && (e.State != Open || scope.Committed) {
+			break
+		}
+		first, touched = e, touched || e.Outcome != FailedEarly && (goes(e) || !passed)
+	}
+	switch {
+	case !touched, top.uninstalls() && top.Outcome == Done && first.Verb == protocol.VerbInstall:
+		return Undoing{}
+	case first.uninstalls():
+		return Undoing{Keeps: first.Revision, Last: top.Revision, Reinstates: true}
+	}
+	return Undoing{Keeps: first.Revision - 1, Last: top.Revision}
+}
+
+// settled returns the entries without the rollbacks at their end that have not worked, whoever has begun them.
+func (l *Ledger) settled() []Entry {
+	entries := l.Entries
+	for len(entries) > 0 {
+		if e := entries[len(entries)-1]; e.Verb != protocol.VerbRollback || e.Outcome == Done {
+			break
+		}
+		entries = entries[:len(entries)-1]
+	}
+	return entries
+}
+
+// Owed returns the remedy of a rejection that somebody has decided on or begun, and has not finished.
+func (l *Ledger) Owed() protocol.Goal {
+	entries := l.settled()
+	if len(entries) == 0 {
+		return ""
+	}
+	top := entries[len(entries)-1]
+	switch {
+	case top.uninstalls() && top.Outcome != Done && len(entries) > 1 && entries[len(entries)-2].Remedy == protocol.GoalUninstall:
+		return protocol.GoalUninstall
+	case top.Proof.Rejection == "":
+		return ""
+	case len(entries) < len(l.Entries):
+		return protocol.GoalRollback
+	case top.Verb == protocol.VerbInstall && top.Remedy == protocol.GoalRollback:
+		return "" // There is nothing to go back to.
+	}
+	return top.Remedy
+}
+
+// since says who has made the entry, as a reason to leave the release alone.
+func (e Entry) since() string {
+	who := cmp.Or(slices.Concat(e.Runs, []string{"another tool"})...)
+	if e.uninstalls() {
+		return who + " has uninstalled it since"
+	}
+	return fmt.Sprintf("%s has made revision %d since, which is left alone", who, e.Revision)
+}

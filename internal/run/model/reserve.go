@@ -1,0 +1,66 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// reserveBatch is the number of releases that one activity reserves.
+const reserveBatch = 500
+
+// Reservation says whether a release's ledger knows that the run is yet to change it. A newer run that finds
+// nothing to change learns from there that it must leave its mark, whatever machine it runs on.
+type Reservation string
+
+// The states of a reservation. It is empty for a release that has not had to wait.
+const (
+	Reserving Reservation = "asked"
+	Reserved  Reservation = "made"
+)
+
+// waitsToChange reports whether a release is likely to change, and cannot begin now.
+func (s *Stack) waitsToChange(c *Child) bool {
+	stopped := s.Paused != "" || s.Gate.State == GateHeld || s.Gate.State == GateAsking
+	switch {
+	case c.State == ChildRunning:
+		return c.Idle && (c.Status.Step == protocol.FetchChart.Name || c.Status.Step == protocol.AcquireLock.Name)
+	case c.State != ChildQueued || s.skip(c) != nil || s.Announcing || c.Finding.Check != 0:
+		return false
+	case stopped:
+		return c.Finding.State != FoundUnchanged
+	}
+	return (!c.free() || s.Gate.State == GateOpen) && (c.Finding.State == FoundChanged || !s.mayBeUnchanged(c))
+}
+
+func (s *Stack) reserving() []*Child {
+	return filter(s.Children, func(c *Child) bool { return c.Reservation == Reserving })
+}
+
+func (s *Stack) reserve() {
+	if s.Undo != nil || slices.ContainsFunc(s.Children, func(c *Child) bool { return c.Reservation == Reserving }) {
+		return
+	}
+	waiting := filter(s.Children, func(c *Child) bool { return c.Reservation == "" && s.waitsToChange(c) })
+	for _, c := range waiting[:min(len(waiting), reserveBatch)] {
+		c.Reservation = Reserving
+	}
+}
+
+func (s *Stack) reserveTasks() []Task {
+	children := s.reserving()
+	if len(children) == 0 {
+		return nil
+	}
+	job := func() Job {
+		in := protocol.CheckInput{Call: s.batchCall(), Releases: idsOf(children)}
+		return newJob(protocol.Reserve, "", in, func(done protocol.Reserved, _ Ending) {
+			s.Stamp = cmp.Or(s.Stamp, done.Stamp)
+			for _, c := range s.reserving() {
+				c.Reservation = Reserved
+			}
+		})
+	}
+	return []Task{{Key{protocol.Reserve.Name, children[0].position}, job}}
+}
