@@ -78,11 +78,20 @@ type Chart struct {
 	// UpdateDependencies resolves a local chart's dependencies anew, whatever
 	// its Chart.lock says.
 	UpdateDependencies bool `json:"updateDependencies,omitempty"`
+	// Dependencies are empty, or are all those that the chart lacks in charts/, in the order of its Chart.yaml.
+	Dependencies []Dependency `json:"dependencies,omitempty"`
 
 	// Verify checks the chart's provenance against Keyring, which holds
 	// OpenPGP public keys. An empty Keyring means the user's default one.
 	Verify  bool   `json:"verify,omitempty"`
 	Keyring []byte `json:"keyring,omitempty"`
+}
+
+// Dependency is a remote chart that another chart is completed with. Version and Digest pin it, as in Chart.
+type Dependency struct {
+	Name    string `json:"name"`
+	Version string `json:"version,omitempty"`
+	Digest  string `json:"digest,omitempty"`
 }
 
 // Values is one layer of a release's values. Its content is Data, or the key

@@ -25,21 +25,25 @@ func (f *Fetcher) complete(ctx context.Context, request Request, source *archive
 	if request.Chart.UpdateDependencies {
 		lacks = source.Newest
 	}
+	pins := request.Chart.Dependencies
+	sameName := func(pin api.Dependency, dep pack.Dependency) bool { return pin.Name == dep.Name }
 	switch {
 	case lacks.Unknown:
 		return nil, fault.Permanentf("%s", lacks.Why)
+	case len(pins) > 0 && !slices.EqualFunc(pins, lacks.Dependencies, sameName):
+		return nil, fault.Permanentf("it lacks other dependencies than those that are pinned")
 	case len(lacks.Dependencies) == 0:
 		return source, nil
 	}
-	key := fmt.Sprintf("complete %s %t %s", source.Digest, request.Chart.UpdateDependencies, runKey(request))
+	key := fmt.Sprintf("complete %s %t %q %s", source.Digest, request.Chart.UpdateDependencies, pins, runKey(request))
 	if done := f.archives.Get(key); done != nil {
 		return done.Value(), nil
 	}
-	added, err := f.dependencies(ctx, request, lacks.Dependencies)
+	files, added, err := f.dependencies(ctx, request, lacks.Dependencies)
 	if err != nil {
 		return nil, err
 	}
-	data, err := f.parser.Add(ctx, source.Archive, added)
+	data, err := f.parser.Add(ctx, source.Archive, files)
 	if err != nil {
 		return nil, unreadable(err)
 	}
@@ -47,6 +51,7 @@ func (f *Fetcher) complete(ctx context.Context, request Request, source *archive
 	if err != nil {
 		return nil, err
 	}
+	done.added = added
 	first, _ := f.archives.GetOrSet(key, done)
 	return first.Value(), nil
 }
@@ -61,14 +66,21 @@ func runKey(request Request) string {
 	return pack.Digest([]byte(key.String()))
 }
 
-func (f *Fetcher) dependencies(ctx context.Context, request Request, missing []pack.Dependency) ([]*pack.File, error) {
-	files := make([]*pack.File, len(missing))
+// dependencies returns the files to add, and what each of the missing has resolved to.
+func (f *Fetcher) dependencies(
+	ctx context.Context, request Request, missing []pack.Dependency,
+) ([]*pack.File, []api.Dependency, error) {
+	files, resolved := make([]*pack.File, len(missing)), make([]api.Dependency, len(missing))
+	pins := request.Chart.Dependencies
 	var size atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelDependencies)
 	for i, dep := range missing {
+		if len(pins) > 0 && pins[i].Digest != "" {
+			dep.Chart.Version, dep.Chart.Digest = pins[i].Version, pins[i].Digest
+		}
 		fetch := func() error {
-			found, err := f.dependency(ctx, request, dep.Chart)
+			found, version, err := f.dependency(ctx, request, dep.Chart)
 			switch {
 			case err != nil:
 				return fmt.Errorf("dependency %s: %w", dep.Name, err)
@@ -78,33 +90,37 @@ func (f *Fetcher) dependencies(ctx context.Context, request Request, missing []p
 				return fault.Permanentf("with its dependencies, %w", pack.ErrArchiveTooLarge)
 			}
 			files[i] = &pack.File{Name: dep.Folder + found.Name + "-" + found.Version + ".tgz", Data: found.Archive}
+			resolved[i] = api.Dependency{Name: dep.Name, Version: version, Digest: found.Digest}
 			return nil
 		}
 		group.Go(func() error { return fault.Catch(fetch) })
 	}
 	if err := group.Wait(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// Aliases name one chart several times.
 	slices.SortStableFunc(files, func(a, b *pack.File) int { return strings.Compare(a.Name, b.Name) })
-	return slices.CompactFunc(files, func(a, b *pack.File) bool { return a.Name == b.Name }), nil
+	return slices.CompactFunc(files, func(a, b *pack.File) bool { return a.Name == b.Name }), resolved, nil
 }
 
 // dependency gives every step of a run the same answer, whatever is published meanwhile.
-func (f *Fetcher) dependency(ctx context.Context, request Request, wanted api.Chart) (*archive, error) {
-	key := referenceKey(wanted, wanted.Version, runKey(request))
+func (f *Fetcher) dependency(ctx context.Context, request Request, wanted api.Chart) (*archive, string, error) {
 	request.Chart = wanted
+	if wanted.Digest != "" {
+		return f.remote(ctx, request)
+	}
+	key := referenceKey(wanted, wanted.Version, runKey(request))
 	pinned := f.pins.Get(key)
 	if pinned == nil {
 		found, version, err := f.remote(ctx, request)
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
-		if pinned, _ = f.pins.GetOrSet(key, pin{version, found.Digest}); pinned.Value().digest == found.Digest {
-			return found, nil
+		pinned, _ = f.pins.GetOrSet(key, pin{version, found.Digest})
+		if pinned.Value().digest == found.Digest {
+			return found, version, nil
 		}
 	}
 	request.Chart.Version, request.Chart.Digest = pinned.Value().version, pinned.Value().digest
-	found, _, err := f.remote(ctx, request)
-	return found, err
+	return f.remote(ctx, request)
 }

@@ -65,6 +65,8 @@ type Fetched struct {
 	ContentDigest string
 	// FilesDigest does so for the files at the source, before dependencies were added.
 	FilesDigest string
+	// Dependencies are those that were added. As api.Chart.Dependencies, they fetch the same again.
+	Dependencies []api.Dependency
 	// HasCRDs is whether the chart or any subchart, enabled or not, has crds/.
 	HasCRDs bool
 }
@@ -136,6 +138,7 @@ func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Fetched, error) 
 	return &Fetched{
 		Name: complete.Name, Version: version, AppVersion: complete.AppVersion, Digest: source.Digest,
 		Archive: complete.Archive, ContentDigest: complete.ContentDigest, FilesDigest: source.ContentDigest, HasCRDs: complete.HasCRDs,
+		Dependencies: complete.added,
 	}, nil
 }
 
@@ -160,6 +163,8 @@ type archive struct {
 	// Digest is that of the archive at the source.
 	Digest  string
 	Archive []byte
+	// added are the dependencies that it was completed with.
+	added []api.Dependency
 }
 
 func (f *Fetcher) open(ctx context.Context, digest string, data []byte) (*archive, error) {

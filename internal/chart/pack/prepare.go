@@ -13,10 +13,10 @@ import (
 )
 
 // Prepare makes a stack independent of this machine. It replaces each chart's
-// Path by an Archive, verifies local archives (and clears their Verify), fills
-// in keyrings, and adds what the charts need from the user's Helm and Docker
-// files to the repositories. It reports every broken chart, and then leaves
-// the stack as it was.
+// Path by an Archive, names the Dependencies that it lacks, verifies local
+// archives (and clears their Verify), fills in keyrings, and adds what the
+// charts need from the user's Helm and Docker files to the repositories. It
+// reports every broken chart, and then leaves the stack as it was.
 func Prepare(ctx context.Context, stack *api.Stack) error {
 	p := preparer{own: stack.Repositories, repos: slices.Clone(stack.Repositories), locals: map[string]*local{}}
 	releases := slices.Clone(stack.Releases)
@@ -105,10 +105,15 @@ func (p *preparer) local(ctx context.Context, c *api.Chart) error {
 			return err
 		}
 	}
+	var lacks []api.Dependency
 	for _, dep := range found.missing[c.UpdateDependencies] {
+		lacks = append(lacks, api.Dependency{Name: dep.Name})
 		if err := p.remote(ctx, &dep.Chart); err != nil {
 			return fmt.Errorf("dependency %s: %w", dep.Name, err)
 		}
+	}
+	if len(c.Dependencies) == 0 {
+		c.Dependencies = lacks
 	}
 	c.Path, c.Archive, c.Verify, c.Keyring = "", found.archive, false, nil
 	return nil

@@ -139,6 +139,7 @@ func (d *Drafter) renderInto(ctx context.Context, r *Revision, history record.Hi
 
 func (d *Drafter) made(in *Input) protocol.Made {
 	made := protocol.Made{Provenance: d.Spec.Provenance, Content: in.Chart.FilesDigest}
+	made.Dependencies, made.Complete = in.Chart.Dependencies, in.Chart.ContentDigest
 	if made.Overridden = made.Overridden || d.Run.Stack == ""; d.Spec.Chart.Ref != "" {
 		made.Version, made.Archive = in.Chart.Version, in.Chart.Digest
 	}

@@ -73,6 +73,7 @@ func (s *Inspection) Ask(ctx context.Context, question protocol.Question, terms 
 		fetched, err := s.Fetch(ctx, protocol.Chart{})
 		if err == nil {
 			finding.Chart, finding.ChartVersion, finding.ChartDigest = fetched.Name, fetched.Version, fetched.Digest
+			finding.Dependencies = fetched.Dependencies
 		}
 		return finding, err
 	}

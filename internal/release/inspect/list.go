@@ -22,6 +22,9 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 		Status: head.Status.String(), Updated: head.Written(), Run: mark.Owner.Run, Origin: mark.Origin,
 		Environment: claim.Environment, TestsFailed: mark.Tests == record.TestsFailed, Made: mark.Made, Proof: mark.Proof,
 	}
+	if mark.Tests.Open() {
+		listing.Unsettled = "has tests that have not ended"
+	}
 	finding.Revision, finding.Stack, finding.Listing = head.Revision, claim.Stack, listing
 	body, err := s.Body(ctx, head)
 	if errors.Is(err, record.ErrCorrupt) {

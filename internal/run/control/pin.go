@@ -7,46 +7,113 @@ import (
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-type chartSource struct{ ref, repo, version string }
+// chartSource stands for a chart in all the releases that ask for it alike.
+type chartSource struct{ ref, repo, version, digest, archive, dependencies string }
 
-func sourceOf(release api.Release) (source chartSource, unpinned bool) {
-	c := release.Chart
-	deployed := release.State == "" || release.State == api.StatePresent
-	return chartSource{c.Ref, c.Repo, c.Version}, deployed && c.Ref != "" && c.Digest == ""
+func sourceOf(c api.Chart) chartSource {
+	dependencies := fmt.Sprint(c.UpdateDependencies, c.Dependencies)
+	return chartSource{c.Ref, c.Repo, c.Version, c.Digest, pack.Digest(c.Archive), dependencies}
 }
 
-// Pin resolves each remote chart once, on the first cluster that answers, and
+func pinsDependencies(c api.Chart) bool {
+	return len(c.Dependencies) > 0 && c.Dependencies[0].Digest != ""
+}
+
+func unpinned(c api.Chart) bool {
+	return c.Ref != "" && c.Digest == "" || len(c.Dependencies) > 0 && !pinsDependencies(c)
+}
+
+// Pin resolves each remote chart and dependency once, on the first cluster that answers, and
 // gives every stack that version and digest.
 func (c *Client) Pin(ctx context.Context, stacks []*Stack) error {
-	var questions []api.Release
+	return c.resolve(ctx, stacks, unpinned, func(release *api.Release, answer protocol.Finding) error {
+		if answer.Failed() {
+			return errors.New(answer.Error)
+		}
+		chart := &release.Chart
+		chart.Dependencies = answer.Dependencies
+		if chart.Ref != "" {
+			chart.Version, chart.Digest = answer.ChartVersion, answer.ChartDigest
+		}
+		return nil
+	})
+}
+
+// CheckDependencies calls lost for each release whose pinned dependencies cannot be had, and which it may change.
+// It finds nothing if no cluster answers: the run's workers check the pins too.
+func (c *Client) CheckDependencies(ctx context.Context, stacks []*Stack, lost func(*api.Release, string)) error {
+	err := c.resolve(ctx, stacks, pinsDependencies, func(release *api.Release, answer protocol.Finding) error {
+		if answer.Failed() && !answer.Unreachable {
+			lost(release, answer.Error)
+		}
+		return nil
+	})
+	if errors.Is(err, ErrUnreachable) {
+		return nil
+	}
+	return err
+}
+
+// resolve fetches each of the wanted charts once, and hands the answer to take with each release that has that chart.
+func (c *Client) resolve(
+	ctx context.Context, stacks []*Stack, wanted func(api.Chart) bool, take func(*api.Release, protocol.Finding) error,
+) error {
+	asks := func(r api.Release) bool { return (r.State == "" || r.State == api.StatePresent) && wanted(r.Chart) }
+	var questions api.Stack
 	asked := map[chartSource]int{}
-	var repositories []api.Repository
 	for _, stack := range stacks {
-		repositories = append(repositories, stack.Repositories...)
+		questions.Repositories = append(questions.Repositories, stack.Repositories...)
 		for _, release := range stack.Releases {
-			source, unpinned := sourceOf(release)
-			if _, known := asked[source]; unpinned && !known {
-				asked[source] = len(questions)
-				questions = append(questions, api.Release{Name: fmt.Sprint("chart-", len(questions)), Namespace: release.Namespace, Chart: release.Chart})
+			if !asks(release) {
+				continue
+			}
+			source := sourceOf(release.Chart)
+			if _, known := asked[source]; !known {
+				asked[source] = len(questions.Releases)
+				name := fmt.Sprint("chart-", len(questions.Releases))
+				question := api.Release{Name: name, Namespace: release.Namespace, Chart: release.Chart}
+				questions.Releases = append(questions.Releases, question)
 			}
 		}
 	}
-	if len(questions) == 0 {
+	if len(asked) == 0 {
 		return nil
 	}
-	c.reach(ctx, stacks)
-	var answers []protocol.Finding
-	var err error
+	answers, err := c.askFirst(ctx, stacks, questions)
+	if err != nil {
+		return err
+	}
 	for _, stack := range stacks {
-		answers, err = c.Inspect(ctx, &Stack{Target: stack.Target, outage: stack.outage, Stack: api.Stack{Repositories: repositories, Releases: questions}}, protocol.QuestionResolve)
+		stack.Releases = slices.Clone(stack.Releases)
+		for i, release := range stack.Releases {
+			if !asks(release) {
+				continue
+			}
+			if err := take(&stack.Releases[i], answers[asked[sourceOf(release.Chart)]]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// askFirst has the first cluster that answers resolve the charts of questions.
+func (c *Client) askFirst(
+	ctx context.Context, stacks []*Stack, questions api.Stack,
+) (answers []protocol.Finding, err error) {
+	c.reach(ctx, stacks)
+	for _, stack := range stacks {
+		asked := &Stack{Target: stack.Target, outage: stack.outage, Stack: questions}
+		answers, err = c.Inspect(ctx, asked, protocol.QuestionResolve)
 		for _, answer := range answers {
 			if answer.Unreachable {
 				err = Unreachablef("%s", answer.Error)
 			} else if answer.Failed() {
-				return errors.New(answer.Error)
+				return answers, nil
 			}
 		}
 		if len(answers) == 0 && errors.Is(err, ErrUnreachable) {
@@ -56,17 +123,5 @@ func (c *Client) Pin(ctx context.Context, stacks []*Stack) error {
 			break
 		}
 	}
-	if err != nil {
-		return err
-	}
-	for _, stack := range stacks {
-		stack.Releases = slices.Clone(stack.Releases)
-		for i, release := range stack.Releases {
-			if source, unpinned := sourceOf(release); unpinned {
-				answer, chart := answers[asked[source]], &stack.Releases[i].Chart
-				chart.Version, chart.Digest = answer.ChartVersion, answer.ChartDigest
-			}
-		}
-	}
-	return nil
+	return answers, err
 }

@@ -140,6 +140,8 @@ type Finding struct {
 	Chart         string `json:"chart,omitempty"`
 	ChartVersion  string `json:"chartVersion,omitempty"`
 	ChartDigest   string `json:"chartDigest,omitempty"`
+	// Dependencies are those that the chart was completed with.
+	Dependencies []api.Dependency `json:"dependencies,omitempty"`
 
 	// ChangedValues are the paths of the values that an upgrade changes.
 	ChangedValues []string `json:"changedValues,omitempty"`

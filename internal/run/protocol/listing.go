@@ -14,6 +14,10 @@ type Made struct {
 	// Version and Archive fetch a remote chart again.
 	Version string `json:"version,omitempty"`
 	Archive string `json:"archive,omitempty"`
+	// Dependencies were fetched for the chart, and Complete is the digest of its files with theirs.
+	// A revision of an older helmflow has neither.
+	Dependencies []api.Dependency `json:"dependencies,omitempty"`
+	Complete     string           `json:"complete,omitempty"`
 }
 
 // Listing is what a release's newest revision runs.
@@ -31,6 +35,8 @@ type Listing struct {
 	TestsFailed bool       `json:"testsFailed,omitempty"`
 	Made        Made       `json:"made,omitzero"`
 	Proof       Proof      `json:"proof,omitzero"`
+	// Unsettled is empty if the revision is final. Else it says why not, as in "has tests that have not ended".
+	Unsettled string `json:"unsettled,omitempty"`
 }
 
 // Proof is what soaks have found of a revision.

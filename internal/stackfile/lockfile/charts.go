@@ -16,13 +16,13 @@ import (
 
 // source is a chart as the stack file asks for it. It names no cluster, so that one environment's lock serves another.
 type source struct {
-	Chart      string `json:"chart"`
-	Repo       string `json:"repo,omitempty"`
-	Constraint string `json:"constraint,omitempty"`
+	Chart      string `json:"chart" yaml:"chart,required"`
+	Repo       string `json:"repo,omitempty" yaml:"repo"`
+	Constraint string `json:"constraint,omitempty" yaml:"constraint"`
 	// Written is the repo and the chart with their references, if they have any.
-	Written string `json:"written,omitempty"`
+	Written string `json:"written,omitempty" yaml:"written"`
 	// Files are the paths of manifests, or that of a local chart if it has references. They may differ between environments. An entry may lack them.
-	Files string `json:"files,omitempty"`
+	Files string `json:"files,omitempty" yaml:"files"`
 }
 
 // keys are those under which an entry is found. A chart is also the same in each environment's own registry.
