@@ -43,6 +43,9 @@ type Provenance struct {
 	Overridden bool `json:"overridden,omitempty"`
 	// Files is the digest of its manifests as they were written, if variables have changed them.
 	Files string `json:"files,omitempty"`
+	// Sources has digests of what its values come from, by name, if some are encrypted or lie outside the checkout.
+	// Of a secret they cover only its name or its ciphertext.
+	Sources map[string]string `json:"sources,omitempty"`
 }
 
 // ID is the release's NAMESPACE/NAME.

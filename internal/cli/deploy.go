@@ -35,13 +35,14 @@ command again finishes whatever a killed one left.`,
 	o.add(cmd)
 	o.run.add(cmd)
 	o.restraint.add(cmd)
+	cmd.Flags().Lookup("override").Usage += "; with --from, also deploy sources that differ"
 	cmd.Flags().UintVar(&o.concurrency, "concurrency", 0, "most releases open at once, waiting ones included (default: only work is limited)")
 	cmd.Flags().BoolVar(&o.redeploy, "redeploy", false, "make a new revision of unchanged releases too, and of input that a soak has rejected")
 	return cmd
 }
 
 func (o *deployOptions) do(ctx context.Context, a *app) error {
-	o.stack.Notifies = true
+	o.stack.Notifies, o.override = true, o.restraint.override
 	return o.with(ctx, a, func(s *session, request control.Request) error {
 		if o.prune {
 			if err := s.Prune(ctx, request.Stacks()); err != nil {

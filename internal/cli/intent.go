@@ -2,9 +2,11 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +24,8 @@ type intentFlags struct {
 	target                targetFlags
 	lock, writeLock, from string
 	prune                 bool
+	// override is the reason that --override gives. Each command adds that flag itself.
+	override reason
 }
 
 func (f *intentFlags) add(cmd *cobra.Command) {
@@ -30,7 +34,7 @@ func (f *intentFlags) add(cmd *cobra.Command) {
 	f.target.add(cmd)
 	cmd.Flags().StringVar(&f.lock, "lock", "", "use exactly the charts and the variables of this lock file")
 	cmd.Flags().StringVar(&f.writeLock, "write-lock", "", "write every chart's version and digest, and the --var values, to this lock file")
-	cmd.Flags().StringVar(&f.from, "from", "", "use the charts and the --var values that this environment runs now")
+	cmd.Flags().StringVar(&f.from, "from", "", "deploy only what this environment runs now, with its charts and --var values")
 	cmd.Flags().BoolVar(&f.prune, "prune", false, "uninstall the releases that this stack has deployed and no longer lists")
 }
 
@@ -68,17 +72,16 @@ func (f *intentFlags) with(ctx context.Context, a *app, do func(*session, contro
 	if err != nil {
 		return err
 	}
+	var request control.Request
 	if promoted != nil {
-		if err := promoted.Apply(resolved); err != nil {
-			return control.Inputf("%w", err)
-		}
+		request, err = f.promote(ctx, a, s, promoted, resolved)
 	} else {
 		if s, err = a.connect(ctx, &f.target, true); err != nil {
 			return err
 		}
 		defer s.close()
+		request, err = s.lockedRequest(ctx, resolved, f.lock)
 	}
-	request, err := s.request(resolved, api.OperationDeploy)
 	if err != nil {
 		return err
 	}
@@ -111,6 +114,23 @@ func (a *app) loadLocked(ctx context.Context, f stackFlags, t *targetFlags, path
 		return nil, charts, control.Inputf("%w", err)
 	}
 	return resolved, charts, nil
+}
+
+// lockedRequest returns the request for a stack, unless a lock file has pinned a dependency that cannot be had.
+func (s *session) lockedRequest(ctx context.Context, to *stackfile.Resolved, lock string) (control.Request, error) {
+	request, err := s.request(to, api.OperationDeploy)
+	if err != nil {
+		return request, err
+	}
+	lost := map[string]string{}
+	err = s.CheckDependencies(ctx, request.Stacks(), func(release *api.Release, why string) {
+		lost[release.ID()] = fmt.Sprintf("%s: %s cannot have the dependencies that it pins: %s", lock, release.ID(), why)
+	})
+	if err != nil || len(lost) == 0 {
+		return request, err
+	}
+	return request, control.Inputf("%s\nReview them, and write the lock again with --write-lock",
+		strings.Join(slices.Sorted(maps.Values(lost)), "\n"))
 }
 
 func (s *session) writeLock(ctx context.Context, charts lockfile.Charts, path string, request control.Request) error {

@@ -32,6 +32,7 @@ It changes nothing and takes no lock. Secrets are masked.`,
 	}
 	o.intentFlags.add(cmd)
 	o.findingFlags.add(cmd)
+	cmd.Flags().Var(&o.override, "override", "with --from, plan sources that differ, as deploy does with this reason")
 	return cmd
 }
 
@@ -47,7 +48,7 @@ func (o *planOptions) do(ctx context.Context, a *app) error {
 		if err != nil {
 			return err
 		}
-		if text, open := outlook(request.Settings.Windows); !open {
+		if text, open := outlook(request.Settings.Windows); !open && o.override == "" {
 			a.sayf("A deploy that changes something would wait: %s", text)
 		}
 		return a.show(o.findingFlags, stacks[0], findings, planView)

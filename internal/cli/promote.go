@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,26 +24,35 @@ func (f *intentFlags) running(ctx context.Context, a *app, s *session, given map
 	if err != nil {
 		return nil, nil, err
 	}
+	findings, err := s.askClusters(from, func(stack *control.Stack) ([]protocol.Finding, error) {
+		ignored := func(r api.Release) bool { return r.State == api.StateIgnored }
+		stack.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), ignored)
+		return s.Inspect(ctx, stack.Names(), protocol.QuestionList)
+	}, protocol.Finding.Failed)
+	return from, findings, err
+}
+
+// askClusters returns a finding for each release of each cluster of an environment, unless one is fatal.
+func (s *session) askClusters(
+	from *stackfile.Resolved, ask func(*control.Stack) ([]protocol.Finding, error), fatal func(protocol.Finding) bool,
+) ([][]protocol.Finding, error) {
 	request, err := s.request(from, api.OperationDeploy)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	stacks := request.Stacks()
-	all, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
-		stack.Releases = present(stack.Releases)
-		return s.Inspect(ctx, stack.Names(), protocol.QuestionList)
-	})
-	if i := slices.IndexFunc(all, protocol.Finding.Failed); err == nil && i >= 0 {
+	all, err := askEach(stacks, ask)
+	if i := slices.IndexFunc(all, fatal); err == nil && i >= 0 {
 		err = control.FindingError(all[i])
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("find out what %s runs: %w", f.from, err)
+		return nil, fmt.Errorf("find out what %s runs: %w", from.Environment, err)
 	}
 	findings := make([][]protocol.Finding, len(stacks))
 	for i, stack := range stacks {
 		findings[i], all = all[:len(stack.Releases)], all[len(stack.Releases):]
 	}
-	return from, findings, nil
+	return findings, nil
 }
 
 // survey returns what that environment runs, if it can be promoted.
@@ -54,19 +65,103 @@ func (f *intentFlags) survey(ctx context.Context, a *app, s *session) (*promotio
 	if err != nil {
 		return nil, err
 	}
-	var settled []string
+	settled := map[string]string{}
 	for _, argument := range f.stack.Vars {
-		name, _, _ := strings.Cut(argument, "=")
-		settled = append(settled, name)
+		name, value, _ := strings.Cut(argument, "=")
+		settled[name] = value
 	}
 	promoted, err := promotion.Survey(from, findings, settled)
 	if err != nil {
 		return nil, control.Inputf("%w", err)
 	}
 	if theirs, ours := promoted.LastChange(), ci.Origin().Commit; theirs != "" && ours != "" && theirs != ours {
-		a.sayf("Warning: %s was last changed from the commit %.12s, and the values files here are those of %.12s", f.from, theirs, ours)
+		a.sayf("Warning: %s was last changed from the commit %.12s, and what only %s has is from %.12s",
+			f.from, theirs, f.stack.Environment, ours)
 	}
 	return promoted, nil
+}
+
+// checkout is the stack file as the environment that --from names reads it.
+type checkout struct {
+	app     *app
+	session *session
+	stack   stackFlags
+	target  targetFlags
+}
+
+func (c *checkout) Read(ctx context.Context, vars map[string]string) (*stackfile.Resolved, error) {
+	c.stack.CarriedVars = vars
+	staged, err := c.app.load(ctx, c.stack, &c.target)
+	if err != nil {
+		return nil, err
+	}
+	return staged, packCharts(ctx, staged)
+}
+
+func (c *checkout) Compare(ctx context.Context, staged *stackfile.Resolved) ([][]protocol.Finding, error) {
+	return c.session.askClusters(staged, func(stack *control.Stack) ([]protocol.Finding, error) {
+		if len(stack.Releases) == 0 {
+			return nil, nil
+		}
+		return c.session.Inspect(ctx, stack, protocol.QuestionCompare)
+	}, func(finding protocol.Finding) bool { return finding.Unreachable })
+}
+
+// promote returns the request that gives a stack what the other environment runs. Unless --override is given,
+// it refuses if the checkout is not what that runs.
+func (f *intentFlags) promote(
+	ctx context.Context, a *app, s *session, promoted *promotion.Promotion, to *stackfile.Resolved,
+) (control.Request, error) {
+	here := &checkout{app: a, session: s, stack: f.stack}
+	here.target.kube.namespace = f.target.kube.namespace
+	options := &here.stack.Options
+	options.Environment, options.MaySelectNone, options.Notifies = f.from, true, false
+	options.WithoutSecrets, options.PlainEnv = true, to.PlainEnv()
+	options.Vars, options.Overrides = nil, stackfile.Overrides{}
+	if err := promoted.Prove(ctx, here); err != nil {
+		return control.Request{}, err
+	}
+	promoted.Apply(to)
+	request, err := s.request(to, api.OperationDeploy)
+	if err != nil {
+		return request, err
+	}
+	err = s.CheckDependencies(ctx, request.Stacks(), func(release *api.Release, why string) {
+		promoted.Differs("%s cannot have the dependencies that %s runs: %s", release.ID(), f.from, why)
+		release.Chart.Dependencies = unpinned(release.Chart.Dependencies)
+	})
+	differences := promoted.Differences()
+	switch {
+	case err != nil || differences == "":
+		return request, err
+	case f.override == "":
+		return request, control.Inputf("%s cannot be promoted, as this is not what it runs:%s\n"+
+			"Check out what was deployed there, or pass --override REASON, or stage this first: helmflow deploy -e %[1]s%[3]s",
+			f.from, differences, varFlags(promoted.Vars))
+	}
+	a.sayf("Warning: --override lets through what %s does not run:%s", f.from, differences)
+	return request, nil
+}
+
+func unpinned(pins []api.Dependency) (names []api.Dependency) {
+	for _, pin := range pins {
+		names = append(names, api.Dependency{Name: pin.Name})
+	}
+	return names
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:@=+-]*$`)
+
+// varFlags gives variables as a shell takes them.
+func varFlags(vars map[string]string) (flags string) {
+	for _, name := range slices.Sorted(maps.Keys(vars)) {
+		argument := name + "=" + vars[name]
+		if !plainWord.MatchString(argument) {
+			argument = "'" + strings.ReplaceAll(argument, "'", `'\''`) + "'"
+		}
+		flags += " --var " + argument
+	}
+	return flags
 }
 
 // present returns the releases that are to exist.

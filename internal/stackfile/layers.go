@@ -63,6 +63,7 @@ func (l *loader) layers(ctx context.Context, d *draft, flags []override, chosen 
 			list.open = true
 		case entry.value.inline != nil:
 			list.add(api.Values{Name: fmt.Sprintf("values at %s", entry.at), Data: entry.value.inline})
+			d.sources = append(d.sources, api.Values{Data: entry.value.inline})
 		default:
 			l.addFile(ctx, &list, d, "values", field[string]{value: entry.value.path, at: entry.at}, chosen, false)
 		}
@@ -78,7 +79,8 @@ func (l *loader) layers(ctx context.Context, d *draft, flags []override, chosen 
 			l.addFilled(&list, d, layer, "flag ")
 		}
 	}
-	if l.checkLayers(d, list, chosen); l.StandIns {
+	l.checkLayers(d, list, chosen && !l.WithoutSecrets)
+	if l.StandIns && !l.WithoutSecrets {
 		return d.withStandIns(list)
 	}
 	return list.layers
@@ -106,12 +108,19 @@ func (l *loader) addValuesFrom(ctx context.Context, list *layerList, d *draft, c
 		case entry.broken:
 			list.open = true
 		case !wanted(from):
+		case from.File != "" && l.WithoutSecrets && l.isSecretFile(entry):
+			d.withhold(list, from.File, from)
 		case from.File != "" && from.Optional && l.readFile(entry.at.path(from.File)).absent:
 		case from.File != "" && from.TargetPath == "":
 			l.addFile(ctx, list, d, "valuesFrom", field[string]{value: from.File, at: entry.at}, chosen, from.Sensitive.value)
 		case from.File != "":
 			data := l.contentOf("valuesFrom", field[string]{value: from.File, at: entry.at})
 			list.add(api.Values{Name: entry.at.path(from.File), Data: data, TargetPath: string(from.TargetPath), Sensitive: from.Sensitive.value})
+			if !from.Sensitive.value {
+				l.noteFile(d, list.layers[len(list.layers)-1])
+			}
+		case from.Env != "" && l.WithoutSecrets && (from.isSecretEnv() || !slices.Contains(l.PlainEnv, string(from.Env))):
+			d.withhold(list, "the environment variable "+from.Env.String(), from)
 		case from.Env != "":
 			l.addVariable(list, entry, chosen && !l.Offline)
 		default:
@@ -130,11 +139,11 @@ func (l *loader) addValuesFrom(ctx context.Context, list *layerList, d *draft, c
 func (l *loader) addVariable(list *layerList, entry field[valuesFromSpec], live bool) {
 	from := entry.value
 	value, set := l.LookupEnv(string(from.Env))
-	layer := api.Values{Name: "$" + string(from.Env), Data: []byte(value), TargetPath: string(from.TargetPath), Sensitive: from.Sensitive.value || !from.Sensitive.isSet()}
+	layer := api.Values{Name: "$" + string(from.Env), Data: []byte(value), TargetPath: string(from.TargetPath), Sensitive: from.isSecretEnv()}
 	switch {
 	case set:
 		list.add(layer)
-	case from.Optional && l.StandIns:
+	case from.Optional && l.StandIns, l.WithoutSecrets:
 	case !live:
 		list.addUnknown(layer)
 	case !from.Optional:

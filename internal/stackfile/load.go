@@ -66,6 +66,11 @@ type Options struct {
 	// StandIns goes with Offline. It decrypts what it has a key for, and puts a text that names its
 	// source in the place of each value that cannot be had.
 	StandIns bool
+	// WithoutSecrets reads an environment for a comparison with what it runs, in a job that is for another.
+	// It decrypts what it has a key for. It reads no sensitive file, and no environment variable but those of
+	// PlainEnv: a layer of protocol.FormatRecorded takes their place. The result must not be deployed.
+	WithoutSecrets bool
+	PlainEnv       []string
 	// Notifies reads the receivers' addresses and credentials, and requires them.
 	Notifies bool
 	// Only leaves out the receivers that would get no message about that event, unless it is empty.
@@ -139,6 +144,9 @@ func Load(ctx context.Context, options Options) (*Resolved, error) {
 	if options.LookupEnv == nil {
 		options.LookupEnv = os.LookupEnv
 	}
+	if options.WithoutSecrets {
+		options.Offline, options.StandIns = true, true
+	}
 	l := &loader{Options: options, reported: map[Fault]bool{}}
 	var resolved *Resolved
 	if stack := l.readStack(); stack != nil {
@@ -194,6 +202,7 @@ type loader struct {
 	localCharts memo[string, error]
 	conditions  memo[string, error]
 	flagLayers  memo[string, []api.Values]
+	meanings    memo[valuesKey, string]
 }
 
 // secretKey names content that differs by whether it is decrypted.

@@ -45,6 +45,10 @@ func (l *loader) manifestChart(ctx context.Context, d *draft, chosen bool) []byt
 	packed := set.packed.get(d.scope, func(r reader) packedManifests { return l.packManifests(set, r, entries.at, decrypt && !l.StandIns) })
 	d.filling.add(packed.filling)
 	d.filesDigest, d.unknown = packed.written, append(d.unknown, set.unread...)
+	if len(set.ciphertext) > 0 {
+		d.outside = true
+		d.sources = append(d.sources, textSource(ManifestsSource, packed.plain), textSource("SOPS manifests", set.ciphertext))
+	}
 	return packed.archive
 }
 
@@ -54,7 +58,9 @@ type manifestSet struct {
 	// sealed has the SOPS files, whose references stay as they are, and unread names those that have not been decrypted.
 	sealed map[string]bool
 	unread []string
-	packed readings[packedManifests]
+	// ciphertext is that of all the SOPS files.
+	ciphertext []byte
+	packed     readings[packedManifests]
 }
 
 type packedManifests struct {
@@ -62,12 +68,15 @@ type packedManifests struct {
 	filling *filling
 	// written is the digest of the documents before their references were replaced, if they have any.
 	written string
+	// plain is the digest of the objects that are not encrypted.
+	plain []byte
 }
 
 func (l *loader) packManifests(set *manifestSet, r reader, at position, decrypted bool) packedManifests {
 	packed := packedManifests{filling: r.filling}
 	files := []chartFile{{"Chart.yaml", []byte(manifestChartYAML)}, {"templates/objects.yaml", []byte(manifestTemplate)}}
 	seen, filled := map[string]string{}, false
+	plain := sha256.New()
 	for i, document := range set.documents {
 		if r.scope != nil && !set.sealed[document.File] {
 			if document.Built {
@@ -81,8 +90,12 @@ func (l *loader) packManifests(set *manifestSet, r reader, at position, decrypte
 		}
 		if folder, text := l.object(document, seen, decrypted); text != nil {
 			files = append(files, chartFile{fmt.Sprintf("%s/%06d.yaml", folder, i), text})
+			if !set.sealed[document.File] {
+				plain.Write(append(text, "---\n"...))
+			}
 		}
 	}
+	packed.plain = plain.Sum(nil)
 	if filled {
 		hash := sha256.New()
 		for _, document := range set.documents {
@@ -103,6 +116,10 @@ func (l *loader) readManifests(ctx context.Context, entries []field[string], dec
 		result := l.decodeValues(ctx, "manifest ", path, data, decrypt)
 		if set.sealed[path] = result.layer.Sensitive; result.encrypted {
 			set.unread = append(set.unread, "the objects of the SOPS file "+path)
+		}
+		if result.layer.Sensitive {
+			text, _ := yamlfile.Normalize(data) // It has been recognized as a SOPS file.
+			set.ciphertext = append(set.ciphertext, text...)
 		}
 		return result.layer.Data, nil
 	}}

@@ -114,7 +114,7 @@ func (m *masker) release(r api.Release) MaskedRelease {
 	masked.Values, _ = m.parsed.Merge(r.HelmVersion, local)
 	maskValues(masked.Values, false)
 	r.Values, r.Policy, r.Patches = nil, r.WithDefaults(), convert(r.Patches, maskPatch)
-	r.Soak = maskSoak(r.Soak)
+	r.Soak, r.Provenance.Sources = maskSoak(r.Soak), nil
 	masked.Release = r
 	return masked
 }

@@ -18,7 +18,7 @@ type Source struct {
 	Path string
 	// Manifests are the paths of the release's manifests, with references replaced.
 	Manifests []string
-	// Unknown names, with Options.StandIns, what has not been read.
+	// Unknown names, with Options.StandIns or WithoutSecrets, what has not been read.
 	Unknown []string
 	// Open says that a whole document of values is among it, which may set anything.
 	Open bool
@@ -49,6 +49,7 @@ func (l *loader) noteFields(d *draft, deployed bool) {
 // provenance follows the reading of all that a chosen release has.
 func (l *loader) provenance(d *draft, overridden bool) (p api.Provenance) {
 	p.Overridden, p.Files = overridden && l.Environment != "", d.filesDigest
+	p.Sources = l.sourceDigests(d)
 	size := 0
 	for _, name := range slices.Sorted(slices.Values(d.filling.uses)) {
 		if p.Vars == nil {

@@ -28,6 +28,10 @@ type draft struct {
 	filesDigest string
 	unknown     []string
 	open        bool
+	// sources are the layers that a promotion compares, an encrypted file as its ciphertext.
+	// outside says that the checkout alone does not give the release's input.
+	sources []api.Values
+	outside bool
 }
 
 func (d *draft) namespace() string { return string(d.Namespace.value) }

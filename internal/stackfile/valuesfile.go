@@ -58,8 +58,19 @@ func (l *loader) addFile(ctx context.Context, list *layerList, d *draft, key str
 		list.open = true
 		return
 	}
-	if l.addFilled(list, d, file.layer, ""); sensitive {
-		list.layers[len(list.layers)-1].Sensitive = true
+	l.addFilled(list, d, file.layer, "")
+	layer := &list.layers[len(list.layers)-1]
+	switch {
+	case file.layer.Sensitive:
+		d.outside = true
+		l.noteFile(d, api.Values{Name: path, Data: data})
+	case sensitive:
+		layer.Sensitive = true
+	default:
+		l.noteFile(d, *layer)
+	}
+	if file.encrypted && l.WithoutSecrets {
+		d.unknown = append(d.unknown, "the key of "+path)
 	}
 }
 

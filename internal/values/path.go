@@ -43,6 +43,12 @@ func Missing(merged map[string]any, paths []string) []string {
 	return missing
 }
 
+// Text returns the string at a path, and "" if there is none.
+func Text(merged map[string]any, path string) string {
+	text, _ := lookup(merged, path).(string)
+	return text
+}
+
 func lookup(value any, path string) any {
 	if !wholePath.MatchString(path) {
 		return nil

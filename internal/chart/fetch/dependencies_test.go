@@ -52,6 +52,33 @@ func TestAnUnlockedRangeResolvesOncePerRun(t *testing.T) {
 	})
 }
 
+func TestPinnedDependenciesAreFetchedAsTheyWereOrNotAtAll(t *testing.T) {
+	eachKind(t, func(t *testing.T, start starter) {
+		repo := start(t, testrepo.Options{})
+		publish(repo, "1.0.0")
+		request := app(repo, "")
+		request.Chart = api.Chart{Archive: testrepo.Pack(t, umbrella("@corp")).Archive}
+		first := mustFetch(t, fetcher(), request)
+		pinned := request
+		pinned.Chart.Dependencies = first.Dependencies
+
+		publish(repo, "1.1.0")
+		f := fetcher()
+		require.Equal(t, "1.1.0", subchartVersion(t, mustFetch(t, f, request)))
+		require.Equal(t, first, mustFetch(t, f, pinned))
+
+		again := testrepo.Files("app", "1.0.0")
+		again["values.yaml"] = "pushed: again"
+		repo.Publish(again)
+		_, err := fetcher().Fetch(t.Context(), pinned)
+		require.ErrorContains(t, err, "not the pinned "+first.Dependencies[0].Digest)
+
+		pinned.Chart.Dependencies = first.Dependencies[:1]
+		_, err = fetcher().Fetch(t.Context(), pinned)
+		require.ErrorContains(t, err, "other dependencies than those that are pinned")
+	})
+}
+
 func TestALockThatHelmWroteIsObeyedUnlessUpdating(t *testing.T) {
 	eachKind(t, func(t *testing.T, start starter) {
 		repo := start(t, testrepo.Options{})

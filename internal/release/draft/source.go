@@ -98,7 +98,7 @@ func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
 	if in.Chart, err = s.Fetch(ctx, pin); err != nil {
 		return nil, err
 	}
-	if in.Layers, err = s.layers(ctx); err != nil {
+	if in.Layers, err = s.Layers(ctx); err != nil {
 		return nil, fault.Because(api.ReasonValues, err)
 	}
 	s.Secrets.SetLayers(in.helm, in.Layers)
@@ -119,6 +119,11 @@ func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
 	in.Opaque, in.Reuses = len(helm.PostRenderer) > 0, helm.Reuse != api.ReuseNone
 	in.Digest, err = digest(in.Chart.ContentDigest, in.Merged, s.Spec, helm)
 	return in, err
+}
+
+// Digest is that of the input which a stack's release has with that chart and those values.
+func (s Source) Digest(chartDigest string, merged map[string]any) (string, error) {
+	return digest(chartDigest, merged, s.Spec, s.Spec.Helm)
 }
 
 // digest identifies an input. Records hold it, so its form is fixed: a change
@@ -145,8 +150,8 @@ func postRendersHooks(spec api.Release) bool {
 	return spec.PostRenderHooks != nil && *spec.PostRenderHooks && len(spec.Patches)+len(spec.Images)+len(spec.Helm.PostRenderer) > 0
 }
 
-// layers reads the layers that lie in the cluster.
-func (s Source) layers(ctx context.Context) ([]api.Values, error) {
+// Layers returns the release's layers, and reads those that lie in the cluster.
+func (s Source) Layers(ctx context.Context) ([]api.Values, error) {
 	layers := make([]api.Values, 0, len(s.Spec.Values))
 	for _, layer := range s.Spec.Values {
 		if from := layer.From; from != nil {

@@ -59,6 +59,8 @@ func (s *Inspection) Ask(ctx context.Context, question protocol.Question, terms 
 		return s.list(ctx)
 	case protocol.QuestionVersions:
 		return s.versions(ctx)
+	case protocol.QuestionCompare:
+		return s.compare(ctx)
 	case protocol.QuestionLogs:
 		return s.logs(ctx, terms)
 	case protocol.QuestionRollback:

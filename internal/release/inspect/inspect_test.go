@@ -241,7 +241,7 @@ func TestNoQuestionWritesAnything(t *testing.T) {
 	for _, question := range []protocol.Question{
 		protocol.QuestionPlan, protocol.QuestionRollback, protocol.QuestionRender, protocol.QuestionDrift,
 		protocol.QuestionStatus, protocol.QuestionNotes, protocol.QuestionList, protocol.QuestionLogs,
-		protocol.QuestionInput, protocol.QuestionResolve,
+		protocol.QuestionInput, protocol.QuestionResolve, protocol.QuestionCompare,
 	} {
 		ask(t, r, question)
 	}

@@ -27,6 +27,9 @@ const (
 	// QuestionList asks what the newest revision runs, and QuestionVersions also which versions the chart's source has.
 	QuestionList     Question = "list"
 	QuestionVersions Question = "versions"
+	// QuestionCompare asks in what the release differs from its newest revision. Without a chart, it has the
+	// revision's. With one, the answer also says what that resolves to.
+	QuestionCompare Question = "compare"
 	// QuestionLogs asks what its hooks, tests and failed pods have printed.
 	QuestionLogs Question = "logs"
 	// QuestionRollback is QuestionPlan for a rollback.
@@ -39,6 +42,10 @@ const (
 	QuestionFreeze   Question = "freeze"
 	QuestionUnfreeze Question = "unfreeze"
 )
+
+// FormatRecorded marks, for QuestionCompare, a layer without content. It stands for what the revision has at its
+// TargetPath, or without one for all of the revision's values.
+const FormatRecorded api.ValuesFormat = "recorded"
 
 // InspectInput is the input of the Inspect workflow and of its activity.
 type InspectInput struct {
@@ -145,6 +152,8 @@ type Finding struct {
 
 	// ChangedValues are the paths of the values that an upgrade changes.
 	ChangedValues []string `json:"changedValues,omitempty"`
+	// Differs answers QuestionCompare. It is empty if nothing does.
+	Differs Difference `json:"differs,omitempty"`
 	// Source is the revision that a rollback goes back to.
 	Source int `json:"sourceRevision,omitempty"`
 
@@ -204,6 +213,17 @@ const (
 
 	AnswerFrozen   Answer = "frozen"
 	AnswerUnfrozen Answer = "unfrozen"
+)
+
+// Difference is the first part of an input that is not as a revision has it.
+type Difference string
+
+// The differences. DiffersInValues comes with ChangedValues. DiffersInRest is for patches, images, the version of
+// Helm, and a chart's dependencies that are not on record: the input's digest does not tell them apart.
+const (
+	DiffersInChart  Difference = "chart"
+	DiffersInValues Difference = "values"
+	DiffersInRest   Difference = "rest"
 )
 
 // ObjectChange is how one object differs.

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/stackfile"
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
@@ -138,5 +140,45 @@ func TestALockCarriesVariablesAndFollowsAChartToAnotherRegistry(t *testing.T) {
 	all = stacks(api.Chart{Ref: "oci://example.com/db", Version: "1.x"})
 	if err := enforceOn(chartsOf("production", written, all), path, all); err != nil || all[0].Releases[0].Chart.Digest != "sha256:abc" {
 		t.Errorf("got %+v, %v", all[0].Releases[0].Chart, err)
+	}
+}
+
+func TestALockPinsALocalChartsDependencies(t *testing.T) {
+	path, archive := filepath.Join(t.TempDir(), "lock"), testrepo.Pack(t, testrepo.Files("db", "1.0.0")).Archive
+	with := func(dependency api.Dependency) api.Chart {
+		return api.Chart{Archive: archive, Dependencies: []api.Dependency{dependency}}
+	}
+	pin := api.Dependency{Name: "cache", Version: "1.10", Digest: "sha256:abc"}
+	written := stacks(with(pin), with(pin))
+	require.NoError(t, plain(written).Write(path, written))
+	all := stacks(with(api.Dependency{Name: "cache"}))
+	require.NoError(t, enforce(path, all))
+	require.Equal(t, []api.Dependency{pin}, all[0].Releases[0].Chart.Dependencies)
+
+	written = stacks(with(pin), with(api.Dependency{Name: "cache", Version: "1.10", Digest: "sha256:def"}))
+	require.NoError(t, plain(written).Write(path, written))
+	wantError(t, enforce(path, all), "more than once")
+}
+
+func TestALockIsReadAsAStackFileIs(t *testing.T) {
+	t.Chdir(t.TempDir())
+	read := func(text string) (*Lock, error) {
+		require.NoError(t, os.WriteFile("lock", []byte("apiVersion: helmflow/v1\n"+text), 0o644))
+		return Read("lock")
+	}
+	lock, err := read("vars: {a: 1.10, b: 0123, c: 1e3, d: no, on: 0x1F}\ncharts: [{chart: db, version: 2.10, digest: x}]")
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"a": "1.10", "b": "0123", "c": "1e3", "d": "no", "on": "0x1F"}, lock.Vars)
+	require.Equal(t, "2.10", lock.Charts[0].Version)
+
+	for text, want := range map[string]string{
+		"charts: []\nvars:\n  tag: 1\n  tag: 2":                 "lock:5: tag: is already set on line 4",
+		"charts: []\nvars:\n  tag:":                             "lock:4: tag: expected a single value, but found nothing",
+		"charts:\n- chart: db\n  verison: 1":                    `lock:4: unknown field "verison": did you mean "version"?`,
+		"charts:\n- {chart: db, dependencies: [{name: cache}]}": `lock:3: dependencies: "digest" is missing`,
+		"charts: []\n---\nvars: {}":                             "lock:4: a second YAML document",
+	} {
+		_, err := read(text)
+		require.ErrorContains(t, err, want)
 	}
 }

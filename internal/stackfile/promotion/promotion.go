@@ -1,9 +1,9 @@
-// Package promotion takes the charts and the given variables that one environment runs over to another.
+// Package promotion proves that a checkout is what one environment runs, and takes that environment's charts and
+// given variables over to another.
 package promotion
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -24,45 +24,77 @@ const shownFaults = 20
 
 // running is one release on one cluster of the environment that is promoted.
 type running struct {
-	where  string
-	source stackfile.Source
-	*protocol.Listing
+	cluster, id string
+	revision    int
+	source      stackfile.Source
+	// archive is the digest of the checkout's local chart, once that is known to be the one that runs.
+	archive string
+	protocol.Listing
 }
+
+func (r *running) where() string { return r.id + " on " + r.cluster }
 
 // Promotion is what an environment runs.
 type Promotion struct {
 	From string
 	// Vars are those that it was given from outside the stack file.
 	Vars map[string]string
-	// releases are by ID, and names has the IDs of each name.
-	releases map[string]running
+	// settled are the variables that flags give anew.
+	settled map[string]string
+	all     []*running
+	// releases has the first of each ID, and names the IDs of each name.
+	releases map[string]*running
 	names    map[string][]string
+	// unselected has the names of the releases that the environment declares, and that were not looked at.
+	unselected map[string]bool
+	// differences say how what is to be deployed is not what the environment runs.
+	differences []string
 }
 
-// Survey checks that an environment can be promoted. findings has, for each of its clusters, a listing of each of its
-// releases. settled are the variables that flags give anew.
-func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled []string) (*Promotion, error) {
-	p := &Promotion{From: from.Environment, Vars: map[string]string{}, releases: map[string]running{}, names: map[string][]string{}}
+// Survey checks that an environment has settled on one version. findings has, for each of its clusters, a listing of
+// each of its releases. settled are the variables that flags give anew.
+func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled map[string]string) (*Promotion, error) {
+	p := &Promotion{
+		From: from.Environment, Vars: map[string]string{}, settled: settled,
+		releases: map[string]*running{}, names: map[string][]string{}, unselected: map[string]bool{},
+	}
 	var faults []string
-	var all []running
 	for c, cluster := range from.Clusters {
-		for _, finding := range findings[c] {
-			r := running{finding.ID() + " on " + cluster.Name, cluster.Sources[finding.ID()], finding.Listing}
-			first, known := p.releases[finding.ID()]
-			switch why := cmp.Or(unfit(from, finding), unproven(cluster.Stack, finding)); {
-			case why != "":
-				faults = append(faults, r.where+" "+why)
-				continue
-			case !known:
-				p.releases[finding.ID()], p.names[finding.Name] = r, append(p.names[finding.Name], finding.ID())
-			case sameSource(first.source, r.source) && first.identity() != r.identity():
-				faults = append(faults, fmt.Sprintf("%s runs %s, and %s runs %s", first.where, first.describe(), r.where, r.describe()))
+		for _, id := range cluster.Declared {
+			if _, selected := cluster.Sources[id]; !selected {
+				p.unselected[path.Base(id)] = true
 			}
-			all = append(all, r)
+		}
+		states := map[string]api.State{}
+		for _, release := range cluster.Stack.Releases {
+			states[release.ID()] = release.State
+		}
+		for _, finding := range findings[c] {
+			r := &running{cluster: cluster.Name, id: finding.ID(), revision: finding.Revision}
+			if states[r.id] == api.StateAbsent {
+				if finding.Listing != nil && finding.Stack == from.Name {
+					p.Differs("%s is still installed, and has state: absent here", r.where())
+				}
+				continue
+			}
+			if why := cmp.Or(unfit(from, finding), unverified(cluster.Stack, finding)); why != "" {
+				faults = append(faults, r.where()+" "+why)
+				continue
+			}
+			r.source, r.Listing = cluster.Sources[r.id], *finding.Listing
+			first, known := p.releases[r.id]
+			switch {
+			case !known:
+				p.releases[r.id], p.names[finding.Name] = r, append(p.names[finding.Name], r.id)
+			case sameSource(first.source, r.source) && !sameChart(first.Made, r.Made):
+				faults = append(faults, first.describe()+", and "+r.describe())
+			}
+			p.all = append(p.all, r)
 		}
 	}
-	if faults = append(faults, p.takeVars(all, settled)...); len(faults) > 0 {
-		return nil, p.refusal(faults, "deploy "+p.From+" first")
+	faults = append(faults, p.takeVars()...)
+	if len(faults) > 0 {
+		return nil, fmt.Errorf("%s cannot be promoted; deploy %[1]s first:%s", p.From, indented(faults))
 	}
 	return p, nil
 }
@@ -90,17 +122,16 @@ func unfit(from *stackfile.Resolved, finding protocol.Finding) string {
 	case l.TestsFailed:
 		return "has failed its tests"
 	case l.Made.Content == "":
-		return fmt.Sprintf("does not say what its revision %d was made from, as Helm or an older helmflow has written it last (--redeploy makes one that does)", finding.Revision)
+		return fmt.Sprintf("does not say what its revision %d was made from, as Helm or an older helmflow has "+
+			"written it last (--redeploy makes one that does)", finding.Revision)
 	case finding.Stack != from.Name || l.Environment != from.Environment:
 		return fmt.Sprintf("was not deployed by the stack %s for that environment", from.Name)
-	case l.Made.Overridden:
-		return "has values from --set or --values, which cannot be carried: make them variables"
 	}
-	return ""
+	return finding.Listing.Unsettled
 }
 
-// unproven says which of the environment's soaks a release has not passed.
-func unproven(stack api.Stack, finding protocol.Finding) string {
+// unverified says which of the environment's soaks a release has not passed.
+func unverified(stack api.Stack, finding protocol.Finding) string {
 	proof := cmp.Or(finding.Listing, &protocol.Listing{}).Proof
 	soaks := slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.Soak != nil && r.ID() == finding.ID() })
 	switch {
@@ -112,29 +143,37 @@ func unproven(stack api.Stack, finding protocol.Finding) string {
 	return ""
 }
 
-func (p *Promotion) takeVars(all []running, settled []string) (faults []string) {
+func (p *Promotion) takeVars() (faults []string) {
 	givenTo := map[string]string{}
-	for _, r := range all {
+	for _, r := range p.all {
 		for _, name := range r.Made.Given {
-			if givenTo[name] == "" && !slices.Contains(settled, name) {
-				p.Vars[name], givenTo[name] = r.Made.Vars[name], r.where
+			if _, settled := p.settled[name]; !settled && givenTo[name] == "" {
+				p.Vars[name], givenTo[name] = r.Made.Vars[name], r.where()
 			}
 		}
 	}
-	for _, r := range all {
+	for _, r := range p.all {
 		for _, name := range slices.Sorted(maps.Keys(r.Made.Vars)) {
 			if value := r.Made.Vars[name]; givenTo[name] != "" && value != p.Vars[name] {
-				faults = append(faults, fmt.Sprintf("%s has %s=%s, and %s has %[2]s=%[5]s", givenTo[name], name, p.Vars[name], r.where, value))
+				const format = "%s has %s=%s, and %s has %[2]s=%[5]s"
+				faults = append(faults, fmt.Sprintf(format, givenTo[name], name, p.Vars[name], r.where(), value))
 			}
 		}
 	}
 	return faults
 }
 
-func (r running) identity() string { return cmp.Or(r.Made.Files, r.Made.Archive, r.Made.Content) }
+// sameChart reports whether two revisions have one chart, whatever variables have made of manifests.
+func sameChart(a, b protocol.Made) bool {
+	if a.Files == "" && a.Complete != "" && b.Complete != "" {
+		return a.Complete == b.Complete
+	}
+	return cmp.Or(a.Files, a.Content) == cmp.Or(b.Files, b.Content)
+}
 
-func (r running) describe() string {
-	return fmt.Sprintf("%s-%s (%.19s)", r.Chart, r.Version, r.identity())
+func (r *running) describe() string {
+	digest := cmp.Or(r.Made.Files, r.Made.Archive, r.Made.Complete, r.Made.Content)
+	return fmt.Sprintf("%s runs %s-%s (%.19s)", r.where(), r.Chart, r.Version, digest)
 }
 
 // sameSource reports whether two releases have one chart, perhaps from different mirrors, or the same manifests.
@@ -145,69 +184,68 @@ func sameSource(a, b stackfile.Source) bool {
 	return path.Base(a.Chart) == path.Base(b.Chart) && slices.Equal(a.Manifests, b.Manifests)
 }
 
-func (p *Promotion) refusal(faults []string, wayOut string) error {
+func indented(faults []string) string {
 	if more := len(faults) - shownFaults; more > 0 {
-		faults = append(faults[:shownFaults], fmt.Sprintf("and %d more", more))
+		faults = append(faults[:shownFaults:shownFaults], fmt.Sprintf("and %d more", more))
 	}
-	return fmt.Errorf("%s cannot be promoted; %s:\n  %s", p.From, wayOut, strings.Join(faults, "\n  "))
+	return "\n  " + strings.Join(faults, "\n  ")
 }
 
-// Apply pins the remote charts of a stack that has been packed, and checks the local ones.
-func (p *Promotion) Apply(to *stackfile.Resolved) error {
-	var faults []string
-	digests := map[string]string{}
+// Differs notes a way in which what is to be deployed is not what the environment runs.
+func (p *Promotion) Differs(format string, args ...any) {
+	difference := fmt.Sprintf(format, args...)
+	if !slices.Contains(p.differences, difference) {
+		p.differences = append(p.differences, difference)
+	}
+}
+
+// Differences lists them, each on a new line. It is empty if sameness has been proved.
+func (p *Promotion) Differences() string {
+	if len(p.differences) == 0 {
+		return ""
+	}
+	return indented(p.differences)
+}
+
+// Apply pins the remote charts and dependencies of a stack that has been packed. It follows Prove.
+func (p *Promotion) Apply(to *stackfile.Resolved) {
 	for _, cluster := range to.Clusters {
 		for i := range cluster.Stack.Releases {
 			release := &cluster.Stack.Releases[i]
-			if cmp.Or(release.State, api.StatePresent) != api.StatePresent {
-				continue
-			}
-			if err := p.take(release, cluster.Sources[release.ID()], digests); err != nil && !slices.Contains(faults, release.ID()+" "+err.Error()) {
-				faults = append(faults, release.ID()+" "+err.Error())
+			if cmp.Or(release.State, api.StatePresent) == api.StatePresent {
+				p.pin(release, cluster.Sources[release.ID()])
 			}
 		}
 	}
-	if len(faults) > 0 {
-		return p.refusal(faults, "the stack file does not fit what it runs")
-	}
-	return nil
 }
 
-// counterpart finds a release by its ID, or by its name where the namespaces differ.
-func (p *Promotion) counterpart(release *api.Release) (running, bool) {
+// counterpart finds a release by its ID, or by its name where the namespaces differ. It is nil if there is none.
+func (p *Promotion) counterpart(release *api.Release) *running {
 	if ids := p.names[release.Name]; len(ids) == 1 {
-		return p.releases[ids[0]], true
+		return p.releases[ids[0]]
 	}
-	r, ok := p.releases[release.ID()]
-	return r, ok
+	return p.releases[release.ID()]
 }
 
-func (p *Promotion) take(release *api.Release, source stackfile.Source, digests map[string]string) error {
-	chart := &release.Chart
-	r, ok := p.counterpart(release)
-	switch remote := chart.Ref != ""; {
-	case (!ok || !sameSource(r.source, source) || remote && r.Made.Archive == "") && floats(*chart):
-		return fmt.Errorf("has a range of versions, and %s does not run its chart: write one version, or leave it out with -l", p.From)
-	case !ok || !sameSource(r.source, source) || remote != (r.Made.Archive != ""):
-		return nil // It differs by design, and the stack file says all about it.
-	case remote && (!pack.Satisfies(r.Made.Version, chart.Version) || chart.Digest != "" && chart.Digest != r.Made.Archive):
-		return fmt.Errorf("asks for %s, and %s runs %s", cmp.Or(chart.Digest, chart.Version), r.where, r.describe())
-	case remote:
-		chart.Version, chart.Digest = r.Made.Version, r.Made.Archive
-		return nil
-	}
-	key := pack.Digest(chart.Archive)
-	if digests[key] == "" {
-		contents, err := pack.Open(chart.Archive)
-		if err != nil {
-			return err
+func (p *Promotion) pin(release *api.Release, source stackfile.Source) {
+	chart, r := &release.Chart, p.counterpart(release)
+	shared := r != nil && sameSource(r.source, source) && r.Made.Archive != ""
+	switch {
+	case r == nil && p.unselected[release.Name]:
+		p.Differs("%s is not selected in %s, where it has other labels: select it by name", release.ID(), p.From)
+	case chart.Ref == "":
+		if r != nil && len(r.Made.Dependencies) > 0 && r.archive == pack.Digest(chart.Archive) {
+			chart.Dependencies = r.Made.Dependencies
 		}
-		digests[key] = contents.Digest
+	case !shared && floats(*chart):
+		p.Differs("%s has a range of versions, and %s does not run its chart: write one version, or leave it out with -l",
+			release.ID(), p.From)
+	case !shared: // It differs by design, and the stack file says all about it.
+	case !pack.Satisfies(r.Made.Version, chart.Version) || chart.Digest != "" && chart.Digest != r.Made.Archive:
+		p.Differs("%s asks for %s, and %s", release.ID(), cmp.Or(chart.Digest, chart.Version), r.describe())
+	default:
+		chart.Version, chart.Digest, chart.Dependencies = r.Made.Version, r.Made.Archive, r.Made.Dependencies
 	}
-	if cmp.Or(release.Provenance.Files, digests[key]) == r.identity() {
-		return nil
-	}
-	return errors.New("has other files than " + r.where + " runs: check out " + cmp.Or(r.Origin.Commit, "what was deployed there") + ", or deploy " + p.From + " again")
 }
 
 // floats reports whether a remote chart may resolve to another version tomorrow.

@@ -1,0 +1,86 @@
+package inspect
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/values"
+)
+
+// compare proves by the input's digest that the newest revision was made from the release, or says what differs.
+func (s *Inspection) compare(ctx context.Context) (protocol.Finding, error) {
+	finding := s.finding()
+	history, err := s.Records.History(ctx)
+	head := history.SinceUninstall().Newest()
+	if err != nil || head.Revision == 0 {
+		return finding, err
+	}
+	finding.Revision = head.Revision
+	body, err := s.Body(ctx, head)
+	if err != nil {
+		return finding, err
+	}
+	mark, recorded := head.MarkOrEmpty(), decodeValues(body.Config())
+	chartDigest := cmp.Or(mark.Made.Complete, mark.Made.Content)
+	if s.Spec.Chart.Ref != "" || len(s.Spec.Chart.Archive) > 0 {
+		fetched, err := s.Fetch(ctx, protocol.Chart{})
+		if err != nil {
+			return finding, err
+		}
+		// A chart that was carried in a bundle is on record with its dependencies' files among its own.
+		if mark.Made.Content != fetched.FilesDigest && mark.Made.Content != fetched.ContentDigest {
+			finding.Differs = protocol.DiffersInChart
+			return finding, nil
+		}
+		chartDigest = fetched.ContentDigest
+		finding.ChartVersion, finding.ChartDigest, finding.Dependencies = fetched.Version, fetched.Digest, fetched.Dependencies
+	}
+	wanted, err := s.valuesWith(ctx, recorded)
+	if err != nil {
+		return finding, err
+	}
+	if paths := changedPaths("", recorded, wanted); len(paths) > 0 {
+		finding.Differs, finding.ChangedValues = protocol.DiffersInValues, paths[:min(len(paths), listedPaths)]
+		return finding, nil
+	}
+	digest, err := s.Digest(chartDigest, recorded)
+	if digest != mark.Digest {
+		finding.Differs = protocol.DiffersInRest
+	}
+	return finding, err
+}
+
+// valuesWith returns the release's values as a record would hold them. Layers without content take it from recorded.
+func (s *Inspection) valuesWith(ctx context.Context, recorded map[string]any) (map[string]any, error) {
+	layers, err := s.Layers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i, layer := range layers {
+		switch {
+		case layer.Format != protocol.FormatRecorded:
+		case layer.TargetPath == "":
+			return recorded, nil
+		default:
+			layers[i] = api.Values{TargetPath: layer.TargetPath, Data: []byte(values.Text(recorded, layer.TargetPath))}
+		}
+	}
+	merged, err := values.Merge(s.Spec.HelmVersion, layers)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := json.Marshal(merged)
+	return decodeValues(encoded), err
+}
+
+// decodeValues keeps numbers as they are written, so that they encode to the same text again.
+func decodeValues(encoded []byte) (tree map[string]any) {
+	decoder := json.NewDecoder(bytes.NewReader(encoded))
+	decoder.UseNumber()
+	_ = decoder.Decode(&tree) // A record may have no values.
+	return tree
+}
