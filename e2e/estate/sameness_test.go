@@ -39,6 +39,12 @@ func (s *estate) edit(name, old, with string) (restore func()) {
 	return func() { s.Write(name, before) }
 }
 
+// dependOnDB gives ./app a remote dependency.
+func (s *estate) dependOnDB(version, repository string) {
+	dependency := "{name: db, version: " + version + ", repository: '" + repository + "'}"
+	s.Write("app/Chart.yaml", s.read("app/Chart.yaml")+"dependencies: ["+dependency+"]\n")
+}
+
 // encrypt writes SOPS files, and returns the variables with which a job can open them.
 func (s *estate) encrypt(key *age.X25519Identity, files map[string]string) []string {
 	s.T.Helper()
@@ -87,7 +93,8 @@ environments:
 		s.Run("deploy", "-e", "staging").Exits(1)
 		s.wantHistories("api", "1:superseded 2:failed 3:deployed", "", "")
 		s.Run(promote...).Exits(2).NeverSays("broken").
-			Says("/api has other values than staging runs on eu: message; outcome", "--override REASON", "deploy -e staging")
+			Says("/api has other values than staging runs on eu: message; outcome").
+			Says("--override REASON", "deploy -e staging")
 		s.Must("plan", "-e", "production", "--from", "staging", "--override", "a look").Says("broken", "other values")
 		restore()
 
@@ -195,7 +202,7 @@ func TestADependencyThatWasPushedAgainDoesNotShip(t *testing.T) {
 		repo.Publish(files)
 	}
 	push("1.0.0", "staged")
-	s.edit("app/Chart.yaml", "name: app\n", "name: app\ndependencies: [{name: db, version: 1.x, repository: '"+repo.URL+"'}]\n")
+	s.dependOnDB("1.x", repo.URL)
 	s.Stack(`releases: [{name: api, chart: ./app, values: [{global: {a: 1}, db: {b: null}}]}]` + stagingAndProduction)
 	byLock := []string{"deploy", "-e", "production", "--lock", "lock"}
 
@@ -211,6 +218,7 @@ func TestADependencyThatWasPushedAgainDoesNotShip(t *testing.T) {
 	push("1.0.0", "pushed-again")
 	coldMachine(s.Env).Run(promote...).Exits(2).Says("/api cannot have the dependencies", "dependency db")
 	coldMachine(s.Env).Must("plan", "-e", "production", "--from", "staging", "--override", "mended").Says("pushed-again")
+	s.Must("plan", "-e", "production", "--from", "staging").Says("message: staged") // This machine has it in its cache.
 	require.Empty(t, s.on["us"].Writes())
 
 	push("1.0.0", "staged")
@@ -228,7 +236,7 @@ func TestChartsThatWereCarriedToALateWaveArePinnedToo(t *testing.T) {
 	s.Env = s.With("TOKEN=opens-the-repository")
 	repo := testrepo.HTTP(t, testrepo.Options{Token: "opens-the-repository"})
 	repo.Publish(testrepo.Files("db", "1.0.0"))
-	s.edit("app/Chart.yaml", "name: app\n", "name: app\ndependencies: [{name: db, version: 1.0.0, repository: '@corp'}]\n")
+	s.dependOnDB("1.0.0", "@corp")
 	s.Stack(`repositories: [{name: corp, url: "` + repo.URL + `", auth: {tokenEnv: TOKEN}}]
 releases: [{name: api, chart: ./app}, {name: db, chart: corp/db, version: 1.x}]
 environments:

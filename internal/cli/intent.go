@@ -34,7 +34,7 @@ func (f *intentFlags) add(cmd *cobra.Command) {
 	f.target.add(cmd)
 	cmd.Flags().StringVar(&f.lock, "lock", "", "use exactly the charts and the variables of this lock file")
 	cmd.Flags().StringVar(&f.writeLock, "write-lock", "", "write every chart's version and digest, and the --var values, to this lock file")
-	cmd.Flags().StringVar(&f.from, "from", "", "deploy only what this environment runs now, with its charts and --var values")
+	cmd.Flags().StringVar(&f.from, "from", "", "use the sources, charts and --var values that this environment runs")
 	cmd.Flags().BoolVar(&f.prune, "prune", false, "uninstall the releases that this stack has deployed and no longer lists")
 }
 

@@ -136,8 +136,8 @@ func (f *intentFlags) promote(
 		return request, err
 	case f.override == "":
 		return request, control.Inputf("%s cannot be promoted, as this is not what it runs:%s\n"+
-			"Check out what was deployed there, or pass --override REASON, or stage this first: helmflow deploy -e %[1]s%[3]s",
-			f.from, differences, varFlags(promoted.Vars))
+			"Check out what was deployed there, or pass --override REASON, or stage this first: "+
+			"helmflow deploy -e %[1]s%[3]s", f.from, differences, varFlags(promoted.Vars))
 	}
 	a.sayf("Warning: --override lets through what %s does not run:%s", f.from, differences)
 	return request, nil

@@ -108,7 +108,7 @@ func (l *loader) addValuesFrom(ctx context.Context, list *layerList, d *draft, c
 		case entry.broken:
 			list.open = true
 		case !wanted(from):
-		case from.File != "" && l.WithoutSecrets && l.isSecretFile(entry):
+		case from.File != "" && l.withholdsFile(entry):
 			d.withhold(list, from.File, from)
 		case from.File != "" && from.Optional && l.readFile(entry.at.path(from.File)).absent:
 		case from.File != "" && from.TargetPath == "":
@@ -119,7 +119,7 @@ func (l *loader) addValuesFrom(ctx context.Context, list *layerList, d *draft, c
 			if !from.Sensitive.value {
 				l.noteFile(d, list.layers[len(list.layers)-1])
 			}
-		case from.Env != "" && l.WithoutSecrets && (from.isSecretEnv() || !slices.Contains(l.PlainEnv, string(from.Env))):
+		case from.Env != "" && l.withholdsEnv(from):
 			d.withhold(list, "the environment variable "+from.Env.String(), from)
 		case from.Env != "":
 			l.addVariable(list, entry, chosen && !l.Offline)
@@ -139,7 +139,8 @@ func (l *loader) addValuesFrom(ctx context.Context, list *layerList, d *draft, c
 func (l *loader) addVariable(list *layerList, entry field[valuesFromSpec], live bool) {
 	from := entry.value
 	value, set := l.LookupEnv(string(from.Env))
-	layer := api.Values{Name: "$" + string(from.Env), Data: []byte(value), TargetPath: string(from.TargetPath), Sensitive: from.isSecretEnv()}
+	layer := api.Values{Name: "$" + string(from.Env), Data: []byte(value), TargetPath: string(from.TargetPath)}
+	layer.Sensitive = from.isSecretEnv()
 	switch {
 	case set:
 		list.add(layer)

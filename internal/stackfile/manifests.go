@@ -47,7 +47,8 @@ func (l *loader) manifestChart(ctx context.Context, d *draft, chosen bool) []byt
 	d.filesDigest, d.unknown = packed.written, append(d.unknown, set.unread...)
 	if len(set.ciphertext) > 0 {
 		d.outside = true
-		d.sources = append(d.sources, textSource(ManifestsSource, packed.plain), textSource("SOPS manifests", set.ciphertext))
+		d.sources = append(d.sources, textSource(ManifestsSource, packed.plain))
+		d.sources = append(d.sources, textSource("SOPS manifests", set.ciphertext))
 	}
 	return packed.archive
 }

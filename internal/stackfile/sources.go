@@ -29,10 +29,17 @@ const Unread = ""
 
 func (s valuesFromSpec) isSecretEnv() bool { return s.Sensitive.value || !s.Sensitive.isSet() }
 
-// isSecretFile reports whether a file is sensitive, and has no ciphertext that could stand for it.
-func (l *loader) isSecretFile(entry field[valuesFromSpec]) bool {
+func (l *loader) withholdsEnv(from valuesFromSpec) bool {
+	return l.WithoutSecrets && (from.isSecretEnv() || !slices.Contains(l.PlainEnv, string(from.Env)))
+}
+
+// withholdsFile is for a sensitive file that has no ciphertext which could stand for it.
+func (l *loader) withholdsFile(entry field[valuesFromSpec]) bool {
 	from := entry.value
-	return from.Sensitive.value && (from.TargetPath != "" || !values.Encrypted(l.readFile(entry.at.path(from.File)).data))
+	if !l.WithoutSecrets || !from.Sensitive.value {
+		return false
+	}
+	return from.TargetPath != "" || !values.Encrypted(l.readFile(entry.at.path(from.File)).data)
 }
 
 // withhold takes the place of reading an entry of valuesFrom. An optional one counts as absent.
@@ -42,7 +49,8 @@ func (d *draft) withhold(list *layerList, name string, from valuesFromSpec) {
 	case from.TargetPath == "":
 		d.unknown = append(d.unknown, name)
 	default:
-		list.layers = append(list.layers, api.Values{TargetPath: string(from.TargetPath), Format: protocol.FormatRecorded})
+		recorded := api.Values{TargetPath: string(from.TargetPath), Format: protocol.FormatRecorded}
+		list.layers = append(list.layers, recorded)
 	}
 }
 
@@ -80,8 +88,8 @@ func (l *loader) sourceDigests(d *draft) map[string]string {
 		written = append(written, []any{
 			from.Secret, from.ConfigMap, from.Env, from.File, from.Key, from.TargetPath, from.Optional, from.AfterValues,
 		})
-		if name := string(from.Env); name != "" && !from.isSecretEnv() {
-			digests[envPrefix+name] = l.envDigest(name)
+		if from.Env != "" && !from.isSecretEnv() {
+			digests[envPrefix+string(from.Env)] = l.envDigest(from)
 		}
 	}
 	text := func(entry field[assignment]) assignment { return entry.value }
@@ -89,11 +97,11 @@ func (l *loader) sourceDigests(d *draft) map[string]string {
 	return digests
 }
 
-func (l *loader) envDigest(name string) string {
-	if l.WithoutSecrets && !slices.Contains(l.PlainEnv, name) {
+func (l *loader) envDigest(from valuesFromSpec) string {
+	if l.withholdsEnv(from) {
 		return Unread
 	}
-	return shortDigest(l.LookupEnv(name))
+	return shortDigest(l.LookupEnv(string(from.Env)))
 }
 
 // meaning is the digest of a layer, without the comments and the layout of a document.

@@ -36,8 +36,8 @@ func (s *Inspection) compare(ctx context.Context) (protocol.Finding, error) {
 			finding.Differs = protocol.DiffersInChart
 			return finding, nil
 		}
-		chartDigest = fetched.ContentDigest
-		finding.ChartVersion, finding.ChartDigest, finding.Dependencies = fetched.Version, fetched.Digest, fetched.Dependencies
+		chartDigest, finding.Dependencies = fetched.ContentDigest, fetched.Dependencies
+		finding.ChartVersion, finding.ChartDigest = fetched.Version, fetched.Digest
 	}
 	wanted, err := s.valuesWith(ctx, recorded)
 	if err != nil {

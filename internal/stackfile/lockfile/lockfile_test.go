@@ -166,15 +166,16 @@ func TestALockIsReadAsAStackFileIs(t *testing.T) {
 		require.NoError(t, os.WriteFile("lock", []byte("apiVersion: helmflow/v1\n"+text), 0o644))
 		return Read("lock")
 	}
-	lock, err := read("vars: {a: 1.10, b: 0123, c: 1e3, d: no, on: 0x1F}\ncharts: [{chart: db, version: 2.10, digest: x}]")
+	lock, err := read("vars: {a: 1.10, b: 0123, c: 1e3, d: no, on: 0x1F}\n" +
+		"charts: [{chart: db, version: 2.10, digest: x}]")
 	require.NoError(t, err)
 	require.Equal(t, map[string]string{"a": "1.10", "b": "0123", "c": "1e3", "d": "no", "on": "0x1F"}, lock.Vars)
 	require.Equal(t, "2.10", lock.Charts[0].Version)
 
 	for text, want := range map[string]string{
 		"charts: []\nvars:\n  tag: 1\n  tag: 2":                 "lock:5: tag: is already set on line 4",
-		"charts: []\nvars:\n  tag:":                             "lock:4: tag: expected a single value, but found nothing",
-		"charts:\n- chart: db\n  verison: 1":                    `lock:4: unknown field "verison": did you mean "version"?`,
+		"charts: []\nvars:\n  tag:":                             "lock:4: tag: expected a single value",
+		"charts:\n- chart: db\n  vers: 1":                       `lock:4: unknown field "vers": the fields here`,
 		"charts:\n- {chart: db, dependencies: [{name: cache}]}": `lock:3: dependencies: "digest" is missing`,
 		"charts: []\n---\nvars: {}":                             "lock:4: a second YAML document",
 	} {

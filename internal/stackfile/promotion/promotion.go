@@ -238,8 +238,8 @@ func (p *Promotion) pin(release *api.Release, source stackfile.Source) {
 			chart.Dependencies = r.Made.Dependencies
 		}
 	case !shared && floats(*chart):
-		p.Differs("%s has a range of versions, and %s does not run its chart: write one version, or leave it out with -l",
-			release.ID(), p.From)
+		p.Differs("%s has a range of versions, and %s does not run its chart: "+
+			"write one version, or leave it out with -l", release.ID(), p.From)
 	case !shared: // It differs by design, and the stack file says all about it.
 	case !pack.Satisfies(r.Made.Version, chart.Version) || chart.Digest != "" && chart.Digest != r.Made.Archive:
 		p.Differs("%s asks for %s, and %s", release.ID(), cmp.Or(chart.Digest, chart.Version), r.describe())

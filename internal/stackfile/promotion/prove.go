@@ -1,9 +1,11 @@
 package promotion
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -117,37 +119,44 @@ func (p *Promotion) compareHere(
 	// An older helmflow has recorded neither Complete nor Sources, and an unchanged deploy adds only the Sources.
 	bySources := sources != nil && (made.Sources != nil || made.Complete != "")
 	changed := changedSources(made.Sources, sources)
+	sameFiles := true
 	switch {
-	case made.Overridden:
-		p.Differs("%s has values from --set or --values, which cannot be carried: make them variables", r.where())
-		return question, false
-	case bySources && made.Sources == nil:
-		p.other(r, "valuesFrom or SOPS files")
-		return question, false
-	case bySources && len(changed) > 0:
-		p.other(r, "sources", changed...)
-		return question, false
-	case bySources:
-		question.Values = []api.Values{{Format: protocol.FormatRecorded}}
-	case len(source.Unknown) > 0:
-		p.Differs("%s is from an older helmflow, and cannot be compared without %s: deploy %s once, which records "+
-			"its sources with no new revision", r.where(), source.Unknown[0], p.From)
-		return question, false
-	}
-	switch {
-	case chart.Ref != "" && made.Archive != "", bySources && sources[stackfile.ManifestsSource] != "":
+	case chart.Ref != "" && r.namedBy(chart.Ref), bySources && sources[stackfile.ManifestsSource] != "":
 	case chart.Ref != "":
 		question.Chart = chart
-		question.Chart.Version = r.Version
+		question.Chart.Version, r.Made.Archive = cmp.Or(made.Version, r.Version), ""
 	case len(chart.Dependencies) > 0 && len(made.Dependencies) == 0:
 		question.Chart, r.archive = chart, pack.Digest(chart.Archive)
 	case files.of(chart.Archive) == made.Content:
 		r.archive = pack.Digest(chart.Archive)
 	default:
-		p.other(r, "files")
-		return question, false
+		sameFiles = false
 	}
-	return question, true
+	switch {
+	case made.Overridden:
+		p.Differs("%s has values from --set or --values, which cannot be carried: make them variables", r.where())
+	case bySources && made.Sources == nil:
+		p.other(r, "valuesFrom or SOPS files")
+	case bySources && len(changed) > 0:
+		p.other(r, "sources", changed...)
+	case !bySources && len(source.Unknown) > 0:
+		p.Differs("%s is from an older helmflow, and cannot be compared without %s: deploy %s once, which records "+
+			"its sources with no new revision", r.where(), source.Unknown[0], p.From)
+	case !sameFiles:
+		p.other(r, "files")
+	case bySources:
+		question.Values = []api.Values{{Format: protocol.FormatRecorded}}
+		return question, true
+	default:
+		return question, true
+	}
+	return question, false
+}
+
+// namedBy reports whether a reference plainly leads to the remote chart that is on record, and so needs no fetching.
+func (r *running) namedBy(ref string) bool {
+	names := []string{r.Chart, r.Chart + ":" + r.Made.Version, r.Chart + "-" + r.Made.Version + ".tgz"}
+	return r.Made.Archive != "" && slices.Contains(names, path.Base(pack.Redact(ref)))
 }
 
 // changedSources names the sources that are not as they were recorded.
@@ -166,14 +175,20 @@ func changedSources(recorded, here map[string]string) (names []string) {
 	return names
 }
 
+// takeAnswer notes what the cluster has found, and what it has resolved a chart to that it was sent.
 func (p *Promotion) takeAnswer(r *running, answer protocol.Finding) {
+	if answer.ChartDigest != "" {
+		r.Made.Dependencies = answer.Dependencies
+	}
+	if answer.ChartDigest != "" && r.archive == "" {
+		r.Made.Version, r.Made.Archive = answer.ChartVersion, answer.ChartDigest
+	}
 	switch {
 	case answer.Failed():
 		p.Differs("%s cannot be compared: %s", r.where(), answer.Error)
 	case answer.Revision != r.revision:
 		p.Differs("%s has changed while it was compared: run this again", r.where())
 	case answer.Differs == protocol.DiffersInChart:
-		r.archive = ""
 		p.other(r, "files")
 	case answer.Differs == protocol.DiffersInValues:
 		p.other(r, "values", answer.ChangedValues...)
@@ -181,10 +196,6 @@ func (p *Promotion) takeAnswer(r *running, answer protocol.Finding) {
 		p.other(r, "dependencies, patches, images or helmVersion")
 	case answer.Differs != "":
 		p.other(r, "patches, images or helmVersion")
-	case r.archive == "" && answer.ChartDigest != "":
-		r.Made.Version, r.Made.Archive, r.Made.Dependencies = answer.ChartVersion, answer.ChartDigest, answer.Dependencies
-	case len(answer.Dependencies) > 0:
-		r.Made.Dependencies = answer.Dependencies
 	}
 }
 

@@ -31,9 +31,10 @@ func newStory() *story {
 			Name: "db", Namespace: "shop", Chart: api.Chart{Ref: "corp/db", Version: "1.x"},
 			Values: []api.Values{{Data: []byte("a: 1")}},
 		},
-		listing: protocol.Listing{Status: "deployed", Environment: "staging", Chart: "db", Version: "1.0.0", Made: protocol.Made{
-			Content: "sha256:c", Complete: "sha256:c", Version: "1.0.0", Archive: "sha256:a",
-		}},
+		listing: protocol.Listing{
+			Status: "deployed", Environment: "staging", Chart: "db", Version: "1.0.0",
+			Made: protocol.Made{Content: "sha256:c", Complete: "sha256:c", Version: "1.0.0", Archive: "sha256:a"},
+		},
 		answer: protocol.Finding{Revision: 1},
 	}
 }
@@ -72,15 +73,17 @@ func (s *story) promote(t *testing.T) (string, api.Chart) {
 	return p.Differences(), to.Clusters[0].Stack.Releases[0].Chart
 }
 
-func (s *story) sources(recorded, here map[string]string) {
+type digests = map[string]string
+
+func (s *story) sources(recorded, here digests) {
 	s.listing.Made.Sources, s.release.Provenance.Sources = recorded, here
 }
 
 func TestWhatIsNotProvedTheSameIsADifference(t *testing.T) {
-	type digests = map[string]string
 	for want, change := range map[string]func(*story){
 		"other sources than staging runs on eu: a.yaml; gone.yaml; new.yaml": func(s *story) {
-			s.sources(digests{"a.yaml": "1", "b.yaml": "1", "gone.yaml": "1"}, digests{"a.yaml": "2", "b.yaml": "1", "new.yaml": "1"})
+			s.sources(digests{"a.yaml": "1", "b.yaml": "1", "gone.yaml": "1"},
+				digests{"a.yaml": "2", "b.yaml": "1", "new.yaml": "1"})
 		},
 		"other valuesFrom or SOPS files": func(s *story) { s.sources(nil, digests{"a.yaml": "1"}) },
 		"cannot be compared without the key: deploy staging once": func(s *story) {
@@ -88,7 +91,8 @@ func TestWhatIsNotProvedTheSameIsADifference(t *testing.T) {
 			s.listing.Made.Complete, s.source.Unknown = "", []string{"the key"}
 		},
 		"other values than staging runs on eu (from the commit abc): a.b": func(s *story) {
-			s.listing.Origin.Commit, s.answer.Differs, s.answer.ChangedValues = "abc", protocol.DiffersInValues, []string{"a.b"}
+			s.listing.Origin.Commit = "abc"
+			s.answer.Differs, s.answer.ChangedValues = protocol.DiffersInValues, []string{"a.b"}
 		},
 		"other patches, images":                 func(s *story) { s.answer.Differs = protocol.DiffersInRest },
 		"has changed while it was compared":     func(s *story) { s.answer.Revision = 2 },
@@ -106,7 +110,7 @@ func TestWhatIsNotProvedTheSameIsADifference(t *testing.T) {
 
 func TestRecordedSourcesAreComparedWithoutSendingValuesOrCredentials(t *testing.T) {
 	s := newStory()
-	s.sources(map[string]string{"a.yaml": "1", "$HOST": "2"}, map[string]string{"a.yaml": "1", "$HOST": stackfile.Unread})
+	s.sources(digests{"a.yaml": "1", "$HOST": "2"}, digests{"a.yaml": "1", "$HOST": stackfile.Unread})
 	s.source.Unknown = []string{"the key"}
 	differences, chart := s.promote(t)
 	require.Empty(t, differences)
@@ -123,6 +127,15 @@ func TestARemoteChartWhoseArchiveIsNotOnRecordIsResolvedAtItsVersion(t *testing.
 	require.Empty(t, differences)
 	require.Equal(t, "1.0.0", s.asked.Releases[0].Chart.Version)
 	require.Equal(t, "sha256:found", chart.Digest)
+}
+
+func TestAReferenceThatNowLeadsToAnotherChartIsADifferenceAndIsNotPinned(t *testing.T) {
+	s := newStory()
+	s.release.Chart, s.answer.Differs = api.Chart{Ref: "https://example.com/db-1.1.0.tgz"}, protocol.DiffersInChart
+	differences, chart := s.promote(t)
+	require.Contains(t, differences, "shop/db has other files")
+	require.Equal(t, s.release.Chart.Ref, s.asked.Releases[0].Chart.Ref)
+	require.Equal(t, s.release.Chart, chart)
 }
 
 func TestTheCheckoutIsComparedWithStagingsValueOfAVariableThatAFlagSettles(t *testing.T) {
