@@ -48,7 +48,8 @@ func (o *planOptions) do(ctx context.Context, a *app) error {
 		if err != nil {
 			return err
 		}
-		if text, open := outlook(request.Settings.Windows); !open && o.override == "" {
+		text, open := outlook(request.Settings.Windows)
+		if !open && o.override == "" {
 			a.sayf("A deploy that changes something would wait: %s", text)
 		}
 		return a.show(o.findingFlags, stacks[0], findings, planView)

@@ -42,7 +42,8 @@ func (s *session) askClusters(
 	}
 	stacks := request.Stacks()
 	all, err := askEach(stacks, ask)
-	if i := slices.IndexFunc(all, fatal); err == nil && i >= 0 {
+	i := slices.IndexFunc(all, fatal)
+	if err == nil && i >= 0 {
 		err = control.FindingError(all[i])
 	}
 	if err != nil {

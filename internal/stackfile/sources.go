@@ -126,7 +126,8 @@ func (r *Resolved) PlainEnv() (names []string) {
 	for _, cluster := range r.Clusters {
 		for _, release := range cluster.Stack.Releases {
 			for source := range release.Provenance.Sources {
-				if name, isEnv := strings.CutPrefix(source, envPrefix); isEnv {
+				name, isEnv := strings.CutPrefix(source, envPrefix)
+				if isEnv {
 					names = union(names, []string{name})
 				}
 			}

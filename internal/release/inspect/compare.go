@@ -43,7 +43,8 @@ func (s *Inspection) compare(ctx context.Context) (protocol.Finding, error) {
 	if err != nil {
 		return finding, err
 	}
-	if paths := changedPaths("", recorded, wanted); len(paths) > 0 {
+	paths := changedPaths("", recorded, wanted)
+	if len(paths) > 0 {
 		finding.Differs, finding.ChangedValues = protocol.DiffersInValues, paths[:min(len(paths), listedPaths)]
 		return finding, nil
 	}

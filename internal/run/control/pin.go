@@ -72,7 +72,8 @@ func (c *Client) resolve(
 				continue
 			}
 			source := sourceOf(release.Chart)
-			if _, known := asked[source]; !known {
+			_, known := asked[source]
+			if !known {
 				asked[source] = len(questions.Releases)
 				name := fmt.Sprint("chart-", len(questions.Releases))
 				question := api.Release{Name: name, Namespace: release.Namespace, Chart: release.Chart}

@@ -61,7 +61,8 @@ func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled map
 	var faults []string
 	for c, cluster := range from.Clusters {
 		for _, id := range cluster.Declared {
-			if _, selected := cluster.Sources[id]; !selected {
+			_, selected := cluster.Sources[id]
+			if !selected {
 				p.unselected[path.Base(id)] = true
 			}
 		}
@@ -77,7 +78,8 @@ func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled map
 				}
 				continue
 			}
-			if why := cmp.Or(unfit(from, finding), unverified(cluster.Stack, finding)); why != "" {
+			why := cmp.Or(unfit(from, finding), unverified(cluster.Stack, finding))
+			if why != "" {
 				faults = append(faults, r.where()+" "+why)
 				continue
 			}
@@ -147,14 +149,16 @@ func (p *Promotion) takeVars() (faults []string) {
 	givenTo := map[string]string{}
 	for _, r := range p.all {
 		for _, name := range r.Made.Given {
-			if _, settled := p.settled[name]; !settled && givenTo[name] == "" {
+			_, settled := p.settled[name]
+			if !settled && givenTo[name] == "" {
 				p.Vars[name], givenTo[name] = r.Made.Vars[name], r.where()
 			}
 		}
 	}
 	for _, r := range p.all {
 		for _, name := range slices.Sorted(maps.Keys(r.Made.Vars)) {
-			if value := r.Made.Vars[name]; givenTo[name] != "" && value != p.Vars[name] {
+			value := r.Made.Vars[name]
+			if givenTo[name] != "" && value != p.Vars[name] {
 				const format = "%s has %s=%s, and %s has %[2]s=%[5]s"
 				faults = append(faults, fmt.Sprintf(format, givenTo[name], name, p.Vars[name], r.where(), value))
 			}
@@ -185,7 +189,8 @@ func sameSource(a, b stackfile.Source) bool {
 }
 
 func indented(faults []string) string {
-	if more := len(faults) - shownFaults; more > 0 {
+	more := len(faults) - shownFaults
+	if more > 0 {
 		faults = append(faults[:shownFaults:shownFaults], fmt.Sprintf("and %d more", more))
 	}
 	return "\n  " + strings.Join(faults, "\n  ")

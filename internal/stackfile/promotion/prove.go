@@ -50,7 +50,8 @@ func (p *Promotion) varsOf(r *running) map[string]string {
 	vars := maps.Clone(p.Vars)
 	for name, value := range p.settled {
 		vars[name] = value
-		if used, uses := r.Made.Vars[name]; uses {
+		used, uses := r.Made.Vars[name]
+		if uses {
 			vars[name] = used
 		}
 	}
@@ -79,7 +80,8 @@ func (p *Promotion) proveGroup(ctx context.Context, checkout Checkout, group []*
 				continue
 			}
 			delete(pending, at)
-			if question, open := p.compareHere(r, release, cluster.Sources[r.id], files); open {
+			question, open := p.compareHere(r, release, cluster.Sources[r.id], files)
+			if open {
 				questions, asked[c] = append(questions, question), append(asked[c], r)
 			}
 		}
@@ -167,7 +169,8 @@ func changedSources(recorded, here map[string]string) (names []string) {
 		}
 	}
 	for name := range recorded {
-		if _, still := here[name]; !still {
+		_, still := here[name]
+		if !still {
 			names = append(names, name)
 		}
 	}
@@ -205,7 +208,8 @@ func (p *Promotion) other(r *running, kind string, names ...string) {
 	if r.Origin.Commit != "" {
 		text += fmt.Sprintf(" (from the commit %.12s)", r.Origin.Commit)
 	}
-	if more := len(names) - shownNames; more > 0 {
+	more := len(names) - shownNames
+	if more > 0 {
 		names = append(names[:shownNames:shownNames], fmt.Sprintf("and %d more", more))
 	}
 	if len(names) > 0 {
@@ -220,10 +224,12 @@ type fileDigests map[string]string
 // of returns "" for an archive that does not open, which nothing runs.
 func (f fileDigests) of(archive []byte) string {
 	key := pack.Digest(archive)
-	if _, known := f[key]; !known {
-		if contents, err := pack.Open(archive); err == nil {
-			f[key] = contents.Digest
-		}
+	if f[key] != "" {
+		return f[key]
+	}
+	contents, err := pack.Open(archive)
+	if err == nil {
+		f[key] = contents.Digest
 	}
 	return f[key]
 }
