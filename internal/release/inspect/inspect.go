@@ -56,6 +56,8 @@ func (s *Inspection) Ask(ctx context.Context, question protocol.Question, terms 
 		return s.list(ctx)
 	case protocol.QuestionVersions:
 		return s.versions(ctx)
+	case protocol.QuestionCompare:
+		return s.compare(ctx)
 	case protocol.QuestionLogs:
 		return s.logs(ctx, terms)
 	case protocol.QuestionRollback:
@@ -72,6 +74,7 @@ func (s *Inspection) Ask(ctx context.Context, question protocol.Question, terms 
 		fetched, err := s.Fetch(ctx, protocol.Chart{})
 		if err == nil {
 			finding.Chart, finding.ChartVersion, finding.ChartDigest = fetched.Name, fetched.Version, fetched.Digest
+			finding.Dependencies = fetched.Dependencies
 		}
 		return finding, err
 	}
