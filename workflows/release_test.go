@@ -78,7 +78,7 @@ func (s *script) upgrade(t *testing.T, policy api.Policy) api.ReleaseStatus {
 	})
 	answer(s, protocol.RunHook, func(protocol.HookStep) protocol.HookResult { return protocol.HookResult{} })
 	answer(s, protocol.Apply, func(protocol.ApplyStep) protocol.ApplyResult { return protocol.ApplyResult{Awaited: 1} })
-	answer(s, protocol.Wait, func(protocol.WaitStep) protocol.Remarks { return protocol.Remarks{} })
+	answer(s, protocol.Wait, func(protocol.RevisionStep) protocol.Remarks { return protocol.Remarks{} })
 	answer(s, protocol.RecordStatus, func(protocol.StatusStep) protocol.StatusResult { return protocol.StatusResult{} })
 	answer(s, protocol.Unlock, nothing[protocol.UnlockStep])
 	if took := s.takes[migration]; took > 0 {

@@ -64,7 +64,8 @@ func TestARolloutKeepsItsBudgetsAndUndoesItself(t *testing.T) {
 			declare(s, protocol.FindWorker, findWorker)
 			begin, started := env.Now(), map[string]bool{}
 			env.RegisterWorkflowWithOptions(func(ctx workflow.Context, in protocol.StackInput) (protocol.Result, error) {
-				name, takes, result := in.Cluster.Name, time.Hour, protocol.Result{Phase: api.PhaseDeployed}
+				name, takes := in.Cluster.Name, time.Hour
+				result := protocol.Result{Phase: api.PhaseDeployed, Touched: c.ends[name] != api.PhaseUnchanged}
 				if name == "slow" {
 					takes *= 2
 				}

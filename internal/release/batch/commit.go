@@ -14,14 +14,19 @@ import (
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
-// Commit makes a run's work on the cluster final: on the releases that are named, or else on all of its bundle.
-func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protocol.Committed, err error) {
-	if len(in.Releases) == 0 {
-		if in.Releases, _, err = b.selected(ctx, in.Call); err != nil {
-			return done, err
+// listOrAll is list, for all that the bundle deploys or removes if no release is named.
+func (b *Batch) listOrAll(ctx context.Context, call protocol.Call, ids []string) (_ []listed, stamp uint64, err error) {
+	if len(ids) == 0 {
+		if ids, _, err = b.selected(ctx, call); err != nil {
+			return nil, 0, err
 		}
 	}
-	all, _, err := b.list(ctx, in.Call, in.Releases)
+	return b.list(ctx, call, ids)
+}
+
+// Commit makes a run's work on the cluster final: on the releases that are named, or else on all of its bundle.
+func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protocol.Committed, err error) {
+	all, _, err := b.listOrAll(ctx, in.Call, in.Releases)
 	if err != nil {
 		return done, err
 	}
@@ -46,17 +51,21 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 	return done, err
 }
 
-// Reserve notes on each installed release that the run is yet to change it.
-func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (protocol.Reserved, error) {
-	all, stamp, err := b.list(ctx, in.Call, in.Releases)
+// Reserve notes on each installed release that the run is yet to change it: on those that are named, or else on
+// those of its bundle that do not have their input.
+func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (_ protocol.Reserved, err error) {
+	certain := len(in.Releases) > 0 || in.Redeploy
+	all, stamp, err := b.listOrAll(ctx, in.Call, in.Releases)
 	if err != nil {
 		return protocol.Reserved{}, err
 	}
+	asked := digests(ctx, all, func(one listed) bool { return !certain && len(one.History) > 0 })
 	return protocol.Reserved{Stamp: stamp}, kube.Each(len(all), func(i int) error {
-		if len(all[i].History) == 0 {
+		live := all[i].books.Last().Digest
+		if len(all[i].History) == 0 || !certain && (live == asked[i] || live == "") {
 			return nil
 		}
-		_, err := InStep(ctx, b, in.Call.For(in.Releases[i]), ready.Silent, func(step *steps.Attempt) (protocol.None, error) {
+		_, err := InStep(ctx, b, in.Call.For(all[i].Spec.ID()), ready.Silent, func(step *steps.Attempt) (protocol.None, error) {
 			return protocol.None{}, steps.Reserve(ctx, step, all[i].leases, stamp)
 		})
 		return err

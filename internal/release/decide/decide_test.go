@@ -7,6 +7,7 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/decide"
@@ -66,9 +67,83 @@ func TestDeployDecidesByTheNewestRevision(t *testing.T) {
 		"unknown":                       {situation(helms("unknown", 0)), a, decide.Abandoned},
 		"a newer run was here":          {afterNewerRun("b"), a, decide.Overtaken},
 		"a newer run did the same":      {afterNewerRun("a"), a, decide.Unchanged},
-		"applied in part":               {situation(good, partly, partly, partly), nil},
-		"never applied":                 {situation(good, failed(record.ReachNothing), partly, partly), []int{2}},
-		"a later one was applied":       {situation(good, partly, partly, failed(record.ReachAll)), []int{2, 3}},
+	} {
+		if got := decide.Deploy(c.Situation, c.in); got.Standing != c.want {
+			t.Errorf("%s: got %+v, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestAutoIsServerSideForAnInstallAndElseAsTheLastRevision(t *testing.T) {
+	const auto = api.ServerSideAuto
+	for method, want := range map[decide.Method]bool{
+		{First: true}: false, {Last: true}: false, {Asked: api.ServerSideFalse, Last: true}: false, {Asked: api.ServerSideTrue}: true,
+		{Asked: auto, First: true}: true, {Asked: auto, Last: true}: true, {Asked: auto}: false,
+		{Asked: auto, Last: true, Replace: true}: false, {Asked: auto, First: true, Replace: true}: true,
+	} {
+		if method.ServerSide() != want {
+			t.Errorf("%+v: want %t", method, want)
+		}
+	}
+}
+
+func anySituation(t *rapid.T) decide.Situation {
+	return situation(rapid.SliceOfN(rapid.Custom(func(t *rapid.T) record.Head {
+		head := helms(rapid.SampledFrom([]release.Status{
+			"deployed", "superseded", "failed", "uninstalled", "unknown", "uninstalling", "pending-install", "pending-upgrade", "pending-rollback",
+		}).Draw(t, "status"), 0)
+		if rapid.Bool().Draw(t, "ours") {
+			head.Mark = &record.Mark{Reach: rapid.SampledFrom([]record.Reach{"", record.ReachNothing, record.ReachAll}).Draw(t, "reach")}
+		}
+		return head
+	}), 1, 12).Draw(t, "history")...)
+}
+
+func TestNoHistoryIsAwaitedOnceItIsStaleOrForced(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := anySituation(t)
+		if s.Force = rapid.Bool().Draw(t, "force"); !s.Force {
+			s.Now = now.Add(s.StaleAfter)
+		}
+		want := decide.Clear
+		if newest := s.History.Newest(); newest.Open() || newest.Status == release.StatusUnknown {
+			want = decide.Abandoned
+		}
+		if got := decide.Obstacle(s); got.Standing != want {
+			t.Fatalf("got %+v, want %s", got, want)
+		}
+	})
+}
+
+func TestPruneSparesTheNewestTheLastGoodAndTheDeployedRevision(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		history, keep := anySituation(t).History, rapid.IntRange(0, 5).Draw(t, "keep")
+		lastGood := rapid.IntRange(0, len(history)).Draw(t, "last good")
+		pruned := decide.Prune(history, keep, lastGood)
+		deployed, _ := history.Deployed()
+		for _, spared := range []int{len(history), lastGood, deployed.Revision} {
+			if _, gone := pruned.Find(spared); gone {
+				t.Fatalf("revision %d was pruned", spared)
+			}
+		}
+		if len(pruned) > 0 && (keep == 0 || len(history)-len(pruned) < keep) {
+			t.Fatalf("%d of %d were pruned", len(pruned), len(history))
+		}
+	})
+}
+
+func TestPruneKeepsAFailedRevisionOnlyWhileItsObjectsMayBeLive(t *testing.T) {
+	failed := func(reach record.Reach) record.Head {
+		return record.Head{Status: release.StatusFailed, Mark: &record.Mark{Reach: reach}}
+	}
+	good, partly := helms("deployed", 0), failed("")
+	for name, c := range map[string]struct {
+		decide.Situation
+		want []int
+	}{
+		"applied in part":         {situation(good, partly, partly, partly), nil},
+		"never applied":           {situation(good, failed(record.ReachNothing), partly, partly), []int{2}},
+		"a later one was applied": {situation(good, partly, partly, failed(record.ReachAll)), []int{2, 3}},
 	} {
 		var got []int
 		for _, head := range decide.Prune(c.History, 2, 1) {

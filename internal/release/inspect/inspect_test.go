@@ -1,6 +1,7 @@
 package inspect_test
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/inspect"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/testing/testrelease"
 )
@@ -156,12 +158,13 @@ func TestAnAbsentReleaseIsPlannedToGoOnlyIfItIsInstalled(t *testing.T) {
 func TestARejectedInputIsNotUnchangedAndItsPlanWarns(t *testing.T) {
 	t.Parallel()
 	r := testrelease.New(t)
-	r.Deploy()
-	head := r.History().Newest()
-	mark := head.MarkOrEmpty()
-	mark.Verdicts.Rejection = "errors: result 0.31"
-	_, err := r.Records().SetMark(t.Context(), head, mark)
-	require.NoError(t, err)
+	r.Spec.Soak = &api.Soak{For: api.Duration(time.Hour)}
+	run := r.NewRun()
+	run.Finish()
+	require.NoError(t, run.Attempt(func(ctx context.Context, a *steps.Attempt) error {
+		return steps.RecordVerdict(ctx, a, run.Decision.Trial.Subjects[0], protocol.VerdictInput{Rejection: "errors: result 0.31"})
+	}))
+	r.Spec.Soak = nil
 	require.Equal(t, "unknown", quickCheck(t, r))
 	warnings := ask(t, r, protocol.QuestionPlan).Warnings
 	require.Len(t, warnings, 1)

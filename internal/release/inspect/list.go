@@ -26,6 +26,7 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	listing := &protocol.Listing{
 		Status: head.Status.String(), Updated: head.Written(time.Now()), Run: mark.Owner.Run, Origin: mark.Origin,
 		Environment: claim.Environment, TestsFailed: mark.Tests == record.TestsFailed, Made: mark.Made, Proof: books.Of(head).Proof,
+		Unsettled: books.Unsettled(),
 	}
 	if mark.Tests.Open() {
 		listing.Unsettled = "has tests that have not ended"

@@ -153,10 +153,3 @@ func (l *Ledger) find(head record.Head) *Entry {
 func (l *Ledger) Bad(head record.Head) bool {
 	return head.MarkOrEmpty().Tests == record.TestsFailed || l.Of(head).Proof.Rejection != ""
 }
-
-// Clone returns a copy whose changes leave the original as it is.
-func (l *Ledger) Clone() *Ledger {
-	clone := *l
-	clone.Entries, clone.Rejections, clone.Left = slices.Clone(l.Entries), slices.Clone(l.Rejections), slices.Clone(l.Left)
-	return &clone
-}

@@ -199,6 +199,12 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 			set[release] = one.Digest
 		}
 	}
+	// A redeploy makes revisions of what is proven too. Those are not at fault, unless nothing else has changed.
+	unproven := maps.Clone(set)
+	maps.DeleteFunc(unproven, func(release, digest string) bool { return !asked[release].unproven(digest) })
+	if len(unproven) > 0 && !scope.Committed {
+		set = unproven
+	}
 	named := map[string]string{}
 	for _, release := range slices.Sorted(maps.Keys(set))[:min(len(set), maxNamed)] {
 		named[release] = fmt.Sprintf("%.*s", namedDigest, set[release])

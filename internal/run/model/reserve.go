@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -63,4 +64,33 @@ func (s *Stack) reserveTasks() []Task {
 		})
 	}
 	return []Task{{Key{protocol.Reserve.Name, children[0].position}, job}}
+}
+
+// reserveWave is for a wave that has had its turn and waits, for an approver, a hold or a pause.
+func (r *Rollout) reserveWave() {
+	waits := r.Stage == StageAsking || r.Stage == StageHeld || r.Stage == StageDeploying && r.pauseReason() != ""
+	if !waits || r.Operation != api.OperationDeploy {
+		return
+	}
+	for _, m := range r.pending() {
+		if _, unreachable := m.outage(); m.Reservation == "" && !unreachable {
+			m.Reservation = Reserving
+		}
+	}
+}
+
+func (r *Rollout) reserveTasks() (tasks []Task) {
+	for _, m := range r.pending() {
+		if m.Reservation == Reserving && m.input.Undo == nil && len(tasks) < rampClusters {
+			tasks = append(tasks, m.task(protocol.Reserve.Name, r.reserve))
+		}
+	}
+	return tasks
+}
+
+func (r *Rollout) reserve(m *Member) Job {
+	in := protocol.CheckInput{Call: r.call(m), Redeploy: m.input.Redeploy}
+	return newJob(protocol.Reserve, "", in, func(done protocol.Reserved, _ Ending) {
+		m.Reservation, m.input.Stamp = Reserved, cmp.Or(m.input.Stamp, done.Stamp)
+	})
 }

@@ -31,6 +31,7 @@ func (r *Rollout) proceed() {
 		r.step()
 	}
 	r.probe()
+	r.reserveWave()
 }
 
 func (r *Rollout) step() {
@@ -67,7 +68,7 @@ func (r *Rollout) step() {
 
 // Tasks returns what the Rollout waits for.
 func (r *Rollout) Tasks() []Task {
-	tasks := r.sleep(append(r.clusterTasks(), r.probeTasks()...), r.Budget.Until, r.Question.AskAt, r.Question.AnswerBy)
+	tasks := r.sleep(slices.Concat(r.clusterTasks(), r.probeTasks(), r.reserveTasks()), r.Budget.Until, r.Question.AskAt, r.Question.AnswerBy)
 	switch r.Stage {
 	case StageVetting:
 		return append(tasks, r.visits(protocol.Vet.Name, r.vet)...)

@@ -41,8 +41,9 @@ type Member struct {
 	// Open and Owes are as in Vetted.
 	Open, Owes bool `json:",omitempty"`
 	// Failure is the cause of one that its Stack is sure of. Rejects says that its soak has condemned the input.
-	Failure string `json:",omitempty"`
-	Rejects bool   `json:",omitempty"`
+	Failure     string      `json:",omitempty"`
+	Rejects     bool        `json:",omitempty"`
+	Reservation Reservation `json:",omitempty"`
 	// Probed says that a probe is out, and Stalled that one has found the cluster down.
 	Probed, Stalled bool `json:",omitempty"`
 	// Preview is what it would do, until its wave asks with that. Asks says that it waits for the answer in mid-wave.

@@ -183,6 +183,8 @@ type CheckInput struct {
 	// Call is complete but for its release.
 	Call     Call     `json:"job"`
 	Releases []string `json:"releases"`
+	// Redeploy tells Reserve that all releases will change.
+	Redeploy bool `json:"redeploy,omitempty"`
 	// Exempt tells Commit that no freeze or window holds the run.
 	Exempt bool `json:"exempt,omitempty"`
 	// Freezes asks FindUnchanged to look for freezes too. Besides is the Stack's.
