@@ -55,7 +55,7 @@ TIMED = TIMEFORMAT='$@ took %0lR'; time
 IN_MODE = $(if $(MODE),-mode $(MODE))
 
 soak-simulator:
-	$(TIMED) go test -vet=off -count=1 -timeout 1h ./internal/run/model -run Simulator -rapid.checks 100000
+	$(TIMED) go test -vet=off -count=1 -timeout 1h ./internal/testing/simulator -run Simulator -rapid.checks 100000
 
 soak-sweep: build
 	tools/install test

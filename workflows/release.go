@@ -79,7 +79,7 @@ func rollbackWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.Relea
 }
 
 func uninstallWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalUninstall, Heed: in.Heeds(), Approved: in.Approved})
+	return runRelease(ctx, in, protocol.LockStep{Goal: protocol.GoalUninstall, Redeploy: in.Redeploy, Heed: in.Heeds(), Approved: in.Approved})
 }
 
 // repairWorkflow does what force-remediate would, for a release that no run is working on.

@@ -59,7 +59,7 @@ func TestFailedInstallIsUninstalledIfThePolicySaysSo(t *testing.T) {
 	one(e, "onInstallFailure: uninstall, values: [{"+failsAfterApply+"}]")
 	e.Run("deploy", "-o", "json").Exits(1).Phases("app:failed").Says("was uninstalled")
 	e.WantHistory("app", "")
-	if left := e.Kubectl("get", "deployments,leases", "-o", "name"); left != "" {
+	if left := e.Kubectl("get", "deployments", "-o", "name") + strings.Join(e.Locks(), " "); left != "" {
 		t.Errorf("there is still %s", left)
 	}
 }
@@ -143,7 +143,7 @@ releases:
 	run.Await(`app: paused`)
 	e.Must("runs", "--open").Says("paused")
 	e.WantHistory("app", "1:deployed 2:failed")
-	if leases := e.Kubectl("get", "leases", "-o", "name"); leases != "" {
+	if leases := e.Locks(); leases != nil {
 		t.Errorf("a paused release holds %s", leases)
 	}
 	e.Must("remediate", run.RunID())

@@ -50,7 +50,7 @@ func TestExampleStackInstallsUpgradesAndStaysHelms(t *testing.T) {
 		t.Errorf("after Helm's rollback the image is %s", image)
 	}
 	shopEnv.Helm("uninstall", "frontend", "api")
-	if left := shopEnv.Kubectl("get", "deployments,leases", "-o", "name"); left != "" {
+	if left := shopEnv.Kubectl("get", "deployments", "-o", "name") + strings.Join(shopEnv.Locks(), " "); left != "" {
 		t.Errorf("after Helm's uninstall there is still %s", left)
 	}
 }

@@ -80,7 +80,7 @@ func TestAFreezeBindsEveryMachineAndEveryWayToChangeARelease(t *testing.T) {
 		other.Must("unfreeze").Says("/old", "no longer frozen")
 		other.Must("deploy", "--prune")
 		other.Must("unfreeze").Says("Nothing was frozen")
-		if left := s.Kubectl("get", "leases", "-o", "name"); left != "" {
+		if left := s.Kubectl("get", "leases", "-o", "name"); strings.Contains(left, "freeze") || s.Locks() != nil {
 			t.Errorf("these are left: %s", left)
 		}
 	})

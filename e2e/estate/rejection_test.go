@@ -33,8 +33,9 @@ func TestMendingOneOfTheChangesThatWereRejectedTogetherLetsAllShip(t *testing.T)
 	s.deployTag("production", "v1").Wait().Exits(0)
 	s.wantClusters(s.deployTag("production", "v2").Wait().Exits(1), "us:rolled-back asia:rolled-back")
 	prometheus.Set(`errors{cluster="asia",tag="v2"}`, "0")
+	s.Must("plan", "-e", "production", "--var", "tag=v2").Says("a deploy will be refused")
 	stack("set: [extra=true]")
-	s.Must("plan", "-e", "production", "--var", "tag=v2").Says("unless the cluster's other changes differ")
+	s.Must("plan", "-e", "production", "--var", "tag=v2").NeverSays("refused")
 	s.wantClusters(s.deployTag("production", "v2").Wait().Exits(0), "us:deployed asia:deployed")
 	s.wantClusters(s.deployTag("production", "v2").Wait().Exits(0), "us:unchanged asia:unchanged")
 }
@@ -53,20 +54,20 @@ func TestAnUndoingThatIsCutShortLeavesNoWaveVerified(t *testing.T) {
 func TestAnUndoingNamesWhatItCannotMakeGood(t *testing.T) {
 	t.Parallel()
 	s, prometheus := newEstate(t), errorRates(t, "us v2 1")
-	stack := func(tag, old string) {
+	stack := func(tag, state string) {
 		s.Stack(`checks: {errors: {prometheus: {url: "` + prometheus.URL + `", query: 'errors{tag="` + tag + `"}'}, pass: result == 0, every: 1s}}
-releases: [{name: api, chart: ./app, set: [message=` + tag + `]}, {name: old, chart: ./app, state: ` + old + `}, {name: gone, chart: ./app, state: absent}]
+releases: [{name: api, chart: ./app, set: [message=` + tag + `]}, {name: new, chart: ./app, state: ` + state + `}, {name: gone, chart: ./app, state: absent}]
 environments: {production: {rollout: {soak: {for: 1s, checks: [errors], unknowns: 1}, onFailure: rollback}, clusters: [{name: us}]}}`)
 	}
-	stack("v1", "present")
+	stack("v1", "absent")
 	deploy := s.Start("deploy", "-e", "production")
 	deploy.Await("paused until")
 	s.Must("remediate", deploy.RunID(), "--action", "skip")
 	deploy.Wait().Exits(0)
-	stack("v2", "absent")
+	stack("v2", "present")
 	row := s.Run("deploy", "-e", "production", "-o", "json").Exits(1).Status().Clusters[0].Message
-	require.Contains(t, row, "/old (the run has uninstalled it")
-	require.Contains(t, row, "/api to revision 1, which no soak has verified")
+	require.Contains(t, row, "/new (it has no earlier good revision")
+	require.Contains(t, row, "to revision 1, which no soak has verified")
 	require.NotContains(t, row, "gone")
 }
 

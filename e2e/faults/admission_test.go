@@ -107,7 +107,7 @@ func TestAChartWhoseOwnWebhookStartsLateEndsDeployed(t *testing.T) {
 			deploy.Wait().Exits(0)
 			e.WantHistory("policy", "1:deployed")
 			e.WantDid("create", "jobs", 1)
-			if left := leases(e); left > 0 || server.admitted.Load() == 0 {
+			if left := len(e.Locks()); left > 0 || server.admitted.Load() == 0 {
 				t.Errorf("%d Leases are left, and the webhook admitted %d writes", left, server.admitted.Load())
 			}
 		})

@@ -109,7 +109,7 @@ func (d *dag) verify(run int) {
 		}
 		deployedAt[record.Labels["name"]] = number(d.Env, record.ResourceVersion)
 	}
-	if left := leases(d.Env); len(deployedAt) != dagSize || left > 0 {
+	if left := len(d.Locks()); len(deployedAt) != dagSize || left > 0 {
 		t.Fatalf("run %d left %d releases deployed, and %d Leases", run, len(deployedAt), left)
 	}
 	d.verifyOrder(run, deployedAt)

@@ -57,7 +57,7 @@ func outcome(e *harness.Env) string {
 	for _, o := range pods.Items {
 		say("Pod %s: %s", o.Name, o.Status.Phase)
 	}
-	say("%d Leases", leases(e))
+	say("%d Leases", len(e.Locks()))
 	created, cutOff := map[string]int{}, map[string]bool{}
 	existed := map[string]bool{}
 	for _, event := range e.Cluster.Audit(testcluster.AuditFilter{Namespace: e.Namespace}) {
@@ -81,12 +81,6 @@ func outcome(e *harness.Env) string {
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "\n")
-}
-
-func leases(e *harness.Env) int {
-	list, err := e.Kube.CoordinationV1().Leases(e.Namespace).List(e.T.Context(), metav1.ListOptions{})
-	e.Check(err)
-	return len(list.Items)
 }
 
 // hastenLeases gives a dead holder's Leases one second to live. Leases that were

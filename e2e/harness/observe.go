@@ -88,3 +88,16 @@ func (e *Env) Message(name string) string {
 	e.Check(err)
 	return configMap.Data["message"]
 }
+
+// Locks returns the names of the namespace's Leases that somebody holds. Any other only carries a ledger or a note.
+func (e *Env) Locks() (held []string) {
+	e.T.Helper()
+	list, err := e.Kube.CoordinationV1().Leases(e.Namespace).List(e.T.Context(), metav1.ListOptions{})
+	e.Check(err)
+	for _, lease := range list.Items {
+		if holder := lease.Spec.HolderIdentity; holder != nil && *holder != "" {
+			held = append(held, lease.Name)
+		}
+	}
+	return held
+}

@@ -155,7 +155,7 @@ func TestUnlikeHelmARunHoldsALeaseAndMarksItsHook(t *testing.T) {
 	ttl := func() string {
 		return e.Kubectl("get", "job", "r-migrate", "-o", "jsonpath={.spec.ttlSecondsAfterFinished}")
 	}
-	leases := func() int { return strings.Count(e.Kubectl("get", "leases", "-o", "name"), "\n") }
+	leases := func() int { return len(e.Locks()) }
 	equal(t, "while it runs", []any{ttl(), leases()}, []any{"", 1})
 	e.Finish("hook=r-migrate", true)
 	upgrade.Wait().Exits(0)

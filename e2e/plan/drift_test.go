@@ -124,11 +124,11 @@ func TestDeployWarnsOfDriftOrCorrectsItWithNoRevisionAndNoHook(t *testing.T) {
 	t.Log(e.Must("deploy").Says("corrected drift").Stdout)
 	var wrote []string
 	for _, w := range e.Writes()[writes:] {
-		if w.Resource != "leases" || w.Verb == "create" || w.Verb == "delete" {
+		if w.Resource != "leases" || w.Verb == "update" {
 			wrote = append(wrote, w.Verb+" "+w.Resource)
 		}
 	}
-	if got, want := strings.Join(wrote, ", "), "create leases, update secrets, create configmaps, update deployments, delete leases"; got != want {
+	if got, want := strings.Join(wrote, ", "), "update leases, update secrets, create configmaps, update deployments, update leases"; got != want {
 		t.Errorf("the correction wrote %q, want %q", got, want)
 	}
 	e.WantHistory("web", "1:deployed")

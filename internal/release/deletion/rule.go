@@ -130,7 +130,7 @@ func Rule(c Case) Verdict {
 		return keep("nothing shows that this release has made it")
 	case c.Keep, c.Policy && (c.Occasion == Uninstall || c.Owner == Nobody):
 		return keep(keptByPolicy)
-	case c.Adopted:
+	case c.Adopted && c.Needed == nil:
 		return keep("it was there before the revision that adopted it")
 	}
 	return c.unlessNeeded()

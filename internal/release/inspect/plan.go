@@ -94,8 +94,11 @@ func (p *planning) work(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if p.Spec.State == api.StateAbsent {
+	if p.Spec.State == api.StateAbsent && newest.Revision > 0 {
 		p.found.Input = ledger.Absent
+		if err := p.warnOfRejection(ctx); err != nil {
+			return err
+		}
 	}
 	switch {
 	case p.Spec.State == api.StateIgnored:
@@ -123,13 +126,8 @@ func (p *planning) work(ctx context.Context) (err error) {
 	if p.masker, err = p.diffMasker(ctx, p.wanted, p.history); err != nil {
 		return err
 	}
-	rejection, err := p.Rejection(ctx, p.books, p.wanted.Digest)
-	if err != nil {
+	if err := p.warnOfRejection(ctx); err != nil {
 		return err
-	} else if rejection != nil && rejection.Copy {
-		p.warn("a deploy will be refused, unless it changes what was rejected on another cluster: %v", rejection.Refusal())
-	} else if rejection != nil {
-		p.warn("a deploy will be refused: %v", rejection.Refusal())
 	}
 	p.trySoaks(ctx)
 	diagnosis := decide.Deploy(p.Situation(p.history, p.books), p.wanted.Input)
@@ -147,6 +145,16 @@ func (p *planning) work(ctx context.Context) (err error) {
 		return p.planUpkeep(ctx, stored)
 	}
 	return p.planRevision(ctx, diagnosis, stored)
+}
+
+func (p *planning) warnOfRejection(ctx context.Context) error {
+	rejection, err := p.Rejection(ctx, p.books, p.found.Input)
+	if rejection != nil && rejection.Copy {
+		p.warn("a deploy will be refused, unless it changes what was rejected on another cluster: %v", rejection.Refusal())
+	} else if rejection != nil {
+		p.warn("a deploy will be refused: %v", rejection.Refusal())
+	}
+	return err
 }
 
 func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis, stored *record.Body) error {

@@ -16,7 +16,7 @@ func (s *Inspection) planRollback(ctx context.Context, target protocol.Target) (
 
 func (p *planning) rollback(ctx context.Context, target protocol.Target) error {
 	newest := p.history.Newest()
-	if moved := decide.Expected(p.history, protocol.GoalRollback, target); moved != nil {
+	if moved := decide.Expected(p.history, p.books, p.Party(), protocol.GoalRollback, target); moved != nil {
 		p.found.Answer, p.found.Reason = protocol.AnswerSkipped, moved.Error()
 		return nil //nolint:nilerr // That is the answer.
 	}

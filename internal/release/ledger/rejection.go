@@ -74,15 +74,14 @@ func (e Entry) tried(scope protocol.Scope) bool {
 	return e.By(scope.Run) && e.Verb != protocol.VerbRollback && (e.State != Committed || scope.Committed)
 }
 
-// unproven reports whether an input is not what the release was last committed with. Of what another tool has
-// deployed nothing is known, so that may well be the same.
-func (l *Ledger) unproven(digest string) bool {
+// committed returns the digest of the last committed state. It is empty if another tool has made that.
+func (l *Ledger) committed() string {
 	for _, e := range slices.Backward(l.Entries) {
 		if e.State == Committed && e.Good() {
-			return e.Digest != digest && (e.Digest != "" || digest == Absent)
+			return e.Digest
 		}
 	}
-	return digest != Absent
+	return Absent
 }
 
 // Reject notes a rejection, and on each entry that is open with its input, that the scope has tried, or that
@@ -104,6 +103,17 @@ func (l *Ledger) note(r Rejection) {
 	if !slices.ContainsFunc(l.Rejections, func(other Rejection) bool { return other.Digest == r.Digest && other.Set == r.Set }) {
 		l.Rejections = append(l.Rejections, r)
 	}
+}
+
+// Tries reports whether a run that is let through with an input finds it there already, as a rejected entry.
+func (l *Ledger) Tries(digest string) bool {
+	return l.Last().Digest == digest && l.Last().Proof.Rejection != ""
+}
+
+// TryAgain gives the newest entry a fresh start, as its set has been mended. The rejection stays until its commit.
+func (l *Ledger) TryAgain() {
+	last := &l.Entries[len(l.Entries)-1]
+	last.Proof.Rejection, last.Proof.Wave, last.Remedy = "", false, ""
 }
 
 // Pardon lifts the rejection of the newest entry, and verifies nothing.
@@ -191,17 +201,19 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 	set := map[string]string{}
 	for release, one := range asked {
 		open := slices.ContainsFunc(one.Entries, func(e Entry) bool { return e.State == Open && e.Digest == one.Digest })
+		// What another tool has deployed may well be the same input.
+		changes := one.committed() != one.Digest && (one.committed() != "" || one.Digest == Absent)
 		switch {
 		case one.Tried(scope) != "":
 			set[release] = one.Tried(scope)
 		case one.Digest == "":
-		case word.Repeats && open, !word.Repeats && word.Copy && one.unproven(one.Digest):
+		case word.Repeats && open, !word.Repeats && word.Copy && changes:
 			set[release] = one.Digest
 		}
 	}
 	// A redeploy makes revisions of what is proven too. Those are not at fault, unless nothing else has changed.
 	unproven := maps.Clone(set)
-	maps.DeleteFunc(unproven, func(release, digest string) bool { return !asked[release].unproven(digest) })
+	maps.DeleteFunc(unproven, func(release, digest string) bool { return asked[release].committed() == digest })
 	if len(unproven) > 0 && !scope.Committed {
 		set = unproven
 	}

@@ -21,7 +21,7 @@ func (l keeper) edit(history record.History, then func(*ledger.Ledger)) lease.Ed
 		if then != nil {
 			then(books)
 		}
-		if l.Rules.SetsWindows && books.Had.Run == l.Run.ID {
+		if l.Rules.Deploys && books.Had.Run == l.Run.ID {
 			books.Windows = l.Rules.Windows
 		}
 		return nil

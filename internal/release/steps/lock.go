@@ -159,22 +159,47 @@ func (l *locking) setHistory(ctx context.Context, history record.History) (err e
 	return err
 }
 
+// removes reports whether the goal is an uninstall that is part of a deploy's input.
+func (l *locking) removes() bool {
+	return l.in.Goal == protocol.GoalUninstall && l.Rules.Deploys && l.Spec.State == api.StateAbsent && len(l.history) > 0
+}
+
+// digest is that of the input of a deploy or an uninstall.
+func (l *locking) digest() string {
+	if l.wanted == nil {
+		return ledger.Absent
+	}
+	return l.wanted.Digest
+}
+
 // unlessRejected refuses to deploy an input that has been rejected. If the remedy for that is unfinished, it returns
 // the decision to finish it first.
 func (l *locking) unlessRejected(ctx context.Context) (*protocol.Decision, error) {
-	if l.wanted == nil || l.wanted.Redeploy {
+	if l.in.Redeploy || l.wanted == nil && !l.removes() {
 		return nil, nil
 	}
-	rejection, err := l.Rejection(ctx, l.books, l.wanted.Digest)
+	rejection, err := l.Rejection(ctx, l.books, l.digest())
 	if err != nil || rejection == nil {
 		return nil, err
 	}
 	owed := l.books.Owed()
-	if owed == "" {
+	if owed == "" || l.removes() {
 		return nil, rejection.Refusal()
 	}
 	revision := l.history.Newest().Revision
 	return &protocol.Decision{Work: protocol.WorkRemedy, Remedy: owed, Revision: revision, Message: rejection.Refusal().Error()}, nil
+}
+
+// tryAgain is for a release that still has an input which was rejected, in a set that the run has mended.
+func (l *locking) tryAgain(ctx context.Context, diagnosis decide.Diagnosis) error {
+	asks := l.wanted != nil || l.removes()
+	if !asks || l.in.Redeploy || diagnosis.Standing == decide.Overtaken || !l.books.Tries(l.digest()) {
+		return nil
+	}
+	if err := l.lock.Edit(ctx, l.edit(l.history, (*ledger.Ledger).TryAgain)); err != nil {
+		return err
+	}
+	return l.setHistory(ctx, l.history)
 }
 
 // take queues for the Lease for as long as its holder lives.
@@ -261,9 +286,12 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 		if l.in.Goal == protocol.GoalDeploy {
 			l.WarnOfMove(ctx, l.history)
 		}
+		newest, diagnosis := l.history.Newest(), l.decide()
+		if err := l.tryAgain(ctx, diagnosis); err != nil {
+			return protocol.Decision{}, err
+		}
 		var err error
-		newest := l.history.Newest()
-		switch diagnosis := l.decide(); diagnosis.Standing {
+		switch diagnosis.Standing {
 		case decide.Overtaken:
 			return protocol.Decision{}, fault.Supersededf("%s", diagnosis.Reason)
 		case decide.Busy:
@@ -319,7 +347,7 @@ func (l *locking) checkExpected(context.Context) error {
 	if newest.OwnedBy(l.owner) || restarted {
 		return nil
 	}
-	return decide.Expected(l.history, l.in.Goal, l.in.Target)
+	return decide.Expected(l.history, l.books, l.Party(), l.in.Goal, l.in.Target)
 }
 
 // closeAbandoned closes a revision that nobody is working on any more. Its hooks are left as they are.

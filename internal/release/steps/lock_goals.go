@@ -173,7 +173,7 @@ func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
 
 func (l *locking) create(ctx context.Context, verb protocol.Verb, source int) (protocol.Decision, error) {
 	decision := protocol.Decision{Work: protocol.WorkCreate, Verb: verb, Revision: l.history.Newest().Revision + 1, Source: source}
-	decision.Undoes = verb == protocol.VerbRollback && (l.in.Remedies || l.in.Undoes)
+	decision.Undoes = verb == protocol.VerbRollback && (l.in.Remedies || l.in.Undoes.Run != "")
 	err := l.awaitEarlierHooks(ctx)
 	if errors.Is(err, ready.ErrTimeout) && verb == protocol.VerbRollback && l.in.Remedies {
 		decision.Outlasting, err = l.lastWithHooks().Revision, l.despite(ctx, err, source)

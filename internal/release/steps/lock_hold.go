@@ -11,7 +11,6 @@ import (
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/freeze"
-	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/hold"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -118,12 +117,8 @@ func (l *locking) unlessUnshown(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	digest := ledger.Absent
-	if l.wanted != nil {
-		digest = l.wanted.Digest
-	}
 	pass := func(digest string) string { return engine.Pass(secret, l.Spec.ID(), newest.Revision, digest) }
-	if *l.in.Approved == pass(digest) || *l.in.Approved == pass("") {
+	if *l.in.Approved == pass(l.digest()) || *l.in.Approved == pass("") {
 		return nil
 	}
 	effect, err := l.drafter.Effect(ctx, l.wanted, l.situation())

@@ -50,12 +50,12 @@ func (v *View) Rejection(ctx context.Context, books *ledger.Ledger, digest strin
 // Undoable returns what it takes to undo a scope's entries. It has no release if that is nothing.
 func (v *View) Undoable(ctx context.Context, history record.History, books *ledger.Ledger, scope protocol.Scope) (protocol.Undoable, error) {
 	undoing := books.Undoing(scope, v.Party())
-	found := protocol.Undoable{Release: v.Spec.ID(), Target: protocol.Target{Expect: undoing.Last, Undoes: true}}
+	found := protocol.Undoable{Release: v.Spec.ID(), Target: protocol.Target{Expect: undoing.Last, Undoes: scope}}
 	switch {
 	case undoing == ledger.Undoing{}:
 		return protocol.Undoable{}, nil
 	case undoing.Moved != "":
-		found.Target, found.Stays, found.Moved = protocol.Target{Overtaken: undoing.Moved}, undoing.Moved, true
+		found.Stays, found.Moved = undoing.Moved, true
 		return found, nil
 	case undoing.Uninstalls:
 		found.Uninstalls = true

@@ -46,7 +46,7 @@ func (s *Stack) childInput(c *Child) protocol.ReleaseInput {
 	}
 	in.Policy, in.Heed.Besides = s.Policies[c.node.Policy], s.Besides
 	if c.Undo != nil {
-		in.Target, in.Rules.Provisional = c.Undo.Target, false
+		in.Target, in.Rules.Provisional = c.Undo.Target, s.Undoable && !c.Undo.Uninstalls
 	} else if s.Shown != nil {
 		in.Approved = new(c.Pass)
 	}

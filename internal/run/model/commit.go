@@ -14,7 +14,7 @@ import (
 
 // touched reports whether the Stack may have begun or inherited an entry.
 func (s *Stack) touched() bool {
-	return slices.ContainsFunc(s.Children, func(c *Child) bool { return c.Worked && !untried(c.Status) })
+	return s.Restarted || slices.ContainsFunc(s.Children, func(c *Child) bool { return c.Worked && !untried(c.Status) })
 }
 
 func (s *Stack) commitInput() protocol.CheckInput {

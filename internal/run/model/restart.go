@@ -58,7 +58,6 @@ func (s *Stack) recall() {
 		}
 	}
 	for i, c := range ended {
-		c.Worked = !s.Ended[i].StartedAt.IsZero()
 		s.end(c, s.Ended[i])
 	}
 	for _, c := range ended {
@@ -107,6 +106,9 @@ func (r *Rollout) Recall(told *Follower, pasts map[string][]Past) {
 		r.Undoing = Undoing{Rejects: undo.Rejection != "", Condemnation: undo.Condemnation}
 		r.Undoing.Repeats = r.Undoing.Rejects
 	}
+	if undo.Scope.Owed {
+		r.Undoing.Policy = finishRemedies
+	}
 	for i, m := range r.Members {
 		r.recallCluster(m, told.Stacks[i], told.Own.Clusters[i], pasts[m.Status.Name])
 	}
@@ -146,6 +148,7 @@ func (r *Rollout) recallCluster(m *Member, stack *Stack, status api.ClusterStatu
 			status.Phase, status.Message = api.PhaseBlocked, stoppedBeforeItsTurn
 		}
 		if retry || status.Phase.Final() && status.Phase != api.PhaseBlocked && rejected < 0 {
+			m.Open, m.Owes = m.input.Undoable, r.Undoing.Policy == finishRemedies // It is not vetted again.
 			r.drop(m, Ending{Phase: status.Phase, Message: status.Message})
 		}
 		return

@@ -156,7 +156,7 @@ func (s *Stack) call() protocol.Call {
 	call.Run.Stamp = s.Stamp
 	call.Rules = protocol.Rules{
 		Provisional: s.Undoable, Whole: s.Whole, Mended: s.Mended, Windows: s.Windows,
-		SetsWindows: s.Run.Stack != "" && s.Operation == api.OperationDeploy && s.Undo == nil, HeedsRecord: s.Run.Stack == "",
+		Deploys: s.Run.Stack != "" && s.Operation == api.OperationDeploy && s.Undo == nil, HeedsRecord: s.Run.Stack == "",
 	}
 	return call
 }

@@ -27,7 +27,7 @@ func (r *Rollout) watched() []*Member {
 func (r *Rollout) probe() {
 	watched := r.watched()
 	switch {
-	case len(watched) == 0:
+	case len(watched) == 0 || r.Paused != "":
 		r.Probes = Probes{}
 	case slices.ContainsFunc(watched, func(m *Member) bool { return m.Probed }):
 	case r.Probes.At.IsZero():

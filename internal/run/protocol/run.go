@@ -154,9 +154,8 @@ type Target struct {
 	Revision int `json:"revision,omitempty"`
 	// Expect, if set, must still be the newest revision.
 	Expect int `json:"expect,omitempty"`
-	// Undoes says that it takes a run back. Overtaken says who has changed the release since, so that it is left alone.
-	Undoes    bool   `json:"undoes,omitempty"`
-	Overtaken string `json:"overtaken,omitempty"`
+	// Undoes is set if it takes a run back. That must still be so when its turn has come.
+	Undoes Scope `json:"undoes,omitzero"`
 }
 
 // Result is what a Stack or a Rollout ends with.

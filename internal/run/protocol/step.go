@@ -78,10 +78,10 @@ type Rules struct {
 	Whole bool `json:"whole,omitempty"`
 	// Mended names the rejected sets that do not stand against it.
 	Mended []string `json:"mendedSets,omitempty"`
-	// Windows are its own. They go on record if it SetsWindows, as the deploy of a stack does. If it has no
-	// stack file to take them from, it HeedsRecord instead.
+	// Deploys says that it is the deploy of a stack. Its Windows then go on record, for a run that has no stack
+	// file and so HeedsRecord.
+	Deploys     bool         `json:"deploys,omitempty"`
 	Windows     *api.Windows `json:"windows,omitempty"`
-	SetsWindows bool         `json:"setsWindows,omitempty"`
 	HeedsRecord bool         `json:"heedsRecord,omitempty"`
 }
 

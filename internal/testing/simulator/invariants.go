@@ -1,4 +1,4 @@
-package model_test
+package simulator
 
 import (
 	"cmp"
@@ -23,11 +23,16 @@ type watch struct {
 	obeyed []string
 	// faulted says that a release, a soak or a person has said no.
 	faulted bool
-	// condemned says that a soak or a person has.
-	condemned bool
+	// condemns says that a soak or a person has. knownAtStart counts the sets that were condemned before the run.
+	condemns     bool
+	knownAtStart int
+	// interfered says that somebody else has changed a release meanwhile, and committing that the run has begun with that.
+	interfered, committing bool
+	// busyAt is the time of the last workflow task.
+	busyAt time.Time
 	// pausedAt is when the run has last been paused, unless it has been resumed. cancelledAt is the like.
 	pausedAt, cancelledAt time.Time
-	asked                 *api.Approval
+	question              *api.Approval
 	approvals             []approval
 }
 
@@ -50,6 +55,21 @@ type approval struct {
 // violation ends a story.
 type violation string
 
+// catch returns a broken invariant as an error, with all that has been told.
+func catch(told *[]string, play func()) (err error) {
+	defer func() {
+		switch broken := recover().(type) {
+		case nil:
+		case violation:
+			err = fmt.Errorf("%s\n\n%s", strings.Join(*told, "\n"), broken)
+		default:
+			panic(broken)
+		}
+	}()
+	play()
+	return nil
+}
+
 func (w *world) require(holds bool, format string, args ...any) {
 	if !holds {
 		panic(violation(fmt.Sprintf(format, args...)))
@@ -71,7 +91,7 @@ func (w *world) journalled(f *flow, entry protocol.Journal) {
 		w.checkNothingToDo(int(found[1][0] - '0'))
 	}
 	if entry.Approval != nil {
-		w.asked = entry.Approval
+		w.question = entry.Approval
 		w.callApprover(*entry.Approval)
 	}
 	if o := entry.Order; o != nil {
@@ -107,19 +127,19 @@ func (w *world) heed(sent *sentOrder, o protocol.Entered) {
 	case o.Name == api.SignalCancel && whole && w.cancelledAt.IsZero():
 		w.cancelledAt = w.now
 	case o.Action == api.ActionRollback:
-		w.faulted, w.condemned = true, true
+		w.faulted, w.condemns = true, true
 	case strings.Contains(o.Answer, "may go on, whatever it will do"):
 		w.approvals = append(w.approvals, approval{o.Wave, w.now, nil})
 	case strings.Contains(o.Answer, "may go on"):
-		w.approvals = append(w.approvals, approval{o.Wave, w.now, w.asked})
+		w.approvals = append(w.approvals, approval{o.Wave, w.now, w.question})
 	}
 }
 
 func (w *world) checkNothingToDo(wave int) {
 	w.require(w.SkipUnchanged, "wave %d goes on without its approval", wave)
 	for _, c := range w.clusters {
-		if c.wave == wave && len(w.Orders) == 0 && !c.Rejected {
-			w.require(len(c.where(c.ids, changes)) == 0, "wave %d is said to have nothing to do, and %s has", wave, c.name)
+		if c.wave == wave && len(w.Orders) == 0 && !w.interfered && !w.condemns && c.HandedOverAt == 0 && w.stackOf(c) == nil {
+			w.require(len(c.where(c.ids, w.changes)) == 0, "wave %d is said to have nothing to do, and %s has", wave, c.name)
 		}
 	}
 	w.require(w.cancelledAt.IsZero() || w.saidBefore("has nothing to do", w.cancelledAt), "a cancelled wave has nothing to do")
@@ -146,7 +166,7 @@ func (w *world) starting(f *flow, c *cluster, start model.Start) {
 		return
 	}
 	id := in.ID()
-	w.require(w.pausedAt.IsZero() || w.now.Sub(w.pausedAt) <= lag || w.undoing(), "%s starts on %s in a pause", id, c.name)
+	w.require(!w.paused(), "%s starts on %s in a pause", id, c.name)
 	w.require(w.cancelledAt.IsZero() || w.now.Sub(w.cancelledAt) <= lag, "%s starts on %s after a cancel", id, c.name)
 	for _, sent := range w.orders {
 		stops := sent.Name == api.SignalCancel || sent.Action == api.ActionSkip && sent.Release != ""
@@ -157,8 +177,7 @@ func (w *world) starting(f *flow, c *cluster, start model.Start) {
 		}
 	}
 	if start.Workflow == protocol.RollbackWorkflow {
-		w.require(w.faulted || w.rejectedBefore(), "%s is undone on %s, and nothing has failed", id, c.name)
-		w.require(c.releases[id].shipped, "%s is undone on %s, and the run has not changed it", id, c.name)
+		w.undoesInTime(c)
 		return
 	}
 	w.require(in.Exempt == w.Override, "%s may go through a freeze on %s", id, c.name)
@@ -170,19 +189,39 @@ func (w *world) starting(f *flow, c *cluster, start model.Start) {
 
 func (w *world) undoing() bool { return w.Rollout && w.top.rollout.Undoing.Policy != "" }
 
-func (w *world) rejectedBefore() bool {
-	return slices.ContainsFunc(w.places(), func(p place) bool { return p.Rejected })
+// paused reports whether the run has been for longer than an order takes.
+func (w *world) paused() bool {
+	return !w.pausedAt.IsZero() && w.now.Sub(w.pausedAt) > lag && !w.undoing()
 }
 
-// writes is called when a release begins a revision.
+func (w *world) skips() bool {
+	return slices.ContainsFunc(w.orders, func(o *sentOrder) bool { return o.Action == api.ActionSkip })
+}
+
+// undoesInTime holds that a cluster which has gone down keeps no other from being undone.
+func (w *world) undoesInTime(c *cluster) {
+	for _, other := range w.clusters {
+		waited := other.Crashes && !other.failedAt.IsZero() && w.now.Sub(other.failedAt) >= crashTime
+		excused := c.Crashes && !c.failedAt.IsZero() || len(w.Orders) > 0 || w.MaxFailures > 0 || w.OnFailure == api.RolloutPause || w.epoch > 0
+		w.require(!waited || excused, "%s is undone only once %s is back", c.name, other.name)
+	}
+}
+
+// writes is called when a release begins a revision. It holds invariant 5.
 func (w *world) writes(r *release) {
 	c, id := r.cluster, r.in.ID()
-	w.require(!r.shipped, "%s gets a second revision on %s", id, c.name)
-	w.require(w.Override || !w.now.Before(at(w.Opens)), "%s is written on %s before the window opens", id, c.name)
+	w.mayShip(c, id)
+	w.require(!r.shipped || w.interfered, "%s gets a second revision on %s", id, c.name)
+	w.require(w.Override || w.hold(c).Why == "", "%s is written on %s, though %s", id, c.name, w.hold(c).Why)
+	w.require(!w.paused() || r.in.Resumed != nil, "%s is written on %s in a pause", id, c.name)
+	// A run of another Temporal is newer if this one has looked at the cluster before, and has noted any wait.
+	looked := r.me.Stamp != 0 && r.me.Stamp < r.books.Had.Stamp || r.reserved && !r.reservedLate && w.epoch == 0
+	overwrites := r.had > w.number && r.hadVersion != r.version && versionOf(r.history.Newest()) != r.version
+	w.require(!overwrites || !looked && !w.SharesTemporal, "%s is written on %s after a newer job has had it", id, c.name)
 	lost := id == releaseID(len(w.Needs)-1) && !c.overtaken.IsZero() && w.epoch == 0
 	w.require(!lost || w.now.Sub(c.overtaken) <= lag, "%s is written on %s after a newer run has had it", id, c.name)
 	for _, other := range w.clusters {
-		if stack := w.stackOf(other); other.wave < c.wave && stack != nil {
+		if stack := w.stackOf(other); other.wave < c.wave && stack != nil && !w.undoing() {
 			w.require(stack.closed, "%s is written on %s while %s is under way", id, c.name, other.name)
 		}
 	}
@@ -191,25 +230,15 @@ func (w *world) writes(r *release) {
 	}
 }
 
-// approved lets an edit pass that has come since the approval: to see that takes a check at the write.
 func (w *world) approved(c *cluster, id string) bool {
 	return slices.ContainsFunc(w.approvals, func(a approval) bool {
 		if a.wave != c.wave || a.shown == nil {
 			return a.wave == c.wave
 		}
 		return a.shown.More > 0 || slices.ContainsFunc(a.shown.Changes, func(change api.Change) bool {
-			editedSince := change.Release == id && !at(c.EditedAt).Before(a.at)
-			shown := change.To == c.mark(id) || change.Action == protocol.ActionUnknown || editedSince
-			return shown && slices.Contains(change.Clusters, c.name)
+			return change.To == c.mark(id) && slices.Contains(change.Clusters, c.name)
 		})
 	})
-}
-
-func (w *world) reject(c *cluster, why string) {
-	if why != "" {
-		w.require(w.condemned || w.rejectedBefore(), "%s rejects the input, and no soak has failed: %s", c.name, why)
-		c.rejection = why
-	}
 }
 
 // checkFollower compares what a workflow knows with what a follower has folded.
@@ -229,7 +258,9 @@ func (w *world) checkFollower(f *flow) {
 // checkEnd is called once nothing is left to happen.
 func (w *world) checkEnd() {
 	result := w.top.core.Result
-	if result == nil {
+	if w.dead {
+		return
+	} else if result == nil {
 		status := w.follower.Status(nil)
 		w.require(!w.pausedAt.IsZero(), "the run is stuck: %s %s", status.Phase, status.Message)
 		w.require(status.Phase == api.PhasePaused, "the run waits for a person, and is %s", status.Phase)
@@ -275,22 +306,13 @@ func (w *world) checkAnswers() {
 }
 
 func (w *world) checkCluster(c *cluster, result protocol.Result, status api.RunStatus) {
-	skips := slices.ContainsFunc(w.orders, func(o *sentOrder) bool { return o.Action == api.ActionSkip })
-	for _, id := range c.ids {
-		s := c.releases[id]
-		if result.Phase.ExitCode() == 0 && !skips {
-			w.require(s.current(), "the run has succeeded, and %s does not hold %s", c.name, id)
-			w.require(s.verified || !s.shipped || c.Soak == "", "the run has succeeded, and %s has not soaked %s", c.name, id)
-		}
-		if result.Phase == api.PhaseRolledBack && w.undoing() && w.top.rollout.Undoing.Policy == api.RolloutRollback && s.shipped && !s.undone {
-			named := slices.ContainsFunc(status.Releases, func(r api.ReleaseStatus) bool {
-				return r.Cluster == c.name && r.ID() == id && strings.Contains(fmt.Sprint(r.Warnings), "not undone")
-			})
-			w.require(named, "the run is rolled back, and %s keeps %s without a word", c.name, id)
-		}
+	if result.Phase.ExitCode() == 0 && !w.skips() {
+		w.checkHolds(c)
 	}
-	if c.Soak == protocol.VerdictFail && c.soaks > 0 && w.epoch == 0 {
+	if result.Phase == api.PhaseRolledBack && w.undoing() && w.top.rollout.Undoing.Policy == api.RolloutRollback {
+		w.checkUndone(c, status)
+	}
+	if !c.failedAt.IsZero() && w.epoch == 0 {
 		w.require(result.Phase.ExitCode() != 0, "the run has succeeded, and the soak of %s has failed", c.name)
-		w.require(c.rejection != "" || c.Down.For > 0 || c.KilledAt > 0, "the soak of %s has failed, and has rejected nothing", c.name)
 	}
 }

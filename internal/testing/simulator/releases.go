@@ -1,4 +1,4 @@
-package model_test
+package simulator
 
 import (
 	"fmt"
@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -13,10 +15,11 @@ import (
 // pauseTime is how long a release that has failed waits for a person.
 const pauseTime = 100 * tick
 
-// release stands in for a release's workflow. It takes its lock, writes a while later, and obeys orders.
+// release stands in for a release's workflow and its steps. It takes its lock, writes a while later, and obeys orders.
 type release struct {
 	*world
-	*stored
+	*work
+	me      ledger.Party
 	in      protocol.ReleaseInput
 	undoes  bool
 	cluster *cluster
@@ -34,7 +37,8 @@ func (w *world) startRelease(parent *flow, c *cluster, start model.Start) protoc
 	earlier := c.workflows[in.ID()]
 	w.require(earlier == nil || earlier.ended, "%s has two workflows on %s", in.ID(), c.name)
 	r := &release{
-		world: w, stored: c.releases[in.ID()], in: in, undoes: start.Workflow == protocol.RollbackWorkflow, cluster: c, parent: parent,
+		world: w, work: c.releases[in.ID()], me: w.partyOf(in.Run, in.Rules),
+		in: in, undoes: start.Workflow == protocol.RollbackWorkflow, cluster: c, parent: parent,
 		execution: protocol.Execution{WorkflowID: start.ID, RunID: fmt.Sprint(w.tasks)}, sent: map[string]time.Time{},
 	}
 	c.workflows[in.ID()] = r
@@ -83,68 +87,22 @@ func (r *release) end(phase api.Phase, reason api.Reason, message string) {
 		r.status = protocol.Node{ID: r.in.ID()}.Status()
 		r.status.Phase, r.status.Reason, r.status.Message = phase, reason, message
 	}
-	r.faulted = r.faulted || phase == api.PhaseFailed || phase == api.PhaseRolledBack
+	if reason == api.ReasonAccess {
+		r.status.Step = protocol.AcquireLock.Name
+	}
+	r.faulted = r.faulted || reason != api.ReasonAccess && (phase == api.PhaseFailed || phase == api.PhaseRolledBack)
 	for _, awaiter := range r.awaiters {
 		awaiter()
 	}
-}
-
-func (r *release) lock() {
-	switch {
-	case r.cluster.Down.has(r.now):
-		r.end(outage.Phase, "", outage.Message)
-	case r.undoes:
-		r.writing = true
-		r.after(r.delay(10), r.rollBack)
-	case r.in.Resumed != nil && r.failed:
-		r.finish()
-	case r.current():
-		r.end(api.PhaseUnchanged, "", "")
-	case !r.open && !r.in.Exempt && r.cluster.Frozen.has(r.now):
-		r.end(api.PhaseCancelled, api.ReasonHeld, "frozen")
-	default:
-		if !r.open {
-			r.writes(r)
-		}
-		r.shipped, r.open, r.writing = true, true, true
-		r.after(r.delay(20), r.finish)
-	}
-}
-
-func (r *release) finish() {
-	switch r.fate {
-	case terminated:
-		r.end("", "", "")
-	case fails, pauses:
-		r.open, r.failed = false, true
-		fail := func() { r.end(api.PhaseFailed, api.ReasonHook, "the migration of "+r.in.ID()+" has failed") }
-		if r.fate == fails {
-			fail()
-			return
-		}
-		note := protocol.Note{Release: r.in.ID(), Phase: api.PhasePaused, Message: "paused after a failure", Waits: true}
-		r.send(r.sent, protocol.NoteSignal.To(protocol.Execution{WorkflowID: r.parent.id}, note))
-		r.after(r.now.Add(pauseTime), fail)
-	default:
-		r.open = false
-		r.end(api.PhaseDeployed, "", "")
-	}
-}
-
-func (r *release) rollBack() {
-	if r.fate == staysPut {
-		r.end(api.PhaseFailed, api.ReasonHook, "the rollback of "+r.in.ID()+" was refused")
-		return
-	}
-	r.open, r.undone = false, true
-	r.end(api.PhaseDeployed, "", "rolled back")
 }
 
 func (r *release) signal(name string, payload []byte) {
 	switch {
 	case r.ended:
 	case name == string(protocol.YieldSignal):
-		if !r.writing {
+		if !r.writing && decode[protocol.Yield](payload).Paused {
+			r.end(api.PhaseCancelled, api.ReasonHeld, "its run is paused")
+		} else if !r.writing {
 			r.end(api.PhaseSuperseded, "", "gave way")
 		}
 	default:
@@ -169,9 +127,13 @@ func (r *release) obey(o protocol.Entered) {
 	if phase == "" {
 		return
 	}
-	if r.writing && !r.undoes {
-		r.open, r.failed = false, true
+	if r.writing {
+		r.close(record.ReachAll)
 	}
-	r.undone = r.undone || r.shipped && phase == api.PhaseRolledBack
+	if good := r.lastGood(r.history); r.writing && phase == api.PhaseRolledBack && good.Revision > 0 && !r.history.Newest().Deployed() {
+		r.cluster.beginRollback(r.stored, r.me, good)
+		r.cluster.finishRollback(r.stored, r.me)
+		r.undone = true
+	}
 	r.end(phase, "", string(phase)+" by "+o.By)
 }

@@ -1,4 +1,4 @@
-package model_test
+package simulator
 
 import (
 	"fmt"
@@ -19,15 +19,25 @@ type story struct {
 	// Needs has each release's. Filler adds that many which change and need nothing.
 	Needs  [][]int `json:",omitempty"`
 	Filler int     `json:",omitempty"`
+	// OwnSoak says that the first release has one, and is rolled back if that fails.
+	OwnSoak bool `json:",omitempty"`
+	// Main is what the run is asked for. The jobs Before and After it go to the same clusters.
+	Main          Job   `json:",omitzero"`
+	Before, After []Job `json:",omitempty"`
+	// Meanwhile begins at MeanwhileAt, or as soon afterwards as no release is being written. It runs on another
+	// machine, unless it SharesTemporal, whose lists then lag for good. The run is killed at DiesAt.
+	Meanwhile           *Job `json:",omitempty"`
+	SharesTemporal      bool `json:",omitempty"`
+	MeanwhileAt, DiesAt int  `json:",omitempty"`
 	// A story with one cluster and no Rollout is a Stack by itself.
 	Rollout     bool `json:",omitempty"`
 	Waves       []wave
 	MaxFailures int                `json:",omitempty"`
 	OnFailure   api.RolloutFailure `json:",omitempty"`
 	Concurrency int                `json:",omitempty"`
-	// SkipUnchanged, NoWait and Override are the run's settings. Its window is closed until Opens.
+	// SkipUnchanged, NoWait and Override are the run's settings. Its window is closed while it is Closed.
 	SkipUnchanged, NoWait, Override bool    `json:",omitempty"`
-	Opens                           int     `json:",omitempty"`
+	Closed                          span    `json:",omitzero"`
 	Orders                          []order `json:",omitempty"`
 	// Luck seeds how long everything takes.
 	Luck uint64 `json:",omitempty"`
@@ -54,8 +64,8 @@ type place struct {
 	EditedAt, OvertakenAt int `json:",omitempty"`
 	// Its input comes late, at HandedOverAt, and somebody terminates its Stack at KilledAt.
 	HandedOverAt, KilledAt int `json:",omitempty"`
-	// Rejected says that an earlier run's soak has failed on this input.
-	Rejected bool `json:",omitempty"`
+	// Barred says that it refuses the run's login, and Crashes that it goes down for long once its soak has failed.
+	Barred, Crashes bool `json:",omitempty"`
 }
 
 type span struct{ From, For int }
@@ -71,12 +81,14 @@ func at(ticks int) time.Time {
 type fate string
 
 const (
-	deploys     fate = ""
-	isUnchanged fate = "is unchanged"
-	fails       fate = "fails"
-	pauses      fate = "fails and pauses"
-	terminated  fate = "is terminated"
-	staysPut    fate = "deploys and cannot be rolled back"
+	deploys      fate = ""
+	isUnchanged  fate = "is unchanged"
+	fails        fate = "fails"
+	failsEarly   fate = "fails before any object"
+	failsItsSoak fate = "fails its own soak"
+	pauses       fate = "fails and pauses"
+	terminated   fate = "is terminated"
+	staysPut     fate = "deploys and cannot be rolled back"
 )
 
 // order goes to the topmost workflow, or else Direct to the Stack of its cluster.
@@ -134,7 +146,10 @@ func drawStory(t *rapid.T) (s story) {
 		policies := []api.RolloutFailure{"", api.RolloutRollback, api.RolloutRollbackWave, api.RolloutPause}
 		s.OnFailure = rapid.SampledFrom(policies).Draw(t, "policy")
 	}
-	s.Concurrency, s.Opens = seldom(t, 5, rapid.IntRange(1, 2)), seldom(t, 11, moments)
+	s.Concurrency, s.Closed, s.OwnSoak = seldom(t, 5, rapid.IntRange(1, 2)), seldom(t, 7, spans), seldom(t, 7, yes)
+	if s.Filler == 0 && rapid.Bool().Draw(t, "has other jobs") {
+		s.drawOtherJobs(t)
+	}
 	s.NoWait, s.Override = seldom(t, 13, yes), seldom(t, 13, yes)
 	s.Orders = rapid.SliceOfN(rapid.Custom(s.drawOrder), 0, 4).Draw(t, "orders")
 	for i := 1; i < len(s.Orders); i++ {
@@ -145,6 +160,21 @@ func drawStory(t *rapid.T) (s story) {
 	s.Luck = rapid.Uint64().Draw(t, "luck")
 	s.ContinueEvery, s.RestartAt = rapid.IntRange(1, 40).Draw(t, "continues"), moments.Draw(t, "restart")
 	return s
+}
+
+func (s *story) drawOtherJobs(t *rapid.T) {
+	s.Before = s.drawJobs(t, Job{}, 2)
+	last := Job{}
+	if len(s.Before) > 0 {
+		last = s.Before[len(s.Before)-1]
+	}
+	main := s.drawJob(t, last, true)
+	s.Main = Job{Versions: main.Versions, Redeploy: main.Redeploy}
+	s.After, s.DiesAt = s.drawJobs(t, s.Main, 2), seldom(t, 5, moments)
+	if seldom(t, 3, yes) {
+		s.Meanwhile, s.MeanwhileAt = new(s.drawJob(t, Job{Versions: []int{1, 1, 1, 1}}, true)), moments.Draw(t, "meanwhile")
+		s.SharesTemporal = rapid.Bool().Draw(t, "shares")
+	}
 }
 
 // most bounds the waves, and the clusters of each.
@@ -166,17 +196,17 @@ func (s story) drawWave(t *rapid.T) (w wave) {
 }
 
 func (s story) drawPlace(t *rapid.T) (p place) {
-	fates := []fate{isUnchanged, isUnchanged, isUnchanged, fails, staysPut, pauses, terminated}
+	fates := []fate{isUnchanged, isUnchanged, isUnchanged, fails, failsEarly, failsItsSoak, staysPut, pauses, terminated}
 	for range s.Needs {
 		p.Fates = append(p.Fates, seldom(t, 5, rapid.SampledFrom(fates)))
 	}
 	if s.Rollout {
-		verdicts := []protocol.Verdict{protocol.VerdictPass, protocol.VerdictFail, protocol.VerdictUnknown}
-		p.Soak, p.Rejected = seldom(t, 3, rapid.SampledFrom(verdicts)), seldom(t, 41, yes)
+		verdicts := []protocol.Verdict{protocol.VerdictPass, protocol.VerdictPass, protocol.VerdictFail, protocol.VerdictUnknown}
+		p.Soak, p.Crashes = seldom(t, 2, rapid.SampledFrom(verdicts)), seldom(t, 5, yes)
 		p.HandedOverAt, p.KilledAt = seldom(t, 19, moments), seldom(t, 23, moments)
 	}
 	p.Down, p.Frozen, p.Taken = seldom(t, 13, spans), seldom(t, 7, spans), seldom(t, 13, spans)
-	p.EditedAt, p.OvertakenAt = seldom(t, 5, moments), seldom(t, 17, moments)
+	p.EditedAt, p.OvertakenAt, p.Barred = seldom(t, 7, moments), seldom(t, 17, moments), seldom(t, 31, yes)
 	return p
 }
 
@@ -206,22 +236,59 @@ func (s story) drawOrder(t *rapid.T) order {
 	return o
 }
 
+// selected returns the positions of the releases that the run works on.
+func (s story) selected() (positions []int) {
+	for i := range len(s.Needs) + s.Filler {
+		if s.Main.Only == 0 || s.Main.Only == i+1 {
+			positions = append(positions, i)
+		}
+	}
+	return positions
+}
+
+// needs returns what each selected release waits for.
+func (s story) needs() (needs [][]int) {
+	for _, i := range s.selected() {
+		needs = append(needs, nil)
+		if s.Main.Only == 0 && i < len(s.Needs) {
+			needs[i] = s.Needs[i]
+		}
+	}
+	return needs
+}
+
+// canReject reports whether the run has a soak, or a policy for its failure.
+func (s story) canReject() bool {
+	for i, p := range s.places() {
+		if p.Soak != "" && (s.Main.Cluster == 0 || s.Main.Cluster == i+1) {
+			return true
+		}
+	}
+	return s.OnFailure != "" || s.OwnSoak && s.Main.Only <= 1
+}
+
+func (s story) provisional() bool { return s.canReject() || len(s.Waves) > 1 && s.Main.Cluster == 0 }
+
 // input is what a command would start the run with.
-func (s story) input() protocol.RolloutInput {
+func (s story) input(run protocol.Run) protocol.RolloutInput {
 	in := protocol.RolloutInput{
-		Version: protocol.Version, Run: protocol.Run{ID: "run", Stack: "shop", StartedAt: at(0)},
+		Version: protocol.Version, Run: run,
 		Operation: api.OperationDeploy, Audience: &protocol.Audience{}, Restraint: protocol.Restraint{NoWait: s.NoWait},
 		Rollout: api.Rollout{MaxFailures: s.MaxFailures, OnFailure: s.OnFailure, SkipUnchanged: s.SkipUnchanged},
 	}
 	if s.Override {
 		in.Override = &api.Signal{By: "the starter", Reason: "a hotfix"}
 	}
-	if s.Opens > 0 {
+	if s.Closed.For > 0 {
 		in.Windows = &api.Windows{}
 	}
 	var nodes []protocol.Node
-	for i, needs := range append(s.Needs[:len(s.Needs):len(s.Needs)], make([][]int, s.Filler)...) {
-		nodes = append(nodes, protocol.Node{ID: releaseID(i), Needs: needs})
+	needs := s.needs()
+	for at, i := range s.selected() {
+		nodes = append(nodes, protocol.Node{ID: releaseID(i), Needs: needs[at]})
+		if s.Main.Version(i) == Absent {
+			nodes[at].Operation, nodes[at].Needs = api.OperationUninstall, nil
+		}
 	}
 	clusters := 0
 	for i, w := range s.Waves {
@@ -229,18 +296,22 @@ func (s story) input() protocol.RolloutInput {
 		wave.Unreachable = map[string]string{}
 		for _, p := range w.Clusters {
 			name := clusterName(clusters)
+			clusters++
 			if p.HandedOverAt > 0 {
 				wave.Unreachable[name], wave.Late = "it has not answered yet", append(wave.Late, name)
 			}
 			stack := protocol.StackInput{
 				Version: protocol.Version, Operation: in.Operation, Cluster: protocol.Cluster{Name: name, ID: name, Queue: name},
 				Nodes: nodes, Policies: []api.Policy{{}}, Concurrency: s.Concurrency, Soaks: p.Soak != "",
+				Undoable: s.provisional(), Whole: s.Main.Only == 0, Redeploy: s.Main.Redeploy,
 			}
-			stack.Undoable = stack.Soaks || s.OnFailure != ""
-			in.Vets = in.Vets || stack.Undoable
-			wave.Stacks, clusters = append(wave.Stacks, stack), clusters+1
+			if s.Main.Cluster == 0 || s.Main.Cluster == clusters {
+				wave.Stacks = append(wave.Stacks, stack)
+			}
 		}
-		in.Waves = append(in.Waves, wave)
+		if len(wave.Stacks) > 0 {
+			in.Waves = append(in.Waves, wave)
+		}
 	}
 	return in
 }

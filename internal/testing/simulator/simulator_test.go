@@ -1,4 +1,4 @@
-package model_test
+package simulator
 
 import (
 	"flag"
@@ -13,39 +13,58 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// play runs a story to its end, after setUp. A broken invariant fails the test, with all that the run has told.
+// play runs a story's main run to its end, after setUp. A broken invariant fails the test, with all that has been told.
 func play(t require.TestingT, s story, how string, setUp func(*world)) *world {
-	w := newWorld(s)
-	defer func() {
-		switch broken := recover().(type) {
-		case nil:
-		case violation:
-			t.Errorf("%s\n\nthe story, played %s: %s\n\n%s", strings.Join(w.told, "\n"), how, encode(s), broken)
-			t.FailNow()
-		default:
-			panic(broken)
+	e, told := prelude(t, s)
+	return playOn(t, newWorld(s, e, told), how, setUp)
+}
+
+func check(t require.TestingT, s story, how string, told *[]string, play func()) {
+	if err := catch(told, play); err != nil {
+		t.Errorf("%s\n\nthe story, played %s: %s", err, how, encode(s))
+		t.FailNow()
+	}
+}
+
+func prelude(t require.TestingT, s story) (e *estate, told []string) {
+	e = newEstate(s)
+	check(t, s, "up to its run", &told, func() {
+		for _, job := range s.Before {
+			e.do(s, job, &told)
 		}
-	}()
-	setUp(w)
-	w.run()
-	w.checkEnd()
+	})
+	return e, told
+}
+
+func playOn(t require.TestingT, w *world, how string, setUp func(*world)) *world {
+	check(t, w.story, how, &w.told, func() {
+		setUp(w)
+		w.run()
+		w.checkEnd()
+	})
 	return w
 }
 
 // simulate plays a story as it is, with continues-as-new, and with a restart.
 func simulate(t require.TestingT, s story) *world {
-	plain := play(t, s, "as it is", func(*world) {})
-	continued := play(t, s, "with continues-as-new", func(w *world) { w.continues = true })
+	e, told := prelude(t, s)
+	plain := playOn(t, newWorld(s, e.clone(), told), "as it is", func(*world) {})
+	continued := playOn(t, newWorld(s, e.clone(), told), "with continues-as-new", func(w *world) { w.continues = true })
 	if !slices.Equal(plain.told, continued.told) {
 		require.Equal(t, plain.told, continued.told, "continuing as new changes what is told: %s", encode(s))
 	}
 	require.Equal(t, string(encode(plain.top.state)), string(encode(continued.top.state)), "continuing as new changes the state")
 
-	restarted := play(t, s, "with a restart", func(w *world) { w.at(at(s.RestartAt), 0, w.restart) })
+	restarted := playOn(t, newWorld(s, e, told), "with a restart", func(w *world) { w.at(at(s.RestartAt), 0, w.restart) })
 	if s.hasNoRace() {
 		const differs = "%s\n\na restart changes the result: %s"
 		require.Equal(t, plain.phase(), restarted.phase(), differs, strings.Join(restarted.told, "\n"), encode(s))
 	}
+	check(t, s, "past its run", &continued.told, func() {
+		for _, job := range s.After {
+			continued.do(s, job, &continued.told)
+		}
+	})
 	return plain
 }
 
@@ -55,7 +74,7 @@ func (w *world) phase() api.Phase { return w.follower.Status(nil).Phase }
 func (s story) hasNoRace() bool {
 	troubles := 0
 	for _, p := range s.places() {
-		disturbed := p.Down.For > 0 || p.OvertakenAt > 0 || p.KilledAt > 0 || p.HandedOverAt > 0 && p.Rejected
+		disturbed := p.Down.For > 0 || p.OvertakenAt > 0 || p.KilledAt > 0 || p.EditedAt > 0 || p.HandedOverAt > 0 && len(s.Before) > 0
 		if disturbed || s.NoWait || slices.Contains(p.Fates, terminated) || p.Soak == protocol.VerdictUnknown {
 			return false
 		}
@@ -64,11 +83,11 @@ func (s story) hasNoRace() bool {
 				troubles++
 			}
 		}
-		if p.Soak == protocol.VerdictFail || p.Rejected {
+		if p.Soak == protocol.VerdictFail || p.Barred {
 			troubles++
 		}
 	}
-	return len(s.Orders) == 0 && troubles <= 1
+	return len(s.Orders) == 0 && troubles+min(len(s.Before), 1) <= 1 && s.DiesAt == 0 && s.Meanwhile == nil
 }
 
 // TestSimulator plays a sample of stories, or as many as -rapid.checks says. It prints the shortest that fails.
@@ -76,11 +95,19 @@ func TestSimulator(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) { simulate(t, stories.Draw(t, "story")) })
 }
 
+func TestSimulatorWithJobsAlone(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		saga := Sagas.Draw(t, "saga")
+		_, err := saga.Play()
+		require.NoError(t, err, "the saga: %s", encode(saga))
+	})
+}
+
 // withAnyLuck plays a story many times, each with its own delays, continues-as-new and restart.
-func withAnyLuck(t *testing.T, s story, times int, check func(*world)) {
+func withAnyLuck(t *testing.T, s story, times int, want func(*world)) {
 	for i := range times {
 		s.Luck, s.ContinueEvery, s.RestartAt = uint64(i), 1+i%7, 1+5*i
-		check(simulate(t, s))
+		want(simulate(t, s))
 	}
 }
 
@@ -105,7 +132,7 @@ func TestAFailedSoakRejectsTheInputOnEveryWave(t *testing.T) {
 	withAnyLuck(t, s, 40, func(w *world) {
 		require.Equal(t, api.PhaseRolledBack, w.phase())
 		for _, c := range w.clusters {
-			require.Contains(t, c.rejection, "the check errors has failed")
+			require.Contains(t, c.releases["shop/r0"].books.Rejections[0].Why, "the check errors has failed")
 			require.True(t, c.releases["shop/r0"].undone)
 		}
 	})
@@ -215,7 +242,7 @@ func TestAnOrderThatHasWaitedForARestartMeetsItsSoakOrQuestion(t *testing.T) {
 func TestOrdersThatHaveWaitedForARestartKeepTheirTurn(t *testing.T) {
 	one := wave{Clusters: []place{{Fates: []fate{deploys}}}}
 	s := story{Needs: [][]int{nil}, Rollout: true, Waves: []wave{one, one}, OnFailure: api.RolloutRollback}
-	s.Orders = []order{{At: 15, Name: api.SignalPause}}
+	s.Orders = []order{{At: 30, Name: api.SignalPause}}
 	w := play(t, s, "with a restart", func(w *world) {
 		w.at(at(200), 0, func() {
 			w.restart()
@@ -238,8 +265,9 @@ func TestACancelHoldsForAReleaseThatAFreezeTurnsAway(t *testing.T) {
 func TestARetriedJobsUndoingKeepsItsOrdersAcrossARestart(t *testing.T) {
 	s := story{Needs: [][]int{nil}, Rollout: true, OnFailure: api.RolloutRollback, Waves: []wave{
 		{Clusters: []place{{Fates: []fate{deploys}}}},
-		{Clusters: []place{{Fates: []fate{deploys}, Rejected: true}}},
+		{Clusters: []place{{Fates: []fate{deploys}, Soak: protocol.VerdictPass}}},
 	}}
+	s.Before = []Job{{Mishap: KilledInUndoing, On: 1}}
 	for want, o := range map[api.Phase]order{
 		api.PhaseRolledBack: {At: 18, Name: api.SignalResume},
 		api.PhaseFailed:     {At: 18, Name: api.SignalCancel, Signal: api.Signal{Cluster: "c0"}},
@@ -247,15 +275,10 @@ func TestARetriedJobsUndoingKeepsItsOrdersAcrossARestart(t *testing.T) {
 	} {
 		s.Orders = []order{o}
 		for restartAt := o.At + 1; restartAt < 80; restartAt++ {
-			w := play(t, s, "with a restart", func(w *world) {
-				for _, c := range w.clusters {
-					c.releases["shop/r0"].shipped = true
-				}
-				w.at(at(restartAt), 0, w.restart)
-			})
+			w := play(t, s, "with a restart", func(w *world) { w.at(at(restartAt), 0, w.restart) })
 			require.Equal(t, want, w.phase())
 			require.Equal(t, want == api.PhaseRolledBack, w.clusters["c0"].releases["shop/r0"].undone)
-			require.True(t, w.clusters["c1"].releases["shop/r0"].undone)
+			require.True(t, w.clusters["c1"].releases["shop/r0"].undone || want == api.PhasePaused)
 		}
 	}
 }
@@ -277,7 +300,7 @@ func TestAClusterThatWasCancelledAheadChangesNothingForARestartedUndoing(t *test
 			require.Equal(t, api.PhaseRolledBack, w.phase(), restartAt)
 			require.Contains(t, w.top.core.Result.Summary, "the migration of shop/r0")
 			require.True(t, w.clusters["c0"].releases["shop/r0"].undone)
-			require.Equal(t, policy == api.RolloutPause, w.clusters["c0"].rejection != "")
+			require.Equal(t, policy == api.RolloutPause, len(w.clusters["c0"].releases["shop/r0"].books.Rejections) > 0)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package model_test
+package simulator
 
 import (
 	"cmp"
@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/run/model"
+	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -19,6 +21,14 @@ const maxDelay = 3
 // world plays Temporal's part, and that of the driver in package workflows.
 type world struct {
 	story
+	*estate
+	// id is the run's, and party the run as ledgers see it, but for its stamp. number is its place among the jobs.
+	id     string
+	party  ledger.Party
+	number int
+	// dead says that it has been killed, and during is what has come of the job in its soak.
+	dead   bool
+	during *Outcome
 	now    time.Time
 	luck   *rand.Rand
 	events []event
@@ -65,27 +75,75 @@ type flow struct {
 	awaiters []func()
 }
 
-func newWorld(s story) *world {
-	w := &world{story: s, now: at(0), luck: rand.New(rand.NewPCG(s.Luck, 0)), clusters: map[string]*cluster{}}
+func newWorld(s story, e *estate, told []string) *world {
+	w := &world{story: s, estate: e, now: at(0), luck: rand.New(rand.NewPCG(s.Luck, 0)), clusters: map[string]*cluster{}}
+	w.party, w.number, w.told = w.newParty("run"), e.jobs, slices.Clone(told)
+	w.id, w.party.Provisional, w.knownAtStart = w.party.Run, s.provisional(), len(e.condemned)
+	position := 0
 	for i, wave := range s.Waves {
 		for _, p := range wave.Clusters {
-			w.addCluster(p, i+1)
+			if s.Main.Cluster == 0 || s.Main.Cluster == position+1 {
+				w.addCluster(clusterName(position), p, i+1)
+			}
+			position++
 		}
 	}
-	in := s.input()
+	in := s.input(protocol.Run{ID: w.id, Stack: "shop", StartedAt: at(0)})
 	if s.Rollout {
-		w.top = w.start("run", "", &model.Rollout{RolloutInput: in})
+		w.top = w.start(w.id, "", &model.Rollout{RolloutInput: in})
 		w.follower = model.FollowRollout(decode[model.Rollout](w.top.input))
 	} else {
 		stack := in.Waves[0].Stacks[0]
 		stack.Run, stack.Audience, stack.Restraint, stack.Windows = in.Run, in.Audience, in.Restraint, in.Windows
-		w.top = w.start("run", "", &model.Stack{StackInput: stack})
+		w.top = w.start(w.id, "", &model.Stack{StackInput: stack})
 		w.follower = model.FollowStack(decode[model.Stack](w.top.input))
 	}
 	for _, o := range s.Orders {
 		w.at(at(o.At), 0, func() { w.order(o) })
 	}
+	if s.DiesAt > 0 {
+		w.at(at(s.DiesAt), 0, w.die)
+	}
+	if s.Meanwhile != nil {
+		w.at(at(s.MeanwhileAt), 0, w.meanwhile)
+	}
 	return w
+}
+
+// newParty returns the next job's. Each has a Temporal of its own.
+func (w *world) newParty(kind string) ledger.Party {
+	w.jobs++
+	id := fmt.Sprint(kind, "-", w.jobs)
+	turn := precedence.Turn{Run: id, Realm: cmp.Or(w.realm, id), RunStarted: at(0).Add(time.Duration(w.jobs) * time.Minute)}
+	return ledger.Party{Turn: turn, Now: turn.RunStarted.Add(time.Hour)}
+}
+
+func (w *world) die() { w.dead = w.top.core.Result == nil }
+
+// holdsLock reports whether another job might have to wait for the run, which a job that takes no time cannot.
+func (w *world) holdsLock() bool {
+	for _, c := range w.clusters {
+		for _, r := range c.workflows {
+			if r.writing && !r.ended {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (w *world) meanwhile() {
+	if w.holdsLock() {
+		w.at(w.now.Add(tick), 0, w.meanwhile)
+		return
+	}
+	if w.SharesTemporal {
+		w.realm = w.party.Realm
+	}
+	w.checkReserved()
+	w.interfered = true
+	w.do(w.story, *w.Meanwhile, &w.told)
+	w.realm = ""
 }
 
 func encode[T any](value T) []byte {
@@ -131,15 +189,15 @@ func (w *world) soon(do func()) { w.later(w.delay(maxDelay), w.luck.Uint64(), do
 func (w *world) run() {
 	for {
 		for _, f := range w.flows {
-			if f.changed {
+			if f.changed && !w.dead {
 				w.advance(f)
 			}
 		}
-		if len(w.events) == 0 || w.top.closed {
+		if len(w.events) == 0 || w.top.closed || w.dead {
 			return
 		}
 		w.require(w.tasks < 5000, "the run goes on for ever")
-		for w.now = w.events[0].at; len(w.events) > 0 && w.events[0].at.Equal(w.now); {
+		for w.now = w.events[0].at; len(w.events) > 0 && w.events[0].at.Equal(w.now) && !w.dead; {
 			next := w.events[0]
 			w.events = w.events[1:]
 			next.do()
@@ -186,7 +244,7 @@ func (w *world) happen(f *flow, event func()) {
 
 // advance is one workflow task.
 func (w *world) advance(f *flow) {
-	f.changed = false
+	f.changed, w.busyAt = false, w.now
 	f.state.Advance(w.now)
 	effects := f.core.Flush()
 	for _, entry := range effects.Journal {
@@ -321,7 +379,7 @@ func (f *flow) signal(name string, payload []byte) {
 func (w *world) order(o order) {
 	f := w.top
 	if o.Direct {
-		f = w.flow(protocol.ClusterWorkflowID("run", o.Cluster))
+		f = w.flow(protocol.ClusterWorkflowID(w.id, o.Cluster))
 	}
 	w.happen(f, func() {
 		o.By = fmt.Sprintf("<%d>", len(w.orders))
@@ -366,7 +424,7 @@ func (w *world) restart() {
 		clear(c.workflows)
 	}
 	w.epoch, w.flows = w.epoch+1, nil
-	w.top = w.start("run", "", again)
+	w.top = w.start(w.id, "", again)
 }
 
 func (w *world) stackAgain(f *flow, releases []api.ReleaseStatus, orders []protocol.Entered) protocol.StackInput {
@@ -376,6 +434,8 @@ func (w *world) stackAgain(f *flow, releases []api.ReleaseStatus, orders []proto
 		own := w.clusters[in.Cluster.Name].workflows[status.ID()]
 		switch {
 		case status.Phase.Final() || status.StartedAt.IsZero() || own == nil || own.parent != f:
+		case own.status.Phase == "" && own.writing:
+			in.Resumed[status.ID()] = &protocol.Resumed{Decision: &protocol.Decision{}}
 		case own.status.Phase == "":
 			in.Resumed[status.ID()] = &protocol.Resumed{}
 		case own.status.Reason != api.ReasonHeld:
