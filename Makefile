@@ -7,7 +7,7 @@ export RAPID_SEED ?= 1
 # The parts of the soak are timed by bash.
 SHELL := bash
 
-SOAK_PARTS := $(addprefix soak-,simulator sweep oracles dag recovery meetings postgres image workers upgrade \
+SOAK_PARTS := $(addprefix soak-,simulator stories sweep oracles dag recovery meetings postgres image workers upgrade \
 	scale fleet browser objects parity demo)
 
 .PHONY: build demo cluster quick test lint api soak $(SOAK_PARTS) bench dist
@@ -57,6 +57,10 @@ IN_MODE = $(if $(MODE),-mode $(MODE))
 soak-simulator:
 	$(TIMED) go test -vet=off -count=1 -timeout 1h ./internal/testing/simulator -run Simulator -rapid.checks 100000
 
+soak-stories: build
+	tools/install test
+	$(TIMED) $(SOAK_TEST) ./e2e/estate -run '^TestSoakRealClusters'
+
 soak-sweep: build
 	tools/install test
 	$(TIMED) $(SOAK_TEST) ./e2e/faults -run '^TestSoakAFaultAtAnyRequest' $(IN_MODE)
@@ -71,7 +75,7 @@ soak-dag: build
 
 soak-recovery: build
 	tools/install test
-	$(TIMED) $(SOAK_TEST) ./e2e/estate ./e2e/faults -run '^TestSoak' -skip '^TestSoak(AFaultAtAnyRequest|ADAG)'
+	$(TIMED) $(SOAK_TEST) ./e2e/estate ./e2e/faults -run '^TestSoak' -skip '^TestSoak(AFaultAtAnyRequest|ADAG|RealClusters)'
 
 soak-meetings: build
 	tools/install test

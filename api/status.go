@@ -124,7 +124,7 @@ const (
 	ReasonRejected Reason = "rejected"
 	// ReasonAccess is a cluster that cannot be logged in to, or a namespace that the worker may not touch.
 	ReasonAccess Reason = "access"
-	// ReasonHeld is that of a release which a freeze or a closed window has cancelled.
+	// ReasonHeld is that of a release which a freeze or a closed window has kept from changing.
 	ReasonHeld Reason = "held"
 )
 

@@ -68,6 +68,8 @@ func stop() (err error) {
 type estate struct {
 	// Env is the user's: in local mode, with a context for each cluster, until share.
 	*harness.Env
+	// local stays in local mode.
+	local   *harness.Env
 	on      map[string]*harness.Env
 	workers map[string]*harness.Worker
 	// temporal is set in shared mode.
@@ -91,6 +93,7 @@ func newEstate(t *testing.T) *estate {
 		s.on[name], kubeconfigs = e, append(kubeconfigs, kubeconfig)
 	}
 	s.Env = s.on["eu"].With("KUBECONFIG=" + strings.Join(kubeconfigs, string(os.PathListSeparator)))
+	s.local = s.Env
 	return s
 }
 

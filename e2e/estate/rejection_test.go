@@ -83,3 +83,76 @@ func TestAFailedSoakThatAPersonSkipsIsTriedAgainByTheNextRun(t *testing.T) {
 	require.Contains(t, s.deployTag("staging", "v1").Wait().Exits(0).Release("api").Message, "verified")
 	s.wantHistories("api", "1:deployed", "", "")
 }
+
+func TestARejectedVersionDoesNotShipAgainWhateverElseChangesOrIsSelected(t *testing.T) {
+	s := newShop(t)
+	stack := func(message, other string) {
+		s.asks(undoes+", "+twoWaves, "name: api, set: [message="+message+"]", "name: web, set: [message="+message+"]", "name: db, set: [message="+other+"]")
+	}
+	stack("good", "one")
+	s.deploy().Exits(0)
+	stack("bad", "one")
+	s.answer("eu", broken)
+	s.wantClusters(s.deploy().Exits(1), "eu:rolled-back us:blocked")
+	s.answer("eu", healthy)
+
+	stack("bad", "two")
+	for _, flags := range [][]string{nil, {"-l", "name=api"}, {"--cluster", "us"}, {"--cluster", "us", "-l", "name=web"}} {
+		s.deploy(flags...).Exits(1).Says("rejected")
+	}
+	s.wantHistories("api", takenBack, installed, "")
+	s.wantHistories("web", takenBack, installed, "")
+	s.deploy("-l", "name=db").Exits(0)
+}
+
+func TestARejectionOutlastsHelmsWritesAndAnUninstall(t *testing.T) {
+	s := newShop(t)
+	s.asks(oneWave, "name: api, "+soaked)
+	s.deploy().Exits(0)
+	s.asks(oneWave, "name: api, set: [message=bad], "+soaked, "name: new, onInstallFailure: uninstall, "+soaked)
+	s.answer("eu", broken)
+	s.deploy().Exits(1)
+	s.Helm("rollback", "api")
+	s.answer("eu", healthy)
+	before, again := s.History("api"), s.deploy().Exits(1)
+	require.Equal(t, api.ReasonRejected, again.Release("api").Reason)
+	require.Equal(t, api.ReasonRejected, again.Release("new").Reason)
+	s.WantHistory("api", before)
+	s.WantHistory("new", "")
+}
+
+func TestARunThatAPersonRollsBackInAPauseIsRejected(t *testing.T) {
+	s := newShop(t)
+	s.asks(twoWaves, "name: api")
+	s.deploy().Exits(0)
+	s.asks(twoWaves, "name: api, set: [message=bad, migration.enabled=true, migration.outcome=hold]")
+	deploy := s.startDeploy()
+	s.AwaitRunning("hook=api-migrate")
+	s.Must("pause", deploy.RunID())
+	s.Finish("hook=api-migrate", true)
+	s.Eventually("the run is paused", func() bool { return s.Must("status", deploy.RunID(), "-o", "json").Status().Phase == api.PhasePaused })
+	s.Must("remediate", deploy.RunID(), "--action", "rollback", "--by", "ada")
+	deploy.Wait().Exits(1)
+	s.deploy().Exits(1).Says("rejected", "ada")
+	s.wantMessages("api", "hello", "hello")
+}
+
+func TestOneMachinesPassDoesNotEraseAnothersRejection(t *testing.T) {
+	s := newShop(t)
+	const soaks = "rollout: {" + soaked + "}, " + oneWave
+	s.asks(soaks, "name: api")
+	s.deploy().Exits(0)
+	s.asks(soaks, "name: api, set: [message=bad]")
+	passing := s.deployUpTo("eu")
+
+	other := shopOf(&estate{Env: s.Env, on: s.on})
+	other.asks(soaks, "name: api, set: [message=bad]")
+	other.answer("eu", broken)
+	other.deploy().Exits(1).Says("the check health has failed")
+
+	s.answer("eu", healthy)
+	require.NotZero(t, passing.Wait().Code)
+	s.Must("list").Says("deployed, rejected")
+	other.answer("eu", healthy)
+	other.deploy().Exits(1).Says("was rejected")
+}

@@ -3,6 +3,7 @@
 package estate_test
 
 import (
+	"flag"
 	"testing"
 	"time"
 
@@ -24,3 +25,7 @@ environments: {production: {clusters: [{name: us}, {name: eu}]}}`)
 		t.Logf("with the flags %q the rollout took %s", flags, time.Since(began).Round(time.Second))
 	}
 }
+
+var sagas = flag.Int("sagas", 100, "number of the simulator's stories that are played in each mode")
+
+func TestSoakRealClustersEndEachStoryAsTheSimulatorDoes(t *testing.T) { playSagas(t, *sagas) }

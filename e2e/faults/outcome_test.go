@@ -57,18 +57,30 @@ func outcome(e *harness.Env) string {
 	for _, o := range pods.Items {
 		say("Pod %s: %s", o.Name, o.Status.Phase)
 	}
+	claims, err := e.Kube.CoreV1().PersistentVolumeClaims(e.Namespace).List(ctx, all)
+	e.Check(err)
+	for _, o := range claims.Items {
+		if o.DeletionTimestamp == nil {
+			say("claim %s", o.Name)
+		}
+	}
 	say("%d Leases", len(e.Locks()))
+	books := e.Ledger("app")
+	for _, entry := range books.Entries {
+		say("entry %d: %s, %s, %q, proof %v", entry.Revision, entry.Verb, entry.Outcome, entry.State, entry.Proof.Own || entry.Proof.Wave)
+	}
+	say("%d rejections, %d objects left", len(books.Rejections), len(books.Left))
 	created, cutOff := map[string]int{}, map[string]bool{}
 	existed := map[string]bool{}
 	for _, event := range e.Cluster.Audit(testcluster.AuditFilter{Namespace: e.Namespace}) {
 		switch ours := event.User == e.User.Name; {
 		case event.Resource == "leases":
 		case event.Verb == "create" && event.Wrote() && ours:
-			created[event.Name]++
+			created[withoutSuffix(event.Name)]++
 		case event.Verb == "create" && event.Wrote(), event.Verb == "delete":
 			existed[event.Name] = event.Verb == "create"
 		case ours && event.Code == http.StatusGatewayTimeout && (event.Verb == "create" || event.Verb == "patch" && !existed[event.Name]):
-			cutOff[event.Name] = true
+			cutOff[withoutSuffix(event.Name)] = true
 		}
 	}
 	// A create whose connection drops is logged as a timeout, whether or not it

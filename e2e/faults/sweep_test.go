@@ -19,7 +19,8 @@ func TestAFaultAtASampledRequestLeavesNoTrace(t *testing.T) {
 	t.Parallel()
 	sweep(t, func(op operation, m mishap, all []request) []request {
 		// The modes share the mishaps out, differently for each operation.
-		if modes := harness.Modes(); modes[(len(op.name)+int(m)+int(*seed))%len(modes)].Name != op.mode.Name {
+		modes := harness.Modes()
+		if modes[(len(op.name)+int(m)+int(*seed))%len(modes)].Name != op.mode.Name {
 			return nil
 		}
 		random := rand.New(rand.NewPCG(*seed, uint64(len(op.name))<<8|uint64(m)))
@@ -40,7 +41,10 @@ type operation struct {
 	release string
 	args    func(namespace string) []string
 	// alone says that the command works on one release only.
-	alone   bool
+	alone bool
+	// rollout is set for what follows a deploy, in YAML's flow style. Only the requests from then on are swept, in one mode.
+	rollout string
+	exit    int
 	history string
 	mode    harness.Mode
 }
@@ -48,9 +52,11 @@ type operation struct {
 func fixed(args ...string) func(string) []string { return func(string) []string { return args } }
 
 const (
-	first      = "values: [{version: 1}]"
-	firstBare  = first + ", disableHooks: true, wait: false"
-	secondBare = "values: [{version: 2}], disableHooks: true, wait: false"
+	first          = "values: [{version: 1}]"
+	firstBare      = first + ", disableHooks: true, wait: false"
+	second         = "values: [{version: 2}]"
+	secondBare     = second + ", disableHooks: true, wait: false"
+	firstWithClaim = "values: [{version: 1, claim: true}], disableHooks: true, wait: false"
 )
 
 var operations = []operation{
@@ -61,11 +67,30 @@ var operations = []operation{
 		name: "rollback", before: []string{firstBare, secondBare}, alone: true, history: "1:superseded 2:superseded 3:deployed",
 		args: func(namespace string) []string { return []string{"rollback", namespace + "/app", "1"} },
 	},
+	{
+		name: "soak", before: []string{firstBare}, alone: true, history: "1:superseded 2:deployed", args: fixed("deploy", "-e", "live"),
+		release: second + ", soak: {for: 1s, checks: [passes]}", rollout: "soak: {for: 1s}",
+	},
+	{
+		name: "undoing", before: []string{firstWithClaim}, alone: true, history: "1:superseded 2:failed 3:deployed", args: fixed("deploy", "-e", "live"),
+		release: second, rollout: "soak: {for: 1s, checks: [fails]}, onFailure: rollback", exit: 1,
+	},
+	{
+		name: "commit", before: []string{firstWithClaim}, alone: true, history: "1:superseded 2:deployed", args: fixed("deploy", "-e", "live"),
+		release: second, rollout: "onFailure: rollback",
+	},
 }
 
 // sweptChart changes, adds and drops an object from one version to the next.
 const sweptChart = `
 {apiVersion: v1, kind: ConfigMap, metadata: {name: "only-in-{{ .Values.version }}"}}
+{{- if .Values.claim }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -118,6 +143,9 @@ func sweep(t *testing.T, choose func(operation, mishap, []request) []request) {
 	harness.InEachMode(t, func(t *testing.T, mode harness.Mode) {
 		var all sync.WaitGroup
 		for _, op := range operations {
+			if op.rollout != "" && mode.Name != harness.OneMode().Name {
+				continue
+			}
 			op.mode = mode
 			all.Go(func() { t.Run(op.name, func(t *testing.T) { op.sweep(t, choose) }) })
 		}
@@ -154,20 +182,25 @@ func (op operation) sweep(t *testing.T, choose func(operation, mishap, []request
 
 func (op operation) baseline(t *testing.T) ([]request, string) {
 	namespace := op.prepare(t, 1)[0]
-	e := sweptStack(harness.New(t), op.mode.And(op.release), namespace)
-	e.Must(op.args(namespace)...)
+	e := op.stack(t, namespace)
+	e.Run(op.args(namespace)...).Exits(op.exit)
 	in(e, namespace).WantHistory("app", op.history)
 	var requests []request
 	seen := counter{}
 	for _, r := range e.Proxy.Requests() {
-		// Later renewals only say how long the run took.
-		if r := seen.next(r); r.verb != "patch" || r.resource != "leases" || r.occurrence == 1 {
-			requests = append(requests, r)
+		// The first takes the lock. Later renewals only say how long the run took.
+		id := seen.next(r)
+		if id.verb != "patch" || id.resource != "leases" || id.occurrence <= 2 {
+			requests = append(requests, id)
 		}
+	}
+	if op.rollout != "" {
+		requests = requests[slices.Index(requests, request{"update", "secrets", "sh.helm.release.v1.app.v1", 1})+1:]
 	}
 	slices.SortFunc(requests, func(a, b request) int { return strings.Compare(a.String(), b.String()) })
 	want := outcome(in(e, namespace))
-	for _, hook := range []string{"created pre 1 times", "created post 1 times"} {
+	times := fmt.Sprint(1 + op.exit) // An undoing runs the hooks of a rollback.
+	for _, hook := range []string{"created pre " + times + " times", "created post " + times + " times"} {
 		if !strings.Contains(want, hook) {
 			t.Fatalf("want %q of the fault-free run:\n%s", hook, want)
 		}
@@ -183,7 +216,7 @@ func (op operation) prepare(t *testing.T, n int) (namespaces []string) {
 		e.CreateNamespace(namespaces[i])
 	}
 	for _, release := range op.before {
-		sweptStack(e, op.mode.And(release), namespaces...).Start("deploy").WaitFor(longTimeout).Exits(0)
+		op.write(e, release, "", namespaces).Start(op.deploy()...).WaitFor(longTimeout).Exits(0)
 	}
 	return namespaces
 }
@@ -208,7 +241,7 @@ func (op operation) group(namespaces []string, victims []request) (commands []ma
 
 func (op operation) try(t *testing.T, m mishap, victims map[string]request, want string, count *tally) {
 	namespaces := slices.Sorted(maps.Keys(victims))
-	e := sweptStack(harness.New(t), op.mode.And(op.release), namespaces...)
+	e := op.stack(t, namespaces...)
 	args := op.args(namespaces[0])
 	trap := setTrap(e, m, victims)
 	command := e.Start(args...)
@@ -225,7 +258,7 @@ func (op operation) try(t *testing.T, m mishap, victims map[string]request, want
 		command = e.NewMachine().Start(args...)
 	}
 	result := command.WaitFor(longTimeout)
-	if result.Code != 0 {
+	if result.Code != op.exit {
 		t.Errorf("after faults at %v, %s", victims, result)
 	}
 	for _, namespace := range namespaces {
@@ -236,12 +269,39 @@ func (op operation) try(t *testing.T, m mishap, victims map[string]request, want
 	t.Logf("%d of %d struck", struck, len(victims))
 }
 
-func sweptStack(e *harness.Env, release string, namespaces ...string) *harness.Env {
+func (op operation) deploy() []string {
+	if op.rollout != "" {
+		return op.args("")
+	}
+	return []string{"deploy"}
+}
+
+func (op operation) stack(t *testing.T, namespaces ...string) *harness.Env {
+	return op.write(harness.New(t), op.release, op.rollout, namespaces)
+}
+
+func (op operation) write(e *harness.Env, release, rollout string, namespaces []string) *harness.Env {
 	e.Chart("swept", sweptChart)
 	stack := "apiVersion: helmflow/v1\nname: swept\nreleases:\n"
 	for _, namespace := range namespaces {
-		stack += fmt.Sprintf("  - {name: app, chart: ./swept, namespace: %s, %s}\n", namespace, release)
+		stack += fmt.Sprintf("  - {name: app, chart: ./swept, namespace: %s, %s}\n", namespace, op.mode.And(release))
+	}
+	if op.rollout != "" {
+		e.Write("passes.yaml", fmt.Sprintf(journey, `""`))
+		e.Write("fails.yaml", fmt.Sprintf(journey, "fail"))
+		stack += "checks: {passes: {job: passes.yaml}, fails: {job: fails.yaml}}\n"
+		stack += "environments: {live: {rollout: {" + rollout + "}, clusters: [{name: here, kubeContext: " + e.Context() + "}]}}\n"
 	}
 	e.Write("helmflow.yaml", stack)
 	return e
 }
+
+const journey = `apiVersion: batch/v1
+kind: Job
+metadata: {name: journey}
+spec:
+  backoffLimit: 0
+  template:
+    metadata: {annotations: {sim.helmflow.io/outcome: %s}}
+    spec: {restartPolicy: Never, containers: [{name: journey, image: "registry.example.com/journey:1"}]}
+`

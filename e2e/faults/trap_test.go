@@ -55,6 +55,16 @@ func (r request) writes() bool { return !slices.Contains([]string{"get", "list",
 // processWide reports whether the request is discovery, which all releases of a process share.
 func (r request) processWide() bool { return r.resource == "" }
 
+// withoutSuffix drops what is random in the name of a check's Job, or of a Job's pod.
+func withoutSuffix(name string) string {
+	for _, prefix := range []string{"pre-", "journey-"} {
+		if strings.HasPrefix(name, prefix) {
+			return prefix
+		}
+	}
+	return name
+}
+
 type counter map[request]int
 
 func (c counter) next(r faultproxy.Request) request {
@@ -62,9 +72,7 @@ func (c counter) next(r faultproxy.Request) request {
 	if id.processWide() {
 		id.name = r.Path
 	}
-	if r.Resource == "pods" && strings.HasPrefix(r.Name, "pre-") {
-		id.name = "pre-" // The rest of a Job's pod's name is random.
-	}
+	id.name = withoutSuffix(id.name)
 	c[id]++
 	id.occurrence = c[id]
 	return id
@@ -80,12 +88,15 @@ type trap struct {
 
 	mu   sync.Mutex
 	seen map[string]counter
-	// arrived is when each victim came, and zero where the release has finished without it.
+	// arrived is when each victim came.
 	arrived map[string]time.Time
+	// begun has the releases that have written a record. They have finished once their lock is free.
+	begun map[string]bool
 }
 
 func setTrap(e *harness.Env, m mishap, victims map[string]request) *trap {
 	t := &trap{env: e, mishap: m, victims: victims, sprung: make(chan struct{}), seen: map[string]counter{}, arrived: map[string]time.Time{}}
+	t.begun = map[string]bool{}
 	for namespace := range victims {
 		t.seen[namespace] = counter{}
 	}
@@ -124,9 +135,7 @@ func (t *trap) catches(r faultproxy.Request) (string, bool) {
 		if t.seen[namespace].next(r) == victim {
 			return namespace, true
 		}
-		if r.Verb == "delete" && r.Resource == "leases" && t.arrived[namespace].IsZero() {
-			t.arrived[namespace] = time.Time{}
-		}
+		t.begun[namespace] = t.begun[namespace] || r.Resource == "secrets" && r.IsWrite()
 	}
 	return "", false
 }
@@ -137,10 +146,18 @@ func (t *trap) arrive(namespace string) {
 	t.arrived[namespace] = time.Now()
 }
 
+// full reports whether no release has yet to come to its request. The only one of a command is waited for to the end.
 func (t *trap) full() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(t.arrived) == len(t.victims)
+	for namespace := range t.victims {
+		t.mu.Lock()
+		_, arrived := t.arrived[namespace]
+		begun := t.begun[namespace]
+		t.mu.Unlock()
+		if !arrived && (!begun || len(t.victims) == 1 || in(t.env, namespace).Locks() != nil) {
+			return false
+		}
+	}
+	return true
 }
 
 // spring lets the mishap happen, and returns how many victims it struck.
@@ -160,7 +177,7 @@ func (t *trap) spring(command *harness.Process) (struck int) {
 	defer t.mu.Unlock()
 	for _, at := range t.arrived {
 		// A release whose request has timed out has gone on, and was killed elsewhere.
-		if !at.IsZero() && (!kills || time.Since(at) < kube.RequestTimeout) {
+		if !kills || time.Since(at) < kube.RequestTimeout {
 			struck++
 		}
 	}

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +11,9 @@ import (
 	"helm.sh/helm/v3/pkg/storage/driver"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
@@ -100,4 +103,22 @@ func (e *Env) Locks() (held []string) {
 		}
 	}
 	return held
+}
+
+// Ledger returns what a release's Lease holds of its ledger.
+func (e *Env) Ledger(name string) *ledger.Ledger {
+	e.T.Helper()
+	stored, err := e.Kube.CoordinationV1().Leases(e.Namespace).Get(e.T.Context(), "helmflow."+name, metav1.GetOptions{})
+	e.Check(err)
+	var note struct{ Content ledger.Ledger }
+	e.Check(json.Unmarshal([]byte(stored.Annotations["helmflow.io/ledger"]), &note))
+	return &note.Content
+}
+
+// Context is the name of the kubeconfig's current one.
+func (e *Env) Context() string {
+	e.T.Helper()
+	config, err := clientcmd.LoadFromFile(e.Proxy.Kubeconfig)
+	e.Check(err)
+	return config.CurrentContext
 }

@@ -41,6 +41,9 @@ func TestWhatResponsesComeTo(t *testing.T) {
 	}{
 		{"", 204, "", "pass: status 204"},
 		{"", 302, "", "fail: status 302"},
+		{"", 401, "", "unknown: status 401, so it could not ask"},
+		{"status == 200", 429, "", "unknown: status 429, so it could not ask"},
+		{"status == 401", 401, "", "pass: status 401"},
 		{"status == 200 && json.ok", 503, "<html>", "fail: status 503"},
 		{"json.errors < 1", 200, `{"errors": 0}`, "pass: status 200"},
 		{"json.errors < 1", 200, `{"errors": 2}`, "fail: status 200, but pass is false"},

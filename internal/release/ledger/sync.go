@@ -87,6 +87,8 @@ func (l *Ledger) add(head record.Head, me Party) {
 		e.State = Open
 	case e.deploys() && (me.Provisional && e.By(me.Run) || e.Proof.Rejection != ""):
 		e.State = Open
+	case e.deploys() && head.Deployed() && mark.Verdicts.Awaited():
+		e.State = Open
 	}
 	if e.Proof.Rejection != "" {
 		l.note(Rejection{Set: mark.Verdicts.Together, Digest: e.Digest, Revision: e.Revision, Why: e.Proof.Rejection})

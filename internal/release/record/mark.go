@@ -80,7 +80,12 @@ type Mark struct {
 type Verdicts struct {
 	protocol.Proof
 	Together string `json:"together,omitempty"`
+	// Due says that it was made to be soaked.
+	Due bool `json:"due,omitempty"`
 }
+
+// Awaited reports whether a soak has yet to give its verdict.
+func (v Verdicts) Awaited() bool { return v.Due && v.Proof == protocol.Proof{} }
 
 // maxOrders bounds a mark's. The first are kept, as they say why the revision was made, and so is the last.
 const maxOrders = 10

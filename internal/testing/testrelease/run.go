@@ -187,7 +187,7 @@ func (r *Run) take(ctx context.Context, a *steps.Attempt, step Step) (err error)
 }
 
 // Writes returns the run's writes that the apiserver has accepted, as in "create configmaps/settings".
-// It leaves out the updates of Leases, which go on in the background, and the logs, on which no step depends.
+// It leaves out the changes of Leases, among which are the renewals, and the logs, on which no step depends.
 func (r *Run) Writes() []string {
 	var writes []string
 	for _, request := range r.Proxy.Requests() {
