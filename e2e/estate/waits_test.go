@@ -104,7 +104,7 @@ func TestAClosedWindowBindsUpgradeAndADriftSchedule(t *testing.T) {
 	s.asks(oneWave, api)
 	s.deploy().Exits(0)
 	s.Must("drift", "--every", "1s")
-	closed := fmt.Sprintf("windows: {deny: [{from: 2020-01-01, to: %q, reason: stocktaking}]}, ", time.Now().Add(time.Hour).Format(time.RFC3339))
+	closed := fmt.Sprintf("windows: {timeZone: UTC, deny: [{from: 2020-01-01, to: %q, reason: stocktaking}]}, ", time.Now().Add(time.Hour).Format(time.RFC3339))
 	s.asks(closed+oneWave, api)
 	s.deploy().Exits(0).Phases("api:unchanged")
 
