@@ -122,17 +122,29 @@ environments:
 	})
 }
 
-func TestAReleaseIsNotPromotedWhileItsTestsRun(t *testing.T) {
+func TestAReleaseIsPromotedOnlyOnceItHasPassedItsTests(t *testing.T) {
 	t.Parallel()
 	s := newEstate(t)
 	s.Stack(`releases: [{name: api, chart: ./app, test: true, values: [{test: {enabled: true, outcome: hold}}]}]` +
 		stagingAndProduction)
+	restore := s.edit("helmflow.yaml", "test: true", "test: false")
+	s.Must("deploy", "-e", "staging")
+	restore()
+	s.Run(promote...).Exits(2).Says("/api on eu has not passed its tests")
+
 	staging := s.NewMachine().Start("deploy", "-e", "staging")
 	s.AwaitRunning("hook=api-test")
 	s.Run(append(promote, "--override", "no time")...).Exits(2).Says("/api on eu has tests that have not ended")
 	s.Finish("hook=api-test", false)
 	staging.Wait().Exits(1)
 	s.Run(promote...).Exits(2).Says("/api on eu")
+
+	restore = s.edit("helmflow.yaml", "outcome: hold", `outcome: ""`)
+	s.Must("deploy", "-e", "staging")
+	s.Must("plan", "-e", "production", "--from", "staging")
+	s.Must("rollback", s.Namespace+"/api", "1")
+	restore()
+	s.Run(promote...).Exits(2).Says("/api on eu has not passed its tests")
 	require.Empty(t, s.on["us"].Writes())
 }
 

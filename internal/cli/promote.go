@@ -27,7 +27,11 @@ func (f *intentFlags) running(ctx context.Context, a *app, s *session, given map
 	findings, err := s.askClusters(from, func(stack *control.Stack) ([]protocol.Finding, error) {
 		ignored := func(r api.Release) bool { return r.State == api.StateIgnored }
 		stack.Releases = slices.DeleteFunc(slices.Clone(stack.Releases), ignored)
-		return s.Inspect(ctx, stack.Names(), protocol.QuestionList)
+		names := stack.Names()
+		for i, release := range stack.Releases {
+			names.Releases[i].Test = release.Test
+		}
+		return s.Inspect(ctx, names, protocol.QuestionList)
 	}, protocol.Finding.Failed)
 	return from, findings, err
 }

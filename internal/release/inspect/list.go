@@ -28,8 +28,11 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 		Environment: claim.Environment, TestsFailed: mark.Tests == record.TestsFailed, Made: mark.Made, Proof: books.Of(head).Proof,
 		Unsettled: books.Unsettled(),
 	}
-	if mark.Tests.Open() {
+	switch {
+	case mark.Tests.Open():
 		listing.Unsettled = "has tests that have not ended"
+	case s.Spec.Test && mark.Tests != record.TestsPassed:
+		listing.Unsettled = "has not passed its tests"
 	}
 	finding.Revision, finding.Stack, finding.Listing = head.Revision, claim.Stack, listing
 	body, err := s.Body(ctx, head)
