@@ -114,6 +114,8 @@ type Cluster struct {
 	Stack api.Stack
 	// Declared holds the IDs of all releases, selected or not.
 	Declared []string
+	// Entries has, by their IDs, where they are declared. That is the same in every environment that reads the file.
+	Entries map[string]string
 	// Namespaces are where their records lie, each once.
 	Namespaces []string
 	// Sources are those of the selected releases, by ID.

@@ -79,6 +79,18 @@ func (d *draft) source() Source {
 	}
 }
 
+// entriesOf names each release by its file and its number there. A line may have several releases, and environments
+// may include different files.
+func entriesOf(drafts []draft) map[string]string {
+	entries, counts := map[string]string{}, map[string]int{}
+	for i := range drafts {
+		file := drafts[i].at.source.name
+		counts[file]++
+		entries[drafts[i].id()] = fmt.Sprintf("%s#%d", file, counts[file])
+	}
+	return entries
+}
+
 func (l *loader) givenVars() map[string]string {
 	if l.variables == nil {
 		return nil

@@ -159,6 +159,7 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 	needs = l.needsAmong(needs, chosen)
 	flags := l.matchOverrides(known)
 	cluster.Declared, cluster.Sources = known.ids, map[string]Source{}
+	cluster.Entries = entriesOf(drafts)
 	seen := map[string]bool{}
 	for i := range drafts {
 		if ctx.Err() != nil {

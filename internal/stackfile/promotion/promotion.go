@@ -25,8 +25,10 @@ const shownFaults = 20
 // running is one release on one cluster of the environment that is promoted.
 type running struct {
 	cluster, id string
-	revision    int
-	source      stackfile.Source
+	// unproved says why the release was not looked at. Then nothing else is known of it.
+	unproved string
+	revision int
+	source   stackfile.Source
 	// archive is the digest of the checkout's local chart, once that is known to be the one that runs.
 	archive string
 	protocol.Listing
@@ -42,11 +44,9 @@ type Promotion struct {
 	// settled are the variables that flags give anew.
 	settled map[string]string
 	all     []*running
-	// releases has the first of each ID, and names the IDs of each name.
-	releases map[string]*running
-	names    map[string][]string
-	// unselected has the names of the releases that the environment declares, and that were not looked at.
-	unselected map[string]bool
+	// declared has the releases that are not absent, under each of their entry, their ID and their name.
+	// An entry that is absent on all clusters has an empty list.
+	declared map[string][]*running
 	// differences say how what is to be deployed is not what the environment runs.
 	differences []string
 }
@@ -54,21 +54,28 @@ type Promotion struct {
 // Survey checks that an environment has settled on one version. findings has, for each of its clusters, a listing of
 // each of its releases. settled are the variables that flags give anew.
 func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled map[string]string) (*Promotion, error) {
-	p := &Promotion{
-		From: from.Environment, Vars: map[string]string{}, settled: settled,
-		releases: map[string]*running{}, names: map[string][]string{}, unselected: map[string]bool{},
-	}
+	p := &Promotion{From: from.Environment, Vars: map[string]string{}, settled: settled}
+	p.declared = map[string][]*running{}
 	var faults []string
 	for c, cluster := range from.Clusters {
-		for _, id := range cluster.Declared {
-			_, selected := cluster.Sources[id]
-			if !selected {
-				p.unselected[path.Base(id)] = true
-			}
-		}
 		states := map[string]api.State{}
 		for _, release := range cluster.Stack.Releases {
 			states[release.ID()] = release.State
+		}
+		for _, id := range cluster.Declared {
+			state, selected := states[id]
+			entry := cluster.Entries[id]
+			switch {
+			case !selected:
+				why := "is not selected in " + p.From + ", where it has other labels: select it by name"
+				p.declare(entry, &running{id: id, unproved: why})
+			case state == api.StateIgnored:
+				why := "has state: ignored in " + p.From + ", so nothing proves it: " +
+					"make it present or absent there, or leave it out with -l"
+				p.declare(entry, &running{id: id, unproved: why})
+			case state == api.StateAbsent && p.declared[entry] == nil:
+				p.declared[entry] = []*running{}
+			}
 		}
 		for _, finding := range findings[c] {
 			r := &running{cluster: cluster.Name, id: finding.ID(), revision: finding.Revision}
@@ -84,13 +91,11 @@ func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled map
 				continue
 			}
 			r.source, r.Listing = cluster.Sources[r.id], *finding.Listing
-			first, known := p.releases[r.id]
-			switch {
-			case !known:
-				p.releases[r.id], p.names[finding.Name] = r, append(p.names[finding.Name], r.id)
-			case sameSource(first.source, r.source) && !sameChart(first.Made, r.Made):
-				faults = append(faults, first.describe()+", and "+r.describe())
+			same := withSource(p.declared[cluster.Entries[r.id]], r.source)
+			if len(same) > 0 && !sameChart(same[0].Made, r.Made) {
+				faults = append(faults, same[0].describe()+", and "+r.describe())
 			}
+			p.declare(cluster.Entries[r.id], r)
 			p.all = append(p.all, r)
 		}
 	}
@@ -218,29 +223,31 @@ func (p *Promotion) Apply(to *stackfile.Resolved) {
 		for i := range cluster.Stack.Releases {
 			release := &cluster.Stack.Releases[i]
 			if cmp.Or(release.State, api.StatePresent) == api.StatePresent {
-				p.pin(release, cluster.Sources[release.ID()])
+				p.pin(release, cluster.Sources[release.ID()], p.counterparts(cluster.Entries[release.ID()], *release))
 			}
 		}
 	}
 }
 
-// counterpart finds a release by its ID, or by its name where the namespaces differ. It is nil if there is none.
-func (p *Promotion) counterpart(release *api.Release) *running {
-	if ids := p.names[release.Name]; len(ids) == 1 {
-		return p.releases[ids[0]]
+func (p *Promotion) pin(release *api.Release, source stackfile.Source, counterparts []*running) {
+	looked := slices.DeleteFunc(slices.Clone(counterparts), func(r *running) bool { return r.unproved != "" })
+	same := withSource(looked, source)
+	var r *running
+	if len(same) > 0 {
+		r = same[0]
 	}
-	return p.releases[release.ID()]
-}
-
-func (p *Promotion) pin(release *api.Release, source stackfile.Source) {
-	chart, r := &release.Chart, p.counterpart(release)
-	shared := r != nil && sameSource(r.source, source) && r.Made.Archive != ""
+	chart, shared := &release.Chart, r != nil && r.Made.Archive != ""
 	switch {
-	case r == nil && p.unselected[release.Name]:
-		p.Differs("%s is not selected in %s, where it has other labels: select it by name", release.ID(), p.From)
+	case len(counterparts) > 0 && len(looked) == 0:
+		p.Differs("%s %s", release.ID(), counterparts[0].unproved)
+	case slices.ContainsFunc(same, func(other *running) bool { return !sameChart(r.Made, other.Made) }):
+		p.Differs("%s could be any of several releases that run different charts in %s: "+
+			"declare it in a file that both environments read", release.ID(), p.From)
 	case chart.Ref == "":
-		if r != nil && len(r.Made.Dependencies) > 0 && r.archive == pack.Digest(chart.Archive) {
-			chart.Dependencies = r.Made.Dependencies
+		digest := pack.Digest(chart.Archive)
+		i := slices.IndexFunc(looked, func(r *running) bool { return r.archive == digest })
+		if i >= 0 && len(looked[i].Made.Dependencies) > 0 {
+			chart.Dependencies = looked[i].Made.Dependencies
 		}
 	case !shared && floats(*chart):
 		p.Differs("%s has a range of versions, and %s does not run its chart: "+
@@ -263,8 +270,8 @@ func floats(chart api.Chart) bool {
 // LastChange returns the commit that has last changed the environment, if it is known.
 func (p *Promotion) LastChange() (commit string) {
 	var last time.Time
-	for _, id := range slices.Sorted(maps.Keys(p.releases)) {
-		if r := p.releases[id]; r.Updated.After(last) {
+	for _, r := range p.all {
+		if r.Updated.After(last) {
 			commit, last = r.Origin.Commit, r.Updated
 		}
 	}

@@ -44,6 +44,7 @@ func (s *story) stack() *stackfile.Resolved {
 		Name:    "eu",
 		Stack:   api.Stack{Releases: []api.Release{s.release}, Repositories: []api.Repository{{Name: "corp"}}},
 		Sources: map[string]stackfile.Source{"shop/db": s.source},
+		Entries: map[string]string{"shop/db": "helmflow.yaml#1"},
 	}}}
 }
 
