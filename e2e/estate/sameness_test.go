@@ -148,6 +148,39 @@ func TestAReleaseIsPromotedOnlyOnceItHasPassedItsTests(t *testing.T) {
 	require.Empty(t, s.on["us"].Writes())
 }
 
+func TestAnUninstallIsPromotedOnlyOnceItIsStaged(t *testing.T) {
+	s := newShop(t)
+	const api, db = "name: api", "name: db, set: [claim=true]"
+	const environments = "clusters: [{name: us}]}, staging: {clusters: [{name: eu}]"
+	const absentInProduction = "releases: {db: {state: absent}}, " + environments
+	prune := append(slices.Clone(promote), "--prune")
+	s.asks(absentInProduction, api, db)
+	s.Must("deploy", "-e", "staging")
+	s.Must(promote...) // There is nothing to uninstall.
+	s.asks(environments, api, db)
+	s.Must(prune...)
+	claim := s.claimOn("us", "db")
+	require.NotEmpty(t, claim)
+
+	s.asks(absentInProduction, api, db)
+	s.Run(promote...).Exits(2).Says("/db would be uninstalled from us")
+	s.asks(environments, api)
+	s.Run(prune...).Exits(2).Says("/db on eu is still installed", "deploy -e staging --prune")
+
+	s.asks(environments+", "+undoes, api)
+	staging := s.deployUpTo("eu", "-e", "staging", "--prune")
+	s.Run(prune...).Exits(2).Says("on eu")
+	s.answer("eu", healthy)
+	staging.Wait().Exits(0)
+
+	s.on["eu"].Helm("install", "db", s.Dir+"/app", "-n", s.Namespace)
+	s.Run(prune...).Exits(2).Says("/db on eu is still installed")
+	require.Equal(t, claim, s.claimOn("us", "db"))
+	s.on["eu"].Helm("uninstall", "db", "-n", s.Namespace)
+	s.Must(prune...)
+	require.Empty(t, s.claimOn("us", "db"))
+}
+
 func TestPromotionNeedsNoneOfStagingsSecrets(t *testing.T) {
 	t.Parallel()
 	s := newEstate(t)

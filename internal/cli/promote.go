@@ -135,14 +135,24 @@ func (f *intentFlags) promote(
 		promoted.Differs("%s cannot have the dependencies that %s runs: %s", release.ID(), f.from, why)
 		release.Chart.Dependencies = unpinned(release.Chart.Dependencies)
 	})
+	if err == nil {
+		err = s.proveAbsent(ctx, a, promoted, to, request.Stacks())
+	}
+	if err == nil && f.prune {
+		err = s.provePrune(ctx, promoted, to, request.Stacks())
+	}
 	differences := promoted.Differences()
 	switch {
 	case err != nil || differences == "":
 		return request, err
 	case f.override == "":
+		flags := varFlags(promoted.Vars)
+		if f.prune {
+			flags += " --prune"
+		}
 		return request, control.Inputf("%s cannot be promoted, as this is not what it runs:%s\n"+
 			"Check out what was deployed there, or pass --override REASON, or stage this first: "+
-			"helmflow deploy -e %[1]s%[3]s", f.from, differences, varFlags(promoted.Vars))
+			"helmflow deploy -e %[1]s%[3]s", f.from, differences, flags)
 	}
 	a.sayf("Warning: --override lets through what %s does not run:%s", f.from, differences)
 	return request, nil

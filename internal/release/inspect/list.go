@@ -10,17 +10,22 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// list says what the newest revision runs. A release that is not installed has no listing.
+// list says what the newest revision runs. A release that is not installed has no listing, and has a Reason while
+// its uninstall is not final.
 func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	finding := s.finding()
 	_, history, _, err := s.survey(ctx)
-	head := history.SinceUninstall().Newest()
-	if err != nil || head.Revision == 0 {
+	if err != nil || len(history) == 0 {
 		return finding, err
 	}
 	books, err := s.Ledger(ctx, history)
 	if err != nil {
 		return finding, err
+	}
+	head := history.SinceUninstall().Newest()
+	if head.Revision == 0 {
+		finding.Reason = books.Unsettled()
+		return finding, nil
 	}
 	mark, claim := head.MarkOrEmpty(), history.Claim()
 	listing := &protocol.Listing{

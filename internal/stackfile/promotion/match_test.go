@@ -120,3 +120,31 @@ func TestAReleaseThatBothEnvironmentsIgnoreIsNoDifference(t *testing.T) {
 	p, _ := estate{releases: `{name: db, state: ignored}`}.promote(t)
 	require.Empty(t, p.Differences())
 }
+
+func TestAnUninstallIsStagedOnlyIfItsEntryIsAbsentInStaging(t *testing.T) {
+	for staging, unstaged := range map[string]int{"present": 1, "ignored": 1, "absent": 0} {
+		p, to := estate{
+			releases: `{name: db, namespace: a}, {name: db, namespace: b}`,
+			staging:  `a/db: {state: ` + staging + `}`, production: `a/db: {state: absent}`,
+		}.promote(t)
+		require.Len(t, p.UnstagedUninstalls(to), unstaged, staging)
+	}
+}
+
+func TestAReleaseIsGoneOnceItsUninstallIsFinal(t *testing.T) {
+	for name, test := range map[string]struct {
+		listed protocol.Finding
+		gone   bool
+	}{
+		"uninstalled":           {protocol.Finding{}, true},
+		"by a run that is open": {protocol.Finding{Reason: "open"}, false},
+		"the stack's":           {protocol.Finding{Stack: "shop", Listing: &protocol.Listing{}}, false},
+		"Helm's":                {protocol.Finding{Listing: &protocol.Listing{}}, false},
+		"another stack's":       {protocol.Finding{Stack: "blog", Listing: &protocol.Listing{}}, true},
+		"another environment's": {protocol.Finding{Stack: "shop", Listing: &protocol.Listing{Environment: "qa"}}, true},
+	} {
+		p, _ := estate{releases: `{name: db}`}.promote(t)
+		p.RequireGone("eu", test.listed, "is to go")
+		require.Equal(t, test.gone, p.Differences() == "", name)
+	}
+}

@@ -39,6 +39,8 @@ func (r *running) where() string { return r.id + " on " + r.cluster }
 // Promotion is what an environment runs.
 type Promotion struct {
 	From string
+	// Stack is the stack file as that environment reads it, without charts and values.
+	Stack *stackfile.Resolved
 	// Vars are those that it was given from outside the stack file.
 	Vars map[string]string
 	// settled are the variables that flags give anew.
@@ -54,7 +56,7 @@ type Promotion struct {
 // Survey checks that an environment has settled on one version. findings has, for each of its clusters, a listing of
 // each of its releases. settled are the variables that flags give anew.
 func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled map[string]string) (*Promotion, error) {
-	p := &Promotion{From: from.Environment, Vars: map[string]string{}, settled: settled}
+	p := &Promotion{From: from.Environment, Stack: from, Vars: map[string]string{}, settled: settled}
 	p.declared = map[string][]*running{}
 	var faults []string
 	for c, cluster := range from.Clusters {
@@ -80,9 +82,7 @@ func Survey(from *stackfile.Resolved, findings [][]protocol.Finding, settled map
 		for _, finding := range findings[c] {
 			r := &running{cluster: cluster.Name, id: finding.ID(), revision: finding.Revision}
 			if states[r.id] == api.StateAbsent {
-				if finding.Listing != nil && finding.Stack == from.Name {
-					p.Differs("%s is still installed, and has state: absent here", r.where())
-				}
+				p.RequireGone(cluster.Name, finding, "has state: absent here")
 				continue
 			}
 			why := cmp.Or(unfit(from, finding), unverified(cluster.Stack, finding))
