@@ -109,6 +109,7 @@ environments:
 			s.Run(promote...).Exits(2).Says(change[3])
 			restore()
 		}
+		s.Run(append(promote, "--set", "api:size=2")...).Exits(2).Says("/api has values from --set")
 		require.Empty(t, s.on["us"].History("api")+s.on["us"].History("extra"))
 
 		s.edit("api.yaml", "message: staged", "# Only a comment.\nmessage: 'staged'")
@@ -231,7 +232,7 @@ environments:
 	s.Write("staging.enc.yaml", sealed)
 	require.Empty(t, s.on["us"].Writes())
 
-	production.Must(promote...)
+	production.Must(promote...).Says("not compared with what staging runs: $PASSWORD")
 	require.Equal(t, "production-password", s.on["us"].Records("api")[0].Config["password"])
 	require.Equal(t, "registry.example.com/app:1", s.on["us"].Records("api")[0].Config["image"])
 }

@@ -127,6 +127,9 @@ func (f *intentFlags) promote(
 		return control.Request{}, err
 	}
 	promoted.Apply(to)
+	for _, warning := range promoted.Warnings() {
+		a.sayf("Warning: %s", warning)
+	}
 	request, err := s.request(to, api.OperationDeploy)
 	if err != nil {
 		return request, err

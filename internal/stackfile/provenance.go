@@ -22,6 +22,8 @@ type Source struct {
 	Unknown []string
 	// Open says that a whole document of values is among it, which may set anything.
 	Open bool
+	// Uncompared names the sources of values whose content is on no record, so that a promotion cannot compare it.
+	Uncompared []string
 }
 
 var (
@@ -49,7 +51,7 @@ func (l *loader) noteFields(d *draft, deployed bool) {
 // provenance follows the reading of all that a chosen release has.
 func (l *loader) provenance(d *draft, overridden bool) (p api.Provenance) {
 	p.Overridden, p.Files = overridden && l.Environment != "", d.filesDigest
-	p.Sources = l.sourceDigests(d)
+	p.Sources, d.uncompared = l.sourceDigests(d), l.uncompared(d)
 	size := 0
 	for _, name := range slices.Sorted(slices.Values(d.filling.uses)) {
 		if p.Vars == nil {
@@ -75,7 +77,8 @@ func (d *draft) source() Source {
 	return Source{
 		Path:  path,
 		Chart: cmp.Or(d.Chart.written, d.Chart.value), Repo: cmp.Or(d.Repo.written, string(d.Repo.value)), Unknown: d.unknown, Open: d.open,
-		Manifests: convert(d.Manifests.value, func(path field[string]) string { return path.value }),
+		Manifests:  convert(d.Manifests.value, func(path field[string]) string { return path.value }),
+		Uncompared: d.uncompared,
 	}
 }
 

@@ -24,9 +24,10 @@ type draft struct {
 	// scope is nil in a stack without variables. filling gathers what has come of the release's references.
 	scope   *scope
 	filling filling
-	// filesDigest, unknown and open are as in api.Provenance and Source.
+	// filesDigest, unknown, uncompared and open are as in api.Provenance and Source.
 	filesDigest string
 	unknown     []string
+	uncompared  []string
 	open        bool
 	// sources are the layers that a promotion compares, an encrypted file as its ciphertext.
 	// outside says that the checkout alone does not give the release's input.

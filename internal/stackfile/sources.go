@@ -33,13 +33,36 @@ func (l *loader) withholdsEnv(from valuesFromSpec) bool {
 	return l.WithoutSecrets && (from.isSecretEnv() || !slices.Contains(l.PlainEnv, string(from.Env)))
 }
 
-// withholdsFile is for a sensitive file that has no ciphertext which could stand for it.
 func (l *loader) withholdsFile(entry field[valuesFromSpec]) bool {
+	return l.WithoutSecrets && l.isSecretFile(entry)
+}
+
+// isSecretFile is for a sensitive file that has no ciphertext which could stand for it.
+func (l *loader) isSecretFile(entry field[valuesFromSpec]) bool {
 	from := entry.value
-	if !l.WithoutSecrets || !from.Sensitive.value {
+	if !from.Sensitive.value {
 		return false
 	}
 	return from.TargetPath != "" || !values.Encrypted(l.readFile(entry.at.path(from.File)).data)
+}
+
+// uncompared returns Source.Uncompared.
+func (l *loader) uncompared(d *draft) (names []string) {
+	for _, entry := range d.ValuesFrom {
+		from := entry.value
+		switch {
+		case entry.broken:
+		case from.Secret != "":
+			names = append(names, "Secret "+string(from.Secret))
+		case from.ConfigMap != "":
+			names = append(names, "ConfigMap "+string(from.ConfigMap))
+		case from.Env != "" && from.isSecretEnv():
+			names = append(names, envPrefix+string(from.Env))
+		case from.File != "" && l.isSecretFile(entry):
+			names = append(names, from.File)
+		}
+	}
+	return names
 }
 
 // withhold takes the place of reading an entry of valuesFrom. An optional one counts as absent.

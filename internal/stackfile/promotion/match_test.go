@@ -148,3 +148,12 @@ func TestAReleaseIsGoneOnceItsUninstallIsFinal(t *testing.T) {
 		require.Equal(t, test.gone, p.Differences() == "", name)
 	}
 }
+
+func TestWhatIsNotComparedIsNamed(t *testing.T) {
+	p, _ := estate{staging: `pager: {state: absent}`, releases: `{name: pager, version: 1.0.0}, {name: db, valuesFrom: [
+    {env: IMAGE, targetPath: image}, {env: HOST, targetPath: host, sensitive: false}, {secret: login},
+    {configMap: sizes}, {file: key.txt, targetPath: key, sensitive: true, optional: true}]}`}.promote(t)
+	require.Empty(t, p.Differences())
+	require.Equal(t, []string{"not compared with what staging runs: " +
+		"$IMAGE, ConfigMap sizes, Secret login, key.txt, the chart or manifests of default/pager"}, p.Warnings())
+}

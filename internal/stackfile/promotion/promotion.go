@@ -51,6 +51,8 @@ type Promotion struct {
 	declared map[string][]*running
 	// differences say how what is to be deployed is not what the environment runs.
 	differences []string
+	// uncompared names what is to be deployed without a comparison.
+	uncompared []string
 }
 
 // Survey checks that an environment has settled on one version. findings has, for each of its clusters, a listing of
@@ -217,6 +219,29 @@ func (p *Promotion) Differences() string {
 	return indented(p.differences)
 }
 
+// Warnings name what goes through though it is not proved to be as staged. They follow Apply.
+func (p *Promotion) Warnings() (warnings []string) {
+	for _, name := range slices.Sorted(maps.Keys(p.settled)) {
+		var staged []string
+		for _, r := range p.all {
+			value, uses := r.Made.Vars[name]
+			if uses && !slices.Contains(staged, name+"="+value) {
+				staged = append(staged, name+"="+value)
+			}
+		}
+		given := name + "=" + p.settled[name]
+		if !slices.Equal(staged, []string{given}) {
+			has := cmp.Or(strings.Join(staged, " and "), "no "+name)
+			warnings = append(warnings, fmt.Sprintf("--var %s is not as staged: %s runs with %s", given, p.From, has))
+		}
+	}
+	if len(p.uncompared) > 0 {
+		names := slices.Compact(slices.Sorted(slices.Values(p.uncompared)))
+		warnings = append(warnings, "not compared with what "+p.From+" runs: "+strings.Join(names, ", "))
+	}
+	return warnings
+}
+
 // Apply pins the remote charts and dependencies of a stack that has been packed. It follows Prove.
 func (p *Promotion) Apply(to *stackfile.Resolved) {
 	for _, cluster := range to.Clusters {
@@ -235,6 +260,13 @@ func (p *Promotion) pin(release *api.Release, source stackfile.Source, counterpa
 	var r *running
 	if len(same) > 0 {
 		r = same[0]
+	}
+	if r == nil {
+		p.uncompared = append(p.uncompared, "the chart or manifests of "+release.ID())
+	}
+	p.uncompared = append(p.uncompared, source.Uncompared...)
+	if release.Provenance.Overridden {
+		p.Differs("%s has values from --set or --values on this command: make them variables", release.ID())
 	}
 	chart, shared := &release.Chart, r != nil && r.Made.Archive != ""
 	switch {

@@ -99,6 +99,7 @@ func TestWhatIsNotProvedTheSameIsADifference(t *testing.T) {
 		"has changed while it was compared":     func(s *story) { s.answer.Revision = 2 },
 		"cannot be compared: no such Secret":    func(s *story) { s.answer.Error = "no such Secret" },
 		"cannot be read for staging: no file":   func(s *story) { s.unread = errors.New("no file") },
+		"--set or --values on this command":     func(s *story) { s.release.Provenance.Overridden = true },
 		"has values from --set":                 func(s *story) { s.listing.Made.Overridden = true },
 		"asks for 2.x, and shop/db on eu runs ": func(s *story) { s.release.Chart.Version = "2.x" },
 	} {
@@ -145,6 +146,18 @@ func TestTheCheckoutIsComparedWithStagingsValueOfAVariableThatAFlagSettles(t *te
 	s.settled = map[string]string{"tag": "9", "canary": "5"}
 	s.promote(t)
 	require.Equal(t, map[string]string{"tag": "1", "size": "2", "canary": "5"}, s.readWith)
+}
+
+func TestAVariableThatIsNotAsStagedIsNamed(t *testing.T) {
+	s := newStory()
+	s.listing.Made.Vars = map[string]string{"tag": "1", "size": "2"}
+	s.settled = map[string]string{"tag": "9", "size": "2", "canary": "5"}
+	p, err := s.survey()
+	require.NoError(t, err)
+	require.Equal(t, []string{
+		"--var canary=5 is not as staged: staging runs with no canary",
+		"--var tag=9 is not as staged: staging runs with tag=1",
+	}, p.Warnings())
 }
 
 func TestAnUnsettledReleaseIsRefusedBeforeAnyComparison(t *testing.T) {
