@@ -170,7 +170,7 @@ func TestAnUninstallIsPromotedOnlyOnceItIsStaged(t *testing.T) {
 
 	s.asks(environments+", "+undoes, api)
 	staging := s.deployUpTo("eu", "-e", "staging", "--prune")
-	s.Run(prune...).Exits(2).Says("on eu")
+	s.Run(prune...).Exits(2).Says("/db on eu was uninstalled by a run that has not succeeded everywhere")
 	s.answer("eu", healthy)
 	staging.Wait().Exits(0)
 
