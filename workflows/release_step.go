@@ -76,7 +76,9 @@ func (r *release) begin(ctx workflow.Context, activity, title string) protocol.C
 		Release: r.in.Release, Bundle: r.in.Bundle, Cluster: r.in.Cluster.Name, Context: r.in.Cluster.Context, Run: r.in.Run,
 		Rules: r.in.Rules, Step: cmp.Or(title, activity),
 	}
-	call.Rules.Provisional = call.Rules.Provisional && r.intent.undoes == nil
+	if r.intent.undoes != nil {
+		call.Rules.Provisional, call.Rules.Remedies = false, !r.intent.lock.Force
+	}
 	call.Run.Origin.Pipeline, call.RunAge = "", api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
 	if activity != protocol.AcquireLock.Name && activity != protocol.RecordPending.Name {
 		call.Run.Origin = api.Origin{} // Only those write a record.

@@ -1,6 +1,7 @@
 package estate_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -97,4 +98,84 @@ func TestTheNextRunDeletesWhatAKilledOneHasLeft(t *testing.T) {
 	s.deploy().Exits(0)
 	require.Empty(t, s.claimOn("eu", "db")+s.claimOn("us", "db"))
 	s.wantHistories("db", upgraded, upgraded, "")
+}
+
+func TestARunThatOnlyUninstallsIsSoaked(t *testing.T) {
+	s := newShop(t)
+	s.asks(undoes+", "+oneWave, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	claim := s.claimOn("eu", "db")
+	s.asks(undoes+", "+oneWave, "name: db, state: absent")
+	s.answer("eu", broken)
+	s.wantClusters(s.deploy().Exits(1), "eu:rolled-back")
+	require.Equal(t, claim, s.claimOn("eu", "db"))
+	s.wantMessages("db", "hello")
+}
+
+func TestTheCleanUpOfAFailedInstallDoesNotFinishAPruneThatIsOpen(t *testing.T) {
+	s := newShop(t)
+	s.asks(undoes+", "+oneWave, "name: db, set: [claim=true]", "name: api")
+	s.deploy().Exits(0)
+	claim := s.claimOn("eu", "db")
+	s.asks(undoes+", "+oneWave, "name: api")
+	s.deployUpTo("eu", "--prune").Kill()
+	s.With("HELMFLOW_ENVIRONMENT=").Run("upgrade", "--install", "db", "./app", "--atomic",
+		"--set", "claim=true,migration.enabled=true,migration.outcome=fail").Exits(1).Says("uninstalled")
+	require.Equal(t, claim, s.claimOn("eu", "db"))
+}
+
+func TestAClaimMovesBetweenReleasesAndBack(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/claim.yaml", strings.Replace(claimOfApp, "{{ .Release.Name }}", "db", 1))
+	s.asks(undoes+", "+oneWave, "name: old, set: [claim=true]", "name: new")
+	s.deploy().Exits(0)
+	claim := s.claimOn("eu", "db")
+	owner := func() string {
+		return s.Kubectl("get", "pvc", "db-data", "-o", `jsonpath={.metadata.annotations.meta\.helm\.sh/release-name}`)
+	}
+
+	s.asks(undoes+", "+oneWave, "name: old", "name: new, needs: [old], set: [claim=true]")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Phases("old:rolled-back new:rolled-back")
+	require.Equal(t, "old", owner())
+
+	s.answer("eu", healthy)
+	s.deploy("--redeploy").Exits(0)
+	require.Equal(t, "new", owner())
+
+	s.asks(undoes+", "+oneWave, "name: old", "name: renamed, takeOwnership: true, set: [claim=true]")
+	s.answer("eu", broken)
+	s.deploy("--prune").Exits(1).Says("stays with the release")
+	s.wantMessages("new", "hello")
+	require.Equal(t, claim, s.claimOn("eu", "db"))
+}
+
+func TestAPrunedOperatorAndItsNamespaceGoAfterWhatNeedsThem(t *testing.T) {
+	s := newShop(t)
+	group, inner := s.Namespace+".example.com", s.Namespace+"-inner"
+	s.Write("app/templates/crd.yaml", `{{ if .Values.crd }}
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: dbs.`+group+`}, spec: {
+  group: `+group+`, scope: Namespaced, names: {kind: Db, plural: dbs},
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: `+inner+`}}
+{{ end }}`)
+	s.Chart("db", "{apiVersion: "+group+"/v1, kind: Db, metadata: {name: main, finalizers: [example.com/backup]}}")
+	s.asks(undoes+", "+oneWave, "name: api", "name: operator, set: [crd=true]",
+		"name: db, chart: ./db, namespace: "+inner+", needs: ["+s.Namespace+"/operator]")
+	s.deploy().Exits(0)
+	going := func(kind, name string) bool {
+		const deletion = "jsonpath={.metadata.name}{.metadata.deletionTimestamp}"
+		return s.Tool("kubectl", "-n", inner, "get", kind, name, "--ignore-not-found", "-o", deletion).Exits(0).Stdout != name
+	}
+
+	s.asks(undoes+", "+oneWave, "name: api")
+	deploy := s.deployUpTo("eu", "--prune")
+	require.False(t, going("dbs."+group, "main"))
+	s.answer("eu", healthy)
+	s.Eventually("the database is being deleted", func() bool { return going("dbs."+group, "main") })
+	require.NotEmpty(t, s.Kubectl("get", "deployment", "operator", "--ignore-not-found"))
+	s.Tool("kubectl", "-n", inner, "patch", "dbs."+group, "main", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`).Exits(0)
+	deploy.Wait().Exits(0)
+	require.True(t, going("namespace", inner) && going("crd", "dbs."+group))
 }

@@ -109,7 +109,7 @@ environments:
 			s.Run(promote...).Exits(2).Says(change[3])
 			restore()
 		}
-		s.Run(append(promote, "--set", "api:size=2")...).Exits(2).Says("/api has values from --set")
+		s.Must("plan", "-e", "production", "--from", "staging", "--set", "api:size=2").Says("this command's --set")
 		require.Empty(t, s.on["us"].History("api")+s.on["us"].History("extra"))
 
 		s.edit("api.yaml", "message: staged", "# Only a comment.\nmessage: 'staged'")

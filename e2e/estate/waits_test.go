@@ -164,3 +164,43 @@ func TestAWriteThatLandsAfterACancelLeavesNoRevisionPending(t *testing.T) {
 	deploy.Wait().Exits(3)
 	s.WantHistory("api", "1:deployed 2:failed")
 }
+
+func TestARevertOfALaterWaveStopsAnOlderRunThatStillSoaksTheFirst(t *testing.T) {
+	s := newShop(t)
+	stack := func(web, onUS string) {
+		clusters := "clusters: [{name: eu}, {name: us, wave: 2, releases: {" + onUS + "}}]"
+		s.asks("rollout: {"+soaked+"}, "+clusters, "name: web, set: [message="+web+"]", "name: db, set: [claim=true]",
+			"name: new, state: absent")
+	}
+	stack("one", "")
+	s.deploy().Exits(0)
+	claim := s.claimOn("us", "db")
+	stack("two", "db: {state: absent}, new: {state: present}")
+	older := s.deployUpTo("eu")
+	s.Eventually("the older run has said what it waits to change", func() bool {
+		return strings.Count(s.on["us"].Kubectl("get", "leases", "-o", "yaml"), `"waits"`) == 3
+	})
+	stack("two", "")
+	s.deploy("--cluster", "us").Exits(0)
+	s.answer("eu", healthy)
+	older.Wait().Exits(3)
+	require.Equal(t, claim, s.claimOn("us", "db"))
+	s.on["us"].WantHistory("new", "")
+}
+
+func TestAFreezeHoldsADeployThatHasWaitedForAnEarlierHook(t *testing.T) {
+	s := newShop(t)
+	s.asks(oneWave, "name: api")
+	s.deploy().Exits(0)
+	killed := s.startDeploy("--set", "api:migration.enabled=true", "--set", "api:migration.outcome=hold")
+	s.AwaitRunning("hook=api-migrate")
+	killed.Kill()
+	deploy := s.startDeploy("--set", "api:message=late")
+	s.Eventually("it waits for the hook", func() bool { return s.History("api") == "1:deployed 2:failed" })
+	s.Must("freeze", "--reason", "an incident")
+	frozen := time.Now()
+	s.Eventually("its look at the freezes is too old", func() bool { return time.Since(frozen) > 3*time.Second })
+	s.Finish("hook=api-migrate", true)
+	deploy.Wait().Exits(3).Says("an incident")
+	s.wantMessages("api", "hello")
+}

@@ -20,17 +20,19 @@ func (o *deployOptions) unlessRejectedElsewhere(ctx context.Context, a *app, s *
 	if o.target.cluster == "" || o.stack.Environment == "" || o.redeploy || !rejects {
 		return nil
 	}
-	everywhere := o.target
-	everywhere.cluster = ""
-	resolved, _, err := a.loadLocked(ctx, o.stack, &everywhere, o.lock)
+	everywhere := &targetFlags{kube: kubeFlags{namespace: o.target.kube.namespace}} // It names no cluster.
+	resolved, _, err := a.loadLocked(ctx, o.stack, everywhere, o.lock)
 	if err != nil {
 		a.sayf("Warning: the other clusters are not asked whether they have rejected this input: %v", err)
 		return nil
 	}
 	var others []*control.Stack
 	for _, cluster := range resolved.Clusters {
-		target, unknown := s.Cluster(cluster.Name, cluster.KubeContext)
-		if cluster.Name != o.target.cluster && unknown == nil {
+		switch target, err := s.Cluster(cluster.Name, cluster.KubeContext); {
+		case cluster.Name == o.target.cluster:
+		case err != nil:
+			a.sayf("Warning: %s is not asked whether it has rejected this input: %v", cluster.Name, err)
+		default:
 			others = append(others, &control.Stack{Stack: cluster.Stack, Target: target, Selected: len(o.stack.Selectors) > 0})
 		}
 	}

@@ -5,6 +5,7 @@ package apply
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -29,6 +31,8 @@ type Change struct {
 	Earlier []Earlier
 	// Hooks returns the objects of the hooks of all the release's revisions. It may be nil.
 	Hooks func() ([]kube.Object, error)
+	// TitleOf says how another release holds an object that is annotated as its own. It may be nil.
+	TitleOf func(context.Context, Release, kube.Object) (ledger.Title, error)
 
 	TakeOwnership bool
 	// CreatesNamespace lets the chart have a namespace that createNamespace has made.
@@ -37,6 +41,8 @@ type Change struct {
 	Replace bool
 	// ServerSide has the apiserver apply them, and ForceConflicts lets it take fields from other managers.
 	ServerSide, ForceConflicts bool
+	// Returns says that the target is that of an earlier revision.
+	Returns bool
 	// Persevere goes on past an object that is refused, so that a rollback undoes all that it can.
 	Persevere bool
 	// Concedes lets it succeed although other managers keep their fields, as it must where nobody is there to force them.
@@ -123,7 +129,11 @@ func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured
 			return nil, err
 		}
 	}
-	if err := c.mayChange(o, live); err != nil {
+	switch err := c.mayChange(ctx, o, live); {
+	case errors.Is(err, errBorrowed):
+		warn.Printf(ctx, "%s stays with the release %s, which has adopted it and is still there", o, OwnerOf(live))
+		return live, nil
+	case err != nil:
 		return nil, err
 	}
 	if live.GetDeletionTimestamp() != nil || expired(live) {

@@ -60,7 +60,7 @@ func TestAReleaseChangesOnlyWhatIsItsOwnOrWhatItWasToldToTake(t *testing.T) {
 		if c.hooked {
 			change.Hooks = func() ([]kube.Object, error) { return []kube.Object{target}, nil }
 		}
-		err := change.mayChange(target, configMap(t, "a", c.live).Unstructured)
+		err := change.mayChange(t.Context(), target, configMap(t, "a", c.live).Unstructured)
 		if c.refusal == "" {
 			require.NoError(t, err, "%+v", c)
 			continue

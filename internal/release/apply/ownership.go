@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/merge"
 )
 
@@ -92,16 +94,30 @@ func MadeByHook(live metav1.Object) bool {
 	return ok
 }
 
+// errBorrowed says that a rollback is to go on without an object. Taking it back would let this release delete what
+// the other one uses.
+var errBorrowed = errors.New("another release has adopted it")
+
 // mayChange returns an error unless the live object is the release's to patch.
 // As in Helm, an object of an earlier revision is, even if it has lost its
 // metadata; unlike in Helm, not if another release has taken it since.
-func (c *Change) mayChange(o kube.Object, live *unstructured.Unstructured) error {
+func (c *Change) mayChange(ctx context.Context, o kube.Object, live *unstructured.Unstructured) error {
 	whose := "no Helm release"
 	switch {
 	case c.TakeOwnership, c.Release.Stamped(live):
 		return nil
 	case c.Release.OwnedByAnother(live):
 		whose = "the release " + OwnerOf(live).String()
+		if c.TitleOf == nil {
+			break
+		}
+		title, err := c.TitleOf(ctx, OwnerOf(live), o)
+		switch had := len(c.formsOf(o)) > 0; {
+		case err != nil, title == ledger.GivenUp, title == ledger.Void && (had || c.Returns):
+			return err
+		case title == ledger.Borrowed && c.Returns:
+			return errBorrowed
+		}
 	case c.had(o, live), c.CreatesNamespace && madeByCreateNamespace(live):
 		return nil
 	default:
@@ -191,9 +207,13 @@ func (c *Change) Check(ctx context.Context, all bool) (Found, error) {
 	for i, o := range added {
 		if live[i] == nil {
 			found.Absent[o.Key()] = true
-		} else if err := c.mayChange(o, live[i]); err != nil {
+			continue
+		}
+		switch err := c.mayChange(ctx, o, live[i]); {
+		case errors.Is(err, errBorrowed):
+		case err != nil:
 			return found, err
-		} else if !c.had(o, live[i]) && !adopted[o.Key()] {
+		case !c.had(o, live[i]) && !adopted[o.Key()]:
 			found.Adopted = append(found.Adopted, o.Key())
 		}
 	}

@@ -47,6 +47,7 @@ func (b *Batch) lend(v *view.View, call protocol.Call) {
 			found, err := b.vet(ctx, call)
 			return found.Mended, err
 		}
+		v.AwaitsOperator = func(ctx context.Context) (bool, error) { return b.awaitsOperator(ctx, call) }
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/dag"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
@@ -24,35 +26,72 @@ func (b *Batch) listOrAll(ctx context.Context, call protocol.Call, ids []string)
 	return b.list(ctx, call, ids)
 }
 
+func (b *Batch) awaitsOperator(ctx context.Context, call protocol.Call) (bool, error) {
+	all, _, err := b.listOrAll(ctx, call, nil)
+	return slices.ContainsFunc(all, func(one listed) bool {
+		return slices.ContainsFunc(one.books.Left, func(o ledger.Object) bool { return o.Finalized })
+	}), err
+}
+
 // Commit makes a run's work on the cluster final: on the releases that are named, or else on all of its bundle.
-func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protocol.Committed, err error) {
+func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protocol.Committed, _ error) {
 	all, _, err := b.listOrAll(ctx, in.Call, in.Releases)
 	if err != nil {
 		return done, err
 	}
-	var ids []string
-	for _, one := range all {
-		if slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(in.Call.Run.ID) }) {
-			ids = append(ids, one.Spec.ID())
-		}
-	}
 	var mu sync.Mutex
-	lost, err := eachRelease(ctx, b, in.Call, ids, func(i int, step *steps.Attempt) (string, error) {
-		ctx := warn.To(ctx, func(text string) {
-			mu.Lock()
-			defer mu.Unlock()
-			done.Add(protocol.Remarks{Warnings: []string{step.Mask(text)}})
+	for _, ids := range commitOrder(all, in.Call.Run.ID) {
+		lost, err := eachRelease(ctx, b, in.Call, ids, func(i int, step *steps.Attempt) (string, error) {
+			ctx := warn.To(ctx, func(text string) {
+				mu.Lock()
+				defer mu.Unlock()
+				done.Add(protocol.Remarks{Warnings: []string{step.Mask(text)}})
+			})
+			lost, err := steps.Commit(ctx, step, in.Call.For(ids[i]), in.Exempt)
+			return protocol.Labelled(ids[i]+": ", lost), err
 		})
-		lost, err := steps.Commit(ctx, step, in.Call.For(ids[i]), in.Exempt)
-		return protocol.Labelled(ids[i]+": ", lost), err
-	})
+		if err != nil {
+			return done, err
+		}
+		done.Lost = cmp.Or(done.Lost, cmp.Or(lost...))
+	}
 	slices.Sort(done.Warnings)
-	done.Lost = cmp.Or(lost...)
-	return done, err
+	return done, nil
 }
 
-// Reserve notes on each installed release that the run is yet to change it: on those that are named, or else on
-// those of its bundle that do not have their input.
+// commitOrder returns the releases that a run has entries in, in groups that take turns. It is the order in which
+// any other run deletes: first the releases that stay, and then the others, each after those that need it.
+func commitOrder(all []listed, run string) (groups [][]string) {
+	position, needs, turn := map[string]int{}, make([][]int, len(all)), make([]int, len(all))
+	for i, one := range all {
+		position[one.Spec.ID()] = i
+	}
+	for i, one := range all {
+		for _, id := range slices.Concat(one.Spec.Needs, one.History.Claim().Needs) {
+			if j, listed := position[id]; listed && all[j].Spec.State == api.StateAbsent {
+				needs[i] = append(needs[i], j)
+			}
+		}
+		if one.Spec.State == api.StateAbsent {
+			turn[i] = 1
+		}
+	}
+	for _, i := range dag.Order(dag.Reverse(needs)) {
+		for _, j := range needs[i] {
+			turn[j] = max(turn[j], turn[i]+1)
+		}
+	}
+	groups = make([][]string, len(all)+2)
+	for i, one := range all {
+		if slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(run) }) {
+			groups[turn[i]] = append(groups[turn[i]], one.Spec.ID())
+		}
+	}
+	return groups
+}
+
+// Reserve notes on releases that the run is yet to change them: on those that are named, or else on those of its
+// bundle that are not known to have their input.
 func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (_ protocol.Reserved, err error) {
 	certain := len(in.Releases) > 0 || in.Redeploy
 	all, stamp, err := b.listOrAll(ctx, in.Call, in.Releases)
@@ -61,8 +100,9 @@ func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (_ protocol
 	}
 	asked := digests(ctx, all, func(one listed) bool { return !certain && len(one.History) > 0 })
 	return protocol.Reserved{Stamp: stamp}, kube.Each(len(all), func(i int) error {
-		live := all[i].books.Last().Digest
-		if len(all[i].History) == 0 || !certain && (live == asked[i] || live == "") {
+		installed, installs := len(all[i].History) > 0, in.Call.Rules.Deploys && asked[i] != ledger.Absent
+		has := asked[i] != "" && all[i].books.Last().Digest == asked[i]
+		if !installed && !installs || !certain && has {
 			return nil
 		}
 		_, err := InStep(ctx, b, in.Call.For(all[i].Spec.ID()), ready.Silent, func(step *steps.Attempt) (protocol.None, error) {

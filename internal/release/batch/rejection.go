@@ -8,6 +8,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -114,7 +115,9 @@ func (b *Batch) RecordRejection(ctx context.Context, in protocol.UndoInput) (non
 	asked := map[string]ledger.Asked{}
 	untried := func(one listed) bool { return (in.Copy || in.Repeats) && one.books.Tried(in.Scope) == "" }
 	for i, digest := range digests(ctx, all, untried) {
-		asked[ids[i]] = ledger.Asked{Ledger: all[i].books, Digest: digest}
+		foreign := in.Copy && digest != "" && len(all[i].History) > 0 && all[i].books.Last().Digest == ""
+		differs := foreign && b.effectOn(ctx, in.Call.For(ids[i]), api.OperationDeploy, false) == draft.EffectChanges
+		asked[ids[i]] = ledger.Asked{Ledger: all[i].books, Digest: digest, Differs: differs}
 	}
 	rejections := ledger.Condemn(asked, in.Scope, in.Condemnation, b.Now())
 	members := slices.Sorted(maps.Keys(rejections))

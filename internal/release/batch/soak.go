@@ -42,7 +42,7 @@ func (b *Batch) FindUnverified(ctx context.Context, in protocol.CheckInput) (tri
 		if moved := one.books.Moved(in.Call.Run.ID); moved != "" {
 			return trial, fault.Supersededf("%s has changed before its soak has begun: %s", one.Spec.ID(), moved)
 		}
-		if entry := one.books.Of(one.History.Newest()); !entry.Proof.Wave || entry.Proof.Rejection != "" {
+		if entry, found := one.books.Unverified(one.History.Newest()); found {
 			trial.Subjects = append(trial.Subjects, decide.SubjectOf(one.Spec.ID(), entry))
 		}
 	}

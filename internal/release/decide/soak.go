@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"time"
 
+	"helm.sh/helm/v3/pkg/release"
+
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -27,6 +31,22 @@ func SubjectOf(id string, entry ledger.Entry) protocol.Subject {
 		subject.Verb = entry.Verb
 	}
 	return subject
+}
+
+// Soaked fails unless a subject is still what the release has.
+func Soaked(history record.History, subject protocol.Subject) error {
+	newest, status := history.Newest(), release.StatusDeployed
+	if subject.Verb == protocol.VerbUninstall {
+		status = release.StatusUninstalled
+	}
+	switch same := subject.UID == "" || subject.UID == string(newest.Meta.UID); {
+	case newest.Revision == subject.Revision && same && newest.Status == status:
+		return nil
+	case newest.Revision > subject.Revision:
+		const followed = "revision %d of %s has been followed by revision %d before its soak has passed"
+		return fault.Supersededf(followed, subject.Revision, subject.Release, newest.Revision)
+	}
+	return fault.Supersededf("revision %d of %s is no longer %s", subject.Revision, subject.Release, status)
 }
 
 // Remedy returns what a policy has follow the last failure of a revision, if that is a rollback or an uninstall.

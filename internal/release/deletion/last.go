@@ -2,8 +2,8 @@ package deletion
 
 import (
 	"context"
-	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -18,24 +18,30 @@ func Finalized(item Item) bool {
 	return !merge.BuiltIn(item.Live) && len(item.Live.GetFinalizers()) > 0
 }
 
+// OfAnOperator reports whether an item is of a kind that the release of any operator has.
+func OfAnOperator(item Item) bool {
+	return item.Is(kube.CRDKind) || item.GetKind() == "ClusterRoleBinding" || item.GetKind() == "RoleBinding"
+}
+
 // Last parts judged items into those that may go now, or stay, and those that are to go only once the run has
 // succeeded, as no manifest brings back what goes with them. undoes says that the items are those of revisions
 // which are being taken back: their custom resources go at once, or the failure would stay in force.
 func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last []Item, _ error) {
-	owners := map[string]map[types.UID]bool{}
+	owners, unseen := map[string]map[types.UID]bool{}, map[string]error{}
 	for _, item := range items {
 		goes := item.Verdict.Fate == Delete && item.Live.GetDeletionTimestamp() == nil
 		retention := kube.Child(item.Live.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
 		waits := item.Left || Holder(item.Key().GroupKind) || item.Is(statefulSetKind) && retention == "Delete" || Finalized(item) && !undoes
-		if namespace := item.GetNamespace(); goes && !waits && !merge.BuiltIn(item.Live) && namespace != "" {
+		if namespace := item.Live.GetNamespace(); goes && !waits && !merge.BuiltIn(item.Live) {
 			if owners[namespace] == nil {
 				owners[namespace] = map[types.UID]bool{}
-				// Whoever may not look at claims has made none.
-				if _, err := kube.Try(ctx, func() error { return j.findClaimOwners(ctx, namespace, owners[namespace]) }); err != nil {
+				refusal, err := kube.Try(ctx, func() error { return j.findOwners(ctx, namespace, owners[namespace]) })
+				if err != nil {
 					return nil, nil, err
 				}
+				unseen[namespace] = refusal
 			}
-			waits = owners[namespace][item.Live.GetUID()]
+			waits = owners[namespace][item.Live.GetUID()] || unseen[namespace] != nil && !undoes
 		}
 		if goes && waits {
 			last = append(last, item)
@@ -46,22 +52,44 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 	return now, last, nil
 }
 
-// findClaimOwners notes the objects whose deletion would take one of a namespace's claims along.
-func (j Judge) findClaimOwners(ctx context.Context, namespace string, owners map[types.UID]bool) (err error) {
+// findOwners notes the objects whose deletion would take one of a namespace's claims along. Without a namespace,
+// it does so for all the cluster's holders.
+func (j Judge) findOwners(ctx context.Context, namespace string, owners map[types.UID]bool) (err error) {
 	s := &search{Judge: j}
 	if s.api, err = j.Cluster.CurrentAPI(ctx); err != nil {
 		return err
 	}
-	owned, err := s.list(ctx, kube.ClaimKind, namespace)
-	for ; err == nil && len(owned) > 0; owned = owned[1:] {
+	var owned []found
+	for _, kind := range holders {
+		if kind != kube.ClaimKind && namespace != "" {
+			continue
+		}
+		all, err := s.list(ctx, kind, namespace)
+		if err != nil {
+			return err
+		}
+		owned = append(owned, all...)
+	}
+	for ; len(owned) > 0; owned = owned[1:] {
 		for _, reference := range owned[0].GetOwnerReferences() {
-			if owners[reference.UID] || err != nil {
+			if owners[reference.UID] {
 				continue
 			}
-			var more []found
-			more, err = s.get(ctx, schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind).GroupKind(), namespace, reference.Name)
-			owners[reference.UID], owned = true, slices.Concat(owned, more)
+			kind := schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind).GroupKind()
+			more, err := s.get(ctx, kind, owned[0].GetNamespace(), reference.Name)
+			if err != nil {
+				return err
+			}
+			owners[reference.UID], owned = true, append(owned, more...)
 		}
 	}
-	return err
+	return nil
+}
+
+// ScalesClaimsAway reports whether a change has Kubernetes delete some of a StatefulSet's claims.
+func ScalesClaimsAway(before, after *unstructured.Unstructured) bool {
+	was, _ := kube.Child(before.Object, "spec", "replicas").(int64)
+	now, set := kube.Child(after.Object, "spec", "replicas").(int64)
+	retention := kube.Child(after.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled")
+	return set && now < was && retention == "Delete"
 }

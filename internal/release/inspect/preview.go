@@ -37,6 +37,8 @@ func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured)
 		change.Destructive = deletion.Holder(o.Key().GroupKind)
 	case diff.Same(before, after):
 		return
+	case deletion.ScalesClaimsAway(before, after):
+		p.warn("%s gets fewer replicas, and its whenScaled has Kubernetes delete their claims at once; no rollback brings them back", o)
 	}
 	if after != nil {
 		change.Diff = diff.Text(before, after, p.masker)
@@ -203,13 +205,7 @@ func (p *planning) noteSchema(before, after *unstructured.Unstructured) {
 
 // previewUninstall supposes that the stack's other absent releases go too, so that it shows the most that can be deleted.
 func (p *planning) previewUninstall(ctx context.Context, stored *record.Body) error {
-	p.Leaving = map[apply.Release]bool{}
-	for _, other := range p.stack.Releases {
-		if other.State == api.StateAbsent && other.ID() != p.Spec.ID() {
-			p.Leaving[apply.Release{Name: other.Name, Namespace: other.Namespace}] = true
-			p.Leaving[apply.Release{Name: other.Name, Namespace: other.RecordNamespace()}] = true
-		}
-	}
+	p.SupposeUninstalled(p.stack)
 	_, items, err := p.Uninstalls(ctx, stored, p.history)
 	p.listDeletions(items)
 	return err

@@ -22,12 +22,7 @@ func (l *Ledger) Overflow() int {
 	if len(l.Entries) < 2*atHand {
 		return 0
 	}
-	base := l.Base()
-	needed := len(l.Entries) - 1
-	for needed > 0 && (l.Entries[needed].Revision != base || l.Entries[needed].uninstalls()) {
-		needed--
-	}
-	if overflow := min(len(l.Entries)-atHand, needed); overflow >= atHand {
+	if overflow := min(len(l.Entries)-atHand, l.base()); overflow >= atHand {
 		return overflow
 	}
 	return 0

@@ -10,6 +10,13 @@ import (
 // maxRuns bounds those that an entry names. The first is kept, and the newest.
 const maxRuns = 10
 
+// LeavesOpen reports whether a run's uninstall is not final. One that cleans up after a failed install must not
+// finish an earlier uninstall that is open, whose data nobody has asked it to delete.
+func (l *Ledger) LeavesOpen(me Party) bool {
+	open := func(e Entry) bool { return e.uninstalls() && e.State == Open }
+	return me.Provisional || me.Remedies && slices.ContainsFunc(l.Entries[l.base()+1:], open)
+}
+
 // Unjoined reports whether Join has something to do.
 func (l *Ledger) Unjoined(me Party) bool {
 	last := l.Last()
@@ -25,7 +32,7 @@ func (l *Ledger) Join(me Party) {
 	l.inherit(len(l.Entries)-1, me.Run)
 	switch {
 	case last.Verb == protocol.VerbRollback && last.Outcome == UnderWay:
-	case me.Provisional:
+	case me.Provisional, last.uninstalls() && l.LeavesOpen(me):
 		l.Entries[len(l.Entries)-1].State = Open
 	default:
 		l.Commit(me.Run)
@@ -86,12 +93,15 @@ func (l *Ledger) Deletes() bool {
 	return slices.ContainsFunc(l.Left, func(o Object) bool { return !o.Kept })
 }
 
+// base returns the position of the last committed state, or -1.
+func (l *Ledger) base() int {
+	return lastWhere(l.Entries, func(e Entry) bool { return e.State == Committed && e.Good() })
+}
+
 // Base returns the revision of the last committed state, or 0.
 func (l *Ledger) Base() int {
-	for _, e := range slices.Backward(l.Entries) {
-		if e.State == Committed && e.Good() {
-			return e.Revision
-		}
+	if at := l.base(); at >= 0 && !l.Entries[at].uninstalls() {
+		return l.Entries[at].Revision
 	}
 	return 0
 }

@@ -98,6 +98,8 @@ type Object struct {
 	Name       string `json:"name"`
 	// Kept says that it stays for good. It is listed so that a revision which brings it back knows it.
 	Kept bool `json:"kept,omitempty"`
+	// Finalized says that an operator must still be there when it is deleted.
+	Finalized bool `json:"finalized,omitempty"`
 }
 
 // Party is a run as a ledger sees it.
@@ -105,6 +107,8 @@ type Party struct {
 	precedence.Turn
 	// Provisional says that its entries stay open until it has succeeded everywhere.
 	Provisional bool
+	// Remedies says that it only cleans up after a failure.
+	Remedies bool
 	// Now is by the clock of the run's Temporal.
 	Now time.Time
 }
@@ -147,6 +151,20 @@ func (l *Ledger) find(head record.Head) *Entry {
 		}
 	}
 	return nil
+}
+
+// positionOf returns that of a revision's entry, or -1. After an uninstall the numbers begin anew, so it is the last.
+func positionOf(entries []Entry, revision int) int {
+	return lastWhere(entries, func(e Entry) bool { return e.Revision == revision && !e.uninstalls() })
+}
+
+func lastWhere(entries []Entry, is func(Entry) bool) int {
+	for i, e := range slices.Backward(entries) {
+		if is(e) {
+			return i
+		}
+	}
+	return -1
 }
 
 // Bad reports whether a revision has failed its tests or a soak, whatever its status.

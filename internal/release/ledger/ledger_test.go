@@ -109,16 +109,56 @@ func TestOnlyARedeployThatIsCommittedLiftsARejection(t *testing.T) {
 	require.Len(t, k.Against("v2"), 1, "it outlasts all records")
 
 	k = installed().deploy(provisional("me"), "v2").then(rejects("v2")).deploy(provisional("again"), "v2")
-	require.Empty(t, k.Against("v2"), "the redeploy may be finished")
-	require.Len(t, k.Rejections, 1)
+	require.Len(t, k.Against("v2"), 1)
 	k.Commit("again")
 	require.Empty(t, k.Rejections)
+}
+
+func TestWhatIsCommittedIsNeverRejected(t *testing.T) {
+	k := installed().deploy(provisional("me"), "v1").then(rejects("v1")).undo(provisional("me"), 1)
+	require.Empty(t, k.Against("v1"))
+}
+
+func TestNoOtherChangeMendsTheCopyOfAReleasesOwnRejection(t *testing.T) {
+	later := map[string]Asked{"api": {Ledger: &installed().Ledger, Digest: "v2"}, "web": {Ledger: &installed().Ledger, Digest: "v2"}}
+	word := protocol.Condemnation{Rejection: "errors", Copy: true, Culprit: "api"}
+	for name, r := range Condemn(later, protocol.Scope{Run: "me"}, word, now) {
+		later[name].Reject(r, protocol.Scope{Run: "me"}, "")
+	}
+	later["web"] = Asked{Ledger: later["web"].Ledger, Digest: "v3"}
+	refusals, _, _ := Vet(later, true)
+	require.Len(t, refusals, 1)
+
+	origin := installed().deploy(provisional("me"), "v2")
+	origin.Reject(Rejection{Digest: "v2", Run: "me"}, protocol.Scope{Run: "me"}, "")
+	_, mended, _ := Vet(map[string]Asked{"api": {Ledger: &origin.Ledger, Digest: "v3"}}, true)
+	require.Contains(t, mended, refusals[0].Set, "its own change where it has failed does")
+}
+
+func TestARunIsTakenBackAfterALaterOneHasBeenUndone(t *testing.T) {
+	later, scope := provisional("later"), protocol.Scope{Run: "me", Committed: true}
+	k := installed().deploy(plain("me"), "v2").deploy(later, "v3").undo(later, 2)
+	require.Equal(t, Undoing{Keeps: 1, Last: 4}, k.Undoing(scope, plain("person")))
+}
+
+func TestAnUndoingAfterAReinstallIsNotMistakenForOneOfTheFormerRelease(t *testing.T) {
+	me := provisional("me")
+	k := installed().deploy(plain("first"), "v2")
+	k.history = nil
+	k.Sync(nil, me)
+	for i := range k.Entries {
+		k.Entries[i].UID = "former"
+	}
+	k.deploy(provisional("killed"), "v3").deploy(me, "v4").undo(me, 1)
+	require.Equal(t, Open, k.Last().State, "it is a copy of a revision that is open")
 }
 
 func TestASetIsRefusedUntilOneOfItsInputsIsSeenToDiffer(t *testing.T) {
 	me := provisional("me")
 	failed := map[string]Asked{
-		"api": {&installed().deploy(me, "v2").Ledger, "v2"}, "web": {&installed().deploy(me, "v2").Ledger, "v2"}, "db": {&installed().Ledger, "v1"},
+		"api": {Ledger: &installed().deploy(me, "v2").Ledger, Digest: "v2"},
+		"web": {Ledger: &installed().deploy(me, "v2").Ledger, Digest: "v2"},
+		"db":  {Ledger: &installed().Ledger, Digest: "v1"},
 	}
 	for name, r := range Condemn(failed, protocol.Scope{Run: "me"}, protocol.Condemnation{Rejection: "errors"}, now) {
 		failed[name].Reject(r, protocol.Scope{Run: "me"}, "")
@@ -138,7 +178,7 @@ func TestASetIsRefusedUntilOneOfItsInputsIsSeenToDiffer(t *testing.T) {
 		asked := map[string]Asked{}
 		for pair := range strings.FieldsSeq(c.asks) {
 			name, digest, _ := strings.Cut(pair, "=")
-			asked[name] = Asked{failed[name].Ledger, digest}
+			asked[name] = Asked{Ledger: failed[name].Ledger, Digest: digest}
 		}
 		var refused []string
 		refusals, _, _ := Vet(asked, c.whole)

@@ -2,23 +2,19 @@ package ledger
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
+
+	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-const (
-	// maxWhy bounds a rejection's cause, and maxNamed the other members that it names.
-	maxWhy, maxNamed = 500, 50
-	// namedDigest is how much of a member's digest is kept.
-	namedDigest = 19
-)
+// maxWhy bounds a rejection's cause.
+const maxWhy = 500
 
 // Rejection keeps an input from shipping.
 type Rejection struct {
@@ -53,7 +49,8 @@ func (r Rejection) Refusal() error {
 // Against returns the rejections of an input. A revision that was let through after them may be finished.
 func (l *Ledger) Against(digest string) []Rejection {
 	last := l.Last()
-	retried := last.Digest == digest && last.Verb != protocol.VerbRollback && (last.Good() || last.Outcome == UnderWay)
+	letThrough := last.Outcome == UnderWay || last.Good() && last.State == Committed
+	retried := last.Digest == digest && last.Verb != protocol.VerbRollback && letThrough
 	if digest == "" || retried && last.Proof.Rejection == "" {
 		return nil
 	}
@@ -76,16 +73,15 @@ func (e Entry) tried(scope protocol.Scope) bool {
 
 // committed returns the digest of the last committed state. It is empty if another tool has made that.
 func (l *Ledger) committed() string {
-	for _, e := range slices.Backward(l.Entries) {
-		if e.State == Committed && e.Good() {
-			return e.Digest
-		}
+	if at := l.base(); at >= 0 {
+		return l.Entries[at].Digest
 	}
 	return Absent
 }
 
 // Reject notes a rejection, and on each entry that is open with its input, that the scope has tried, or that
 // it names. The run inherits those, so that it can take them back. remedy may be empty.
+// The last committed input may always ship again.
 func (l *Ledger) Reject(r Rejection, scope protocol.Scope, remedy protocol.Goal) {
 	r.Why = protocol.Excerpt(r.Why, maxWhy)
 	named := r.Revision
@@ -96,7 +92,9 @@ func (l *Ledger) Reject(r Rejection, scope protocol.Scope, remedy protocol.Goal)
 			l.inherit(i, scope.Run)
 		}
 	}
-	l.note(r)
+	if r.Digest != l.committed() || scope.Committed {
+		l.note(r)
+	}
 }
 
 func (l *Ledger) note(r Rejection) {
@@ -141,96 +139,13 @@ func (l *Ledger) Pass(wave bool) error {
 	return nil
 }
 
-// Asked is what a run asks of one release.
-type Asked struct {
-	*Ledger
-	// Digest is empty if the input cannot be read, or is not to be deployed.
-	Digest string
-}
-
-// Vet judges what a run asks of a cluster's releases, by their IDs, against their rejections. whole says that the
-// run has all of its stack's releases. It returns the refusals, the sets that are mended with the newest first,
-// and whether a remedy is owed for what is refused.
-func Vet(asked map[string]Asked, whole bool) (refusals []protocol.Refusal, mended []string, owes bool) {
-	mended = mendedSets(asked, whole)
-	var copies []protocol.Refusal
-	for _, release := range slices.Sorted(maps.Keys(asked)) {
-		one := asked[release]
-		for _, r := range Unlifted(one.Against(one.Digest), mended) {
-			refusal := protocol.Refusal{Release: release, Message: r.Refusal().Error(), Why: r.Why, Set: cmp.Or(r.Set, r.Run), Copy: r.Copy}
-			if r.Copy {
-				copies = append(copies, refusal)
-			} else {
-				refusals = append(refusals, refusal)
-			}
-			owes = owes || one.Owed() != ""
+// Unverified returns the entry that has yet to pass the stack's soak, if one has. newest is the newest record.
+func (l *Ledger) Unverified(newest record.Head) (_ Entry, found bool) {
+	e := l.Of(newest)
+	if newest.Revision == 0 || newest.Status == release.StatusUninstalled {
+		if e = l.Last(); e.State != Open {
+			return Entry{}, false
 		}
 	}
-	return append(refusals, copies...), mended, owes
-}
-
-func mendedSets(asked map[string]Asked, whole bool) (names []string) {
-	differs := func(release, digest string) bool {
-		now, listed := asked[release]
-		return !listed && whole || now.Digest != "" && !strings.HasPrefix(now.Digest, digest)
-	}
-	var mended []Rejection
-	for release, one := range asked {
-		for _, r := range one.Rejections {
-			isMended := differs(release, r.Digest)
-			for member, digest := range r.With {
-				isMended = isMended || differs(member, digest)
-			}
-			if r.Set = cmp.Or(r.Set, r.Run); isMended && r.Set != "" {
-				mended = append(mended, r)
-			}
-		}
-	}
-	slices.SortFunc(mended, func(a, b Rejection) int { return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.Set, b.Set)) })
-	for _, r := range mended {
-		if !slices.Contains(names, r.Set) {
-			names = append(names, r.Set)
-		}
-	}
-	return names
-}
-
-// Condemn returns, by release, the rejections that a run's word against its input comes to on one cluster. The set
-// is what the run has tried there. A copy adds what it would have changed, and a repetition only what is open.
-func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemnation, now time.Time) map[string]Rejection {
-	set := map[string]string{}
-	for release, one := range asked {
-		open := slices.ContainsFunc(one.Entries, func(e Entry) bool { return e.State == Open && e.Digest == one.Digest })
-		// What another tool has deployed may well be the same input.
-		changes := one.committed() != one.Digest && (one.committed() != "" || one.Digest == Absent)
-		switch {
-		case one.Tried(scope) != "":
-			set[release] = one.Tried(scope)
-		case one.Digest == "":
-		case word.Repeats && open, !word.Repeats && word.Copy && changes:
-			set[release] = one.Digest
-		}
-	}
-	// A redeploy makes revisions of what is proven too. Those are not at fault, unless nothing else has changed.
-	unproven := maps.Clone(set)
-	maps.DeleteFunc(unproven, func(release, digest string) bool { return asked[release].committed() == digest })
-	if len(unproven) > 0 && !scope.Committed {
-		set = unproven
-	}
-	named := map[string]string{}
-	for _, release := range slices.Sorted(maps.Keys(set))[:min(len(set), maxNamed)] {
-		named[release] = fmt.Sprintf("%.*s", namedDigest, set[release])
-	}
-	rejections := map[string]Rejection{}
-	for release, digest := range set {
-		rejections[release] = Rejection{
-			Digest: digest, Why: word.Rejection, Run: scope.Run, At: now.UTC(), Set: cmp.Or(word.Set, scope.Run), With: named, Copy: word.Copy,
-		}
-	}
-	return rejections
-}
-
-// Unlifted returns the rejections that stand though some sets are mended.
-func Unlifted(rejections []Rejection, mended []string) []Rejection {
-	return slices.DeleteFunc(rejections, func(r Rejection) bool { return r.Set != "" && slices.Contains(mended, r.Set) })
+	return e, !e.Proof.Wave || e.Proof.Rejection != ""
 }

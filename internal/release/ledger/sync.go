@@ -78,7 +78,7 @@ func outcomeOf(head record.Head) Outcome {
 
 func (l *Ledger) add(head record.Head, me Party) {
 	e, mark := entryOf(head), head.MarkOrEmpty()
-	source := slices.IndexFunc(l.Entries, func(s Entry) bool { return s.Revision == e.Source && !s.uninstalls() })
+	source := positionOf(l.Entries, e.Source)
 	if source >= 0 && l.Entries[source].Proof.Rejection == "" {
 		e.Proof = l.Entries[source].Proof
 	}
@@ -140,7 +140,7 @@ func (l *Ledger) followUninstall(head record.Head, me Party) {
 			e.Runs = []string{mark.Owner.Run}
 			l.Have(Party{Turn: mark.Owner.Turn, Now: me.Now})
 		}
-		if me.Provisional && e.By(me.Run) {
+		if l.LeavesOpen(me) && e.By(me.Run) {
 			e.State = Open
 		}
 		l.Entries = append(l.Entries, e)

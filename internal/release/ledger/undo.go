@@ -37,6 +37,15 @@ func (l *Ledger) Undoing(scope protocol.Scope, me Party) Undoing {
 	switch {
 	case top.Undoes && scope.Committed && !top.By(scope.Run) && slices.ContainsFunc(entries, undone):
 		return Undoing{Keeps: top.Source, Last: top.Revision} // It is done, as a rollback to there will find.
+	case top.Undoes && top.State == Committed && scope.Committed && !top.By(scope.Run):
+		// A later run has been undone, so the release is again as it was before that.
+		before := *l
+		before.Entries = entries[:positionOf(entries[:len(entries)-1], top.Source)+1]
+		undoing := before.Undoing(scope, me)
+		if undoing.Last > 0 {
+			undoing.Last = top.Revision
+		}
+		return undoing
 	case top.Undoes && top.State == Committed:
 		return Undoing{}
 	case goes(top) && (top.By(scope.Run) || l.Overtaken(me) == ""):

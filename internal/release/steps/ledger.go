@@ -84,7 +84,10 @@ func (l keeper) enterBeforeLoss(ctx context.Context, history, going record.Histo
 // release's. It forgets all that the release has again.
 func (l keeper) leave(ctx context.Context, judge deletion.Judge, judged, last []deletion.Item) error {
 	name := func(item deletion.Item, kept bool) ledger.Object {
-		return ledger.Object{APIVersion: item.GetAPIVersion(), Kind: item.GetKind(), Namespace: item.GetNamespace(), Name: item.GetName(), Kept: kept}
+		return ledger.Object{
+			APIVersion: item.GetAPIVersion(), Kind: item.GetKind(), Namespace: item.GetNamespace(), Name: item.GetName(),
+			Kept: kept, Finalized: !kept && deletion.Finalized(item),
+		}
 	}
 	return l.lock.Edit(ctx, func(books *ledger.Ledger) error {
 		books.Left = slices.DeleteFunc(books.Left, func(o ledger.Object) bool { return !o.Kept || judge.Has(o.Kind, o.Namespace, o.Name) })

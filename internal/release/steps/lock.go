@@ -125,7 +125,8 @@ func (l *locking) idle(ctx context.Context) (protocol.Decision, bool, error) {
 	case err != nil:
 		return decision, false, err
 	case len(l.history) == 0 && l.in.Goal == protocol.GoalUninstall:
-		return notInstalled, true, nil
+		stored, err := l.lock.Ledger(ctx)
+		return notInstalled, err == nil && !stored.Awaited(l.Party()), err
 	case len(l.history) == 0 && (l.in.Goal != protocol.GoalDeploy || l.Spec.Helm.UpgradeOnly):
 		return decision, false, l.NotInstalled()
 	case l.in.Goal != protocol.GoalDeploy:

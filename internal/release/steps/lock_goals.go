@@ -69,10 +69,10 @@ func (l *locking) forGoal(ctx context.Context) (protocol.Decision, error) {
 
 // forUninstalled finishes an uninstall that has left its records: Helm's, or that of a provisional run.
 func (l *locking) forUninstalled(ctx context.Context) (protocol.Decision, error) {
-	if len(l.history) == 0 {
+	if len(l.history) == 0 && !l.books.Awaited(l.Party()) {
 		return notInstalled, nil
 	}
-	if err := l.join(ctx, l.history, l.in.Call); err != nil {
+	if err := l.join(ctx, l.history, l.in.Call); err != nil || len(l.history) == 0 {
 		return notInstalled, err
 	}
 	books, err := l.Ledger(ctx, l.history)
@@ -173,7 +173,7 @@ func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
 
 func (l *locking) create(ctx context.Context, verb protocol.Verb, source int) (protocol.Decision, error) {
 	decision := protocol.Decision{Work: protocol.WorkCreate, Verb: verb, Revision: l.history.Newest().Revision + 1, Source: source}
-	decision.Undoes = verb == protocol.VerbRollback && (l.in.Remedies || l.in.Undoes.Run != "")
+	decision.Undoes = verb == protocol.VerbRollback && (l.in.Remedies || l.in.Undoes.Run != "" || l.books.HasOpen())
 	err := l.awaitEarlierHooks(ctx)
 	if errors.Is(err, ready.ErrTimeout) && verb == protocol.VerbRollback && l.in.Remedies {
 		decision.Outlasting, err = l.lastWithHooks().Revision, l.despite(ctx, err, source)
@@ -233,8 +233,11 @@ func (l *locking) awaitEarlierHooks(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	if err = l.Hooks(body, l.wait.Within(l.Spec.Timeout)).AwaitEarlier(ctx, head, body, l.in.ReplaceHooks); errors.Is(err, ready.ErrTimeout) {
+	switch err := l.Hooks(body, l.wait.Within(l.Spec.Timeout)).AwaitEarlier(ctx, head, body, l.in.ReplaceHooks); {
+	case errors.Is(err, ready.ErrTimeout):
 		return fault.Failf(api.ReasonEarlierHook, "%w; to replace it: helmflow remediate %s --action retry", err, l.Spec.ID())
+	case err != nil:
+		return err
 	}
-	return err
+	return l.unlessHeld(ctx) // The wait may have been long.
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/check"
 	"github.com/helmflow/helmflow/internal/release/decide"
@@ -37,32 +36,18 @@ func (l *locking) trial(decision protocol.Decision) *protocol.Trial {
 	return new(decide.TrialOf(l.Spec.Soak, subject))
 }
 
-// soaked returns a subject's record, unless somebody has changed the release since.
-func (a *Attempt) soaked(history record.History, subject protocol.Subject) (record.Head, error) {
-	newest := history.Newest()
-	switch same := subject.UID == "" || subject.UID == string(newest.Meta.UID); {
-	case newest.Revision == subject.Revision && same && newest.Deployed():
-		return newest, nil
-	case newest.Revision > subject.Revision:
-		const followed = "revision %d of %s has been followed by revision %d before its soak has passed"
-		return newest, fault.Supersededf(followed, subject.Revision, subject.Release, newest.Revision)
-	}
-	return newest, fault.Supersededf("revision %d of %s is no longer deployed", subject.Revision, subject.Release)
-}
-
 // Health looks at a soaking revision's objects. before is as in protocol.SampleInput, and the map that it returns has only this release's pods.
 func Health(ctx context.Context, a *Attempt, subject protocol.Subject, before map[string]int32) (protocol.Sample, map[string]int32, error) {
 	v := a.drafter.View
 	history, err := a.Store.History(ctx)
-	var head record.Head
-	var body *record.Body
+	if err == nil {
+		err = decide.Soaked(history, subject)
+	}
+	if err != nil || subject.Verb == protocol.VerbUninstall {
+		return protocol.Sample{Verdict: protocol.VerdictPass}, nil, err
+	}
+	body, err := v.Body(ctx, history.Newest())
 	var objects []kube.Object
-	if err == nil {
-		head, err = a.soaked(history, subject)
-	}
-	if err == nil {
-		body, err = v.Body(ctx, head)
-	}
 	if err == nil {
 		objects, err = v.Targets(ctx, body)
 	}
@@ -85,7 +70,7 @@ func (a *Attempt) checks(wave bool) []api.Check {
 }
 
 // Host returns the release in whose namespace the stack's own checks run.
-func (a *Attempt) Host() string { return check.Host(a.stack) }
+func (a *Attempt) Host() string { return cmp.Or(check.Host(a.stack), a.drafter.Spec.ID()) }
 
 // Sample takes one sample of each of the checks that are asked for. The attempt is that of the release in whose namespace they run.
 func Sample(ctx context.Context, a *Attempt, in protocol.SampleInput) ([]protocol.Sample, error) {
@@ -114,8 +99,7 @@ func RemoveJobs(ctx context.Context, a *Attempt, in protocol.VerdictInput) {
 func RecordVerdict(ctx context.Context, a *Attempt, subject protocol.Subject, in protocol.VerdictInput) error {
 	v := a.drafter.View
 	return a.keeper().editAfresh(ctx, func(history record.History, books *ledger.Ledger) error {
-		head, err := a.soaked(history, subject)
-		switch {
+		switch head, err := history.Newest(), decide.Soaked(history, subject); {
 		case err != nil:
 			return err
 		case in.Pardon:

@@ -28,13 +28,17 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	if err != nil {
 		return protocol.Remarks{}, err
 	}
+	open, err := o.leavesOpen(ctx)
+	if err != nil {
+		return protocol.Remarks{}, err
+	}
+	if open {
+		o.SupposeUninstalled(a.stack) // What they hold back now will have gone when this run is committed.
+	}
 	judge, judged, err := o.Uninstalls(ctx, o.body, o.history)
 	var last []deletion.Item
-	if err == nil && step.Rules.Provisional {
-		judged, last, err = judge.Last(ctx, judged, false)
-	}
-	if slices.ContainsFunc(last, deletion.Finalized) {
-		judged, last = nil, slices.Concat(deletion.Going(judged), last) // Its operator may be among them.
+	if err == nil && open {
+		judged, last, err = o.partUninstall(ctx, judge, judged)
 	}
 	if err == nil {
 		err = o.remove(ctx, judge, judged, o.wait)
@@ -51,12 +55,32 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	return protocol.Remarks{}, err
 }
 
+func (l keeper) leavesOpen(ctx context.Context) (bool, error) {
+	stored, err := l.lock.Ledger(ctx)
+	return err == nil && stored.LeavesOpen(l.Party()), err
+}
+
+// partUninstall is Judge.Last for a whole release. All of it waits if it may be the operator of something that does.
+func (l keeper) partUninstall(ctx context.Context, judge deletion.Judge, judged []deletion.Item) (now, last []deletion.Item, err error) {
+	if now, last, err = judge.Last(ctx, judged, false); err != nil {
+		return nil, nil, err
+	}
+	operates := slices.ContainsFunc(last, deletion.Finalized)
+	if !operates && l.AwaitsOperator != nil && slices.ContainsFunc(judged, deletion.OfAnOperator) {
+		operates, err = l.AwaitsOperator(ctx)
+	}
+	if operates {
+		return nil, deletion.Going(judged), nil
+	}
+	return now, last, err
+}
+
 // remove deletes the judged items that are to go. In Helm's order an operator would go before the custom resources
-// that only it can finalize.
+// that only it can finalize. At a commit, it may be in the release that goes next.
 func (l keeper) remove(ctx context.Context, judge deletion.Judge, judged []deletion.Item, wait ready.Wait) error {
 	items := deletion.Going(judged)
 	finalized := slices.DeleteFunc(slices.Clone(items), func(item deletion.Item) bool { return !deletion.Finalized(item) })
-	if len(finalized) > 0 && len(finalized) < len(items) {
+	if len(finalized) > 0 && (len(finalized) < len(items) || l.Rules.Provisional) {
 		if err := judge.Remove(ctx, finalized); err != nil {
 			return err
 		}
@@ -89,7 +113,11 @@ func Purge(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protoco
 		return protocol.StatusResult{}, err
 	}
 	history = history.Before(step.Revision.Number + 1)
-	if step.Rules.Provisional {
+	open, err := o.leavesOpen(ctx)
+	if err != nil {
+		return protocol.StatusResult{}, err
+	}
+	if open {
 		history[len(history)-1], err = o.rewrite(guarded, o.head, release.StatusUninstalled, o.head.Mark, func(body *record.Body) {
 			body.Info.Description = "Uninstallation complete"
 		})

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
@@ -40,6 +41,17 @@ func (v *View) Deletions(ctx context.Context, body *record.Body, shipped []strin
 	var err error
 	judge.Stays, err = v.Stored(ctx, body)
 	return judge, err
+}
+
+// SupposeUninstalled has deletions judged as if the stack's other absent releases had gone.
+func (v *View) SupposeUninstalled(stack api.Stack) {
+	v.Leaving = map[apply.Release]bool{}
+	for _, other := range stack.Releases {
+		if other.State == api.StateAbsent && other.ID() != v.Spec.ID() {
+			v.Leaving[apply.Release{Name: other.Name, Namespace: other.Namespace}] = true
+			v.Leaving[apply.Release{Name: other.Name, Namespace: other.RecordNamespace()}] = true
+		}
+	}
 }
 
 // Dropped judges objects that a revision does not have, or is not to leave behind. written are its objects as applied.

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -14,7 +17,7 @@ import (
 
 // Party returns the run as a ledger sees it.
 func (v *View) Party() ledger.Party {
-	return ledger.Party{Turn: v.Turn, Provisional: v.Rules.Provisional, Now: v.Now()}
+	return ledger.Party{Turn: v.Turn, Provisional: v.Rules.Provisional, Remedies: v.Rules.Remedies, Now: v.Now()}
 }
 
 // Ledger returns the release's ledger, in step with all of its records.
@@ -24,6 +27,19 @@ func (v *View) Ledger(ctx context.Context, history record.History) (*ledger.Ledg
 		stored.Sync(history, v.Party())
 	}
 	return stored, err
+}
+
+// titleOf asks another release's ledger. One that may not be read owns what it has.
+func (v *View) titleOf(ctx context.Context, owner apply.Release, o kube.Object) (title ledger.Title, _ error) {
+	_, err := kube.Try(ctx, func() error {
+		theirs, err := lease.New(v.Cluster, owner.Namespace, owner.Name, record.Owner{}, 0).Ledger(ctx)
+		if err == nil {
+			named := ledger.Object{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName()}
+			title = theirs.TitleTo(o.Key().String(), named, v.Run.ID)
+		}
+		return err
+	})
+	return title, err
 }
 
 // Situation returns what a diagnosis rests on.

@@ -151,11 +151,12 @@ func (v *View) Change(ctx context.Context, body *record.Body, history record.His
 
 // ChangeFrom is Change without the target.
 func (v *View) ChangeFrom(ctx context.Context, body *record.Body, history record.History) (*apply.Change, error) {
-	earlier, err := v.Earlier(ctx, history, body.Info.Status == release.StatusPendingRollback)
+	returns := body.Info.Status == release.StatusPendingRollback
+	earlier, err := v.Earlier(ctx, history, returns)
 	return &apply.Change{
 		Cluster: v.Cluster, Release: v.Release(body), Earlier: earlier, Hooks: v.formerHooks(ctx, body, history),
 		TakeOwnership: v.Spec.TakeOwnership, CreatesNamespace: v.Spec.CreateNamespace, Replace: v.Spec.ForceReplace && !body.ServerSide(),
-		ServerSide: body.ServerSide(), ForceConflicts: v.Spec.ForceConflicts,
+		ServerSide: body.ServerSide(), ForceConflicts: v.Spec.ForceConflicts, TitleOf: v.titleOf, Returns: returns,
 	}, err
 }
 

@@ -39,11 +39,13 @@ type View struct {
 	Now func() time.Time
 	// Mended finds out which rejected sets the run no longer asks for in whole. It may be nil.
 	Mended func(context.Context) ([]string, error)
+	// AwaitsOperator finds out whether a release of the run has left something that is Finalized. It may be nil.
+	AwaitsOperator func(context.Context) (bool, error)
 	// Entry is the cluster's name in the run's environment.
 	Entry string
 	// WaveSoak is the soak of the run's stack.
 	WaveSoak *api.Soak
-	// Leaving has the other releases that a plan supposes to be uninstalled.
+	// Leaving has the other releases that are supposed to be uninstalled.
 	Leaving map[apply.Release]bool
 }
 

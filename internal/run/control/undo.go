@@ -98,7 +98,7 @@ func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 		request.Waves = append(request.Waves, Wave{Number: len(request.Waves) + 1, Stacks: byWave[wave]})
 	}
 	if len(request.Waves) == 0 {
-		const nothing = `the run %s upgraded no release, so there is nothing to go back to; "helmflow destroy" removes what it installed`
+		const nothing = "the run %s has left no upgrade to take back; what it has installed stays, and what it has pruned must be deployed again"
 		return request, Inputf(nothing, run.ID)
 	}
 	return request, nil

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/helmflow/helmflow/api"
@@ -46,7 +45,8 @@ func (s *Stack) childInput(c *Child) protocol.ReleaseInput {
 	}
 	in.Policy, in.Heed.Besides = s.Policies[c.node.Policy], s.Besides
 	if c.Undo != nil {
-		in.Target, in.Rules.Provisional = c.Undo.Target, s.Undoable && !c.Undo.Uninstalls
+		in.Target = c.Undo.Target
+		in.Rules.Provisional, in.Rules.Remedies = s.Undoable && !c.Undo.Uninstalls, c.Undo.Uninstalls
 	} else if s.Shown != nil {
 		in.Approved = new(c.Pass)
 	}
@@ -85,8 +85,8 @@ func (s *Stack) ChildNoted(note protocol.Note) {
 		s.Soak.Samples = note.Message
 	} else if c.State == ChildRunning || c.State == ChildStarting {
 		c.Idle, c.Deadline = note.Waits, note.Deadline
-		if note.Rejected {
-			s.Rejected = cmp.Or(s.Rejected, c.node.ID+": "+note.Message)
+		if note.Rejected && s.Rejected == "" {
+			s.Rejected, s.RejectedIn = c.node.ID+": "+note.Message, c.node.ID
 		}
 		status := *c.Status
 		status.Phase, status.Step, status.Message = note.Phase, note.Step, note.Message

@@ -132,10 +132,11 @@ func (r *Rollout) ChildNoted(note protocol.ClusterNote) {
 		m.Preview = note.Unshown
 	default:
 		m.Standing, m.Soaked = note.Standing, m.Soaked && !note.Standing.Soaks()
+		r.Lingers = r.Lingers || note.Works || note.Standing != ""
 		r.move(m, note.Standing.Phase(), note.Message)
 		if note.Failure != "" && m.input.Undo == nil {
 			m.Failure = protocol.OneLine(note.Failure, fleetMessage)
-			r.learn(m, note.Rejects)
+			r.learn(m, note.Rejects, note.Culprit)
 		}
 	}
 }
@@ -158,7 +159,8 @@ func (r *Rollout) takeResult(m *Member, result protocol.Result) {
 		return
 	}
 	m.Touched, m.Untried, m.Undone = m.Touched || result.Touched, result.Untried, result.Undone
-	r.learn(m, result.Rejects)
+	r.Lingers = r.Lingers || result.Touched
+	r.learn(m, result.Rejects, result.Culprit)
 	if len(result.Troubles) > 0 && len(filter(r.Members, func(m *Member) bool { return m.Troubles != nil })) < protocol.MaxTroubles {
 		m.Troubles, m.More = result.Troubles, result.More
 	}

@@ -85,8 +85,9 @@ func (r *Rollout) refuse(members []*Member) {
 }
 
 // learn takes a cluster's word that its soak has condemned the input.
-func (r *Rollout) learn(m *Member, rejects bool) {
+func (r *Rollout) learn(m *Member, rejects bool, culprit string) {
 	m.Rejects, r.Undoing.Rejects = m.Rejects || rejects, r.Undoing.Rejects || rejects
+	r.Undoing.Culprit = cmp.Or(r.Undoing.Culprit, culprit)
 }
 
 // condemnation returns what a cluster is told of the run's input.

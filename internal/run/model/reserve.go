@@ -66,13 +66,22 @@ func (s *Stack) reserveTasks() []Task {
 	return []Task{{Key{protocol.Reserve.Name, children[0].position}, job}}
 }
 
-// reserveWave is for a wave that has had its turn and waits, for an approver, a hold or a pause.
-func (r *Rollout) reserveWave() {
+// works reports whether the Stack has been found to have something to change. A note tells the rollout of that.
+func (s *Stack) works() bool {
+	return s.Undo == nil && slices.ContainsFunc(s.Children, func(c *Child) bool {
+		return c.Finding.State == FoundChanged || c.Status.Phase == api.PhaseDeployed
+	})
+}
+
+// reserveClusters is for all that cannot begin now: the later waves, and the one that waits for an approver, a hold,
+// a pause or its other clusters. A run that finds nothing to do reserves nothing.
+func (r *Rollout) reserveClusters() {
 	waits := r.Stage == StageAsking || r.Stage == StageHeld || r.Stage == StageDeploying && r.pauseReason() != ""
-	if !waits || r.Operation != api.OperationDeploy {
+	r.Lingers = r.Lingers || waits
+	if !r.Lingers {
 		return
 	}
-	for _, m := range r.pending() {
+	for _, m := range r.in(MemberPending) {
 		if _, unreachable := m.outage(); m.Reservation == "" && !unreachable {
 			m.Reservation = Reserving
 		}
@@ -80,8 +89,8 @@ func (r *Rollout) reserveWave() {
 }
 
 func (r *Rollout) reserveTasks() (tasks []Task) {
-	for _, m := range r.pending() {
-		if m.Reservation == Reserving && m.input.Undo == nil && len(tasks) < rampClusters {
+	for _, m := range r.in(MemberPending) {
+		if m.Reservation == Reserving && m.input.Undo == nil && len(tasks) < rampClusters && !r.halted() {
 			tasks = append(tasks, m.task(protocol.Reserve.Name, r.reserve))
 		}
 	}
@@ -90,6 +99,11 @@ func (r *Rollout) reserveTasks() (tasks []Task) {
 
 func (r *Rollout) reserve(m *Member) Job {
 	in := protocol.CheckInput{Call: r.call(m), Redeploy: m.input.Redeploy}
+	for _, node := range m.input.Nodes {
+		if r.Operation != api.OperationDeploy && node.Skip == nil {
+			in.Releases = append(in.Releases, node.ID)
+		}
+	}
 	return newJob(protocol.Reserve, "", in, func(done protocol.Reserved, _ Ending) {
 		m.Reservation, m.input.Stamp = Reserved, cmp.Or(m.input.Stamp, done.Stamp)
 	})

@@ -31,7 +31,7 @@ func (r *Rollout) proceed() {
 		r.step()
 	}
 	r.probe()
-	r.reserveWave()
+	r.reserveClusters()
 }
 
 func (r *Rollout) step() {
@@ -131,6 +131,8 @@ type RolloutState struct {
 	Probes     Probes
 	// Ending is how the run will end once the visits under way have.
 	Ending Ending
+	// Lingers says that the run has had work or a wait, and so that later waves will have their turn late.
+	Lingers bool `json:",omitempty"`
 	// Regaining says that a restarted run is not back at its question or its soaks yet.
 	Regaining bool
 

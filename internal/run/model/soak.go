@@ -3,7 +3,6 @@ package model
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -139,7 +138,7 @@ func Blameless(failure Ending) Ending {
 
 // findUnverified finds what the Stack's own soak has to prove.
 func (s *Stack) findUnverified() Job {
-	in := s.batch(func(c *Child) bool { return c.node.Operation == "" && c.Status.Phase != api.PhaseSkipped })
+	in := s.batch(func(c *Child) bool { return c.Status.Phase != api.PhaseSkipped })
 	return newJob(protocol.FindUnverified, "", in, func(trial protocol.Trial, failure Ending) {
 		switch {
 		case failure.Phase != "" || len(trial.Subjects) == 0:
@@ -174,8 +173,17 @@ func (s *Stack) watchSoak() {
 
 // rejects reports whether a soak has failed on revisions that are open.
 func (s *Stack) rejects() bool {
-	own := slices.ContainsFunc(s.Releases, func(status api.ReleaseStatus) bool { return status.Reason == api.ReasonSoak })
-	return own || s.Rejected != "" || s.Soak.Outcome.Reason == api.ReasonSoak && protocol.AnyOpen(s.Soak.Trial.Subjects)
+	return s.culprit() != "" || s.Soak.Outcome.Reason == api.ReasonSoak && protocol.AnyOpen(s.Soak.Trial.Subjects)
+}
+
+// culprit returns a release whose own soak has failed, if one has.
+func (s *Stack) culprit() string {
+	for i := 0; s.RejectedIn == "" && i < len(s.Releases); i++ {
+		if s.Releases[i].Reason == api.ReasonSoak {
+			return s.Releases[i].ID()
+		}
+	}
+	return s.RejectedIn
 }
 
 // failure says why the Stack is sure to end at fault, if it is, whatever becomes of its cluster meanwhile.

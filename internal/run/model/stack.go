@@ -84,6 +84,8 @@ type StackState struct {
 	Outcome Ending
 	// Rejected is the cause of a release's failed soak that is still being recorded or remedied.
 	Rejected string `json:",omitempty"`
+	// RejectedIn is that release.
+	RejectedIn string `json:",omitempty"`
 	// Detailed counts the releases whose messages a large Stack keeps at length, by phase.
 	Detailed map[api.Phase]int
 	// Noted is what the rollout has last been told, and NotesSent how often.

@@ -67,7 +67,7 @@ func (s *Stack) report() {
 	if s.Notes > 0 && (s.Stage == StageReleasing || s.Stage == StageSoaking) {
 		note := protocol.ClusterNote{Cluster: s.name, Standing: standing, Message: clause(cmp.Or(why, s.cause()), causeText)}
 		note.Failure = clause(s.failure(), causeText)
-		note.Rejects = note.Failure != "" && s.rejects()
+		note.Rejects, note.Culprit, note.Works = note.Failure != "" && s.rejects(), s.culprit(), s.works()
 		s.tellRollout(note)
 	}
 	s.notifyOfPause(s.Run, standing.Paused(), s.Paused, func() ([]protocol.Trouble, int) {
@@ -80,7 +80,7 @@ func (s *Stack) report() {
 func (s *Stack) tellRollout(note protocol.ClusterNote) {
 	turned := note.Standing != s.Noted.Standing || (note.Failure == "") != (s.Noted.Failure == "") || note.Rejects != s.Noted.Rejects
 	wanted := s.NotesSent < s.Notes || note.Standing == protocol.StandingHeld
-	if turned || wanted && note.Message != s.Noted.Message {
+	if turned || note.Works && !s.Noted.Works || wanted && note.Message != s.Noted.Message {
 		s.Noted = note
 		s.NotesSent++
 		s.send(protocol.ClusterSignal.To(s.parent, note))
@@ -190,7 +190,7 @@ func (s *Stack) troubles(phase api.Phase) (all []protocol.Trouble) {
 }
 
 func (s *Stack) result() protocol.Result {
-	result := protocol.Result{Phase: s.worst(), Summary: s.Tally(), Rejects: s.rejects(), Touched: s.touched()}
+	result := protocol.Result{Phase: s.worst(), Summary: s.Tally(), Rejects: s.rejects(), Culprit: s.culprit(), Touched: s.touched()}
 	result.Cause = clause(cmp.Or(s.Outcome.Message, s.cause()), causeText)
 	result.Untried = atFault(result.Phase) && s.failure() == "" && s.Outcome.Phase != api.PhaseFailed
 	var troubles []protocol.Trouble

@@ -86,7 +86,7 @@ var (
 	TakeSamples     = Activity[SampleInput, Samples]{"sample", Policy{Yields: true}}
 	RecordVerdict   = Activity[VerdictInput, None]{"record verdict", Policy{Stretch: 4, Uninterruptible: true}}
 	Vet             = Activity[Call, Vetted]{"read ledgers", brief}
-	Reserve         = Activity[CheckInput, Reserved]{"reserve", Policy{Limit: time.Minute}}
+	Reserve         = Activity[CheckInput, Reserved]{"reserve", Policy{}}
 	RecordRejection = Activity[UndoInput, None]{"record rejection", brief}
 	FindUndoable    = Activity[UndoInput, []Undoable]{"find what to undo", Policy{Stretch: 4}}
 	Probe           = Activity[Call, None]{"probe", Policy{Limit: brief.Limit, Queued: brief.Queued, Within: 15 * time.Second}}

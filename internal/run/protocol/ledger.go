@@ -46,6 +46,8 @@ type Condemnation struct {
 	Set     string `json:"set,omitempty"`
 	// Copy says that no soak of this cluster has.
 	Copy bool `json:"copy,omitempty"`
+	// Culprit is the release whose own soak has, if that is how it was found out.
+	Culprit string `json:"culprit,omitempty"`
 }
 
 // Undo turns a rollout's StackInput into that of the Stack which takes its work back.

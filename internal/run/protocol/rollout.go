@@ -50,6 +50,9 @@ type ClusterNote struct {
 	// Failure is set once the Stack is sure to end at fault, and Rejects if that condemns the input.
 	Failure string `json:"failure,omitempty"`
 	Rejects bool   `json:"rejects,omitempty"`
+	// Culprit is as in Condemnation, and Works says that the Stack has something to change.
+	Culprit string `json:"culprit,omitempty"`
+	Works   bool   `json:"works,omitempty"`
 	// Unshown asks for a Consent, and says nothing else.
 	Unshown *ClusterPreview `json:"unshown,omitempty"`
 }

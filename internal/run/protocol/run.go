@@ -167,6 +167,8 @@ type Result struct {
 	// Cause is that of a Stack's worst outcome, and Rejects says that it condemns the input.
 	Cause   string `json:"cause,omitempty"`
 	Rejects bool   `json:"rejects,omitempty"`
+	// Culprit is as in Condemnation.
+	Culprit string `json:"culprit,omitempty"`
 	// Untried says that all its failures have come before any input was tried, as with a refused login.
 	Untried bool `json:"untried,omitempty"`
 	// Touched says that it may have begun or inherited an entry, and Undone that an undoing has done all that it can.

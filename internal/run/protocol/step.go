@@ -74,6 +74,8 @@ type Call struct {
 type Rules struct {
 	// Provisional says that its entries stay open until it has succeeded everywhere.
 	Provisional bool `json:"provisional,omitempty"`
+	// Remedies says that a policy has it clean up after a failure.
+	Remedies bool `json:"remedies,omitempty"`
 	// Whole says that it has all of its stack's releases, so that one which it lacks has been removed.
 	Whole bool `json:"whole,omitempty"`
 	// Mended names the rejected sets that do not stand against it.

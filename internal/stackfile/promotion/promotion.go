@@ -266,7 +266,7 @@ func (p *Promotion) pin(release *api.Release, source stackfile.Source, counterpa
 	}
 	p.uncompared = append(p.uncompared, source.Uncompared...)
 	if release.Provenance.Overridden {
-		p.Differs("%s has values from --set or --values on this command: make them variables", release.ID())
+		p.uncompared = append(p.uncompared, "this command's --set and --values")
 	}
 	chart, shared := &release.Chart, r != nil && r.Made.Archive != ""
 	switch {

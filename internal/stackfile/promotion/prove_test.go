@@ -99,7 +99,6 @@ func TestWhatIsNotProvedTheSameIsADifference(t *testing.T) {
 		"has changed while it was compared":     func(s *story) { s.answer.Revision = 2 },
 		"cannot be compared: no such Secret":    func(s *story) { s.answer.Error = "no such Secret" },
 		"cannot be read for staging: no file":   func(s *story) { s.unread = errors.New("no file") },
-		"--set or --values on this command":     func(s *story) { s.release.Provenance.Overridden = true },
 		"has values from --set":                 func(s *story) { s.listing.Made.Overridden = true },
 		"asks for 2.x, and shop/db on eu runs ": func(s *story) { s.release.Chart.Version = "2.x" },
 	} {

@@ -107,7 +107,8 @@ func (w *world) preview(c *cluster, in protocol.PreviewInput) (seen protocol.Clu
 func (w *world) asked(c *site) map[string]ledger.Asked {
 	asked := map[string]ledger.Asked{}
 	for _, i := range w.selected() {
-		asked[releaseID(i)] = ledger.Asked{Ledger: c.releases[releaseID(i)].read(w.party), Digest: digestOf(w.Main.Version(i))}
+		s, version := c.releases[releaseID(i)], w.Main.Version(i)
+		asked[releaseID(i)] = ledger.Asked{Ledger: s.read(w.party), Digest: digestOf(version), Differs: !s.runs(version)}
 	}
 	return asked
 }
@@ -153,7 +154,7 @@ func (w *world) reserve(c *cluster, in protocol.CheckInput) protocol.Reserved {
 	for _, id := range in.Releases {
 		s := c.releases[id]
 		s.reserved, s.reservedLate = true, s.had > w.number
-		if len(s.history) > 0 {
+		if len(s.history) > 0 || s.version != Absent {
 			c.edit(s.stored, me, func(books *ledger.Ledger) { books.Await(me) })
 		}
 	}
@@ -168,7 +169,7 @@ func (w *world) findUnverified(c *cluster, in protocol.CheckInput) (trial protoc
 		if moved := books.Moved(w.id); moved != "" {
 			return trial, model.Ending{Phase: api.PhaseSuperseded, Message: moved}
 		}
-		if entry := books.Of(s.history.Newest()); !entry.Proof.Wave || entry.Proof.Rejection != "" {
+		if entry, found := books.Unverified(s.history.Newest()); found {
 			trial.Subjects = append(trial.Subjects, decide.SubjectOf(id, entry))
 		}
 	}

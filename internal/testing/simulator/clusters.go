@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -243,7 +244,7 @@ func (w *world) soak(c *cluster, in protocol.SoakInput) (protocol.SoakState, mod
 
 func (c *cluster) moved(subjects []protocol.Subject) model.Ending {
 	for _, subject := range subjects {
-		if newest := c.releases[subject.Release].history.Newest(); string(newest.Meta.UID) != subject.UID || !newest.Deployed() {
+		if decide.Soaked(c.releases[subject.Release].history, subject) != nil {
 			return model.Ending{Phase: api.PhaseSuperseded, Message: subject.Release + " has changed in its soak"}
 		}
 	}

@@ -103,6 +103,7 @@ func (r *release) lockForChange() {
 	default:
 		if books.Tries(digest) && !r.in.Redeploy {
 			r.edit((*ledger.Ledger).TryAgain)
+			r.acquit(r.cluster, r.in.ID())
 		}
 		if changes || r.resumes() {
 			r.begin()
@@ -122,7 +123,7 @@ func (r *release) refuse(books *ledger.Ledger, rejection ledger.Rejection) {
 
 // keep is for a release that has its input.
 func (r *release) keep() {
-	if len(r.history) > 0 {
+	if len(r.history) > 0 || r.books.Awaited(r.me) {
 		r.join()
 	}
 	r.delivered = r.changed

@@ -2,9 +2,9 @@ package simulator
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	helm "helm.sh/helm/v3/pkg/release"
@@ -39,8 +39,14 @@ type stored struct {
 
 // versionOf stands for reading a record's payload.
 func versionOf(head record.Head) int {
-	version, _ := strconv.Atoi(strings.Split(string(head.Meta.UID), "/")[0])
+	version, _ := strconv.Atoi(path.Dir(string(head.Meta.UID)))
 	return version
+}
+
+// changeOf returns the number of the change that has made a record.
+func changeOf(head record.Head) int {
+	change, _ := strconv.Atoi(path.Base(string(head.Meta.UID)))
+	return change
 }
 
 func (s *stored) clone() *stored {

@@ -33,7 +33,8 @@ func (s *stored) commitLoosely() {
 }
 
 func (s *stored) rolledBack() {
-	if s.live == s.committed && !s.loose {
+	source, _ := s.history.Find(s.history.Newest().Mark.Source)
+	if s.live == s.committed && !s.loose && changeOf(source) <= s.committedAt {
 		s.committedAt = s.changed
 	}
 }
@@ -75,7 +76,11 @@ func (w *world) mayShip(c *cluster, id string) {
 		binds := set.cluster == c.name || w.MaxFailures == 0 && !unheard && w.provisional() && w.canReject() && i < w.knownAtStart
 		w.require(!asksAll || !binds || w.Main.Redeploy, "%s ships on %s, though %v was rejected on %s", id, c.name, set.versions, set.cluster)
 	}
-	// What has shipped with its mend, or on request, is no longer held to be bad.
+	w.acquit(c, id)
+}
+
+// acquit no longer holds bad what has shipped with its mend, or on request.
+func (w *world) acquit(c *cluster, id string) {
 	w.condemned = slices.Clone(w.condemned)
 	for i, set := range w.condemned {
 		if set.cluster == c.name && set.versions[id] == c.releases[id].version {
@@ -97,12 +102,13 @@ func (w *world) checkReserved() {
 		stack := w.stackOf(c)
 		waits := stack != nil && stack.core.Result == nil && !stack.closed && stack.stack.Undo == nil
 		if r := w.top.rollout; r != nil && stack == nil {
-			waits = r.Result == nil && r.Waves[r.Wave].Number == c.wave && (r.Stage == model.StageAsking || r.Stage == model.StageHeld)
+			soaks := slices.ContainsFunc(r.Members, func(m *model.Member) bool { return m.Standing.Soaks() })
+			waits = r.Result == nil && r.Budget.Cause == "" && (r.Stage == model.StageAsking || r.Stage == model.StageHeld || soaks)
 		}
 		for i, id := range c.ids {
 			queued := stack == nil || stack.stack.Children[i].State == model.ChildQueued
 			shaky := c.Barred || c.Down.For > 0 || c.HandedOverAt > 0 || w.interfered || w.epoch > 0 || len(w.Orders) > 0
-			if s := c.releases[id]; waits && queued && !shaky && w.changes(s) && s.history.Newest().Mark != nil && w.now.Sub(w.busyAt) > soakTime {
+			if s := c.releases[id]; waits && queued && !shaky && w.changes(s) && w.now.Sub(w.busyAt) > soakTime {
 				w.require(s.reserved, "%s has long waited on %s, and no newer run can tell", id, c.name)
 			}
 		}
@@ -171,7 +177,7 @@ func (w *world) checkHolds(c *cluster) {
 		s := c.releases[id]
 		since := w.interfered && s.delivered > 0 && (!w.provisional() || !s.shipped || s.delivered < s.changed && w.committing)
 		w.require(s.runs(s.version) || since, "the run has succeeded, and %s does not hold %s", c.name, id)
-		soaked := !s.shipped || c.Soak == "" || s.version == Absent || s.passed >= s.delivered
+		soaked := !s.shipped || c.Soak == "" || s.passed >= s.delivered
 		w.require(soaked, "the run has succeeded, and %s has not soaked %s", c.name, id)
 		open := s.read(w.party).Last().State != "" && s.changed == s.delivered && !w.interfered
 		w.require(!open, "the run has succeeded, and has left %s open on %s", id, c.name)
