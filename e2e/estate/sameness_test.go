@@ -158,7 +158,8 @@ func TestAnUninstallIsPromotedOnlyOnceItIsStaged(t *testing.T) {
 	s.asks(absentInProduction, api, db)
 	s.Must("deploy", "-e", "staging")
 	s.Must(promote...) // There is nothing to uninstall.
-	s.asks(environments, api, db)
+	s.asks(environments+", "+undoes, api, db)
+	s.Must("deploy", "-e", "staging")
 	s.Must(prune...)
 	claim := s.claimOn("us", "db")
 	require.NotEmpty(t, claim)

@@ -169,23 +169,42 @@ func TestARevertOfALaterWaveStopsAnOlderRunThatStillSoaksTheFirst(t *testing.T) 
 	s := newShop(t)
 	stack := func(web, onUS string) {
 		clusters := "clusters: [{name: eu}, {name: us, wave: 2, releases: {" + onUS + "}}]"
-		s.asks("rollout: {"+soaked+"}, "+clusters, "name: web, set: [message="+web+"]", "name: db, set: [claim=true]",
-			"name: new, state: absent")
+		s.asks("rollout: {"+soaked+"}, "+clusters, "name: web, set: [message="+web+"]", "name: db, set: [claim=true]")
 	}
 	stack("one", "")
 	s.deploy().Exits(0)
 	claim := s.claimOn("us", "db")
-	stack("two", "db: {state: absent}, new: {state: present}")
+	stack("two", "db: {state: absent}")
 	older := s.deployUpTo("eu")
 	s.Eventually("the older run has said what it waits to change", func() bool {
-		return strings.Count(s.on["us"].Kubectl("get", "leases", "-o", "yaml"), `"waits"`) == 3
+		return strings.Count(s.on["us"].Kubectl("get", "leases", "-o", "yaml"), `"waits"`) == 2
 	})
 	stack("two", "")
 	s.deploy("--cluster", "us").Exits(0)
 	s.answer("eu", healthy)
 	older.Wait().Exits(3)
 	require.Equal(t, claim, s.claimOn("us", "db"))
-	s.on["us"].WantHistory("new", "")
+}
+
+func TestARevertStopsAnOlderRunThatWaitsToInstallOrToDestroy(t *testing.T) {
+	s := newShop(t)
+	const approved = "approval: {waves: [1], skipUnchanged: true}, " + oneWave
+	s.Helm("install", "api", "./app")
+	for _, c := range []struct{ state, command, waits string }{{"present", "deploy", "new"}, {"absent", "destroy --yes", "api"}} {
+		s.asks(approved, "name: api", "name: new, state: "+c.state)
+		machine := s.NewMachine()
+		older := machine.Start(strings.Fields(c.command)...)
+		older.Await("helmflow approve")
+		s.Eventually("it has said that it waits", func() bool {
+			return strings.Contains(s.Kubectl("get", "lease", "helmflow."+c.waits, "--ignore-not-found", "-o", "yaml"), `"waits"`)
+		})
+		s.asks(oneWave, "name: api", "name: new, state: absent")
+		s.deploy().Exits(0)
+		machine.Must("approve", older.RunID())
+		older.Wait().Exits(3)
+	}
+	s.WantHistory("api", installed)
+	s.WantHistory("new", "")
 }
 
 func TestAFreezeHoldsADeployThatHasWaitedForAnEarlierHook(t *testing.T) {

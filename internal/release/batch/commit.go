@@ -100,7 +100,7 @@ func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (_ protocol
 	}
 	asked := digests(ctx, all, func(one listed) bool { return !certain && len(one.History) > 0 })
 	return protocol.Reserved{Stamp: stamp}, kube.Each(len(all), func(i int) error {
-		installed, installs := len(all[i].History) > 0, in.Call.Rules.Deploys && asked[i] != ledger.Absent
+		installed, installs := len(all[i].History) > 0, in.Call.Rules.Deploys && !in.Later && asked[i] != ledger.Absent
 		has := asked[i] != "" && all[i].books.Last().Digest == asked[i]
 		if !installed && !installs || !certain && has {
 			return nil

@@ -98,7 +98,7 @@ func (r *Rollout) reserveTasks() (tasks []Task) {
 }
 
 func (r *Rollout) reserve(m *Member) Job {
-	in := protocol.CheckInput{Call: r.call(m), Redeploy: m.input.Redeploy}
+	in := protocol.CheckInput{Call: r.call(m), Redeploy: m.input.Redeploy, Later: m.waveAt > r.Wave}
 	for _, node := range m.input.Nodes {
 		if r.Operation != api.OperationDeploy && node.Skip == nil {
 			in.Releases = append(in.Releases, node.ID)

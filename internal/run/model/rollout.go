@@ -160,6 +160,9 @@ func (r *Rollout) enterWave() {
 	r.Question, r.News = Question{}, ""
 	r.goTo(StageDeploying)
 	if r.wave().NeedsApproval {
+		for _, m := range r.ofWave() {
+			m.Reservation = "" // Now also for what it is to install.
+		}
 		r.preview()
 	}
 }

@@ -184,6 +184,8 @@ type CheckInput struct {
 	// Call is complete but for its release.
 	Call     Call     `json:"job"`
 	Releases []string `json:"releases"`
+	// Later says that the cluster's wave has not had its turn. Reserve then leaves no trace where nothing is installed.
+	Later bool `json:"later,omitempty"`
 	// Redeploy tells Reserve that all releases will change.
 	Redeploy bool `json:"redeploy,omitempty"`
 	// Exempt tells Commit that no freeze or window holds the run.

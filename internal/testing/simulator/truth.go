@@ -53,7 +53,10 @@ func (w *world) condemn(c *cluster, ids []string) {
 		if s.loose {
 			return
 		}
-		if s.delivered > s.committedAt && s.version != s.committed {
+		books := s.read(w.party)
+		base, installed := s.history.Find(books.Base())
+		proven := s.version == s.committed && !(installed && books.Of(base).Digest == "") // Helm's input is not known.
+		if s.delivered > s.committedAt && !proven {
 			set.versions[id] = s.version
 		}
 	}
@@ -128,7 +131,8 @@ func (w *world) commits(c *cluster) {
 	w.require(failures <= w.MaxFailures || resumed, "%s is committed after %d failures", c.name, failures)
 	w.committing = true
 	for _, s := range c.releases {
-		rejected := s.read(w.party).Last().Proof.Rejection != ""
+		books := s.read(w.party)
+		rejected := books.Last().Proof.Rejection != "" || books.Last().Undoes && len(books.Against(digestOf(s.version))) > 0
 		if s.delivered > 0 && !rejected {
 			s.commit(s.version, s.delivered)
 		} else if s.shipped {
