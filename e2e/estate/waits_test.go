@@ -189,7 +189,8 @@ func TestARevertOfALaterWaveStopsAnOlderRunThatStillSoaksTheFirst(t *testing.T) 
 func TestARevertStopsAnOlderRunThatWaitsToInstallOrToDestroy(t *testing.T) {
 	s := newShop(t)
 	const approved = "approval: {waves: [1], skipUnchanged: true}, " + oneWave
-	s.Helm("install", "api", "./app")
+	s.asks(oneWave, "name: api")
+	s.deploy().Exits(0)
 	for _, c := range []struct{ state, command, waits string }{{"present", "deploy", "new"}, {"absent", "destroy --yes", "api"}} {
 		s.asks(approved, "name: api", "name: new, state: "+c.state)
 		machine := s.NewMachine()

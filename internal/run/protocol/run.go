@@ -184,7 +184,7 @@ type CheckInput struct {
 	// Call is complete but for its release.
 	Call     Call     `json:"job"`
 	Releases []string `json:"releases"`
-	// Later says that the cluster's wave has not had its turn. Reserve then leaves no trace where nothing is installed.
+	// Later tells Reserve that the wave has not had its turn, so that it leaves no trace of what is not installed.
 	Later bool `json:"later,omitempty"`
 	// Redeploy tells Reserve that all releases will change.
 	Redeploy bool `json:"redeploy,omitempty"`
