@@ -123,7 +123,7 @@ func (p *player) play(user *harness.Env, job simulator.Job, cue simulator.Outcom
 func (p *player) deploy(user *harness.Env, job simulator.Job, cue simulator.Outcome) (got simulator.Outcome) {
 	scene := &scene{player: p, Job: job, kills: cue.Phase == "", soaks: make(chan struct{}), dies: make(chan struct{})}
 	scene.goesOn, scene.dead = make(chan struct{}), make(chan struct{})
-	if cue.During == nil && !(scene.kills && job.Mishap == simulator.KilledInSoak) {
+	if cue.During == nil && (!scene.kills || job.Mishap != simulator.KilledInSoak) {
 		close(scene.goesOn)
 	}
 	checks := httptest.NewServer(scene)

@@ -20,7 +20,7 @@ func (l *Ledger) LeavesOpen(me Party) bool {
 // Unjoined reports whether Join has something to do.
 func (l *Ledger) Unjoined(me Party) bool {
 	last := l.Last()
-	return last.State == Open && !(me.Provisional && last.By(me.Run))
+	return last.State == Open && (!me.Provisional || !last.By(me.Run))
 }
 
 // Join has a run inherit the newest entry, which must have the run's input. A run that is not provisional commits it.

@@ -122,8 +122,9 @@ func (l *locking) unlessUnshown(ctx context.Context) error {
 		return nil
 	}
 	effect, err := l.drafter.Effect(ctx, l.wanted, l.situation())
-	deletes := l.books.Deletes() && !l.books.Last().Undoes && l.decide().Standing != decide.Overtaken
-	if err != nil || effect == draft.EffectNone && !(deletes && len(l.books.Last().Runs) > 0) {
+	last := l.books.Last()
+	deletes := l.books.Deletes() && !last.Undoes && len(last.Runs) > 0 && l.decide().Standing != decide.Overtaken
+	if err != nil || effect == draft.EffectNone && !deletes {
 		return err
 	}
 	return fault.Failf(api.ReasonHeld, "it would now do something that was not shown for approval")

@@ -55,7 +55,7 @@ func (w *world) condemn(c *cluster, ids []string) {
 		}
 		books := s.read(w.party)
 		base, installed := s.history.Find(books.Base())
-		proven := s.version == s.committed && !(installed && books.Of(base).Digest == "") // Helm's input is not known.
+		proven := s.version == s.committed && (!installed || books.Of(base).Digest != "") // Helm's input is not known.
 		if s.delivered > s.committedAt && !proven {
 			set.versions[id] = s.version
 		}
