@@ -21,8 +21,9 @@ const (
 	Reserved  Reservation = "made"
 )
 
-// waitsToChange reports whether a release is likely to change, and cannot begin now.
-func (s *Stack) waitsToChange(c *Child) bool {
+// waitsToChange reports whether a release is likely to change, and cannot begin now. One that no check can tell of,
+// as after Helm's writes, counts if the Stack works.
+func (s *Stack) waitsToChange(c *Child, works bool) bool {
 	stopped := s.Paused != "" || s.Gate.State == GateHeld || s.Gate.State == GateAsking
 	switch {
 	case c.State == ChildRunning:
@@ -32,7 +33,9 @@ func (s *Stack) waitsToChange(c *Child) bool {
 	case stopped:
 		return c.Finding.State != FoundUnchanged
 	}
-	return (!c.free() || s.Gate.State == GateOpen) && (c.Finding.State == FoundChanged || !s.mayBeUnchanged(c))
+	unsure := c.Finding.State == FoundTooEarly || c.Finding.State == FoundUnsure
+	likely := c.Finding.State == FoundChanged || !s.mayBeUnchanged(c) || unsure && works
+	return likely && (!c.free() || s.Gate.State == GateOpen)
 }
 
 func (s *Stack) reserving() []*Child {
@@ -43,7 +46,8 @@ func (s *Stack) reserve() {
 	if s.Undo != nil || slices.ContainsFunc(s.Children, func(c *Child) bool { return c.Reservation == Reserving }) {
 		return
 	}
-	waiting := filter(s.Children, func(c *Child) bool { return c.Reservation == "" && s.waitsToChange(c) })
+	works := s.works()
+	waiting := filter(s.Children, func(c *Child) bool { return c.Reservation == "" && s.waitsToChange(c, works) })
 	for _, c := range waiting[:min(len(waiting), reserveBatch)] {
 		c.Reservation = Reserving
 	}
@@ -66,7 +70,7 @@ func (s *Stack) reserveTasks() []Task {
 	return []Task{{Key{protocol.Reserve.Name, children[0].position}, job}}
 }
 
-// works reports whether the Stack has been found to have something to change. A note tells the rollout of that.
+// works reports whether the Stack has been found to have something to change.
 func (s *Stack) works() bool {
 	return s.Undo == nil && slices.ContainsFunc(s.Children, func(c *Child) bool {
 		return c.Finding.State == FoundChanged || c.Status.Phase == api.PhaseDeployed
