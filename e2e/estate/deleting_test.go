@@ -179,3 +179,38 @@ func TestAPrunedOperatorAndItsNamespaceGoAfterWhatNeedsThem(t *testing.T) {
 	deploy.Wait().Exits(0)
 	require.True(t, going("namespace", inner) && going("crd", "dbs."+group))
 }
+
+func TestARunThatHasLostOneWaveDeletesNothingAnywhere(t *testing.T) {
+	s := newShop(t)
+	s.asks(undoes+", "+twoWaves, "name: db, set: [claim=true]", "name: api")
+	s.deploy().Exits(0)
+	claims := s.claimOn("eu", "db") + s.claimOn("us", "db")
+	s.asks(undoes+", "+twoWaves, "name: api, set: [message=alone]")
+	deploy := s.deployUpTo("us", "--prune")
+	s.on["eu"].Helm("rollback", "api", "1", "-n", s.Namespace)
+	s.answer("us", healthy)
+	deploy.Wait().Exits(3)
+	require.Equal(t, claims, s.claimOn("eu", "db")+s.claimOn("us", "db"))
+
+	s.With("HELMFLOW_ENVIRONMENT=").Must("rollback", s.Namespace+"/db", "--cluster", "eu")
+	s.wantMessages("db", "hello")
+}
+
+func TestAPasswordWaitsWithItsData(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/password.yaml", `{{ $old := lookup "v1" "Secret" .Release.Namespace .Release.Name }}
+{apiVersion: v1, kind: Secret, metadata: {name: {{ .Release.Name }}},
+  data: {password: "{{ dig "data" "password" (randAlphaNum 12 | b64enc) $old }}"}}`)
+	const stops = "rollout: {" + soaked + "}, " + oneWave
+	password := func() string { return s.Kubectl("get", "secret", "db", "-o", "jsonpath={.data.password}") }
+	s.asks(stops, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	before := password()
+	s.asks(stops, "name: db, state: absent")
+	s.answer("eu", broken)
+	s.deploy().Exits(1)
+	s.asks(stops, "name: db, set: [claim=true]")
+	s.answer("eu", healthy)
+	s.deploy().Exits(0)
+	require.Equal(t, before, password())
+}

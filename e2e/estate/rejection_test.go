@@ -156,3 +156,39 @@ func TestOneMachinesPassDoesNotEraseAnothersRejection(t *testing.T) {
 	other.answer("eu", healthy)
 	other.deploy().Exits(1).Says("was rejected")
 }
+
+func TestValuesFromADependencyThatWasUndoneMendNothing(t *testing.T) {
+	s := newShop(t)
+	stack := func(message string) {
+		s.asks(undoes+", "+oneWave, "name: db, set: [message="+message+"]",
+			"name: api, needs: [db], valuesFrom: [{configMap: db, key: message, targetPath: message}]")
+	}
+	stack("good")
+	s.deploy().Exits(0)
+	stack("bad")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Phases("db:rolled-back api:rolled-back")
+	s.answer("eu", healthy)
+	s.deploy().Exits(1).Says("was rejected")
+	stack("mended")
+	s.deploy().Exits(0)
+}
+
+func TestJobsThatGoClusterByClusterShareTheirRejectionsAndMends(t *testing.T) {
+	s := newShop(t)
+	stack := func(onEU string, releases ...string) {
+		s.asks("rollout: {onFailure: pause, "+soaked+"}, clusters: [{name: eu, releases: {"+onEU+"}}, {name: us, wave: 2}]", releases...)
+	}
+	stack("", "name: api", "name: db")
+	s.deploy().Exits(0)
+	stack("", "name: api, set: [message=bad]")
+	deploy := s.deployUpTo("eu", "--cluster", "eu", "--prune")
+	s.Must("remediate", deploy.RunID(), "--action", "rollback")
+	deploy.Wait().Exits(1)
+	s.answer("eu", healthy)
+	for _, flags := range [][]string{{"--cluster", "us", "--prune"}, {"--cluster", "us"}, nil} {
+		s.deploy(flags...).Exits(1).Says("rejected")
+	}
+	stack("api: {set: [message=mended]}", "name: api, set: [message=bad]")
+	s.deploy("--cluster", "us").Exits(0)
+}

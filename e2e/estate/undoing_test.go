@@ -149,3 +149,27 @@ func TestAGatewayThatRefusesTheLoginUndoesAndRejectsNothing(t *testing.T) {
 	deploy.Wait().Exits(0)
 	s.wantHistories("api", upgraded, upgraded, "")
 }
+
+func TestARollbackNeverLandsOnARevisionThatWasReplacedWhileItWasOpen(t *testing.T) {
+	s := newShop(t)
+	s.asks(undoes+", "+oneWave, "name: api")
+	s.deploy().Exits(0)
+	s.deployUpTo("eu", "--set", "api:message=unproven").Kill()
+	s.answer("eu", healthy)
+	s.deploy("--set", "api:message=next").Exits(0)
+	s.With("HELMFLOW_ENVIRONMENT=").Must("rollback", s.Namespace+"/api", "--cluster", "eu")
+	s.wantMessages("api", "hello")
+}
+
+func TestAnUndoingGivesAReleaseBackToItsOwner(t *testing.T) {
+	s := newShop(t)
+	s.Helm("install", "db", "./app", "--set", "claim=true")
+	claim := s.claimOn("eu", "db")
+	s.asks(undoes+", "+oneWave, "name: db, takeOwnership: true, set: [claim=true, message=bad]")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Phases("db:rolled-back")
+	s.asks(undoes+", "+oneWave, "name: api")
+	s.answer("eu", healthy)
+	s.deploy("--prune").Exits(0).Phases("api:deployed")
+	require.Equal(t, claim, s.claimOn("eu", "db"))
+}

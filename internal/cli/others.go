@@ -8,6 +8,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/stackfile"
 )
 
 // othersTime bounds the wait for the clusters that a deploy does not go to.
@@ -16,40 +17,70 @@ const othersTime = 10 * time.Second
 // unlessRejectedElsewhere refuses an input that the environment's other clusters have rejected, for a deploy that
 // --cluster has narrowed. A job may have the credentials and secrets of its own cluster alone, so it asks whom it can.
 func (o *deployOptions) unlessRejectedElsewhere(ctx context.Context, a *app, s *session, request control.Request) error {
-	rejects := request.Settings.OnFailure != "" || slices.ContainsFunc(request.Stacks(), (*control.Stack).Soaks)
-	if o.target.cluster == "" || o.stack.Environment == "" || o.redeploy || !rejects {
+	if o.target.cluster == "" || o.stack.Environment == "" || o.redeploy {
 		return nil
 	}
-	everywhere := &targetFlags{kube: kubeFlags{namespace: o.target.kube.namespace}} // It names no cluster.
-	resolved, _, err := a.loadLocked(ctx, o.stack, everywhere, o.lock)
-	if err != nil {
-		a.sayf("Warning: the other clusters are not asked whether they have rejected this input: %v", err)
+	own := request.Stacks()[0]
+	stacks := o.clustersToAsk(ctx, a, s, own, request.Settings.OnFailure != "")
+	if len(stacks) < 2 {
 		return nil
-	}
-	var others []*control.Stack
-	for _, cluster := range resolved.Clusters {
-		switch target, err := s.Cluster(cluster.Name, cluster.KubeContext); {
-		case cluster.Name == o.target.cluster:
-		case err != nil:
-			a.sayf("Warning: %s is not asked whether it has rejected this input: %v", cluster.Name, err)
-		default:
-			others = append(others, &control.Stack{Stack: cluster.Stack, Target: target, Selected: len(o.stack.Selectors) > 0})
-		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, othersTime)
 	defer cancel()
-	refusals, _ := askEach(others, func(stack *control.Stack) ([]protocol.Finding, error) {
-		found, err := s.Inspect(ctx, stack, protocol.QuestionVet)
+	findings, _ := askEach(stacks, func(stack *control.Stack) (found []protocol.Finding, err error) {
+		if o.prune {
+			err = s.AddOrphans(ctx, stack)
+		}
+		if err == nil {
+			found, err = s.Inspect(ctx, stack, protocol.QuestionVet)
+		}
 		if err != nil {
 			a.sayf("Warning: %s has not said whether it has rejected this input: %v", stack.Target.Name, err)
 		}
-		for i := range found {
-			found[i].Cluster = stack.Target.Name
-		}
-		return found[:min(len(found), 1)], nil
+		return slices.DeleteFunc(found, func(f protocol.Finding) bool { return f.Vetted == nil }), nil
 	})
+	var answers []*protocol.Vetted
+	for _, found := range findings {
+		answers = append(answers, found.Vetted)
+	}
+	protocol.LiftCopies(answers, nil)
+	var refusals []error
+	for _, found := range findings {
+		if found.Cluster == own.Target.Name {
+			own.Mended = found.Vetted.Mended // The run itself refuses, so that it can finish an undoing.
+		} else if all := found.Vetted.Refusals; len(all) > 0 {
+			refusals = append(refusals, fmt.Errorf("on %s, %s: %s", found.Cluster, all[0].Release, all[0].Message))
+		}
+	}
 	if len(refusals) > request.Settings.MaxFailures {
-		return fmt.Errorf("on %s, %s: %s", refusals[0].Cluster, refusals[0].ID(), refusals[0].Reason)
+		return refusals[0]
 	}
 	return nil
+}
+
+// clustersToAsk returns the whole environment's stacks, or none if nothing there can have rejected anything.
+func (o *deployOptions) clustersToAsk(
+	ctx context.Context, a *app, s *session, own *control.Stack, hasPolicy bool,
+) (stacks []*control.Stack) {
+	everywhere := &targetFlags{kube: kubeFlags{namespace: o.target.kube.namespace}} // It names no cluster.
+	resolved, _, err := a.loadLocked(ctx, o.stack, everywhere, o.lock)
+	if err != nil {
+		if hasPolicy || own.Soaks() {
+			a.sayf("Warning: the other clusters are not asked whether they have rejected this input: %v", err)
+		}
+		return nil
+	}
+	soaks := func(c stackfile.Cluster) bool { return (&control.Stack{Stack: c.Stack}).Soaks() }
+	if !hasPolicy && !slices.ContainsFunc(resolved.Clusters, soaks) {
+		return nil
+	}
+	for _, cluster := range resolved.Clusters {
+		target, err := s.Cluster(cluster.Name, cluster.KubeContext)
+		if err != nil {
+			a.sayf("Warning: %s is not asked whether it has rejected this input: %v", cluster.Name, err)
+			continue
+		}
+		stacks = append(stacks, &control.Stack{Stack: cluster.Stack, Target: target, Selected: own.Selected, Namespaces: cluster.Namespaces})
+	}
+	return stacks
 }

@@ -79,6 +79,13 @@ func (f *intentFlags) survey(ctx context.Context, a *app, s *session) (*promotio
 	if err != nil {
 		return nil, control.Inputf("%w", err)
 	}
+	if len(f.stack.Selectors) > 0 {
+		all := &intentFlags{stack: f.stack, from: f.from}
+		all.stack.Selectors, all.target.kube.namespace = nil, f.target.kube.namespace
+		if _, findings, err := all.running(ctx, a, s, promoted.Vars); err == nil { // The job may have no access to the others.
+			promoted.TakeVarsOfOthers(findings)
+		}
+	}
 	if theirs, ours := promoted.LastChange(), ci.Origin().Commit; theirs != "" && ours != "" && theirs != ours {
 		a.sayf("Warning: %s was last changed from the commit %.12s, and what only %s has is from %.12s",
 			f.from, theirs, f.stack.Environment, ours)

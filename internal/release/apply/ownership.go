@@ -94,7 +94,7 @@ func MadeByHook(live metav1.Object) bool {
 	return ok
 }
 
-// errBorrowed says that a rollback is to go on without an object. Taking it back would let this release delete what
+// errBorrowed says that a change is to go on without an object that it has had. Taking it back would let this release delete what
 // the other one uses.
 var errBorrowed = errors.New("another release has adopted it")
 
@@ -112,10 +112,10 @@ func (c *Change) mayChange(ctx context.Context, o kube.Object, live *unstructure
 			break
 		}
 		title, err := c.TitleOf(ctx, OwnerOf(live), o)
-		switch had := len(c.formsOf(o)) > 0; {
-		case err != nil, title == ledger.GivenUp, title == ledger.Void && (had || c.Returns):
+		switch had := len(c.formsOf(o)) > 0 || c.Returns; {
+		case err != nil, title == ledger.GivenUp, title == ledger.Void && had:
 			return err
-		case title == ledger.Borrowed && c.Returns:
+		case title == ledger.Borrowed && had:
 			return errBorrowed
 		}
 	case c.had(o, live), c.CreatesNamespace && madeByCreateNamespace(live):

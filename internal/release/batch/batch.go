@@ -122,6 +122,22 @@ func (b *Batch) list(ctx context.Context, call protocol.Call, ids []string) (all
 	return all, stamp, err
 }
 
+// needsOf returns the releases' needs among each other, by position.
+func needsOf(all []listed) [][]int {
+	position, needs := map[string]int{}, make([][]int, len(all))
+	for i, one := range all {
+		position[one.Spec.ID()] = i
+	}
+	for i, one := range all {
+		for _, id := range one.Spec.Needs {
+			if j, found := position[id]; found {
+				needs[i] = append(needs[i], j)
+			}
+		}
+	}
+	return needs
+}
+
 // masked keeps of an error only its class and its masked words: its chain may hold values.
 func masked(err error, mask func(string) string) error {
 	if err == nil {

@@ -34,10 +34,17 @@ func (b *Batch) awaitsOperator(ctx context.Context, call protocol.Call) (bool, e
 }
 
 // Commit makes a run's work on the cluster final: on the releases that are named, or else on all of its bundle.
+// If one of them has lost what the run has given it, the run has not succeeded, and all stays open.
 func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protocol.Committed, _ error) {
 	all, _, err := b.listOrAll(ctx, in.Call, in.Releases)
 	if err != nil {
 		return done, err
+	}
+	for _, one := range all {
+		done.Lost = cmp.Or(done.Lost, protocol.Labelled(one.Spec.ID()+": ", one.books.Lost(in.Call.Run.ID)))
+	}
+	if done.Lost != "" || in.Confirms {
+		return done, nil
 	}
 	var mu sync.Mutex
 	for _, ids := range commitOrder(all, in.Call.Run.ID) {
@@ -50,10 +57,9 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 			lost, err := steps.Commit(ctx, step, in.Call.For(ids[i]), in.Exempt)
 			return protocol.Labelled(ids[i]+": ", lost), err
 		})
-		if err != nil {
+		if done.Lost = cmp.Or(lost...); err != nil || done.Lost != "" {
 			return done, err
 		}
-		done.Lost = cmp.Or(done.Lost, cmp.Or(lost...))
 	}
 	slices.Sort(done.Warnings)
 	return done, nil
@@ -62,16 +68,9 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 // commitOrder returns the releases that a run has entries in, in groups that take turns. It is the order in which
 // any other run deletes: first the releases that stay, and then the others, each after those that need it.
 func commitOrder(all []listed, run string) (groups [][]string) {
-	position, needs, turn := map[string]int{}, make([][]int, len(all)), make([]int, len(all))
+	needs, turn := needsOf(all), make([]int, len(all))
 	for i, one := range all {
-		position[one.Spec.ID()] = i
-	}
-	for i, one := range all {
-		for _, id := range slices.Concat(one.Spec.Needs, one.History.Claim().Needs) {
-			if j, listed := position[id]; listed && all[j].Spec.State == api.StateAbsent {
-				needs[i] = append(needs[i], j)
-			}
-		}
+		needs[i] = slices.DeleteFunc(needs[i], func(j int) bool { return all[j].Spec.State != api.StateAbsent })
 		if one.Spec.State == api.StateAbsent {
 			turn[i] = 1
 		}

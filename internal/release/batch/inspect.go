@@ -42,7 +42,10 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 			return inspect.Owned(ctx, b.Engine, in.Call, namespacesOf(releases))
 		}))
 	case protocol.QuestionVet:
-		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) { return b.refusals(ctx, in.Call) }))
+		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
+			found, err := b.Vet(ctx, in.Call)
+			return []protocol.Finding{{Vetted: &found}}, err
+		}))
 	case protocol.QuestionFreeze, protocol.QuestionUnfreeze:
 		return whole(b.setFreeze(ctx, in, releases))
 	}

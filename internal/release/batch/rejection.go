@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/dag"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/draft"
@@ -53,6 +54,28 @@ func digests(ctx context.Context, all []listed, wanted func(listed) bool) []stri
 	return found
 }
 
+// foreseenDigests is digests for the named releases, before their turn. It has none for one that reads values from
+// the cluster after a release that is yet to change, as that may write them.
+func foreseenDigests(ctx context.Context, all []listed, named map[string]bool) []string {
+	needs, before, wanted := needsOf(all), map[int][]int{}, maps.Clone(named)
+	for i, one := range all {
+		if named[one.Spec.ID()] && slices.ContainsFunc(one.Spec.Values, func(layer api.Values) bool { return layer.From != nil }) {
+			before[i] = dag.Closure(needs, needs[i])
+		}
+		for _, j := range before[i] {
+			wanted[all[j].Spec.ID()] = true
+		}
+	}
+	found := digests(ctx, all, func(one listed) bool { return wanted[one.Spec.ID()] })
+	foreseen := slices.Clone(found)
+	for i, earlier := range before {
+		if slices.ContainsFunc(earlier, func(j int) bool { return found[j] != all[j].books.Last().Digest }) {
+			foreseen[i] = ""
+		}
+	}
+	return foreseen
+}
+
 // Vet returns what the cluster's ledgers say of a run's input.
 func (b *Batch) Vet(ctx context.Context, call protocol.Call) (protocol.Vetted, error) {
 	found, err := b.vet(ctx, call)
@@ -91,7 +114,7 @@ func (b *Batch) vet(ctx context.Context, call protocol.Call) (found protocol.Vet
 	for _, id := range ignored {
 		asked[id] = ledger.Asked{Ledger: &ledger.Ledger{}}
 	}
-	for i, digest := range digests(ctx, all, func(one listed) bool { return named[one.Spec.ID()] }) {
+	for i, digest := range foreseenDigests(ctx, all, named) {
 		asked[ids[i]] = ledger.Asked{Ledger: all[i].books, Digest: digest}
 	}
 	found.Refusals, found.Mended, found.Owes = ledger.Vet(asked, call.Rules.Whole)
@@ -125,16 +148,4 @@ func (b *Batch) RecordRejection(ctx context.Context, in protocol.UndoInput) (non
 		return none, steps.Reject(ctx, step, rejections[members[i]], in.Scope, in.Remedy)
 	})
 	return none, err
-}
-
-// refusals answers for each release whose input is rejected.
-func (b *Batch) refusals(ctx context.Context, call protocol.Call) (findings []protocol.Finding, _ error) {
-	found, err := b.vet(ctx, call)
-	for _, refusal := range found.Refusals {
-		release := call.For(refusal.Release).Release
-		if !refusal.Copy {
-			findings = append(findings, protocol.Finding{Name: release.Name, Namespace: release.Namespace, Reason: refusal.Message})
-		}
-	}
-	return findings, err
 }

@@ -2,6 +2,7 @@ package deletion
 
 import (
 	"context"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -32,7 +33,8 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 		goes := item.Verdict.Fate == Delete && item.Live.GetDeletionTimestamp() == nil
 		retention := kube.Child(item.Live.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
 		waits := item.Left || Holder(item.Key().GroupKind) || item.Is(statefulSetKind) && retention == "Delete" || Finalized(item) && !undoes
-		if namespace := item.Live.GetNamespace(); goes && !waits && !merge.BuiltIn(item.Live) {
+		namespace, custom := item.Live.GetNamespace(), !merge.BuiltIn(item.Live)
+		if goes && !waits && (custom || namespace != "") {
 			if owners[namespace] == nil {
 				owners[namespace] = map[types.UID]bool{}
 				refusal, err := kube.Try(ctx, func() error { return j.findOwners(ctx, namespace, owners[namespace]) })
@@ -41,13 +43,19 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 				}
 				unseen[namespace] = refusal
 			}
-			waits = owners[namespace][item.Live.GetUID()] || unseen[namespace] != nil && !undoes
+			waits = owners[namespace][item.Live.GetUID()] || unseen[namespace] != nil && custom && !undoes
 		}
 		if goes && waits {
 			last = append(last, item)
 		} else {
 			now = append(now, item)
 		}
+	}
+	// Data that stays is of no use without its password, which the next render would make anew.
+	if len(last) > 0 || slices.ContainsFunc(Going(now), func(item Item) bool { return item.Is(statefulSetKind) }) {
+		secret := func(item Item) bool { return item.Verdict.Fate == Delete && item.Is(kube.SecretKind) }
+		last = append(last, slices.DeleteFunc(slices.Clone(now), func(item Item) bool { return !secret(item) })...)
+		now = slices.DeleteFunc(now, secret)
 	}
 	return now, last, nil
 }
@@ -72,7 +80,7 @@ func (j Judge) findOwners(ctx context.Context, namespace string, owners map[type
 	}
 	for ; len(owned) > 0; owned = owned[1:] {
 		for _, reference := range owned[0].GetOwnerReferences() {
-			if owners[reference.UID] {
+			if owners[reference.UID] || reference.Kind == "Pod" { // A pod's own claim is scratch space.
 				continue
 			}
 			kind := schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind).GroupKind()

@@ -66,6 +66,9 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 		r.Mark.Description, r.Mark.Tests = cmp.Or(d.Spec.Helm.Description, r.Mark.Description), d.testsOf(r.Body)
 	}
 	r.Mark.Run, r.Mark.Undoes, r.Mark.Chart = d.Run.ID, decision.Undoes, r.Body.Chart()
+	if decision.Undoes {
+		r.Mark.Claim = history.Before(decision.Source + 1).Reinstated().Claim() // A takeover is undone too.
+	}
 	if step.Asked != "" {
 		r.Mark.Description += " (" + step.Asked + ")"
 	}

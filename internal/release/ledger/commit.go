@@ -50,18 +50,32 @@ func (l *Ledger) inherit(at int, run string) {
 	}
 }
 
-// Commit commits a run's open entries, and the open ones that they have replaced. What is rejected stays open.
+// Commit commits a run's open entries, which replace the open ones before them. What is rejected stays open.
 func (l *Ledger) Commit(run string) {
-	replaced := false
+	follows := false
 	for i, e := range slices.Backward(l.Entries) {
-		replaced = e.State == Open && (replaced || e.By(run) && e.Proof.Rejection == "")
-		if replaced {
+		passes := e.By(run) && e.Proof.Rejection == ""
+		follows = e.State == Open && (follows || passes)
+		switch {
+		case follows && passes:
 			l.Entries[i].State = Committed
-		}
-		if replaced && e.By(run) {
 			l.conclude(i)
+		case follows:
+			l.Entries[i].State = Replaced
 		}
 	}
+}
+
+// abandoned reports whether the entry at a position has been taken back, or left behind without having passed.
+func (l *Ledger) abandoned(at int) bool {
+	state := l.Entries[at].State
+	return state == Undone || state == Replaced || state == Open && at < l.base()
+}
+
+// Abandoned reports whether a revision is no state to go back to, though it may have worked.
+func (l *Ledger) Abandoned(head record.Head) bool {
+	at := lastWhere(l.Entries, func(e Entry) bool { return e.UID == string(head.Meta.UID) && !e.uninstalls() })
+	return at >= 0 && l.abandoned(at)
 }
 
 // Moved says who has changed the release since a run has given it something, if anybody has.

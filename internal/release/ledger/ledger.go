@@ -88,6 +88,8 @@ const (
 	Committed State = ""
 	Open      State = "open"
 	Undone    State = "undone"
+	// Replaced was open when a later entry was committed. It has never passed.
+	Replaced State = "replaced"
 )
 
 // Object names one of a release's objects.

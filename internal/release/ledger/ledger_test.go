@@ -135,6 +135,19 @@ func TestNoOtherChangeMendsTheCopyOfAReleasesOwnRejection(t *testing.T) {
 	require.Contains(t, mended, refusals[0].Set, "its own change where it has failed does")
 }
 
+func TestWhatARefusedRunAddsToASetDoesNotMendIt(t *testing.T) {
+	api, web := installed().deploy(provisional("me"), "v2"), installed().deploy(provisional("killed"), "v2")
+	api.Reject(Rejection{Digest: "v2", Set: "me"}, protocol.Scope{Run: "me"}, "")
+	asked := map[string]Asked{"api": {Ledger: &api.Ledger, Digest: "v2"}, "web": {Ledger: &web.Ledger, Digest: "v2"}}
+	refused := protocol.Scope{Run: "refused"}
+	for name, r := range Condemn(asked, refused, protocol.Condemnation{Rejection: "errors", Repeats: true, Set: "me"}, now) {
+		asked[name].Reject(r, refused, "")
+	}
+	asked["web"] = Asked{Ledger: &web.Ledger, Digest: "v3"}
+	refusals, _, _ := Vet(asked, true)
+	require.Len(t, refusals, 1)
+}
+
 func TestARunIsTakenBackAfterALaterOneHasBeenUndone(t *testing.T) {
 	later, scope := provisional("later"), protocol.Scope{Run: "me", Committed: true}
 	k := installed().deploy(plain("me"), "v2").deploy(later, "v3").undo(later, 2)

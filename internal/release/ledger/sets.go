@@ -52,7 +52,7 @@ func Vet(asked map[string]Asked, whole bool) (refusals []protocol.Refusal, mende
 func mendedSets(asked map[string]Asked, whole bool) (names []string) {
 	differs := func(release, digest string) bool {
 		now, listed := asked[release]
-		return !listed && whole || now.Digest != "" && !strings.HasPrefix(now.Digest, digest)
+		return !listed && whole && digest != Absent || now.Digest != "" && !strings.HasPrefix(now.Digest, digest)
 	}
 	var mended []Rejection
 	for release, one := range asked {
@@ -61,9 +61,7 @@ func mendedSets(asked map[string]Asked, whole bool) (names []string) {
 			for member, digest := range r.With {
 				isMended = isMended || differs(member, digest)
 			}
-			if isMended && r.Set == "" && r.Run != "" {
-				mended = append(mended, Rejection{Set: r.Run, At: r.At}, Rejection{Set: setOfOne(r.Run, release), At: r.At})
-			} else if isMended && r.Set != "" {
+			if r.Set = cmp.Or(r.Set, r.Run); isMended && r.Set != "" {
 				mended = append(mended, r)
 			}
 		}
@@ -85,6 +83,7 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 		open := slices.ContainsFunc(one.Entries, func(e Entry) bool { return e.State == Open && e.Digest == one.Digest })
 		changes := one.committed() != one.Digest && (one.committed() != "" || one.Digest == Absent || one.Differs)
 		switch {
+		case word.Culprit != "" && release != word.Culprit:
 		case one.Tried(scope) != "":
 			set[release] = one.Tried(scope)
 		case one.Digest == "":
@@ -111,15 +110,8 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 			Digest: digest, Why: word.Rejection, Run: scope.Run, At: now.UTC(), Set: name, With: named, Copy: word.Copy,
 		}
 	}
-	if r, member := rejections[word.Culprit]; member {
-		r.Set, r.With = setOfOne(r.Set, word.Culprit), nil
-		rejections[word.Culprit] = r
-	}
 	return rejections
 }
-
-// setOfOne is the set of a release that has failed its own soak. No other release's change mends it.
-func setOfOne(run, release string) string { return run + " " + release }
 
 // Unlifted returns the rejections that stand though some sets are mended.
 func Unlifted(rejections []Rejection, mended []string) []Rejection {

@@ -11,7 +11,7 @@ const (
 	Owned Title = iota
 	// Borrowed: it has adopted the object, in a revision that is still open.
 	Borrowed
-	// Void: it has adopted the object, and that was taken back.
+	// Void: it has adopted the object, in a revision that has been abandoned.
 	Void
 	// GivenUp: the run that asks has dropped the object there, and it only waits for its deletion.
 	GivenUp
@@ -29,7 +29,7 @@ func (l *Ledger) TitleTo(key string, named Object, run string) Title {
 		return GivenUp
 	case at < 0:
 		return Owned
-	case l.Entries[at].State == Undone, last.uninstalls() && last.Outcome == Done:
+	case l.abandoned(at), last.uninstalls() && last.Outcome == Done:
 		return Void
 	case l.Entries[at].State == Open:
 		return Borrowed

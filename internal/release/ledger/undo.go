@@ -56,7 +56,7 @@ func (l *Ledger) Undoing(scope protocol.Scope, me Party) Undoing {
 	}
 	first, touched := top, false
 	for _, e := range slices.Backward(entries) {
-		passed := e.State == Undone || e.Outcome == Failed || e.Outcome == FailedEarly
+		passed := e.State == Undone || e.State == Replaced || e.Outcome == Failed || e.Outcome == FailedEarly
 		// What a retried job has inherited may lie on what an earlier one has left open.
 		if !passed && !goes(e) && (e.State != Open || scope.Committed) {
 			break

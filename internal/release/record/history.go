@@ -173,8 +173,8 @@ func (h History) Untidy() bool {
 // Claim returns the newest claim on the release.
 func (h History) Claim() Claim {
 	for _, head := range slices.Backward(h.SinceUninstall()) {
-		if claim := head.MarkOrEmpty().Claim; claim.Stack != "" {
-			return claim
+		if mark := head.MarkOrEmpty(); mark.Claim.Stack != "" || mark.Undoes {
+			return mark.Claim
 		}
 	}
 	return Claim{}

@@ -50,6 +50,13 @@ func (l keeper) correct(ctx context.Context) (record.Head, []diff.Drift, error) 
 	if !head.Deployed() {
 		return head, nil, fault.Supersededf("revision %d is %s now", head.Revision, head.Status)
 	}
+	books, err := l.Ledger(ctx, history)
+	if err != nil {
+		return head, nil, err
+	}
+	if why := books.Of(head).Proof.Rejection; why != "" {
+		return head, nil, fault.Failf(api.ReasonRejected, "its drift is not corrected, as revision %d was rejected (%s)", head.Revision, why)
+	}
 	drifts, err := l.Drift(ctx, head)
 	if err != nil {
 		return head, nil, err

@@ -165,7 +165,7 @@ func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
 	source, err := l.RollbackSource(ctx, l.history, l.in.Revision, l.in.IfBroken)
 	if err != nil {
 		return protocol.Decision{}, err
-	} else if l.in.Revision == 0 && source == newest.Revision {
+	} else if l.in.Revision == 0 && source == newest.Revision && mark.Verb != protocol.VerbUninstall {
 		return nothing, nil
 	}
 	return l.create(ctx, protocol.VerbRollback, source)

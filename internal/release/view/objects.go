@@ -107,7 +107,7 @@ func (v *View) Earlier(ctx context.Context, history record.History, backwards bo
 		worked := head.Deployed() || head.Status == release.StatusSuperseded || mark.Was == release.StatusDeployed
 		has, isBase := map[kube.Key]bool{}, unbroken == nil || !history.EverDeployed()
 		entry := stored.Of(head)
-		final := worked && !backwards && entry.State != ledger.Open && !stored.Bad(head)
+		final := worked && !backwards && entry.State == ledger.Committed && !stored.Bad(head)
 		for _, o := range objects {
 			has[o.Key()] = isBase || unbroken[o.Key()]
 			adopted := !final && slices.Contains(entry.Adopted, o.Key().String())

@@ -69,7 +69,7 @@ func (v *View) LastGood(ctx context.Context, history record.History) (int, error
 	}
 	for _, head := range slices.Backward(history.SinceUninstall()) {
 		worked := head.Deployed() || head.Status == release.StatusSuperseded
-		if !worked || stored.Bad(head) || stored.Of(head).State == ledger.Undone {
+		if !worked || stored.Bad(head) || stored.Abandoned(head) {
 			continue
 		}
 		switch body, err := v.Body(ctx, head); {
@@ -91,7 +91,13 @@ func (v *View) RollbackSource(ctx context.Context, history record.History, asked
 	} else if asked > 0 {
 		return 0, fault.Failf(api.ReasonMissing, "the release has no revision %d", asked)
 	}
-	if !orNewest {
+	stored, err := v.Ledger(ctx, history)
+	if err != nil {
+		return 0, err
+	}
+	if last := stored.Last(); last.Verb == protocol.VerbUninstall && last.State == ledger.Open {
+		history = history.Reinstated() // It is the uninstall that is taken back.
+	} else if !orNewest {
 		history = history.Before(history.Newest().Revision)
 	}
 	source, err := v.LastGood(ctx, history)

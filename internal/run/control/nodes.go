@@ -24,6 +24,8 @@ type Stack struct {
 	Namespaces []string
 	// Selected says that selectors may have left some of the stack's releases out.
 	Selected bool
+	// Mended names rejected sets that are mended on clusters which the request does not go to.
+	Mended []string
 	// outage is set once the cluster has been found out of reach, so that it is waited for only once.
 	outage error
 	// contact is the first request to the cluster's workers, and late says that the outage is only that they have yet to answer it.

@@ -77,7 +77,7 @@ func (r *Rollout) heedFailure(m *Member, cause string) {
 	}
 	switch {
 	case r.Cancel != nil:
-	case r.OnFailure == api.RolloutPause && r.Budget.State == "":
+	case r.OnFailure == api.RolloutPause && r.Budget.State == "" && !r.Undoing.Repeats:
 		r.Budget.State, r.Budget.Until = BudgetPaused, r.Now.Add(r.approvalTimeout())
 	case r.undoesByPolicy() && faults > r.MaxFailures:
 		r.stopForUndoing(r.OnFailure, api.Signal{By: "the rollout", Reason: m.Status.Name + " has failed"})

@@ -42,20 +42,28 @@ func uncommitted(cancel api.Signal) Ending {
 	return Ending{Phase: api.PhaseCancelled, Message: cancelledBy(cancel) + ", before all was committed"}
 }
 
-// beginCommit follows the last wave. It waits in a pause, so that the run can still be taken back.
+func (r *Rollout) toCommit() []*Member {
+	return filter(r.Members, func(m *Member) bool { return m.input.Undoable && m.Touched && m.Status.Phase.Succeeded() })
+}
+
+// beginCommit follows the last wave. It waits in a pause, so that the run can still be taken back. No cluster is
+// committed until all have confirmed that they still hold what the run has given them.
 func (r *Rollout) beginCommit() {
-	open := filter(r.Members, func(m *Member) bool { return m.input.Undoable && m.Touched && m.Status.Phase.Succeeded() })
+	open := r.toCommit()
 	switch {
 	case len(open) == 0:
 		r.finish(Ending{})
 	case r.Paused == "" || r.Cancel != nil:
+		r.Confirming = len(open) > 1
 		r.visit(open)
 		r.goTo(StageCommitting)
 	}
 }
 
 func (r *Rollout) commit(m *Member) Job {
-	job := newJob(protocol.Commit, "", (&Stack{StackInput: r.childInput(m)}).commitInput(), func(done protocol.Committed, failure Ending) {
+	in := (&Stack{StackInput: r.childInput(m)}).commitInput()
+	in.Confirms = r.Confirming
+	job := newJob(protocol.Commit, "", in, func(done protocol.Committed, failure Ending) {
 		ending := Committed(done, failure)
 		if ending.Phase != "" && r.Ending.Phase == "" {
 			r.Ending = Ending{Phase: ending.Phase, Message: "on " + m.Status.Name + ", " + ending.Message}
@@ -69,9 +77,12 @@ func (r *Rollout) commit(m *Member) Job {
 
 func (r *Rollout) watchCommit() {
 	switch {
-	case !r.visiting():
+	case !r.visiting() && (!r.Confirming || r.Ending.Phase != ""):
 		r.finish(r.Ending)
 	case r.Cancel != nil:
 		r.finish(uncommitted(*r.Cancel))
+	case !r.visiting():
+		r.Confirming = false
+		r.visit(r.toCommit())
 	}
 }

@@ -12,7 +12,7 @@ import (
 func (r *Rollout) vet(m *Member) Job {
 	return newJob(protocol.Vet, "", r.call(m), func(found protocol.Vetted, failure Ending) {
 		m.Due, m.Open, m.Unheard = false, m.Open || found.Open, failure.Phase != ""
-		m.input.Stamp = cmp.Or(m.input.Stamp, found.Stamp)
+		m.input.Stamp, r.Lingers = cmp.Or(m.input.Stamp, found.Stamp), r.Lingers || m.Unheard
 		if !m.input.Redeploy && len(found.Refusals)+len(found.Mended) > 0 {
 			m.Vetted = &found
 		}
@@ -21,21 +21,14 @@ func (r *Rollout) vet(m *Member) Job {
 
 // liftCopies lifts each copy of a rejection whose set is mended on any cluster, and returns the clusters that still refuse.
 func (r *Rollout) liftCopies() (refusing []*Member) {
-	vetted, mended := filter(r.Members, func(m *Member) bool { return m.Vetted != nil }), map[string]bool{}
+	vetted := filter(r.Members, func(m *Member) bool { return m.Vetted != nil })
+	var answers []*protocol.Vetted
 	for _, m := range vetted {
-		for _, set := range m.Vetted.Mended {
-			mended[set] = true
-		}
+		answers = append(answers, m.Vetted)
 	}
+	protocol.LiftCopies(answers, r.Members[0].input.Mended) // A run on one cluster may have heard of the others.
 	for _, m := range vetted {
 		m.input.Mended = m.Vetted.Mended
-		m.Vetted.Refusals = filter(m.Vetted.Refusals, func(refusal protocol.Refusal) bool {
-			lifted := refusal.Copy && mended[refusal.Set]
-			if lifted && !slices.Contains(m.input.Mended, refusal.Set) {
-				m.input.Mended = append(m.input.Mended, refusal.Set)
-			}
-			return !lifted
-		})
 	}
 	return filter(vetted, func(m *Member) bool { return len(m.Vetted.Refusals) > 0 })
 }
@@ -86,8 +79,13 @@ func (r *Rollout) refuse(members []*Member) {
 
 // learn takes a cluster's word that its soak has condemned the input.
 func (r *Rollout) learn(m *Member, rejects bool, culprit string) {
-	m.Rejects, r.Undoing.Rejects = m.Rejects || rejects, r.Undoing.Rejects || rejects
-	r.Undoing.Culprit = cmp.Or(r.Undoing.Culprit, culprit)
+	if !rejects {
+		return
+	}
+	if r.Undoing.Rejects && culprit != r.Undoing.Culprit {
+		culprit = ""
+	}
+	m.Rejects, r.Undoing.Rejects, r.Undoing.Culprit = true, true, culprit
 }
 
 // condemnation returns what a cluster is told of the run's input.

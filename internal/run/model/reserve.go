@@ -70,10 +70,10 @@ func (s *Stack) reserveTasks() []Task {
 	return []Task{{Key{protocol.Reserve.Name, children[0].position}, job}}
 }
 
-// works reports whether the Stack has been found to have something to change.
+// works reports whether the Stack has been found to have something to change or to wait for.
 func (s *Stack) works() bool {
 	return s.Undo == nil && slices.ContainsFunc(s.Children, func(c *Child) bool {
-		return c.Finding.State == FoundChanged || c.Status.Phase == api.PhaseDeployed
+		return c.Finding.State == FoundChanged || c.Status.Phase == api.PhaseDeployed || c.Idle
 	})
 }
 

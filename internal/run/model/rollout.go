@@ -80,6 +80,9 @@ func (r *Rollout) Tasks() []Task {
 	case StageRejecting:
 		return append(tasks, r.visits(protocol.RecordRejection.Name, r.recordRejection)...)
 	case StageCommitting:
+		if r.Confirming {
+			return append(tasks, r.visits("confirm", r.commit)...)
+		}
 		return append(tasks, r.visits(protocol.Commit.Name, r.commit)...)
 	case StageEnding:
 		return nil
@@ -131,6 +134,8 @@ type RolloutState struct {
 	Probes     Probes
 	// Ending is how the run will end once the visits under way have.
 	Ending Ending
+	// Confirming says that the commit is in its first round, which changes nothing.
+	Confirming bool `json:",omitempty"`
 	// Lingers says that the run has had work or a wait, and so that later waves will have their turn late.
 	Lingers bool `json:",omitempty"`
 	// Regaining says that a restarted run is not back at its question or its soaks yet.

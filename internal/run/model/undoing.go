@@ -43,7 +43,7 @@ func (r *Rollout) orderUndoing(o *Order) (string, error) {
 		return "", fmt.Errorf("a run is rolled back as a whole: leave the cluster out, or name a release on %s", o.Cluster)
 	}
 	asked := "rolled back " + protocol.Asker(o.Signal)
-	r.Budget.Cause, r.Undoing.Rejects = protocol.Joined("; ", asked, r.Budget.Cause), true
+	r.Budget.Cause, r.Undoing.Rejects, r.Undoing.Culprit = protocol.Joined("; ", asked, r.Budget.Cause), true, ""
 	r.stopForUndoing(api.RolloutRollback, api.Signal{By: o.By, Reason: "the run is rolled back"})
 	return "the run is " + asked, nil
 }

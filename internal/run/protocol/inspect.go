@@ -168,7 +168,9 @@ type Finding struct {
 	Listing  *Listing  `json:"listing,omitempty"`
 	Versions *Versions `json:"versions,omitempty"`
 	Undoable *Undoable `json:"undoable,omitempty"`
-	Logs     []Log     `json:"logs,omitempty"`
+	// Vetted answers QuestionVet, for all releases.
+	Vetted *Vetted `json:"vetted,omitempty"`
+	Logs   []Log   `json:"logs,omitempty"`
 
 	Objects  []ObjectChange `json:"objects,omitempty"`
 	Hooks    []string       `json:"hooks,omitempty"`

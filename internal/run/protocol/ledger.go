@@ -1,6 +1,10 @@
 package protocol
 
-import "github.com/helmflow/helmflow/api"
+import (
+	"slices"
+
+	"github.com/helmflow/helmflow/api"
+)
 
 // Vetted is what a cluster's ledgers say of a run's input, before any wave.
 type Vetted struct {
@@ -13,6 +17,26 @@ type Vetted struct {
 	Refusals []Refusal `json:"refusals,omitempty"`
 	// Mended names the newest of the rejected sets that the run no longer asks for in whole.
 	Mended []string `json:"mended,omitempty"`
+}
+
+// LiftCopies takes each copy of a rejection out of the clusters' answers whose set is mended on any of them, or is
+// known to be. The cluster then has that set among its mended ones.
+func LiftCopies(answers []*Vetted, known []string) {
+	mended := map[string]bool{}
+	for _, answer := range append(slices.Clip(answers), &Vetted{Mended: known}) {
+		for _, set := range answer.Mended {
+			mended[set] = true
+		}
+	}
+	for _, answer := range answers {
+		answer.Refusals = slices.DeleteFunc(answer.Refusals, func(refusal Refusal) bool {
+			lifted := refusal.Copy && mended[refusal.Set]
+			if lifted && !slices.Contains(answer.Mended, refusal.Set) {
+				answer.Mended = append(answer.Mended, refusal.Set)
+			}
+			return lifted
+		})
+	}
 }
 
 // Refusal is a rejection that stands against a release's input.
@@ -46,7 +70,7 @@ type Condemnation struct {
 	Set     string `json:"set,omitempty"`
 	// Copy says that no soak of this cluster has.
 	Copy bool `json:"copy,omitempty"`
-	// Culprit is the release whose own soak has, if that is how it was found out.
+	// Culprit is the release whose own soak has, if nothing else speaks against the input. It is then all of the set.
 	Culprit string `json:"culprit,omitempty"`
 }
 

@@ -188,8 +188,9 @@ type CheckInput struct {
 	Later bool `json:"later,omitempty"`
 	// Redeploy tells Reserve that all releases will change.
 	Redeploy bool `json:"redeploy,omitempty"`
-	// Exempt tells Commit that no freeze or window holds the run.
-	Exempt bool `json:"exempt,omitempty"`
+	// Exempt tells Commit that no freeze or window holds the run, and Confirms that it is only to look for what is lost.
+	Exempt   bool `json:"exempt,omitempty"`
+	Confirms bool `json:"confirms,omitempty"`
 	// Freezes asks FindUnchanged to look for freezes too. Besides is the Stack's.
 	Freezes bool     `json:"freezes,omitempty"`
 	Besides []string `json:"besides,omitempty"`

@@ -174,6 +174,21 @@ func (p *Promotion) takeVars() (faults []string) {
 	return faults
 }
 
+// TakeVarsOfOthers adds the variables that only releases which are not selected were given, where those agree. The
+// selected ones may use them in another environment. findings has all releases.
+func (p *Promotion) TakeVarsOfOthers(findings [][]protocol.Finding) {
+	for name, value := range Given(findings) {
+		_, settled := p.settled[name]
+		differs := func(found protocol.Finding) bool {
+			has, uses := cmp.Or(found.Listing, &protocol.Listing{}).Made.Vars[name]
+			return uses && has != value
+		}
+		if !settled && !slices.ContainsFunc(slices.Concat(findings...), differs) {
+			p.Vars[name] = value
+		}
+	}
+}
+
 // sameChart reports whether two revisions have one chart, whatever variables have made of manifests.
 func sameChart(a, b protocol.Made) bool {
 	if a.Files == "" && a.Complete != "" && b.Complete != "" {

@@ -224,12 +224,18 @@ func (w *world) findUndoable(c *cluster, in protocol.UndoInput) (all []protocol.
 }
 
 func (w *world) commit(c *cluster, in protocol.CheckInput) (done protocol.Committed) {
+	for _, id := range c.ids {
+		done.Lost = cmp.Or(done.Lost, c.releases[id].read(w.party).Lost(w.id))
+	}
+	if done.Lost != "" || in.Confirms {
+		return done
+	}
 	w.commits(c)
 	for _, id := range c.ids {
 		s, due := c.releases[id], false
 		c.edit(s.stored, w.party, func(books *ledger.Ledger) {
 			books.Commit(w.id)
-			done.Lost, due = cmp.Or(done.Lost, books.Lost(w.id)), books.Last().By(w.id)
+			due = books.Last().By(w.id)
 		})
 		if due && (in.Exempt || w.hold(c).Why == "") {
 			w.deleteLast(c, s.stored)

@@ -2,6 +2,7 @@ package simulator
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"pgregory.net/rapid"
@@ -162,7 +163,7 @@ func (e *estate) do(s story, j Job, told *[]string) (outcome Outcome) {
 	*told = append(*told, "job "+string(encode(j)))
 	if j.Helm != "" {
 		outcome.Skipped = !e.sites[clusterName(j.On)].releases[releaseID(j.Of)].helm(j.Helm, j.Version(j.Of))
-	} else if w := newWorld(s.of(j), e, *told); w.rejectedElsewhere() {
+	} else if w := newWorld(s.of(j), e, *told); w.refused {
 		outcome.Phase = api.PhaseFailed
 	} else {
 		defer func() { *told = w.told }()
@@ -216,16 +217,27 @@ func (s *stored) helm(command Helm, version int) bool {
 }
 
 // rejectedElsewhere is what a command does that --cluster has narrowed.
-func (w *world) rejectedElsewhere() bool {
-	rejecting := 0
+func (w *world) rejectedElsewhere() (refused bool, mended []string) {
+	if w.Main.Cluster == 0 || !w.canReject() || w.Main.Redeploy {
+		return false, nil
+	}
+	answers := map[string]*protocol.Vetted{}
 	for name, c := range w.sites {
-		refusals, _, _ := ledger.Vet(w.asked(c), w.Main.Only == 0)
-		barred := w.Main.Mishap == LoginRefused && name == clusterName(w.Main.On)
-		if w.clusters[name] == nil && !barred && slices.ContainsFunc(refusals, func(r protocol.Refusal) bool { return !r.Copy }) {
+		if w.Main.Mishap != LoginRefused || name != clusterName(w.Main.On) {
+			answers[name] = &protocol.Vetted{}
+			answers[name].Refusals, answers[name].Mended, _ = ledger.Vet(w.asked(c), w.Main.Only == 0)
+		}
+	}
+	protocol.LiftCopies(slices.Collect(maps.Values(answers)), nil)
+	rejecting := 0
+	for name, answer := range answers {
+		if w.clusters[name] != nil {
+			mended = answer.Mended
+		} else if len(answer.Refusals) > 0 {
 			rejecting++
 		}
 	}
-	return w.canReject() && !w.Main.Redeploy && rejecting > w.MaxFailures
+	return rejecting > w.MaxFailures, mended
 }
 
 // takeBack is "rollback --run". A release that has been changed since keeps those that it needs, and the waves before.

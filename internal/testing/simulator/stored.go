@@ -126,7 +126,7 @@ func (s *stored) deployed(bad func(record.Head) bool) {
 func (s *stored) lastGood(history record.History) record.Head {
 	for _, head := range slices.Backward(history.SinceUninstall()) {
 		worked := head.Deployed() || head.Status == helm.StatusSuperseded
-		if worked && !s.books.Bad(head) && s.books.Of(head).State != ledger.Undone {
+		if worked && !s.books.Bad(head) && !s.books.Abandoned(head) {
 			return head
 		}
 	}

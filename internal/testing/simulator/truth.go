@@ -129,6 +129,13 @@ func (w *world) commits(c *cluster) {
 	}
 	resumed := slices.ContainsFunc(w.orders, func(o *sentOrder) bool { return o.Name == api.SignalResume })
 	w.require(failures <= w.MaxFailures || resumed, "%s is committed after %d failures", c.name, failures)
+	for _, other := range w.clusters {
+		for id, s := range other.releases {
+			replaced := s.shipped && s.delivered > 0 && s.live != s.version && w.stackOf(other).core.Result.Phase.Succeeded()
+			late := w.committing || w.Meanwhile != nil || other.EditedAt > 0
+			w.require(!replaced || late, "%s is committed, and %s no longer has %s", c.name, other.name, id)
+		}
+	}
 	w.committing = true
 	for _, s := range c.releases {
 		books := s.read(w.party)

@@ -21,6 +21,8 @@ const maxDelay = 3
 // world plays Temporal's part, and that of the driver in package workflows.
 type world struct {
 	story
+	// refused says that the command does not start the run.
+	refused bool
 	*estate
 	// id is the run's, and party the run as ledgers see it, but for its stamp. number is its place among the jobs.
 	id     string
@@ -89,6 +91,7 @@ func newWorld(s story, e *estate, told []string) *world {
 		}
 	}
 	in := s.input(protocol.Run{ID: w.id, Stack: "shop", StartedAt: at(0)})
+	w.refused, in.Waves[0].Stacks[0].Mended = w.rejectedElsewhere()
 	if s.Rollout {
 		w.top = w.start(w.id, "", &model.Rollout{RolloutInput: in})
 		w.follower = model.FollowRollout(decode[model.Rollout](w.top.input))
