@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -77,11 +78,19 @@ func (s *Stack) works() bool {
 	})
 }
 
+// slowToVetAt is when a cluster that has yet to answer keeps the others waiting. It is zero if that cannot come.
+func (r *Rollout) slowToVetAt() time.Time {
+	if r.Stage != StageVetting || r.Lingers || r.Large() {
+		return time.Time{}
+	}
+	return r.Run.StartedAt.Add(protocol.Vet.Policy.Limit)
+}
+
 // reserveClusters is for all that cannot begin now: the later waves, and the one that waits for an approver, a hold,
 // a pause or its other clusters. A run that finds nothing to do reserves nothing.
 func (r *Rollout) reserveClusters() {
 	waits := r.Stage == StageAsking || r.Stage == StageHeld || r.Stage == StageDeploying && r.pauseReason() != ""
-	r.Lingers = r.Lingers || waits
+	r.Lingers = r.Lingers || waits || r.due(r.slowToVetAt())
 	if !r.Lingers {
 		return
 	}

@@ -71,7 +71,7 @@ func (r *Rollout) Tasks() []Task {
 	tasks := r.sleep(slices.Concat(r.clusterTasks(), r.probeTasks(), r.reserveTasks()), r.Budget.Until, r.Question.AskAt, r.Question.AnswerBy)
 	switch r.Stage {
 	case StageVetting:
-		return append(tasks, r.visits(protocol.Vet.Name, r.vet)...)
+		return append(r.sleep(tasks, r.slowToVetAt()), r.visits(protocol.Vet.Name, r.vet)...)
 	case StagePreviewing:
 		return append(tasks, r.visits(protocol.Preview.Name, r.previewCluster)...)
 	case StageHeld:
