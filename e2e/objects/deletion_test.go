@@ -288,7 +288,7 @@ func TestWhatTakesDataAlongIsDeletedOnlyOnceTheRevisionHasPassed(t *testing.T) {
 		workload("StatefulSet", "persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}", pod("a", "", "")),
 	}
 	l.deploy(append(precious, plain, widget("simple", ""))...)
-	uid := l.get(widgets+"owner", "{.metadata.uid}")
+	uid := l.get(widgets+"owner", ".metadata.uid")
 	l.create(claim("owned, ownerReferences: [{apiVersion: NS.example.com/v1, kind: Widget, name: owner, uid: "+uid+"}]", ""))
 	names := []string{"pvc/data", widgets + "finalized", widgets + "owner", "statefulset/w"}
 	intact := l.survives(append(names, "pvc/owned")...)
@@ -297,7 +297,7 @@ func TestWhatTakesDataAlongIsDeletedOnlyOnceTheRevisionHasPassed(t *testing.T) {
 	intact()
 
 	deploy := l.holds(plain).Start("deploy")
-	l.Eventually("it is being deleted", func() bool { return l.get(widgets+"finalized", "{.metadata.deletionTimestamp}") != "" })
+	l.Eventually("it is being deleted", func() bool { return l.get(widgets+"finalized", ".metadata.deletionTimestamp") != "" })
 	l.Kubectl("patch", strings.ReplaceAll(widgets, "NS", l.Namespace)+"finalized", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
 	deploy.Wait().Exits(0)
 	l.gone(names...)
