@@ -80,7 +80,8 @@ func (o *deployOptions) clustersToAsk(
 			a.sayf("Warning: %s is not asked whether it has rejected this input: %v", cluster.Name, err)
 			continue
 		}
-		stacks = append(stacks, &control.Stack{Stack: cluster.Stack, Target: target, Selected: own.Selected, Namespaces: cluster.Namespaces})
+		stack := &control.Stack{Stack: cluster.Stack, Target: target, Selected: own.Selected, Namespaces: cluster.Namespaces}
+		stacks = append(stacks, stack)
 	}
 	return stacks
 }

@@ -89,7 +89,9 @@ func (b *Batch) windowsOf(ctx context.Context, in protocol.HoldInput) *api.Windo
 	for i := 0; in.Call.Rules.HeedsRecord && i < len(in.Nodes); i++ {
 		call := in.Call
 		call.Release = in.Nodes[i].Release()
-		stored, err := inspecting(ctx, b, call, func(release *inspect.Inspection) (*ledger.Ledger, error) { return release.Ledgers.Ledger(ctx) })
+		stored, err := inspecting(ctx, b, call, func(release *inspect.Inspection) (*ledger.Ledger, error) {
+			return release.Ledgers.Ledger(ctx)
+		})
 		if err == nil && stored.Windows != nil {
 			return stored.Windows
 		}

@@ -53,7 +53,9 @@ func Items(occasion Occasion, objects []apply.Earlier) []Item {
 	items := make([]Item, len(objects))
 	for i, o := range objects {
 		items[i] = Item{Object: o.Object, Left: o.Left}
-		items[i].Case = Case{Occasion: occasion, Applied: o.Applied, Unbroken: o.Unbroken, Adopted: o.Adopted, Policy: HasPolicy(o.Unstructured)}
+		items[i].Case = Case{
+			Occasion: occasion, Applied: o.Applied, Unbroken: o.Unbroken, Adopted: o.Adopted, Policy: HasPolicy(o.Unstructured),
+		}
 	}
 	return items
 }

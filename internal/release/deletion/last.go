@@ -32,7 +32,8 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 	for _, item := range items {
 		goes := item.Verdict.Fate == Delete && item.Live.GetDeletionTimestamp() == nil
 		retention := kube.Child(item.Live.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
-		waits := item.Left || Holder(item.Key().GroupKind) || item.Is(statefulSetKind) && retention == "Delete" || Finalized(item) && !undoes
+		holds := Holder(item.Key().GroupKind) || item.Is(statefulSetKind) && retention == "Delete"
+		waits := item.Left || holds || Finalized(item) && !undoes
 		namespace, custom := item.Live.GetNamespace(), !merge.BuiltIn(item.Live)
 		if goes && !waits && (custom || namespace != "") {
 			if owners[namespace] == nil {

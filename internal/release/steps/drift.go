@@ -55,7 +55,8 @@ func (l keeper) correct(ctx context.Context) (record.Head, []diff.Drift, error) 
 		return head, nil, err
 	}
 	if why := books.Of(head).Proof.Rejection; why != "" {
-		return head, nil, fault.Failf(api.ReasonRejected, "its drift is not corrected, as revision %d was rejected (%s)", head.Revision, why)
+		const rejected = "its drift is not corrected, as revision %d was rejected (%s)"
+		return head, nil, fault.Failf(api.ReasonRejected, rejected, head.Revision, why)
 	}
 	drifts, err := l.Drift(ctx, head)
 	if err != nil {

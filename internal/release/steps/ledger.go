@@ -90,10 +90,12 @@ func (l keeper) leave(ctx context.Context, judge deletion.Judge, judged, last []
 		}
 	}
 	return l.lock.Edit(ctx, func(books *ledger.Ledger) error {
-		books.Left = slices.DeleteFunc(books.Left, func(o ledger.Object) bool { return !o.Kept || judge.Has(o.Kind, o.Namespace, o.Name) })
+		books.Left = slices.DeleteFunc(books.Left, func(o ledger.Object) bool {
+			return !o.Kept || judge.Has(o.Kind, o.Namespace, o.Name)
+		})
 		for _, item := range judged {
-			unmarked := item.Verdict.Fate == deletion.Keep && item.Case.Owner == deletion.Nobody && item.Case.Applied && !item.Case.Adopted
-			if unmarked && !slices.Contains(books.Left, name(item, true)) {
+			unmarked := item.Case.Owner == deletion.Nobody && item.Case.Applied && !item.Case.Adopted
+			if unmarked && item.Verdict.Fate == deletion.Keep && !slices.Contains(books.Left, name(item, true)) {
 				books.Left = append(books.Left, name(item, true))
 			}
 		}

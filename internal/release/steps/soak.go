@@ -107,7 +107,9 @@ func RecordVerdict(ctx context.Context, a *Attempt, subject protocol.Subject, in
 		case in.Rejection == "":
 			return books.Pass(in.Wave)
 		case subject.Verb != "":
-			rejection := ledger.Rejection{Digest: books.Of(head).Digest, Revision: head.Revision, Why: in.Rejection, Run: v.Run.ID, At: v.Now()}
+			rejection := ledger.Rejection{
+				Digest: books.Of(head).Digest, Revision: head.Revision, Why: in.Rejection, Run: v.Run.ID, At: v.Now(),
+			}
 			books.Reject(rejection, protocol.Scope{Run: v.Run.ID}, cmp.Or(in.Remedy, decide.Remedy(v.Spec.Policy, subject.Verb)))
 		}
 		return nil

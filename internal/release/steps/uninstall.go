@@ -61,7 +61,9 @@ func (l keeper) leavesOpen(ctx context.Context) (bool, error) {
 }
 
 // partUninstall is Judge.Last for a whole release. All of it waits if it may be the operator of something that does.
-func (l keeper) partUninstall(ctx context.Context, judge deletion.Judge, judged []deletion.Item) (now, last []deletion.Item, err error) {
+func (l keeper) partUninstall(
+	ctx context.Context, judge deletion.Judge, judged []deletion.Item,
+) (now, last []deletion.Item, err error) {
 	if now, last, err = judge.Last(ctx, judged, false); err != nil {
 		return nil, nil, err
 	}

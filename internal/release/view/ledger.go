@@ -44,7 +44,9 @@ func (v *View) titleOf(ctx context.Context, owner apply.Release, o kube.Object) 
 
 // Situation returns what a diagnosis rests on.
 func (v *View) Situation(history record.History, books *ledger.Ledger) decide.Situation {
-	return decide.Situation{History: history, Newer: books.Overtaken(v.Party()), StaleAfter: time.Duration(v.Spec.StaleAfter), Now: time.Now()}
+	return decide.Situation{
+		History: history, Newer: books.Overtaken(v.Party()), StaleAfter: time.Duration(v.Spec.StaleAfter), Now: time.Now(),
+	}
 }
 
 // Rejection returns the newest that stands against an input, or nil.
@@ -64,7 +66,9 @@ func (v *View) Rejection(ctx context.Context, books *ledger.Ledger, digest strin
 }
 
 // Undoable returns what it takes to undo a scope's entries. It has no release if that is nothing.
-func (v *View) Undoable(ctx context.Context, history record.History, books *ledger.Ledger, scope protocol.Scope) (protocol.Undoable, error) {
+func (v *View) Undoable(
+	ctx context.Context, history record.History, books *ledger.Ledger, scope protocol.Scope,
+) (protocol.Undoable, error) {
 	undoing := books.Undoing(scope, v.Party())
 	found := protocol.Undoable{Release: v.Spec.ID(), Target: protocol.Target{Expect: undoing.Last, Undoes: scope}}
 	switch {

@@ -32,7 +32,9 @@ func (r *Run) parts(ctx context.Context) (status api.RunStatus, parts []*part, _
 	outcomes := status.Releases
 	for i, stack := range f.told.Stacks {
 		cluster := f.told.ClusterAt(i)
-		parts = append(parts, &part{StackInput: stack.StackInput, wave: cluster.Wave, phase: cluster.Phase, outcomes: outcomes[:len(stack.Nodes)]})
+		parts = append(parts, &part{
+			StackInput: stack.StackInput, wave: cluster.Wave, phase: cluster.Phase, outcomes: outcomes[:len(stack.Nodes)],
+		})
 		outcomes = outcomes[len(stack.Nodes):]
 	}
 	return status, parts, nil
@@ -98,7 +100,8 @@ func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 		request.Waves = append(request.Waves, Wave{Number: len(request.Waves) + 1, Stacks: byWave[wave]})
 	}
 	if len(request.Waves) == 0 {
-		const nothing = "the run %s has left no upgrade to take back; what it has installed stays, and what it has pruned must be deployed again"
+		const nothing = "the run %s has left no upgrade to take back; " +
+			"what it has installed stays, and what it has pruned must be deployed again"
 		return request, Inputf(nothing, run.ID)
 	}
 	return request, nil

@@ -31,7 +31,8 @@ func (s *Stack) commit() Job {
 func Committed(done protocol.Committed, failure Ending) Ending {
 	switch {
 	case failure.Phase != "":
-		return Ending{Phase: api.PhaseInterrupted, Message: "all has passed, but is not committed; the next run does that: " + failure.Message}
+		const open = "all has passed, but is not committed; the next run does that: "
+		return Ending{Phase: api.PhaseInterrupted, Message: open + failure.Message}
 	case done.Lost != "":
 		return Ending{Phase: api.PhaseSuperseded, Message: done.Lost}
 	}

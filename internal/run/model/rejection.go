@@ -61,7 +61,8 @@ func (r *Rollout) refuse(members []*Member) {
 		var statuses []api.ReleaseStatus
 		for _, refusal := range m.Vetted.Refusals {
 			status := protocol.Node{ID: refusal.Release}.Status()
-			status.Cluster, status.Phase, status.Reason, status.Message = m.Status.Name, api.PhaseFailed, api.ReasonRejected, refusal.Message
+			status.Cluster, status.Phase = m.Status.Name, api.PhaseFailed
+			status.Reason, status.Message = api.ReasonRejected, refusal.Message
 			statuses = append(statuses, status)
 		}
 		r.Undoing.Rejects = true

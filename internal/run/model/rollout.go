@@ -68,7 +68,8 @@ func (r *Rollout) step() {
 
 // Tasks returns what the Rollout waits for.
 func (r *Rollout) Tasks() []Task {
-	tasks := r.sleep(slices.Concat(r.clusterTasks(), r.probeTasks(), r.reserveTasks()), r.Budget.Until, r.Question.AskAt, r.Question.AnswerBy)
+	tasks := slices.Concat(r.clusterTasks(), r.probeTasks(), r.reserveTasks())
+	tasks = r.sleep(tasks, r.Budget.Until, r.Question.AskAt, r.Question.AnswerBy)
 	switch r.Stage {
 	case StageVetting:
 		return append(r.sleep(tasks, r.slowToVetAt()), r.visits(protocol.Vet.Name, r.vet)...)
@@ -175,7 +176,8 @@ func (r *Rollout) enterWave() {
 // waveIsOver reports whether no cluster is under way, and no other is to start.
 func (r *Rollout) waveIsOver() bool {
 	awaited := func(m *Member) bool { return !m.Stalled || r.Undoing.Policy == "" }
-	return !slices.ContainsFunc(r.underWay(), awaited) && (len(r.pending()) == 0 || r.halted()) && (r.Budget.State != BudgetPaused || r.Cancel != nil)
+	paused := r.Budget.State == BudgetPaused && r.Cancel == nil
+	return !slices.ContainsFunc(r.underWay(), awaited) && (len(r.pending()) == 0 || r.halted()) && !paused
 }
 
 // leaveWave goes on to the next wave, unless there is a reason to stop.

@@ -20,7 +20,8 @@ type Probes struct {
 // watched returns the clusters that others wait for, in an undoing or in the failure that is to set one off.
 func (r *Rollout) watched() []*Member {
 	return filter(r.underWay(), func(m *Member) bool {
-		return len(r.Members) > 1 && len(m.input.Nodes) > 0 && !m.Stalled && (r.Undoing.Policy != "" || m.Failure != "" && r.undoesByPolicy())
+		undoes := r.Undoing.Policy != "" || m.Failure != "" && r.undoesByPolicy()
+		return undoes && len(r.Members) > 1 && len(m.input.Nodes) > 0 && !m.Stalled
 	})
 }
 

@@ -32,7 +32,8 @@ type Undoing struct {
 func (r *Rollout) mayBeUndone() bool {
 	soaks := slices.ContainsFunc(r.Members, func(m *Member) bool { return m.Standing.Soaks() })
 	concludes := r.Stage == StageCommitting || r.Stage == StageRejecting
-	return r.Operation == api.OperationDeploy && (r.Undoing.Policy != "" || r.Cancel == nil && !concludes && (soaks || r.pauseReason() != ""))
+	waits := r.Cancel == nil && !concludes && (soaks || r.pauseReason() != "")
+	return r.Operation == api.OperationDeploy && (r.Undoing.Policy != "" || waits)
 }
 
 func (r *Rollout) orderUndoing(o *Order) (string, error) {
@@ -65,7 +66,8 @@ func (r *Rollout) beginUndoing() {
 // each release as it was last committed. Any other has committed its own work, and a refused one has only inherited.
 func (r *Rollout) scope(m *Member) protocol.Scope {
 	return protocol.Scope{
-		Run: r.Run.ID, Committed: !m.input.Undoable, Open: m.input.Undoable && !r.Undoing.Repeats, Owed: r.Undoing.Policy == finishRemedies,
+		Run: r.Run.ID, Committed: !m.input.Undoable, Open: m.input.Undoable && !r.Undoing.Repeats,
+		Owed: r.Undoing.Policy == finishRemedies,
 	}
 }
 
