@@ -161,15 +161,32 @@ func TestARollbackNeverLandsOnARevisionThatWasReplacedWhileItWasOpen(t *testing.
 	s.wantMessages("api", "hello")
 }
 
-func TestAnUndoingGivesAReleaseBackToItsOwner(t *testing.T) {
+func TestATakeoverIsFinalOnlyOnceItIsCommitted(t *testing.T) {
 	s := newShop(t)
 	s.Helm("install", "db", "./app", "--set", "claim=true")
 	claim := s.claimOn("eu", "db")
-	s.asks(undoes+", "+oneWave, "name: db, takeOwnership: true, set: [claim=true, message=bad]")
-	s.answer("eu", broken)
-	s.deploy().Exits(1).Phases("db:rolled-back")
-	s.asks(undoes+", "+oneWave, "name: api")
-	s.answer("eu", healthy)
-	s.deploy("--prune").Exits(0).Phases("api:deployed")
+	takes := func(values string) {
+		s.asks(undoes+", "+oneWave, "name: db, takeOwnership: true, set: [claim=true"+values+"]")
+	}
+	prunes := func() {
+		s.asks(undoes+", "+oneWave, "name: api")
+		s.answer("eu", healthy)
+		s.deploy("--prune").Exits(0)
+	}
+	for _, values := range []string{"", ", message=bad"} {
+		takes(values)
+		s.answer("eu", broken)
+		s.deploy().Exits(1)
+		prunes()
+	}
+	takes(", message=killed")
+	s.deployUpTo("eu").Kill()
+	prunes()
 	require.Equal(t, claim, s.claimOn("eu", "db"))
+
+	s.Helm("upgrade", "db", "./app", "--reset-values", "--set", "claim=true")
+	takes("")
+	s.deploy().Exits(0).Phases("db:unchanged")
+	prunes()
+	require.Empty(t, s.claimOn("eu", "db"), "a takeover that has passed makes it the stack's")
 }

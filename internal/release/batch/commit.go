@@ -40,7 +40,9 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 	if err != nil {
 		return done, err
 	}
+	takes := map[string]bool{}
 	for _, one := range all {
+		takes[one.Spec.ID()] = one.takesOver()
 		done.Lost = cmp.Or(done.Lost, protocol.Labelled(one.Spec.ID()+": ", one.books.Lost(in.Call.Run.ID)))
 	}
 	if done.Lost != "" || in.Confirms {
@@ -55,6 +57,9 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 				done.Add(protocol.Remarks{Warnings: []string{step.Mask(text)}})
 			})
 			lost, err := steps.Commit(ctx, step, in.Call.For(ids[i]), in.Exempt)
+			if err == nil && takes[ids[i]] {
+				err = steps.TakeOver(ctx, step)
+			}
 			return protocol.Labelled(ids[i]+": ", lost), err
 		})
 		if done.Lost = cmp.Or(lost...); err != nil || done.Lost != "" {
@@ -65,7 +70,13 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 	return done, nil
 }
 
-// commitOrder returns the releases that a run has entries in, in groups that take turns. It is the order in which
+// takesOver reports whether the run has yet to put its claim on a release that it has left unchanged.
+func (one listed) takesOver() bool {
+	stays := one.Spec.State != api.StateAbsent && one.History.Newest().Deployed()
+	return stays && one.TakesOver(one.History) && one.books.Overtaken(one.Party()) == ""
+}
+
+// commitOrder returns the releases that a run has work in, in groups that take turns. It is the order in which
 // any other run deletes: first the releases that stay, and then the others, each after those that need it.
 func commitOrder(all []listed, run string) (groups [][]string) {
 	needs, turn := needsOf(all), make([]int, len(all))
@@ -82,7 +93,7 @@ func commitOrder(all []listed, run string) (groups [][]string) {
 	}
 	groups = make([][]string, len(all)+2)
 	for i, one := range all {
-		if slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(run) }) {
+		if one.takesOver() || slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(run) }) {
 			groups[turn[i]] = append(groups[turn[i]], one.Spec.ID())
 		}
 	}
@@ -99,7 +110,7 @@ func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (_ protocol
 	}
 	asked := digests(ctx, all, func(one listed) bool { return !certain && len(one.History) > 0 })
 	return protocol.Reserved{Stamp: stamp}, kube.Each(len(all), func(i int) error {
-		installed, installs := len(all[i].History) > 0, in.Call.Rules.Deploys && !in.Later && asked[i] != ledger.Absent
+		installed, installs := len(all[i].History) > 0, in.Call.Rules.Deploys && in.Stopped && asked[i] != ledger.Absent
 		has := asked[i] != "" && all[i].books.Last().Digest == asked[i]
 		if !installed && !installs || !certain && has {
 			return nil

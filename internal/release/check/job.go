@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -88,7 +89,13 @@ func (s Sampler) RemoveJob(ctx context.Context, c api.Check, soak string) {
 	if err != nil {
 		return
 	}
-	if live, _ := s.Cluster.Get(ctx, job); live != nil {
-		_ = s.Cluster.Delete(ctx, job, live.GetUID(), metav1.DeletePropagationBackground) // It expires.
-	}
+	// The verdict does not wait for a cluster that is down, as the Job expires.
+	ofTheRoad := func(err error) bool { return fault.Classify(err).OfTheRoad() }
+	_ = retry.OnError(retry.DefaultBackoff, ofTheRoad, func() error {
+		live, err := s.Cluster.Get(ctx, job)
+		if live == nil {
+			return err
+		}
+		return s.Cluster.Delete(ctx, job, live.GetUID(), metav1.DeletePropagationBackground)
+	})
 }

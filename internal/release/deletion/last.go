@@ -53,7 +53,8 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 		}
 	}
 	// Data that stays is of no use without its password, which the next render would make anew.
-	if len(last) > 0 || slices.ContainsFunc(Going(now), func(item Item) bool { return item.Is(statefulSetKind) }) {
+	withData := func(item Item) bool { return item.Is(statefulSetKind) || item.Case.Occasion == Uninstall }
+	if len(last) > 0 || slices.ContainsFunc(Going(now), withData) {
 		secret := func(item Item) bool { return item.Verdict.Fate == Delete && item.Is(kube.SecretKind) }
 		last = append(last, slices.DeleteFunc(slices.Clone(now), func(item Item) bool { return !secret(item) })...)
 		now = slices.DeleteFunc(now, secret)

@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -30,6 +31,7 @@ type Inspection struct {
 		Peek(context.Context, *lease.Holder) (*lease.Holder, error)
 		Listed(lease.Listing) *lease.Holder
 		Free(*lease.Holder) bool
+		Archive(context.Context) ([]ledger.Entry, error)
 	}
 	stack api.Stack
 }

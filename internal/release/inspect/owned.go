@@ -9,6 +9,8 @@ import (
 
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -38,11 +40,18 @@ func Owned(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces
 		}
 	}
 	var owned []protocol.Finding
+	books := ledgers{cluster, map[string]lease.Listing{}}
 	for _, id := range slices.Sorted(maps.Keys(histories)) {
 		newest := histories[id].Newest()
 		// Only the newest record counts: a release that another tool has since upgraded is no longer the stack's to remove.
 		claim := newest.MarkOrEmpty().Claim
 		if claim.Stack != call.Run.Stack || claim.Environment != call.Run.Environment || claim.Cluster != "" && claim.Cluster != call.Cluster {
+			continue
+		}
+		switch committed, err := books.hasCommitted(ctx, histories[id], claim); {
+		case err != nil:
+			return nil, err
+		case !committed:
 			continue
 		}
 		finding := protocol.Finding{Name: newest.Name, Namespace: newest.Meta.Namespace, Revision: newest.Revision, Stack: claim.Stack, Needs: claim.Needs}
@@ -52,4 +61,32 @@ func Owned(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces
 		owned = append(owned, finding)
 	}
 	return owned, nil
+}
+
+// ledgers reads those of any release, with one request for each namespace.
+type ledgers struct {
+	cluster  *kube.Cluster
+	listings map[string]lease.Listing
+}
+
+// hasCommitted reports whether a claim is more than a takeover that has never succeeded.
+func (l ledgers) hasCommitted(ctx context.Context, history record.History, claim record.Claim) (_ bool, err error) {
+	same := func(other record.Claim) bool { return other.Stack == claim.Stack }
+	if !slices.ContainsFunc(history, func(head record.Head) bool { return !same(head.MarkOrEmpty().Claim) }) {
+		return true, nil
+	}
+	name, namespace := history.Newest().Name, history.Newest().Meta.Namespace
+	if _, read := l.listings[namespace]; !read {
+		if l.listings[namespace], err = lease.List(ctx, l.cluster, namespace); err != nil {
+			return false, err
+		}
+	}
+	lock := lease.New(l.cluster, namespace, name, record.Owner{}, 0)
+	lock.Listed(l.listings[namespace])
+	books, err := lock.Ledger(ctx)
+	if err != nil {
+		return false, err
+	}
+	books.Sync(history, ledger.Party{})
+	return books.Base() == 0 || same(history.Before(books.Base()+1).Reinstated().Claim()), nil
 }

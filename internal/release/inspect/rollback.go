@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -63,5 +64,14 @@ func (s *Inspection) undoable(ctx context.Context, run string) (protocol.Finding
 	}
 	undoable, err := s.Undoable(ctx, history, books, protocol.Scope{Run: run, Committed: true})
 	finding.Undoable = &undoable
+	if err != nil || undoable.Release != "" || len(books.Entries) == 0 || books.Entries[0].Revision == 1 {
+		return finding, err
+	}
+	archive, err := s.lock.Archive(ctx)
+	for _, e := range archive {
+		if e.By(run) && e.State == ledger.Committed && e.Good() {
+			undoable = protocol.Undoable{Release: s.Spec.ID(), Target: protocol.Target{Expect: e.Revision}, Moved: true}
+		}
+	}
 	return finding, err
 }

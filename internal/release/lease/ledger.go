@@ -145,7 +145,7 @@ func pack(entries []ledger.Entry) []byte {
 	return packed.Bytes()
 }
 
-// unpack returns nothing of an archive that is damaged: no decision rests on it.
+// unpack returns nothing of an archive that is damaged: no deploy rests on it.
 func unpack(packed *[]byte) (entries []ledger.Entry) {
 	if packed == nil {
 		return nil

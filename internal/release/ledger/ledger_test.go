@@ -114,6 +114,13 @@ func TestOnlyARedeployThatIsCommittedLiftsARejection(t *testing.T) {
 	require.Empty(t, k.Rejections)
 }
 
+func TestARetryOfARevisionCommitsNothingAndLiftsNothing(t *testing.T) {
+	k := installed().deploy(provisional("me"), "v2").then(rejects("v2"))
+	k.write(plain("person"), &record.Mark{Run: "person", Verb: protocol.VerbUpgrade, Source: 2, Digest: "v2"})
+	require.Equal(t, Open, k.Last().State)
+	require.Len(t, k.Against("v2"), 1)
+}
+
 func TestWhatIsCommittedIsNeverRejected(t *testing.T) {
 	k := installed().deploy(provisional("me"), "v1").then(rejects("v1")).undo(provisional("me"), 1)
 	require.Empty(t, k.Against("v1"))

@@ -79,19 +79,20 @@ func outcomeOf(head record.Head) Outcome {
 func (l *Ledger) add(head record.Head, me Party) {
 	e, mark := entryOf(head), head.MarkOrEmpty()
 	source := positionOf(l.Entries, e.Source)
-	if source >= 0 && l.Entries[source].Proof.Rejection == "" {
+	if e.Proof.Rejection != "" {
+		l.note(Rejection{Set: mark.Verdicts.Together, Digest: e.Digest, Revision: e.Revision, Why: e.Proof.Rejection})
+	}
+	// A copy has passed no more than its source. Only a rollback, which names what it wants, sheds a rejection.
+	if source >= 0 && (l.Entries[source].Proof.Rejection == "" || e.deploys()) {
 		e.Proof = l.Entries[source].Proof
 	}
 	switch {
-	case e.Undoes && source >= 0 && l.Entries[source].State == Open:
+	case source >= 0 && l.Entries[source].State == Open && (e.Undoes || e.deploys()):
 		e.State = Open
 	case e.deploys() && (me.Provisional && e.By(me.Run) || e.Proof.Rejection != ""):
 		e.State = Open
 	case e.deploys() && head.Deployed() && mark.Verdicts.Awaited():
 		e.State = Open
-	}
-	if e.Proof.Rejection != "" {
-		l.note(Rejection{Set: mark.Verdicts.Together, Digest: e.Digest, Revision: e.Revision, Why: e.Proof.Rejection})
 	}
 	if e.Verb != "" {
 		l.Have(Party{Turn: mark.Owner.Turn, Now: me.Now})

@@ -162,6 +162,25 @@ func Commit(ctx context.Context, a *Attempt, call protocol.Call, exempt bool) (l
 	return lost, err
 }
 
+// TakeOver commits a run's claim on a release that it has left unchanged.
+func TakeOver(ctx context.Context, a *Attempt) error {
+	l := a.keeper()
+	busy, err := a.ifFree(ctx, func(ctx context.Context) error {
+		history, err := l.store.History(ctx)
+		if err != nil || !history.Newest().Deployed() || !l.TakesOver(history) {
+			return err
+		}
+		mark := history.Newest().MarkOrEmpty()
+		mark.Claim = l.NewClaim(history)
+		_, err = l.store.SetMark(ctx, history.Newest(), mark)
+		return err
+	})
+	if busy != "" && err == nil {
+		warn.Printf(ctx, "the next deploy takes %s over: %s", l.Spec.ID(), busy)
+	}
+	return err
+}
+
 // ifFree works under the lock, unless a run has that. It then says so.
 func (a *Attempt) ifFree(ctx context.Context, work func(context.Context) error) (busy string, _ error) {
 	const taken = "another run has the release"

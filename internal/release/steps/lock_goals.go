@@ -113,7 +113,10 @@ func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
 	}
 	if upkeep.Claim {
 		mark := newest.MarkOrEmpty()
-		if mark.Claim = l.NewClaim(l.history); l.MadeOtherwise(newest) {
+		if !l.Rules.Provisional || !l.TakesOver(l.history) { // With no revision to undo, a takeover waits for the commit.
+			mark.Claim = l.NewClaim(l.history)
+		}
+		if l.MadeOtherwise(newest) {
 			mark.Made.Provenance = l.Spec.Provenance
 		}
 		if l.history[len(l.history)-1], err = l.store.SetMark(ctx, newest, mark); err != nil {

@@ -120,6 +120,12 @@ func (v *View) Ownership(history record.History, goal protocol.Goal) (decide.Own
 	return decide.Own(history.Claim(), record.Claim{Stack: v.Run.Stack, Environment: v.Run.Environment}, goal, v.Spec.TakeOwnership)
 }
 
+// TakesOver reports whether a deploy makes the release its stack's.
+func (v *View) TakesOver(history record.History) bool {
+	ownership, _ := v.Ownership(history, protocol.GoalDeploy)
+	return ownership != decide.Stays
+}
+
 // WarnOfMove says aloud that a deploy takes the release from another stack.
 func (v *View) WarnOfMove(ctx context.Context, history record.History) {
 	if ownership, _ := v.Ownership(history, protocol.GoalDeploy); ownership == decide.Moves { // A refusal is reported where it stops the work.

@@ -25,18 +25,21 @@ const (
 // waitsToChange reports whether a release is likely to change, and cannot begin now. One that no check can tell of,
 // as after Helm's writes, counts if the Stack works.
 func (s *Stack) waitsToChange(c *Child, works bool) bool {
-	stopped := s.Paused != "" || s.Gate.State == GateHeld || s.Gate.State == GateAsking
 	switch {
 	case c.State == ChildRunning:
 		return c.Idle && (c.Status.Step == protocol.FetchChart.Name || c.Status.Step == protocol.AcquireLock.Name)
 	case c.State != ChildQueued || s.skip(c) != nil || s.Announcing || c.Finding.Check != 0:
 		return false
-	case stopped:
+	case s.stopped():
 		return c.Finding.State != FoundUnchanged
 	}
 	unsure := c.Finding.State == FoundTooEarly || c.Finding.State == FoundUnsure
 	likely := c.Finding.State == FoundChanged || !s.mayBeUnchanged(c) || unsure && works
 	return likely && (!c.free() || s.Gate.State == GateOpen)
+}
+
+func (s *Stack) stopped() bool {
+	return s.Paused != "" || s.Gate.State == GateHeld || s.Gate.State == GateAsking
 }
 
 func (s *Stack) reserving() []*Child {
@@ -60,7 +63,7 @@ func (s *Stack) reserveTasks() []Task {
 		return nil
 	}
 	job := func() Job {
-		in := protocol.CheckInput{Call: s.batchCall(), Releases: idsOf(children)}
+		in := protocol.CheckInput{Call: s.batchCall(), Releases: idsOf(children), Stopped: s.stopped()}
 		return newJob(protocol.Reserve, "", in, func(done protocol.Reserved, _ Ending) {
 			s.Stamp = cmp.Or(s.Stamp, done.Stamp)
 			for _, c := range s.reserving() {
@@ -78,6 +81,10 @@ func (s *Stack) works() bool {
 	})
 }
 
+func (r *Rollout) stopped() bool {
+	return r.Stage == StageAsking || r.Stage == StageHeld || r.Stage == StageDeploying && r.pauseReason() != ""
+}
+
 // slowToVetAt is when a cluster that has yet to answer keeps the others waiting. It is zero if that cannot come.
 func (r *Rollout) slowToVetAt() time.Time {
 	if r.Stage != StageVetting || r.Lingers || r.Large() {
@@ -89,13 +96,13 @@ func (r *Rollout) slowToVetAt() time.Time {
 // reserveClusters is for all that cannot begin now: the later waves, and the one that waits for an approver, a hold,
 // a pause or its other clusters. A run that finds nothing to do reserves nothing.
 func (r *Rollout) reserveClusters() {
-	waits := r.Stage == StageAsking || r.Stage == StageHeld || r.Stage == StageDeploying && r.pauseReason() != ""
-	r.Lingers = r.Lingers || waits || r.due(r.slowToVetAt())
+	r.Lingers = r.Lingers || r.stopped() || r.due(r.slowToVetAt())
 	if !r.Lingers {
 		return
 	}
 	for _, m := range r.in(MemberPending) {
-		if _, unreachable := m.outage(); m.Reservation == "" && !unreachable {
+		previews := r.Stage == StagePreviewing && m.waveAt == r.Wave
+		if _, unreachable := m.outage(); m.Reservation == "" && !unreachable && !previews {
 			m.Reservation = Reserving
 		}
 	}
@@ -111,7 +118,7 @@ func (r *Rollout) reserveTasks() (tasks []Task) {
 }
 
 func (r *Rollout) reserve(m *Member) Job {
-	in := protocol.CheckInput{Call: r.call(m), Redeploy: m.input.Redeploy, Later: m.waveAt > r.Wave}
+	in := protocol.CheckInput{Call: r.call(m), Redeploy: m.input.Redeploy, Stopped: m.waveAt == r.Wave && r.stopped()}
 	for _, node := range m.input.Nodes {
 		if r.Operation != api.OperationDeploy && node.Skip == nil {
 			in.Releases = append(in.Releases, node.ID)

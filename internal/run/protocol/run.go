@@ -184,8 +184,9 @@ type CheckInput struct {
 	// Call is complete but for its release.
 	Call     Call     `json:"job"`
 	Releases []string `json:"releases"`
-	// Later tells Reserve that the wave has not had its turn, so that it leaves no trace of what is not installed.
-	Later bool `json:"later,omitempty"`
+	// Stopped tells Reserve that an approver, a hold or a pause is waited for. Only then does it leave a trace of
+	// what is not installed.
+	Stopped bool `json:"stopped,omitempty"`
 	// Redeploy tells Reserve that all releases will change.
 	Redeploy bool `json:"redeploy,omitempty"`
 	// Exempt tells Commit that no freeze or window holds the run, and Confirms that it is only to look for what is lost.

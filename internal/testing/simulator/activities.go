@@ -153,8 +153,8 @@ func (w *world) reserve(c *cluster, in protocol.CheckInput) protocol.Reserved {
 	}
 	for _, id := range in.Releases {
 		s := c.releases[id]
-		s.reserved, s.reservedLate = true, s.had > w.number
-		if len(s.history) > 0 || s.version != Absent && !in.Later {
+		if len(s.history) > 0 || s.version != Absent && in.Stopped {
+			s.reserved, s.reservedLate = true, s.had > w.number
 			c.edit(s.stored, me, func(books *ledger.Ledger) { books.Await(me) })
 		}
 	}

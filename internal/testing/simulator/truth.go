@@ -111,7 +111,7 @@ func (w *world) checkReserved() {
 		for i, id := range c.ids {
 			queued := stack == nil || stack.stack.Children[i].State == model.ChildQueued
 			shaky := c.Barred || c.Down.For > 0 || c.HandedOverAt > 0 || w.interfered || w.epoch > 0 || len(w.Orders) > 0
-			if s := c.releases[id]; waits && queued && !shaky && w.changes(s) && w.now.Sub(w.busyAt) > soakTime {
+			if s := c.releases[id]; waits && queued && !shaky && len(s.history) > 0 && w.changes(s) && w.now.Sub(w.busyAt) > soakTime {
 				w.require(s.reserved, "%s has long waited on %s, and no newer run can tell", id, c.name)
 			}
 		}
