@@ -2,10 +2,13 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/stackfile"
@@ -64,6 +67,9 @@ func (o *deployOptions) clustersToAsk(
 ) (stacks []*control.Stack) {
 	everywhere := &targetFlags{kube: kubeFlags{namespace: o.target.kube.namespace}} // It names no cluster.
 	resolved, _, err := a.loadLocked(ctx, o.stack, everywhere, o.lock)
+	if err == nil && !readAlike(resolved, own) {
+		err = errors.New("its values can be read only once, as from a pipe")
+	}
 	if err != nil {
 		if hasPolicy || own.Soaks() {
 			a.sayf("Warning: the other clusters are not asked whether they have rejected this input: %v", err)
@@ -84,4 +90,10 @@ func (o *deployOptions) clustersToAsk(
 		stacks = append(stacks, stack)
 	}
 	return stacks
+}
+
+// readAlike reports whether reading the stack once more has given a cluster the same values.
+func readAlike(again *stackfile.Resolved, own *control.Stack) bool {
+	alike := func(a, b api.Release) bool { return reflect.DeepEqual(a.Values, b.Values) }
+	return slices.EqualFunc(clusterOf(again, own).Stack.Releases, own.Releases, alike)
 }

@@ -54,12 +54,12 @@ func digests(ctx context.Context, all []listed, wanted func(listed) bool) []stri
 	return found
 }
 
-// foreseenDigests is digests for the named releases, before their turn. It has none for one that reads values from
-// the cluster after a release that is yet to change, as that may write them.
+// foreseenDigests is digests for the named releases, before their turn. It has none for one whose values
+// may be written by a release before it that is yet to change.
 func foreseenDigests(ctx context.Context, all []listed, named map[string]bool) []string {
 	needs, before, wanted := needsOf(all), map[int][]int{}, maps.Clone(named)
 	for i, one := range all {
-		if named[one.Spec.ID()] && slices.ContainsFunc(one.Spec.Values, func(layer api.Values) bool { return layer.From != nil }) {
+		if named[one.Spec.ID()] && len(needs[i]) > 0 && one.ReadsManaged(ctx) {
 			before[i] = dag.Closure(needs, needs[i])
 		}
 		for _, j := range before[i] {

@@ -8,15 +8,18 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/fetch"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -184,6 +187,22 @@ func (s Source) readKey(ctx context.Context, from api.ValuesFrom) ([]byte, error
 		return nil, fault.Doubtfulf(fault.CauseSourceMissing, sourceGrace, "the key %s of the %s %s %w", key, kind, ref, ErrNoSource)
 	}
 	return content, nil
+}
+
+// ReadsManaged reports whether some values come from an object that a release or an operator writes, or may.
+func (s Source) ReadsManaged(ctx context.Context) bool {
+	return slices.ContainsFunc(s.Spec.Values, func(layer api.Values) bool {
+		if layer.From == nil {
+			return false
+		}
+		resource := corev1.SchemeGroupVersion.WithResource("configmaps")
+		if layer.From.Secret != "" {
+			resource.Resource = "secrets"
+		}
+		namespace, name := s.locate(cmp.Or(layer.From.Secret, layer.From.ConfigMap))
+		object, err := s.Cluster.Metadata.Resource(resource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+		return err != nil || apply.OwnerOf(object).Name != "" || apply.MadeByHook(object) || len(object.OwnerReferences) > 0
+	})
 }
 
 func (s Source) readSecret(ctx context.Context, ref string) (map[string][]byte, error) {

@@ -14,7 +14,7 @@ const maxRuns = 10
 // finish an earlier uninstall that is open, whose data nobody has asked it to delete.
 func (l *Ledger) LeavesOpen(me Party) bool {
 	open := func(e Entry) bool { return e.uninstalls() && e.State == Open }
-	return me.Provisional || me.Remedies && slices.ContainsFunc(l.Entries[l.base()+1:], open)
+	return me.Provisional || l.Wanted(me) || me.Remedies && slices.ContainsFunc(l.Entries[l.base()+1:], open)
 }
 
 // Unjoined reports whether Join has something to do.

@@ -121,6 +121,27 @@ func TestARetryOfARevisionCommitsNothingAndLiftsNothing(t *testing.T) {
 	require.Len(t, k.Against("v2"), 1)
 }
 
+func TestARunThatANewerOneWaitsBehindLeavesItsMarkAndTheData(t *testing.T) {
+	at := func(run string, minutes time.Duration) Party {
+		return Party{Turn: precedence.Turn{Run: run, RunStarted: now.Add(-minutes * time.Minute)}, Now: now}
+	}
+	oldest, revert, newest := at("oldest", 3), at("revert", 2), at("newest", 1)
+	k := &Ledger{}
+	k.Await(oldest)
+	k.Await(newest)
+	require.True(t, k.Wanted(oldest) && k.LeavesOpen(oldest) && k.Awaited())
+	k.Have(revert)
+	require.Equal(t, "revert", k.Overtaken(oldest))
+	require.False(t, k.Wanted(newest))
+}
+
+func TestARefusedRunLeavesAMendThatIsUnderWay(t *testing.T) {
+	fix := provisional("fix")
+	api := installed().deploy(provisional("me"), "v2").then(rejects("v2")).undo(provisional("me"), 1).deploy(fix, "v3")
+	asked := map[string]Asked{"api": {Ledger: &api.Ledger, Digest: "v2"}, "web": {Ledger: &installed().deploy(fix, "v2").Ledger, Digest: "v2"}}
+	require.Empty(t, Condemn(asked, protocol.Scope{Run: "stale"}, protocol.Condemnation{Rejection: "errors", Repeats: true}, now))
+}
+
 func TestWhatIsCommittedIsNeverRejected(t *testing.T) {
 	k := installed().deploy(provisional("me"), "v1").then(rejects("v1")).undo(provisional("me"), 1)
 	require.Empty(t, k.Against("v1"))

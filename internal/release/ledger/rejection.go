@@ -28,7 +28,7 @@ type Rejection struct {
 	Set string `json:"set,omitempty"`
 	// With has the digests of the set's inputs on this cluster, by release, or of some of them.
 	With map[string]string `json:"with,omitempty"`
-	// Copy says that the set has failed on another cluster, or was rejected by a person.
+	// Copy says that the set has failed on another cluster.
 	Copy bool `json:"copy,omitempty"`
 }
 

@@ -34,5 +34,9 @@ func (l *Ledger) Await(me Party) {
 	}
 }
 
-// Awaited reports whether the run must note that it has had the release, even if it changes nothing.
-func (l *Ledger) Awaited(me Party) bool { return l.Waits.Run != "" && !l.newer(l.Waits, me) }
+// Awaited reports whether a run must note that it has had the release, even if it changes nothing. Behind the newest
+// that waits there may be older ones.
+func (l *Ledger) Awaited() bool { return l.Waits.Run != "" }
+
+// Wanted reports whether a newer run waits to change the release. That may want the data which this one drops.
+func (l *Ledger) Wanted(me Party) bool { return l.newer(l.Waits, me) }

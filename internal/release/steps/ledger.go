@@ -113,6 +113,10 @@ func (l keeper) deleteLast(ctx context.Context, history record.History) (record.
 	if err != nil || !books.Due(history) {
 		return history, err
 	}
+	if books.Wanted(l.Party()) {
+		warn.Printf(ctx, "the next deploy deletes what %s has dropped: the newer run %s waits for it", l.Spec.ID(), books.Waits.Run)
+		return history, nil
+	}
 	if books.Last().Verb == protocol.VerbUninstall {
 		return nil, l.purgeAll(ctx, history)
 	}

@@ -126,7 +126,7 @@ func (l *locking) idle(ctx context.Context) (protocol.Decision, bool, error) {
 		return decision, false, err
 	case len(l.history) == 0 && l.in.Goal == protocol.GoalUninstall:
 		stored, err := l.lock.Ledger(ctx)
-		return notInstalled, err == nil && !stored.Awaited(l.Party()), err
+		return notInstalled, err == nil && !stored.Awaited(), err
 	case len(l.history) == 0 && (l.in.Goal != protocol.GoalDeploy || l.Spec.Helm.UpgradeOnly):
 		return decision, false, l.NotInstalled()
 	case l.in.Goal != protocol.GoalDeploy:

@@ -69,14 +69,14 @@ func (l *locking) forGoal(ctx context.Context) (protocol.Decision, error) {
 
 // forUninstalled finishes an uninstall that has left its records: Helm's, or that of a provisional run.
 func (l *locking) forUninstalled(ctx context.Context) (protocol.Decision, error) {
-	if len(l.history) == 0 && !l.books.Awaited(l.Party()) {
+	if len(l.history) == 0 && !l.books.Awaited() {
 		return notInstalled, nil
 	}
 	if err := l.join(ctx, l.history, l.in.Call); err != nil || len(l.history) == 0 {
 		return notInstalled, err
 	}
 	books, err := l.Ledger(ctx, l.history)
-	if err != nil || books.Last().State == ledger.Open {
+	if err != nil || books.Last().State == ledger.Open || books.Wanted(l.Party()) {
 		return notInstalled, err
 	}
 	if why, err := l.heldBy(ctx); err != nil || why != "" {

@@ -41,7 +41,7 @@ func (v *View) Upkeep(ctx context.Context, history record.History) (u Upkeep, er
 		return u, err
 	}
 	u.Deletes = books.Deletes() && (books.Due(history) || books.Last().State == ledger.Open && !books.Last().Undoes)
-	u.Enter = books.Unjoined(v.Party()) || books.Awaited(v.Party()) || books.Due(history) || books.Last().Proof.Rejection != "" ||
+	u.Enter = books.Unjoined(v.Party()) || books.Awaited() || books.Due(history) || books.Last().Proof.Rejection != "" ||
 		v.Rules.Deploys && !reflect.DeepEqual(books.Windows, v.Rules.Windows)
 	if u.Test, err = v.untested(ctx, history.Newest()); err != nil || u.Test || cmp.Or(v.Spec.Drift.Mode, api.DriftOff) == api.DriftOff {
 		return u, err

@@ -45,6 +45,9 @@ func (r *Rollout) orderUndoing(o *Order) (string, error) {
 	}
 	asked := "rolled back " + protocol.Asker(o.Signal)
 	r.Budget.Cause, r.Undoing.Rejects, r.Undoing.Culprit = protocol.Joined("; ", asked, r.Budget.Cause), true, ""
+	for _, m := range r.Members {
+		m.Rejects = m.Rejects || m.Touched || m.State == MemberRunning // Only a mend of what these have run is one.
+	}
 	r.stopForUndoing(api.RolloutRollback, api.Signal{By: o.By, Reason: "the run is rolled back"})
 	return "the run is " + asked, nil
 }

@@ -68,7 +68,7 @@ type Condemnation struct {
 	// Repeats says that an earlier run has found that out, and Set is then the name that it has given.
 	Repeats bool   `json:"repeats,omitempty"`
 	Set     string `json:"set,omitempty"`
-	// Copy says that no soak of this cluster has.
+	// Copy says that neither a soak of this cluster has, nor a person who has seen it run there.
 	Copy bool `json:"copy,omitempty"`
 	// Culprit is the release whose own soak has, if nothing else speaks against the input. It is then all of the set.
 	Culprit string `json:"culprit,omitempty"`

@@ -129,7 +129,7 @@ func (w *world) findUnchanged(c *cluster, in protocol.CheckInput) protocol.Check
 	for _, id := range in.Releases {
 		s := c.releases[id]
 		books, newest := s.read(me), s.history.Newest()
-		enters := books.Unjoined(me) || books.Awaited(me) || books.Due(s.history) || len(books.Against(digestOf(s.version))) > 0
+		enters := books.Unjoined(me) || books.Awaited() || books.Due(s.history) || len(books.Against(digestOf(s.version))) > 0
 		switch {
 		case newest.Deployed() && newest.Mark == nil:
 		case w.changes(s):
@@ -247,7 +247,7 @@ func (w *world) commit(c *cluster, in protocol.CheckInput) (done protocol.Commit
 // deleteLast is as that of package steps.
 func (w *world) deleteLast(c *cluster, s *stored) {
 	books := s.read(w.party)
-	if !books.Due(s.history) {
+	if !books.Due(s.history) || books.Wanted(w.party) {
 		return
 	}
 	gone := books.Last().Verb == protocol.VerbUninstall

@@ -123,7 +123,7 @@ func (r *release) refuse(books *ledger.Ledger, rejection ledger.Rejection) {
 
 // keep is for a release that has its input.
 func (r *release) keep() {
-	if len(r.history) > 0 || r.books.Awaited(r.me) {
+	if len(r.history) > 0 || r.books.Awaited() {
 		r.join()
 	}
 	r.delivered = r.changed
