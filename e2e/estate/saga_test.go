@@ -147,7 +147,7 @@ func (p *player) deploy(user *harness.Env, job simulator.Job, cue simulator.Outc
 	switch {
 	case result.Code < 0:
 		return got
-	case result.Stdout == "":
+	case result.Status().ID == "":
 		got.Phase = api.PhaseFailed // It has not started a run.
 		result.Exits(1).Says("rejected")
 		return got

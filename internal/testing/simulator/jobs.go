@@ -173,7 +173,7 @@ func (e *estate) do(s story, j Job, told *[]string) (outcome Outcome) {
 		if !w.dead {
 			outcome.Phase = w.top.core.Result.Phase
 		}
-		if j.TakenBack {
+		if j.TakenBack && !w.dead {
 			w.takeBack()
 		}
 	}
