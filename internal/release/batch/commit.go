@@ -40,9 +40,9 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 	if err != nil {
 		return done, err
 	}
-	takes := map[string]bool{}
+	byID := map[string]listed{}
 	for _, one := range all {
-		takes[one.Spec.ID()] = one.takesOver()
+		byID[one.Spec.ID()] = one
 		done.Lost = cmp.Or(done.Lost, protocol.Labelled(one.Spec.ID()+": ", one.books.Lost(in.Call.Run.ID)))
 	}
 	if done.Lost != "" || in.Confirms {
@@ -56,8 +56,8 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 				defer mu.Unlock()
 				done.Add(protocol.Remarks{Warnings: []string{step.Mask(text)}})
 			})
-			lost, err := steps.Commit(ctx, step, in.Call.For(ids[i]), in.Exempt)
-			if err == nil && takes[ids[i]] {
+			lost, err := steps.Commit(ctx, step, byID[ids[i]].leases, in.Call.For(ids[i]), in.Exempt)
+			if err == nil && byID[ids[i]].takesOver() {
 				err = steps.TakeOver(ctx, step)
 			}
 			return protocol.Labelled(ids[i]+": ", lost), err

@@ -136,12 +136,15 @@ func (l keeper) deleteLeftovers(ctx context.Context, history record.History, boo
 
 // Commit commits the run's entries, and deletes what has waited for that. It says why the release does not hold
 // what the run has given it, if it does not. What a freeze, a window or another run keeps it from, the next run does.
-func Commit(ctx context.Context, a *Attempt, call protocol.Call, exempt bool) (lost string, _ error) {
-	l, due := a.keeper(), false
+// listing has its Lease.
+func Commit(ctx context.Context, a *Attempt, listing lease.Listing, call protocol.Call, exempt bool) (lost string, _ error) {
+	l, due, run := a.keeper(), false, call.Run.ID
 	a.last()
-	err := l.editAfresh(ctx, func(history record.History, books *ledger.Ledger) error {
-		books.Commit(call.Run.ID)
-		lost, due = books.Lost(call.Run.ID), books.Due(history) && books.Last().By(call.Run.ID)
+	a.Lock.Listed(listing)
+	err := a.Lock.Edit(ctx, func(books *ledger.Ledger) error {
+		books.Commit(run)
+		last := books.Last()
+		lost, due = books.Lost(run), last.By(run) && (books.Deletes() || last.Verb == protocol.VerbUninstall)
 		return nil
 	})
 	if err != nil || !due {
