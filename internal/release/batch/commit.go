@@ -56,10 +56,13 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 				defer mu.Unlock()
 				done.Add(protocol.Remarks{Warnings: []string{step.Mask(text)}})
 			})
-			lost, err := steps.Commit(ctx, step, byID[ids[i]].leases, in.Call.For(ids[i]), in.Exempt)
-			if err == nil && byID[ids[i]].takesOver() {
-				err = steps.TakeOver(ctx, step)
+			one := byID[ids[i]]
+			if one.books.Taker == in.Call.Run.ID {
+				if err := steps.TakeOver(ctx, step); err != nil {
+					return "", err
+				}
 			}
+			lost, err := steps.Commit(ctx, step, one.leases, in.Call.For(ids[i]), in.Exempt)
 			return protocol.Labelled(ids[i]+": ", lost), err
 		})
 		if done.Lost = cmp.Or(lost...); err != nil || done.Lost != "" {
@@ -68,12 +71,6 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 	}
 	slices.Sort(done.Warnings)
 	return done, nil
-}
-
-// takesOver reports whether the run has yet to put its claim on a release that it has left unchanged.
-func (one listed) takesOver() bool {
-	stays := one.Spec.State != api.StateAbsent && one.History.Newest().Deployed()
-	return stays && one.TakesOver(one.History) && one.books.Overtaken(one.Party()) == ""
 }
 
 // commitOrder returns the releases that a run has work in, in groups that take turns. It is the order in which
@@ -93,7 +90,7 @@ func commitOrder(all []listed, run string) (groups [][]string) {
 	}
 	groups = make([][]string, len(all)+2)
 	for i, one := range all {
-		if one.takesOver() || slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(run) }) {
+		if one.books.Taker == run || slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(run) }) {
 			groups[turn[i]] = append(groups[turn[i]], one.Spec.ID())
 		}
 	}
@@ -111,7 +108,8 @@ func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (_ protocol
 	asked := digests(ctx, all, func(one listed) bool { return !certain && len(one.History) > 0 })
 	return protocol.Reserved{Stamp: stamp}, kube.Each(len(all), func(i int) error {
 		installed, installs := len(all[i].History) > 0, in.Call.Rules.Deploys && in.Stopped && asked[i] != ledger.Absent
-		has := asked[i] != "" && all[i].books.Last().Digest == asked[i]
+		// What an older run waits to change will not keep this one's input.
+		has := asked[i] != "" && all[i].books.Last().Digest == asked[i] && !all[i].books.Awaited()
 		if !installed && !installs || !certain && has {
 			return nil
 		}

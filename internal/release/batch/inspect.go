@@ -39,7 +39,7 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 	switch in.Question {
 	case protocol.QuestionOwned:
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
-			return inspect.Owned(ctx, b.Engine, in.Call, namespacesOf(releases))
+			return inspect.Owned(ctx, b.Engine, in.Call, namespacesOf(releases), releases)
 		}))
 	case protocol.QuestionVet:
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {

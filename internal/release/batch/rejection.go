@@ -9,6 +9,7 @@ import (
 	"github.com/helmflow/helmflow/internal/dag"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/steps"
@@ -59,7 +60,7 @@ func digests(ctx context.Context, all []listed, wanted func(listed) bool) []stri
 func foreseenDigests(ctx context.Context, all []listed, named map[string]bool) []string {
 	needs, before, wanted := needsOf(all), map[int][]int{}, maps.Clone(named)
 	for i, one := range all {
-		if named[one.Spec.ID()] && len(needs[i]) > 0 && one.ReadsManaged(ctx) {
+		if named[one.Spec.ID()] && slices.ContainsFunc(one.Spec.Values, func(layer api.Values) bool { return layer.From != nil }) {
 			before[i] = dag.Closure(needs, needs[i])
 		}
 		for _, j := range before[i] {
@@ -69,7 +70,13 @@ func foreseenDigests(ctx context.Context, all []listed, named map[string]bool) [
 	found := digests(ctx, all, func(one listed) bool { return wanted[one.Spec.ID()] })
 	foreseen := slices.Clone(found)
 	for i, earlier := range before {
-		if slices.ContainsFunc(earlier, func(j int) bool { return found[j] != all[j].books.Last().Digest }) {
+		var changing []apply.Release
+		for _, j := range earlier {
+			if found[j] != all[j].books.Last().Digest {
+				changing = append(changing, apply.Release{Name: all[j].Spec.Name, Namespace: all[j].Spec.Namespace})
+			}
+		}
+		if len(changing) > 0 && all[i].ReadsFrom(ctx, changing) {
 			foreseen[i] = ""
 		}
 	}
@@ -136,9 +143,9 @@ func (b *Batch) RecordRejection(ctx context.Context, in protocol.UndoInput) (non
 		return none, err
 	}
 	asked := map[string]ledger.Asked{}
-	untried := func(one listed) bool { return (in.Copy || in.Repeats) && one.books.Tried(in.Scope) == "" }
+	untried := func(one listed) bool { return (in.Foresees() || in.Repeats) && one.books.Tried(in.Scope) == "" }
 	for i, digest := range digests(ctx, all, untried) {
-		foreign := in.Copy && digest != "" && len(all[i].History) > 0 && all[i].books.Last().Digest == ""
+		foreign := in.Foresees() && digest != "" && len(all[i].History) > 0 && all[i].books.Last().Digest == ""
 		differs := foreign && b.effectOn(ctx, in.Call.For(ids[i]), api.OperationDeploy, false) == draft.EffectChanges
 		asked[ids[i]] = ledger.Asked{Ledger: all[i].books, Digest: digest, Differs: differs}
 	}

@@ -38,7 +38,7 @@ type Revision struct {
 // Revision renders the revision that follows history, or copies an earlier one.
 func (d *Drafter) Revision(ctx context.Context, history record.History, step protocol.DecisionStep) (*Revision, error) {
 	decision := step.Decision
-	r := &Revision{Mark: record.Mark{Claim: d.NewClaim(history), Verb: decision.Verb, Source: decision.Source, Outlasting: decision.Outlasting}}
+	r := &Revision{Mark: record.Mark{Verb: decision.Verb, Source: decision.Source, Outlasting: decision.Outlasting}}
 	r.Mark.Origin = api.Origin{Actor: d.Run.Origin.Actor, Commit: d.Run.Origin.Commit}
 	var err error
 	if decision.Source > 0 {
@@ -66,8 +66,8 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 		r.Mark.Description, r.Mark.Tests = cmp.Or(d.Spec.Helm.Description, r.Mark.Description), d.testsOf(r.Body)
 	}
 	r.Mark.Run, r.Mark.Undoes, r.Mark.Chart = d.Run.ID, decision.Undoes, r.Body.Chart()
-	if decision.Undoes {
-		r.Mark.Claim = history.Before(decision.Source + 1).Reinstated().Claim() // A takeover is undone too.
+	if r.Mark.Claim, err = d.claimOf(ctx, history, decision); err != nil {
+		return nil, err
 	}
 	if step.Asked != "" {
 		r.Mark.Description += " (" + step.Asked + ")"
@@ -80,6 +80,21 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 		}
 	}
 	return r, nil
+}
+
+// claimOf returns a new revision's claim. An undoing takes a takeover back, and a run with no stack commits none.
+func (d *Drafter) claimOf(ctx context.Context, history record.History, decision protocol.Decision) (record.Claim, error) {
+	if decision.Undoes {
+		return history.Before(decision.Source + 1).Reinstated().Claim(), nil
+	}
+	if d.Run.Stack != "" || len(history.SinceUninstall()) == 0 {
+		return d.NewClaim(history), nil
+	}
+	books, err := d.Ledger(ctx, history)
+	if err != nil || !books.HasOpen() {
+		return d.NewClaim(history), err
+	}
+	return books.Owner(history), nil
 }
 
 func (d *Drafter) testsOf(body *record.Body) record.Tests {

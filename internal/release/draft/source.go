@@ -189,8 +189,9 @@ func (s Source) readKey(ctx context.Context, from api.ValuesFrom) ([]byte, error
 	return content, nil
 }
 
-// ReadsManaged reports whether some values come from an object that a release or an operator writes, or may.
-func (s Source) ReadsManaged(ctx context.Context) bool {
+// ReadsFrom reports whether some values come from an object of one of the releases, or from one that their hooks or
+// operators may write.
+func (s Source) ReadsFrom(ctx context.Context, releases []apply.Release) bool {
 	return slices.ContainsFunc(s.Spec.Values, func(layer api.Values) bool {
 		if layer.From == nil {
 			return false
@@ -201,7 +202,8 @@ func (s Source) ReadsManaged(ctx context.Context) bool {
 		}
 		namespace, name := s.locate(cmp.Or(layer.From.Secret, layer.From.ConfigMap))
 		object, err := s.Cluster.Metadata.Resource(resource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
-		return err != nil || apply.OwnerOf(object).Name != "" || apply.MadeByHook(object) || len(object.OwnerReferences) > 0
+		return err != nil || slices.Contains(releases, apply.OwnerOf(object)) || apply.MadeByHook(object) ||
+			len(object.OwnerReferences) > 0
 	})
 }
 

@@ -1,12 +1,14 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/lease"
@@ -15,9 +17,11 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// Owned lists the releases that a stack has claimed. Where it may not look at
-// the whole cluster, it looks in the given namespaces.
-func Owned(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces []string) ([]protocol.Finding, error) {
+// Owned lists the releases that a stack has claimed, besides the listed ones. Where it may not look at the whole
+// cluster, it looks in the given namespaces.
+func Owned(
+	ctx context.Context, e *engine.Engine, call protocol.Call, namespaces []string, listed []api.Release,
+) ([]protocol.Finding, error) {
 	ctx = kube.ReadOnly(ctx)
 	cluster, err := e.Cluster(call.Context)
 	if err != nil {
@@ -38,6 +42,9 @@ func Owned(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces
 			}
 			maps.Copy(histories, some)
 		}
+	}
+	for _, release := range listed {
+		delete(histories, release.RecordNamespace()+"/"+release.Name)
 	}
 	var owned []protocol.Finding
 	books := ledgers{cluster, map[string]lease.Listing{}}
@@ -69,12 +76,8 @@ type ledgers struct {
 	listings map[string]lease.Listing
 }
 
-// hasCommitted reports whether a claim is more than a takeover that has never succeeded.
+// hasCommitted reports whether a claim is more than a takeover that has never succeeded, and none is under way.
 func (l ledgers) hasCommitted(ctx context.Context, history record.History, claim record.Claim) (_ bool, err error) {
-	same := func(other record.Claim) bool { return other.Stack == claim.Stack }
-	if !slices.ContainsFunc(history, func(head record.Head) bool { return !same(head.MarkOrEmpty().Claim) }) {
-		return true, nil
-	}
 	name, namespace := history.Newest().Name, history.Newest().Meta.Namespace
 	if _, read := l.listings[namespace]; !read {
 		if l.listings[namespace], err = lease.List(ctx, l.cluster, namespace); err != nil {
@@ -88,5 +91,6 @@ func (l ledgers) hasCommitted(ctx context.Context, history record.History, claim
 		return false, err
 	}
 	books.Sync(history, ledger.Party{})
-	return books.Base() == 0 || same(history.Before(books.Base()+1).Reinstated().Claim()), nil
+	owner := books.Owner(history)
+	return books.Taker == "" && owner.Stack == claim.Stack && cmp.Or(owner.Environment, claim.Environment) == claim.Environment, nil
 }

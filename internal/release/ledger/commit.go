@@ -14,7 +14,7 @@ const maxRuns = 10
 // finish an earlier uninstall that is open, whose data nobody has asked it to delete.
 func (l *Ledger) LeavesOpen(me Party) bool {
 	open := func(e Entry) bool { return e.uninstalls() && e.State == Open }
-	return me.Provisional || l.Wanted(me) || me.Remedies && slices.ContainsFunc(l.Entries[l.base()+1:], open)
+	return me.Provisional || me.Remedies && slices.ContainsFunc(l.Entries[l.base()+1:], open)
 }
 
 // Unjoined reports whether Join has something to do.
@@ -52,6 +52,9 @@ func (l *Ledger) inherit(at int, run string) {
 
 // Commit commits a run's open entries, which replace the open ones before them. What is rejected stays open.
 func (l *Ledger) Commit(run string) {
+	if l.Taker == run {
+		l.Taker = ""
+	}
 	follows := false
 	for i, e := range slices.Backward(l.Entries) {
 		passes := e.By(run) && e.Proof.Rejection == ""
@@ -129,7 +132,7 @@ func (l *Ledger) HasOpen() bool {
 // Unsettled says why the newest entry is not one that has passed, or nothing.
 func (l *Ledger) Unsettled() string {
 	if last := l.Last(); last.State == Open && len(last.Runs) > 0 {
-		return "was deployed by the run " + last.Runs[len(last.Runs)-1] + ", which has not succeeded everywhere"
+		return "was deployed by the run " + last.LastRun() + ", which has not succeeded everywhere"
 	}
 	return ""
 }

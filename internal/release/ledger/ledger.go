@@ -23,6 +23,8 @@ type Ledger struct {
 	// Had is the newest run that has had the release. Waits is the newest that is to change it, and has yet to.
 	Had   precedence.Turn `json:"had,omitzero"`
 	Waits precedence.Turn `json:"waits,omitzero"`
+	// Taker is a run that takes the release over with no revision, and has yet to commit that.
+	Taker string `json:"taker,omitempty"`
 	// Windows are those of the release's stack, for the commands that have no stack file.
 	Windows *api.Windows `json:"windows,omitempty"`
 
@@ -120,6 +122,14 @@ func (e Entry) Good() bool { return e.Outcome == Done && e.Proof.Rejection == ""
 
 // By reports whether a run has begun or inherited the entry.
 func (e Entry) By(run string) bool { return slices.Contains(e.Runs, run) }
+
+// LastRun returns the newest run that has begun or inherited the entry, if any has.
+func (e Entry) LastRun() string {
+	if len(e.Runs) == 0 {
+		return ""
+	}
+	return e.Runs[len(e.Runs)-1]
+}
 
 func (e Entry) uninstalls() bool { return e.Verb == protocol.VerbUninstall }
 

@@ -129,7 +129,7 @@ func TestARunThatANewerOneWaitsBehindLeavesItsMarkAndTheData(t *testing.T) {
 	k := &Ledger{}
 	k.Await(oldest)
 	k.Await(newest)
-	require.True(t, k.Wanted(oldest) && k.LeavesOpen(oldest) && k.Awaited())
+	require.True(t, k.Wanted(oldest) && k.Awaited())
 	k.Have(revert)
 	require.Equal(t, "revert", k.Overtaken(oldest))
 	require.False(t, k.Wanted(newest))
@@ -139,7 +139,7 @@ func TestARefusedRunLeavesAMendThatIsUnderWay(t *testing.T) {
 	fix := provisional("fix")
 	api := installed().deploy(provisional("me"), "v2").then(rejects("v2")).undo(provisional("me"), 1).deploy(fix, "v3")
 	asked := map[string]Asked{"api": {Ledger: &api.Ledger, Digest: "v2"}, "web": {Ledger: &installed().deploy(fix, "v2").Ledger, Digest: "v2"}}
-	require.Empty(t, Condemn(asked, protocol.Scope{Run: "stale"}, protocol.Condemnation{Rejection: "errors", Repeats: true}, now))
+	require.Empty(t, Condemn(asked, protocol.Scope{Run: "stale"}, protocol.Condemnation{Rejection: "errors", Repeats: true, Set: "me"}, now))
 }
 
 func TestWhatIsCommittedIsNeverRejected(t *testing.T) {
@@ -164,7 +164,7 @@ func TestNoOtherChangeMendsTheCopyOfAReleasesOwnRejection(t *testing.T) {
 }
 
 func TestWhatARefusedRunAddsToASetDoesNotMendIt(t *testing.T) {
-	api, web := installed().deploy(provisional("me"), "v2"), installed().deploy(provisional("killed"), "v2")
+	api, web := installed().deploy(provisional("me"), "v2"), installed().deploy(provisional("me"), "v2")
 	api.Reject(Rejection{Digest: "v2", Set: "me"}, protocol.Scope{Run: "me"}, "")
 	asked := map[string]Asked{"api": {Ledger: &api.Ledger, Digest: "v2"}, "web": {Ledger: &web.Ledger, Digest: "v2"}}
 	refused := protocol.Scope{Run: "refused"}

@@ -75,21 +75,14 @@ func mendedSets(asked map[string]Asked, whole bool) (names []string) {
 	return names
 }
 
-// mending reports whether another input is open in place of one that is asked for and rejected.
-func (a Asked) mending() bool {
-	last := a.Last()
-	return last.State == Open && last.deploys() && last.Proof.Rejection == "" && last.Digest != a.Digest && len(a.Against(a.Digest)) > 0
-}
-
 // Condemn returns, by release, the rejections that a run's word against its input comes to on one cluster. The set
-// is what the run has tried there. A copy adds what it would have changed, and a repetition only what is open.
+// is what the run has tried there. A copy adds what it would have changed, and a repetition only what the rejected run has left open.
 func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemnation, now time.Time) map[string]Rejection {
 	set := map[string]string{}
-	// A refused run leaves alone what another run is trying together with a mend.
-	mending := slices.ContainsFunc(slices.Collect(maps.Values(asked)), Asked.mending)
 	for release, one := range asked {
+		// A refused run leaves alone what another has tried since, as that may be together with a mend.
 		open := slices.ContainsFunc(one.Entries, func(e Entry) bool {
-			return e.State == Open && e.Digest == one.Digest && (!mending || e.Proof.Rejection != "")
+			return e.State == Open && e.Digest == one.Digest && (e.Proof.Rejection != "" || e.LastRun() == word.Set)
 		})
 		changes := one.committed() != one.Digest && (one.committed() != "" || one.Digest == Absent || one.Differs)
 		switch {
@@ -97,7 +90,7 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 		case one.Tried(scope) != "":
 			set[release] = one.Tried(scope)
 		case one.Digest == "":
-		case word.Repeats && open, !word.Repeats && word.Copy && changes:
+		case word.Repeats && open, word.Foresees() && changes:
 			set[release] = one.Digest
 		}
 	}

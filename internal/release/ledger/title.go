@@ -1,6 +1,10 @@
 package ledger
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/helmflow/helmflow/internal/release/record"
+)
 
 // Title is how a release holds an object that is annotated as its own, and that another release wants.
 type Title int
@@ -35,4 +39,16 @@ func (l *Ledger) TitleTo(key string, named Object, run string) Title {
 		return Borrowed
 	}
 	return Owned
+}
+
+// Owner returns the claim on the release itself as of its last committed state, or else of its first record.
+func (l *Ledger) Owner(history record.History) record.Claim {
+	if len(history) == 0 {
+		return record.Claim{}
+	}
+	settled := history.Before(max(l.Base(), history[0].Revision) + 1).Reinstated()
+	if own := settled.Newest().MarkOrEmpty().Claim; own.Stack != "" {
+		return own // It may be uninstalled.
+	}
+	return settled.Claim()
 }

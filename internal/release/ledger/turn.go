@@ -19,7 +19,7 @@ func (l *Ledger) Overtaken(me Party) string {
 // Have notes that a run has had the release, so that no older one changes it any more.
 func (l *Ledger) Have(me Party) {
 	if !l.newer(l.Had, me) && l.Had.Run != me.Run {
-		l.Had = me.Turn
+		l.Had, l.Taker = me.Turn, ""
 	}
 	if !l.newer(l.Waits, me) {
 		l.Waits = precedence.Turn{}

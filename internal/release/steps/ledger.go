@@ -169,6 +169,16 @@ func Commit(ctx context.Context, a *Attempt, listing lease.Listing, call protoco
 	return lost, err
 }
 
+// beginTakeover only tells the ledger. With no revision to undo, the claim itself waits for the commit.
+func (l keeper) beginTakeover(ctx context.Context, history record.History) error {
+	return l.lock.Edit(ctx, l.edit(history, func(books *ledger.Ledger) {
+		me := l.Party()
+		me.Stamp = cmp.Or(me.Stamp, books.Stamp)
+		books.Have(me)
+		books.Taker = me.Run
+	}))
+}
+
 // TakeOver commits a run's claim on a release that it has left unchanged.
 func TakeOver(ctx context.Context, a *Attempt) error {
 	l := a.keeper()

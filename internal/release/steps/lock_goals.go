@@ -76,7 +76,7 @@ func (l *locking) forUninstalled(ctx context.Context) (protocol.Decision, error)
 		return notInstalled, err
 	}
 	books, err := l.Ledger(ctx, l.history)
-	if err != nil || books.Last().State == ledger.Open || books.Wanted(l.Party()) {
+	if err != nil || books.Last().State == ledger.Open {
 		return notInstalled, err
 	}
 	if why, err := l.heldBy(ctx); err != nil || why != "" {
@@ -113,8 +113,13 @@ func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
 	}
 	if upkeep.Claim {
 		mark := newest.MarkOrEmpty()
-		if !l.Rules.Provisional || !l.TakesOver(l.history) { // With no revision to undo, a takeover waits for the commit.
+		if l.Rules.Provisional && l.TakesOver(l.history) {
+			err = l.beginTakeover(ctx, l.history)
+		} else {
 			mark.Claim = l.NewClaim(l.history)
+		}
+		if err != nil {
+			return protocol.Decision{}, err
 		}
 		if l.MadeOtherwise(newest) {
 			mark.Made.Provenance = l.Spec.Provenance

@@ -44,9 +44,12 @@ func (r *Rollout) orderUndoing(o *Order) (string, error) {
 		return "", fmt.Errorf("a run is rolled back as a whole: leave the cluster out, or name a release on %s", o.Cluster)
 	}
 	asked := "rolled back " + protocol.Asker(o.Signal)
-	r.Budget.Cause, r.Undoing.Rejects, r.Undoing.Culprit = protocol.Joined("; ", asked, r.Budget.Cause), true, ""
-	for _, m := range r.Members {
-		m.Rejects = m.Rejects || m.Touched || m.State == MemberRunning // Only a mend of what these have run is one.
+	r.Budget.Cause = protocol.Joined("; ", asked, r.Budget.Cause)
+	r.Undoing.Rejects, r.Undoing.Asked, r.Undoing.Culprit = true, true, ""
+	// It counts as failed on the last wave that has had it. The others get a copy.
+	reached := filter(r.Members, func(m *Member) bool { return m.Touched || m.State == MemberRunning })
+	for _, m := range reached {
+		m.Rejects = m.Rejects || m.waveAt == reached[len(reached)-1].waveAt
 	}
 	r.stopForUndoing(api.RolloutRollback, api.Signal{By: o.By, Reason: "the run is rolled back"})
 	return "the run is " + asked, nil
@@ -140,7 +143,7 @@ func (s *Stack) findUndoable() Job {
 }
 
 func (s *Stack) foundUndoable(found []protocol.Undoable, failure Ending) {
-	s.Stage, s.Outcome, s.Announcing = StageReleasing, failure, true
+	s.Stage, s.Outcome, s.Announcing = StageReleasing, failure, len(found) > 0
 	for _, undoable := range found {
 		c := s.child(undoable.Release)
 		c.Undo = &undoable

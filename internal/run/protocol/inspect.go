@@ -39,7 +39,7 @@ const (
 	QuestionVet  Question = "vet"
 	// QuestionCarry is asked of no release. It is answered with a bundle that holds the charts in place of their credentials.
 	QuestionCarry Question = "carry"
-	// QuestionOwned is asked of no release, and answered for each that the stack owns.
+	// QuestionOwned is asked of no release, and answered for each that the stack owns and does not list.
 	QuestionOwned Question = "owned"
 	// QuestionFreeze and QuestionUnfreeze are answered with how each release stands afterwards.
 	QuestionFreeze   Question = "freeze"

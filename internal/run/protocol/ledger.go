@@ -70,9 +70,14 @@ type Condemnation struct {
 	Set     string `json:"set,omitempty"`
 	// Copy says that neither a soak of this cluster has, nor a person who has seen it run there.
 	Copy bool `json:"copy,omitempty"`
+	// Asked says that a person has rejected it, and so also what the run had yet to try.
+	Asked bool `json:"asked,omitempty"`
 	// Culprit is the release whose own soak has, if nothing else speaks against the input. It is then all of the set.
 	Culprit string `json:"culprit,omitempty"`
 }
+
+// Foresees reports whether the word also bears on what the run would have changed.
+func (c Condemnation) Foresees() bool { return !c.Repeats && (c.Copy || c.Asked) }
 
 // Undo turns a rollout's StackInput into that of the Stack which takes its work back.
 type Undo struct {

@@ -168,14 +168,14 @@ func (w *world) rollsBack(r *release, to int) {
 
 // checkUndone holds invariant 2: after an undoing each release is as it was last committed, or is named.
 func (w *world) checkUndone(c *cluster, status api.RunStatus) {
-	mending := len(c.where(c.ids, func(s *work) bool { return s.live != s.version && s.live != s.committed })) > 0
 	for _, release := range status.Releases {
 		s := c.releases[release.ID()]
 		if release.Cluster != c.name || s.loose {
 			continue
 		}
-		// A run that refuses its input has no say in what another input has left open, or is tried with.
-		ours := s.shipped || w.provisional() && (!w.top.rollout.Undoing.Repeats || s.live == s.version && s.version != Absent && !mending)
+		// A run that refuses its input has a say only in what the rejected run has left open.
+		left := s.read(w.party).Last().LastRun() == w.top.rollout.Undoing.Set
+		ours := s.shipped || w.provisional() && (!w.top.rollout.Undoing.Repeats || s.live == s.version && s.version != Absent && left)
 		back := s.live == s.committed && w.provisional() || s.live == s.was && !w.provisional()
 		named := len(release.Warnings) > 0
 		unheard := (c.Barred || c.Down.For > 0 || c.HandedOverAt > 0) && !s.shipped
