@@ -90,7 +90,7 @@ func (r *Rollout) slowToVetAt() time.Time {
 	if r.Stage != StageVetting || r.Lingers || r.Large() {
 		return time.Time{}
 	}
-	return r.Run.StartedAt.Add(protocol.Vet.Policy.Limit)
+	return r.Run.StartedAt.Add(protocol.Vet.Limit)
 }
 
 // reserveClusters is for all that cannot begin now: the later waves, and the one that waits for an approver, a hold,
