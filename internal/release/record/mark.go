@@ -74,6 +74,17 @@ type Mark struct {
 	Reach Reach `json:"reach,omitempty"`
 	// Was is the status that an uninstall found.
 	Was release.Status `json:"was,omitempty"`
+	// Partly says that an earlier uninstall has failed halfway. Was is then what that one found.
+	Partly bool `json:"partly,omitempty"`
+}
+
+// BeginUninstall notes the status that an uninstall finds.
+func (m *Mark) BeginUninstall(found release.Status) {
+	m.Partly = found == release.StatusFailed && m.Verb == protocol.VerbUninstall && m.Was != ""
+	if !m.Partly {
+		m.Was = found
+	}
+	m.Verb = protocol.VerbUninstall
 }
 
 // Verdicts are what soaks have found of a revision. Together is equal for those that were rejected as a set.

@@ -175,8 +175,8 @@ func (l keeper) takeOver(ctx context.Context, head record.Head, owner record.Own
 		} else if err != nil {
 			return head, err
 		}
-		mark.Was, mark.Description = head.Status, body.Info.Description
-		mark.Verb, mark.Round, mark.Hooks = protocol.VerbUninstall, mark.Round+1, nil
+		mark.BeginUninstall(head.Status)
+		mark.Description, mark.Round, mark.Hooks = body.Info.Description, mark.Round+1, nil
 		return l.rewrite(ctx, head, release.StatusUninstalling, &mark, func(body *record.Body) {
 			body.Info.Deleted, body.Info.Description = helmtime.Now(), "Deletion in progress (or silently failed)"
 		})

@@ -105,7 +105,7 @@ func conclusion(head record.Head, step protocol.StatusStep) (release.Status, rec
 	switch {
 	case head.Open() && !failed:
 		return release.StatusDeployed, mark, describe(mark.Description + mark.Ordered())
-	case head.Status == release.StatusUninstalling && step.Reach == protocol.ReachNothing:
+	case head.Status == release.StatusUninstalling && step.Reach == protocol.ReachNothing && !mark.Partly:
 		// Nothing has been deleted, so the release is as good as it was.
 		return mark.Was, mark, func(body *record.Body) { body.Info.Description, body.Info.Deleted = mark.Description, helmtime.Time{} }
 	case head.Status == release.StatusUninstalling:

@@ -148,7 +148,8 @@ func (r *release) begin() {
 	case r.version == Absent:
 		r.changed++
 		r.mark(helm.StatusUninstalling, func(mark *record.Mark) {
-			mark.Owner, mark.Verb, mark.Was = owner, protocol.VerbUninstall, newest.Status
+			mark.Owner = owner
+			mark.BeginUninstall(newest.Status)
 		})
 	default:
 		r.stored.begin(r.version, &record.Mark{Owner: owner, Run: r.id, Verb: r.history.NextVerb(), Digest: digestOf(r.version)})
