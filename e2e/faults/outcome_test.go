@@ -50,7 +50,10 @@ func outcome(e *harness.Env) string {
 	jobs, err := e.Kube.BatchV1().Jobs(e.Namespace).List(ctx, all)
 	e.Check(err)
 	for _, o := range jobs.Items {
-		say("Job %s: %d succeeded", o.Name, o.Status.Succeeded)
+		// A kill just after a soak's verdict leaves the check's Job to expire.
+		if o.Spec.TTLSecondsAfterFinished == nil || o.Status.Succeeded == 0 || !strings.HasPrefix(o.Name, "journey-") {
+			say("Job %s: %d succeeded", o.Name, o.Status.Succeeded)
+		}
 	}
 	pods, err := e.Kube.CoreV1().Pods(e.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "hook"})
 	e.Check(err)

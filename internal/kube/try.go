@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/client-go/util/retry"
+
 	"github.com/helmflow/helmflow/internal/fault"
 )
 
@@ -36,4 +38,10 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-time.After(d):
 		return nil
 	}
+}
+
+// Tidy removes something that would expire by itself. It gets past a hiccup, and does not wait out an outage.
+func Tidy(remove func() error) {
+	ofTheRoad := func(err error) bool { return fault.Classify(err).OfTheRoad() }
+	_ = retry.OnError(retry.DefaultBackoff, ofTheRoad, remove)
 }

@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -89,9 +88,7 @@ func (s Sampler) RemoveJob(ctx context.Context, c api.Check, soak string) {
 	if err != nil {
 		return
 	}
-	// The verdict does not wait for a cluster that is down, as the Job expires.
-	ofTheRoad := func(err error) bool { return fault.Classify(err).OfTheRoad() }
-	_ = retry.OnError(retry.DefaultBackoff, ofTheRoad, func() error {
+	kube.Tidy(func() error {
 		live, err := s.Cluster.Get(ctx, job)
 		if live == nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/ledger"
@@ -208,7 +209,7 @@ func (a *Attempt) ifFree(ctx context.Context, work func(context.Context) error) 
 	if mine, err := a.Lock.Take(ctx, holder); err != nil || !mine {
 		return taken, err
 	}
-	defer func() { _ = a.keeper().release(context.WithoutCancel(ctx)) }() // A Lease that stays behind expires.
+	defer kube.Tidy(func() error { return a.keeper().release(context.WithoutCancel(ctx)) })
 	return "", work(a.underLock(ctx))
 }
 
