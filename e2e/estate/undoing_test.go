@@ -190,3 +190,15 @@ func TestATakeoverIsFinalOnlyOnceItIsCommitted(t *testing.T) {
 	prunes()
 	require.Empty(t, s.claimOn("eu", "db"), "a takeover that has passed makes it the stack's")
 }
+
+func TestAnUninstallThatHasFailedHalfwayIsTakenBackToItsOwnRevision(t *testing.T) {
+	s := newShop(t)
+	const hook = ", migration.enabled=true, migration.events=post-delete, migration.outcome=fail]"
+	for _, message := range []string{"first", "second"} {
+		s.asks(undoes+", "+oneWave, "name: db, set: [message="+message+hook)
+		s.deploy().Exits(0)
+	}
+	s.asks(undoes+", "+oneWave, "name: db, state: absent")
+	s.wantClusters(s.deploy().Exits(1), "eu:rolled-back")
+	s.wantMessages("db", "second")
+}

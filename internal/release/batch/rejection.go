@@ -68,19 +68,18 @@ func foreseenDigests(ctx context.Context, all []listed, named map[string]bool) [
 		}
 	}
 	found := digests(ctx, all, func(one listed) bool { return wanted[one.Spec.ID()] })
-	foreseen := slices.Clone(found)
-	for i, earlier := range before {
+	for _, i := range dag.Order(needs) {
 		var changing []apply.Release
-		for _, j := range earlier {
+		for _, j := range before[i] {
 			if found[j] != all[j].books.Last().Digest {
 				changing = append(changing, apply.Release{Name: all[j].Spec.Name, Namespace: all[j].Spec.Namespace})
 			}
 		}
 		if len(changing) > 0 && all[i].ReadsFrom(ctx, changing) {
-			foreseen[i] = ""
+			found[i] = "" // So it counts as changing for those after it.
 		}
 	}
-	return foreseen
+	return found
 }
 
 // Vet returns what the cluster's ledgers say of a run's input.

@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -92,5 +91,6 @@ func (l ledgers) hasCommitted(ctx context.Context, history record.History, claim
 	}
 	books.Sync(history, ledger.Party{})
 	owner := books.Owner(history)
-	return books.Taker == "" && owner.Stack == claim.Stack && cmp.Or(owner.Environment, claim.Environment) == claim.Environment, nil
+	samePlace := owner.Environment == "" || owner.Environment == claim.Environment && owner.Cluster == claim.Cluster
+	return books.Taker == "" && owner.Stack == claim.Stack && samePlace, nil
 }

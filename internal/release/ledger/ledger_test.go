@@ -142,6 +142,18 @@ func TestARefusedRunLeavesAMendThatIsUnderWay(t *testing.T) {
 	require.Empty(t, Condemn(asked, protocol.Scope{Run: "stale"}, protocol.Condemnation{Rejection: "errors", Repeats: true, Set: "me"}, now))
 }
 
+func TestWhatAPersonHasRejectedUntriedMendsNothingThatWasTried(t *testing.T) {
+	db, scope := installed().deploy(provisional("me"), "v2"), protocol.Scope{Run: "me"}
+	asked := map[string]Asked{"db": {Ledger: &db.Ledger, Digest: "v2"}, "api": {Ledger: &installed().Ledger, Digest: "v2"}}
+	for name, r := range Condemn(asked, scope, protocol.Condemnation{Rejection: "no", Asked: true}, now) {
+		asked[name].Reject(r, scope, "")
+	}
+	require.Len(t, asked["api"].Against("v2"), 1)
+	asked["api"] = Asked{Ledger: asked["api"].Ledger, Digest: "v3"}
+	refusals, _, _ := Vet(asked, true)
+	require.Len(t, refusals, 1)
+}
+
 func TestWhatIsCommittedIsNeverRejected(t *testing.T) {
 	k := installed().deploy(provisional("me"), "v1").then(rejects("v1")).undo(provisional("me"), 1)
 	require.Empty(t, k.Against("v1"))

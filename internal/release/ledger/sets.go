@@ -14,7 +14,7 @@ import (
 const (
 	// maxNamed bounds the other members that a rejection names, and namedDigest how much of each one's digest is kept.
 	maxNamed, namedDigest = 50, 19
-	// again ends the name of what a refused run adds to a set. Mending the set lifts that too, but not the reverse.
+	// again ends the name of what is added to a set without having failed. Mending the set lifts that too, but not the reverse.
 	again = " again"
 )
 
@@ -101,7 +101,10 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 		set = unproven
 	}
 	named := map[string]string{}
-	for _, release := range slices.Sorted(maps.Keys(set))[:min(len(set), maxNamed)] {
+	// What a person has rejected before it was tried is no mend of what was.
+	untried := func(release string) bool { return word.Asked && !word.Copy && asked[release].Tried(scope) == "" }
+	members := slices.DeleteFunc(slices.Sorted(maps.Keys(set)), untried)
+	for _, release := range members[:min(len(members), maxNamed)] {
 		named[release] = fmt.Sprintf("%.*s", namedDigest, set[release])
 	}
 	rejections, name := map[string]Rejection{}, scope.Run
@@ -109,9 +112,15 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 		name = cmp.Or(word.Set, name) + again
 	}
 	for release, digest := range set {
-		rejections[release] = Rejection{
-			Digest: digest, Why: word.Rejection, Run: scope.Run, At: now.UTC(), Set: name, With: named, Copy: word.Copy,
+		r := Rejection{Digest: digest, Why: word.Rejection, Run: scope.Run, At: now.UTC(), Set: name, With: named, Copy: word.Copy}
+		if untried(release) && len(members) > 0 {
+			r.Set += again
 		}
+		member := func(has Rejection) bool { return has.Digest == digest && has.Set == word.Set }
+		if word.Repeats && slices.ContainsFunc(asked[release].Rejections, member) {
+			r.Set = word.Set // It is on record once.
+		}
+		rejections[release] = r
 	}
 	return rejections
 }

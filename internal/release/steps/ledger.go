@@ -114,14 +114,22 @@ func (l keeper) deleteLast(ctx context.Context, history record.History) (record.
 	if err != nil || !books.Due(history) {
 		return history, err
 	}
-	if books.Wanted(l.Party()) {
-		warn.Printf(ctx, "the next deploy deletes what %s has dropped: the newer run %s waits for it", l.Spec.ID(), books.Waits.Run)
+	if l.leavesToNewer(ctx, books) {
 		return history, nil
 	}
 	if books.Last().Verb == protocol.VerbUninstall {
 		return nil, l.purgeAll(ctx, history)
 	}
 	return history, l.deleteLeftovers(ctx, history, books)
+}
+
+// leavesToNewer reports whether data stays for a newer run that waits, and says so.
+func (l keeper) leavesToNewer(ctx context.Context, books *ledger.Ledger) bool {
+	wanted := books.Wanted(l.Party())
+	if wanted {
+		warn.Printf(ctx, "the next run deletes what %s has dropped: the newer run %s waits for it", l.Spec.ID(), books.Waits.Run)
+	}
+	return wanted
 }
 
 func (l keeper) deleteLeftovers(ctx context.Context, history record.History, books *ledger.Ledger) error {

@@ -279,7 +279,7 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 		if len(l.history) == 0 {
 			l.holding.widen(l.in.Heed, l.Spec)
 		}
-		for _, check := range []func(context.Context) error{l.unlessHeld, l.unlessUnshown, l.checkExpected, l.reconcileStatus} {
+		for _, check := range []func(context.Context) error{l.unlessHeld, l.unlessUnshown, l.unlessBorrowed, l.checkExpected, l.reconcileStatus} {
 			if err := check(ctx); err != nil {
 				return protocol.Decision{}, err
 			}
@@ -339,6 +339,16 @@ func (l *locking) decide() decide.Diagnosis {
 
 func (l *locking) isMyRollback(mark record.Mark) bool {
 	return decide.RollsBackTo(mark, l.in.Revision)
+}
+
+// unlessBorrowed keeps a stack from uninstalling a release whose takeover it has never committed.
+func (l *locking) unlessBorrowed(context.Context) error {
+	if l.in.Goal != protocol.GoalUninstall || len(l.history.SinceUninstall()) == 0 {
+		return nil
+	}
+	asker := record.Claim{Stack: l.Run.Stack, Environment: l.Run.Environment}
+	_, err := decide.Own(l.books.Owner(l.history), asker, l.in.Goal, false)
+	return err
 }
 
 // checkExpected keeps a remediation from undoing what someone else has done since.

@@ -76,7 +76,7 @@ func (l *locking) forUninstalled(ctx context.Context) (protocol.Decision, error)
 		return notInstalled, err
 	}
 	books, err := l.Ledger(ctx, l.history)
-	if err != nil || books.Last().State == ledger.Open {
+	if err != nil || books.Last().State == ledger.Open || l.leavesToNewer(ctx, books) {
 		return notInstalled, err
 	}
 	if why, err := l.heldBy(ctx); err != nil || why != "" {
@@ -173,7 +173,7 @@ func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
 	source, err := l.RollbackSource(ctx, l.history, l.in.Revision, l.in.IfBroken)
 	if err != nil {
 		return protocol.Decision{}, err
-	} else if l.in.Revision == 0 && source == newest.Revision && mark.Verb != protocol.VerbUninstall {
+	} else if l.in.Revision == 0 && source == newest.Revision && (newest.Deployed() || mark.Was == "") {
 		return nothing, nil
 	}
 	return l.create(ctx, protocol.VerbRollback, source)

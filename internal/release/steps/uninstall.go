@@ -28,7 +28,7 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	if err != nil {
 		return protocol.Remarks{}, err
 	}
-	open, err := o.leavesOpen(ctx)
+	open, err := o.leavesData(ctx)
 	if err != nil {
 		return protocol.Remarks{}, err
 	}
@@ -55,9 +55,9 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	return protocol.Remarks{}, err
 }
 
-func (l keeper) leavesOpen(ctx context.Context) (bool, error) {
+func (l keeper) leavesData(ctx context.Context) (bool, error) {
 	stored, err := l.lock.Ledger(ctx)
-	return err == nil && stored.LeavesOpen(l.Party()), err
+	return err == nil && (stored.LeavesOpen(l.Party()) || l.leavesToNewer(ctx, stored)), err
 }
 
 // partUninstall is Judge.Last for a whole release. All of it waits if it may be the operator of something that does.
@@ -115,7 +115,7 @@ func Purge(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protoco
 		return protocol.StatusResult{}, err
 	}
 	history = history.Before(step.Revision.Number + 1)
-	open, err := o.leavesOpen(ctx)
+	open, err := o.leavesData(ctx)
 	if err != nil {
 		return protocol.StatusResult{}, err
 	}

@@ -76,7 +76,7 @@ func (v *View) LastGood(ctx context.Context, history record.History) (int, error
 		case errors.Is(err, record.ErrCorrupt):
 		case err != nil:
 			return 0, err
-		case body.Good():
+		case body.Good(), head.MarkOrEmpty().Was == release.StatusDeployed: // An uninstall has overwritten its description.
 			return head.Revision, nil
 		}
 	}
@@ -91,11 +91,7 @@ func (v *View) RollbackSource(ctx context.Context, history record.History, asked
 	} else if asked > 0 {
 		return 0, fault.Failf(api.ReasonMissing, "the release has no revision %d", asked)
 	}
-	stored, err := v.Ledger(ctx, history)
-	if err != nil {
-		return 0, err
-	}
-	if last := stored.Last(); last.Verb == protocol.VerbUninstall && last.State == ledger.Open {
+	if newest := history.Newest(); newest.MarkOrEmpty().Was != "" && !newest.Deployed() {
 		history = history.Reinstated() // It is the uninstall that is taken back.
 	} else if !orNewest {
 		history = history.Before(history.Newest().Revision)
