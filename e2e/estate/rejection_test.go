@@ -161,15 +161,17 @@ func TestValuesFromADependencyThatWasUndoneMendNothing(t *testing.T) {
 	s := newShop(t)
 	stack := func(message string) {
 		s.asks(undoes+", "+oneWave, "name: db, set: [message="+message+"]",
-			"name: api, needs: [db], valuesFrom: [{configMap: db, key: message, targetPath: message}]")
+			"name: api, needs: [db], valuesFrom: [{configMap: db, key: message, targetPath: message}]",
+			"name: web, set: [message="+message+"]")
 	}
 	stack("good")
 	s.deploy().Exits(0)
 	stack("bad")
 	s.answer("eu", broken)
-	s.deploy().Exits(1).Phases("db:rolled-back api:rolled-back")
+	s.deploy().Exits(1).Phases("db:rolled-back api:rolled-back web:rolled-back")
 	s.answer("eu", healthy)
 	s.deploy().Exits(1).Says("was rejected")
+	s.deploy("-l", "name!=db").Exits(1).Says("was rejected")
 	stack("mended")
 	s.deploy().Exits(0)
 }

@@ -191,6 +191,36 @@ func TestATakeoverIsFinalOnlyOnceItIsCommitted(t *testing.T) {
 	require.Empty(t, s.claimOn("eu", "db"), "a takeover that has passed makes it the stack's")
 }
 
+func TestAReleaseThatARolloutTakesOverIsSafeFromItsFormerStackInEveryWave(t *testing.T) {
+	s := newShop(t)
+	former := func(release string) {
+		s.Write("former.yaml", "apiVersion: helmflow/v1\nname: former-"+s.Namespace+"\ndefaults: {chart: ./app}\n"+
+			"releases: [{"+release+"}]\nenvironments: {production: {"+twoWaves+"}}")
+	}
+	former("name: db, set: [claim=true]")
+	s.deploy("-f", "former.yaml").Exits(0)
+	claim := s.claimOn("us", "db")
+	s.asks(undoes+", "+twoWaves, "name: db, takeOwnership: true, set: [claim=true]", "name: api")
+	taking := s.deployUpTo("eu")
+	s.Eventually("us knows of the takeover", func() bool { return s.on["us"].Ledger("db").Taker != "" })
+	former("name: web")
+	s.deploy("-f", "former.yaml", "--prune").Exits(0)
+	require.Equal(t, claim, s.claimOn("us", "db"))
+
+	s.answer("us", silent)
+	s.answer("eu", healthy)
+	s.Eventually("us soaks", func() bool { return s.samples("us") > 0 })
+	twin := s.startDeploy()
+	s.Eventually("a second job has taken it too", func() bool {
+		return s.on["us"].Ledger("db").Taker == twin.RunID() && len(s.on["us"].Locks()) == 0
+	})
+	twin.Kill()
+	s.answer("us", healthy)
+	taking.Wait().Exits(0)
+	former("name: db, set: [claim=true]")
+	s.deploy("-f", "former.yaml", "--cluster", "us").Exits(1).Says("belongs to the stack " + s.Namespace)
+}
+
 func TestAnUninstallThatHasFailedHalfwayIsTakenBackToItsOwnRevision(t *testing.T) {
 	s := newShop(t)
 	const hook = ", migration.enabled=true, migration.events=post-delete, migration.outcome=fail]"

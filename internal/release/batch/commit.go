@@ -57,7 +57,7 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 				done.Add(protocol.Remarks{Warnings: []string{step.Mask(text)}})
 			})
 			one := byID[ids[i]]
-			if one.books.Taker == in.Call.Run.ID {
+			if one.beingTaken() {
 				if err := steps.TakeOver(ctx, step); err != nil {
 					return "", err
 				}
@@ -72,6 +72,12 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 	slices.Sort(done.Warnings)
 	return done, nil
 }
+
+// toBeTaken reports whether the run's stack is to have the release, and the mark has yet to say so.
+func (one listed) toBeTaken() bool { return one.Rules.Deploys && one.TakesOver(one.History) }
+
+// beingTaken adds that this has been begun, by the run or by another job of its stack.
+func (one listed) beingTaken() bool { return one.books.Taker != "" && one.toBeTaken() }
 
 // commitOrder returns the releases that a run has work in, in groups that take turns. It is the order in which
 // any other run deletes: first the releases that stay, and then the others, each after those that need it.
@@ -90,7 +96,7 @@ func commitOrder(all []listed, run string) (groups [][]string) {
 	}
 	groups = make([][]string, len(all)+2)
 	for i, one := range all {
-		if one.books.Taker == run || slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(run) }) {
+		if one.beingTaken() || slices.ContainsFunc(one.books.Entries, func(e ledger.Entry) bool { return e.By(run) }) {
 			groups[turn[i]] = append(groups[turn[i]], one.Spec.ID())
 		}
 	}
@@ -110,11 +116,12 @@ func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (_ protocol
 		installed, installs := len(all[i].History) > 0, in.Call.Rules.Deploys && in.Stopped && asked[i] != ledger.Absent
 		// What an older run waits to change will not keep this one's input.
 		has := asked[i] != "" && all[i].books.Last().Digest == asked[i] && !all[i].books.Awaited()
-		if !installed && !installs || !certain && has {
+		takes := installed && all[i].toBeTaken()
+		if !installed && !installs || !certain && has && !takes {
 			return nil
 		}
 		_, err := InStep(ctx, b, in.Call.For(all[i].Spec.ID()), ready.Silent, func(step *steps.Attempt) (protocol.None, error) {
-			return protocol.None{}, steps.Reserve(ctx, step, all[i].leases, stamp)
+			return protocol.None{}, steps.Reserve(ctx, step, all[i].leases, stamp, takes)
 		})
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/dag"
@@ -56,7 +57,7 @@ func digests(ctx context.Context, all []listed, wanted func(listed) bool) []stri
 }
 
 // foreseenDigests is digests for the named releases, before their turn. It has none for one whose values
-// may be written by a release before it that is yet to change.
+// may be written by a release before it that is yet to change, or by a named one that is not selected.
 func foreseenDigests(ctx context.Context, all []listed, named map[string]bool) []string {
 	needs, before, wanted := needsOf(all), map[int][]int{}, maps.Clone(named)
 	for i, one := range all {
@@ -68,8 +69,14 @@ func foreseenDigests(ctx context.Context, all []listed, named map[string]bool) [
 		}
 	}
 	found := digests(ctx, all, func(one listed) bool { return wanted[one.Spec.ID()] })
+	var unselected []apply.Release
+	for id := range named {
+		if namespace, name, _ := strings.Cut(id, "/"); !slices.ContainsFunc(all, func(one listed) bool { return one.Spec.ID() == id }) {
+			unselected = append(unselected, apply.Release{Name: name, Namespace: namespace})
+		}
+	}
 	for _, i := range dag.Order(needs) {
-		var changing []apply.Release
+		changing := slices.Clip(unselected)
 		for _, j := range before[i] {
 			if found[j] != all[j].books.Last().Digest {
 				changing = append(changing, apply.Release{Name: all[j].Spec.Name, Namespace: all[j].Spec.Namespace})

@@ -29,6 +29,8 @@ func (l *Ledger) Undoing(scope protocol.Scope, me Party) Undoing {
 	if l.Owed() == protocol.GoalUninstall {
 		return Undoing{Last: top.Revision, Uninstalls: true}
 	}
+	cutShort := len(entries) < len(l.Entries) && l.Last().Undoes
+	scope.Open = scope.Open || cutShort && !scope.Committed // Whoever has begun to take it back, it is finished.
 	goes := func(e Entry) bool {
 		return e.State == Open && (scope.Open || e.By(scope.Run)) || e.State == Committed && scope.Committed && e.By(scope.Run)
 	}

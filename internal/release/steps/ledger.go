@@ -198,8 +198,13 @@ func TakeOver(ctx context.Context, a *Attempt) error {
 		}
 		mark := history.Newest().MarkOrEmpty()
 		mark.Claim = l.NewClaim(history)
-		_, err = l.store.SetMark(ctx, history.Newest(), mark)
-		return err
+		if _, err = l.store.SetMark(ctx, history.Newest(), mark); err != nil {
+			return err
+		}
+		return l.lock.Edit(ctx, func(books *ledger.Ledger) error {
+			books.Taker = "" // A second job of the same stack may have come last.
+			return nil
+		})
 	})
 	if busy != "" && err == nil {
 		warn.Printf(ctx, "the next deploy takes %s over: %s", l.Spec.ID(), busy)
@@ -221,14 +226,17 @@ func (a *Attempt) ifFree(ctx context.Context, work func(context.Context) error) 
 	return "", work(a.underLock(ctx))
 }
 
-// Reserve notes that the run is yet to change the release. listing has its Lease.
-func Reserve(ctx context.Context, a *Attempt, listing lease.Listing, stamp uint64) error {
+// Reserve notes that the run is yet to change the release, and whether it takes it over. listing has its Lease.
+func Reserve(ctx context.Context, a *Attempt, listing lease.Listing, stamp uint64, takes bool) error {
 	me := a.View().Party()
 	me.Stamp = cmp.Or(me.Stamp, stamp)
 	a.last()
 	a.Lock.Listed(listing)
 	return a.Lock.Edit(ctx, func(books *ledger.Ledger) error {
 		books.Await(me)
+		if takes && books.Overtaken(me) == "" {
+			books.Taker = me.Run
+		}
 		return nil
 	})
 }

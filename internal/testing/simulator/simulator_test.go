@@ -124,6 +124,14 @@ func TestAFailedUndoingIsNotDone(t *testing.T) {
 	}
 }
 
+func TestARefusedRunFinishesARollbackThatAJobWithOtherInputHasBegun(t *testing.T) {
+	killed := &Job{Versions: []int{2, 1}, Mishap: KilledInUndoing}
+	saga := Saga{Waves: 2, Releases: 2, Soaks: true, OnFailure: api.RolloutRollback, Jobs: []Job{{On: 1, During: killed}, {}}}
+	outcomes, err := saga.Play()
+	require.NoError(t, err)
+	require.NotContains(t, strings.Join(outcomes[1].Releases, "\n"), "version 2")
+}
+
 func TestAFailedSoakRejectsTheInputOnEveryWave(t *testing.T) {
 	s := story{Needs: [][]int{nil}, Rollout: true, OnFailure: api.RolloutRollback, Waves: []wave{
 		{Clusters: []place{{Fates: []fate{deploys}, Soak: protocol.VerdictPass}}},

@@ -130,8 +130,11 @@ func (w *world) commits(c *cluster) {
 	resumed := slices.ContainsFunc(w.orders, func(o *sentOrder) bool { return o.Name == api.SignalResume })
 	w.require(failures <= w.MaxFailures || resumed, "%s is committed after %d failures", c.name, failures)
 	for _, other := range w.clusters {
+		succeeded := slices.ContainsFunc(w.follower.Own.Clusters, func(status api.ClusterStatus) bool {
+			return status.Name == other.name && status.Phase.Succeeded()
+		})
 		for id, s := range other.releases {
-			replaced := s.shipped && s.delivered > 0 && s.live != s.version && w.stackOf(other).core.Result.Phase.Succeeded()
+			replaced := s.shipped && s.delivered > 0 && s.live != s.version && succeeded
 			late := w.committing || w.Meanwhile != nil || other.EditedAt > 0
 			w.require(!replaced || late, "%s is committed, and %s no longer has %s", c.name, other.name, id)
 		}
