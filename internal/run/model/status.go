@@ -122,6 +122,11 @@ func (f *Follower) Fold(cluster string, entry protocol.Journal) {
 				f.Undone[Place{cluster, status.ID()}] = status
 			}
 			entry.Releases = nil
+			for i, status := range stack.Releases {
+				if status.Phase == api.PhaseProgressing || status.Phase == api.PhasePaused {
+					stack.Releases[i].Phase = api.PhaseInterrupted // The Stack before this one has been terminated.
+				}
+			}
 		}
 		stack.Fold(entry)
 		return
