@@ -4,6 +4,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"fmt"
@@ -35,20 +36,24 @@ var (
 	//go:embed app
 	appChart   embed.FS
 	namespaces atomic.Int64
+	// movedRoot is where a sandbox has the checkout.
+	movedRoot string
 )
 
 // Root is the folder of the checkout.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
+	return cmp.Or(movedRoot, filepath.Join(filepath.Dir(file), "..", ".."))
 }
 
 // Main is a package's TestMain. It builds bin/helmflow, unless HELMFLOW_BINARY names a program.
-func Main(m *testing.M) {
+func Main(m *testing.M) { run(m, testcluster.Options{}) }
+
+func run(m *testing.M, options testcluster.Options) {
 	AddModeFlag()
 	err := Build()
 	if err == nil {
-		Cluster, err = testcluster.Start(context.Background(), testcluster.Options{})
+		Cluster, err = testcluster.Start(context.Background(), options)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -68,10 +73,14 @@ func Build() error {
 		return nil
 	}
 	Binary = filepath.Join(Root(), "bin", "helmflow")
-	build := exec.Command("go", "build", "-o", Binary, "./cmd/helmflow")
-	build.Dir = Root()
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build helmflow: %w\n%s", err, out)
+	return build("./cmd/helmflow", Binary)
+}
+
+func build(program, output string) error {
+	command := exec.Command("go", "build", "-o", output, program)
+	command.Dir = Root()
+	if out, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("build %s: %w\n%s", program, err, out)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package shared
 
 import (
 	"archive/tar"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,41 +16,24 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/static"
-	"github.com/google/go-containerregistry/pkg/v1/types"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
 	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 const accountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
-// buildImage pushes the image to a registry of the test's own. Tests reach no other, so a base with nothing but
-// a PATH stands in for Alpine. With a binary it also has the libraries that this machine's Go has linked that to.
+// buildImage pushes the image to a registry of the test's own. Tests reach no other, so a base stands in for Alpine.
 func (e *team) buildImage(binary string) (repository, digest string) {
-	var archive bytes.Buffer
-	files := tar.NewWriter(&archive)
-	linked, _ := exec.Command("ldd", binary).Output() // It fails for a static program, and for none.
-	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(string(linked), -1) {
-		content, err := os.ReadFile(library)
-		e.Check(errors.Join(err, files.WriteHeader(&tar.Header{Name: library[1:], Mode: 0o755, Size: int64(len(content))})))
-		_, err = files.Write(content)
-		e.Check(err)
-	}
-	e.Check(files.Close())
-	base, err := mutate.AppendLayers(empty.Image, static.NewLayer(archive.Bytes(), types.DockerUncompressedLayer))
-	e.Check(err)
-	base, err = mutate.Config(base, v1.Config{Env: []string{"PATH=/usr/local/bin:/bin"}, Cmd: []string{"/bin/sh"}})
-	e.Check(err)
 	registry := testrepo.OCI(e.T, testrepo.Options{}).Host
-	e.Check(remote.Write(e.reference(registry+"/base:1"), base))
+	e.Check(testcluster.PushBase(registry+"/base:1", binary))
 
 	build := exec.Command("go", "run", "./deploy/image", "-base", registry+"/base:1", "-push", registry+"/helmflow:1", "-binary", binary)
 	build.Dir, build.Stderr = harness.Root(), os.Stderr

@@ -1,7 +1,10 @@
-// Package testcluster runs a real Kubernetes control plane as processes on loopback, with kwok
-// playing its one node. Tests, the demo and the benchmark share it, so it does not import testing.
+// Package testcluster runs a real Kubernetes control plane as processes, with one node. Tests, the demo
+// and the benchmark share it, so it does not import testing.
 //
-// Pods are simulated. A long-lived pod becomes Ready at once, and one whose restart policy is
+// With Options.RealNode the node is a kubelet with containerd and kube-proxy. It has logs, probes, Services
+// and a registry. It has no DNS and no volumes but a pod's own, and it enforces no limit on CPU or memory.
+//
+// Otherwise all listens on loopback, kwok plays the node, and pods are simulated. A long-lived pod becomes Ready at once, and one whose restart policy is
 // Never or OnFailure succeeds at once. An image that contains "does-not-exist" stays in
 // ImagePullBackOff. These annotations on a pod change its life:
 //
@@ -19,6 +22,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"sync"
@@ -34,6 +38,8 @@ type Options struct {
 	Dir string
 	// EtcdMembers defaults to one.
 	EtcdMembers int
+	// RealNode runs pods in containers. It needs Sandbox, which holds one such cluster.
+	RealNode bool
 }
 
 // Cluster is a running test cluster. Its methods are safe for concurrent use.
@@ -50,11 +56,18 @@ type Cluster struct {
 	files       atomic.Int64
 	audit       auditLog
 
+	// A real node also has the tools' folder, the variables that its programs need, and a registry.
+	real        bool
+	tools       string
+	environment []string
+	registry    *httptest.Server
+
 	mu          sync.Mutex // held while processes start and stop
 	stopped     bool
 	etcd        []*etcdMember
 	apiServer   *process
 	controllers []*process
+	node        []*process
 }
 
 var errStopped = errors.New("the test cluster has been stopped")
@@ -68,7 +81,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start test cluster: %w", err)
 	}
-	c := &Cluster{dir: dir}
+	c := &Cluster{dir: dir, real: options.RealNode}
 	c.audit.path = c.path("audit.log")
 	if err := c.start(ctx, max(options.EtcdMembers, 1)); err != nil {
 		return nil, errors.Join(fmt.Errorf("start test cluster: %w", err), c.Stop())
@@ -99,6 +112,11 @@ func (c *Cluster) start(ctx context.Context, etcdMembers int) error {
 	if err := c.startEtcd(ports[2:]); err != nil {
 		return err
 	}
+	if c.real {
+		if err := c.prepareRealNode(); err != nil {
+			return err
+		}
+	}
 	if err := c.writeCredentials(); err != nil {
 		return err
 	}
@@ -120,6 +138,9 @@ func (c *Cluster) Stop() error {
 	defer c.mu.Unlock()
 	c.stopped = true
 	c.killControlPlane()
+	for _, process := range c.node {
+		process.kill() // The containers end with the sandbox.
+	}
 	for _, member := range c.etcd {
 		member.process.kill()
 	}

@@ -46,20 +46,25 @@ func (c *Cluster) writeCredentials() (err error) {
 	}
 	return c.writeFiles(map[string][]byte{
 		"ca.crt": c.authority.pem, "server.crt": server.certificate, "server.key": server.key, "tokens.key": tokenKey,
+		"system.crt": system.pair.certificate, "system.key": system.pair.key,
 	})
 }
 
 func (c *Cluster) writeConfig() error {
 	// kwok's own templates use the usual delimiters.
 	templates, err := template.New("").Delims("[[", "]]").
-		Funcs(template.FuncMap{"file": readConfigFile}).ParseFS(configFiles, "config/*.yaml")
+		Funcs(template.FuncMap{"file": readConfigFile}).ParseFS(configFiles, "config/*.yaml", "config/*.toml", "config/*.conflist")
 	if err != nil {
 		return err
 	}
 	data := struct {
-		User, Kubeconfig, Node, PodLog string
-		PodStates                      []string
-	}{systemUser, systemKubeconfig, nodeName, c.path("pod.log"), podStates}
+		User, Kubeconfig, Node, PodLog      string
+		PodStates                           []string
+		Dir, Tools, Pods, Busybox, Registry string
+	}{systemUser, systemKubeconfig, nodeName, c.path("pod.log"), podStates, c.dir, c.tools, realPods, Busybox, ""}
+	if c.real {
+		data.Registry = c.Registry()
+	}
 
 	files := map[string][]byte{"pod.log": c.containerLog()}
 	for _, file := range templates.Templates() {

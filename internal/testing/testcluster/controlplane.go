@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -87,6 +88,9 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 		}
 		c.controllers = append(c.controllers, controller)
 	}
+	if c.real {
+		return nil
+	}
 	return await(ctx, "kwok", c.controllers, func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(c.kubeletPort))
 		if err != nil {
@@ -101,14 +105,20 @@ func (c *Cluster) apiServerArgs() []string {
 	for _, member := range c.etcd {
 		etcd = append(etcd, member.clientURL)
 	}
-	return []string{
-		"--etcd-servers=" + strings.Join(etcd, ","),
-		"--bind-address=127.0.0.1",
-		"--secure-port=" + strconv.Itoa(c.apiPort),
-		// With Services on loopback, webhooks and APIServices can dial nothing else.
-		"--service-cluster-ip-range=127.1.0.0/16",
-		"--advertise-address=127.0.0.1",
+	// With Services on loopback, webhooks and APIServices can dial nothing else.
+	network := []string{
+		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--service-cluster-ip-range=127.1.0.0/16",
 		"--endpoint-reconciler-type=none",
+	}
+	if c.real {
+		network = []string{
+			"--advertise-address=" + NodeAddress, "--service-cluster-ip-range=" + realServices,
+			"--kubelet-client-certificate=system.crt", "--kubelet-client-key=system.key",
+		}
+	}
+	return append(network, []string{
+		"--etcd-servers=" + strings.Join(etcd, ","),
+		"--secure-port=" + strconv.Itoa(c.apiPort),
 		"--kubelet-preferred-address-types=InternalIP",
 		"--kubelet-certificate-authority=ca.crt",
 		"--tls-cert-file=server.crt",
@@ -129,14 +139,18 @@ func (c *Cluster) apiServerArgs() []string {
 		"--audit-log-path=" + c.audit.path,
 		"--audit-log-mode=blocking",
 		"--audit-log-maxsize=1000000", // megabytes: Audit does not follow rotation
-	}
+	}...)
 }
 
 func (c *Cluster) controllerCommands() [][]string {
-	return [][]string{{
+	running := controllers
+	if c.real {
+		running = slices.Concat(controllers, realControllers)
+	}
+	commands := [][]string{{
 		"kube-controller-manager",
 		"--kubeconfig=" + systemKubeconfig,
-		"--controllers=" + strings.Join(controllers, ","),
+		"--controllers=" + strings.Join(running, ","),
 		"--service-account-private-key-file=tokens.key",
 		"--root-ca-file=ca.crt",
 		"--leader-elect=false",
@@ -150,7 +164,11 @@ func (c *Cluster) controllerCommands() [][]string {
 		"kube-scheduler",
 		"--config=scheduler.yaml",
 		"--secure-port=0",
-	}, {
+	}}
+	if c.real {
+		return commands
+	}
+	return append(commands, []string{
 		"kwok",
 		"--kubeconfig=" + c.path(systemKubeconfig),
 		"--config=" + c.path("kwok.yaml"),
@@ -158,5 +176,5 @@ func (c *Cluster) controllerCommands() [][]string {
 		"--tls-cert-file=server.crt",
 		"--tls-private-key-file=server.key",
 		"--v=WARN",
-	}}
+	})
 }

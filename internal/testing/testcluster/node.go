@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -56,9 +57,14 @@ func (c *Cluster) Finish(ctx context.Context, namespace, labelSelector string, s
 }
 
 // addNode registers the node and runs a pod on it, which takes the controller manager
-// (for the service account), the scheduler and kwok.
-func (c *Cluster) addNode(ctx context.Context) error {
-	if _, err := c.client.CoreV1().Nodes().Create(ctx, c.node(), metav1.CreateOptions{}); err != nil {
+// (for the service account), the scheduler and the node.
+func (c *Cluster) addNode(ctx context.Context) (err error) {
+	if c.real {
+		err = c.startRealNode(ctx)
+	} else {
+		_, err = c.client.CoreV1().Nodes().Create(ctx, c.simulatedNode(), metav1.CreateOptions{})
+	}
+	if err != nil {
 		return fmt.Errorf("create the node: %w", err)
 	}
 	pods := c.client.CoreV1().Pods(metav1.NamespaceSystem)
@@ -66,29 +72,29 @@ func (c *Cluster) addNode(ctx context.Context) error {
 		ObjectMeta: metav1.ObjectMeta{Name: "probe"},
 		Spec: corev1.PodSpec{
 			RestartPolicy: corev1.RestartPolicyNever,
-			Containers:    []corev1.Container{{Name: "probe", Image: "registry.example.com/probe"}},
+			Containers:    []corev1.Container{{Name: "probe", Image: Busybox, Command: []string{"true"}}},
 		},
 	}
-	err := await(ctx, "the controller manager", c.controllers, func(ctx context.Context) error {
+	err = await(ctx, "the controller manager", c.controllers, func(ctx context.Context) error {
 		_, err := pods.Create(ctx, probe, metav1.CreateOptions{})
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return await(ctx, "the first pod", c.controllers, func(ctx context.Context) error {
+	return await(ctx, "the first pod", slices.Concat(c.controllers, c.node), func(ctx context.Context) error {
 		pod, err := pods.Get(ctx, probe.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		if pod.Status.Phase != corev1.PodSucceeded {
-			return fmt.Errorf("it is %s on node %q", pod.Status.Phase, pod.Spec.NodeName)
+			return fmt.Errorf("it is %s on node %q: %v", pod.Status.Phase, pod.Spec.NodeName, pod.Status.ContainerStatuses)
 		}
 		return pods.Delete(ctx, probe.Name, metav1.DeleteOptions{})
 	})
 }
 
-func (c *Cluster) node() *corev1.Node {
+func (c *Cluster) simulatedNode() *corev1.Node {
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:              resource.MustParse("1M"),
 		corev1.ResourceMemory:           resource.MustParse("1Pi"),

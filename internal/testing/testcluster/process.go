@@ -45,7 +45,7 @@ func (c *Cluster) run(name, program string, args ...string) (*process, error) {
 	p.cmd.Stdout, p.cmd.Stderr = log, log
 	p.cmd.Dir = c.dir
 	// Nothing is inherited: KUBECONFIG, ETCD_* and KWOK_* would reconfigure these programs.
-	p.cmd.Env = []string{"HOME=" + c.dir, "GOGC=200"}
+	p.cmd.Env = append([]string{"HOME=" + c.dir, "GOGC=200"}, c.environment...)
 	p.cmd.SysProcAttr = childAttributes()
 
 	started := make(chan error)

@@ -27,7 +27,7 @@ func Path(tb TB, name string) string {
 
 // Find returns the absolute path of the named program, or an error that says how to install it.
 func Find(name string) (string, error) {
-	dir, err := home()
+	dir, err := Home()
 	if err != nil {
 		return "", fmt.Errorf("find %s: %w; set HELMFLOW_TOOLS", name, err)
 	}
@@ -38,8 +38,8 @@ func Find(name string) (string, error) {
 	return filepath.Abs(path)
 }
 
-// home follows tools/install, which uses ~/.cache on macOS too, unlike os.UserCacheDir.
-func home() (string, error) {
+// Home is the folder of all tools. It follows tools/install, which uses ~/.cache on macOS too, unlike os.UserCacheDir.
+func Home() (string, error) {
 	if dir := os.Getenv("HELMFLOW_TOOLS"); dir != "" {
 		return dir, nil
 	}

@@ -1,0 +1,9 @@
+package node
+
+import (
+	"testing"
+
+	"github.com/helmflow/helmflow/e2e/harness"
+)
+
+func TestMain(m *testing.M) { harness.MainOnRealNode(m) }
