@@ -10,7 +10,7 @@ SHELL := bash
 SOAK_PARTS := $(addprefix soak-,simulator stories sweep oracles dag recovery meetings postgres image workers upgrade \
 	scale fleet browser objects parity demo)
 
-.PHONY: build demo cluster quick test lint api soak $(SOAK_PARTS) bench dist
+.PHONY: build demo cluster quick test test-node lint api soak $(SOAK_PARTS) bench dist
 
 build:
 	go build -o bin/helmflow ./cmd/helmflow
@@ -32,7 +32,12 @@ test: build
 	tools/install test
 	go test -vet=off $$(go list ./... | grep -v /e2e/)
 	go -C deploy/renovate test -vet=off .
-	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 30m ./e2e/...
+	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 30m $$(go list ./e2e/... | grep -v /e2e/node)
+
+# These tests mostly wait for pods.
+test-node: build
+	tools/install test node
+	go test -vet=off -count=1 -parallel 8 -timeout 15m ./e2e/node
 
 lint:
 	tools/install lint

@@ -8,6 +8,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/batch"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/steps"
@@ -72,7 +73,7 @@ func addStep[In protocol.StepInput, Out any](a *activities, name protocol.Activi
 		defer attempt.measure(ctx, name.Name)
 		wait := ready.Wait{Deadline: attempt.deadline(), Report: attempt.report, Slow: attempt.slow}
 		out, err := batch.InStep(ctx, b, in.Common(), wait, func(step *steps.Attempt) (Out, error) {
-			return do(warn.To(ctx, func(text string) { attempt.warn(step.Mask(text)) }), step, in)
+			return do(warn.To(ctx, func(text redact.Text) { attempt.warn(step.Mask(text)) }), step, in)
 		})
 		if remarked, ok := any(&out).(protocol.Remarked); ok {
 			*remarked.Remarked() = attempt.remark(*remarked.Remarked())

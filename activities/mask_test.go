@@ -66,9 +66,9 @@ func TestAStepsErrorReachesTemporalMaskedAndKeepsItsClass(t *testing.T) {
 		end       func() error
 		errorType string
 	}{
-		"permanent":  {func() error { return fault.Permanentf(quoted) }, protocol.ErrorPermanent},
-		"superseded": {func() error { return fault.Supersededf(quoted) }, protocol.ErrorSuperseded},
-		"transient":  {func() error { return fault.Transientf(fault.CauseEtcd, quoted) }, protocol.ErrorRetrying},
+		"permanent":  {func() error { return fault.Permanentf("%s", quoted) }, protocol.ErrorPermanent},
+		"superseded": {func() error { return fault.Supersededf("%s", quoted) }, protocol.ErrorSuperseded},
+		"transient":  {func() error { return fault.Transientf(fault.CauseEtcd, "%s", quoted) }, protocol.ErrorRetrying},
 		"panic":      {func() error { panic(quoted) }, protocol.ErrorInterrupted},
 		"long":       {func() error { return fault.Permanentf("%s", long) }, protocol.ErrorPermanent},
 	} {
@@ -91,7 +91,7 @@ func TestAStepsWarningsAreMaskedWhateverItsOutcome(t *testing.T) {
 	run := withPassword(t)
 	for _, outcome := range []error{nil, fault.Permanentf("refused"), fault.Transientf(fault.CauseEtcd, "later")} {
 		w := probes(t, run, func(ctx context.Context) error {
-			warn.Printf(ctx, quoted)
+			warn.Printf(ctx, "%s", quoted)
 			return outcome
 		})
 		result, err := w.ExecuteActivity("step", run.Call)

@@ -6,7 +6,7 @@ type Soak struct {
 	Checks []Check  `json:"checks,omitempty"`
 	// Failures is the number of failed samples to tolerate.
 	Failures int `json:"failures,omitempty"`
-	// Unknowns is the number of unknown samples in a row that pauses the soak for a person. Zero means 4.
+	// Unknowns is the number of unknown samples, with no time counted between them, that pauses the soak for a person. Zero means 4.
 	Unknowns int `json:"unknowns,omitempty"`
 }
 
@@ -21,6 +21,8 @@ type Check struct {
 	Pass string `json:"pass,omitempty"`
 	// Every is the time between samples. Zero means 30 seconds.
 	Every Duration `json:"every,omitempty"`
+	// Headers are sent with each sample.
+	Headers map[string]string `json:"headers,omitempty"`
 	// Access is as a repository's.
 	Access Access `json:"access,omitzero"`
 }
@@ -28,12 +30,13 @@ type Check struct {
 // PrometheusCheck is an instant query. It has a URL, or else a Service.
 type PrometheusCheck struct {
 	URL string `json:"url,omitempty"`
-	// Service is NAMESPACE/NAME:PORT, which is reached through the apiserver's proxy.
+	// Service is [https:]NAMESPACE/NAME:PORT[/PATH], which is reached through the apiserver's proxy.
 	Service string `json:"service,omitempty"`
 	Query   string `json:"query"`
 }
 
-// HTTPCheck is a GET request, which follows no redirect.
+// HTTPCheck is a GET request, which follows no redirect. It has a URL, or else a Service as in PrometheusCheck.
 type HTTPCheck struct {
-	URL string `json:"url"`
+	URL     string `json:"url,omitempty"`
+	Service string `json:"service,omitempty"`
 }

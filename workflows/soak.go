@@ -31,7 +31,7 @@ func soakWorkflow(ctx workflow.Context, in protocol.SoakInput) (protocol.SoakSta
 			return in.State, err
 		}
 		taken, err := execute(ctx, protocol.TakeSamples, "", "", protocol.SampleInput{
-			Call: in.Call, Wave: r.Wave, Subjects: r.Subjects, Checks: round.Checks, Restarts: r.Restarts,
+			Call: in.Call, Wave: r.Wave, Subjects: r.Subjects, Checks: round.Checks, Seen: r.Seen,
 		})
 		if err != nil {
 			return in.State, err

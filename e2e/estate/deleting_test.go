@@ -214,3 +214,37 @@ func TestAPasswordWaitsWithItsData(t *testing.T) {
 	s.deploy().Exits(0)
 	require.Equal(t, before, password())
 }
+
+func TestAPasswordStaysUntilTheVerdictWhateverBecomesOfItsClaim(t *testing.T) {
+	const secret = `{{ if .Values.password }}
+apiVersion: v1
+kind: Secret
+metadata: {name: password}
+{{ if ne .Values.password "filled" }}stringData: {password: {{ randAlphaNum 20 }}}{{ end }}
+{{ end }}`
+	for name, versions := range map[string][2]string{
+		"it is dropped, and kept": {"claim=true, password=random", "claim=false"},
+		"it stays":                {"claim=true, password=random", "claim=true"},
+		"there is none":           {"password=filled", "claim=false"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			s.Write("app/templates/secret.yaml", secret)
+			s.Write("app/templates/claim.yaml", strings.Replace(claimOfApp, `-data"}`, `-data", annotations: {helm.sh/resource-policy: keep}}`, 1))
+			s.asks(undoes+", "+oneWave, "name: db, set: ["+versions[0]+"]")
+			s.deploy().Exits(0)
+			s.Kubectl("patch", "secret", "password", "-p", `{"stringData": {"password": "as the database knows it"}}`)
+			uid := func() string {
+				return s.Kubectl("get", "secret", "password", "--ignore-not-found", "-o", "jsonpath={.metadata.uid}")
+			}
+			before := uid()
+			s.asks(undoes+", "+oneWave, "name: db, set: ["+versions[1]+"]")
+			s.answer("eu", broken)
+			s.deploy().Exits(1)
+			require.Equal(t, before, uid())
+			s.answer("eu", healthy)
+			s.deploy("--redeploy").Exits(0)
+			require.Empty(t, uid())
+		})
+	}
+}

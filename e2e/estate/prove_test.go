@@ -188,3 +188,17 @@ environments: {production: {rollout: {maxParallel: 50%, maxFailures: 1}, cluster
 		s.wantClusters(deploy.Wait().Exits(1).Says("tolerated"), "eu:deployed us:failed")
 	})
 }
+
+func TestASoakPassesThoughOneNodeOfThreeIsLost(t *testing.T) {
+	s := newShop(t)
+	s.Chart("three", `{apiVersion: apps/v1, kind: Deployment, metadata: {name: api}, spec: {replicas: 3, selector: {matchLabels: {app: api}},
+  template: {metadata: {labels: {app: api}}, spec: {containers: [{name: app, image: app}]}}}}`)
+	s.asks(undoes+", "+oneWave, "name: api, chart: ./three")
+	deploy := s.deployUpTo("eu")
+	// This is all that the node controller does to the pods of a node that has gone silent.
+	pod := strings.Fields(s.Kubectl("get", "pods", "-o", "name"))[0]
+	s.Kubectl("patch", pod, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
+	s.Kubectl("wait", "deployment/api", "--for", "jsonpath={.status.availableReplicas}=2")
+	s.answer("eu", healthy)
+	deploy.Wait().Exits(0)
+}

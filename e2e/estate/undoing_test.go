@@ -232,3 +232,18 @@ func TestAnUninstallThatHasFailedHalfwayIsTakenBackToItsOwnRevision(t *testing.T
 	s.wantClusters(s.deploy().Exits(1), "eu:rolled-back")
 	s.wantMessages("db", "second")
 }
+
+func TestTakingARunBackLandsOnNoVersionThatAnEarlierOneHasLeftOpen(t *testing.T) {
+	s := newShop(t)
+	stack := func(message string) {
+		s.asks("rollout: {"+soaked+"}, "+twoWaves, "name: api, set: [message="+message+"]")
+	}
+	stack("good")
+	s.deploy().Exits(0)
+	stack("bad")
+	s.deployUpTo("us").Kill()
+	stack("worse")
+	s.answer("us", broken)
+	s.Must("rollback", "--run", s.deploy().Exits(1).Status().ID)
+	s.wantMessages("api", "good", "good")
+}

@@ -47,13 +47,11 @@ func Root() string {
 }
 
 // Main is a package's TestMain. It builds bin/helmflow, unless HELMFLOW_BINARY names a program.
-func Main(m *testing.M) { run(m, testcluster.Options{}) }
-
-func run(m *testing.M, options testcluster.Options) {
+func Main(m *testing.M) {
 	AddModeFlag()
 	err := Build()
 	if err == nil {
-		Cluster, err = testcluster.Start(context.Background(), options)
+		Cluster, err = testcluster.Start(context.Background(), testcluster.Options{})
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -4,26 +4,28 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
-	"testing"
 
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
-// ImageBuilder is deploy/image as a program, since a real node's sandbox has no Go.
-var ImageBuilder string
-
-// MainOnRealNode is Main for tests whose pods run in containers. They all run in a sandbox, with their servers.
-func MainOnRealNode(m *testing.M) {
+// EnterSandbox begins the TestMain of tests whose pods run in containers. They all run in a sandbox, with their servers.
+// That has no Go, so it first builds helmflow and some more packages. It returns where each is, by its last element.
+func EnterSandbox(packages ...string) (program func(name string) string) {
 	given := testcluster.Sandbox(func() (map[string]string, error) {
-		builder := filepath.Join(Root(), "bin", "image")
-		err := errors.Join(Build(), build("./deploy/image", builder))
-		return map[string]string{"checkout": Root(), "helmflow": Binary, "image": builder}, err
+		err := Build()
+		files := map[string]string{"checkout": Root(), "helmflow": Binary}
+		for _, one := range packages {
+			files[path.Base(one)] = filepath.Join(Root(), "bin", path.Base(one))
+			err = errors.Join(err, build(one, files[path.Base(one)]))
+		}
+		return files, err
 	})
-	movedRoot, ImageBuilder = given("checkout"), given("image")
-	if err := errors.Join(os.Setenv("HELMFLOW_BINARY", given("helmflow")), os.Unsetenv("LD_LIBRARY_PATH")); err != nil {
+	movedRoot, Binary = given("checkout"), given("helmflow")
+	if err := os.Unsetenv("LD_LIBRARY_PATH"); err != nil { // It is the container runtime's.
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	run(m, testcluster.Options{RealNode: true})
+	return given
 }

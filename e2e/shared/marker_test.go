@@ -7,22 +7,18 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
 	"filippo.io/age"
-	"go.temporal.io/api/enums/v1"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/helmflow/helmflow/internal/run/outcome"
+	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
 	"github.com/helmflow/helmflow/internal/testing/testtemporal"
 	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
-// marker is part of every secret in these tests.
-const marker = "Mk7Qz9Marker"
+const marker = harness.Marker
 
 // leakyChart puts every value wherever its mode says.
 const leakyChart = `{{- $all := printf "%s %s %s %s %s" .Values.file .Values.flag .Values.secret .Values.encrypted .Values.env }}
@@ -67,7 +63,7 @@ func TestNoSecretReachesTemporalALogOrAMetric(t *testing.T) {
 	deploy.Await(`stuck.*registry.example.com/`)
 	var seen bytes.Buffer
 	e.Eventually("a heartbeat says why the pod is stuck", func() bool {
-		seen.Write(e.dumpTemporal())
+		seen.Write(e.DumpTemporal(e.server.Client()))
 		return bytes.Contains(seen.Bytes(), []byte(`"noted":`))
 	})
 	job.Must("cancel", e.Namespace+"/stuck")
@@ -79,7 +75,7 @@ func TestNoSecretReachesTemporalALogOrAMetric(t *testing.T) {
 	job.Must(append([]string{"plan", "-l", "name=good"}, args...)...)
 
 	e.Eventually("the metrics have the run", func() bool { return strings.Contains(w.Metrics(), `phase="cancelled"`) })
-	seen.Write(e.dumpTemporal())
+	seen.Write(e.DumpTemporal(e.server.Client()))
 	if !bytes.Contains(seen.Bytes(), []byte("cannot use [redacted]")) {
 		t.Error("the search for the marker does not see failures")
 	}
@@ -90,7 +86,7 @@ func TestNoSecretReachesTemporalALogOrAMetric(t *testing.T) {
 		e.Check(err)
 	}
 	for place, data := range places {
-		if found := findMarker(data); found != nil {
+		if found := harness.FindMarker(data); found != nil {
 			t.Errorf("%s holds the marker: %q", place, found)
 		}
 	}
@@ -150,49 +146,10 @@ func (e *team) writeSOPS() string {
 	return "SOPS_AGE_KEY=" + identity.String()
 }
 
-// dumpTemporal returns every workflow's history, memo, search attributes, heartbeats and last
-// failures. Payloads lie in it as they are, as JSON.
-func (e *team) dumpTemporal() (dump []byte) {
-	ctx, c := e.T.Context(), e.server.Client()
-	add := func(message proto.Message, err error) {
-		e.Check(err)
-		dump, err = proto.MarshalOptions{}.MarshalAppend(dump, message)
-		e.Check(err)
-	}
-	workflows, err := outcome.List(ctx, c, "", 0, nil)
-	e.Check(err)
-	for _, info := range workflows {
-		id, run := info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId()
-		add(c.DescribeWorkflowExecution(ctx, id, run))
-		for events := c.GetWorkflowHistory(ctx, id, run, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
-			add(events.Next())
-		}
-	}
-	return dump
-}
-
-var base64Run = regexp.MustCompile(`[A-Za-z0-9+/]{16,}`)
-
-// findMarker returns the marker in its surroundings, also from under any layers of base64.
-func findMarker(data []byte) []byte {
-	if i := bytes.Index(data, []byte(marker)); i >= 0 {
-		return data[max(0, i-200):min(len(data), i+100)]
-	}
-	for _, run := range base64Run.FindAll(data, -1) {
-		for shift := range 4 {
-			decoded, _ := base64.RawStdEncoding.AppendDecode(nil, run[shift:]) // It returns what precedes a bad end.
-			if found := findMarker(decoded); found != nil {
-				return found
-			}
-		}
-	}
-	return nil
-}
-
 func TestTheSearchForTheMarkerSeesThroughBase64(t *testing.T) {
 	for _, prefix := range []string{"", "a", "ab", "abc"} {
 		once := prefix + base64.StdEncoding.EncodeToString([]byte(prefix+marker+"."))
-		if findMarker([]byte(prefix+base64.StdEncoding.EncodeToString([]byte(once)))) == nil {
+		if harness.FindMarker([]byte(prefix+base64.StdEncoding.EncodeToString([]byte(once)))) == nil {
 			t.Errorf("missed after %q", prefix)
 		}
 	}

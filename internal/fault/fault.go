@@ -3,10 +3,10 @@
 package fault
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Class says whether an error is retried.
@@ -60,7 +60,7 @@ func Mark(err error, treatment Treatment) error {
 
 // Permanentf returns an error that is never retried, whatever its text says.
 func Permanentf(format string, args ...any) error {
-	return Mark(fmt.Errorf(format, args...), Treatment{Class: ClassPermanent, Cause: CausePermanent})
+	return Mark(redact.Errorf(format, args...), Treatment{Class: ClassPermanent, Cause: CausePermanent})
 }
 
 // Failf is Permanentf with a reason.
@@ -80,22 +80,22 @@ func Because(reason api.Reason, err error) error {
 
 // Transientf returns an error that is retried.
 func Transientf(cause Cause, format string, args ...any) error {
-	return Mark(fmt.Errorf(format, args...), Treatment{Class: ClassTransient, Cause: cause})
+	return Mark(redact.Errorf(format, args...), Treatment{Class: ClassTransient, Cause: cause})
 }
 
 // Barredf returns an error that is retried if the road has worked in this run, and else only for RestartGrace.
 func Barredf(cause Cause, format string, args ...any) error {
-	return Mark(fmt.Errorf(format, args...), barred(cause))
+	return Mark(redact.Errorf(format, args...), barred(cause))
 }
 
 // Doubtfulf returns an error that is retried until it has lasted for grace.
 func Doubtfulf(cause Cause, grace time.Duration, format string, args ...any) error {
-	return Mark(fmt.Errorf(format, args...), Treatment{Class: ClassDoubtful, Cause: cause, Grace: grace})
+	return Mark(redact.Errorf(format, args...), Treatment{Class: ClassDoubtful, Cause: cause, Grace: grace})
 }
 
 // Supersededf returns an error that says who has taken the release over.
 func Supersededf(format string, args ...any) error {
-	return Mark(fmt.Errorf(format, args...), Treatment{Class: ClassSuperseded, Cause: CauseSuperseded})
+	return Mark(redact.Errorf(format, args...), Treatment{Class: ClassSuperseded, Cause: CauseSuperseded})
 }
 
 // Catch turns a panic in do into an error that is not retried, since it would come again.
@@ -103,7 +103,7 @@ func Supersededf(format string, args ...any) error {
 func Catch(do func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = Mark(fmt.Errorf("internal error in helmflow: %v", cause), Treatment{Class: ClassUnforeseen, Cause: CauseUnforeseen})
+			err = Mark(redact.Errorf("internal error in helmflow: %v", cause), Treatment{Class: ClassUnforeseen, Cause: CauseUnforeseen})
 		}
 	}()
 	return do()

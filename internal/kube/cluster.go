@@ -4,7 +4,6 @@ package kube
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"net/url"
 	"sync"
@@ -16,6 +15,8 @@ import (
 	"k8s.io/client-go/metadata"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // A kubeconfig's auth-provider, as Helm and kubectl know it.
 	"k8s.io/client-go/rest"
+
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Cluster holds the clients of one cluster. It is safe for concurrent use.
@@ -43,11 +44,11 @@ func New(config *rest.Config, allowedNamespaces []string) (*Cluster, error) {
 	config.WarningHandler, config.WarningHandlerWithContext = nil, warnings{}
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
-		return nil, fmt.Errorf("read the cluster's address: %w", err)
+		return nil, redact.Errorf("read the cluster's address: %w", err)
 	}
 	base, err := authenticated(config)
 	if err != nil {
-		return nil, fmt.Errorf("read the cluster's credentials: %w", err)
+		return nil, redact.Errorf("read the cluster's credentials: %w", err)
 	}
 	c := &Cluster{server: server, streams: map[scope]*stream{}, road: &road{base: base, prefix: server.Path}}
 	c.transport = newTransport(c.road, server.Path, allowedNamespaces)
@@ -69,6 +70,11 @@ func New(config *rest.Config, allowedNamespaces []string) (*Cluster, error) {
 
 // Worked reports whether the apiserver has ever accepted this connection's credentials.
 func (c *Cluster) Worked() bool { return c.road.worked.Load() }
+
+// Signed reports whether an answer has come through the apiserver, as far as this connection can tell.
+func (c *Cluster) Signed(response *http.Response) bool {
+	return response.Header.Get(auditID) != "" || !c.road.signed.Load()
+}
 
 // Ready asks the apiserver whether it has finished starting.
 func (c *Cluster) Ready(ctx context.Context) error {

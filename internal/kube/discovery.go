@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"k8s.io/client-go/discovery"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // API is what the cluster served at one moment.
@@ -53,7 +53,7 @@ func (c *Cluster) API(ctx context.Context, notBefore time.Time) (*API, error) {
 		select {
 		case result := <-c.apis.flight.DoChan("", func() (any, error) { return nil, fault.Catch(c.apis.refresh) }):
 			if result.Err != nil {
-				return nil, fmt.Errorf("discover the cluster's APIs: %w", result.Err)
+				return nil, redact.Errorf("discover the cluster's APIs: %w", result.Err)
 			}
 		case <-ctx.Done():
 			return nil, ctx.Err()

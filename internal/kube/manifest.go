@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -16,10 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // ErrUnknownKind is wrapped by errors about a kind that the cluster does not serve.
-var ErrUnknownKind = errors.New("the cluster does not serve this kind")
+var ErrUnknownKind = redact.Errorf("the cluster does not serve this kind")
 
 // Parse reads the objects of a manifest in order, with Lists flattened.
 func Parse(manifest string) ([]*unstructured.Unstructured, error) {
@@ -115,7 +115,7 @@ func (c *Cluster) Resolve(ctx context.Context, parsed []*unstructured.Unstructur
 			return nil, err
 		}
 		if err := c.Admit(objects[i].GetNamespace()); err != nil {
-			return nil, fmt.Errorf("%s: %w", objects[i], err)
+			return nil, redact.Errorf("%s: %w", objects[i], err)
 		}
 	}
 	return objects, nil

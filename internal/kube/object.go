@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -14,6 +13,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // FieldManager is Helm's, so that Helm can take any object back without conflicts.
@@ -97,7 +97,7 @@ func (c *Cluster) Get(ctx context.Context, o Object) (*unstructured.Unstructured
 	case err == nil:
 		return live, nil
 	}
-	return nil, fmt.Errorf("read %s: %w", o, err)
+	return nil, redact.Errorf("read %s: %w", o, err)
 }
 
 // GetAll reads the live objects side by side.
@@ -113,7 +113,7 @@ func (c *Cluster) GetAll(ctx context.Context, objects []Object) ([]*unstructured
 func (c *Cluster) Delete(ctx context.Context, o Object, uid types.UID, policy metav1.DeletionPropagation) error {
 	err := c.Client(o).Delete(ctx, o.GetName(), metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}, PropagationPolicy: &policy})
 	if err != nil && !fault.Absent(err) {
-		return fmt.Errorf("delete %s: %w", o, err)
+		return redact.Errorf("delete %s: %w", o, err)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"mime"
 	"net"
@@ -21,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // auditID is a header that the apiserver puts on every answer. A gateway may strip it.
@@ -132,7 +132,7 @@ func longPause(resp *http.Response) error {
 	if seconds <= shortPause || resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode < http.StatusInternalServerError {
 		return nil
 	}
-	return fault.Mark(fmt.Errorf("the cluster has answered %d %s, and asks for a pause of %d s", resp.StatusCode, http.StatusText(resp.StatusCode), seconds),
+	return fault.Mark(redact.Errorf("the cluster has answered %d %s, and asks for a pause of %d s", resp.StatusCode, http.StatusText(resp.StatusCode), seconds),
 		fault.Treatment{Class: fault.ClassTransient, Cause: fault.CauseThrottled, RetryAfter: fault.Pause(seconds)})
 }
 

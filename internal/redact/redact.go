@@ -1,4 +1,4 @@
-// Package redact masks a release's values in text that came from elsewhere:
+// Package redact masks values in text that came from elsewhere:
 // template errors, the apiserver's refusals, events and logs.
 package redact
 
@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
@@ -27,9 +28,14 @@ const (
 var quotations = regexp.MustCompile("(?s)(cannot unmarshal !!\\w+ )`[^`]*`|(Invalid value: )\"(?:\\{|map\\[)(?:[^\"\\\\]|\\\\.)*\"|(map: )map\\[.*\\]")
 
 // Masker knows some values, and the names that must stay readable although
-// they were built from values. Its zero value is ready to use.
+// they were built from values. Its zero value is ready to use, and it is safe for concurrent use.
 type Masker struct {
-	secrets map[string]bool
+	// Also has more values, unless it is nil.
+	Also *Masker
+
+	mu sync.RWMutex
+	// secrets are kept by their first bytes, so that thousands of them take no longer than a few.
+	secrets map[[shortest]byte]map[string]bool
 	names   map[string]bool
 }
 
@@ -37,9 +43,6 @@ type Masker struct {
 func (m *Masker) Text(value string) {
 	if len(value) < shortest {
 		return
-	}
-	if m.secrets == nil {
-		m.secrets = map[string]bool{}
 	}
 	quoted := strconv.Quote(value)
 	escaped, _ := json.Marshal(value) // A string always marshals.
@@ -53,9 +56,23 @@ func (m *Masker) Text(value string) {
 			forms = append(forms, line)
 		}
 	}
-	for _, form := range forms {
-		m.secrets[form] = true
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.secrets == nil {
+		m.secrets = map[[shortest]byte]map[string]bool{}
 	}
+	for _, form := range forms {
+		start := startOf(form)
+		if m.secrets[start] == nil {
+			m.secrets[start] = map[string]bool{}
+		}
+		m.secrets[start][form] = true
+	}
+}
+
+func startOf(text string) (start [shortest]byte) {
+	copy(start[:], text)
+	return start
 }
 
 // inURLs returns a value as urlquery and urlJoin write it, and as charts do that mend urlquery's spaces.
@@ -125,30 +142,37 @@ func (m *Masker) Object(object *unstructured.Unstructured) {
 
 // Name keeps a name readable.
 func (m *Masker) Name(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if m.names == nil {
 		m.names = map[string]bool{}
 	}
 	m.names[name] = true
 }
 
-// Message masks the known values in a message, and whatever it quotes in bulk.
-func (m *Masker) Message(text string) string {
-	return m.Apply(quotations.ReplaceAllString(text, "${1}${2}${3}"+Mask))
+// Message masks what a text quotes: the known values, and whatever a library has quoted in bulk.
+func (m *Masker) Message(text Text) string {
+	pieces := strings.Split(string(text), opens)
+	for i := 1; i < len(pieces); i++ {
+		quoted, own, _ := strings.Cut(pieces[i], closes)
+		quoted, torn := strings.CutPrefix(quoted, tear)
+		pieces[i] = m.mask(quotations.ReplaceAllString(quoted, "${1}${2}${3}"+Mask), torn) + own
+	}
+	return strings.Join(pieces, "")
 }
 
 // Apply masks the known values in text.
-func (m *Masker) Apply(text string) string {
+func (m *Masker) Apply(text string) string { return m.mask(text, false) }
+
+func (m *Masker) mask(text string, torn bool) string {
 	hidden := make([]bool, len(text))
-	var inName []bool
-	for secret := range m.secrets {
-		eachMatch(text, secret, func(start, end int) {
-			if inName == nil {
-				inName = m.nameSpans(text)
+	inName := sync.OnceValue(func() []bool { return m.nameSpans(text) })
+	for one := m; one != nil; one = one.Also {
+		one.find(text, torn, func(start, end int) {
+			inWord := end-start < distinct && (wordAt(text, start-1) || wordAt(text, end))
+			if !inWord && !all(inName()[start:end]) {
+				fill(hidden[start:end])
 			}
-			if len(secret) < distinct && (wordAt(text, start-1) || wordAt(text, end)) || all(inName[start:end]) {
-				return
-			}
-			fill(hidden[start:end])
 		})
 	}
 	var out strings.Builder
@@ -162,10 +186,42 @@ func (m *Masker) Apply(text string) string {
 	return out.String()
 }
 
+// find calls found for each value in a text, and if that is torn for the part of one at either end.
+func (m *Masker) find(text string, torn bool, found func(start, end int)) {
+	var spans [][2]int
+	m.mu.RLock()
+	for i := 0; i+shortest <= len(text); i++ {
+		for secret := range m.secrets[startOf(text[i:])] {
+			if strings.HasPrefix(text[i:], secret) || torn && strings.HasPrefix(secret, text[i:]) {
+				spans = append(spans, [2]int{i, min(i+len(secret), len(text))})
+			}
+		}
+	}
+	if torn && len(text) >= shortest {
+		for _, secrets := range m.secrets {
+			for secret := range secrets {
+				eachMatch(secret, text[:shortest], func(start, _ int) {
+					if strings.HasPrefix(text, secret[start:]) {
+						spans = append(spans, [2]int{0, len(secret) - start})
+					}
+				})
+			}
+		}
+	}
+	m.mu.RUnlock()
+	for _, span := range spans {
+		found(span[0], span[1])
+	}
+}
+
 func (m *Masker) nameSpans(text string) []bool {
 	spans := make([]bool, len(text))
-	for name := range m.names {
-		eachMatch(text, name, func(start, end int) { fill(spans[start:end]) })
+	for one := m; one != nil; one = one.Also {
+		one.mu.RLock()
+		for name := range one.names {
+			eachMatch(text, name, func(start, end int) { fill(spans[start:end]) })
+		}
+		one.mu.RUnlock()
 	}
 	return spans
 }

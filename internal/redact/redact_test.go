@@ -38,7 +38,7 @@ func TestValuesAreMaskedAndTheRestStaysReadable(t *testing.T) {
 		`Invalid value: "{\"a\":\"b\"}": wrong`: "Invalid value: #: wrong",
 		"invalid map: map[a:map[b:c]]":          "invalid map: #",
 	} {
-		if got, want := m.Message(text), strings.ReplaceAll(want, "#", Mask); got != want {
+		if got, want := m.Message(Quote(text)), strings.ReplaceAll(want, "#", Mask); got != want {
 			t.Errorf("%q became %q, want %q", text, got, want)
 		}
 	}
@@ -59,7 +59,7 @@ func TestAValueIsMaskedInEveryFormThatMessagesQuote(t *testing.T) {
 }
 
 func TestTheZeroMaskerChangesNothing(t *testing.T) {
-	if got := new(Masker).Message("é \xff text"); got != "é \xff text" {
+	if got := new(Masker).Message(Quote("é \xff text")); got != "é \xff text" {
 		t.Errorf("got %q", got)
 	}
 }

@@ -72,7 +72,7 @@ func (t *LogTail) Write(w io.Writer, logs []ReleaseLog) error {
 			out.WriteString(heading + "\n")
 		}
 		if log.Cut {
-			out.WriteString("    [earlier lines are not kept]\n")
+			out.WriteString("    [this is not the whole log]\n")
 		}
 		for _, line := range log.Lines {
 			out.WriteString(indent(plaintext.Clean(line.Text) + "\n"))

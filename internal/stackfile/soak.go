@@ -11,6 +11,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/expression"
+	"github.com/helmflow/helmflow/internal/probe"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -35,14 +36,17 @@ func (s checkURL) check(decoder) error {
 // anyReference would reach Prometheus as it stands, where a query that matches nothing may pass.
 var anyReference = regexp.MustCompile(`\$\((helmflow|vars)\.`)
 
-var servicePattern = regexp.MustCompile(`^[a-z0-9-]+/[a-z0-9-]+:[a-z0-9-]+$`)
-
 func (s serviceName) check(decoder) error {
-	return unless(servicePattern.MatchString(string(s)), "%q is not a Service's port: write NAMESPACE/NAME:PORT", s)
+	_, err := probe.ParseService(string(s))
+	return err
 }
 
 func (p prometheusSpec) check(decoder) error {
-	return unless((p.URL == "") != (p.Service == ""), "give either url or service")
+	return httpSpec{URL: p.URL, Service: p.Service}.check(decoder{})
+}
+
+func (h httpSpec) check(decoder) error {
+	return unless((h.URL == "") != (h.Service == ""), "give either url or service")
 }
 
 func (s soakSpec) check(decoder) error {
@@ -62,11 +66,26 @@ func (l *loader) declareChecks(checks map[string]field[checkSpec]) {
 	}
 }
 
+func (c *checkSpec) headers() map[string]field[string] {
+	if c.Prometheus.isSet() {
+		return c.Prometheus.value.Headers
+	}
+	return c.HTTP.value.Headers
+}
+
 func (l *loader) checkCheck(at position, c *checkSpec) {
 	compile := expression.OverResponse
 	if c.Prometheus.isSet() {
 		compile = expression.OverResult
 	}
+	service, named := c.Prometheus.value.Service+c.HTTP.value.Service, ""
+	for _, name := range slices.Sorted(maps.Keys(c.headers())) {
+		named += c.headers()[name].value
+		if err := probe.CheckHeader(name, c.headers()[name].value); err != nil {
+			l.fault(c.headers()[name].at, "headers: %v", err)
+		}
+	}
+	named += c.Prometheus.value.Query + string(c.Prometheus.value.URL+c.HTTP.value.URL) + string(service)
 	switch hasAuth := c.Auth != (authSpec{}); {
 	case count(c.Prometheus.isSet(), c.HTTP.isSet(), c.Job.isSet()) != 1:
 		l.fault(at, "a check has exactly one of prometheus, http and job")
@@ -74,11 +93,11 @@ func (l *loader) checkCheck(at position, c *checkSpec) {
 		l.fault(at, "a job runs once and passes if it completes: remove pass, every and auth")
 	case c.Prometheus.isSet() && !c.Pass.isSet():
 		l.fault(at, "a prometheus check needs pass, such as: result < 0.01")
-	case c.Prometheus.value.Service != "" && hasAuth:
+	case service != "" && hasAuth:
 		l.fault(at, "auth: a service is reached through the apiserver, with the cluster's credentials: remove auth, or give a url")
 	case c.Auth.PlainHTTP.isSet() || c.Auth.PassCredentials.isSet():
 		l.fault(at, "auth: plainHttp and passCredentials are for repositories: remove them")
-	case l.variables == nil && anyReference.MatchString(c.Prometheus.value.Query+string(c.Prometheus.value.URL)+string(c.HTTP.value.URL)):
+	case l.variables == nil && anyReference.MatchString(named):
 		l.fault(at, "the check refers to a variable, and none is replaced in a stack without vars: add vars: {} at the top")
 	case c.Every.usable() && time.Duration(c.Every.value) < minEvery:
 		l.fault(c.Every.at, "every: write %s or more", minEvery)
@@ -120,11 +139,17 @@ func (l *loader) resolveCheck(name string, declared field[checkSpec], at *scope)
 	check := api.Check{Name: name, Pass: c.Pass.value, Every: api.Duration(c.Every.value), Access: l.transport(c.Auth.transportSpec)}
 	check.Access.Secret = string(c.Auth.Secret)
 	l.readLogin(&check.Access, c.Auth, func() bool { return true })
+	if len(c.headers()) > 0 {
+		check.Headers = map[string]string{}
+	}
+	for name, value := range c.headers() {
+		check.Headers[name] = value.value
+	}
 	switch p := c.Prometheus.value; {
 	case c.Prometheus.isSet():
 		check.Prometheus = &api.PrometheusCheck{URL: string(p.URL), Service: string(p.Service), Query: p.Query}
 	case c.HTTP.isSet():
-		check.HTTP = &api.HTTPCheck{URL: string(c.HTTP.value.URL)}
+		check.HTTP = &api.HTTPCheck{URL: string(c.HTTP.value.URL), Service: string(c.HTTP.value.Service)}
 	default:
 		check.Job = l.readJob(c.Job, at)
 	}
@@ -173,10 +198,14 @@ func maskSoak(soak *api.Soak) *api.Soak {
 	masked := *soak
 	masked.Checks = convert(soak.Checks, func(c api.Check) api.Check {
 		c.Access, c.Job = maskRepository(api.Repository{Access: c.Access}).Access, hide(c.Job)
+		c.Headers = maps.Clone(c.Headers)
+		for name, value := range c.Headers {
+			c.Headers[name] = hide(value)
+		}
 		if c.HTTP != nil {
-			c.HTTP = &api.HTTPCheck{URL: withoutQuery(c.HTTP.URL)}
+			c.HTTP = &api.HTTPCheck{URL: withoutQuery(c.HTTP.URL), Service: withoutQuery(c.HTTP.Service)}
 		} else if p := c.Prometheus; p != nil {
-			c.Prometheus = &api.PrometheusCheck{URL: withoutQuery(p.URL), Service: p.Service, Query: p.Query}
+			c.Prometheus = &api.PrometheusCheck{URL: withoutQuery(p.URL), Service: withoutQuery(p.Service), Query: p.Query}
 		}
 		return c
 	})

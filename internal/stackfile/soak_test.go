@@ -20,6 +20,14 @@ func TestFaultsOfChecksAndSoaksSayTheWayOut(t *testing.T) {
 		{`{prometheus: {service: prometheus, query: up}, pass: result > 0}`, "NAMESPACE/NAME:PORT"},
 		{`{prometheus: {url: "http://a", query: up}, pass: "result >"}`, "not valid CEL"},
 		{`{http: {url: "http://a/$(helmflow.cluster)"}}`, "add vars: {}"},
+		{`{http: {}}`, "either url or service"},
+		{`{http: {service: "a/b:80/../../../secrets"}}`, `without ".."`},
+		{`{http: {service: "a/b:80/%2e%2e/x"}}`, `without ".."`},
+		{`{http: {service: "a/b:80"}, auth: {tokenEnv: HOME}}`, "through the apiserver"},
+		{`{http: {url: "http://a", headers: {authorization: x}}}`, "move Authorization to auth"},
+		{`{http: {service: "a/b:80", headers: {Impersonate-User: x}}}`, "remove it"},
+		{`{http: {url: "http://a", headers: {"a b": x}}}`, "not a header's name"},
+		{`{http: {url: "http://a", headers: {a: "x\ny"}}}`, "on one line"},
 		{`{job: job.yaml, every: 1m}`, "runs once"},
 	} {
 		stack, want = stack+fmt.Sprintf("  c%d: %s\n", i, c[0]), append(want, fmt.Sprintf("%d: ...%s", 4+i, c[1]))

@@ -218,13 +218,16 @@ type checkSpec struct {
 }
 
 type prometheusSpec struct {
-	URL     checkURL    `yaml:"url"`
-	Service serviceName `yaml:"service"`
-	Query   string      `yaml:"query,required"`
+	URL     checkURL                 `yaml:"url"`
+	Service serviceName              `yaml:"service"`
+	Headers map[string]field[string] `yaml:"headers"`
+	Query   string                   `yaml:"query,required"`
 }
 
 type httpSpec struct {
-	URL checkURL `yaml:"url,required"`
+	URL     checkURL                 `yaml:"url"`
+	Service serviceName              `yaml:"service"`
+	Headers map[string]field[string] `yaml:"headers"`
 }
 
 type approvalSpec struct {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Flags are the arguments of Helm's -f flag and of its --set family.
@@ -81,7 +82,7 @@ func setFileLayers(ctx context.Context, name, argument string, stdin io.Reader) 
 	add := func(path, source string) error {
 		_, data, err := readSource(ctx, unescape(source), stdin)
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return redact.Errorf("%s: %w", name, err)
 		}
 		layers = append(layers, api.Values{Name: name, Data: data, TargetPath: path})
 		return nil

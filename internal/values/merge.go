@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -57,7 +58,7 @@ func merge(helm api.HelmVersion, layers []api.Values, parse func(api.HelmVersion
 		case len(layer.Data) > MaxLayerSize:
 			err = yamlfile.TooLarge(MaxLayerSize)
 		case total > MaxTotalSize:
-			err = fmt.Errorf("the release's values together exceed the limit of %d MiB", MaxTotalSize>>20)
+			err = redact.Errorf("the release's values together exceed the limit of %d MiB", MaxTotalSize>>20)
 		case layer.TargetPath != "":
 			err = setPath(merged, layer.TargetPath, string(layer.Data))
 		case layer.Format == api.FormatYAML:

@@ -1,12 +1,12 @@
 package values
 
 import (
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -24,10 +24,10 @@ var (
 // CheckPath refuses what is not one key in the syntax of --set, such as a.b[0].c.
 func CheckPath(path string) error {
 	if !wholePath.MatchString(path) {
-		return fmt.Errorf(`%q is not a path: write it as for --set, such as a.b[0].c, with \. for a dot inside a key`, path)
+		return redact.Errorf(`%q is not a path: write it as for --set, such as a.b[0].c, with \. for a dot inside a key`, path)
 	}
 	if len(pathStep.FindAllStringIndex(path, yamlfile.MaxDepth+1)) > yamlfile.MaxDepth {
-		return fmt.Errorf("the path is deeper than the limit of %d levels", yamlfile.MaxDepth)
+		return redact.Errorf("the path is deeper than the limit of %d levels", yamlfile.MaxDepth)
 	}
 	return checkIndexes(path)
 }

@@ -3,7 +3,6 @@ package values
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"helm.sh/helm/v3/pkg/strvals"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -34,7 +34,7 @@ func setArgument(into map[string]any, format api.ValuesFormat, argument string) 
 		parse, hint = strvals.ParseLiteralInto, "write KEY=VALUE"
 		keys, _, _ = strings.Cut(argument, "=")
 	default:
-		return fmt.Errorf("unknown format of values %q", format)
+		return redact.Errorf("unknown format of values %q", format)
 	}
 	if err := checkIndexes(keys); err != nil {
 		return err
@@ -49,7 +49,7 @@ func setArgument(into map[string]any, format api.ValuesFormat, argument string) 
 func setObject(into map[string]any, argument []byte) error {
 	var object map[string]any
 	if json.Unmarshal(argument, &object) != nil {
-		return errors.New("cannot be parsed: write one JSON object, with double quotes around its keys and strings")
+		return redact.Errorf("cannot be parsed: write one JSON object, with double quotes around its keys and strings")
 	}
 	mergeInto(into, object)
 	return checkDepth(into)
@@ -57,7 +57,7 @@ func setObject(into map[string]any, argument []byte) error {
 
 func checkDepth(values map[string]any) error {
 	if deeperThan(values, yamlfile.MaxDepth) {
-		return fmt.Errorf("nested deeper than the limit of %d levels", yamlfile.MaxDepth)
+		return redact.Errorf("nested deeper than the limit of %d levels", yamlfile.MaxDepth)
 	}
 	return nil
 }
@@ -69,7 +69,7 @@ func setPath(into map[string]any, path, content string) error {
 	// The placeholder keeps the content away from the parser, which would split it.
 	err := strvals.ParseIntoFile(path+"=-", into, func([]rune) (any, error) { return content, nil })
 	if err != nil {
-		return fmt.Errorf("path %q: %w", path, explainSet(err, "write it as for --set, such as a.b[0].c"))
+		return redact.Errorf("path %q: %w", path, explainSet(err, "write it as for --set, such as a.b[0].c"))
 	}
 	return nil
 }
@@ -78,11 +78,11 @@ func setPath(into map[string]any, path, content string) error {
 func explainSet(err error, hint string) error {
 	switch text := err.Error(); {
 	case strings.HasPrefix(text, "unable to parse key: interface conversion"):
-		return errors.New("the key leads through an earlier value of another kind (a map, a list, a scalar or null): set that value as a whole")
+		return redact.Errorf("the key leads through an earlier value of another kind (a map, a list, a scalar or null): set that value as a whole")
 	case strings.HasPrefix(text, "value name nested level"):
-		return fmt.Errorf("the key has more than Helm's limit of %d parts", strvals.MaxNestedNameLevel)
+		return redact.Errorf("the key has more than Helm's limit of %d parts", strvals.MaxNestedNameLevel)
 	case strings.HasPrefix(text, "index of"), strings.HasPrefix(text, "negative"), strings.HasPrefix(text, "error parsing index"):
-		return fmt.Errorf("a list index must be a number from 0 to %d: %s", strvals.MaxIndex, hint)
+		return redact.Errorf("a list index must be a number from 0 to %d: %s", strvals.MaxIndex, hint)
 	}
 	return errors.New("cannot be parsed: " + hint)
 }
@@ -95,7 +95,7 @@ func checkIndexes(keys string) error {
 		}
 	}
 	if slots > maxListSlots {
-		return fmt.Errorf("the list indexes add up to more than the limit of %d: put such lists in a values file", maxListSlots)
+		return redact.Errorf("the list indexes add up to more than the limit of %d: put such lists in a values file", maxListSlots)
 	}
 	return nil
 }

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -59,12 +59,12 @@ func Encrypted(data []byte) bool {
 func decrypt(ctx context.Context, text []byte) ([]byte, error) {
 	file, err := os.CreateTemp("", "helmflow-sops-")
 	if err != nil {
-		return nil, fmt.Errorf("decrypt: %w", err)
+		return nil, redact.Errorf("decrypt: %w", err)
 	}
 	defer func() { _ = os.Remove(file.Name()) }()
 	_, err = file.Write(text)
 	if err = errors.Join(err, file.Close()); err != nil {
-		return nil, fmt.Errorf("decrypt: %w", err)
+		return nil, redact.Errorf("decrypt: %w", err)
 	}
 	format := "yaml"
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
@@ -75,10 +75,10 @@ func decrypt(ctx context.Context, text []byte) ([]byte, error) {
 	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
 	plain, err := cmd.Output()
 	if errors.Is(err, exec.ErrNotFound) {
-		return nil, errors.New("is encrypted with SOPS, but there is no sops on the PATH: install it")
+		return nil, redact.Errorf("is encrypted with SOPS, but there is no sops on the PATH: install it")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("sops could not decrypt it (%w): %s", err, sopsReason(stderr.String()))
+		return nil, redact.Errorf("sops could not decrypt it (%w): %s", err, sopsReason(stderr.String()))
 	}
 	return plain, nil
 }

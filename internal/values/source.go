@@ -3,7 +3,6 @@ package values
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -23,7 +23,7 @@ var urlScheme = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]+)://`)
 func readSource(ctx context.Context, source string, stdin io.Reader) (name string, data []byte, err error) {
 	switch scheme := urlScheme.FindStringSubmatch(source); {
 	case strings.TrimSpace(source) == "-":
-		name, err = "stdin", errors.New("there is nothing to read")
+		name, err = "stdin", redact.Errorf("there is nothing to read")
 		if stdin != nil {
 			data, err = yamlfile.ReadAll(stdin, MaxLayerSize)
 		}
@@ -33,7 +33,7 @@ func readSource(ctx context.Context, source string, stdin io.Reader) (name strin
 	case strings.EqualFold(scheme[1], "http"), strings.EqualFold(scheme[1], "https"):
 		name, data, err = download(ctx, source)
 	default:
-		name, err = scheme[0], errors.New("downloader plugins are not run: pass a file (a SOPS file is decrypted), an http or https URL, or -")
+		name, err = scheme[0], redact.Errorf("downloader plugins are not run: pass a file (a SOPS file is decrypted), an http or https URL, or -")
 	}
 	if ctx.Err() != nil {
 		return name, nil, ctx.Err()
@@ -49,7 +49,7 @@ func download(ctx context.Context, source string) (name string, data []byte, err
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, source, nil)
 	if err != nil {
-		return "values URL", nil, errors.New("is not a valid URL: percent-encode its special characters")
+		return "values URL", nil, redact.Errorf("is not a valid URL: percent-encode its special characters")
 	}
 	// The user part and the query are where credentials go.
 	name = request.URL.Scheme + "://" + request.URL.Host + request.URL.EscapedPath()
@@ -62,7 +62,7 @@ func download(ctx context.Context, source string) (name string, data []byte, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return name, nil, fmt.Errorf("the server answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+		return name, nil, redact.Errorf("the server answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 	}
 	data, err = yamlfile.ReadAll(response.Body, MaxLayerSize)
 	return name, data, err

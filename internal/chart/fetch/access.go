@@ -3,7 +3,6 @@ package fetch
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strings"
 
 	"oras.land/oras-go/v2/registry/remote/credentials"
@@ -11,6 +10,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // withSecret fills in what access leaves open from the Secret that it names.
@@ -23,7 +23,7 @@ func withSecret(ctx context.Context, access api.Access, host string, request Req
 	}
 	data, err := request.ReadSecret(ctx, access.Secret)
 	if err != nil {
-		return access, fmt.Errorf("read the credentials in Secret %s: %w", access.Secret, err)
+		return access, redact.Errorf("read the credentials in Secret %s: %w", access.Secret, err)
 	}
 	login, err := secretLogin(ctx, data, host)
 	if err != nil { // Its text quotes the Secret.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +15,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const (
@@ -88,14 +88,14 @@ func tlsConfig(access api.Access) (*tls.Config, error) {
 			roots = x509.NewCertPool()
 		}
 		if !roots.AppendCertsFromPEM(access.CA) {
-			return nil, errors.New("the repository's CA holds no PEM certificate")
+			return nil, redact.Errorf("the repository's CA holds no PEM certificate")
 		}
 		config.RootCAs = roots
 	}
 	if len(access.Cert)+len(access.Key) > 0 {
 		pair, err := tls.X509KeyPair(access.Cert, access.Key)
 		if err != nil {
-			return nil, fmt.Errorf("the repository's client certificate and key: %w", err)
+			return nil, redact.Errorf("the repository's client certificate and key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
@@ -136,13 +136,13 @@ func (c *client) trusts(target *url.URL) bool {
 	return c.access.PassCredentials || pack.SameOrigin(c.origin, target)
 }
 
-var errRedirect = errors.New("a redirect is refused")
+var errRedirect = redact.Errorf("a redirect is refused")
 
 // checkRedirect is stricter than net/http, which hands credentials on to
 // subdomains, to other ports and to plain HTTP.
 func checkRedirect(request *http.Request, via []*http.Request) error {
 	if len(via) >= maxRedirects {
-		return fmt.Errorf("%w: there are more than %d", errRedirect, maxRedirects)
+		return redact.Errorf("%w: there are more than %d", errRedirect, maxRedirects)
 	}
 	request.Header.Del("Referer") // It holds the query.
 	for _, earlier := range via {
@@ -150,7 +150,7 @@ func checkRedirect(request *http.Request, via []*http.Request) error {
 			continue
 		}
 		if request.Method == http.MethodPost {
-			return fmt.Errorf("%w: it would send a token to another host", errRedirect)
+			return redact.Errorf("%w: it would send a token to another host", errRedirect)
 		}
 		request.Header.Del("Authorization")
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const parallelDependencies = 4
@@ -83,7 +84,7 @@ func (f *Fetcher) dependencies(
 			found, version, err := f.dependency(ctx, request, dep.Chart)
 			switch {
 			case err != nil:
-				return fmt.Errorf("dependency %s: %w", dep.Name, err)
+				return redact.Errorf("dependency %s: %w", dep.Name, err)
 			case found.Name != dep.Name:
 				return fault.Permanentf("dependency %s: its repository serves a chart named %s instead", dep.Name, found.Name)
 			case size.Add(int64(len(found.Archive))) > pack.MaxArchiveBytes:

@@ -17,13 +17,14 @@ import (
 
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const (
 	maxRetryAfter = 5 * time.Minute
 )
 
-var errNotFound = errors.New("is not there")
+var errNotFound = redact.Errorf("is not there")
 
 // statusError leaves out the reply's body, which may echo credentials.
 type statusError struct {
@@ -93,7 +94,7 @@ func statusOf(err error) (statusError, bool) {
 func judgeStatus(where string, status statusError) error {
 	switch {
 	case isOutage(status.code):
-		return fault.Mark(fmt.Errorf("%s answers %w", where, status),
+		return fault.Mark(redact.Errorf("%s answers %w", where, status),
 			fault.Treatment{Class: fault.ClassTransient, Cause: fault.CauseRepository, RetryAfter: status.retryAfter})
 	case status.code == http.StatusNotFound:
 		return missingf("%s %w", where, errNotFound)

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // MissingGrace is how long a chart or a version may stay missing before that
@@ -129,11 +129,11 @@ func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Fetched, error) 
 	}
 	source, version, err := get(ctx, request)
 	if err != nil {
-		return nil, fmt.Errorf("chart %s: %w", label, err)
+		return nil, redact.Errorf("chart %s: %w", label, err)
 	}
 	complete, err := f.complete(ctx, request, source)
 	if err != nil {
-		return nil, fmt.Errorf("chart %s: %w", source.Name, err)
+		return nil, redact.Errorf("chart %s: %w", source.Name, err)
 	}
 	return &Fetched{
 		Name: complete.Name, Version: version, AppVersion: complete.AppVersion, Digest: source.Digest,

@@ -2,13 +2,13 @@ package fetch
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/Masterminds/semver/v3"
 
 	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Newest is what a chart's source has. A field is empty if there is no such version, and both are for an archive's URL.
@@ -27,7 +27,7 @@ func (f *Fetcher) Newest(ctx context.Context, request Request) (Newest, error) {
 	}
 	versions, tag, err := f.available(ctx, request)
 	if err != nil {
-		return Newest{}, fmt.Errorf("chart %s: %w", pack.Describe(request.Chart), err)
+		return Newest{}, redact.Errorf("chart %s: %w", pack.Describe(request.Chart), err)
 	}
 	if tag != "" {
 		request.Chart.Version = tag

@@ -1,10 +1,11 @@
 package fetch
 
 import (
-	"fmt"
 	"io"
 	"sync/atomic"
 	"time"
+
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // A transfer has stalled if it takes stallTime to bring stallBytes.
@@ -13,7 +14,7 @@ const (
 	stallBytes = 16 << 10
 )
 
-var errStalled = fmt.Errorf("it has sent less than %d KiB in %s", stallBytes>>10, stallTime)
+var errStalled = redact.Errorf("it has sent less than %d KiB in %s", stallBytes>>10, stallTime)
 
 // paced ends a transfer that has stalled. Only the time spent waiting for the source counts.
 type paced struct {

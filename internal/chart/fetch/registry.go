@@ -15,6 +15,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const (
@@ -137,7 +138,7 @@ func (a *artifact) versions(ctx context.Context) ([]string, int, error) {
 	return versions, 64 * len(versions), judge(a.where, err)
 }
 
-var errTooManyTags = errors.New("too many tags")
+var errTooManyTags = redact.Errorf("too many tags")
 
 func (a *artifact) layers(ctx context.Context, reference string) (layers, error) {
 	var found layers

@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // offer is a version that a source has, not yet downloaded.
@@ -151,7 +152,7 @@ func (f *Fetcher) download(ctx context.Context, offered *offer, pinned string) (
 func (f *Fetcher) verify(ctx context.Context, found *archive, offered *offer, keyring []byte) error {
 	provenance, err := f.provenances.share(ctx, offered.key, offered.provenance)
 	if err != nil {
-		return fmt.Errorf("verify: %w", err)
+		return redact.Errorf("verify: %w", err)
 	}
 	fileName := cmp.Or(offered.fileName, found.Name+"-"+found.Version+".tgz")
 	if err := pack.Verify(found.Digest, fileName, provenance, keyring); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const (
@@ -118,7 +119,7 @@ func (f *Fetcher) downloadIndex(ctx context.Context, c *client, repository *url.
 	}
 	listed, err := f.parser.Index(ctx, pieces)
 	if err != nil {
-		return nil, 0, fmt.Errorf("%s: %w", where, unreadable(err))
+		return nil, 0, redact.Errorf("%s: %w", where, unreadable(err))
 	}
 	return index(listed), listed.Size(), nil
 }

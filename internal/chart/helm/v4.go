@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -21,6 +20,7 @@ import (
 	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
 
 	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 type chart4 struct{ loaded *chart.Chart }
@@ -35,9 +35,9 @@ func load4(archive []byte) (Chart, error) {
 		sortSubcharts(loaded)
 		return chart4{loaded}, nil
 	case "v3":
-		return nil, fmt.Errorf("%s/Chart.yaml has apiVersion: v3, which is experimental, and which Helm 4 does not install: write apiVersion: v2", loaded.Name())
+		return nil, redact.Errorf("%s/Chart.yaml has apiVersion: v3, which is experimental, and which Helm 4 does not install: write apiVersion: v2", loaded.Name())
 	default:
-		return nil, fmt.Errorf("%s/Chart.yaml has apiVersion: %q, which Helm 4 does not know: write apiVersion: v2", loaded.Name(), version)
+		return nil, redact.Errorf("%s/Chart.yaml has apiVersion: %q, which Helm 4 does not know: write apiVersion: v2", loaded.Name(), version)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
 
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -30,9 +31,9 @@ const (
 )
 
 // ErrArchiveTooLarge is the error for an archive beyond MaxArchiveBytes.
-var ErrArchiveTooLarge = fmt.Errorf("the archive is larger than the limit of %d MiB", MaxArchiveBytes>>20)
+var ErrArchiveTooLarge = redact.Errorf("the archive is larger than the limit of %d MiB", MaxArchiveBytes>>20)
 
-var errUnpackedTooLarge = fmt.Errorf("the chart unpacks to more than the limit of %d MiB", maxUnpackedBytes>>20)
+var errUnpackedTooLarge = redact.Errorf("the chart unpacks to more than the limit of %d MiB", maxUnpackedBytes>>20)
 
 // File is a file of a chart, named from the chart's root with slashes.
 type File = loader.BufferedFile
@@ -80,10 +81,10 @@ func Pack(chartName string, files []*File) ([]byte, error) {
 	for _, file := range files {
 		header := &tar.Header{Name: chartName + "/" + file.Name, Mode: 0o644, Size: int64(len(file.Data))}
 		if err := out.WriteHeader(header); err != nil {
-			return nil, fmt.Errorf("pack %s: %w", file.Name, err)
+			return nil, redact.Errorf("pack %s: %w", file.Name, err)
 		}
 		if _, err := out.Write(file.Data); err != nil {
-			return nil, fmt.Errorf("pack %s: %w", file.Name, err)
+			return nil, redact.Errorf("pack %s: %w", file.Name, err)
 		}
 	}
 	if err := errors.Join(out.Close(), zipped.Close()); err != nil {
@@ -103,13 +104,13 @@ func (b *budget) spend(name string, size int64) error {
 	b.bytes += size
 	switch {
 	case size > maxFileBytes:
-		return fmt.Errorf("%q is larger than the limit of %d MiB for one file of a chart", name, maxFileBytes>>20)
+		return redact.Errorf("%q is larger than the limit of %d MiB for one file of a chart", name, maxFileBytes>>20)
 	case b.bytes > maxUnpackedBytes:
 		return errUnpackedTooLarge
 	case b.entries > maxEntries:
-		return fmt.Errorf("the chart has more than the limit of %d files and folders", maxEntries)
+		return redact.Errorf("the chart has more than the limit of %d files and folders", maxEntries)
 	case strings.Count("/"+name, "/charts/") > maxNesting:
-		return fmt.Errorf("subcharts are nested deeper than the limit of %d", maxNesting)
+		return redact.Errorf("subcharts are nested deeper than the limit of %d", maxNesting)
 	}
 	return nil
 }
@@ -125,7 +126,7 @@ type survey struct {
 func (s *survey) archive(packed io.Reader, prefix string) error {
 	zipped, err := gzip.NewReader(packed)
 	if err != nil {
-		return errors.New("not a chart archive: it is not gzipped")
+		return redact.Errorf("not a chart archive: it is not gzipped")
 	}
 	entries := tar.NewReader(meter{zipped, &s.streamed})
 	for {
@@ -134,7 +135,7 @@ func (s *survey) archive(packed io.Reader, prefix string) error {
 			return nil
 		}
 		if err != nil {
-			return fmt.Errorf("read the archive: %w", err)
+			return redact.Errorf("read the archive: %w", err)
 		}
 		if err := s.entry(header, entries, prefix); err != nil {
 			return err
@@ -153,13 +154,13 @@ func (s *survey) entry(header *tar.Header, content io.Reader, prefix string) err
 	}
 	if isSubchartArchive(name) {
 		if err := s.archive(content, prefix+name+"/"); err != nil {
-			return fmt.Errorf("%q: %w", name, err)
+			return redact.Errorf("%q: %w", name, err)
 		}
 		return nil
 	}
 	data, err := io.ReadAll(content)
 	if err != nil {
-		return fmt.Errorf("read %q: %w", name, err)
+		return redact.Errorf("read %q: %w", name, err)
 	}
 	s.sums = append(s.sums, fmt.Sprintf("%q %x", prefix+name, sha256.Sum256(data)))
 	return spendParsed(&s.parsed, name, data)
@@ -171,7 +172,7 @@ func spendParsed(budget *yamlfile.Budget, name string, data []byte) error {
 		return nil
 	}
 	if err := budget.Spend(data); err != nil {
-		return fmt.Errorf("%q: %w", name, err)
+		return redact.Errorf("%q: %w", name, err)
 	}
 	return nil
 }

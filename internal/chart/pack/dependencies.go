@@ -1,7 +1,6 @@
 package pack
 
 import (
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"helm.sh/helm/v3/pkg/chart/loader"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // packedSuffix ends the folder of a file:// dependency that was packed in. Its
@@ -46,7 +46,7 @@ func (c *Contents) Missing(update bool) ([]Dependency, error) {
 		}
 		inner, err := missing(subchart, folder, update)
 		if err != nil {
-			return nil, fmt.Errorf("dependency %s: %w", subchart.Name(), err)
+			return nil, redact.Errorf("dependency %s: %w", subchart.Name(), err)
 		}
 		deps = append(deps, inner...)
 	}
@@ -67,7 +67,7 @@ func missing(c *chart.Chart, folder string, update bool) ([]Dependency, error) {
 	var deps []Dependency
 	for _, dep := range unbuilt(c) {
 		if dep.Repository == "" || strings.HasPrefix(dep.Repository, "file://") {
-			return nil, fmt.Errorf("dependency %s is not in charts/, and Chart.yaml names no repository to fetch it from", dep.Name)
+			return nil, redact.Errorf("dependency %s is not in charts/, and Chart.yaml names no repository to fetch it from", dep.Name)
 		}
 		wanted := api.Chart{Ref: dep.Name, Repo: dep.Repository, Version: dep.Version}
 		if name, ok := repositoryAlias(dep); ok {
@@ -76,7 +76,7 @@ func missing(c *chart.Chart, folder string, update bool) ([]Dependency, error) {
 		if c.Lock != nil && !update {
 			var ok bool
 			if wanted.Version, ok = lockedVersion(c, dep); !ok {
-				return nil, fmt.Errorf("dependency %s: Chart.lock does not match Chart.yaml; run \"helm dependency update\"", dep.Name)
+				return nil, redact.Errorf("dependency %s: Chart.lock does not match Chart.yaml; run \"helm dependency update\"", dep.Name)
 			}
 		}
 		deps = append(deps, Dependency{Name: dep.Name, Folder: folder + "charts/", Chart: wanted})

@@ -3,7 +3,6 @@ package pack
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -13,6 +12,8 @@ import (
 
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/ignore"
+
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // PackDirectory packs a chart directory with its unbuilt file:// dependencies.
@@ -35,7 +36,7 @@ func (p *packer) chart(dir string, dependents []fs.FileInfo) (*chart.Chart, []*F
 		return nil, nil, err
 	}
 	if containsFile(dependents, info) {
-		return nil, nil, errors.New("the file:// dependencies form a cycle")
+		return nil, nil, redact.Errorf("the file:// dependencies form a cycle")
 	}
 	files, err := p.read(dir, info)
 	if err != nil {
@@ -60,7 +61,7 @@ func (p *packer) chart(dir string, dependents []fs.FileInfo) (*chart.Chart, []*F
 		}
 		folder, inner, err := p.dependency(dep, target, append(dependents, info))
 		if err != nil {
-			return nil, nil, fmt.Errorf("dependency %s (%s): %w", dep.Name, target, err)
+			return nil, nil, redact.Errorf("dependency %s (%s): %w", dep.Name, target, err)
 		}
 		if !added[folder] { // Aliases name one chart several times.
 			added[folder] = true
@@ -78,7 +79,7 @@ func (p *packer) dependency(dep *chart.Dependency, dir string, dependents []fs.F
 		return "", nil, err
 	}
 	if loaded.Name() != dep.Name || !Satisfies(loaded.Metadata.Version, dep.Version) {
-		return "", nil, fmt.Errorf("the chart there is %s %s, but Chart.yaml asks for %s %s", loaded.Name(), loaded.Metadata.Version, dep.Name, dep.Version)
+		return "", nil, redact.Errorf("the chart there is %s %s, but Chart.yaml asks for %s %s", loaded.Name(), loaded.Metadata.Version, dep.Name, dep.Version)
 	}
 	return "charts/" + dep.Name + "-" + loaded.Metadata.Version + packedSuffix + "/", files, nil
 }
@@ -87,14 +88,14 @@ func (p *packer) dependency(dep *chart.Dependency, dir string, dependents []fs.F
 // itself has no bound on a directory's size, and logs each symbolic link.
 func (p *packer) read(dir string, info fs.FileInfo) ([]*File, error) {
 	if _, err := os.Stat(filepath.Join(dir, "Chart.yaml")); errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.New("Chart.yaml is missing: name the directory that holds it") //nolint:staticcheck // A file's name.
+		return nil, redact.Errorf("Chart.yaml is missing: name the directory that holds it") //nolint:staticcheck // A file's name.
 	}
 	rules, err := ignore.ParseFile(filepath.Join(dir, ignore.HelmIgnore))
 	if errors.Is(err, fs.ErrNotExist) {
 		rules, err = ignore.Empty(), nil
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", ignore.HelmIgnore, err)
+		return nil, redact.Errorf("%s: %w", ignore.HelmIgnore, err)
 	}
 	rules.AddDefaults()
 	w := walker{root: dir, rules: rules, budget: &p.budget}
@@ -134,19 +135,19 @@ func (w *walker) entry(name string, entry fs.DirEntry, parents []fs.FileInfo) er
 	case w.rules.Ignore(name, info):
 		return nil
 	case strings.Contains(name, `\`):
-		return fmt.Errorf("%q has a backslash in its name: rename it or list it in .helmignore", name)
+		return redact.Errorf("%q has a backslash in its name: rename it or list it in .helmignore", name)
 	case info.IsDir() && containsFile(parents, info):
-		return fmt.Errorf("%q links to a folder that holds it: remove it or list it in .helmignore", name)
+		return redact.Errorf("%q links to a folder that holds it: remove it or list it in .helmignore", name)
 	case info.IsDir():
 		if err := w.budget.spend(name, 0); err != nil {
 			return err
 		}
 		return w.folder(name, append(parents, info))
 	case !info.Mode().IsRegular():
-		return fmt.Errorf("%q is not a regular file: remove it or list it in .helmignore", name)
+		return redact.Errorf("%q is not a regular file: remove it or list it in .helmignore", name)
 	}
 	if err := w.budget.spend(name, info.Size()); err != nil {
-		return fmt.Errorf("%w; list what it does not need in .helmignore", err)
+		return redact.Errorf("%w; list what it does not need in .helmignore", err)
 	}
 	data, err := os.ReadFile(filepath.Join(w.root, name))
 	if err != nil {

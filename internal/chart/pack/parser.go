@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Parser reads what charts and repositories hold. A worker's does so in another process.
@@ -78,7 +78,7 @@ func (Here) Describe(_ context.Context, archive []byte) (Summary, error) {
 	lacks := func(update bool) Lacks {
 		missing, err := contents.Missing(update)
 		if err == nil && len(missing) > MaxDependencies {
-			err = fmt.Errorf("it has more than the limit of %d dependencies to fetch", MaxDependencies)
+			err = redact.Errorf("it has more than the limit of %d dependencies to fetch", MaxDependencies)
 		}
 		if err != nil {
 			return Lacks{Unknown: true, Why: err.Error()}
@@ -112,10 +112,10 @@ func (Here) Index(_ context.Context, pieces [][]byte) (Index, error) {
 	}
 	data := bytes.Join(pieces, nil)
 	if json.Unmarshal(data, &file) != nil && yaml.Unmarshal(data, &file) != nil || file.APIVersion == "" {
-		return nil, errors.New("it is not the index of a chart repository: check the repository's URL")
+		return nil, redact.Errorf("it is not the index of a chart repository: check the repository's URL")
 	}
 	if file.Entries.Size() > maxIndexKept {
-		return nil, fmt.Errorf("its versions and URLs take more than the limit of %d MiB", maxIndexKept>>20)
+		return nil, redact.Errorf("its versions and URLs take more than the limit of %d MiB", maxIndexKept>>20)
 	}
 	return file.Entries, nil
 }

@@ -3,13 +3,13 @@ package pack
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Prepare makes a stack independent of this machine. It replaces each chart's
@@ -32,7 +32,7 @@ func Prepare(ctx context.Context, stack *api.Stack) error {
 		}
 		if err := p.chart(ctx, &release.Chart); err != nil && !reported[err.Error()] {
 			reported[err.Error()] = true
-			errs = append(errs, fmt.Errorf("release %s: %w", release.ID(), err))
+			errs = append(errs, redact.Errorf("release %s: %w", release.ID(), err))
 		}
 	}
 	if len(errs) > 0 {
@@ -68,7 +68,7 @@ func (p *preparer) chart(ctx context.Context, c *api.Chart) error {
 		label, prepare = "archive", p.local
 	}
 	if err := prepare(ctx, c); err != nil {
-		return fmt.Errorf("chart %s: %w", label, err)
+		return redact.Errorf("chart %s: %w", label, err)
 	}
 	return nil
 }
@@ -109,7 +109,7 @@ func (p *preparer) local(ctx context.Context, c *api.Chart) error {
 	for _, dep := range found.missing[c.UpdateDependencies] {
 		lacks = append(lacks, api.Dependency{Name: dep.Name})
 		if err := p.remote(ctx, &dep.Chart); err != nil {
-			return fmt.Errorf("dependency %s: %w", dep.Name, err)
+			return redact.Errorf("dependency %s: %w", dep.Name, err)
 		}
 	}
 	if len(c.Dependencies) == 0 {
@@ -153,7 +153,7 @@ func readPath(path string) (archive []byte, directory bool, err error) {
 	case info.IsDir():
 		archive, err = PackDirectory(path)
 	case !info.Mode().IsRegular():
-		err = errors.New("it is neither a directory nor a regular file")
+		err = redact.Errorf("it is neither a directory nor a regular file")
 	case info.Size() > MaxArchiveBytes:
 		err = ErrArchiveTooLarge
 	default:
@@ -164,18 +164,18 @@ func readPath(path string) (archive []byte, directory bool, err error) {
 
 func verifyLocal(c *api.Chart, found *local) error {
 	if found.directory || c.Path == "" {
-		return errors.New("only an archive with a .prov file beside it can be verified")
+		return redact.Errorf("only an archive with a .prov file beside it can be verified")
 	}
 	if err := fillKeyring(c); err != nil {
 		return err
 	}
 	file, err := os.Open(c.Path + ".prov")
 	if err != nil {
-		return fmt.Errorf("read the provenance file: %w", err)
+		return redact.Errorf("read the provenance file: %w", err)
 	}
 	provenance, err := io.ReadAll(io.LimitReader(file, MaxProvenanceBytes))
 	if err := errors.Join(err, file.Close()); err != nil {
-		return fmt.Errorf("read the provenance file: %w", err)
+		return redact.Errorf("read the provenance file: %w", err)
 	}
 	return Verify(Digest(found.archive), filepath.Base(c.Path), provenance, c.Keyring)
 }
@@ -190,7 +190,7 @@ func fillKeyring(c *api.Chart) (err error) {
 // CheckDigest returns an error if pinned is set and is not the archive's digest.
 func CheckDigest(actual, pinned string) error {
 	if pinned != "" && actual != pinned {
-		return fmt.Errorf("the archive's digest is %s, not the pinned %s: if the change is meant, update the pin", actual, pinned)
+		return redact.Errorf("the archive's digest is %s, not the pinned %s: if the change is meant, update the pin", actual, pinned)
 	}
 	return nil
 }
@@ -198,7 +198,7 @@ func CheckDigest(actual, pinned string) error {
 // Installable returns an error for a type of chart that Helm does not install.
 func Installable(chartType string) error {
 	if chartType != "" && chartType != "application" {
-		return fmt.Errorf("%s charts are not installable", chartType)
+		return redact.Errorf("%s charts are not installable", chartType)
 	}
 	return nil
 }

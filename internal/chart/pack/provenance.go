@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 	"sigs.k8s.io/yaml"
 
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -31,10 +31,10 @@ func Verify(digest, fileName string, provenance, keyring []byte) error {
 	}
 	block, _ := clearsign.Decode(provenance)
 	if block == nil {
-		return errors.New("the provenance file holds no signature")
+		return redact.Errorf("the provenance file holds no signature")
 	}
 	if _, err := block.VerifySignature(keys, &packet.Config{DefaultHash: crypto.SHA512}); err != nil {
-		return fmt.Errorf("the provenance file is not signed by a key in the keyring: %w", err)
+		return redact.Errorf("the provenance file is not signed by a key in the keyring: %w", err)
 	}
 	var signed struct {
 		Files map[string]string `json:"files"`
@@ -44,14 +44,14 @@ func Verify(digest, fileName string, provenance, keyring []byte) error {
 		err = yaml.Unmarshal(sums, &signed)
 	}
 	if err != nil {
-		return fmt.Errorf("read the provenance file: %w", err)
+		return redact.Errorf("read the provenance file: %w", err)
 	}
 	for name, sum := range signed.Files {
 		if sum == digest && (fileName == "" || name == fileName) {
 			return nil
 		}
 	}
-	return fmt.Errorf("the provenance file does not vouch for %q with digest %s", fileName, digest)
+	return redact.Errorf("the provenance file does not vouch for %q with digest %s", fileName, digest)
 }
 
 // DefaultKeyring reads the keyring that Helm verifies with unless told otherwise.
@@ -60,14 +60,14 @@ func DefaultKeyring() ([]byte, error) {
 	if dir == "" {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return nil, fmt.Errorf("find the keyring: %w", err)
+			return nil, redact.Errorf("find the keyring: %w", err)
 		}
 		dir = filepath.Join(home, ".gnupg")
 	}
 	file := filepath.Join(dir, "pubring.gpg")
 	keyring, err := os.ReadFile(file)
 	if err != nil {
-		return nil, fmt.Errorf("read the keyring: %w; make it with \"gpg --export >%s\"", err, file)
+		return nil, redact.Errorf("read the keyring: %w; make it with \"gpg --export >%s\"", err, file)
 	}
 	return keyring, nil
 }

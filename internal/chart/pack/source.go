@@ -3,14 +3,13 @@ package pack
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"net/url"
 	"path"
 	"regexp"
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Source is where a remote chart lies.
@@ -52,13 +51,13 @@ func (u *UserConfig) address(c api.Chart, repos []api.Repository) (Source, error
 	base, name := c.Repo, c.Ref
 	switch {
 	case c.Ref == "":
-		return source, errors.New("no chart is named")
+		return source, redact.Errorf("no chart is named")
 	case strings.Contains(c.Ref, "://"):
 		base, name = c.Ref, ""
 	case c.Repo == "":
 		var alias string
 		if alias, name, _ = strings.Cut(c.Ref, "/"); name == "" {
-			return source, errors.New("a chart is a path, a URL or REPOSITORY/NAME")
+			return source, redact.Errorf("a chart is a path, a URL or REPOSITORY/NAME")
 		}
 		if source, err = u.named(alias, repos); err != nil {
 			return source, err
@@ -93,7 +92,7 @@ func (u *UserConfig) named(name string, repos []api.Repository) (Source, error) 
 		return Source{}, err
 	}
 	if !ok {
-		return Source{}, fmt.Errorf("no repository is named %q: list it under \"repositories\" or run \"helm repo add\"; a local path starts with ./", name)
+		return Source{}, redact.Errorf("no repository is named %q: list it under \"repositories\" or run \"helm repo add\"; a local path starts with ./", name)
 	}
 	if address, err := parseURL(repo.URL); err == nil {
 		if own, ok := covering(repos, address); ok {
@@ -178,10 +177,10 @@ func parseURL(raw string) (*url.URL, error) {
 	parsed, err := url.Parse(raw)
 	if err != nil || parsed.Host == "" {
 		// The parser's message quotes the URL, and so its password.
-		return nil, errors.New("the URL is not valid: write SCHEME://HOST/PATH, and percent-encode special characters")
+		return nil, redact.Errorf("the URL is not valid: write SCHEME://HOST/PATH, and percent-encode special characters")
 	}
 	if parsed.Scheme != "http" && parsed.Scheme != "https" && parsed.Scheme != "oci" {
-		return nil, fmt.Errorf("%s:// URLs are not supported: use https://, http:// or oci://", parsed.Scheme)
+		return nil, redact.Errorf("%s:// URLs are not supported: use https://, http:// or oci://", parsed.Scheme)
 	}
 	return parsed, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -18,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
@@ -71,7 +71,7 @@ func helmEntries() ([]helmEntry, error) {
 		Repositories []helmEntry `json:"repositories"`
 	}
 	if yaml.Unmarshal(data, &config) != nil { // The parser's message may quote a password.
-		return nil, fmt.Errorf("%s is not a valid list of Helm repositories: check it with \"helm repo list\"", file)
+		return nil, redact.Errorf("%s is not a valid list of Helm repositories: check it with \"helm repo list\"", file)
 	}
 	return config.Repositories, nil
 }
@@ -84,7 +84,7 @@ func (e helmEntry) repository() (api.Repository, error) {
 		}
 		data, err := os.ReadFile(file)
 		if err != nil {
-			errs = append(errs, fmt.Errorf("repository %q of Helm's configuration: %w", e.Name, err))
+			errs = append(errs, redact.Errorf("repository %q of Helm's configuration: %w", e.Name, err))
 		}
 		return data
 	}
@@ -172,17 +172,17 @@ func fileAccess(ctx context.Context, file, host string) (api.Access, error) {
 	}
 	store, err := credentials.NewStore(file, credentials.StoreOptions{})
 	if err != nil {
-		return api.Access{}, fmt.Errorf("%s cannot be read as a registry configuration", file)
+		return api.Access{}, redact.Errorf("%s cannot be read as a registry configuration", file)
 	}
 	ctx, cancel := context.WithTimeout(ctx, credentialHelperTimeout)
 	defer cancel()
 	defer warn.IfSlow(ctx, "the credential helper that "+file+" names")()
 	access, err := RegistryAccess(ctx, store, host)
 	if missing, ok := errors.AsType[*exec.Error](err); ok {
-		return api.Access{}, fmt.Errorf("%s names the credential helper %s, which is not on the PATH", file, missing.Name)
+		return api.Access{}, redact.Errorf("%s names the credential helper %s, which is not on the PATH", file, missing.Name)
 	}
 	if err != nil {
-		return api.Access{}, fmt.Errorf("%s or its credential helper gives no usable credentials for %s: log in again", file, host)
+		return api.Access{}, redact.Errorf("%s or its credential helper gives no usable credentials for %s: log in again", file, host)
 	}
 	return access, nil
 }

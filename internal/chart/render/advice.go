@@ -2,11 +2,11 @@ package render
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // templateLine is where a template has failed, as both versions of Helm write it.
@@ -25,6 +25,6 @@ func (p *Pool) adviseHelm4(ctx context.Context, request Request, failure error) 
 			return failure
 		}
 	}
-	advised := fmt.Errorf("%w\nThis needs Helm 4, which gets past it: set helmVersion: 4, or pass --helm-version 4 to helmflow upgrade", failure)
+	advised := redact.Errorf("%w\nThis needs Helm 4, which gets past it: set helmVersion: 4, or pass --helm-version 4 to helmflow upgrade", failure)
 	return fault.Mark(advised, fault.Treatment{Class: fault.ClassPermanent, Cause: fault.CausePermanent})
 }

@@ -4,8 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/gob"
-	"errors"
-	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -17,6 +15,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // A child never reaches main, so any program that links this package, a test
@@ -102,12 +101,12 @@ func (p *parent) ask(kind messageKind, body []byte) (answer, error) {
 	p.send(fromChild{Kind: kind, Body: body})
 	reply := (<-p.inbox).Answer
 	if reply.Refused {
-		return answer{}, errors.New("the worker has no answer")
+		return answer{}, redact.Errorf("the worker has no answer")
 	}
 	return reply, nil
 }
 
-var errTooLarge = fmt.Errorf("the rendered release is larger than the limit of %d MiB", maxMessageBytes>>20)
+var errTooLarge = redact.Errorf("the rendered release is larger than the limit of %d MiB", maxMessageBytes>>20)
 
 // RoundTrip sends a lookup through the worker.
 func (p *parent) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -56,11 +57,11 @@ func renderRelease(j *job, worker *parent) (data []byte, warnings []string, err 
 func bearable(rendered *revision) error {
 	var budget yamlfile.Budget
 	if err := budget.Spend([]byte(rendered.Manifest)); err != nil {
-		return fmt.Errorf("the rendered manifest: %w", err)
+		return redact.Errorf("the rendered manifest: %w", err)
 	}
 	for _, hook := range rendered.Hooks {
 		if err := budget.Spend([]byte(hook.Manifest)); err != nil {
-			return fmt.Errorf("%s, as it is rendered: %w", hook.Path, err)
+			return redact.Errorf("%s, as it is rendered: %w", hook.Path, err)
 		}
 	}
 	return nil

@@ -2,14 +2,13 @@ package render
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values"
 )
 
@@ -23,7 +22,7 @@ func load(r Request) (*input, error) {
 	in := &input{}
 	var err error
 	if in.chart, err = helm.Load(r.HelmVersion, r.Archive); err != nil {
-		return nil, fmt.Errorf("load the chart: %w", err)
+		return nil, redact.Errorf("load the chart: %w", err)
 	}
 	outline := in.chart.Outline()
 	if err := pack.Installable(outline.Type); err != nil {
@@ -33,7 +32,7 @@ func load(r Request) (*input, error) {
 		return slices.ContainsFunc(outline.Subcharts, func(subchart helm.Outline) bool { return subchart.Name == name })
 	})
 	if len(missing) > 0 {
-		return nil, fmt.Errorf("dependencies found in Chart.yaml, but missing in charts/ directory: %s", strings.Join(missing, ", "))
+		return nil, redact.Errorf("dependencies found in Chart.yaml, but missing in charts/ directory: %s", strings.Join(missing, ", "))
 	}
 	if in.values, err = values.Merge(r.HelmVersion, r.Values); err != nil {
 		return nil, err
@@ -51,7 +50,7 @@ func (in *input) reuse(record []byte, how api.ValuesReuse) error {
 		Config map[string]any
 	}
 	if json.Unmarshal(record, &base) != nil || base.Chart.Metadata == nil || how == api.ReuseAll && in.chart.Inherit(record) != nil {
-		return errors.New("the record whose values are to be reused is damaged: upgrade with --reset-values")
+		return redact.Errorf("the record whose values are to be reused is damaged: upgrade with --reset-values")
 	}
 	if how != api.ReuseIfEmpty {
 		in.values = in.chart.Overlay(in.values, base.Config)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // kustomize applies patches and images. The kustomization is built from fields
@@ -25,7 +25,7 @@ func kustomize(manifest []byte, patches []api.Patch, images []api.Image) ([]byte
 	for i, patch := range patches {
 		text := strings.TrimSpace(patch.Patch)
 		if text == "" {
-			return nil, fmt.Errorf("patch %d is empty", i+1)
+			return nil, redact.Errorf("patch %d is empty", i+1)
 		}
 		// Kustomize takes whatever starts with a bracket for JSON, though it may be YAML.
 		if text[0] == '[' && !json.Valid([]byte(text)) {
@@ -48,7 +48,7 @@ func kustomize(manifest []byte, patches []api.Patch, images []api.Image) ([]byte
 	}
 	objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, "/")
 	if err != nil {
-		return nil, fmt.Errorf("apply patches and images: %w", err)
+		return nil, redact.Errorf("apply patches and images: %w", err)
 	}
 	return objects.AsYaml()
 }

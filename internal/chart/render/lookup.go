@@ -3,7 +3,6 @@ package render
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const lookupTimeout = time.Minute
@@ -29,18 +29,18 @@ func (s *session) lookup(ctx context.Context, uri string) (answer, error) {
 	path, _, _ := strings.Cut(uri, "?")
 	reply, header, err := s.get(ctx, uri)
 	if err != nil {
-		return answer{}, fmt.Errorf("lookup %s: %w", path, err)
+		return answer{}, redact.Errorf("lookup %s: %w", path, err)
 	}
 	discovery := isDiscovery(path)
 	if reply.Status != http.StatusOK {
 		refusal := statusError(reply, header)
 		if reply.Status != http.StatusNotFound || !discovery && !fault.Absent(refusal) {
-			return answer{}, fmt.Errorf("lookup %s: %w", path, refusal)
+			return answer{}, redact.Errorf("lookup %s: %w", path, refusal)
 		}
 		return reply, nil
 	}
 	if !json.Valid(reply.Body) {
-		return answer{}, fmt.Errorf("lookup %s: the reply is cut short: %w", path, io.ErrUnexpectedEOF)
+		return answer{}, redact.Errorf("lookup %s: the reply is cut short: %w", path, io.ErrUnexpectedEOF)
 	}
 	if discovery { // Helm repeats it before every lookup.
 		if s.discovery == nil {
@@ -48,9 +48,7 @@ func (s *session) lookup(ctx context.Context, uri string) (answer, error) {
 		}
 		s.discovery[uri] = reply
 	} else if strings.HasPrefix(path, "/api/") && strings.Contains(path, "/secrets") {
-		s.lookedUp = append(s.lookedUp, secretValues(reply.Body)...)
-		slices.Sort(s.lookedUp)
-		s.lookedUp = slices.Compact(s.lookedUp)
+		s.noteSecrets(reply.Body)
 	}
 	return reply, nil
 }
@@ -91,9 +89,10 @@ func statusError(reply answer, header http.Header) *apierrors.StatusError {
 	return apierrors.NewGenericServerResponse(reply.Status, http.MethodGet, schema.GroupResource{}, "", text, retryAfter, true)
 }
 
-func secretValues(body []byte) []string {
+func (s *session) noteSecrets(body []byte) {
 	type secret struct {
-		Data map[string][]byte `json:"data"`
+		Metadata struct{ Namespace, Name string } `json:"metadata"`
+		Data     map[string][]byte                `json:"data"`
 	}
 	var reply struct {
 		secret
@@ -101,15 +100,17 @@ func secretValues(body []byte) []string {
 		Items []secret `json:"items"`
 	}
 	if json.Unmarshal(body, &reply) != nil || reply.Kind != "Secret" && reply.Kind != "SecretList" {
-		return nil
+		return
 	}
-	var values []string
+	if s.lookedUp == nil {
+		s.lookedUp = map[string][]string{}
+	}
 	for _, item := range append(reply.Items, reply.secret) {
+		name := item.Metadata.Namespace + "/" + item.Metadata.Name
 		for _, value := range item.Data {
-			if len(value) > 0 {
-				values = append(values, string(value))
+			if !slices.Contains(s.lookedUp[name], string(value)) {
+				s.lookedUp[name] = append(s.lookedUp[name], string(value))
 			}
 		}
 	}
-	return values
 }

@@ -2,7 +2,9 @@ package render
 
 import (
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -38,13 +40,13 @@ func TestLookedUpSecretsAreReportedEvenWithAnError(t *testing.T) {
 	request.Lookup = cluster(200, secret)
 	result, err := shared.Render(t.Context(), request)
 	require.ErrorContains(t, err, "hunter2")
-	require.Equal(t, []string{"hunter2"}, result.LookedUp)
+	require.Equal(t, []string{"hunter2"}, slices.Concat(slices.Collect(maps.Values(result.LookedUp))...))
 
 	request = notes(t, `{{ len (lookup "v1" "Secret" "prod" "").items }}`)
 	request.Lookup = cluster(200, `{"apiVersion":"v1","kind":"SecretList","items":[`+secret+`]}`)
 	result, err = shared.Render(t.Context(), request)
 	require.NoError(t, err)
-	require.Equal(t, []string{"hunter2"}, result.LookedUp)
+	require.Equal(t, []string{"hunter2"}, slices.Concat(slices.Collect(maps.Values(result.LookedUp))...))
 }
 
 func TestOnlyTheObjectsOwn404MeansAbsent(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/gob"
-	"fmt"
 	"slices"
 
 	"helm.sh/helm/v3/pkg/chart"
@@ -13,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
@@ -50,7 +50,7 @@ func (p *Pool) Parse(ctx context.Context, request Request) error {
 	_, err := call[bool](ctx, p, &session{job: job{Task: taskParse, Request: request}})
 	if err != nil && request.HelmVersion != api.Helm4 {
 		if request.HelmVersion = api.Helm4; p.Parse(ctx, request) == nil {
-			return fmt.Errorf("%w; this needs Helm 4: set helmVersion: 4", err)
+			return redact.Errorf("%w; this needs Helm 4: set helmVersion: 4", err)
 		}
 	}
 	return err
@@ -126,7 +126,7 @@ func crds(r Request) (files []pack.File, err error) {
 	var budget yamlfile.Budget
 	for _, file := range in.chart.CRDs() {
 		if err := budget.Spend(file.Data); err != nil {
-			return nil, fmt.Errorf("%s: %w", file.Name, err)
+			return nil, redact.Errorf("%s: %w", file.Name, err)
 		}
 		files = append(files, file)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 
 var (
 	errClosed   = fault.Transientf(fault.CauseRenderer, "the worker is shutting down")
-	errOverstay = errors.New("the render outstayed the quick lane")
+	errOverstay = redact.Errorf("the render outstayed the quick lane")
 )
 
 // Pool renders in child processes, which it starts on demand and keeps.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/helm"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // pathAnnotation takes a document's file through post-rendering. Programs written for Helm 4 may look for this name.
@@ -172,7 +173,7 @@ func (o output) pipe(documents []helm.Document, through transform) error {
 			return object.PipeE(kyaml.SetAnnotation(pathAnnotation, document.Path))
 		})
 		if err != nil {
-			return fmt.Errorf("%s: %w", document.Path, err)
+			return redact.Errorf("%s: %w", document.Path, err)
 		}
 		if part != "" {
 			parts = append(parts, part)
@@ -190,7 +191,7 @@ func (o output) pipe(documents []helm.Document, through transform) error {
 		o[path], err = o[path]+"---\n"+text, errors.Join(cleared, encoded)
 	}
 	if err != nil {
-		return fmt.Errorf("read what post-rendering has made: %w", err)
+		return redact.Errorf("read what post-rendering has made: %w", err)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // process is the worker's view of a child.
@@ -116,9 +117,9 @@ func (p *process) death(t task, l limits) error {
 	case !p.ready:
 		return fault.Transientf(fault.CauseRenderer, "the rendering process ended as it started: %s", p.cmd.ProcessState)
 	case code == exitCPU:
-		return fault.Permanentf("%s passed its limit of %s of CPU time: %s", work, l.CPU, advice)
+		return fault.Permanentf("%s passed its limit of %s of CPU time: %s", redact.Own(work), l.CPU, redact.Own(advice))
 	case code == exitMemory, strings.Contains(stderr, "out of memory"), strings.Contains(stderr, "cannot allocate memory"):
-		return fault.Permanentf("%s passed its limit of %d MiB of memory: %s", work, l.Memory>>20, advice)
+		return fault.Permanentf("%s passed its limit of %d MiB of memory: %s", redact.Own(work), l.Memory>>20, redact.Own(advice))
 	case strings.Contains(stderr, "stack overflow"), strings.Contains(stderr, "stack exceeds"):
 		return fault.Permanentf("rendering passed its limit of %d MiB of stack: look for a template that recurses without end, or a value that holds itself", maxStackBytes>>20)
 	case strings.Contains(stderr, "panic: "), strings.Contains(stderr, "fatal error: "):

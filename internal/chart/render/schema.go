@@ -20,6 +20,7 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values"
 )
 
@@ -67,7 +68,7 @@ func validate(r Request) error {
 	if found = slices.Compact(found); len(found) > maxViolations {
 		found = append(found[:maxViolations], fmt.Sprintf("and %d more", len(found)-maxViolations))
 	}
-	return fault.Permanentf("%s:\n- %s", SchemaUnmet, strings.Join(found, "\n- "))
+	return fault.Permanentf("%s:\n- %s", redact.Own(SchemaUnmet), strings.Join(found, "\n- "))
 }
 
 // finalValues returns the values as templates see them.
@@ -84,7 +85,7 @@ func violations(c helm.Outline, values map[string]any, path []string) ([]string,
 	if c.Schema != nil {
 		schema, err := compile(c.Schema)
 		if err != nil {
-			return nil, fmt.Errorf("values.schema.json of chart %s: %w", c.Name, err)
+			return nil, redact.Errorf("values.schema.json of chart %s: %w", c.Name, err)
 		}
 		if invalid, ok := errors.AsType[*jsonschema.ValidationError](schema.Validate(values)); ok {
 			found = describe(invalid, path)
@@ -204,7 +205,7 @@ func (l *refLoader) Load(url string) (any, error) {
 		err = fault.Permanentf("a schema may refer to itself and to http(s) URLs, and not to files")
 	}
 	if err != nil {
-		l.err = fmt.Errorf("$ref %s: %w", pack.Redact(url), err)
+		l.err = redact.Errorf("$ref %s: %w", pack.Redact(url), err)
 	}
 	return document, err
 }

@@ -11,7 +11,7 @@ import (
 type session struct {
 	job       job
 	pieces    [][]byte
-	lookedUp  []string
+	lookedUp  map[string][]string
 	warnings  []string
 	discovery map[string]answer
 	// rejected says that Helm's code has ended the job with an error, rather than a limit or the cluster.

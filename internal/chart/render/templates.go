@@ -1,7 +1,6 @@
 package render
 
 import (
-	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/helmflow/helmflow/internal/chart/helm"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const notesFile = "NOTES.txt"
@@ -26,7 +26,7 @@ func execute(j *job, in *input, worker *parent) (*revision, error) {
 	}
 	outline := in.chart.Outline()
 	if outline.KubeVersion != "" && !chartutil.IsCompatibleRange(outline.KubeVersion, r.Capabilities.Version) {
-		return nil, fmt.Errorf("the chart's kubeVersion is %s, and the cluster runs Kubernetes %s", outline.KubeVersion, r.Capabilities.Version)
+		return nil, redact.Errorf("the chart's kubeVersion is %s, and the cluster runs Kubernetes %s", outline.KubeVersion, r.Capabilities.Version)
 	}
 	scope := helm.Scope{Name: r.Name, Namespace: r.Namespace, Revision: r.Revision, Install: r.Install, Capabilities: r.Capabilities, EnableDNS: r.Helm.EnableDNS}
 	if j.CanLookup {

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
 
@@ -16,6 +15,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/warn"
@@ -141,7 +141,7 @@ func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured
 		if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
 			held = "; it is held by the finalizer " + strings.Join(finalizers, ", ")
 		}
-		return nil, fault.Transientf(fault.CauseTerminating, "%s is being deleted, and is created anew once it is gone%s", o, held)
+		return nil, fault.Transientf(fault.CauseTerminating, "%s is being deleted, and is created anew once it is gone%s", o, redact.Own(held))
 	}
 	return c.change(ctx, o, live)
 }
@@ -184,7 +184,7 @@ func (c *Change) replace(ctx context.Context, o kube.Object, live *unstructured.
 	in.Target.SetResourceVersion(live.GetResourceVersion())
 	replaced, err := c.Cluster.Client(o).Update(ctx, in.Target, metav1.UpdateOptions{FieldManager: kube.FieldManager, DryRun: dryRunOption(c.DryRun)})
 	if err != nil {
-		return nil, fmt.Errorf("replace %s: %w", o, err)
+		return nil, redact.Errorf("replace %s: %w", o, err)
 	}
 	return replaced, nil
 }

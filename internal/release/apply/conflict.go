@@ -17,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
 )
 
@@ -97,7 +98,7 @@ func conflictError(o kube.Object, conflicts []conflict) error {
 		}
 		parts = append(parts, fmt.Sprintf("%q over %s", manager, strings.Join(named, ", ")))
 	}
-	return fault.Failf(api.ReasonConflict, "%w", fieldConflict{fmt.Errorf(
+	return fault.Failf(api.ReasonConflict, "%w", fieldConflict{redact.Errorf(
 		"%s is in conflict with the field manager %s; set forceConflicts: true (--force-conflicts) to take the fields, or leave them out of the chart",
 		o, strings.Join(parts, ", and with ")), conflicts})
 }

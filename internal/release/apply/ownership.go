@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/merge"
 )
@@ -67,7 +67,7 @@ func (r Release) Restamp(ctx context.Context, cluster *kube.Cluster, o kube.Obje
 		_, err = cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	}
 	if err != nil && !fault.Absent(err) {
-		return fmt.Errorf("mark %s as the release's: %w", o, err)
+		return redact.Errorf("mark %s as the release's: %w", o, err)
 	}
 	return nil
 }
@@ -96,7 +96,7 @@ func MadeByHook(live metav1.Object) bool {
 
 // errBorrowed says that a change is to go on without an object that it has had. Taking it back would let this release delete what
 // the other one uses.
-var errBorrowed = errors.New("another release has adopted it")
+var errBorrowed = redact.Errorf("another release has adopted it")
 
 // mayChange returns an error unless the live object is the release's to patch.
 // As in Helm, an object of an earlier revision is, even if it has lost its
@@ -125,7 +125,7 @@ func (c *Change) mayChange(ctx context.Context, o kube.Object, live *unstructure
 			return err
 		}
 	}
-	return fault.Failf(api.ReasonOwner, "%s exists and belongs to %s (invalid ownership metadata); set takeOwnership to adopt it", o, whose)
+	return fault.Failf(api.ReasonOwner, "%s exists and belongs to %s (invalid ownership metadata); set takeOwnership to adopt it", o, redact.Own(whose))
 }
 
 // had reports whether the live object is the one that an earlier revision had.

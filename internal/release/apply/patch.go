@@ -3,7 +3,6 @@ package apply
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
 )
 
@@ -91,7 +91,7 @@ func patch(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unst
 		case vanished(err):
 			return nil, gone
 		case !conditional || !apierrors.IsConflict(err):
-			return nil, fmt.Errorf("patch %s: %w", o, err)
+			return nil, redact.Errorf("patch %s: %w", o, err)
 		}
 		if live, err = cluster.Get(ctx, o); err != nil {
 			return nil, err

@@ -3,7 +3,6 @@ package apply
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -190,7 +190,7 @@ func (c *Change) hasForeignScaler(ctx context.Context, it workload, guess bool) 
 	if apierrors.IsForbidden(err) {
 		return guess, nil
 	} else if err != nil {
-		return false, fmt.Errorf("list the autoscalers of %s/%s: %w", it.kind, it.name, err)
+		return false, redact.Errorf("list the autoscalers of %s/%s: %w", it.kind, it.name, err)
 	}
 	for _, scaler := range list.Items {
 		own := c.scalers.own[workload{"HorizontalPodAutoscaler", it.namespace, scaler.Name}] ||

@@ -3,7 +3,6 @@ package apply
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
 )
 
@@ -66,7 +66,7 @@ func (c *Change) reapply(ctx context.Context, o kube.Object, live *unstructured.
 	}
 	config := merge.Configuration(in)
 	if live, err = c.leaveReplicas(ctx, config, o, live); err != nil {
-		return nil, fmt.Errorf("hand the replicas of %s over: %w", o, err)
+		return nil, redact.Errorf("hand the replicas of %s over: %w", o, err)
 	}
 	config.SetUID(live.GetUID())
 	// A dry run cannot unify, so its apply would leave what client-side revisions have set.
@@ -114,7 +114,7 @@ func (c *Change) send(ctx context.Context, w Writer, o kube.Object, config, live
 		applied, err = w.apply(ctx, o, config, true)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("apply %s: %w", o, err)
+		return nil, redact.Errorf("apply %s: %w", o, err)
 	}
 	return applied, nil
 }
@@ -127,7 +127,7 @@ func (w Writer) apply(ctx context.Context, o kube.Object, config *unstructured.U
 		}
 	}
 	if err != nil && strings.Contains(err.Error(), "failed to create typed patch object") {
-		err = fault.Mark(fmt.Errorf("%w\nServer-side apply takes no unknown field, no value of another type and no repeated key in a list: mend the chart or its values, or set serverSideApply: false", err), fault.Classify(err))
+		err = fault.Mark(redact.Errorf("%w\nServer-side apply takes no unknown field, no value of another type and no repeated key in a list: mend the chart or its values, or set serverSideApply: false", err), fault.Classify(err))
 	}
 	return applied, err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // A Job's TTL could remove it, during an outage, before anybody has seen how it ended.
@@ -47,7 +48,7 @@ func (w Writer) RestoreTTL(ctx context.Context, o kube.Object, live *unstructure
 		_, err = w.Unify(ctx, o, live)
 	}
 	if err != nil && !fault.Absent(err) {
-		return fmt.Errorf("restore the TTL of %s: %w", o, err)
+		return redact.Errorf("restore the TTL of %s: %w", o, err)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package apply
 
 import (
 	"context"
-	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -11,6 +10,7 @@ import (
 	"k8s.io/client-go/util/csaupgrade"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
 )
 
@@ -37,7 +37,7 @@ func (w Writer) Create(ctx context.Context, o kube.Object) (created *unstructure
 		created, err = w.Cluster.Client(o).Create(ctx, o.Unstructured, metav1.CreateOptions{FieldManager: kube.FieldManager, DryRun: dryRunOption(w.DryRun)})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("create %s: %w", o, err)
+		return nil, redact.Errorf("create %s: %w", o, err)
 	}
 	return created, nil
 }
@@ -60,7 +60,7 @@ func (w Writer) unify(ctx context.Context, o kube.Object, live *unstructured.Uns
 		live, err = w.Cluster.Client(o).Patch(ctx, o.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("move the fields of %s to server-side apply: %w", o, err)
+		return nil, redact.Errorf("move the fields of %s to server-side apply: %w", o, err)
 	}
 	return live, nil
 }
@@ -76,7 +76,7 @@ func (w Writer) Store(ctx context.Context, wanted kube.Object, live *unstructure
 	wanted.SetResourceVersion(live.GetResourceVersion())
 	stored, err := w.Cluster.Client(wanted).Update(ctx, wanted.Unstructured, metav1.UpdateOptions{FieldManager: kube.FieldManager})
 	if err != nil {
-		return fmt.Errorf("restore %s: %w", wanted, err)
+		return redact.Errorf("restore %s: %w", wanted, err)
 	}
 	_, err = w.Unify(ctx, wanted, stored)
 	return err

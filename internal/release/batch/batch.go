@@ -64,7 +64,7 @@ func InStep[T any](ctx context.Context, b *Batch, call protocol.Call, wait ready
 	b.lend(step.View(), call)
 	err = fault.Catch(func() (err error) { out, err = do(step); return err })
 	step.End(err)
-	return out, masked(err, step.Mask)
+	return out, masked(ctx, err, step.View())
 }
 
 // inspecting looks at the call's release. Its error is masked.
@@ -74,7 +74,7 @@ func inspecting[T any](ctx context.Context, b *Batch, call protocol.Call, do fun
 		return out, err
 	}
 	err = fault.Catch(func() (err error) { out, err = do(release); return err })
-	return out, masked(err, release.Mask)
+	return out, masked(ctx, err, release.View)
 }
 
 func (b *Batch) inspection(ctx context.Context, call protocol.Call) (*inspect.Inspection, error) {
@@ -139,11 +139,15 @@ func needsOf(all []listed) [][]int {
 }
 
 // masked keeps of an error only its class and its masked words: its chain may hold values.
-func masked(err error, mask func(string) string) error {
+func masked(ctx context.Context, err error, v *view.View) error {
 	if err == nil {
 		return nil
 	}
-	return fault.Mark(errors.New(redact.Clip(mask(err.Error()))), fault.Classify(err))
+	treatment, text := fault.Classify(err), redact.Of(err)
+	if !treatment.OfTheRoad() {
+		_ = v.Secrets.Run.Learn(ctx) // An apiserver quotes only what the step has read or sent, which is known without this.
+	}
+	return fault.Mark(errors.New(redact.Clip(v.Mask(text))), treatment)
 }
 
 // eachRelease does a part of an activity for each release, side by side.

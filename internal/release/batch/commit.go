@@ -9,6 +9,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/dag"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/steps"
@@ -51,7 +52,7 @@ func (b *Batch) Commit(ctx context.Context, in protocol.CheckInput) (done protoc
 	var mu sync.Mutex
 	for _, ids := range commitOrder(all, in.Call.Run.ID) {
 		lost, err := eachRelease(ctx, b, in.Call, ids, func(i int, step *steps.Attempt) (string, error) {
-			ctx := warn.To(ctx, func(text string) {
+			ctx := warn.To(ctx, func(text redact.Text) {
 				mu.Lock()
 				defer mu.Unlock()
 				done.Add(protocol.Remarks{Warnings: []string{step.Mask(text)}})
@@ -139,7 +140,7 @@ func (b *Batch) FindUndoable(ctx context.Context, in protocol.UndoInput) ([]prot
 	found := make([]protocol.Undoable, len(all))
 	err = kube.Each(len(all), func(i int) (err error) {
 		found[i], err = all[i].Undoable(ctx, all[i].History, all[i].books, in.Scope)
-		return masked(err, all[i].Mask)
+		return masked(ctx, err, all[i].View)
 	})
 	return slices.DeleteFunc(found, func(u protocol.Undoable) bool { return u.Release == "" }), err
 }

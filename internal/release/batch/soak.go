@@ -5,8 +5,9 @@ import (
 	"maps"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/decide"
-	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/health"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -40,7 +41,7 @@ func (b *Batch) FindUnverified(ctx context.Context, in protocol.CheckInput) (tri
 	trial.Wave = true
 	for _, one := range all {
 		if moved := one.books.Moved(in.Call.Run.ID); moved != "" {
-			return trial, fault.Supersededf("%s has changed before its soak has begun: %s", one.Spec.ID(), moved)
+			return trial, fault.Supersededf("%s has changed before its soak has begun: %s", one.Spec.ID(), redact.Own(moved))
 		}
 		if entry, found := one.books.Unverified(one.History.Newest()); found {
 			trial.Subjects = append(trial.Subjects, decide.SubjectOf(one.Spec.ID(), entry))
@@ -49,23 +50,35 @@ func (b *Batch) FindUnverified(ctx context.Context, in protocol.CheckInput) (tri
 	return trial, nil
 }
 
-// TakeSamples looks at the subjects' health, and samples the checks that are due.
+// TakeSamples looks at the health of the subjects and their dependents, and samples the checks that are due.
 func (b *Batch) TakeSamples(ctx context.Context, in protocol.SampleInput) (protocol.Samples, error) {
 	looks, err := eachRelease(ctx, b, in.Call, releasesOf(in.Subjects), func(i int, step *steps.Attempt) (protocol.Samples, error) {
-		sample, restarts, err := steps.Health(ctx, step, in.Subjects[i], in.Restarts)
-		return protocol.Samples{Samples: []protocol.Sample{sample}, Restarts: restarts}, err
+		return steps.Health(ctx, step, in.Subjects[i], in.Seen)
 	})
 	if err != nil {
 		return protocol.Samples{}, err
 	}
-	health, restarts := protocol.Sample{Verdict: protocol.VerdictPass}, map[string]int32{}
-	for _, look := range looks {
-		health = ready.Worse(health, look.Samples[0])
-		maps.Copy(restarts, look.Restarts)
+	dependents, more, err := b.lookAtDependents(ctx, in)
+	if err != nil {
+		return protocol.Samples{}, err
 	}
-	health.Text = protocol.Excerpt(health.Text, 400)
-	samples, err := onHost(ctx, b, in.Call, in.Wave, in.Subjects, func(step *steps.Attempt) ([]protocol.Sample, error) { return steps.Sample(ctx, step, in) })
-	return protocol.Samples{Samples: append([]protocol.Sample{health}, samples...), Restarts: restarts}, err
+	worst := protocol.Sample{Verdict: protocol.VerdictPass}
+	seen := &protocol.Sight{Pods: map[string]protocol.PodSight{}, Generations: map[string]int64{}, Dependents: dependents}
+	for _, look := range append(looks, more...) {
+		if look.Seen == nil {
+			continue
+		}
+		if sample := look.Samples[0]; health.Worse(sample.Verdict, worst.Verdict) || worst.Text == "" {
+			worst = sample
+		}
+		maps.Copy(seen.Pods, look.Seen.Pods)
+		maps.Copy(seen.Generations, look.Seen.Generations)
+	}
+	worst.Text = protocol.Excerpt(worst.Text, protocol.MaxSample)
+	samples, err := onHost(ctx, b, in.Call, in.Wave, in.Subjects, func(step *steps.Attempt) ([]protocol.Sample, error) {
+		return steps.Sample(ctx, step, in)
+	})
+	return protocol.Samples{Samples: append([]protocol.Sample{worst}, samples...), Seen: seen}, err
 }
 
 // RecordVerdict notes in the ledgers how a soak has ended. The failure of a stack's rejects all that the run has open.

@@ -18,8 +18,12 @@ import (
 	"syscall"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/expression"
+	"github.com/helmflow/helmflow/internal/probe"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -70,7 +74,7 @@ func (s Sampler) Take(ctx context.Context, c api.Check) (sample Sample) {
 	defer cancel()
 	if c.Prometheus != nil {
 		sample = s.query(ctx, c)
-	} else if status, body, err := s.get(ctx, c.HTTP.URL, c.Access); err != nil {
+	} else if status, body, err := s.get(ctx, c, c.HTTP.URL, c.HTTP.Service, func(address *url.URL) *url.URL { return address }); err != nil {
 		sample = unreached(err)
 	} else {
 		sample = judgeResponse(c.Pass, status, body)
@@ -93,7 +97,8 @@ func judgeResponse(expr string, status int, body []byte) Sample {
 		variables["json"] = *decoded
 	}
 	holds, err := pass.Holds(variables)
-	if err != nil {
+	// An error page has none of the fields that pass asks for, and is a failure all the same.
+	if err != nil && status < http.StatusBadRequest {
 		return unknown(text+", and pass does not fit the body", err)
 	}
 	if !holds && status/100 == 2 {
@@ -103,27 +108,63 @@ func judgeResponse(expr string, status int, body []byte) Sample {
 }
 
 var (
-	errTooLarge    = fmt.Errorf("its answer is larger than the limit of %d MiB", maxBody>>20)
-	errCredentials = errors.New("its credentials cannot be read")
+	errTooLarge    = redact.Errorf("its answer is larger than the limit of %d MiB", maxBody>>20)
+	errUnproxied   = redact.Errorf("the apiserver has not passed the request on")
+	errCredentials = redact.Errorf("its credentials cannot be read")
 )
 
-// get follows no redirect, so credentials go to one server only.
-func (s Sampler) get(ctx context.Context, address string, access api.Access) (status int, body []byte, _ error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+// get asks a URL or else a Service, at the address that complete makes of it.
+// It follows no redirect, so credentials go to one server only.
+func (s Sampler) get(ctx context.Context, c api.Check, direct, service string, complete func(*url.URL) *url.URL) (int, []byte, error) {
+	address, err := url.Parse(direct)
+	if service != "" {
+		address, err = probe.ParseService(service)
+	}
 	if err != nil {
 		return 0, nil, err
 	}
-	transport, access, err := s.Reach(ctx, access, request.URL.Host)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, complete(address).String(), nil)
 	if err != nil {
-		return 0, nil, fmt.Errorf("%w: %w", errCredentials, err)
+		return 0, nil, err
 	}
-	if request.Header.Set("User-Agent", "helmflow"); access.Token != "" {
+	request.Header.Set("User-Agent", "helmflow")
+	for name, value := range c.Headers {
+		if err := probe.CheckHeader(name, value); err != nil {
+			return 0, nil, err
+		}
+		request.Header.Set(name, value)
+	}
+	request.Host = cmp.Or(request.Header.Get("Host"), request.Host)
+	if service != "" {
+		return s.throughProxy(request)
+	}
+	transport, access, err := s.Reach(ctx, c.Access, request.URL.Host)
+	if err != nil {
+		return 0, nil, redact.Errorf("%w: %w", errCredentials, err)
+	}
+	if access.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+access.Token)
 	} else if access.Username != "" {
 		request.SetBasicAuth(access.Username, access.Password)
 	}
-	client := http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	response, err := client.Do(request)
+	return read(transport.RoundTrip(request))
+}
+
+// throughProxy tells the Service's answer from one that the apiserver, or a gateway before it, gives in its place.
+func (s Sampler) throughProxy(request *http.Request) (int, []byte, error) {
+	response, err := s.Cluster.RoundTrip(request)
+	status, body, err := read(response, err)
+	if err != nil || status < http.StatusBadRequest && s.Cluster.Signed(response) {
+		return status, body, err
+	}
+	var refusal metav1.Status
+	if json.Unmarshal(body, &refusal) == nil && refusal.Kind == "Status" && refusal.APIVersion == "v1" || !s.Cluster.Signed(response) {
+		return 0, nil, redact.Errorf("%w: %s", errUnproxied, cmp.Or(refusal.Message, response.Status))
+	}
+	return status, body, nil
+}
+
+func read(response *http.Response, err error) (status int, body []byte, _ error) {
 	if err != nil {
 		return 0, nil, err
 	}
@@ -145,6 +186,8 @@ func unreached(err error) Sample {
 		return unknown(errTooLarge.Error(), nil)
 	case errors.Is(err, errCredentials):
 		return Sample{unknown(errCredentials.Error(), nil).Sample, err.Error()}
+	case errors.Is(err, errUnproxied):
+		return Sample{unknown(errUnproxied.Error(), nil).Sample, err.Error()}
 	case errors.Is(err, context.DeadlineExceeded):
 		return unknown("no answer within "+timeout.String(), nil)
 	case errors.Is(err, syscall.ECONNREFUSED):

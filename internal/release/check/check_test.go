@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 func told(s Sample) string { return string(s.Verdict) + ": " + s.Text }
@@ -33,6 +35,20 @@ func TestWhatPrometheusAnswersComeTo(t *testing.T) {
 	}
 }
 
+// Thanos and Mimir pass a store's error on as a warning, VictoriaMetrics has a field, and Prometheus 2 has hints among its warnings.
+func TestAnAnswerWithAPartOfItsDataIsUnknown(t *testing.T) {
+	for field, want := range map[string]protocol.Verdict{
+		`"warnings":["receive series from store: rpc error: code = Unavailable"]`: protocol.VerdictUnknown,
+		`"isPartial":true`:  protocol.VerdictUnknown,
+		`"isPartial":false`: protocol.VerdictPass,
+		`"warnings":["PromQL info: metric might not be a counter"]`: protocol.VerdictPass,
+		`"infos":["PromQL info: metric might not be a counter"]`:    protocol.VerdictPass,
+	} {
+		body := `{"status":"success",` + field + `,"data":{"resultType":"scalar","result":[1,"0"]}}`
+		require.Equal(t, want, judgeAnswer("result < 1", 200, []byte(body)).Verdict, field)
+	}
+}
+
 func TestWhatResponsesComeTo(t *testing.T) {
 	for _, c := range []struct {
 		pass       string
@@ -45,6 +61,8 @@ func TestWhatResponsesComeTo(t *testing.T) {
 		{"status == 200", 429, "", "unknown: status 429, so it could not ask"},
 		{"status == 401", 401, "", "pass: status 401"},
 		{"status == 200 && json.ok", 503, "<html>", "fail: status 503"},
+		{"json.ok", 503, "<html>", "fail: status 503"},
+		{"json.ok", 500, `{"error": "no database"}`, "fail: status 500"},
 		{"json.errors < 1", 200, `{"errors": 0}`, "pass: status 200"},
 		{"json.errors < 1", 200, `{"errors": 2}`, "fail: status 200, but pass is false"},
 		{"json.errors < 1", 200, `{"hunter2": 2}`, "unknown: status 200, and pass does not fit the body"},

@@ -15,6 +15,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -34,6 +35,10 @@ func (s Sampler) job(ctx context.Context, c api.Check, soak string) (kube.Object
 	parsed[0].SetGenerateName("")
 	if err := unstructured.SetNestedField(parsed[0].Object, int64(jobTTL.Seconds()), "spec", "ttlSecondsAfterFinished"); err != nil {
 		return kube.Object{}, fault.Permanentf("its manifest has no spec")
+	}
+	// Under OnFailure the Job controller deletes a pod that has failed, and its log, before a sample can read it.
+	if pod, has := kube.Child(parsed[0].Object, "spec", "template", "spec").(map[string]any); has && pod["restartPolicy"] == "OnFailure" {
+		pod["restartPolicy"] = "Never"
 	}
 	objects, err := s.Cluster.Resolve(ctx, parsed, s.Spec.Namespace)
 	if err != nil {
@@ -60,20 +65,20 @@ func (s Sampler) RunJob(ctx context.Context, c api.Check, soak string) (protocol
 	case err != nil && fault.Classify(err).Class == fault.ClassTransient:
 		return sample, err
 	case err != nil:
-		sample.Text = "its Job cannot be run: " + protocol.Excerpt(s.Mask(err.Error()), 300)
+		sample.Text = "its Job cannot be run: " + protocol.Excerpt(s.Mask(redact.Of(err)), 300)
 		return sample, nil
 	}
 	switch state := ready.Finished(live); {
 	case state.Done:
 		sample.Verdict, sample.Text = protocol.VerdictPass, job.String()+" has completed"
 	case state.Failed:
-		sample.Verdict, sample.Text = protocol.VerdictFail, s.Mask(fmt.Sprintf("%s: %s; %s", job, state.Detail, ready.Explain(ctx, s.Cluster, live, true)))
+		sample.Verdict, sample.Text = protocol.VerdictFail, s.Mask(redact.Sprintf("%s: %s", job, ready.Explain(ctx, s.Pods, state, live, true)))
 	case time.Since(live.GetCreationTimestamp().Time) > s.patience():
-		sample.Text = s.Mask(fmt.Sprintf("%s has not ended within %s; %s", job, s.patience(), ready.Explain(ctx, s.Cluster, live, false)))
+		sample.Text = s.Mask(redact.Sprintf("%s has not ended within %s; %s", job, s.patience(), s.Pods.Explain(ctx, live, false)))
 	default:
 		sample.Verdict, sample.Text = protocol.VerdictRunning, job.String()
 	}
-	sample.Text = protocol.OneLine(strings.TrimSuffix(sample.Text, "; "), 400)
+	sample.Text = protocol.Excerpt(strings.TrimSuffix(sample.Text, "; "), protocol.MaxSample)
 	return sample, nil
 }
 

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,32 +18,16 @@ import (
 const queryPath = "api/v1/query"
 
 func (s Sampler) query(ctx context.Context, c api.Check) Sample {
-	status, body, err := s.ask(ctx, *c.Prometheus, c.Access)
+	status, body, err := s.get(ctx, c, c.Prometheus.URL, c.Prometheus.Service, func(address *url.URL) *url.URL {
+		parameters := address.Query()
+		parameters.Set("query", c.Prometheus.Query)
+		address.RawQuery = parameters.Encode()
+		return address.JoinPath(queryPath)
+	})
 	if err != nil {
 		return unreached(err)
 	}
 	return judgeAnswer(c.Pass, status, body)
-}
-
-func (s Sampler) ask(ctx context.Context, p api.PrometheusCheck, access api.Access) (status int, body []byte, _ error) {
-	if p.Service != "" {
-		namespace, service, _ := strings.Cut(p.Service, "/")
-		result := s.Cluster.Typed.CoreV1().RESTClient().Get().Namespace(namespace).Resource("services").Name(service).SubResource("proxy").
-			Suffix(queryPath).Param("query", p.Query).MaxRetries(0).Do(ctx).StatusCode(&status)
-		body, err := result.Raw()
-		if status == http.StatusBadRequest || status == http.StatusUnprocessableEntity {
-			err = nil // That is how Prometheus refuses a query.
-		}
-		return status, body, err
-	}
-	address, err := url.Parse(p.URL)
-	if err != nil {
-		return 0, nil, err
-	}
-	parameters := address.Query()
-	parameters.Set("query", p.Query)
-	address.RawQuery = parameters.Encode()
-	return s.get(ctx, address.JoinPath(queryPath).String(), access)
 }
 
 // point is a time and a number in a string. A native histogram has none.
@@ -61,7 +45,10 @@ func (p point) number() float64 {
 func judgeAnswer(expr string, status int, body []byte) Sample {
 	var answer struct {
 		Status, Error string
-		Data          struct {
+		// With a part of its data missing, VictoriaMetrics sets IsPartial. Thanos, Mimir and Prometheus warn.
+		IsPartial bool
+		Warnings  []string
+		Data      struct {
 			ResultType string
 			Result     json.RawMessage
 		}
@@ -70,6 +57,13 @@ func judgeAnswer(expr string, status int, body []byte) Sample {
 		return unknown(fmt.Sprintf("status %d, and no answer of Prometheus", status), nil)
 	} else if answer.Status != "success" {
 		return unknown(fmt.Sprintf("Prometheus refuses the query with status %d", status), errors.New(answer.Error))
+	}
+	// Before version 3, Prometheus has its hints on a query's style among the warnings.
+	warnings := slices.DeleteFunc(answer.Warnings, func(warning string) bool { return strings.HasPrefix(warning, "PromQL info") })
+	if answer.IsPartial {
+		return unknown("the store has only a part of its data", nil)
+	} else if len(warnings) > 0 {
+		return unknown("the store warns, so it may have only a part of its data", errors.New(warnings[0]))
 	}
 	var series []struct{ Value point }
 	var err error

@@ -17,7 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/testing/testprometheus"
 )
 
-// The test cluster's Services have no endpoints, so a proxy stands in for the apiserver's, which passes answers on as they are.
+// A proxy stands in for the apiserver's, which passes answers on as they are. e2e/node has the real one.
 func TestPrometheusIsReachedThroughAServicesProxy(t *testing.T) {
 	target, err := url.Parse(testprometheus.Start(t).URL)
 	require.NoError(t, err)
@@ -31,7 +31,7 @@ func TestPrometheusIsReachedThroughAServicesProxy(t *testing.T) {
 		{"prometheus:9090", "1 + 1", "fail: result 2"},
 		{"prometheus:9090", "absent_metric", "unknown: no data"},
 		{"prometheus:9090", "sum(", "unknown: Prometheus refuses the query with status 400"},
-		{"other:9090", "1", "unknown: it cannot be reached"},
+		{"other:9090", "1", "unknown: status 404, and no answer of Prometheus"},
 	} {
 		check := api.Check{Pass: "result < 1", Prometheus: &api.PrometheusCheck{Service: "monitoring/" + c[0], Query: c[1]}}
 		require.Equal(t, c[2], told(sampler.Take(t.Context(), check)))

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -18,7 +19,7 @@ func Expected(history record.History, books *ledger.Ledger, me ledger.Party, goa
 	newest, undoing := history.Newest(), books.Undoing(target.Undoes, me)
 	switch undoes := target.Undoes.Run != ""; {
 	case undoes && undoing.Moved != "":
-		return fault.Supersededf("%s", undoing.Moved)
+		return fault.Supersededf("%s", redact.Own(undoing.Moved))
 	case goal == protocol.GoalRollback && target.Expect > 0 && newest.Revision > target.Expect && RollsBackTo(newest.MarkOrEmpty(), target.Revision):
 		return nil
 	case undoes && undoing.Last == 0 && newest.Revision == target.Expect:

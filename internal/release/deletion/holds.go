@@ -3,7 +3,6 @@ package deletion
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -16,6 +15,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 )
 
@@ -189,7 +189,7 @@ func (s *search) list(ctx context.Context, kind schema.GroupKind, namespace stri
 		// The conversion webhook may be the very thing that has been dropped.
 		return nil, fault.Permanentf("list %s: %w", kind, err)
 	}
-	return nil, fmt.Errorf("list %s: %w", kind, err)
+	return nil, redact.Errorf("list %s: %w", kind, err)
 }
 
 // get returns one object or none.
@@ -205,7 +205,7 @@ func (s *search) get(ctx context.Context, kind schema.GroupKind, namespace, name
 	if fault.Absent(err) {
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("read %s/%s: %w", kind.Kind, name, err)
+		return nil, redact.Errorf("read %s/%s: %w", kind.Kind, name, err)
 	}
 	return []found{{kind, object}}, nil
 }
@@ -213,7 +213,7 @@ func (s *search) get(ctx context.Context, kind schema.GroupKind, namespace, name
 func (s *search) mounting(ctx context.Context, claim Item) (users []found, err error) {
 	pods, err := s.Cluster.Typed.CoreV1().Pods(claim.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"})
 	if err != nil {
-		return nil, fmt.Errorf("list pods: %w", err)
+		return nil, redact.Errorf("list pods: %w", err)
 	}
 	for i, pod := range pods.Items {
 		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {

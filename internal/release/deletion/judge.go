@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -152,7 +153,7 @@ func (j Judge) ownerOf(item Item) (Owner, string) {
 func Warn(ctx context.Context, items ...Item) {
 	for _, item := range items {
 		if item.Verdict.Fate == Keep && !item.Verdict.Routine {
-			warn.Printf(ctx, "%s stays: %s", item, item.Verdict.Reason)
+			warn.Printf(ctx, "%s stays: %s", item, redact.Own(item.Verdict.Reason))
 		}
 	}
 }

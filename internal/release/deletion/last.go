@@ -53,13 +53,26 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 		}
 	}
 	// Data that stays is of no use without its password, which the next render would make anew.
-	withData := func(item Item) bool { return item.Is(statefulSetKind) || item.Case.Occasion == Uninstall }
-	if len(last) > 0 || slices.ContainsFunc(Going(now), withData) {
-		secret := func(item Item) bool { return item.Verdict.Fate == Delete && item.Is(kube.SecretKind) }
-		last = append(last, slices.DeleteFunc(slices.Clone(now), func(item Item) bool { return !secret(item) })...)
-		now = slices.DeleteFunc(now, secret)
+	hasData := func(o kube.Object) bool { return o.Is(statefulSetKind, kube.ClaimKind) }
+	withData := len(last) > 0 || slices.ContainsFunc(j.Stays, hasData) ||
+		slices.ContainsFunc(items, func(item Item) bool { return hasData(item.Object) || item.Case.Occasion == Uninstall })
+	secret := func(item Item) bool {
+		return item.Verdict.Fate == Delete && item.Is(kube.SecretKind) && (withData || !undoes && filledIn(item))
 	}
+	last = append(last, slices.DeleteFunc(slices.Clone(now), func(item Item) bool { return !secret(item) })...)
+	now = slices.DeleteFunc(now, secret)
 	return now, last, nil
+}
+
+// filledIn reports whether a Secret has a key that its manifest does not set.
+func filledIn(item Item) bool {
+	data, _ := item.Live.Object["data"].(map[string]any)
+	for key := range data {
+		if kube.Child(item.Object.Object, "data", key) == nil && kube.Child(item.Object.Object, "stringData", key) == nil {
+			return true
+		}
+	}
+	return false
 }
 
 // findOwners notes the objects whose deletion would take one of a namespace's claims along. Without a namespace,

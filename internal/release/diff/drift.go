@@ -39,14 +39,41 @@ type Drift struct {
 // a resource is of a kind that the cluster no longer serves, and so is missing.
 func Drifts(ctx context.Context, writer apply.Writer, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
 	change := &apply.Change{Cluster: writer.Cluster, Release: owner, ServerSide: writer.ServerSide, ForceConflicts: true, DryRun: true}
+	return drifts(ctx, change, objects, ignore)
+}
+
+// Template returns a field in which a workload's pods are not as its manifest says, if there is one. That includes
+// one that only the manifests before have set, and that is back.
+func Template(
+	ctx context.Context, cluster *kube.Cluster, owner apply.Release, workload kube.Object, before []kube.Object, ignore []api.DriftIgnore,
+) (found protocol.FieldChange, _ error) {
+	change := &apply.Change{Cluster: cluster, Release: owner, DryRun: true}
+	for _, o := range before {
+		if o.Key() == workload.Key() {
+			o.Unstructured = whatIsSet(o.Unstructured)
+			change.Earlier = append(change.Earlier, apply.Earlier{Object: o, Applied: true})
+		}
+	}
+	all, err := drifts(ctx, change, []kube.Object{workload}, ignore)
+	for _, d := range all {
+		for _, field := range d.Fields {
+			if strings.HasPrefix(field.Path, "/spec/template/") {
+				return field, nil
+			}
+		}
+	}
+	return found, err
+}
+
+func drifts(ctx context.Context, change *apply.Change, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
 	objects, _ = kube.Distinct(objects)
 	for i, o := range objects {
 		var err error
-		if objects[i], err = owner.Stamp(o); err != nil {
+		if objects[i], err = change.Release.Stamp(o); err != nil {
 			return nil, err
 		}
 		set := objects[i]
-		if !writer.ServerSide { // An apply removes what it leaves out.
+		if !change.ServerSide { // An apply removes what it leaves out.
 			set.Unstructured = whatIsSet(set.Unstructured)
 		}
 		change.Target, change.Earlier = append(change.Target, set), append(change.Earlier, apply.Earlier{Object: set, Applied: true})

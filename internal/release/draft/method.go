@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/warn"
@@ -40,7 +41,7 @@ func (d *Drafter) SetMethod(ctx context.Context, body *record.Body, history reco
 		if method.Replace {
 			way = "leave forceReplace out, and " + way
 		}
-		warn.Printf(ctx, "revision %d was applied server-side, and this one is applied client-side; to stay server-side, %s", history.Newest().Revision, way)
+		warn.Printf(ctx, "revision %d was applied server-side, and this one is applied client-side; to stay server-side, %s", history.Newest().Revision, redact.Own(way))
 	}
 	return nil
 }

@@ -80,7 +80,7 @@ func (d *Drafter) Render(ctx context.Context, in *Input, served *kube.API, histo
 	request.Revision, request.Install = revision, install
 	request.Capabilities = render.Capabilities{Version: served.Version.GitVersion, Major: served.Version.Major, Minor: served.Version.Minor, APIVersions: served.Versions}
 	result, err := d.Renderer.Render(ctx, request)
-	d.Secrets.AddTexts(result.LookedUp)
+	d.Secrets.AddLookedUp(result.LookedUp)
 	for _, warning := range result.Warnings {
 		defer warn.Printf(ctx, "%s", warning) // By then the objects' names are known, which stay readable.
 	}

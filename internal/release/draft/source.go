@@ -19,6 +19,7 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/fetch"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/view"
@@ -34,7 +35,7 @@ const sourceGrace = 30 * time.Second
 const slowFetch = 1500 * time.Millisecond
 
 // ErrNoSource is wrapped by errors about a Secret, a ConfigMap or a key that does not exist.
-var ErrNoSource = errors.New("does not exist")
+var ErrNoSource = redact.Errorf("does not exist")
 
 // Input is all that a revision is rendered from.
 type Input struct {
@@ -162,7 +163,7 @@ func (s Source) Layers(ctx context.Context) ([]api.Values, error) {
 			if layer.Data, err = s.readKey(ctx, *from); from.Optional && errors.Is(err, ErrNoSource) {
 				continue
 			} else if err != nil {
-				return nil, fmt.Errorf("valuesFrom: %w", err)
+				return nil, redact.Errorf("valuesFrom: %w", err)
 			}
 			layer.Name = cmp.Or(layer.Name, from.Secret, from.ConfigMap)
 			layer.From, layer.Sensitive = nil, layer.Sensitive || from.Secret != ""
@@ -173,12 +174,8 @@ func (s Source) Layers(ctx context.Context) ([]api.Values, error) {
 }
 
 func (s Source) readKey(ctx context.Context, from api.ValuesFrom) ([]byte, error) {
-	read, kind := s.readConfigMap, "ConfigMap"
-	if from.Secret != "" {
-		read, kind = s.readSecret, "Secret"
-	}
-	ref, key := cmp.Or(from.Secret, from.ConfigMap), cmp.Or(from.Key, "values.yaml")
-	data, err := read(ctx, ref)
+	kind, ref, key := kindOf(from), cmp.Or(from.Secret, from.ConfigMap), cmp.Or(from.Key, view.ValuesKey)
+	data, err := s.read(ctx, from)
 	if err != nil {
 		return nil, err
 	}
@@ -200,48 +197,31 @@ func (s Source) ReadsFrom(ctx context.Context, releases []apply.Release) bool {
 		if layer.From.Secret != "" {
 			resource.Resource = "secrets"
 		}
-		namespace, name := s.locate(cmp.Or(layer.From.Secret, layer.From.ConfigMap))
-		object, err := s.Cluster.Metadata.Resource(resource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+		at := view.Locate(s.Spec.Namespace, *layer.From)
+		object, err := s.Cluster.Metadata.Resource(resource).Namespace(at.Namespace).Get(ctx, at.Name, metav1.GetOptions{})
 		return err != nil || slices.Contains(releases, apply.OwnerOf(object)) || apply.MadeByHook(object) ||
 			len(object.OwnerReferences) > 0
 	})
 }
 
 func (s Source) readSecret(ctx context.Context, ref string) (map[string][]byte, error) {
-	namespace, name := s.locate(ref)
-	secret, err := s.Cluster.Typed.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, sourceError(err, "Secret", namespace, name)
-	}
-	return secret.Data, nil
+	return s.read(ctx, api.ValuesFrom{Secret: ref})
 }
 
-func (s Source) readConfigMap(ctx context.Context, ref string) (map[string][]byte, error) {
-	namespace, name := s.locate(ref)
-	configMap, err := s.Cluster.Typed.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, sourceError(err, "ConfigMap", namespace, name)
-	}
-	data := map[string][]byte{}
-	for key, value := range configMap.BinaryData {
-		data[key] = value
-	}
-	for key, value := range configMap.Data {
-		data[key] = []byte(value)
+func (s Source) read(ctx context.Context, from api.ValuesFrom) (map[string][]byte, error) {
+	data, err := view.ReadSource(ctx, s.Cluster, s.Spec.Namespace, from)
+	switch at := view.Locate(s.Spec.Namespace, from); {
+	case fault.Absent(err):
+		return nil, fault.Doubtfulf(fault.CauseSourceMissing, sourceGrace, "the %s %s %w", kindOf(from), at, ErrNoSource)
+	case err != nil:
+		return nil, redact.Errorf("read the %s %s: %w", kindOf(from), at, err)
 	}
 	return data, nil
 }
 
-func (s Source) locate(ref string) (namespace, name string) {
-	if namespace, name, ok := strings.Cut(ref, "/"); ok {
-		return namespace, name
+func kindOf(from api.ValuesFrom) redact.Text {
+	if from.Secret != "" {
+		return "Secret"
 	}
-	return s.Spec.Namespace, ref
-}
-
-func sourceError(err error, kind, namespace, name string) error {
-	if fault.Absent(err) {
-		return fault.Doubtfulf(fault.CauseSourceMissing, sourceGrace, "the %s %s/%s %w", kind, namespace, name, ErrNoSource)
-	}
-	return fmt.Errorf("read the %s %s/%s: %w", kind, namespace, name, err)
+	return "ConfigMap"
 }

@@ -6,7 +6,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
+
+	"k8s.io/utils/lru"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
@@ -16,6 +19,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/lease"
+	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/view"
@@ -35,7 +39,14 @@ type Engine struct {
 	Secret func(context.Context) (string, error)
 	// RunsPrograms allows executable post-renderers.
 	RunsPrograms bool
+
+	// mu guards secrets, which has those of the last runs on each cluster.
+	mu      sync.Mutex
+	secrets *lru.Cache
 }
+
+// rememberedRuns is how many runs' secrets a worker keeps. It can read any other's again.
+const rememberedRuns = 256
 
 // Release is the release that a step's input names, with all that its bundle says.
 type Release struct {
@@ -81,7 +92,8 @@ type Memory struct {
 	Store     *record.Store
 	Lock      *lease.Lock
 	Discovery *draft.Discovery
-	secrets   view.Secrets
+	secrets   *view.Secrets
+	pods      *pods.Reader
 }
 
 // NewMemory returns an empty one. The owner's Lease outlives it by leaseDuration.
@@ -90,22 +102,41 @@ func (r *Release) NewMemory(owner record.Owner, leaseDuration time.Duration) *Me
 	if len(r.Spec.Needs) == 0 {
 		since = since.Add(-time.Duration(r.call.RunAge)) // All such releases share one discovery.
 	}
-	namespace := r.Spec.RecordNamespace()
+	namespace, secrets := r.Spec.RecordNamespace(), r.runSecrets()
 	return &Memory{
+		secrets: &view.Secrets{Run: secrets}, pods: &pods.Reader{Cluster: r.Cluster, Learn: secrets.Learn},
 		Store: record.NewStore(r.Cluster, r.engine.Driver, namespace, r.Spec.Name), Discovery: draft.NewDiscovery(since),
 		Lock: lease.New(r.Cluster, namespace, r.Spec.Name, owner, leaseDuration),
 	}
 }
 
-// Drafter returns the means to read and render the release. wait is told, masked, what it waits for.
+func (r *Release) runSecrets() *view.RunSecrets {
+	e, stack, key := r.engine, r.Stack, [3]string{r.call.Run.ID, r.call.Context, r.call.Bundle}
+	if r.call.Bundle == "" {
+		stack.Releases, key[2] = []api.Release{r.Spec}, r.Spec.ID()
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.secrets == nil {
+		e.secrets = lru.New(rememberedRuns)
+	}
+	if known, found := e.secrets.Get(key); found {
+		return known.(*view.RunSecrets)
+	}
+	secrets := &view.RunSecrets{Cluster: r.Cluster, Driver: e.Driver, Stack: stack}
+	e.secrets.Add(key, secrets)
+	return secrets
+}
+
+// Drafter returns the means to read and render the release. wait is told what it waits for.
 func (r *Release) Drafter(m *Memory, turn precedence.Turn, wait ready.Wait) *draft.Drafter {
 	v := &view.View{
-		Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Ledgers: m.Lock, Secrets: &m.secrets, WaveSoak: r.Stack.Soak,
+		Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Ledgers: m.Lock, Secrets: m.secrets, Pods: m.pods, WaveSoak: r.Stack.Soak,
 		Run: r.call.Run, Rules: r.call.Rules, Turn: turn, Now: time.Now, Entry: r.call.Cluster,
 	}
 	return &draft.Drafter{
 		Source:   draft.Source{View: v, Repositories: r.Stack.Repositories, Charts: r.engine.Charts, RunsPrograms: r.engine.RunsPrograms, Slow: wait.Slow},
-		Renderer: r.engine.Renderer, Discovery: m.Discovery, Report: func(message string) { wait.Report(v.Mask(message)) },
+		Renderer: r.engine.Renderer, Discovery: m.Discovery, Report: wait.Report,
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/deletion"
+	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 )
@@ -93,9 +94,10 @@ func (r Runner) running(ctx context.Context, live *unstructured.Unstructured) (b
 	if live == nil || ready.Finished(live).Done {
 		return false, nil
 	}
-	pods, err := ready.Pods(ctx, r.Cluster, live)
-	return slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-		return pod.Status.Phase != corev1.PodFailed && slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
-			func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
+	all, err := pods.Of(ctx, r.Cluster, live)
+	return slices.ContainsFunc(all, func(pod corev1.Pod) bool {
+		// A sidecar runs while the work cannot start, and after it has ended.
+		works := func(c corev1.ContainerStatus) bool { return c.State.Running != nil && !pods.IsSidecar(&pod, c.Name) }
+		return pod.Status.Phase != corev1.PodFailed && slices.ContainsFunc(pods.Containers(&pod), works)
 	}), err
 }

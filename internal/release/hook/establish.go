@@ -11,6 +11,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/merge"
@@ -80,7 +81,7 @@ func found(item deletion.Item) bool {
 
 // Refusal is the error for an object that a hook may neither replace nor adopt.
 func Refusal(item deletion.Item) error {
-	return fault.Permanentf("%s already exists; %s", item, item.Verdict.Reason)
+	return fault.Permanentf("%s already exists; %s", item, redact.Own(item.Verdict.Reason))
 }
 
 // Clear deletes an object that the rule has let go, once it has no running container.

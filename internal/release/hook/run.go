@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/ready"
@@ -86,7 +86,7 @@ func (r Runner) start(ctx context.Context, h Hook, objects []kube.Object, live [
 }
 
 // Output returns what the hook's pods have logged, if its output policy asks for that after this run.
-func (r Runner) Output(ctx context.Context, h Hook, run record.HookRun) string {
+func (r Runner) Output(ctx context.Context, h Hook, run record.HookRun) (output redact.Text) {
 	policy := release.HookOutputOnSucceeded
 	if run.Phase == release.HookPhaseFailed {
 		policy = release.HookOutputOnFailed
@@ -94,11 +94,13 @@ func (r Runner) Output(ctx context.Context, h Hook, run record.HookRun) string {
 	if !slices.Contains(h.OutputLogPolicies, policy) {
 		return ""
 	}
-	var outputs []string
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
 	for _, object := range r.Printing(ctx, h) {
-		outputs = append(outputs, ready.Output(ctx, r.Cluster, object))
+		all, _ := r.Wait.Pods.Of(ctx, object) // As in Helm, a log that cannot be read fails nothing.
+		output = redact.Join("\n", output, r.Wait.Pods.Output(ctx, all))
 	}
-	return strings.TrimSpace(strings.Join(outputs, "\n"))
+	return output
 }
 
 // Printing returns the hook's live Jobs and Pods.

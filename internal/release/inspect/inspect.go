@@ -10,6 +10,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/lease"
@@ -119,7 +120,7 @@ func (s *Inspection) status(ctx context.Context, withNotes bool) (protocol.Findi
 			return finding, err
 		default:
 			// Helm's own descriptions can quote a Secret.
-			info.Chart, info.Updated, info.Description = body.Chart(), body.Info.LastDeployed.Time, s.Mask(body.Info.Description)
+			info.Chart, info.Updated, info.Description = body.Chart(), body.Info.LastDeployed.Time, s.Mask(redact.Quote(body.Info.Description))
 			if finding.DeployedChart = info.Chart; withNotes {
 				finding.Notes = body.Info.Notes
 			}
@@ -163,7 +164,7 @@ func (s *Inspection) dryRun(ctx context.Context) (protocol.Finding, error) {
 		return finding, s.NotInstalled()
 	}
 	finding.Revision++
-	ctx = warn.To(ctx, func(text string) { finding.Warnings = append(finding.Warnings, s.Mask(text)) }) // Only rendering warns here.
+	ctx = warn.To(ctx, func(text redact.Text) { finding.Warnings = append(finding.Warnings, s.Mask(text)) }) // Only rendering warns here.
 	d, err := s.Revision(ctx, history, protocol.DecisionStep{Decision: protocol.Decision{Verb: history.NextVerb(), Revision: finding.Revision}})
 	if err != nil {
 		return finding, err

@@ -36,7 +36,7 @@ type planning struct {
 	masker *redact.Masker
 	// heard has the warnings of the code that a deploy runs too.
 	heardMu sync.Mutex
-	heard   map[string]bool
+	heard   map[redact.Text]bool
 	// redefined are the kinds whose CRD the plan changes.
 	redefined []schema.GroupVersionKind
 }
@@ -55,7 +55,7 @@ func (s *Inspection) planning(ctx context.Context, goal protocol.Goal, work func
 	if err != nil {
 		return finding, err
 	}
-	p := &planning{Inspection: s, history: history, found: finding, heard: map[string]bool{}}
+	p := &planning{Inspection: s, history: history, found: finding, heard: map[redact.Text]bool{}}
 	if p.books, err = s.Ledger(ctx, history); err != nil {
 		return finding, err
 	}
@@ -66,7 +66,7 @@ func (s *Inspection) planning(ctx context.Context, goal protocol.Goal, work func
 		err = work(warn.To(ctx, p.hear), p)
 	}
 	if errors.Is(err, draft.ErrNoSource) && len(s.Spec.Needs) > 0 {
-		p.found.Answer, p.found.Reason, err = protocol.AnswerUnverified, s.Mask(err.Error())+" yet", nil
+		p.found.Answer, p.found.Reason, err = protocol.AnswerUnverified, s.Mask(redact.Of(err))+" yet", nil
 	}
 	for _, warning := range slices.Sorted(maps.Keys(p.heard)) {
 		p.warn("%s", warning)
@@ -74,14 +74,14 @@ func (s *Inspection) planning(ctx context.Context, goal protocol.Goal, work func
 	return p.found, err
 }
 
-func (p *planning) hear(warning string) {
+func (p *planning) hear(warning redact.Text) {
 	p.heardMu.Lock()
 	defer p.heardMu.Unlock()
 	p.heard[warning] = true
 }
 
 func (p *planning) warn(format string, args ...any) {
-	p.found.Warnings = append(p.found.Warnings, p.Mask(fmt.Sprintf(format, args...)))
+	p.found.Warnings = append(p.found.Warnings, p.Mask(redact.Sprintf(format, args...)))
 }
 
 func (p *planning) work(ctx context.Context) (err error) {

@@ -5,7 +5,6 @@ package lease
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"strconv"
 	"strings"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/record"
 )
 
@@ -74,7 +74,7 @@ func List(ctx context.Context, cluster *kube.Cluster, namespace string) (Listing
 	ours := metav1.ListOptions{LabelSelector: kube.ManagedByLabel + "=helmflow,!" + archiveLabel}
 	list, err := cluster.Typed.CoordinationV1().Leases(namespace).List(ctx, ours)
 	if err != nil {
-		return Listing{}, fmt.Errorf("list the locks: %w", err)
+		return Listing{}, redact.Errorf("list the locks: %w", err)
 	}
 	listing := Listing{stampOf(list.ResourceVersion), map[string]*coordinationv1.Lease{}}
 	for i, lease := range list.Items {
@@ -148,7 +148,7 @@ func (l *Lock) Peek(ctx context.Context, last *Holder) (*Holder, error) {
 	if fault.Absent(err) {
 		lease = nil
 	} else if err != nil {
-		return nil, fmt.Errorf("read the lock: %w", err)
+		return nil, redact.Errorf("read the lock: %w", err)
 	}
 	l.saw(lease)
 	holder := holderOf(lease)
@@ -223,7 +223,7 @@ func (l *Lock) Take(ctx context.Context, from *Holder) (bool, error) {
 	case outraced(err), !known && apierrors.IsInvalid(err):
 		return false, nil
 	case err != nil:
-		return false, fmt.Errorf("take the lock: %w", err)
+		return false, redact.Errorf("take the lock: %w", err)
 	}
 	l.confirm(lease, now.Time)
 	return true, nil

@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"reflect"
 	"time"
@@ -14,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 )
 
@@ -96,7 +96,7 @@ func (l *Lock) change(ctx context.Context, purpose string, change func(*coordina
 		case err == nil, fault.Absent(err): // The namespace may be missing, and then holds nothing to keep a record of.
 			return nil
 		default:
-			return fmt.Errorf("%s: %w", purpose, err)
+			return redact.Errorf("%s: %w", redact.Own(purpose), err)
 		}
 	}
 }

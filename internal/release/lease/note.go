@@ -14,6 +14,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const noteAnnotation = "helmflow.io/note"
@@ -43,7 +44,7 @@ func format[T any](content *T) (string, error) {
 func (n Note[T]) Read(ctx context.Context, cluster *kube.Cluster, namespace string) (*T, error) {
 	content, err := read[T](ctx, cluster.Typed.CoordinationV1().Leases(namespace), string(n))
 	if err != nil {
-		return nil, fmt.Errorf("read the Lease %s/%s: %w", namespace, n, err)
+		return nil, redact.Errorf("read the Lease %s/%s: %w", namespace, n, err)
 	}
 	return content, nil
 }
@@ -62,7 +63,7 @@ func read[T any](ctx context.Context, leases coordination.LeaseInterface, name s
 func (n Note[T]) ReadAll(ctx context.Context, cluster *kube.Cluster, namespaces []string) (map[string]*T, error) {
 	list, err := cluster.Typed.CoordinationV1().Leases("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + string(n)})
 	if err != nil {
-		return nil, fmt.Errorf("list the Leases %s: %w", n, err)
+		return nil, redact.Errorf("list the Leases %s: %w", n, err)
 	}
 	notes := map[string]*T{}
 	for _, lease := range list.Items {
@@ -84,7 +85,7 @@ func (n Note[T]) Edit(ctx context.Context, cluster *kube.Cluster, namespace stri
 		case fault.Absent(err), apierrors.HasStatusCause(err, "NamespaceTerminating"):
 			return false, nil
 		case err != nil:
-			return false, fmt.Errorf("write the Lease %s/%s: %w", namespace, n, err)
+			return false, redact.Errorf("write the Lease %s/%s: %w", namespace, n, err)
 		default:
 			return true, nil
 		}

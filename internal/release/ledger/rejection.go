@@ -9,6 +9,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -38,12 +39,12 @@ func (r Rejection) Refusal() error {
 	switch {
 	case r.Digest == Absent:
 		const uninstall = "its uninstall was rejected (%s); change what was deployed with it, or try again with --redeploy"
-		return fault.Failf(api.ReasonRejected, uninstall, r.Why)
+		return fault.Failf(api.ReasonRejected, uninstall, redact.Own(r.Why))
 	case r.Revision == 0:
-		return fault.Failf(api.ReasonRejected, "a run with the same chart and values was rejected (%s); %s", r.Why, wayOut)
+		return fault.Failf(api.ReasonRejected, "a run with the same chart and values was rejected (%s); %s", redact.Own(r.Why), redact.Own(wayOut))
 	}
 	const same = "revision %d had the same chart and values, and was rejected (%s); %s"
-	return fault.Failf(api.ReasonRejected, same, r.Revision, r.Why, wayOut)
+	return fault.Failf(api.ReasonRejected, same, r.Revision, redact.Own(r.Why), redact.Own(wayOut))
 }
 
 // Against returns the rejections of an input. A revision that was let through after them may be finished.
@@ -132,7 +133,7 @@ func (l *Ledger) Pass(wave bool) error {
 	last := l.Last()
 	if last.Proof.Rejection != "" {
 		const rejected = "another run has rejected revision %d meanwhile (%s)"
-		return fault.Failf(api.ReasonRejected, rejected, last.Revision, last.Proof.Rejection)
+		return fault.Failf(api.ReasonRejected, rejected, last.Revision, redact.Own(last.Proof.Rejection))
 	}
 	last.Proof.Own, last.Proof.Wave = last.Proof.Own || !wave, last.Proof.Wave || wave
 	l.Entries[len(l.Entries)-1] = last

@@ -60,7 +60,7 @@ func (l *Ledger) Undoing(scope protocol.Scope, me Party) Undoing {
 	for _, e := range slices.Backward(entries) {
 		passed := e.State == Undone || e.State == Replaced || e.Outcome == Failed || e.Outcome == FailedEarly
 		// What a retried job has inherited may lie on what an earlier one has left open.
-		if !passed && !goes(e) && (e.State != Open || scope.Committed) {
+		if !passed && !goes(e) && e.State != Open {
 			break
 		}
 		first, touched = e, touched || e.Outcome != FailedEarly && (goes(e) || !passed)

@@ -9,16 +9,21 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 func TestALongLogKeepsItsEndAndNoHalfOfASecret(t *testing.T) {
-	const secret, stamp = "hunter2-hunter2", "2026-01-02T03:04:05.000000006Z "
-	long := stamp + strings.Repeat("x", maxLineBytes/2-7) + secret + strings.Repeat("\xff", maxLineBytes)
-	reader := Reader{Mask: strings.NewReplacer(secret, "***").Replace}
-	kept := reader.masked(append(slices.Repeat([]string{long}, 100), stamp+"the error"))
+	const secret = "hunter2-hunter2"
+	var masker redact.Masker
+	masker.Text(secret)
+	reader := Reader{Mask: masker.Message}
+	long := pods.Line{Text: strings.Repeat("x", maxLineBytes/2-7) + secret + strings.Repeat("\xff", maxLineBytes)}
+	_, cut := reader.masked(pods.Log{Lines: []pods.Line{long}})
+	require.True(t, cut)
+	kept, _ := reader.masked(pods.Log{Lines: append(slices.Repeat([]pods.Line{long}, 100), pods.Line{Text: "the error"})})
 	require.Equal(t, "the error", kept[len(kept)-1].Text)
-	require.Equal(t, 6, kept[0].Time.Nanosecond())
 	require.Len(t, kept, maxLogBytes/maxLineBytes)
 	require.NotContains(t, kept[0].Text, "hunter")
 }

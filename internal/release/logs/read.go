@@ -7,19 +7,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // The bounds of one container's log, and of the pods of one object. docs/commands.md states them.
 const (
-	maxLines     = 2000
 	maxLogBytes  = 64 << 10
 	maxLineBytes = 4 << 10
 	maxPods      = 3
@@ -27,69 +25,66 @@ const (
 
 // Reader reads the logs of one revision.
 type Reader struct {
-	Cluster  *kube.Cluster
-	Mask     func(string) string
+	Pods     *pods.Reader
+	Mask     func(redact.Text) string
 	Run      string
 	Revision int
 }
 
 // OfHook returns those of a hook's Job or Pod.
 func (r Reader) OfHook(ctx context.Context, event string, live *unstructured.Unstructured) []protocol.Log {
-	return r.read(ctx, event, live, func(c corev1.ContainerStatus) (wanted, previous bool) {
-		return c.State.Waiting == nil || c.RestartCount > 0, c.State.Waiting != nil
-	})
+	return r.read(ctx, event, live, pods.RunsOf)
 }
 
 // OfTrouble returns those of an object's containers that have failed or are not ready.
 func (r Reader) OfTrouble(ctx context.Context, live *unstructured.Unstructured) []protocol.Log {
-	return r.read(ctx, "", live, ready.Troubled)
+	return r.read(ctx, "", live, func(pod *corev1.Pod, c corev1.ContainerStatus) []pods.Run {
+		if trouble := pods.ContainerTrouble(pod, c); trouble.Tells() {
+			return []pods.Run{trouble.Run}
+		}
+		return nil
+	})
 }
 
-func (r Reader) read(ctx context.Context, event string, live *unstructured.Unstructured, choose func(corev1.ContainerStatus) (wanted, previous bool)) (all []protocol.Log) {
-	pods, _ := ready.Pods(ctx, r.Cluster, live) // What cannot be read is left out.
-	containers := func(pod corev1.Pod) []corev1.ContainerStatus {
-		return slices.DeleteFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(c corev1.ContainerStatus) bool {
-			wanted, _ := choose(c)
-			return !wanted
-		})
+func (r Reader) read(
+	ctx context.Context, event string, live *unstructured.Unstructured, choose func(*corev1.Pod, corev1.ContainerStatus) []pods.Run,
+) (all []protocol.Log) {
+	found, _ := r.Pods.Of(ctx, live) // What cannot be read is left out.
+	var byPod [][]pods.Run
+	for _, pod := range found {
+		var runs []pods.Run
+		for _, c := range pods.Containers(&pod) {
+			runs = append(runs, choose(&pod, c)...)
+		}
+		if len(runs) > 0 {
+			byPod = append(byPod, runs)
+		}
 	}
-	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return len(containers(pod)) == 0 })
-	slices.SortStableFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	for _, pod := range pods[max(len(pods)-maxPods, 0):] {
-		for _, c := range containers(pod) {
-			_, previous := choose(c)
-			log := protocol.Log{
-				ID: fmt.Sprintf("%s/%s/%d/%d", pod.UID, c.Name, c.RestartCount, r.Revision), Run: r.Run, Revision: r.Revision,
-				Event: event, Object: live.GetKind() + "/" + live.GetName(), Pod: pod.Name, Container: c.Name,
-			}
-			lines := ready.Tail(ctx, r.Cluster, &pod, corev1.PodLogOptions{Container: c.Name, Previous: previous, Timestamps: true}, maxLines)
-			if log.Lines = r.masked(lines); len(log.Lines) > 0 {
-				log.Cut = len(lines) == maxLines || len(log.Lines) < len(lines)
-				all = append(all, log)
-			}
+	for _, run := range slices.Concat(byPod[max(len(byPod)-maxPods, 0):]...) {
+		log := protocol.Log{
+			ID: fmt.Sprint(run.ID(), "/", r.Revision), Run: r.Run, Revision: r.Revision,
+			Event: event, Object: live.GetKind() + "/" + live.GetName(), Pod: run.Pod.Name, Container: run.Container,
+		}
+		if log.Lines, log.Cut = r.masked(r.Pods.Log(ctx, run)); len(log.Lines) > 0 {
+			all = append(all, log)
 		}
 	}
 	return all
 }
 
-// masked returns as many of the last lines as fit. A line is cut only once it is masked.
-func (r Reader) masked(lines []string) (kept []protocol.LogLine) {
+// masked returns as many of the last lines as fit. A line is shortened only once it is masked.
+func (r Reader) masked(log pods.Log) (kept []protocol.LogLine, cut bool) {
 	size := 0
-	for _, text := range slices.Backward(lines) {
-		var line protocol.LogLine
-		stamp, rest, _ := strings.Cut(text, " ")
-		if at, err := time.Parse(time.RFC3339Nano, stamp); err == nil {
-			line.Time, text = at.UTC(), rest
+	for _, line := range slices.Backward(log.Lines) {
+		text := r.Mask(line.Quoted())
+		if len(text) > maxLineBytes {
+			text, log.Cut = text[:maxLineBytes/2]+" […] "+text[len(text)-maxLineBytes/2:], true
 		}
-		if line.Text = r.Mask(text); len(line.Text) > maxLineBytes {
-			line.Text = line.Text[:maxLineBytes/2] + " […] " + line.Text[len(line.Text)-maxLineBytes/2:]
-		}
-		if size += len(line.Text) + 1; size > maxLogBytes {
+		if size += len(text) + 1; size > maxLogBytes {
 			break
 		}
-		line.Text = strings.ToValidUTF8(line.Text, "\ufffd")
-		kept = append(kept, line)
+		kept = append(kept, protocol.LogLine{Time: line.Time, Text: strings.ToValidUTF8(text, "\ufffd")})
 	}
 	slices.Reverse(kept)
-	return kept
+	return kept, log.Cut || len(kept) < len(log.Lines)
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -47,7 +47,7 @@ func (s Store) load(ctx context.Context) (_ *corev1.Secret, kept []protocol.Log,
 	case fault.Absent(err):
 		return nil, nil, nil
 	case err != nil:
-		return nil, nil, fmt.Errorf("read the Secret %s: %w", s.secretName(), err)
+		return nil, nil, redact.Errorf("read the Secret %s: %w", s.secretName(), err)
 	case secret.Type != SecretType:
 		return nil, nil, fault.Permanentf("the Secret %s is not of the type %s", s.secretName(), SecretType)
 	}

@@ -4,7 +4,6 @@ package offline
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -18,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/render"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -59,7 +59,7 @@ func (e *Engine) Warm() { e.pool.Warm() }
 // Close ends its child processes.
 func (e *Engine) Close() { e.pool.Close() }
 
-var errNeedsCluster = errors.New("its credentials lie in a Secret, which only a cluster has")
+var errNeedsCluster = redact.Errorf("its credentials lie in a Secret, which only a cluster has")
 
 func (e *Engine) request(stack api.Stack, release api.Release) fetch.Request {
 	return fetch.Request{Chart: release.Chart, Repositories: stack.Repositories, NotBefore: e.started, ReadSecret: func(_ context.Context, ref string) (map[string][]byte, error) {

@@ -57,9 +57,9 @@ func (e *Engine) Render(ctx context.Context, stack api.Stack, sources map[string
 		switch {
 		case err == nil:
 		case errors.Is(err, errNeedsCluster), source.Open && lacksValues(err):
-			r.result.Unrendered = r.Mask(err.Error())
+			r.result.Unrendered = r.Mask(redact.Of(err))
 		default:
-			r.result.Error, r.result.Unreachable = r.Mask(err.Error()), fault.Classify(err).Class == fault.ClassTransient
+			r.result.Error, r.result.Unreachable = r.Mask(redact.Of(err)), fault.Classify(err).Class == fault.ClassTransient
 		}
 		return r.result
 	})
@@ -133,7 +133,7 @@ func (r *rendering) objects(ctx context.Context, request render.Request) (object
 	r.Secrets.AddRecord(body)
 	r.result.Warnings = nil
 	for _, warning := range result.Warnings {
-		r.result.Warnings = append(r.result.Warnings, r.Mask(warning))
+		r.result.Warnings = append(r.result.Warnings, r.Mask(redact.Quote(warning)))
 	}
 	secrets := r.Secrets.Sensitive()
 	secrets.Name(r.Spec.Name)

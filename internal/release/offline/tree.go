@@ -3,7 +3,6 @@ package offline
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,6 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
+
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // treeMark is the file by which a folder is known to hold only what WriteTree has written.
@@ -49,7 +50,7 @@ func (r Rendered) folder() string { return filepath.Join(r.Cluster, r.Namespace,
 func CheckTree(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if _, unmarked := os.Stat(filepath.Join(dir, treeMark)); err == nil && len(entries) > 0 && unmarked != nil {
-		return fmt.Errorf("%s holds files that helmflow template has not written: name an empty or a new folder", dir)
+		return redact.Errorf("%s holds files that helmflow template has not written: name an empty or a new folder", dir)
 	} else if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -66,7 +67,7 @@ func claim(dir, environment string, releases []Rendered) error {
 		if i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, r.Cluster+": ") }); i < 0 {
 			lines = append(lines, own)
 		} else if lines[i] != own {
-			return fmt.Errorf("%s holds the environment %q: give each of the two a folder of its own", filepath.Join(dir, r.Cluster), lines[i][len(r.Cluster)+2:])
+			return redact.Errorf("%s holds the environment %q: give each of the two a folder of its own", filepath.Join(dir, r.Cluster), lines[i][len(r.Cluster)+2:])
 		}
 	}
 	slices.Sort(lines)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/pods"
 )
 
 // Excuse is a reason for which an object that is not done may pass all the same,
@@ -36,14 +37,12 @@ const (
 const (
 	// excuseAfter is the moment that an object has to get done.
 	excuseAfter = 3 * time.Second
-	// nodeSilence is how long a node may say nothing about a pod before it counts as lost.
-	nodeSilence = 30 * time.Second
 	// overQuota is in the apiserver's refusal of a pod, which controllers pass on as text.
 	overQuota = "exceeded quota"
 )
 
-// holds looks up whether the excuse holds. What may not be read excuses nothing.
-func (e Excuse) holds(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) (holds bool, err error) {
+// Holds looks up whether the excuse holds. What may not be read excuses nothing.
+func (e Excuse) Holds(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) (holds bool, err error) {
 	switch e {
 	case NoRoom:
 		holds, err = lacksRoom(ctx, cluster, live)
@@ -59,39 +58,21 @@ func (e Excuse) holds(ctx context.Context, cluster *kube.Cluster, live *unstruct
 }
 
 func lacksRoom(ctx context.Context, cluster *kube.Cluster, live *unstructured.Unstructured) (bool, error) {
-	pods, err := Pods(ctx, cluster, live)
+	all, err := pods.Of(ctx, cluster, live)
 	switch {
-	case err != nil, slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !blameless(pod, time.Now()) }):
+	case err != nil, slices.ContainsFunc(all, func(pod corev1.Pod) bool { return !pods.Blameless(&pod, time.Now()) }):
 		return false, err
-	case slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !podHas(pod, corev1.PodReady, corev1.ConditionTrue) }):
+	case slices.ContainsFunc(all, func(pod corev1.Pod) bool { return !pods.Is(&pod, corev1.PodReady) }):
 		return true, nil
 	case live.GetKind() != "DaemonSet":
 		failure := conditionOf(live, "ReplicaFailure")
-		return failure.is("True") && strings.Contains(failure.cause(), overQuota), nil
+		return failure.is("True") && strings.Contains(failure.cause().String(), overQuota), nil
 	}
 	// A DaemonSet has no condition for it.
 	events, err := cluster.Typed.CoreV1().Events(live.GetNamespace()).List(ctx, metav1.ListOptions{
 		FieldSelector: fmt.Sprintf("reason=FailedCreate,involvedObject.uid=%s", live.GetUID()),
 	})
 	return err == nil && slices.ContainsFunc(events.Items, func(event corev1.Event) bool { return strings.Contains(event.Message, overQuota) }), err
-}
-
-// blameless reports whether a pod is ready, has ended for good, has no node that takes it, or is on a node that is lost.
-func blameless(pod corev1.Pod, now time.Time) bool {
-	switch {
-	case podHas(pod, corev1.PodReady, corev1.ConditionTrue), podHas(pod, corev1.PodScheduled, corev1.ConditionFalse):
-		return true
-	case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodFailed, pod.Status.Phase == corev1.PodSucceeded:
-		return true // Its controller no longer counts it.
-	case len(pod.Status.InitContainerStatuses)+len(pod.Status.ContainerStatuses) == 0:
-		return now.Sub(pod.CreationTimestamp.Time) > nodeSilence
-	}
-	// The node controller marks a lost node's pods unready, and leaves the rest of their status alone.
-	return podHas(pod, corev1.ContainersReady, corev1.ConditionTrue) && len(pod.Spec.ReadinessGates) == 0
-}
-
-func podHas(pod corev1.Pod, name corev1.PodConditionType, status corev1.ConditionStatus) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == name && c.Status == status })
 }
 
 // waitsForConsumer reads the claim's class. A user of one namespace may not, but can read the event that says the same.

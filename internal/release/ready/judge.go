@@ -10,6 +10,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
 )
 
@@ -99,7 +100,7 @@ func Finished(live *unstructured.Unstructured) State {
 		return State{Done: conditionOf(live, "Complete").is("True"), Detail: "not finished"}
 	case kube.PodKind:
 		phase := text(live, "status", "phase")
-		return State{Done: phase == "Succeeded", Failed: phase == "Failed", Detail: "phase " + cmp.Or(phase, "Pending")}
+		return State{Done: phase == "Succeeded", Failed: phase == "Failed", Detail: "phase " + redact.Own(cmp.Or(phase, "Pending"))}
 	}
 	return State{Done: true}
 }
@@ -111,7 +112,7 @@ func Gone(before []*unstructured.Unstructured) Judge {
 			return State{Done: true}
 		}
 		if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
-			return State{Detail: "its deletion is held by the finalizer " + strings.Join(finalizers, ", ")}
+			return State{Detail: "its deletion is held by the finalizer " + redact.Quote(strings.Join(finalizers, ", "))}
 		}
 		return State{Detail: "it is being deleted"}
 	}
@@ -134,14 +135,14 @@ func conditionOf(live *unstructured.Unstructured, name string) condition {
 
 func (c condition) is(status string) bool { return strings.EqualFold(fmt.Sprint(c["status"]), status) }
 
-func (c condition) cause() string {
+func (c condition) cause() redact.Text {
 	reason, _ := c["reason"].(string)
 	message, _ := c["message"].(string)
-	return strings.Trim(reason+": "+message, ": ")
+	return redact.Quote(strings.Trim(reason+": "+message, ": "))
 }
 
-func (c condition) String() string {
-	return strings.TrimSuffix(fmt.Sprintf("%v is %v: %s", c["type"], c["status"], c.cause()), ": ")
+func (c condition) text() redact.Text {
+	return redact.Join(": ", redact.Sprintf("%v is %v", c["type"], c["status"]), c.cause())
 }
 
 // behind reports whether an observedGeneration, which may be a number in a string, is older than the object.

@@ -2,7 +2,6 @@ package ready
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // builtIn has the built-in kinds that are not ready the moment they exist. docs/objects.md has the same table in words.
@@ -58,7 +58,7 @@ func pod(live *unstructured.Unstructured) State {
 
 func claim(live *unstructured.Unstructured) State {
 	phase := cmp.Or(text(live, "status", "phase"), "Pending")
-	state := State{Done: phase == "Bound", Detail: "phase " + phase}
+	state := State{Done: phase == "Bound", Detail: "phase " + redact.Quote(phase)}
 	// The scheduler names a node once a pod wants the claim, and from then on the volume is under way.
 	if phase == "Pending" && live.GetAnnotations()["volume.kubernetes.io/selected-node"] == "" && text(live, "spec", "volumeName") == "" {
 		state.Excuse = NoConsumer
@@ -68,7 +68,7 @@ func claim(live *unstructured.Unstructured) State {
 
 func definition(live *unstructured.Unstructured) State {
 	if names := conditionOf(live, "NamesAccepted"); names.is("False") {
-		return State{Detail: names.String()}
+		return State{Detail: names.text()}
 	}
 	established := conditionOf(live, "Established")
 	return State{Done: established.is("True"), Detail: joined("not established", established.cause())}
@@ -91,7 +91,7 @@ func custom(o kube.Object, live *unstructured.Unstructured) State {
 	state := byStatus(o, live)
 	for _, field := range []string{"suspend", "paused"} {
 		if !state.Done && kube.Child(o.Object, "spec", field) == true {
-			return State{Detail: joined("it has spec."+field, state.Detail), Excuse: Bearable}
+			return State{Detail: joined(redact.Sprintf("it has spec.%s", field), state.Detail), Excuse: Bearable}
 		}
 	}
 	return state
@@ -104,12 +104,12 @@ func byStatus(o kube.Object, live *unstructured.Unstructured) State {
 	}
 	for _, name := range []string{"Reconciling", "Stalled"} {
 		if c := conditionOf(live, name); c.is("True") {
-			return State{Detail: c.String()}
+			return State{Detail: c.text()}
 		}
 	}
 	switch ready := conditionOf(live, "Ready"); {
 	case ready.is("False"), ready.is("Unknown"):
-		return State{Detail: ready.String()}
+		return State{Detail: ready.text()}
 	case ready != nil && o.HasStatus && behind(ready["observedGeneration"], live):
 		// Not every controller writes a condition anew that has not changed.
 		return State{Detail: "its condition Ready is from before the change", Excuse: Bearable}
@@ -118,14 +118,14 @@ func byStatus(o kube.Object, live *unstructured.Unstructured) State {
 	}
 	for _, hint := range hints {
 		if c := conditionOf(live, hint.name); c.is(hint.bad) {
-			return State{Detail: c.String(), Excuse: Bearable}
+			return State{Detail: c.text(), Excuse: Bearable}
 		}
 	}
 	if phase := text(live, "status", "phase"); slices.Contains([]string{"failed", "error", "degraded"}, strings.ToLower(phase)) {
-		return State{Detail: "phase " + phase, Excuse: Bearable}
+		return State{Detail: "phase " + redact.Quote(phase), Excuse: Bearable}
 	}
 	if status, _ := live.Object["status"].(map[string]any); o.HasStatus && len(status) == 0 && live.GetGeneration() == 1 {
-		return State{Detail: fmt.Sprintf("no controller has reported on the %s yet", live.GetKind()), Excuse: NoController}
+		return State{Detail: redact.Sprintf("no controller has reported on the %s yet", live.GetKind()), Excuse: NoController}
 	}
 	return State{Done: true}
 }

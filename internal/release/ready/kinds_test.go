@@ -2,11 +2,8 @@ package ready
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // e2e/objects has the built-in kinds against their real controllers. Here are the states that those pass too quickly, or never reach.
@@ -79,23 +76,4 @@ func TestACustomResourcesStatusIsReadInWhateverFormItHas(t *testing.T) {
 	}
 	require.Equal(t, "excusable", stateOf(t, kind, "spec: {suspend: true}, status: {observedGeneration: -1}", true))
 	require.Equal(t, "ready", stateOf(t, kind, "status: {observedGeneration: 1}", false), "writing the status has made generation 2")
-}
-
-func TestOnlyTheClusterExcusesAPod(t *testing.T) {
-	now := time.Now()
-	pod := func(age time.Duration, containers int, name corev1.PodConditionType, status corev1.ConditionStatus) corev1.Pod {
-		return corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(now.Add(-age))},
-			Status:     corev1.PodStatus{ContainerStatuses: make([]corev1.ContainerStatus, containers), Conditions: []corev1.PodCondition{{Type: name, Status: status}}},
-		}
-	}
-	lost := pod(time.Hour, 1, corev1.ContainersReady, corev1.ConditionTrue)
-	gated := *lost.DeepCopy()
-	gated.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "example.com/healthy"}}
-	require.True(t, blameless(pod(0, 0, corev1.PodScheduled, corev1.ConditionFalse), now), "unschedulable")
-	require.True(t, blameless(pod(time.Minute, 0, corev1.PodScheduled, corev1.ConditionTrue), now), "its node never took it")
-	require.True(t, blameless(lost, now), "its node was lost")
-	require.False(t, blameless(pod(time.Second, 0, corev1.PodScheduled, corev1.ConditionTrue), now), "just scheduled")
-	require.False(t, blameless(pod(time.Hour, 1, corev1.ContainersReady, corev1.ConditionFalse), now), "fails its probe")
-	require.False(t, blameless(gated, now), "fails its gate")
 }

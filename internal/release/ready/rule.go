@@ -7,6 +7,7 @@ import (
 	"github.com/helmflow/helmflow/internal/expression"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // compileRule turns a health rule into a judge.
@@ -24,11 +25,11 @@ func compileRule(rule api.Health, object kube.Object) (func(*unstructured.Unstru
 		case !seen(object, live):
 			return unobserved
 		case hasFailed != nil && hasFailed.Holds(live.Object):
-			return State{Failed: true, Detail: rule.Failed + " is true"}
+			return State{Failed: true, Detail: redact.Quote(rule.Failed) + " is true"}
 		case isReady == nil:
 			return Current(object, live)
 		}
-		return State{Done: isReady.Holds(live.Object), Detail: rule.Ready + " is not true"}
+		return State{Done: isReady.Holds(live.Object), Detail: redact.Quote(rule.Ready) + " is not true"}
 	}, nil
 }
 

@@ -4,32 +4,32 @@ package ready
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // Sentinels that the errors of Until wrap.
 var (
-	ErrTimeout = errors.New("timed out")
-	ErrFailed  = errors.New("failed")
+	ErrTimeout = redact.Errorf("timed out")
+	ErrFailed  = redact.Errorf("failed")
 )
 
 // State is where one live object stands.
 type State struct {
 	Done, Failed bool
 	// Detail says briefly what is missing or wrong.
-	Detail string
+	Detail redact.Text
 	// Warning is what the user is told if the wait ends well.
-	Warning string
+	Warning redact.Text
 	Excuse  Excuse
 }
 
@@ -44,6 +44,9 @@ type Wait struct {
 	Report, Slow func(message string)
 	// Check is called now and then, and ends the wait with its error.
 	Check func(context.Context) error
+	// Pods explains what is waited for, and Mask makes that fit to report. Work that nobody follows has neither.
+	Pods *pods.Reader
+	Mask func(redact.Text) string
 }
 
 // Silent is the wait of work that nobody follows.
@@ -78,7 +81,9 @@ const (
 func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, judge Judge, wait Wait) error {
 	view := cluster.View(objects)
 	defer view.Close()
-	w := &waiter{cluster: cluster, objects: objects, judge: judge, view: view}
+	ctx, stopFollowing := context.WithCancel(ctx)
+	defer stopFollowing()
+	w := &waiter{cluster: cluster, objects: objects, judge: judge, view: view, pods: wait.Pods, followed: map[types.UID]bool{}}
 	for pause, first := firstLook, true; ; pause, first = min(pause*3/2, slowestLook), false {
 		late := wait.Left(time.Second) <= 0
 		if err := view.Read(ctx); err != nil {
@@ -101,7 +106,9 @@ func Until(ctx context.Context, cluster *kube.Cluster, objects []kube.Object, ju
 					return err
 				}
 			}
-			wait.Report("waiting for " + w.explain(ctx, false))
+			if wait.Mask != nil {
+				wait.Report(wait.Mask("waiting for " + w.explain(ctx, false)))
+			}
 		}
 		// Where many wait, the cluster is busy, and asking why only slows it.
 		pause = min(pause+time.Duration(cluster.Waiters())*100*time.Millisecond, slowestLook)
@@ -117,14 +124,14 @@ func Soon(ctx context.Context, view *kube.View, judge Judge) bool {
 		return false
 	}
 	for {
-		var warnings []string
+		var warnings []redact.Text
 		done := true
 		for i, live := range view.Live() {
 			state := judge(i, live)
 			if done = done && state.Done; state.Failed {
 				return false
 			} else if state.Warning != "" {
-				warnings = append(warnings, fmt.Sprintf("%s: %s", view.Object(i), state.Warning))
+				warnings = append(warnings, redact.Sprintf("%s: %s", view.Object(i), state.Warning))
 			}
 		}
 		if done {
@@ -149,6 +156,9 @@ type waiter struct {
 	objects []kube.Object
 	judge   Judge
 	view    *kube.View
+	pods    *pods.Reader
+	// followed has the Jobs and Pods whose logs are being read.
+	followed map[types.UID]bool
 	// excusable is since when all that is not done has had an excuse.
 	excusable time.Time
 }
@@ -179,7 +189,10 @@ func (w *waiter) over(ctx context.Context) (done bool, err error) {
 	for i, live := range lives {
 		state := w.judge(i, live)
 		if state.Failed {
-			return true, fault.Failf(api.ReasonNotReady, "%s %w: %s", w.objects[i], ErrFailed, joined(state.Detail, Explain(ctx, w.cluster, live, true)))
+			return true, fault.Failf(api.ReasonNotReady, "%s %w: %s", w.objects[i], ErrFailed, Explain(ctx, w.pods, state, live, true))
+		}
+		if oneShot := w.objects[i].Is(kube.JobKind) || w.objects[i].Is(kube.PodKind); oneShot && !state.Done {
+			w.followPods(ctx, live)
 		}
 		done, excusable = done && state.Done, excusable && (state.Done || state.Excuse != NoExcuse)
 	}
@@ -210,7 +223,7 @@ func (w *waiter) excused(ctx context.Context, late bool) (bool, error) {
 	lives := w.view.Live()
 	for i, live := range lives {
 		if state := w.judge(i, live); !state.Done {
-			if holds, err := state.Excuse.holds(ctx, w.cluster, live); !holds {
+			if holds, err := state.Excuse.Holds(ctx, w.cluster, live); !holds {
 				return false, err
 			}
 		}
@@ -224,15 +237,22 @@ func (w *waiter) warn(ctx context.Context, lives []*unstructured.Unstructured) {
 	for i, live := range lives {
 		switch state := w.judge(i, live); {
 		case !state.Done && (state.Excuse == Bearable || state.Excuse == NoRoom):
-			warn.Printf(ctx, "%s was not waited for any longer: %s", w.objects[i], joined(state.Detail, Explain(ctx, w.cluster, live, false)))
+			warn.Printf(ctx, "%s was not waited for any longer: %s", w.objects[i], Explain(ctx, w.pods, state, live, false))
 		case state.Warning != "":
 			warn.Printf(ctx, "%s: %s", w.objects[i], state.Warning)
 		}
 	}
 }
 
-func (w *waiter) explain(ctx context.Context, withLogs bool) string {
-	var lines []string
+func (w *waiter) followPods(ctx context.Context, live *unstructured.Unstructured) {
+	if live != nil && w.pods != nil && !w.followed[live.GetUID()] {
+		w.followed[live.GetUID()] = true
+		go w.pods.Follow(ctx, live)
+	}
+}
+
+func (w *waiter) explain(ctx context.Context, final bool) redact.Text {
+	var lines []redact.Text
 	open := 0
 	for i, live := range w.view.Live() {
 		state := w.judge(i, live)
@@ -240,18 +260,24 @@ func (w *waiter) explain(ctx context.Context, withLogs bool) string {
 			continue
 		}
 		if open++; open <= explained {
-			lines = append(lines, fmt.Sprintf("%s: %s", w.objects[i], joined(state.Detail, Explain(ctx, w.cluster, live, withLogs))))
+			lines = append(lines, redact.Sprintf("%s: %s", w.objects[i], Explain(ctx, w.pods, state, live, final)))
 		}
 	}
 	if open > explained {
-		lines = append(lines, fmt.Sprintf("and %d more", open-explained))
+		lines = append(lines, redact.Sprintf("and %d more", open-explained))
 	}
-	return strings.Join(lines, "\n")
+	return redact.Join("\n", lines...)
 }
 
-func joined(detail, cause string) string {
-	if detail == "" || cause == "" {
-		return detail + cause
+// Explain returns an object's state with the cause behind it. reader may be nil, and final adds the end of a log.
+func Explain(ctx context.Context, reader *pods.Reader, state State, live *unstructured.Unstructured, final bool) redact.Text {
+	if live == nil || reader == nil {
+		return state.Detail
 	}
-	return detail + "; " + cause
+	if refused := conditionOf(live, "ReplicaFailure"); refused.is("True") {
+		return joined(state.Detail, refused.cause())
+	}
+	return joined(state.Detail, reader.Explain(ctx, live, final))
 }
+
+func joined(detail, cause redact.Text) redact.Text { return redact.Join("; ", detail, cause) }

@@ -7,36 +7,37 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const onDelete = "OnDelete"
 
-// pods is what a workload's status counts.
-type pods struct {
+// counts is what a workload's status counts.
+type counts struct {
 	wanted, present, updated, available int64
 	// spare is how many may be missing, where the cluster is why.
 	spare int64
 }
 
-func replicasOf(live *unstructured.Unstructured) pods {
-	return pods{
+func replicasOf(live *unstructured.Unstructured) counts {
+	return counts{
 		wanted: number(live, "spec", "replicas"), present: number(live, "status", "replicas"),
 		updated: number(live, "status", "updatedReplicas"), available: number(live, "status", "availableReplicas"),
 	}
 }
 
 // state judges a workload whose controller replaces toUpdate of its pods.
-func (p pods) state(toUpdate int64) State {
+func (p counts) state(toUpdate int64) State {
 	missing := p.wanted - p.available
 	switch {
 	case p.updated < toUpdate:
-		return State{Detail: fmt.Sprintf("Updated: %d/%d", p.updated, toUpdate)}
+		return State{Detail: redact.Sprintf("Updated: %d/%d", p.updated, toUpdate)}
 	case p.present > p.wanted:
-		return State{Detail: fmt.Sprintf("Pending termination: %d", p.present-p.wanted)}
+		return State{Detail: redact.Sprintf("Pending termination: %d", p.present-p.wanted)}
 	case missing <= 0:
 		return State{Done: true}
 	}
-	state := State{Detail: fmt.Sprintf("Available: %d/%d", p.available, p.wanted)}
+	state := State{Detail: redact.Sprintf("Available: %d/%d", p.available, p.wanted)}
 	if p.available > 0 && missing <= p.spare {
 		state.Excuse = NoRoom
 	}
@@ -44,10 +45,10 @@ func (p pods) state(toUpdate int64) State {
 }
 
 // stateOnDelete judges a workload whose controller replaces no pod.
-func (p pods) stateOnDelete() State {
+func (p counts) stateOnDelete() State {
 	state := p.state(0)
 	if old := p.present - p.updated; old > 0 {
-		state.Warning = fmt.Sprintf("%d of its %d pods stay as they were until they are deleted, as its strategy is OnDelete", old, p.wanted)
+		state.Warning = redact.Sprintf("%d of its %d pods stay as they were until they are deleted, as its strategy is OnDelete", old, p.wanted)
 		state.Detail = joined(state.Detail, state.Warning)
 	}
 	return state
@@ -58,7 +59,7 @@ func deployment(live *unstructured.Unstructured) State {
 	if kube.Child(live.Object, "spec", "paused") == true {
 		state := State{Done: true}
 		if !p.state(p.wanted).Done {
-			state.Warning = fmt.Sprintf("it is paused, with %d of %d pods updated", p.updated, p.wanted)
+			state.Warning = redact.Sprintf("it is paused, with %d of %d pods updated", p.updated, p.wanted)
 		}
 		return state
 	}
@@ -81,13 +82,13 @@ func statefulSet(live *unstructured.Unstructured) State {
 	partition := number(live, "spec", "updateStrategy", "rollingUpdate", "partition")
 	state := p.state(p.wanted - partition)
 	if old := p.present - p.updated; old > 0 && partition > 0 {
-		state.Warning = fmt.Sprintf("%d of its %d pods stay as they were, as its partition is %d", old, p.wanted, partition)
+		state.Warning = redact.Sprintf("%d of its %d pods stay as they were, as its partition is %d", old, p.wanted, partition)
 	}
 	return state
 }
 
 func daemonSet(live *unstructured.Unstructured) State {
-	p := pods{
+	p := counts{
 		wanted: number(live, "status", "desiredNumberScheduled"), present: number(live, "status", "currentNumberScheduled"),
 		updated: number(live, "status", "updatedNumberScheduled"), available: number(live, "status", "numberAvailable"),
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 const (
@@ -30,7 +31,7 @@ const (
 )
 
 // ErrCorrupt is wrapped by errors about a record whose payload cannot be read.
-var ErrCorrupt = errors.New("the record is corrupt")
+var ErrCorrupt = redact.Errorf("the record is corrupt")
 
 // Body is a record's payload. Info, Hooks and Revision may be changed on a
 // Clone; everything else is written back as it was read.

@@ -2,7 +2,6 @@ package record
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Driver is the kind of object that holds records.
@@ -31,7 +31,7 @@ func NewDriver(name string) (Driver, error) {
 	case "configmap", "configmaps":
 		return configMaps{}, nil
 	}
-	return nil, fmt.Errorf("the storage driver %q (HELM_DRIVER) is not supported: helmflow needs the cluster's conditional writes; use secret or configmap", name)
+	return nil, redact.Errorf("the storage driver %q (HELM_DRIVER) is not supported: helmflow needs the cluster's conditional writes; use secret or configmap", name)
 }
 
 const payloadKey = "release"

@@ -8,6 +8,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // trustFor is how long a look at the record stands in for the next one. It is
@@ -111,11 +112,11 @@ func (f *Fence) Doubt() { f.Saw(Head{}, time.Time{}) }
 func (f *Fence) verify(head, newest Head) error {
 	switch {
 	case newest.Revision > f.revision:
-		return fault.Supersededf("%s has since made revision %d", writerOf(newest), newest.Revision)
+		return fault.Supersededf("%s has since made revision %d", redact.Own(writerOf(newest)), newest.Revision)
 	case string(head.Meta.UID) != f.uid:
 		return fault.Supersededf("revision %d has been deleted by someone else", f.revision)
 	case !head.OwnedBy(f.owner):
-		return fault.Supersededf("%s has taken over revision %d", writerOf(head), f.revision)
+		return fault.Supersededf("%s has taken over revision %d", redact.Own(writerOf(head)), f.revision)
 	}
 	return nil
 }

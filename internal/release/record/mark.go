@@ -46,6 +46,8 @@ type Mark struct {
 	Orders []api.Order `json:"orders,omitempty"`
 	// SecretPaths lead to the values that came from secret sources.
 	SecretPaths [][]string `json:"secretPaths,omitempty"`
+	// LookedUp names the Secrets that its templates have read, as NAMESPACE/NAME.
+	LookedUp []string `json:"lookedUp,omitempty"`
 	// Source is the revision that a rollback or a retry copied.
 	Source int `json:"source,omitempty"`
 	// Undoes says that the rollback takes back a failure, or a whole run.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // Store holds the records of one release. It remembers the payloads that it
@@ -63,7 +64,7 @@ func (s *Store) heads() metadata.ResourceInterface {
 func (s *Store) History(ctx context.Context) (History, error) {
 	list, err := s.heads().List(ctx, metav1.ListOptions{LabelSelector: "owner=helm,name=" + s.name})
 	if err != nil {
-		return nil, fmt.Errorf("list the release's records: %w", err)
+		return nil, redact.Errorf("list the release's records: %w", err)
 	}
 	return sorted(list.Items), nil
 }
@@ -77,7 +78,7 @@ func All(ctx context.Context, cluster *kube.Cluster, driver Driver, namespace st
 	}
 	list, err := cluster.Metadata.Resource(driver.resource()).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
-		return nil, fmt.Errorf("list release records: %w", err)
+		return nil, redact.Errorf("list release records: %w", err)
 	}
 	histories := map[string]History{}
 	for _, head := range sorted(list.Items) {
@@ -105,7 +106,7 @@ func (s *Store) Head(ctx context.Context, revision int) (Head, error) {
 		return Head{}, nil
 	}
 	if err != nil {
-		return Head{}, fmt.Errorf("read revision %d: %w", revision, err)
+		return Head{}, redact.Errorf("read revision %d: %w", revision, err)
 	}
 	return newHead(object.ObjectMeta), nil
 }
@@ -120,11 +121,11 @@ func (s *Store) Body(ctx context.Context, head Head) (*Body, error) {
 		return nil, fault.Transientf(fault.CauseConflict, "revision %d was deleted while it was being read", head.Revision)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read revision %d: %w", head.Revision, err)
+		return nil, redact.Errorf("read revision %d: %w", head.Revision, err)
 	}
 	body, err := decodeBody(payload)
 	if err != nil {
-		return nil, fmt.Errorf("read revision %d: %w", head.Revision, err)
+		return nil, redact.Errorf("read revision %d: %w", head.Revision, err)
 	}
 	s.bodies.Add(keyOf(meta), body)
 	return body, nil
@@ -170,7 +171,7 @@ func (s *Store) put(ctx context.Context, meta metav1.ObjectMeta, body *Body, mar
 		metav1.SetMetaDataAnnotation(&meta, markAnnotation, encoded)
 	}
 	if meta, err = s.driver.put(ctx, s.cluster.Typed, meta, payload); err != nil {
-		return Head{}, fmt.Errorf("record revision %d as %s: %w", body.Revision, body.Info.Status, err)
+		return Head{}, redact.Errorf("record revision %d as %s: %w", body.Revision, body.Info.Status, err)
 	}
 	s.bodies.Add(keyOf(meta), body)
 	return newHead(meta), nil
@@ -203,7 +204,7 @@ func (s *Store) patch(ctx context.Context, head Head, change metav1.ObjectMeta) 
 	}
 	object, err := s.heads().Patch(ctx, head.Meta.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	if err != nil {
-		return Head{}, fmt.Errorf("note progress on revision %d: %w", head.Revision, err)
+		return Head{}, redact.Errorf("note progress on revision %d: %w", head.Revision, err)
 	}
 	return newHead(object.ObjectMeta), nil
 }
@@ -212,7 +213,7 @@ func (s *Store) patch(ctx context.Context, head Head, change metav1.ObjectMeta) 
 func (s *Store) Delete(ctx context.Context, head Head) error {
 	err := s.heads().Delete(ctx, head.Meta.Name, *metav1.NewPreconditionDeleteOptions(string(head.Meta.UID)))
 	if err != nil && !fault.Absent(err) {
-		return fmt.Errorf("delete revision %d: %w", head.Revision, err)
+		return redact.Errorf("delete revision %d: %w", head.Revision, err)
 	}
 	return nil
 }

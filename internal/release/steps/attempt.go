@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/lease"
@@ -97,7 +98,8 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 		a.idle.Reset(sessionIdle)
 	})
 	a.drafter = r.Drafter(a.Memory, owner.Turn, wait)
-	a.wait.Report = a.drafter.Report
+	a.wait.Pods = a.drafter.Pods
+	a.wait.Mask = a.Mask
 	return a, nil
 }
 
@@ -131,8 +133,8 @@ func (s *session) doubt() {
 	s.decidedAt = time.Time{}
 }
 
-// Mask returns a message without the release's values.
-func (a *Attempt) Mask(message string) string { return a.drafter.Mask(message) }
+// Mask returns a message without the run's values.
+func (a *Attempt) Mask(message redact.Text) string { return a.drafter.Mask(message) }
 
 // last has End drop the session too.
 func (a *Attempt) last() { a.onEnd = append(a.onEnd, a.forget) }

@@ -10,6 +10,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/diff"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -56,7 +57,7 @@ func (l keeper) correct(ctx context.Context) (record.Head, []diff.Drift, error) 
 	}
 	if why := books.Of(head).Proof.Rejection; why != "" {
 		const rejected = "its drift is not corrected, as revision %d was rejected (%s)"
-		return head, nil, fault.Failf(api.ReasonRejected, rejected, head.Revision, why)
+		return head, nil, fault.Failf(api.ReasonRejected, rejected, head.Revision, redact.Own(why))
 	}
 	drifts, err := l.Drift(ctx, head)
 	if err != nil {

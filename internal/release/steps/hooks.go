@@ -2,7 +2,6 @@ package steps
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"reflect"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/hook"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -51,7 +51,7 @@ func (o *owned) runHook(ctx context.Context, h hook.Hook) (record.HookRun, error
 		if h.Event == release.HookTest {
 			reason = api.ReasonTest
 		}
-		err = fault.Because(reason, fmt.Errorf("%s hook: %w", h.Event, err))
+		err = fault.Because(reason, redact.Errorf("%s hook: %w", h.Event, err))
 	}
 	return run, err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/ledger"
@@ -173,7 +174,7 @@ func Commit(ctx context.Context, a *Attempt, listing lease.Listing, call protoco
 		})
 	}
 	if why != "" {
-		warn.Printf(ctx, "the next deploy deletes what %s has dropped: %s", l.Spec.ID(), why)
+		warn.Printf(ctx, "the next deploy deletes what %s has dropped: %s", l.Spec.ID(), redact.Own(why))
 	}
 	return lost, err
 }
@@ -207,7 +208,7 @@ func TakeOver(ctx context.Context, a *Attempt) error {
 		})
 	})
 	if busy != "" && err == nil {
-		warn.Printf(ctx, "the next deploy takes %s over: %s", l.Spec.ID(), busy)
+		warn.Printf(ctx, "the next deploy takes %s over: %s", l.Spec.ID(), redact.Own(busy))
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
@@ -258,7 +259,7 @@ func (l *locking) createNamespace(ctx context.Context, name string) error {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"name": name}}}
 	_, err := l.Cluster.Typed.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{FieldManager: kube.FieldManager})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("create the namespace %s: %w", name, err)
+		return redact.Errorf("create the namespace %s: %w", name, err)
 	}
 	return nil
 }
@@ -294,7 +295,7 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 		var err error
 		switch diagnosis.Standing {
 		case decide.Overtaken:
-			return protocol.Decision{}, fault.Supersededf("%s", diagnosis.Reason)
+			return protocol.Decision{}, fault.Supersededf("%s", redact.Own(diagnosis.Reason))
 		case decide.Busy:
 			l.wait.Report(diagnosis.Reason)
 			err = cmp.Or(kube.Sleep(ctx, 2*lockPoll), l.lock.Confirm(ctx))

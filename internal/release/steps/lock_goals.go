@@ -8,6 +8,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/hook"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
@@ -153,7 +154,7 @@ func (l *locking) enter(ctx context.Context, upkeep view.Upkeep) error {
 	}
 	why, err := l.heldBy(ctx)
 	if why != "" {
-		warn.Printf(ctx, "the next deploy deletes what it has dropped: %s", why)
+		warn.Printf(ctx, "the next deploy deletes what it has dropped: %s", redact.Own(why))
 	} else if err == nil {
 		_, err = l.deleteLast(ctx, l.history)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/engine"
@@ -104,7 +105,7 @@ func (l *locking) unlessHeld(ctx context.Context) error {
 	if effect, err := l.drafter.Effect(ctx, l.wanted, l.situation()); err != nil || effect != draft.EffectChanges {
 		return err
 	}
-	return fault.Failf(api.ReasonHeld, "%s", why)
+	return fault.Failf(api.ReasonHeld, "%s", redact.Own(why))
 }
 
 // unlessUnshown turns a change away that is not the one which the approver has seen. Its Stack then asks again.

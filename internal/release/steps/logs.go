@@ -14,6 +14,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/hook"
 	"github.com/helmflow/helmflow/internal/release/logs"
 	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -26,8 +27,8 @@ const (
 )
 
 // keepLogs does its best: a deployer need not have the rights to.
-func (o *owned) keepLogs(ctx context.Context, failed bool, read func(context.Context, logs.Reader) []protocol.Log) {
-	verb := o.head.Mark.Verb
+func (l keeper) keepLogs(ctx context.Context, head record.Head, failed bool, read func(context.Context, logs.Reader) []protocol.Log) {
+	verb := head.MarkOrEmpty().Verb
 	if verb == protocol.VerbUninstall && !failed {
 		return // They would go with the record in a moment.
 	}
@@ -38,13 +39,13 @@ func (o *owned) keepLogs(ctx context.Context, failed bool, read func(context.Con
 			warn.Printf(ctx, "some logs are not kept, as the cluster has not given them within %s", keepTime)
 		}
 	}()
-	found := read(ctx, o.LogReader(o.head))
-	owners := []metav1.OwnerReference{{APIVersion: "v1", Kind: o.store.Kind(), Name: o.head.Meta.Name, UID: o.head.Meta.UID}}
-	if failed && verb == protocol.VerbInstall && o.Spec.OnInstallFailure == api.FailureUninstall {
+	found := read(ctx, l.LogReader(head))
+	owners := []metav1.OwnerReference{{APIVersion: "v1", Kind: l.store.Kind(), Name: head.Meta.Name, UID: head.Meta.UID}}
+	if failed && verb == protocol.VerbInstall && l.Spec.OnInstallFailure == api.FailureUninstall {
 		owners = nil // They are all that will be left to tell why.
 	}
 	for try := 0; len(found) > 0 && try < 3; try++ {
-		if err := o.Logs().Add(ctx, found, owners); err == nil || fault.Classify(err).Class != fault.ClassTransient || fault.Classify(err).Cause == fault.CauseWebhook {
+		if err := l.Logs().Add(ctx, found, owners); err == nil || fault.Classify(err).Class != fault.ClassTransient || fault.Classify(err).Cause == fault.CauseWebhook {
 			return
 		}
 	}
@@ -52,7 +53,7 @@ func (o *owned) keepLogs(ctx context.Context, failed bool, read func(context.Con
 
 func (o *owned) keepHookLogs(ctx context.Context, h hook.Hook, failed bool) {
 	if h.Runs() {
-		o.keepLogs(ctx, failed, func(ctx context.Context, reader logs.Reader) []protocol.Log {
+		o.keepLogs(ctx, o.head, failed, func(ctx context.Context, reader logs.Reader) []protocol.Log {
 			return o.HookLogs(ctx, reader, o.body, h)
 		})
 	}
@@ -60,7 +61,7 @@ func (o *owned) keepHookLogs(ctx context.Context, h hook.Hook, failed bool) {
 
 // keepTroubleLogs follows a wait that has failed.
 func (o *owned) keepTroubleLogs(ctx context.Context, objects []kube.Object) {
-	o.keepLogs(ctx, true, func(ctx context.Context, reader logs.Reader) []protocol.Log {
+	o.keepLogs(ctx, o.head, true, func(ctx context.Context, reader logs.Reader) []protocol.Log {
 		awaited, judge, _ := ready.Readiness(objects, o.Spec.Health, o.Spec.WaitForJobs) // The wait has had the same.
 		found := make([][]protocol.Log, len(awaited))
 		_ = kube.Each(len(awaited), func(i int) error { // What cannot be read is left out.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/hook"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -171,7 +171,7 @@ func (l keeper) takeOver(ctx context.Context, head record.Head, owner record.Own
 	case verb == protocol.VerbUninstall && (head.Status != release.StatusUninstalling || head.Mark == nil):
 		body, err := l.Body(ctx, head)
 		if errors.Is(err, record.ErrCorrupt) {
-			return head, fmt.Errorf("%w; deploy the release again, or delete its record %s by hand", err, head.Meta.Name)
+			return head, redact.Errorf("%w; deploy the release again, or delete its record %s by hand", err, head.Meta.Name)
 		} else if err != nil {
 			return head, err
 		}

@@ -5,14 +5,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/check"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/ledger"
-	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -34,31 +32,6 @@ func (l *locking) trial(decision protocol.Decision) *protocol.Trial {
 		subject = decide.SubjectOf(l.Spec.ID(), entry)
 	}
 	return new(decide.TrialOf(l.Spec.Soak, subject))
-}
-
-// Health looks at a soaking revision's objects. before is as in protocol.SampleInput, and the map that it returns has only this release's pods.
-func Health(ctx context.Context, a *Attempt, subject protocol.Subject, before map[string]int32) (protocol.Sample, map[string]int32, error) {
-	v := a.drafter.View
-	history, err := a.Store.History(ctx)
-	if err == nil {
-		err = decide.Soaked(history, subject)
-	}
-	if err != nil || subject.Verb == protocol.VerbUninstall {
-		return protocol.Sample{Verdict: protocol.VerdictPass}, nil, err
-	}
-	body, err := v.Body(ctx, history.Newest())
-	var objects []kube.Object
-	if err == nil {
-		objects, err = v.Targets(ctx, body)
-	}
-	if err != nil {
-		return protocol.Sample{}, nil, err
-	}
-	sample, restarts, err := ready.Watch{Cluster: v.Cluster, Rules: v.Spec.Health, Patience: time.Duration(v.Spec.Timeout), Restarts: before}.Look(ctx, objects)
-	if sample.Text != "" {
-		sample.Text = v.Spec.ID() + ": " + v.Mask(sample.Text)
-	}
-	return sample, restarts, err
 }
 
 func (a *Attempt) checks(wave bool) []api.Check {

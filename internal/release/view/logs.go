@@ -17,7 +17,7 @@ func (v *View) Logs() logs.Store {
 
 // LogReader returns the reader for a revision whose body has been read, so that its values are masked.
 func (v *View) LogReader(head record.Head) logs.Reader {
-	return logs.Reader{Cluster: v.Cluster, Mask: v.Mask, Run: head.MarkOrEmpty().Owner.Run, Revision: head.Revision}
+	return logs.Reader{Pods: v.Pods, Mask: v.Mask, Run: head.MarkOrEmpty().Owner.Run, Revision: head.Revision}
 }
 
 // HookLogs returns what a hook's live objects have printed.

@@ -2,6 +2,8 @@ package view
 
 import (
 	"encoding/json"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/helmflow/helmflow/api"
@@ -11,15 +13,20 @@ import (
 	"github.com/helmflow/helmflow/internal/values"
 )
 
-// Secrets gathers what a release's messages must not show. Most releases never
-// have a message, so nothing is parsed until one does.
+// Secrets gathers what a release's steps have read or rendered, which the cluster may not hold yet.
+// Most releases never have a message, so nothing is parsed until one does.
 type Secrets struct {
-	mu      sync.Mutex
-	helm    api.HelmVersion
-	layers  []api.Values
-	texts   []string
-	records map[int]*record.Body
-	built   *redact.Masker
+	// Run has all that the cluster does hold. It is nil where there is no cluster.
+	Run *RunSecrets
+
+	mu     sync.Mutex
+	helm   api.HelmVersion
+	layers []api.Values
+	texts  []string
+	// lookedUp names the Secrets that the texts are from.
+	lookedUp []string
+	records  map[int]*record.Body
+	built    *redact.Masker
 }
 
 // SetLayers takes note of the values.
@@ -29,11 +36,22 @@ func (s *Secrets) SetLayers(helm api.HelmVersion, layers []api.Values) {
 	s.helm, s.layers, s.built = helm, layers, nil
 }
 
-// AddTexts takes note of what templates have looked up.
-func (s *Secrets) AddTexts(texts []string) {
+// AddLookedUp takes note of the Secrets that templates have looked up, by NAMESPACE/NAME.
+func (s *Secrets) AddLookedUp(found map[string][]string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.texts, s.built = append(s.texts, texts...), nil
+	for name, texts := range found {
+		s.lookedUp, s.texts, s.built = append(s.lookedUp, name), append(s.texts, texts...), nil
+	}
+}
+
+// LookedUp names those Secrets, or the first of them, so that another worker can read them too.
+func (s *Secrets) LookedUp() []string {
+	const most = 100
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	names := slices.Compact(slices.Sorted(slices.Values(s.lookedUp)))
+	return names[:min(len(names), most)]
 }
 
 // AddRecord takes note of a revision's values and Secrets.
@@ -55,6 +73,9 @@ func (s *Secrets) masker(spec api.Release) *redact.Masker {
 		return s.built
 	}
 	s.built = &redact.Masker{}
+	if s.Run != nil {
+		s.built.Also = s.Run.masker()
+	}
 	s.built.Name(spec.Name)
 	s.built.Name(spec.Namespace)
 	for _, value := range spec.Provenance.Vars {
@@ -62,10 +83,7 @@ func (s *Secrets) masker(spec api.Release) *redact.Masker {
 	}
 	s.addFetched(s.built, func(api.Values) bool { return true })
 	for _, body := range s.records {
-		var config map[string]any
-		_ = json.Unmarshal(body.Config(), &config) // A record may have no values.
-		s.built.Tree(config)
-		addObjects(s.built, body)
+		addRecord(s.built, body, func(string) bool { return true })
 	}
 	return s.built
 }
@@ -83,8 +101,7 @@ func (s *Secrets) Sensitive() *redact.Masker {
 func (s *Secrets) addFetched(masker *redact.Masker, wanted func(api.Values) bool) {
 	for _, layer := range s.layers {
 		if wanted(layer) {
-			tree, _ := values.Merge(s.helm, []api.Values{layer}) // A layer that does not parse is never quoted.
-			masker.Tree(tree)
+			addLayer(masker, s.helm, layer)
 		}
 	}
 	for _, text := range s.texts {
@@ -92,13 +109,25 @@ func (s *Secrets) addFetched(masker *redact.Masker, wanted func(api.Values) bool
 	}
 }
 
-func addObjects(masker *redact.Masker, body *record.Body) {
-	objects, _ := body.Objects() // What does not parse is never sent, and so never quoted.
-	for _, object := range objects {
-		masker.Object(object)
-	}
+func addLayer(masker *redact.Masker, helm api.HelmVersion, layer api.Values) {
+	tree, _ := values.Merge(helm, []api.Values{layer}) // A layer that does not parse is never quoted.
+	masker.Tree(tree)
+}
+
+// addRecord adds a revision's values, and the objects in those of its documents that are wanted.
+func addRecord(masker *redact.Masker, body *record.Body, wanted func(document string) bool) {
+	var config map[string]any
+	_ = json.Unmarshal(body.Config(), &config) // A record may have no values.
+	masker.Tree(config)
+	documents := strings.Split(body.Manifest, "\n---\n")
 	for _, hook := range body.Hooks {
-		objects, _ := kube.Parse(hook.Manifest)
+		documents = append(documents, hook.Manifest)
+	}
+	for _, document := range documents {
+		if !wanted(document) {
+			continue
+		}
+		objects, _ := kube.Parse(document) // What does not parse is never sent, and so never quoted.
 		for _, object := range objects {
 			masker.Object(object)
 		}

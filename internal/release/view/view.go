@@ -13,9 +13,11 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -32,6 +34,7 @@ type View struct {
 		Ledger(context.Context) (*ledger.Ledger, error)
 	}
 	Secrets *Secrets
+	Pods    *pods.Reader
 	Run     protocol.Run
 	Rules   protocol.Rules
 	Turn    precedence.Turn
@@ -58,8 +61,8 @@ func (v *View) Body(ctx context.Context, head record.Head) (*record.Body, error)
 	return body, err
 }
 
-// Mask returns a message without the release's values.
-func (v *View) Mask(message string) string { return v.Secrets.masker(v.Spec).Message(message) }
+// Mask returns a message without the values that are known of the release and its run.
+func (v *View) Mask(message redact.Text) string { return v.Secrets.masker(v.Spec).Message(message) }
 
 // LastGood returns the newest revision in history that is known to have worked and has not been taken back, or 0.
 func (v *View) LastGood(ctx context.Context, history record.History) (int, error) {

@@ -84,7 +84,7 @@ func (r Rounds) Next() Round {
 // Take counts a round in, which has lasted that long with its pause. It reports whether any check has another verdict than before.
 func (r Rounds) Take(round Round, took time.Duration, taken protocol.Samples) (turned bool) {
 	passed, wasBlind := min(api.Duration(took), round.Pause+roundSlack), r.blind()
-	r.Restarts = taken.Restarts
+	r.Seen = taken.Seen
 	for i := range r.Lanes {
 		lane := &r.Lanes[i]
 		at := slices.IndexFunc(taken.Samples, func(s protocol.Sample) bool { return s.Check == r.Paces[i].Check })
@@ -96,6 +96,10 @@ func (r Rounds) Take(round Round, took time.Duration, taken protocol.Samples) (t
 	}
 	if !wasBlind && !r.blind() {
 		r.Served += passed
+		// One good sample between unknown ones proves no stretch of time, and so must not put the pause off.
+		for i := range r.Lanes {
+			r.Lanes[i].Unknowns = 0
+		}
 	}
 	if r.Verdict == "" && r.Served >= r.For && !slices.ContainsFunc(r.Lanes, func(l protocol.Lane) bool { return !l.Done }) {
 		r.Verdict = protocol.VerdictPass
@@ -104,8 +108,7 @@ func (r Rounds) Take(round Round, took time.Duration, taken protocol.Samples) (t
 }
 
 func (r Rounds) count(lane *protocol.Lane, once bool, sample protocol.Sample, last bool) {
-	unknowns := lane.Unknowns + 1
-	*lane = protocol.Lane{Last: sample, Done: sample.Verdict == protocol.VerdictPass && (last || once)}
+	*lane = protocol.Lane{Last: sample, Unknowns: lane.Unknowns, Done: sample.Verdict == protocol.VerdictPass && (last || once)}
 	switch sample.Verdict {
 	case protocol.VerdictFail:
 		r.Failed++
@@ -113,8 +116,8 @@ func (r Rounds) count(lane *protocol.Lane, once bool, sample protocol.Sample, la
 			r.Verdict, r.Cause = protocol.VerdictFail, sample
 		}
 	case protocol.VerdictUnknown:
-		lane.Unknowns = unknowns
-		if unknowns >= r.Unknowns && r.Verdict == "" {
+		lane.Unknowns++
+		if lane.Unknowns >= r.Unknowns && r.Verdict == "" {
 			r.Verdict, r.Cause = protocol.VerdictUnknown, sample
 		}
 	}
@@ -139,7 +142,7 @@ func (r Rounds) Progress(now time.Time) string {
 	}
 	for _, lane := range r.Lanes {
 		if s := lane.Last; s.Text != "" {
-			parts = append(parts, fmt.Sprintf("%s: %s (%s)", cmp.Or(s.Check, "health"), s.Verdict, s.Text))
+			parts = append(parts, fmt.Sprintf("%s: %s (%s)", cmp.Or(s.Check, "health"), s.Verdict, protocol.OneLine(s.Text, 400)))
 		}
 	}
 	if r.Failed > 0 {
@@ -152,7 +155,7 @@ func (r Rounds) Progress(now time.Time) string {
 func (r Rounds) cause() string {
 	switch s := r.Cause; {
 	case r.Verdict == protocol.VerdictUnknown:
-		return fmt.Sprintf("%s is unknown, %d times in a row: %s", cmp.Or(protocol.Labelled("the check ", s.Check), "the health"), r.Unknowns, s.Text)
+		return fmt.Sprintf("%s is unknown, %d times with no time counted in between: %s", cmp.Or(protocol.Labelled("the check ", s.Check), "the health"), r.Unknowns, s.Text)
 	case s.Check == "":
 		return "the soak has failed: " + s.Text
 	default:

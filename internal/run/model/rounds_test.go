@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -64,4 +65,27 @@ func TestWhatSamplesComeTo(t *testing.T) {
 			require.Equal(t, c.at, now)
 		})
 	}
+}
+
+func TestASoakEndsOrPausesWhateverItsChecksSayByTurns(t *testing.T) {
+	verdicts := rapid.SampledFrom([]protocol.Verdict{protocol.VerdictPass, protocol.VerdictUnknown})
+	rapid.Check(t, func(t *rapid.T) {
+		trial, turns := protocol.Trial{For: api.Duration(10 * time.Second), Unknowns: 4}, map[string][]protocol.Verdict{}
+		for _, name := range []string{"", "a", "b"} {
+			turns[name] = rapid.SliceOfN(verdicts, 1, 4).Draw(t, "turns")
+			if every := api.Duration(rapid.IntRange(1, 4).Draw(t, "every")) * api.Duration(time.Second); name != "" {
+				trial.Checks = append(trial.Checks, protocol.Pace{Check: name, Every: every})
+			}
+		}
+		r, taken := NewRounds(trial, &protocol.SoakState{}), map[string]int{}
+		for n := 0; r.Verdict == ""; n++ {
+			require.Less(t, n, 500)
+			round, samples := r.Next(), protocol.Samples{}
+			for _, name := range append(round.Checks, "") {
+				samples.Samples = append(samples.Samples, protocol.Sample{Check: name, Verdict: turns[name][taken[name]%len(turns[name])]})
+				taken[name]++
+			}
+			r.Take(round, time.Duration(round.Pause), samples)
+		}
+	})
 }

@@ -65,7 +65,7 @@ type Log struct {
 	Object    string `json:"object"`
 	Pod       string `json:"pod"`
 	Container string `json:"container"`
-	// Cut says that earlier lines may be missing.
+	// Cut says that earlier lines may be missing, or the middle of a long one.
 	Cut   bool      `json:"cut,omitempty"`
 	Lines []LogLine `json:"lines"`
 }

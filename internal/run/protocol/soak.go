@@ -65,21 +65,54 @@ type Sample struct {
 	Text string `json:"text,omitempty"`
 }
 
+// MaxSample bounds a sample's text, in characters. One that fails may have the end of a log in it.
+const MaxSample = 1500
+
 // SampleInput is the input of TakeSamples, which always looks at the health too.
 type SampleInput struct {
 	Call
 	Wave     bool      `json:"wave,omitempty"`
 	Subjects []Subject `json:"subjects"`
 	Checks   []string  `json:"checks,omitempty"`
-	// Restarts is that of the last Samples, and nil before the first.
-	Restarts map[string]int32 `json:"restarts"`
+	// Seen is that of the last Samples, and nil before the first.
+	Seen *Sight `json:"seen,omitempty"`
 }
 
 // Samples is the output of TakeSamples.
 type Samples struct {
 	Samples []Sample `json:"samples"`
-	// Restarts has those of each pod that has had any.
-	Restarts map[string]int32 `json:"restarts"`
+	Seen    *Sight   `json:"seen,omitempty"`
+}
+
+// Sight is what one look at a soak's health leaves for the next, which learns from it what has happened in between.
+// Pods and workloads go by the beginnings of their UIDs.
+type Sight struct {
+	Pods map[string]PodSight `json:"pods,omitempty"`
+	// Generations has that of each workload whose pods' template has been found to be the revision's.
+	Generations map[string]int64 `json:"generations,omitempty"`
+	// Dependents are the releases that are not on trial themselves, and need one that is.
+	Dependents []Dependent `json:"dependents,omitempty"`
+}
+
+// PodSight is kept for every pod in every round, hence its short keys.
+type PodSight struct {
+	Restarts int32 `json:"r,omitempty"`
+	// ReadySince is in seconds by the node's clock, and 0 unless its containers were ready.
+	ReadySince int64 `json:"s,omitempty"`
+	// Size is a checksum of its containers' resources.
+	Size uint32 `json:"z,omitempty"`
+	// Recovers says that the cluster has disturbed it, and Ails that it was broken before the change.
+	Recovers bool `json:"c,omitempty"`
+	Ails     bool `json:"a,omitempty"`
+}
+
+// Dependent is watched for as long as it has that revision.
+type Dependent struct {
+	Release          string `json:"release"`
+	StorageNamespace string `json:"storageNamespace,omitempty"`
+	Revision         int    `json:"revision"`
+	// Unselected says that the run's bundle does not have it.
+	Unselected bool `json:"unselected,omitempty"`
 }
 
 // SoakInput is the input of the Soak workflow.
@@ -94,9 +127,9 @@ type SoakState struct {
 	// Served is the time in which all was known to be as it is.
 	Served api.Duration `json:"served,omitempty"`
 	// Lanes has the health first, and then the checks.
-	Lanes    []Lane           `json:"lanes,omitempty"`
-	Failed   int              `json:"failed,omitempty"`
-	Restarts map[string]int32 `json:"restarts"`
+	Lanes  []Lane `json:"lanes,omitempty"`
+	Failed int    `json:"failed,omitempty"`
+	Seen   *Sight `json:"seen,omitempty"`
 	// Notes counts those that the parent has had, and NextNote is the earliest time for one that tells of no other verdict.
 	Notes    int       `json:"notes,omitempty"`
 	NextNote time.Time `json:"nextNote,omitzero"`
@@ -108,7 +141,7 @@ type SoakState struct {
 // Lane is where one check stands.
 type Lane struct {
 	Last Sample `json:"last"`
-	// Waited is the time since then, and Unknowns the number of unknown samples in a row.
+	// Waited is the time since then, and Unknowns the number of unknown samples since time has last counted.
 	Waited   api.Duration `json:"waited,omitempty"`
 	Unknowns int          `json:"unknowns,omitempty"`
 	// Done says that it has passed at the soak's end.

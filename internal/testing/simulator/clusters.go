@@ -230,12 +230,11 @@ func (w *world) soak(c *cluster, in protocol.SoakInput) (protocol.SoakState, mod
 	if moved := c.moved(in.Trial.Subjects); moved.Phase != "" {
 		return in.State, moved
 	}
-	state := in.State
-	state.Verdict, state.Cause = c.Soak, protocol.Sample{Check: "errors", Verdict: c.Soak, Text: "result 0.5"}
-	c.soaks++
-	if c.Soak == protocol.VerdictUnknown && c.soaks > 1 {
-		state.Verdict = protocol.VerdictPass
+	want := c.Soak
+	if c.soaks++; want == protocol.VerdictUnknown && c.soaks > 1 {
+		want = protocol.VerdictPass
 	}
+	state := w.sample(in, want)
 	if state.Verdict == protocol.VerdictFail {
 		w.faulted, w.condemns, c.failedAt = true, true, cmp.Or(c.failedAt, w.now)
 	}

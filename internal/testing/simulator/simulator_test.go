@@ -140,7 +140,7 @@ func TestAFailedSoakRejectsTheInputOnEveryWave(t *testing.T) {
 	withAnyLuck(t, s, 40, func(w *world) {
 		require.Equal(t, api.PhaseRolledBack, w.phase())
 		for _, c := range w.clusters {
-			require.Contains(t, c.releases["shop/r0"].books.Rejections[0].Why, "the check errors has failed")
+			require.Contains(t, c.releases["shop/r0"].books.Rejections[0].Why, " has failed: ")
 			require.True(t, c.releases["shop/r0"].undone)
 		}
 	})

@@ -10,8 +10,8 @@
 //
 //	sim.helmflow.io/ready-after: 3s      a long-lived pod runs this long before its outcome
 //	sim.helmflow.io/run-for: 4s          a one-shot pod runs this long before its outcome
-//	sim.helmflow.io/outcome: fail        a one-shot pod fails; a long-lived one crash-loops
-//	sim.helmflow.io/outcome: crash-loop  CrashLoopBackOff, or failure if it may never restart
+//	sim.helmflow.io/outcome: fail        CrashLoopBackOff, or failure if it may never restart
+//	sim.helmflow.io/outcome: crash-loop  the same
 //	sim.helmflow.io/outcome: hold        it runs (a long-lived one unready) until Cluster.Finish
 //
 // Pods have no address, Services have no endpoints, and a PersistentVolumeClaim is Bound at once

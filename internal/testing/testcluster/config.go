@@ -58,13 +58,10 @@ func (c *Cluster) writeConfig() error {
 		return err
 	}
 	data := struct {
-		User, Kubeconfig, Node, PodLog      string
-		PodStates                           []string
-		Dir, Tools, Pods, Busybox, Registry string
-	}{systemUser, systemKubeconfig, nodeName, c.path("pod.log"), podStates, c.dir, c.tools, realPods, Busybox, ""}
-	if c.real {
-		data.Registry = c.Registry()
-	}
+		User, Kubeconfig, Node, PodLog string
+		PodStates                      []string
+		Dir, Tools, Pods, Busybox      string
+	}{systemUser, systemKubeconfig, nodeName, c.path("pod.log"), podStates, c.dir, c.tools, realPods, Busybox}
 
 	files := map[string][]byte{"pod.log": c.containerLog()}
 	for _, file := range templates.Templates() {

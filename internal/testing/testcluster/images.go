@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
@@ -31,6 +32,13 @@ func (c *Cluster) Registry() string { return c.registry.Listener.Addr().String()
 
 func (c *Cluster) startRegistry() error {
 	c.registry = httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	const hosts = "registry.example.com"
+	err := errors.Join(os.Mkdir(c.path(hosts), 0o700), c.writeFiles(map[string][]byte{
+		hosts + "/hosts.toml": []byte(`server = "` + c.registry.URL + `"`),
+	}))
+	if err != nil {
+		return err
+	}
 	applets, err := exec.Command(busybox(c.tools), "--list").Output()
 	if err != nil {
 		return err
@@ -48,12 +56,23 @@ func (c *Cluster) startRegistry() error {
 
 // PushBase pushes an image that stands in for a distribution's. It has only a PATH, and the libraries that a program needs.
 func PushBase(reference, program string) error {
+	return pushImage(reference, []string{"/bin/sh"}, librariesOf(program), nil)
+}
+
+// PushProgram gives a real node the image registry.example.com/NAME:1, which runs a program of that name.
+func (c *Cluster) PushProgram(program string) error {
+	files := librariesOf(program)
+	files["program"] = program
+	return pushImage(c.Registry()+"/"+filepath.Base(program)+":1", []string{"/program"}, files, nil)
+}
+
+func librariesOf(program string) map[string]string {
 	libraries := map[string]string{}
 	linked, _ := exec.Command("ldd", program).Output() // It fails for a static program, and for none.
 	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(string(linked), -1) {
 		libraries[library[1:]] = library
 	}
-	return pushImage(reference, []string{"/bin/sh"}, libraries, nil)
+	return libraries
 }
 
 // pushImage takes this machine's files by their paths in the image.

@@ -15,6 +15,7 @@ resolvConf: ""
 clusterDNS: [10.90.0.10]
 evictionHard: {memory.available: "0%"}
 imageGCHighThresholdPercent: 100
+volumeStatsAggPeriod: 2s
 # Many tests start pods at once.
 registryPullQPS: 0
 serializeImagePulls: false

@@ -7,7 +7,7 @@ def lingers: annotation("outcome") == "hold" or annotation(if one_shot then "run
 def outcome:
   annotation("outcome") as $wanted
   | if $wanted == "hold" then null
-    elif ($wanted == "fail" and one_shot) or ($wanted == "crash-loop" and .spec.restartPolicy == "Never") then "failed"
+    elif ($wanted == "fail" or $wanted == "crash-loop") and .spec.restartPolicy == "Never" then "failed"
     elif $wanted == "fail" or $wanted == "crash-loop" then
       if .status.containerStatuses[0].state.waiting.reason == "CrashLoopBackOff" then null else "crash-loop" end
     elif one_shot then "succeeded"

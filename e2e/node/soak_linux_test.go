@@ -1,0 +1,151 @@
+package node
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/helmflow/helmflow/e2e/harness"
+)
+
+// rollout is an environment whose wave soaks.
+type rollout struct {
+	*harness.Env
+	// samples counts those of a check that always passes.
+	samples atomic.Int64
+	url     string
+}
+
+func newRollout(t *testing.T) *rollout {
+	r := &rollout{Env: newEnv(t)}
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { r.samples.Add(1) }))
+	t.Cleanup(server.Close)
+	r.url, r.Env = server.URL, r.With("HELMFLOW_ENVIRONMENT=production")
+	return r
+}
+
+// asks writes a stack with a wave's soak of that length, if it has one.
+func (r *rollout) asks(soak, releases string) {
+	if soak != "" {
+		soak = "rollout: {soak: {for: " + soak + ", checks: [counts]}, onFailure: rollback}, "
+	}
+	r.Stack(`checks: {counts: {http: {url: "` + r.url + `"}, every: 1s}}
+releases: [` + releases + `]
+environments: {production: {` + soak + `clusters: [{name: ` + r.Context() + `}]}}`)
+}
+
+// soaking starts a deploy, and returns when its soak has had its first look.
+func (r *rollout) soaking(args ...string) *harness.Process {
+	r.T.Helper()
+	r.samples.Store(0)
+	deploy := r.Start(append([]string{"deploy"}, args...)...)
+	r.Eventually("it soaks", func() bool { return r.samples.Load() > 0 || deploy.Ended() })
+	return deploy
+}
+
+func (r *rollout) exec(release, script string) {
+	r.Kubectl("exec", "deployment/"+release, "--", "sh", "-c", script)
+}
+
+// versioned is a chart whose pod is ready while it has no file /tmp/sick, and crashes once it has /tmp/crash.
+var versioned = deployment(app(
+	"trap exit TERM; until [ -e /tmp/crash ]; do sleep 0.3; done; echo out of connections; exit 7",
+	probe("readiness", "[ ! -e /tmp/sick ]"), "env: [{name: VERSION, value: {{ quote .Values.version }} }]",
+))
+
+func TestASoakSeesAPodThatWasUnreadyBetweenTwoLooks(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("5m", "{name: api, chart: ./api}")
+	deploy := r.soaking()
+	deploy.Signal(syscall.SIGSTOP) // So it takes no look meanwhile.
+	r.exec("api", "touch /tmp/sick")
+	r.Kubectl("wait", "pod", "-l", "app=api", "--for", "condition=Ready=false", "--timeout", "2m")
+	r.exec("api", "rm /tmp/sick")
+	r.Kubectl("wait", "pod", "-l", "app=api", "--for", "condition=Ready", "--timeout", "2m")
+	deploy.Signal(syscall.SIGCONT)
+	deploy.Wait().Exits(1).Says("Deployment/api was not ready for a time")
+}
+
+func TestASoakThatCatchesACrashKeepsItsLogAndItsCode(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("", "{name: api, chart: ./api, set: [version=1]}")
+	r.Must("deploy")
+	r.asks("5m", "{name: api, chart: ./api, set: [version=2]}")
+	deploy := r.soaking()
+	r.exec("api", "touch /tmp/crash")
+	deploy.Wait().Exits(1).Says("exited with code 7", "out of connections", "rolled-back")
+	logsOf(r.Env, "api").Says("revision 2", "out of connections")
+}
+
+func TestASoakDoesNotProveWhatSomebodyHasPutInItsPlace(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", deployment(app(sleeps, "env: [{{ if .Values.old }}{name: OLD, value: set}{{ end }}]")))
+	r.asks("", "{name: api, chart: ./api, set: [old=true]}")
+	r.Must("deploy")
+	r.asks("5m", "{name: api, chart: ./api}")
+	deploy := r.soaking()
+	r.Kubectl("rollout", "undo", "deployment/api")
+	deploy.Wait().Exits(3).Says("the pods of Deployment/api are no longer those of revision 2", "--redeploy")
+	r.Run("deploy").Exits(3).Says("are no longer those of revision 2")
+	r.asks("8s", "{name: api, chart: ./api}")
+	deploy = r.soaking("--redeploy")
+	r.Kubectl("rollout", "restart", "deployment/api")
+	deploy.Wait().Exits(0)
+}
+
+func TestASoakWatchesWhatNeedsTheChangeAndWasWell(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.Chart("broken", deployment(app("exit 1")))
+	stack := func(soak, version string) {
+		r.asks(soak, `{name: db, chart: ./api, set: [version=`+version+`]}, {name: api, chart: ./api, needs: [db]},
+  {name: web, chart: ./api, needs: [api]}, {name: other, chart: ./api}, {name: broken, chart: ./broken, needs: [db], wait: false}`)
+	}
+	r.asks("", "{name: broken, chart: ./broken, wait: false}")
+	r.Must("deploy")
+	r.Eventually("it is in a crash loop", func() bool {
+		return r.Kubectl("get", "events", "--field-selector", "reason=BackOff", "-o", "name") != ""
+	})
+	stack("", "1")
+	r.Must("deploy")
+
+	stack("12s", "2")
+	deploy := r.soaking("-l", "name=db")
+	r.exec("other", "touch /tmp/crash")
+	deploy.Wait().Exits(0)
+
+	stack("5m", "3")
+	deploy = r.soaking("-l", "name=db")
+	r.exec("web", "touch /tmp/crash")
+	deploy.Wait().Exits(1).Says("/web, which needs what has changed", "exited with code 7", "rolled-back")
+}
+
+func TestAnUninstallIsSoakedOnWhatHasNeededIt(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("1s", "{name: db, chart: ./api}, {name: api, chart: ./api, needs: [db]}")
+	r.Must("deploy")
+	r.asks("5m", "{name: api, chart: ./api}")
+	deploy := r.soaking("--prune")
+	r.exec("api", "touch /tmp/crash")
+	deploy.Wait().Exits(1).Says("/api, which needs what has changed", "rolled-back")
+	r.Kubectl("get", "deployment", "db")
+}
+
+func TestAJobsPodWithAWorkloadsLabelsIsNotTheWorkloads(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("12s", "{name: api, chart: ./api}")
+	deploy := r.soaking()
+	r.Write("job.yaml", `{apiVersion: batch/v1, kind: Job, metadata: {name: report}, spec: {template: {
+  metadata: {labels: {app: api}}, spec: {restartPolicy: OnFailure, `+app("exit 1")+`}}}}`)
+	r.Kubectl("apply", "-f", "job.yaml")
+	deploy.Wait().Exits(0)
+	require.NotEqual(t, "0", r.Kubectl("get", "pods", "-l", "job-name=report", "-o", "jsonpath={..restartCount}"))
+}

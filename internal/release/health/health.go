@@ -1,0 +1,176 @@
+// Package health is the rule by which a soak judges pods: what they have done since the last look, and whose fault
+// that is. It is pure.
+package health
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/pods"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Object is one of a release's objects, as a look has found it.
+type Object struct {
+	State ready.State
+	// Workload says that it is of a kind that has Pods, and Stopped that somebody has scaled it to none.
+	Workload, Stopped bool
+	Pods              []corev1.Pod
+	// Dependent says that its release is not on trial. Only its pods count then, but for the Ailing, which were
+	// broken before the change.
+	Dependent bool
+	Ailing    []types.UID
+}
+
+// Finding is what speaks against an object. Pod is the one at fault, if one is.
+type Finding struct {
+	Verdict protocol.Verdict
+	Text    redact.Text
+	Pod     *corev1.Pod
+}
+
+// Look is one round's.
+type Look struct {
+	// Before is nil for the first. Next is filled in for the one that follows.
+	Before, Next *protocol.Sight
+	// Patience is how long a pod may take to get ready, as when an autoscaler has added it.
+	Patience time.Duration
+	Now      time.Time
+}
+
+// Worse reports whether a verdict says more against its subject than another.
+func Worse(verdict, than protocol.Verdict) bool {
+	order := []protocol.Verdict{protocol.VerdictPass, protocol.VerdictStarting, protocol.VerdictUnknown, protocol.VerdictFail}
+	return slices.Index(order, verdict) > slices.Index(order, than)
+}
+
+// Key is how a Sight names an object.
+func Key(uid types.UID) string { return fmt.Sprintf("%.8s", uid) }
+
+// Judge returns the worst that an object and its pods have done since the last look.
+func (l Look) Judge(o Object) Finding {
+	worst, serving, missing := Finding{Verdict: protocol.VerdictPass}, 0, 0
+	for i := range o.Pods {
+		pod := &o.Pods[i]
+		found := l.judgePod(o, pod)
+		if Worse(found.Verdict, worst.Verdict) && (!o.Dependent || found.Verdict == protocol.VerdictFail) {
+			worst, worst.Pod = found, pod
+		}
+		if pods.Is(pod, corev1.PodReady) && pod.DeletionTimestamp == nil {
+			serving++
+		} else {
+			missing++
+		}
+	}
+	switch {
+	case o.Dependent, worst.Verdict == protocol.VerdictFail:
+	case o.Stopped:
+		return Finding{Verdict: protocol.VerdictUnknown, Text: "has been scaled to no pods"}
+	case o.State.Done:
+	case o.State.Failed || !o.Workload:
+		return Finding{Verdict: protocol.VerdictFail, Text: "is no longer ready: " + o.State.Detail}
+	case worst.Verdict != protocol.VerdictPass:
+	case serving > 0 && missing > 0:
+		worst.Text = redact.Sprintf("lacks %d of its pods, which is the cluster's doing", missing)
+	default:
+		return Finding{Verdict: protocol.VerdictUnknown, Text: "is not ready, though none of its pods is at fault: " + o.State.Detail}
+	}
+	return worst
+}
+
+func (l Look) judgePod(o Object, pod *corev1.Pod) Finding {
+	before, known := cmp.Or(l.Before, &protocol.Sight{}).Pods[Key(pod.UID)]
+	now := sightOf(pod)
+	now.Ails = before.Ails || slices.Contains(o.Ailing, pod.UID)
+	// The cluster restarts containers when it resizes them, and when their node is back from a reboot.
+	disturbed := before.Recovers || known && now.Size != before.Size || now.Restarts > before.Restarts && rebooted(pod)
+	now.Recovers = pods.Lost(pod) || resizing(pod) || disturbed && now.ReadySince == 0
+	if pod.Status.Phase != corev1.PodFailed {
+		l.Next.Pods[Key(pod.UID)] = now
+	}
+	fail := func(text redact.Text) Finding { return Finding{Verdict: protocol.VerdictFail, Text: text} }
+	unreadyFor := l.Now.Sub(pods.Condition(pod, corev1.ContainersReady).LastTransitionTime.Time)
+	switch {
+	case now.Ails, pod.DeletionTimestamp != nil, pods.Is(pod, corev1.DisruptionTarget):
+	case pod.Status.Phase == corev1.PodFailed && before.ReadySince != 0:
+		return fail("has lost a pod")
+	case l.Before != nil && now.Restarts > before.Restarts && (!disturbed || now.Restarts > before.Restarts+containers(pod)):
+		return fail("has a container that has restarted")
+	case pods.Is(pod, corev1.PodReady) && before.ReadySince != 0 && now.ReadySince != before.ReadySince && !disturbed:
+		return fail(redact.Sprintf("was not ready for a time, until %s", clock(now.ReadySince)))
+	case pods.Blameless(pod, l.Now), o.State.Done && before.ReadySince == 0:
+	case now.Recovers && unreadyFor < l.Patience:
+		return Finding{Verdict: protocol.VerdictStarting, Text: redact.Sprintf("waits for the pod %s, which the cluster has restarted", pod.Name)}
+	case before.ReadySince == 0 && neverReady(pod) && now.Restarts == 0 && l.Now.Sub(pod.CreationTimestamp.Time) < l.Patience:
+		return Finding{Verdict: protocol.VerdictStarting, Text: redact.Sprintf("waits for the new pod %s", pod.Name)}
+	default:
+		return fail("is no longer ready")
+	}
+	return Finding{Verdict: protocol.VerdictPass}
+}
+
+func clock(seconds int64) string { return time.Unix(seconds, 0).UTC().Format("15:04:05 UTC") }
+
+func containers(pod *corev1.Pod) int32 { return int32(len(pods.Containers(pod))) }
+
+func sightOf(pod *corev1.Pod) (sight protocol.PodSight) {
+	var sizes []byte
+	for _, c := range pods.Containers(pod) {
+		sight.Restarts += c.RestartCount
+	}
+	for _, c := range pod.Spec.Containers {
+		if slices.ContainsFunc(c.ResizePolicy, func(p corev1.ContainerResizePolicy) bool { return p.RestartPolicy == corev1.RestartContainer }) {
+			sizes = append(sizes, c.Resources.String()...)
+		}
+	}
+	sight.Size = crc32.ChecksumIEEE(sizes)
+	// A lost node changes the condition Ready, and leaves this one alone.
+	if since := pods.Condition(pod, corev1.ContainersReady); since.Status == corev1.ConditionTrue {
+		sight.ReadySince = since.LastTransitionTime.Unix()
+	}
+	return sight
+}
+
+func resizing(pod *corev1.Pod) bool {
+	return pods.Is(pod, corev1.PodResizePending) || pods.Is(pod, corev1.PodResizeInProgress)
+}
+
+// rebooted reports whether a container has ended with nobody there to see how.
+func rebooted(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pods.Containers(pod), func(c corev1.ContainerStatus) bool {
+		end := c.LastTerminationState.Terminated
+		return end != nil && (end.Reason == "Unknown" || end.Reason == "ContainerStatusUnknown")
+	})
+}
+
+// startUp is how long after its start a pod may first be reported as not ready.
+const startUp = 2 * time.Second
+
+// neverReady tells a pod that is still starting from one that has lost its readiness: only that changes the time of its condition.
+func neverReady(pod *corev1.Pod) bool {
+	since := cmp.Or(pod.Status.StartTime, &pod.CreationTimestamp).Time
+	return pods.Condition(pod, corev1.PodReady).LastTransitionTime.Sub(since) <= startUp
+}
+
+// lately is how long the kubelet lets a crashing container wait at most, twice over.
+const lately = 10 * time.Minute
+
+// Ailed reports whether a pod was broken already when a change began. It takes the pod's events, as a
+// crash loop renews every time in its status.
+func Ailed(pod *corev1.Pod, events []corev1.Event, began time.Time) bool {
+	ready := pods.Condition(pod, corev1.ContainersReady)
+	if ready.Status != corev1.ConditionTrue && cmp.Or(ready.LastTransitionTime.Time, pod.CreationTimestamp.Time).Before(began) {
+		return true
+	}
+	return slices.ContainsFunc(events, func(event corev1.Event) bool {
+		return event.Reason == "BackOff" && event.FirstTimestamp.Time.Before(began) && began.Sub(event.LastTimestamp.Time) < lately
+	})
+}

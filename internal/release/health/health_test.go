@@ -1,0 +1,108 @@
+package health
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+var now = time.Unix(1_800_000_000, 0)
+
+// change is what has happened to the first of a workload's two pods since the last look.
+type change func(*corev1.Pod)
+
+func ago(age time.Duration) metav1.Time { return metav1.NewTime(now.Add(-age)) }
+
+func readiness(status corev1.ConditionStatus, since time.Duration) change {
+	return func(pod *corev1.Pod) {
+		pod.Status.Conditions = []corev1.PodCondition{
+			{Type: corev1.PodReady, Status: status, LastTransitionTime: ago(since)},
+			{Type: corev1.ContainersReady, Status: status, LastTransitionTime: ago(since)},
+		}
+	}
+}
+
+func with(name corev1.PodConditionType, status corev1.ConditionStatus) change {
+	return func(pod *corev1.Pod) {
+		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: name, Status: status})
+	}
+}
+
+func replaced(age time.Duration) change {
+	return func(pod *corev1.Pod) {
+		pod.UID, pod.CreationTimestamp = "new", ago(age)
+		readiness(corev1.ConditionFalse, age)(pod)
+	}
+}
+
+func all(changes ...change) change {
+	return func(pod *corev1.Pod) {
+		for _, one := range changes {
+			one(pod)
+		}
+	}
+}
+
+func TestASoakBlamesAVersionOnlyForWhatItsPodsHaveDone(t *testing.T) {
+	unready, readyAgain := readiness(corev1.ConditionFalse, time.Second), readiness(corev1.ConditionTrue, time.Second)
+	restarts := func(pod *corev1.Pod) { pod.Status.ContainerStatuses[0].RestartCount++ }
+	lost := func(pod *corev1.Pod) { pod.Status.Conditions[0].Status = corev1.ConditionFalse }
+	found := func(pod *corev1.Pod) {
+		pod.Status.Conditions[0] = corev1.PodCondition{Type: corev1.PodReady, Status: "True"}
+	}
+	ended := all(unready, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed })
+	resized := func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{"memory": resource.MustParse("1Gi")}
+	}
+	const pass, fail, starting = protocol.VerdictPass, protocol.VerdictFail, protocol.VerdictStarting
+	for name, c := range map[string]struct {
+		looks []change
+		want  []protocol.Verdict
+	}{
+		"it has restarted before the soak": {[]change{restarts, all()}, []protocol.Verdict{pass, pass}},
+		"it restarts":                      {[]change{all(), restarts}, []protocol.Verdict{pass, fail}},
+		"it is unready between two looks":  {[]change{all(), readyAgain, all()}, []protocol.Verdict{pass, fail, pass}},
+		"it is unready at a look":          {[]change{all(), unready, readyAgain}, []protocol.Verdict{pass, fail, pass}},
+		"it is evicted for its own disk":   {[]change{all(), ended, all()}, []protocol.Verdict{pass, fail, pass}},
+		"it is evicted for its node":       {[]change{all(), all(ended, with(corev1.DisruptionTarget, "True"))}, []protocol.Verdict{pass, pass}},
+		"its node is lost, and is back":    {[]change{all(), lost, found}, []protocol.Verdict{pass, pass, pass}},
+		"its node is lost, and reboots": {
+			[]change{all(), lost, all(restarts, unready), readyAgain, restarts}, []protocol.Verdict{pass, pass, starting, pass, fail},
+		},
+		"its successor finds no node": {[]change{all(), all(replaced(time.Hour), with(corev1.PodScheduled, "False"))}, []protocol.Verdict{pass, pass}},
+		"its successor starts":        {[]change{all(), replaced(time.Minute), readyAgain}, []protocol.Verdict{pass, starting, pass}},
+		"its successor never does":    {[]change{all(), replaced(time.Hour)}, []protocol.Verdict{pass, fail}},
+		"it is resized": {
+			[]change{all(), all(resized, restarts, unready), readyAgain, restarts}, []protocol.Verdict{pass, starting, pass, fail},
+		},
+	} {
+		pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "one", CreationTimestamp: ago(time.Hour)}}
+		pod.Spec.Containers = []corev1.Container{{ResizePolicy: []corev1.ContainerResizePolicy{{RestartPolicy: corev1.RestartContainer}}}}
+		pod.Status.ContainerStatuses = make([]corev1.ContainerStatus, 1)
+		readiness(corev1.ConditionTrue, time.Minute)(&pod)
+		other, look := *pod.DeepCopy(), Look{Patience: 5 * time.Minute, Now: now}
+		other.UID = "other"
+		var got []protocol.Verdict
+		for _, happen := range c.looks {
+			happen(&pod)
+			look.Before, look.Next = look.Next, &protocol.Sight{Pods: map[string]protocol.PodSight{}}
+			state := ready.State{Done: pod.Status.Conditions[0].Status == corev1.ConditionTrue}
+			got = append(got, look.Judge(Object{State: state, Workload: true, Pods: []corev1.Pod{pod, other}}).Verdict)
+		}
+		require.Equal(t, c.want, got, name)
+	}
+}
+
+func TestWhatHasNoPodToBlameIsJudgedByItsState(t *testing.T) {
+	require.Equal(t, protocol.VerdictFail, Look{}.Judge(Object{}).Verdict)
+	require.Equal(t, protocol.VerdictUnknown, Look{}.Judge(Object{Workload: true}).Verdict)
+	require.Equal(t, protocol.VerdictUnknown, Look{}.Judge(Object{State: ready.State{Done: true}, Workload: true, Stopped: true}).Verdict)
+	require.Equal(t, protocol.VerdictPass, Look{}.Judge(Object{Dependent: true}).Verdict)
+}

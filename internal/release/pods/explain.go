@@ -1,0 +1,130 @@
+package pods
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+const (
+	// explainTime bounds the requests of one explanation, and explainedLines the log in it.
+	explainTime, explainedLines = 15 * time.Second, 15
+	// withheld stands for what could not be masked.
+	withheld redact.Text = "what it has printed is not shown, as the values to mask in it could not be read"
+)
+
+// Explain looks for the cause behind a workload's state: what its pods are stuck on, the event that tells why,
+// and with final the last lines of a log. It does its best, and is silent about what it cannot read.
+func (r *Reader) Explain(ctx context.Context, live *unstructured.Unstructured, final bool) redact.Text {
+	ctx, cancel := context.WithTimeout(ctx, explainTime)
+	defer cancel()
+	all, _ := r.Of(ctx, live)
+	var worst *corev1.Pod
+	least := busy
+	if final {
+		least = fine
+	}
+	for i, pod := range slices.Backward(all) {
+		if rank := TroubleOf(&pod).rank; rank > least {
+			worst, least = &all[i], rank
+		}
+	}
+	if worst != nil {
+		return r.ExplainPod(ctx, worst, final)
+	}
+	warning := telling(r.Events(ctx, live), Trouble{})
+	if (final || warning != "") && r.Learn(ctx) != nil {
+		return ""
+	}
+	return warning
+}
+
+// ExplainPod is Explain for one pod.
+func (r *Reader) ExplainPod(ctx context.Context, pod *corev1.Pod, final bool) redact.Text {
+	ctx, cancel := context.WithTimeout(ctx, explainTime)
+	defer cancel()
+	trouble := TroubleOf(pod)
+	event, log := telling(r.Events(ctx, pod), trouble), redact.Text("")
+	if final && trouble.Tells() {
+		log = r.Log(ctx, trouble.Run).quoted(explainedLines)
+	}
+	quotes := event != "" || trouble.rank > unready
+	if log == "" && quotes && r.Learn(ctx, secretsOf(pod)...) != nil {
+		return redact.Sprintf("pod %s: %s", pod.Name, withheld)
+	}
+	cause := redact.Join(": ", redact.Sprintf("pod %s", pod.Name), redact.Join("; ", trouble.Text, event))
+	return redact.Join("\n"+protocol.LogHeading, cause, log)
+}
+
+// Events returns those of an object, or none if they cannot be read.
+func (r *Reader) Events(ctx context.Context, of metav1.Object) []corev1.Event {
+	if of.GetNamespace() == "" {
+		return nil
+	}
+	options := metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(of.GetUID())}
+	list, err := r.Cluster.Typed.CoreV1().Events(of.GetNamespace()).List(ctx, options)
+	if err != nil {
+		return nil
+	}
+	return list.Items
+}
+
+func lastSeen(event corev1.Event) time.Time {
+	return cmp.Or(event.LastTimestamp.Time, cmp.Or(event.Series, &corev1.EventSeries{}).LastObservedTime.Time, event.EventTime.Time)
+}
+
+// telling returns the newest event that adds to a trouble. That a probe has killed a container shows nowhere else.
+func telling(events []corev1.Event, t Trouble) redact.Text {
+	slices.SortStableFunc(events, func(a, b corev1.Event) int { return lastSeen(b).Compare(lastSeen(a)) })
+	events = slices.DeleteFunc(events, func(event corev1.Event) bool {
+		ofContainer := strings.HasSuffix(event.InvolvedObject.FieldPath, "{"+t.Container+"}")
+		return t.Container != "" && t.rank > starting && t.rank < refused && !ofContainer
+	})
+	newest := func(is func(corev1.Event) bool) (event corev1.Event) {
+		if i := slices.IndexFunc(events, is); i >= 0 {
+			return events[i]
+		}
+		return event
+	}
+	crashed := t.Run.End != nil
+	for _, probe := range []redact.Text{"liveness", "startup"} {
+		kill := newest(func(e corev1.Event) bool {
+			return e.Reason == "Killing" && strings.Contains(e.Message, "failed "+string(probe)+" probe")
+		})
+		if crashed && kill.Reason != "" {
+			failure := newest(func(e corev1.Event) bool {
+				return strings.HasPrefix(strings.ToLower(e.Message), string(probe)+" probe")
+			})
+			_, why, _ := strings.Cut(failure.Message, ":")
+			return redact.Join(": ", "it was killed, as its "+probe+" probe has failed", quotedOutput(why))
+		}
+	}
+	event := newest(func(e corev1.Event) bool {
+		repeats := e.Reason == "BackOff" || strings.HasPrefix(e.Message, "Error: ") || strings.Contains(t.Text.String(), e.Message)
+		past := t.Run.Pod != nil && (e.Reason == "Failed" || e.Reason == "Unhealthy" && crashed) || t.rank == refused ||
+			t.rank != fine && e.Reason == "FailedScheduling"
+		return e.Type == corev1.EventTypeWarning && !repeats && !past
+	})
+	if event.Reason == "" {
+		return ""
+	}
+	return redact.Sprintf("warning %s: %s", event.Reason, quotedOutput(event.Message))
+}
+
+// quotedOutput takes an event's message, which may end with a probe's output. The kubelet keeps only the beginning of that.
+func quotedOutput(message string) redact.Text {
+	const whole = 1000
+	if message = strings.TrimSpace(message); len(message) > whole {
+		return redact.QuoteTorn(message)
+	}
+	return redact.Quote(message)
+}
