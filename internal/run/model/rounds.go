@@ -98,7 +98,7 @@ func (r Rounds) Take(round Round, took time.Duration, taken protocol.Samples) (t
 		r.Served += passed
 		// One good sample between unknown ones proves no stretch of time, and so must not put the pause off.
 		for i := range r.Lanes {
-			r.Lanes[i].Unknowns = 0
+			r.Lanes[i].Unknowns, r.Lanes[i].ByTurns = 0, false
 		}
 	}
 	if r.Verdict == "" && r.Served >= r.For && !slices.ContainsFunc(r.Lanes, func(l protocol.Lane) bool { return !l.Done }) {
@@ -108,7 +108,8 @@ func (r Rounds) Take(round Round, took time.Duration, taken protocol.Samples) (t
 }
 
 func (r Rounds) count(lane *protocol.Lane, once bool, sample protocol.Sample, last bool) {
-	*lane = protocol.Lane{Last: sample, Unknowns: lane.Unknowns, Done: sample.Verdict == protocol.VerdictPass && (last || once)}
+	lane.Last, lane.Waited, lane.Done = sample, 0, sample.Verdict == protocol.VerdictPass && (last || once)
+	lane.ByTurns = lane.Unknowns > 0 && (lane.ByTurns || sample.Verdict != protocol.VerdictUnknown)
 	switch sample.Verdict {
 	case protocol.VerdictFail:
 		r.Failed++
@@ -155,7 +156,11 @@ func (r Rounds) Progress(now time.Time) string {
 func (r Rounds) cause() string {
 	switch s := r.Cause; {
 	case r.Verdict == protocol.VerdictUnknown:
-		return fmt.Sprintf("%s is unknown, %d times with no time counted in between: %s", cmp.Or(protocol.Labelled("the check ", s.Check), "the health"), r.Unknowns, s.Text)
+		how := "in a row"
+		if slices.ContainsFunc(r.Lanes, func(l protocol.Lane) bool { return l.Last.Check == s.Check && l.ByTurns }) {
+			how = "with no time proven in between"
+		}
+		return fmt.Sprintf("%s is unknown, %d times %s: %s", cmp.Or(protocol.Labelled("the check ", s.Check), "the health"), r.Unknowns, how, s.Text)
 	case s.Check == "":
 		return "the soak has failed: " + s.Text
 	default:

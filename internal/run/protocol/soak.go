@@ -144,6 +144,8 @@ type Lane struct {
 	// Waited is the time since then, and Unknowns the number of unknown samples since time has last counted.
 	Waited   api.Duration `json:"waited,omitempty"`
 	Unknowns int          `json:"unknowns,omitempty"`
+	// ByTurns says that others have come between those.
+	ByTurns bool `json:"byTurns,omitempty"`
 	// Done says that it has passed at the soak's end.
 	Done bool `json:"done,omitempty"`
 }

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net/http/httptest"
@@ -34,7 +35,7 @@ func (c *Cluster) startRegistry() error {
 	c.registry = httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	const hosts = "registry.example.com"
 	err := errors.Join(os.Mkdir(c.path(hosts), 0o700), c.writeFiles(map[string][]byte{
-		hosts + "/hosts.toml": []byte(`server = "` + c.registry.URL + `"`),
+		hosts + "/hosts.toml": fmt.Appendf(nil, "server = %q\n[host.%[1]q]\n", c.registry.URL),
 	}))
 	if err != nil {
 		return err
