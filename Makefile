@@ -7,7 +7,7 @@ export RAPID_SEED ?= 1
 # The parts of the soak are timed by bash.
 SHELL := bash
 
-SOAK_PARTS := $(addprefix soak-,simulator stories sweep oracles dag recovery meetings postgres image workers upgrade \
+SOAK_PARTS := $(addprefix soak-,simulator stories sweep oracles plan dag recovery meetings postgres image workers upgrade \
 	scale fleet browser objects parity demo)
 
 .PHONY: build demo cluster quick test test-node lint api soak $(SOAK_PARTS) bench dist
@@ -73,6 +73,10 @@ soak-sweep: build
 soak-oracles: build
 	tools/install test
 	$(TIMED) $(SOAK_TEST) ./e2e/objects -run '^TestSoak' $(IN_MODE)
+
+soak-plan: build
+	tools/install test
+	$(TIMED) $(SOAK_TEST) ./e2e/plan -run '^TestSoak'
 
 soak-dag: build
 	tools/install test temporal

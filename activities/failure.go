@@ -24,7 +24,9 @@ func (t *attempt) fail(ctx context.Context, err error) error {
 	}
 	treatment, message := fault.Classify(err), redact.Clip(err.Error())
 	end := func(message, errorType string) error {
-		return temporal.NewNonRetryableApplicationError(message, errorType, nil, protocol.Failure{Remarks: t.remark(protocol.Remarks{}), Reason: treatment.Reason})
+		details := protocol.Failure{Remarks: t.remark(protocol.Remarks{}), Reason: treatment.Reason}
+		details.Untouched = treatment.Foreseen && activity.GetInfo(ctx).Attempt == 1
+		return temporal.NewNonRetryableApplicationError(message, errorType, nil, details)
 	}
 	progress, course := t.noteFault(treatment, message, t.proven(ctx, treatment))
 	switch outcome := treatment.Outcome(course); {

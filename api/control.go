@@ -59,7 +59,22 @@ type Change struct {
 	To   string `json:"to,omitempty"`
 	// Destroys has the volume claims, namespaces and CRDs that it deletes.
 	Destroys []string `json:"destroys,omitempty"`
-	Note     string   `json:"note,omitempty"`
+	// Recreates has the objects that it deletes and makes anew, each with what that does to its pods.
+	Recreates []string `json:"recreates,omitempty"`
+	// Images and Vars are those that change, or the first of them.
+	Images []Shift `json:"images,omitempty"`
+	Vars   []Shift `json:"vars,omitempty"`
+	// Fails says why it will fail, and Frozen which freeze holds it.
+	Fails  string `json:"fails,omitempty"`
+	Frozen string `json:"frozen,omitempty"`
+	Note   string `json:"note,omitempty"`
 	// Unshown says what is new about it, if the wave asks again.
 	Unshown string `json:"unshown,omitempty"`
+}
+
+// Shift is a variable or an image's repository, with its value or its tag before and after. Either is empty where there is none.
+type Shift struct {
+	Name string `json:"name"`
+	From string `json:"from,omitempty"`
+	To   string `json:"to,omitempty"`
 }

@@ -22,6 +22,8 @@ type Policy struct {
 
 	OnUpgradeFailure OnFailure `json:"onUpgradeFailure,omitempty"`
 	OnInstallFailure OnFailure `json:"onInstallFailure,omitempty"`
+	// OnImmutableChange is what happens to an object whose change Kubernetes refuses. Empty means ImmutableFail.
+	OnImmutableChange OnImmutableChange `json:"onImmutableChange,omitempty"`
 	// Retries is the number of new revisions tried after a real failure.
 	Retries int `json:"retries,omitempty"`
 
@@ -94,6 +96,15 @@ const (
 	FailureRollback  OnFailure = "rollback"
 	FailureUninstall OnFailure = "uninstall"
 	FailurePause     OnFailure = "pause"
+)
+
+// OnImmutableChange is what happens to an object that cannot be changed in place.
+type OnImmutableChange string
+
+// The reactions to such a change. What holds data is never recreated.
+const (
+	ImmutableFail     OnImmutableChange = "fail"
+	ImmutableRecreate OnImmutableChange = "recreate"
 )
 
 // CRDPolicy is what happens to a chart's crds/ directory. CRDs are never deleted.

@@ -12,6 +12,8 @@ type Release struct {
 	Chart            Chart  `json:"chart,omitzero"`
 	// Needs lists the IDs of the releases that must succeed first.
 	Needs []string `json:"needs,omitempty"`
+	// Requires are releases of other stacks, or of Helm, that must be deployed before this one changes.
+	Requires []Requirement `json:"requires,omitempty"`
 	// Labels are what selectors match. They are not written to the cluster.
 	Labels map[string]string `json:"labels,omitempty"`
 	State  State             `json:"state,omitempty"`
@@ -164,3 +166,11 @@ const (
 	// ReuseOverrides is --reset-then-reuse-values.
 	ReuseOverrides ValuesReuse = "overrides"
 )
+
+// Requirement is a release that another waits for.
+type Requirement struct {
+	// Release is NAMESPACE/NAME, with the namespace of its records.
+	Release string `json:"release"`
+	// Version is a range that its chart's version must lie in. Empty means any.
+	Version string `json:"version,omitempty"`
+}

@@ -107,6 +107,8 @@ const (
 	ReasonOwner Reason = "owner"
 	// ReasonMissing is a release, a revision or a namespace that does not exist.
 	ReasonMissing Reason = "missing"
+	// ReasonRequires is a required release that has not been deployed, in its range of versions, within the timeout.
+	ReasonRequires Reason = "requires"
 	// ReasonRefused is the apiserver's no.
 	ReasonRefused Reason = "refused"
 	// ReasonConflict is a field that a server-side apply would have to take from another manager.

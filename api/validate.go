@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 var (
@@ -23,6 +24,11 @@ func (r Release) Validate() error {
 			faults = append(faults, fmt.Errorf("%q is not a namespace: use at most 63 lower-case letters, digits and '-'", namespace))
 		}
 	}
+	for _, required := range r.Requires {
+		if namespace, name, _ := strings.Cut(required.Release, "/"); !dnsLabel.MatchString(namespace) || !releaseName.MatchString(name) {
+			faults = append(faults, fmt.Errorf("requires: %q is not a release: write NAMESPACE/NAME", required.Release))
+		}
+	}
 	if r.Retries < 0 || r.MaxHistory != nil && *r.MaxHistory < 0 {
 		faults = append(faults, errors.New("retries and maxHistory cannot be negative"))
 	}
@@ -38,6 +44,7 @@ func (r Release) Validate() error {
 		oneOf("state", r.State, StatePresent, StateIgnored, StateAbsent),
 		oneOf("onUpgradeFailure", r.OnUpgradeFailure, FailureKeep, FailureRollback, FailurePause),
 		oneOf("onInstallFailure", r.OnInstallFailure, FailureKeep, FailureUninstall, FailurePause),
+		oneOf("onImmutableChange", r.OnImmutableChange, ImmutableFail, ImmutableRecreate),
 		oneOf("crds", r.CRDs, CRDsCreate, CRDsUpdate, CRDsSkip),
 		oneOf("drift.mode", r.Drift.Mode, DriftOff, DriftWarn, DriftCorrect),
 		oneOf("helm.reuse", r.Helm.Reuse, ReuseIfEmpty, ReuseAll, ReuseOverrides),

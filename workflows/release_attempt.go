@@ -102,10 +102,14 @@ func (a *attempt) preHooks(ctx workflow.Context) (err error) {
 
 func (a *attempt) apply(ctx workflow.Context) (err error) {
 	if !a.revision.Applied {
+		before := a.reach
 		a.reach = protocol.ReachSome
 		if a.applied, err = step(ctx, a.release, protocol.Apply, "", func(call protocol.Call) protocol.ApplyStep {
 			return protocol.ApplyStep{RevisionStep: a.revisionStep(call), Moment: min(api.Duration(moment), a.request.policy.Timeout/2)}
 		}); err != nil {
+			if failureOf(err).Untouched {
+				a.reach = before
+			}
 			return err
 		}
 	}

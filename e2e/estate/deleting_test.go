@@ -225,6 +225,7 @@ metadata: {name: password}
 	for name, versions := range map[string][2]string{
 		"it is dropped, and kept": {"claim=true, password=random", "claim=false"},
 		"it stays":                {"claim=true, password=random", "claim=true"},
+		"it is another's":         {"password=random", "claim=false"},
 		"there is none":           {"password=filled", "claim=false"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -247,4 +248,39 @@ metadata: {name: password}
 			require.Empty(t, uid())
 		})
 	}
+}
+
+func TestWhatAControllerHasFilledInOutlastsAnUndoing(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/token.yaml", `{{ if .Values.token }}{apiVersion: v1, kind: Secret, metadata: {name: token}, data: {key: ""}}{{ end }}`)
+	key := func() string { return s.Kubectl("get", "secret", "token", "-o", "jsonpath={.data.key}") }
+	s.asks(undoes+", "+oneWave, "name: api")
+	s.deploy().Exits(0)
+
+	s.asks(undoes+", "+oneWave, "name: api, set: [token=true]")
+	adding := s.deployUpTo("eu")
+	s.Kubectl("patch", "secret", "token", "--field-manager", "key-controller", "-p", `{"data": {"key": "b25seQ=="}}`)
+	s.answer("eu", broken)
+	adding.Wait().Exits(1)
+	require.Equal(t, "b25seQ==", key())
+	s.answer("eu", healthy)
+	s.deploy("--redeploy").Exits(0)
+
+	s.asks(undoes+", "+oneWave, "name: api, set: [message=bad]")
+	s.answer("eu", broken)
+	s.deploy().Exits(1)
+	require.Equal(t, "b25seQ==", key())
+}
+
+func TestAnUpgradeThatChangesNothingCommitsNothing(t *testing.T) {
+	s := newShop(t)
+	s.asks(undoes+", "+oneWave, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	claim := s.claimOn("eu", "db")
+	s.asks(undoes+", "+oneWave, "name: db, set: [message=bad]")
+	deploy := s.deployUpTo("eu")
+	s.NewMachine().Must("upgrade", "db", "./app", "--set", "message=bad").Says("unchanged")
+	s.answer("eu", broken)
+	deploy.Wait().Exits(1).Says("rolled-back")
+	require.Equal(t, claim, s.claimOn("eu", "db"))
 }

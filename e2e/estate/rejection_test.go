@@ -33,7 +33,7 @@ func TestMendingOneOfTheChangesThatWereRejectedTogetherLetsAllShip(t *testing.T)
 	s.deployTag("production", "v1").Wait().Exits(0)
 	s.wantClusters(s.deployTag("production", "v2").Wait().Exits(1), "us:rolled-back asia:rolled-back")
 	prometheus.Set(`errors{cluster="asia",tag="v2"}`, "0")
-	s.Must("plan", "-e", "production", "--var", "tag=v2").Says("a deploy will be refused")
+	s.Run("plan", "-e", "production", "--var", "tag=v2").Exits(1).Says("a deploy will be refused")
 	stack("set: [extra=true]")
 	s.Must("plan", "-e", "production", "--var", "tag=v2").NeverSays("refused")
 	s.wantClusters(s.deployTag("production", "v2").Wait().Exits(0), "us:deployed asia:deployed")
@@ -193,4 +193,29 @@ func TestJobsThatGoClusterByClusterShareTheirRejectionsAndMends(t *testing.T) {
 	}
 	stack("api: {set: [message=mended]}", "name: api, set: [message=bad]")
 	s.deploy("--cluster", "us").Exits(0)
+}
+
+func TestAFailedSoakOfWhatHelmHasWrittenOverAnOpenChangeKeepsItFromLaterWaves(t *testing.T) {
+	s := newShop(t)
+	s.asks(undoes+", "+twoWaves, "name: db")
+	s.deploy().Exits(0)
+	s.asks(undoes+", "+twoWaves, "name: db, set: [message=bad]")
+	s.deployUpTo("eu").Kill()
+	s.Helm("upgrade", "db", "./app", "--reuse-values")
+	s.answer("eu", broken)
+	s.deploy().Exits(1)
+	s.answer("eu", healthy)
+	s.deploy().Exits(1).Says("was rejected")
+	s.wantMessages("db", "bad", "hello")
+}
+
+func TestAnUndoingNamesWhatANarrowerRunHasCommitted(t *testing.T) {
+	s := newShop(t)
+	s.asks(undoes+", "+twoWaves, "name: db")
+	s.deploy().Exits(0)
+	s.asks(undoes+", "+twoWaves, "name: db, set: [message=bad]")
+	deploy := s.deployUpTo("us")
+	s.NewMachine().Must("deploy", "--cluster", "eu")
+	s.answer("us", broken)
+	deploy.Wait().Exits(1).Says("has committed it since")
 }

@@ -42,6 +42,8 @@ type operation struct {
 	args    func(namespace string) []string
 	// alone says that the command works on one release only.
 	alone bool
+	// taker adds a release that needs the first, and has the claim that this drops.
+	taker bool
 	// rollout is set for what follows a deploy, in YAML's flow style. Only the requests from then on are swept, in one mode.
 	rollout string
 	exit    int
@@ -68,6 +70,11 @@ var operations = []operation{
 		args: func(namespace string) []string { return []string{"rollback", namespace + "/app", "1"} },
 	},
 	{
+		name: "recreation", before: []string{firstBare}, args: fixed("deploy"), history: "1:superseded 2:deployed",
+		release: "values: [{version: 2, selector: other}], onImmutableChange: recreate",
+	},
+	{name: "move", before: []string{firstWithClaim}, release: second, taker: true, args: fixed("deploy"), history: "1:superseded 2:deployed"},
+	{
 		name: "soak", before: []string{firstBare}, alone: true, history: "1:superseded 2:deployed", args: fixed("deploy", "-e", "live"),
 		release: second + ", soak: {for: 1s, checks: [passes]}", rollout: "soak: {for: 1s}",
 	},
@@ -81,15 +88,17 @@ var operations = []operation{
 	},
 }
 
+const sweptClaim = `apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`
+
 // sweptChart changes, adds and drops an object from one version to the next.
 const sweptChart = `
 {apiVersion: v1, kind: ConfigMap, metadata: {name: "only-in-{{ .Values.version }}"}}
 {{- if .Values.claim }}
 ---
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {name: data}
-spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+` + sweptClaim + `
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -98,9 +107,9 @@ metadata: {name: app}
 spec:
   replicas: 0
   revisionHistoryLimit: {{ .Values.version }}
-  selector: {matchLabels: {app: app}}
+  selector: {matchLabels: {app: {{ .Values.selector | default "app" }} }}
   template:
-    metadata: {labels: {app: app}}
+    metadata: {labels: {app: {{ .Values.selector | default "app" }} }}
     spec: {containers: [{name: app, image: "registry.example.com/app:1"}]}
 ---
 apiVersion: batch/v1
@@ -285,6 +294,10 @@ func (op operation) write(e *harness.Env, release, rollout string, namespaces []
 	stack := "apiVersion: helmflow/v1\nname: swept\nreleases:\n"
 	for _, namespace := range namespaces {
 		stack += fmt.Sprintf("  - {name: app, chart: ./swept, namespace: %s, %s}\n", namespace, op.mode.And(release))
+		if op.taker && release == op.release {
+			e.Chart("taker", sweptClaim)
+			stack += fmt.Sprintf("  - {name: taker, chart: ./taker, namespace: %s, needs: [%[1]s/app], %s}\n", namespace, op.mode.And("wait: false"))
+		}
 	}
 	if op.rollout != "" {
 		e.Write("passes.yaml", fmt.Sprintf(journey, `""`))

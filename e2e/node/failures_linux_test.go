@@ -102,6 +102,14 @@ func TestEachWayInWhichAPodStopsWorkingIsNamed(t *testing.T) {
 			deployment(app(sleeps), "initContainers: ["+container("setup", "echo waiting for db; "+sleeps)+"]"),
 			[]string{"container setup: still running", "  waiting for db"}, nil,
 		},
+		"fails-first": {
+			hook(beforeAll, once, never, "containers: ["+container("a-proxy", "sleep 4; exit 1")+", "+container("migrate", "echo no table; exit 3")+"]"),
+			[]string{"container migrate: exited with code 3", "  no table"}, nil,
+		},
+		"killed": {
+			hook(beforeAll, once, never, "initContainers: ["+container("proxy", "trap 'exit 1' TERM; sleep 999 & wait", "restartPolicy: Always")+"]", app("exit 137")),
+			[]string{"container app: exited with code 137"}, nil,
+		},
 		"hook-hangs": {hook(beforeAll, once, never, app("echo locking; "+sleeps)), []string{"timed out", "still running", "  locking"}, nil},
 		"job-deadline": {
 			hook(beforeAll, "activeDeadlineSeconds: 15", never, app("echo locking; "+sleeps)), []string{"DeadlineExceeded", "  locking"}, nil,

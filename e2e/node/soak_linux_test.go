@@ -3,9 +3,11 @@ package node
 import (
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -148,4 +150,72 @@ func TestAJobsPodWithAWorkloadsLabelsIsNotTheWorkloads(t *testing.T) {
 	r.Kubectl("apply", "-f", "job.yaml")
 	deploy.Wait().Exits(0)
 	require.NotEqual(t, "0", r.Kubectl("get", "pods", "-l", "job-name=report", "-o", "jsonpath={..restartCount}"))
+}
+
+func TestASoakSeesAnEvictionThatLeavesNoPodBehind(t *testing.T) {
+	r := newRollout(t)
+	filler := deployment("volumes: [{name: v, emptyDir: {sizeLimit: 1Mi}}]", app(sleeps, "volumeMounts: [{name: v, mountPath: /v}]"))
+	r.Chart("db", strings.Replace(filler, "kind: Deployment", "kind: StatefulSet", 1))
+	r.asks("5m", "{name: db, chart: ./db}")
+	deploy := r.soaking()
+	r.Kubectl("exec", "db-0", "--", "sh", "-c", "head -c 3000000 /dev/zero >/v/file")
+	deploy.Wait().Exits(1).Says("Evicted", "exceeds the limit")
+}
+
+func TestASoakProvesNoRevisionThatNoPodRuns(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("", "{name: api, chart: ./api, set: [version=1]}")
+	r.Must("deploy")
+	r.Kubectl("rollout", "pause", "deployment/api")
+	r.asks("3s", "{name: api, chart: ./api, set: [version=2]}")
+	deploy := r.Start("deploy")
+	deploy.Await("has no pod of this revision: it is paused")
+	deploy.Kill()
+	r.Kubectl("rollout", "resume", "deployment/api")
+	r.Kubectl("rollout", "status", "deployment/api")
+	r.NewMachine().Must("deploy")
+}
+
+func TestASoakDoesNotProveWhatSomebodyHasAddedTo(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("2m", "{name: api, chart: ./api}")
+	deploy := r.soaking()
+	r.Kubectl("set", "env", "deployment/api", "NEW_FEATURE=off")
+	deploy.Wait().Exits(3).Says("kubectl-set has changed /spec/template/spec/containers/0/env")
+}
+
+func TestAPasswordThatOnlyAPodStillHoldsIsNotShown(t *testing.T) {
+	for _, how := range []string{"by hand", "by an earlier run"} {
+		t.Run(how, func(t *testing.T) {
+			r := newRollout(t)
+			r.Chart("db", "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {PASSWORD: {{ .Values.password }} }}")
+			r.Chart("api", deployment(app("until [ -e /tmp/crash ]; do sleep 0.3; done; echo got $PASSWORD | tee /dev/termination-log; exit 7",
+				"envFrom: [{secretRef: {name: db}}]")))
+			stack := func(soak, password, version string) {
+				r.asks(soak, "{name: db, chart: ./db, set: [password="+password+"]}, {name: api, chart: ./api, needs: [db], set: [v="+version+"]}")
+			}
+			stack("", "old"+marker, "1")
+			r.Must("deploy")
+			started := time.Now()
+			r.Eventually("the cluster's clock tells later from now", func() bool { return time.Now().Unix() > started.Unix() })
+			want := "got [redacted]"
+			if how == "by hand" {
+				r.Kubectl("patch", "secret", "db", "-p", `{"stringData":{"PASSWORD":"another"}}`)
+				want = "the Secret db has changed since it started"
+			} else {
+				for _, password := range []string{"second", "third"} {
+					stack("", password, "1")
+					r.Must("deploy")
+				}
+			}
+			stack("1m", "third", "2")
+			deploy := r.soaking("-l", "name=api")
+			r.exec("api", "touch /tmp/crash")
+			deploy.Wait().Exits(1).Says("exited with code 7", want)
+			require.NotContains(t, deploy.Output(), marker)
+			logsOf(r.Env, "api").Says(want)
+		})
+	}
 }

@@ -114,7 +114,7 @@ func TestAHookLeavesAnotherReleasesObjectAlone(t *testing.T) {
 	l := newLab(t)
 	l.Helm("install", "theirs", "./app")
 	intact := l.survives("cm/theirs")
-	l.holds(configMap(annotated("theirs", hook("pre-install")), "")).Must("plan").Says("this will fail", "belongs to the release")
+	l.holds(configMap(annotated("theirs", hook("pre-install")), "")).Run("plan").Exits(1).Says("this will fail", "belongs to the release")
 	l.Run("deploy").Exits(1).Says("belongs to the release " + l.Namespace + "/theirs")
 	intact()
 }

@@ -49,7 +49,7 @@ func TestAConflictIsNamedByThePlanAndTheDeployAndTakenOnlyByForce(t *testing.T) 
 	l.deploy(chart("one")...)
 	l.as("tuner", "set", "env", "deploy/w", "A=tuned", "B=theirs")
 	names := []string{"Deployment/w", `"tuner"`, `.spec.template.spec.containers[name="main"].env[name="A"].value`, "forceConflicts"}
-	l.holds(chart("two")...).Must("plan").Says("this will fail").Says(names...)
+	l.holds(chart("two")...).Run("plan").Exits(1).Says("this will fail").Says(names...)
 	failed := l.Run("deploy", "-o", "json").Exits(1).Release("r")
 	if failed.Reason != api.ReasonConflict || slices.ContainsFunc(names, func(name string) bool { return !strings.Contains(failed.Message, name) }) {
 		t.Errorf("got %s: %s", failed.Reason, failed.Message)
@@ -126,7 +126,7 @@ func TestWhatOnlyServerSideApplyRefusesFailsAtOnceWithTheWayOut(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := methodLab(t, "helmVersion: 4")
-			l.holds(object).Must("plan").Says("this will fail", "serverSideApply: false")
+			l.holds(object).Run("plan").Exits(1).Says("this will fail", "serverSideApply: false")
 			l.Run("deploy").Exits(1).Says("Deployment/w", "serverSideApply: false")
 			l.fields += ", serverSideApply: false"
 			l.deploy(object)

@@ -93,7 +93,7 @@ func TestAWaitSaysWhatThePodsAreStuckOn(t *testing.T) {
   - {name: unpullable, chart: ./app, values: [{image: registry.example.com/does-not-exist}]}
   - {name: homeless, chart: ./c}`)
 	deploy := e.Start("deploy")
-	deploy.Await(`container app: CrashLoopBackOff`)
+	deploy.Await(`container app: exited with code 1 .*CrashLoopBackOff`)
 	deploy.Await(`container app: (ImagePullBackOff|ErrImagePull)`)
 	deploy.Await(`Unschedulable: .*selector`)
 	deploy.Kill()

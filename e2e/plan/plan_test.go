@@ -124,7 +124,7 @@ func TestDestructiveDeletionsStandOut(t *testing.T) {
 	check("plan")
 }
 
-func TestPlanWarnsOfWhatTheClusterWillRefuse(t *testing.T) {
+func TestPlanFailsForWhatTheClusterWillRefuse(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)
 	const configMap = "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}\n"
@@ -149,7 +149,7 @@ spec: {policyName: %[1]s, validationActions: [Deny]}
 	})
 	e.Chart("web", fmt.Sprintf(configMap, "frozen")+"immutable: true\ndata: {a: new}\n"+fmt.Sprintf(configMap, "taken")+fmt.Sprintf(configMap, "banned"))
 	e.Stack(`releases: [{name: web, chart: ./web}, {name: homeless, namespace: nowhere, chart: ./app}]`)
-	t.Log(e.Must("plan").Says("4 warnings", "field is immutable", "the policy says no", "belongs to no Helm release", "the namespace nowhere does not exist", "+   a: new").Stdout)
+	t.Log(e.Run("plan").Exits(1).Says("2 will fail", "field is immutable", "the policy says no", "belongs to no Helm release", "the namespace nowhere does not exist", "+   a: new").Stdout)
 
 	e.Chart("web", `{{ fail "no good" }}`)
 	e.Run("plan", "--exit-code").Exits(1).Says("no good", "homeless: install")
@@ -203,7 +203,7 @@ func TestAReleaseThatAwaitsADependencysSecretIsUnverified(t *testing.T) {
   - {name: looker, chart: ./looker, needs: [db]}`)
 	ask(e, "plan").want(e, "db:install reader:unverified looker:unverified", "create ConfigMap/db", "create Deployment/db")
 	e.Must("deploy", "-l", "name=db")
-	t.Log(e.Run("plan").Exits(1).Says("this will probably fail", "the Secret is missing").Stdout)
+	t.Log(e.Run("plan").Exits(1).Says("none brings what it lacks", "the Secret is missing").Stdout)
 }
 
 func TestAUserWhoMayOnlyReadGetsATruePlanAndNoFalseDrift(t *testing.T) {

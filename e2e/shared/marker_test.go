@@ -68,7 +68,7 @@ func TestNoSecretReachesTemporalALogOrAMetric(t *testing.T) {
 	})
 	job.Must("cancel", e.Namespace+"/stuck")
 	result := deploy.Wait().Exits(1).Phases("good:deployed template:failed yaml:failed apply:failed stuck:cancelled refused:failed refused-too:failed")
-	result.Says("cannot use [redacted] [redacted] [redacted] [redacted] [redacted]", "metadata.labels")
+	result.Says("cannot use [redacted]", "metadata.labels")
 	if got := e.Kubectl("get", "configmap", "good", "-o", "jsonpath={.data.all}"); strings.Count(got, marker) != 5 {
 		t.Errorf("the cluster got %q", got)
 	}

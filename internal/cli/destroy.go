@@ -14,11 +14,11 @@ import (
 )
 
 type destroyOptions struct {
-	stack     stackFlags
-	target    targetFlags
-	run       runFlags
-	restraint restraintFlags
-	yes       bool
+	stack              stackFlags
+	target             targetFlags
+	run                runFlags
+	restraint          restraintFlags
+	yes, dryRun, purge bool
 }
 
 func newDestroy(a *app) *cobra.Command {
@@ -31,9 +31,11 @@ finalizers included. It first shows what it would delete, and asks.
 
 These stay: objects with a helm.sh/resource-policy, CRDs from crds/, the release's
 own namespace, and a namespace, CRD or volume that holds anything of others'.
-A release that another stack owns is refused.`,
+So do the claims of StatefulSets and the namespaces that it has created, unless
+you pass --purge. A release that another stack owns is refused.`,
 		Example: `  helmflow destroy
-  helmflow destroy -e preview --yes`,
+  helmflow destroy -e preview --purge --dry-run
+  helmflow destroy -e preview --purge --yes`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },
 	}
@@ -42,6 +44,8 @@ A release that another stack owns is refused.`,
 	o.run.add(cmd)
 	o.restraint.add(cmd)
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "only show what would be deleted, and what would stay")
+	cmd.Flags().BoolVar(&o.purge, "purge", false, "also delete the claims of StatefulSets, and the created namespaces that nothing else uses")
 	return cmd
 }
 
@@ -51,7 +55,10 @@ func (o *destroyOptions) do(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	if !o.yes && (o.stack.Path == "-" || !term.IsTerminal(int(os.Stdin.Fd()))) {
+	if o.purge && o.run.detach {
+		return control.Inputf("--purge follows the run's end, which --detach does not wait for: leave one out")
+	}
+	if !o.yes && !o.dryRun && (o.stack.Path == "-" || !term.IsTerminal(int(os.Stdin.Fd()))) {
 		return control.Inputf("destroy asks before it uninstalls, and there is no terminal to ask on; add --yes")
 	}
 	s, request, err := a.connectFor(ctx, &o.target, resolved, api.OperationUninstall)
@@ -59,7 +66,18 @@ func (o *destroyOptions) do(ctx context.Context, a *app) error {
 		return err
 	}
 	defer s.close()
-	if request.Selection = selection(o.stack, resolved, ""); !o.yes {
+	request.Selection = selection(o.stack, resolved, "")
+	for _, stack := range request.Stacks() {
+		stack.Purges = o.purge
+	}
+	if o.dryRun {
+		findings, err := planDestroy(ctx, s, request)
+		if a.warnOfDependents(ctx, s, resolved, request); err != nil {
+			return err
+		}
+		return a.show(findingFlags{output: o.run.output}, request.Stacks()[0], findings, planView)
+	}
+	if !o.yes {
 		if err := a.previewDestroy(ctx, s, request); err != nil {
 			return err
 		}
@@ -70,7 +88,15 @@ func (o *destroyOptions) do(ctx context.Context, a *app) error {
 		return exitCode(exitCancelled)
 	}
 	o.restraint.apply(&request)
-	return a.carryOut(ctx, s, request, o.run)
+	if err := a.carryOut(ctx, s, request, o.run); err != nil || o.run.detach {
+		return err
+	}
+	if !s.local && len(o.stack.Selectors) == 0 {
+		if _, err := s.RemoveDriftSchedules(ctx, request.Stacks(), !request.Partial); err != nil {
+			return err
+		}
+	}
+	return o.finish(ctx, a, s, request)
 }
 
 // prompt returns the next line from the terminal.

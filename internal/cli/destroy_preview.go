@@ -6,15 +6,26 @@ import (
 
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/foresight"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/stackfile"
 )
 
+func planDestroy(ctx context.Context, s *session, request control.Request) ([]protocol.Finding, error) {
+	return askEach(request.Stacks(), func(stack *control.Stack) ([]protocol.Finding, error) {
+		findings, err := s.Plan(ctx, stack.Absent())
+		if err != nil {
+			return nil, err
+		}
+		left, err := s.Inspect(ctx, stack.Absent(), protocol.QuestionAbandoned)
+		foresight.AddAbandoned(findings, left)
+		return findings, err
+	})
+}
+
 // previewDestroy shows what would be deleted, what would stay and what would be refused.
 func (a *app) previewDestroy(ctx context.Context, s *session, request control.Request) error {
-	findings, err := askEach(request.Stacks(), func(stack *control.Stack) ([]protocol.Finding, error) {
-		return s.Plan(ctx, stack.Absent())
-	})
+	findings, err := planDestroy(ctx, s, request)
 	if err != nil {
 		return err
 	}

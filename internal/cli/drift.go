@@ -77,7 +77,7 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 		stack.Releases = present(stack.Releases)
 	}
 	if schedules == 1 {
-		return o.schedule(ctx, a, s, stacks, control.Notify{Receivers: request.Receivers, Page: request.Page})
+		return o.schedule(ctx, a, s, stacks, control.Notify{Receivers: request.Receivers, Page: request.Page}, request.Partial)
 	}
 	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
 		return s.Inspect(ctx, stack.Names(), protocol.QuestionDrift)
@@ -90,20 +90,26 @@ func (o *driftOptions) do(ctx context.Context, a *app) error {
 	}})
 }
 
-func (o *driftOptions) schedule(ctx context.Context, a *app, s *session, stacks []*control.Stack, notify control.Notify) error {
+func (o *driftOptions) schedule(ctx context.Context, a *app, s *session, stacks []*control.Stack, notify control.Notify, partial bool) error {
 	var result struct {
 		Schedules []string `json:"schedules"`
 		State     string   `json:"state"`
 	}
+	if o.remove {
+		removed, err := s.RemoveDriftSchedules(ctx, stacks, !partial)
+		if err != nil {
+			return err
+		} else if len(removed) == 0 {
+			return control.Inputf("there is no schedule %s; \"helmflow drift --every 10m\" makes one", s.DriftSchedule(stacks[0]).ID)
+		}
+		result.Schedules, result.State, stacks = removed, "removed", nil
+	}
 	for _, stack := range stacks {
 		schedule := s.DriftSchedule(stack)
 		var err error
-		switch {
-		case o.pause:
+		if o.pause {
 			result.State, err = "paused", schedule.Pause(ctx)
-		case o.remove:
-			result.State, err = "removed", schedule.Remove(ctx)
-		default:
+		} else {
 			result.State, err = "every "+o.every.String(), schedule.Keep(ctx, time.Duration(o.every), notify)
 		}
 		if err != nil {

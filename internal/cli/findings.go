@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/foresight"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -67,10 +68,10 @@ func unanswered(stack *control.Stack, err error) (findings []protocol.Finding) {
 	return findings
 }
 
-// exitOfFindings is 0 if every question has its answer.
+// exitOfFindings is 0 if every question has its answer, and no failure is foretold.
 func exitOfFindings(findings []protocol.Finding) (code int) {
 	for _, finding := range findings {
-		if finding.Failed() && !finding.Unreachable {
+		if foresight.Fails(finding) {
 			return exitFailed
 		} else if finding.Failed() {
 			code = exitUnreachable

@@ -23,7 +23,7 @@ type intentFlags struct {
 	stack                 stackFlags
 	target                targetFlags
 	lock, writeLock, from string
-	prune                 bool
+	prune, recreate       bool
 	// override is the reason that --override gives. Each command adds that flag itself.
 	override reason
 }
@@ -36,7 +36,10 @@ func (f *intentFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.writeLock, "write-lock", "", "write every chart's version and digest, and the --var values, to this lock file")
 	cmd.Flags().StringVar(&f.from, "from", "", "use the sources, charts and --var values that this environment runs")
 	cmd.Flags().BoolVar(&f.prune, "prune", false, "uninstall the releases that this stack has deployed and no longer lists")
+	cmd.Flags().BoolVar(&f.recreate, "recreate", false, recreateUsage)
 }
+
+const recreateUsage = "replace the objects that Kubernetes does not let change in place, unless they hold data"
 
 func (f *intentFlags) check() error {
 	switch {
@@ -88,6 +91,9 @@ func (f *intentFlags) with(ctx context.Context, a *app, do func(*session, contro
 	request.Selection = selection(f.stack, resolved, f.from)
 	for _, stack := range request.Stacks() {
 		stack.Selected = len(f.stack.Selectors) > 0
+		for i := 0; f.recreate && i < len(stack.Releases); i++ {
+			stack.Releases[i].OnImmutableChange = api.ImmutableRecreate
+		}
 	}
 	if f.writeLock != "" {
 		if err := s.writeLock(ctx, charts, f.writeLock, request); err != nil {

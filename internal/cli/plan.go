@@ -14,16 +14,19 @@ import (
 type planOptions struct {
 	intentFlags
 	findingFlags
+	summary bool
 }
 
 func newPlan(a *app) *cobra.Command {
 	var o planOptions
 	cmd := &cobra.Command{
-		Use:   "plan",
-		Short: "Show what deploy would do",
+		Use:     "plan",
+		Aliases: []string{"diff"},
+		Short:   "Show what deploy would do",
 		Long: `Show, release by release, what deploy would do: a diff of each object against the
 live cluster, the hooks that would run, and what the apiserver would refuse.
-It changes nothing and takes no lock. Secrets are masked.`,
+It exits with 1 if a deploy would fail. It changes nothing and takes no lock.
+Secrets are masked.`,
 		Example: `  helmflow plan
   helmflow plan -e production -o markdown --write-lock helmflow.lock
   helmflow plan --exit-code`,
@@ -32,6 +35,7 @@ It changes nothing and takes no lock. Secrets are masked.`,
 	}
 	o.intentFlags.add(cmd)
 	o.findingFlags.add(cmd)
+	cmd.Flags().BoolVar(&o.summary, "summary", false, "show a line for each release, and what is destructive or will fail")
 	cmd.Flags().Var(&o.override, "override", "with --from, plan sources that differ, as deploy does with this reason")
 	return cmd
 }
@@ -52,7 +56,16 @@ func (o *planOptions) do(ctx context.Context, a *app) error {
 		if !open && o.override == "" {
 			a.sayf("A deploy that changes something would wait: %s", text)
 		}
-		return a.show(o.findingFlags, stacks[0], findings, planView)
+		view := planView
+		if o.summary {
+			view.text, view.markdown = report.PlanSummary, report.PlanSummaryMarkdown
+			for _, finding := range findings {
+				for i := range finding.Objects {
+					finding.Objects[i].Diff = ""
+				}
+			}
+		}
+		return a.show(o.findingFlags, stacks[0], findings, view)
 	})
 }
 

@@ -112,7 +112,7 @@ func (s *session) request(resolved *stackfile.Resolved, operation api.Operation)
 			request.Waves = append(request.Waves, control.Wave{Number: cluster.Wave, NeedsApproval: slices.Contains(resolved.Approval.Waves, cluster.Wave)})
 		}
 		wave := &request.Waves[len(request.Waves)-1]
-		wave.Stacks = append(wave.Stacks, &control.Stack{Stack: cluster.Stack, Target: target, Namespaces: cluster.Namespaces})
+		wave.Stacks = append(wave.Stacks, &control.Stack{Stack: cluster.Stack, Target: target, Namespaces: cluster.Namespaces, Adopters: cluster.Adopters})
 		wave.MaxParallel = resolved.Budget.Parallel(len(wave.Stacks))
 	}
 	return request, nil

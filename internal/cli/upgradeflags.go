@@ -32,7 +32,7 @@ type upgradeOptions struct {
 	method    choice
 
 	install, wait, atomic, skipCRDs, devel, redeploy, hideNotes, hideSecret bool
-	reuse, reset, resetThenReuse                                            bool
+	reuse, reset, resetThenReuse, recreate                                  bool
 	keep                                                                    int
 	caFile, certFile, keyFile, keyring, postRenderer                        string
 	registryConfig, repositoryConfig                                        string
@@ -72,6 +72,7 @@ func (o *upgradeOptions) add(cmd *cobra.Command) {
 	flags.BoolVar(&r.SkipSchemaValidation, "skip-schema-validation", false, "do not check the values against the chart's schema")
 	flags.BoolVar(&r.CreateNamespace, "create-namespace", false, "create the namespace if it does not exist")
 	flags.BoolVar(&r.TakeOwnership, "take-ownership", false, "adopt existing objects, whoever owns them")
+	flags.BoolVar(&o.recreate, "recreate", false, recreateUsage)
 	flags.BoolVar(&o.redeploy, "redeploy", false, "make a new revision even if nothing has changed, as Helm always does")
 	keep, err := strconv.Atoi(os.Getenv("HELM_MAX_HISTORY"))
 	if err != nil {
@@ -120,6 +121,9 @@ func (o *upgradeOptions) stack(ctx context.Context, a *app, name, chart string) 
 	r.HelmVersion, r.ServerSideApply, o.values.Helm = o.helm.version(), api.ServerSide(o.method.value), o.helm.version()
 	if o.atomic {
 		r.OnUpgradeFailure, r.OnInstallFailure = api.FailureRollback, api.FailureUninstall
+	}
+	if o.recreate {
+		r.OnImmutableChange = api.ImmutableRecreate
 	}
 	if o.skipCRDs {
 		r.CRDs = api.CRDsSkip

@@ -37,6 +37,8 @@ type Treatment struct {
 	// Barred marks a transient error that a wrong setting would also give, as a refused
 	// credential does. It is doubtful until the road has worked in this run.
 	Barred bool
+	// Foreseen says that the step has failed before its first write.
+	Foreseen bool
 	// Grace is how long an error may last while it is in doubt.
 	Grace time.Duration
 	// RetryAfter is the pause that the server asked for, if any.

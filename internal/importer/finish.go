@@ -132,7 +132,7 @@ func (c *conversion) stack(defaults fields) *yaml.Node {
 func (c *conversion) defaults() fields {
 	shared := fields{}
 	for _, key := range strings.Fields(`namespace storageNamespace createNamespace timeout wait waitForJobs test onInstallFailure
-		onUpgradeFailure retries crds maxHistory takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation
+		onUpgradeFailure onImmutableChange retries crds maxHistory takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation
 		serverSideApply forceConflicts postRenderHooks`) {
 		first := c.releases[0]
 		if len(c.releases) > 1 && !slices.ContainsFunc(c.releases, func(r *release) bool { return r.text(key) != first.text(key) }) {

@@ -9,13 +9,12 @@ import (
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
-const noRecreate = "helmflow does not delete and recreate an object whose immutable fields change: delete it before such a deploy"
+const noRecreate = "helmflow recreates objects by release, and not one by one: set onImmutableChange: recreate"
 
 var kustomizationReasons = map[string]string{
 	"serviceAccountName": fluxReasons["serviceAccountName"],
 	"readyExpr":          "a need is met once its releases are ready",
 	"healthCheckExprs":   "no release waits for these objects as Flux does: add a rule to the health of the one that makes them",
-	"force":              noRecreate,
 }
 
 // fluxManifestsPolicy has the release treat its objects as kustomize-controller does, which adopts them and undoes drift.
@@ -23,13 +22,17 @@ func fluxManifestsPolicy(c *conversion, r *release, ks *kustomization) {
 	spec := ks.get("spec")
 	r.putFlag("takeOwnership", true, false)
 	r.putFlag("forceConflicts", c.helm == api.Helm4, false)
+	recreates := spec.get("force").flag(false)
+	if recreates {
+		r.put("onImmutableChange", text(string(api.ImmutableRecreate)))
+	}
 	drift := fields{"mode": text(string(api.DriftCorrect))}
 	addDriftIgnores(drift, spec.get("ignore"))
 	r.put("drift", drift.node())
 	fluxManifestsWait(c, r, ks)
 	fluxPrune(r, spec)
 	for _, o := range r.objects {
-		if o.hasMark("force", "enabled") {
+		if !recreates && o.hasMark("force", "enabled") {
 			o.get("metadata").lose(noRecreate)
 		}
 		c.vars.warnOfUnsubstituted(o)

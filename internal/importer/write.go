@@ -20,7 +20,7 @@ import (
 var fieldOrder = strings.Fields(`apiVersion kind name vars namespace storageNamespace state url auth
 	secret configMap env file key targetPath optional afterValues usernameEnv passwordEnv
 	chart repo version manifests verify keyring needs labels helmVersion
-	createNamespace timeout wait waitForJobs test onInstallFailure onUpgradeFailure retries crds maxHistory
+	createNamespace timeout wait waitForJobs test onInstallFailure onUpgradeFailure onImmutableChange retries crds maxHistory
 	takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation serverSideApply forceConflicts postRenderHooks
 	target ready failed mode ignore paths patch op path drift health valuesFrom values set setString patches images chartContent
 	repositories defaults releases environments`)

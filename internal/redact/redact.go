@@ -5,7 +5,6 @@ package redact
 import (
 	"encoding/base64"
 	"encoding/json"
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -27,6 +26,11 @@ const (
 // quotations are the places where libraries quote their input in part, or a whole document.
 var quotations = regexp.MustCompile("(?s)(cannot unmarshal !!\\w+ )`[^`]*`|(Invalid value: )\"(?:\\{|map\\[)(?:[^\"\\\\]|\\\\.)*\"|(map: )map\\[.*\\]")
 
+// SecretKey is a pattern for the end of a key that names a secret.
+const SecretKey = `(?:password|passwd|passphrase|token|secret|credentials?|(?:api|access|secret|private)[-_]?key)`
+
+var passwords = regexp.MustCompile(`(?i)://[^:/\s]*:([^@\s]+)@|` + SecretKey + `["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"',;&{}[]{6,}))`)
+
 // Masker knows some values, and the names that must stay readable although
 // they were built from values. Its zero value is ready to use, and it is safe for concurrent use.
 type Masker struct {
@@ -44,10 +48,10 @@ func (m *Masker) Text(value string) {
 	if len(value) < shortest {
 		return
 	}
+	m.Within(value)
 	quoted := strconv.Quote(value)
 	escaped, _ := json.Marshal(value) // A string always marshals.
 	forms := []string{value, quoted[1 : len(quoted)-1], string(escaped[1 : len(escaped)-1]), base64.StdEncoding.EncodeToString([]byte(value))}
-	forms = append(forms, inURLs(value)...)
 	if len(value) >= distinct {
 		forms = append(forms, withinBase64(value)...)
 	}
@@ -70,18 +74,16 @@ func (m *Masker) Text(value string) {
 	}
 }
 
+// Within adds only the passwords that a text spells out, as a configuration file or a URL does.
+func (m *Masker) Within(text string) {
+	for _, found := range passwords.FindAllStringSubmatch(text, -1) {
+		m.Text(strings.Join(found[1:], ""))
+	}
+}
+
 func startOf(text string) (start [shortest]byte) {
 	copy(start[:], text)
 	return start
-}
-
-// inURLs returns a value as urlquery and urlJoin write it, and as charts do that mend urlquery's spaces.
-func inURLs(value string) []string {
-	query := url.QueryEscape(value)
-	if query == value {
-		return nil
-	}
-	return []string{query, strings.ReplaceAll(query, "+", "%20"), url.PathEscape(value), url.User(value).String()}
 }
 
 // withinBase64 returns what a value becomes when it is encoded together with other text, as a login is. That depends on
@@ -167,13 +169,15 @@ func (m *Masker) Apply(text string) string { return m.mask(text, false) }
 func (m *Masker) mask(text string, torn bool) string {
 	hidden := make([]bool, len(text))
 	inName := sync.OnceValue(func() []bool { return m.nameSpans(text) })
-	for one := m; one != nil; one = one.Also {
-		one.find(text, torn, func(start, end int) {
-			inWord := end-start < distinct && (wordAt(text, start-1) || wordAt(text, end))
-			if !inWord && !all(inName()[start:end]) {
-				fill(hidden[start:end])
-			}
-		})
+	for _, r := range readingsOf(text, torn) {
+		for one := m; one != nil; one = one.Also {
+			one.find(r.text, r.torn, func(start, end int) {
+				inWord := end-start < distinct && (r.wrapped || wordAt(r.text, start-1) || wordAt(r.text, end))
+				if start, end = r.origin(start), r.origin(end); !inWord && !all(inName()[start:end]) {
+					fill(hidden[start:end])
+				}
+			})
+		}
 	}
 	var out strings.Builder
 	for i := range len(text) {
@@ -201,8 +205,8 @@ func (m *Masker) find(text string, torn bool, found func(start, end int)) {
 		for _, secrets := range m.secrets {
 			for secret := range secrets {
 				eachMatch(secret, text[:shortest], func(start, _ int) {
-					if strings.HasPrefix(text, secret[start:]) {
-						spans = append(spans, [2]int{0, len(secret) - start})
+					if n := min(len(text), len(secret)-start); text[:n] == secret[start:start+n] {
+						spans = append(spans, [2]int{0, n})
 					}
 				})
 			}

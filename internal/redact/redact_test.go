@@ -3,6 +3,7 @@ package redact
 import (
 	"encoding/base64"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -84,4 +85,36 @@ func TestALongMessageKeepsBothEnds(t *testing.T) {
 	clipped := Clip("first" + strings.Repeat("é", maxMessage) + "the cause")
 	require.True(t, strings.HasPrefix(clipped, "first") && strings.HasSuffix(clipped, "the cause") && utf8.ValidString(clipped))
 	require.Less(t, len(clipped), maxMessage+10)
+}
+
+func TestAValueIsMaskedHoweverAProgramHasEscapedIt(t *testing.T) {
+	const password = "Tr0'u/b4 ü!(&😀dor"
+	var m Masker
+	m.Text(password)
+	for _, form := range []string{
+		`Tr0'"'"'u/b4 ü!(&😀dor`, `Tr0'\''u/b4 ü!(&😀dor`, `Tr0''u/b4 ü!(&😀dor`, `Tr0\'u/b4\ ü\!\(\&😀dor`,
+		`Tr0'u%2Fb4%20%C3%BC!(%26%F0%9F%98%80dor`, `Tr0%27u/b4+%c3%bc%21%28%26%f0%9f%98%80dor`,
+		`Tr0'u\/b4 \u00fc!(&\ud83d\ude00dor`, `Tr0\'u/b4 \xc3\xbc!(&\U0001f600dor`, `Tr0&#39;u/b4 &uuml;!(&amp;😀dor`,
+	} {
+		require.Equal(t, "got <"+Mask+">", m.Apply("got <"+form+">"), form)
+	}
+}
+
+func TestEachLineOfWrappedBase64IsMasked(t *testing.T) {
+	key := strings.Repeat("0123456789abcdefghijklmnopqrstuvwxyz-", 5)[:178]
+	var m Masker
+	m.Text(key)
+	for _, width := range []int{60, 64, 76} {
+		for line := range slices.Chunk([]byte(base64.StdEncoding.EncodeToString([]byte(key))), width) {
+			require.Equal(t, "  "+Mask, m.Apply("  "+string(line)), width)
+		}
+	}
+	require.Equal(t, "Starting0123", m.Apply("Starting0123"))
+}
+
+func TestAPasswordWithinAValueIsMaskedAlone(t *testing.T) {
+	var m Masker
+	m.Text("db:\n  host: postgres\n  password: first-one\n  url: pg://app:second-one@db\nAPI_KEY='third one'")
+	m.Within(`{"image":"busybox","auth":{"rootPassword":"fourth-one","secretName":"certs"}}`)
+	require.Equal(t, strings.ReplaceAll("# # # # postgres busybox certs", "#", Mask), m.Apply("first-one second-one third one fourth-one postgres busybox certs"))
 }

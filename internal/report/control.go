@@ -20,7 +20,8 @@ func Approval(a *api.Approval) string {
 	}
 	t := table{{"ACTION", "RELEASE", "CHART", "CLUSTERS", "DETAIL"}}
 	for _, c := range a.Changes {
-		t = append(t, cells(protocol.ActionOf(c), c.Release, protocol.ChartsOf(c), protocol.ClustersOf(c), protocol.DetailOf(c)))
+		row := cells(protocol.ActionOf(c), c.Release, protocol.ChartsOf(c), protocol.ClustersOf(c))
+		t = append(t, append(row, oneLine(protocol.DetailOf(c), 10*messageWidth)))
 	}
 	text := fmt.Sprintf("Wave %d will do this:\n", a.Wave) + t.text()
 	if a.More > 0 {

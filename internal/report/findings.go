@@ -14,6 +14,9 @@ import (
 const (
 	answerFailed      protocol.Answer = "error"
 	answerUnreachable protocol.Answer = "unreachable"
+	// A deploy would fail on it, or never come to it.
+	answerFails   protocol.Answer = "fails"
+	answerBlocked protocol.Answer = "blocked"
 )
 
 const (
@@ -33,12 +36,14 @@ type answerLook struct {
 // answerLooks has those first that most need a reviewer's attention.
 var answerLooks = []answerLook{
 	{answerFailed, "✗", inkRed, "could not be checked"},
+	{answerFails, "✗", inkRed, "will fail"},
 	{answerUnreachable, "✗", inkRed, "out of reach"},
 	{protocol.AnswerUninstall, "-", inkRed, "to uninstall"},
 	{protocol.AnswerRepair, "~", inkYellow, "to repair"},
 	{protocol.AnswerRollback, "~", inkYellow, "to roll back"},
 	{protocol.AnswerUpgrade, "~", inkYellow, "to upgrade"},
 	{protocol.AnswerInstall, "+", inkGreen, "to install"},
+	{answerBlocked, "·", inkRed, "blocked"},
 	{protocol.AnswerUnverified, "?", inkCyan, "unverified"},
 	{protocol.AnswerOrphan, "?", inkCyan, "orphaned"},
 	{protocol.AnswerDrifted, "~", inkYellow, "drifted"},
@@ -66,16 +71,20 @@ func lookOfAnswer(v protocol.Answer) answerLook {
 type review struct {
 	label, legend string
 	releases      []reviewed
-	// destroyed has a line for each destructive deletion.
-	destroyed []string
-	warnings  int
-	frozen    frozen
+	// destroyed has a line for each destructive change, and failures one for each that is foretold.
+	destroyed, failures []string
+	warnings            int
+	frozen              frozen
+	// brief says that the releases have no details, so that the failures are listed at the end.
+	brief bool
 }
 
 // reviewed is one release. Each of its strings is one clean line.
 type reviewed struct {
 	answer               protocol.Answer
 	name, action, detail string
+	// shifts has the images and the variables that change.
+	shifts string
 	// remarks go above the objects, and hooks below.
 	remarks, hooks []signed
 	objects        []reviewedObject
@@ -101,12 +110,17 @@ func newReview(label, legend string, findings []protocol.Finding) review {
 		for _, o := range f.Objects {
 			if o.Destructive {
 				release.alarming = true
-				r.destroyed = append(r.destroyed, objectName(o)+" (release "+release.name+")")
+				r.destroyed = append(r.destroyed, joinSet(": ", oneLine(o.Change, 20)+" "+objectName(o)+" (release "+release.name+")", oneLine(o.Note, 2*messageWidth)))
 			}
 			if o.Diff != "" {
 				r.legend = legend
 			}
 			release.objects = append(release.objects, reviewObject(o))
+		}
+		for _, failure := range append(slices.Clip(f.Fails), f.Error) {
+			if failure != "" {
+				r.failures = append(r.failures, release.name+": "+oneLine(failure, 4*messageWidth))
+			}
 		}
 		r.frozen.add(release.name, f.Freeze)
 		r.warnings += len(f.Warnings)
@@ -128,7 +142,20 @@ func reviewRelease(f protocol.Finding) reviewed {
 	default:
 		r.remarks = remark(" ", "", f.Reason, "")
 	}
+	if r.answer == answerFails || r.answer == answerBlocked {
+		r.action = joinSet(", ", oneLine(string(f.Answer), 20), lookOfAnswer(r.answer).counted)
+	}
+	if r.answer == answerBlocked {
+		r.action += " by " + oneLine(f.BlockedBy, nameWidth)
+	}
 	r.remarks = append(r.remarks, remark("!", "error: ", f.Error, inkRed)...)
+	for _, failure := range f.Fails {
+		r.remarks = append(r.remarks, remark("!", "this will fail: ", failure, inkRed)...)
+	}
+	r.shifts = oneLine(strings.Join(protocol.ShiftsOf(f.Images, f.Vars), ", "), 4*messageWidth)
+	if f.Answer != protocol.AnswerInstall {
+		r.remarks = append(r.remarks, remark(" ", "", r.shifts, "")...)
+	}
 	for _, warning := range f.Warnings {
 		r.remarks = append(r.remarks, remark("!", "warning: ", warning, inkYellow)...)
 	}
@@ -147,6 +174,10 @@ func answerOf(f protocol.Finding) protocol.Answer {
 		return answerUnreachable
 	case f.Failed() && f.Answer != protocol.AnswerUnverified:
 		return answerFailed
+	case len(f.Fails) > 0:
+		return answerFails
+	case f.BlockedBy != "" && f.Answer != protocol.AnswerNothing:
+		return answerBlocked
 	}
 	return f.Answer
 }
@@ -178,11 +209,14 @@ func objectName(o protocol.ObjectChange) string {
 
 func reviewObject(o protocol.ObjectChange) reviewedObject {
 	head := signed{"~", oneLine(o.Change, 20) + " " + objectName(o), inkYellow}
+	head.text = joinSet(": ", joinSet(" to the release ", head.text, oneLine(o.To, nameWidth)), oneLine(o.Note, 2*messageWidth))
 	switch {
 	case o.Destructive:
 		head = signed{"-", "DESTRUCTIVE: " + head.text, inkAlarm}
 	case o.Change == protocol.ChangeDelete, o.Change == protocol.ChangeMissing:
 		head.sign, head.colour = "-", inkRed
+	case o.Change == protocol.ChangeKeep:
+		head.sign, head.colour = " ", ""
 	case o.Change == protocol.ChangeCreate:
 		head.sign, head.colour = "+", inkGreen
 	}
@@ -232,7 +266,25 @@ func (r review) tally() string {
 	return r.label + ": " + joinSet("; ", cmp.Or(strings.Join(parts, ", "), "no releases"), countOf(r.warnings, "warning"), r.destruction())
 }
 
-func (r review) destruction() string { return countOf(len(r.destroyed), "destructive deletion") }
+func (r review) destruction() string {
+	deletions := len(slices.DeleteFunc(slices.Clone(r.destroyed), func(line string) bool { return !strings.HasPrefix(line, protocol.ChangeDelete) }))
+	return joinSet(", ", countOf(deletions, "destructive deletion"), countOf(len(r.destroyed)-deletions, "recreation"))
+}
+
+// summary leaves of each release only its line.
+func (r review) summary() review {
+	r.releases = slices.Clone(r.releases)
+	for i, release := range r.releases {
+		release.detail = joinSet("; ", release.detail, countOf(len(release.objects), "object"), countOf(len(release.hooks), "hook"))
+		if release.answer != protocol.AnswerInstall {
+			release.detail = joinSet("; ", release.detail, release.shifts)
+		}
+		release.remarks, release.objects, release.hooks = nil, nil, nil
+		r.releases[i] = release
+	}
+	r.brief = true
+	return r
+}
 
 // countOf is empty for none.
 func countOf(n int, noun string) string {

@@ -24,6 +24,11 @@ func PlanMarkdown(w io.Writer, title string, findings []protocol.Finding) error 
 	return writeLog(w, reviewPlan(findings).markdown(title))
 }
 
+// PlanSummaryMarkdown is PlanMarkdown for PlanSummary.
+func PlanSummaryMarkdown(w io.Writer, title string, findings []protocol.Finding) error {
+	return writeLog(w, reviewPlan(findings).summary().markdown(title))
+}
+
 // DriftMarkdown is PlanMarkdown for a drift check.
 func DriftMarkdown(w io.Writer, title string, findings []protocol.Finding) error {
 	return writeLog(w, reviewDrift(findings).markdown(title))
@@ -55,7 +60,11 @@ func (r review) markdown(title string) string {
 	page := "## " + cmp.Or(codeSpan(title), r.label) + "\n\n**" + r.tally() + "**\n\n"
 	c := comment{room: maxComment - commentReserve - len(page)}
 	page += c.destructive(r)
-	for _, line := range r.frozen.lines() {
+	alerts := r.frozen.lines()
+	for i := 0; r.brief && i < len(r.failures); i++ {
+		alerts = append(alerts, "this will fail: "+r.failures[i])
+	}
+	for _, line := range alerts {
 		if block := diffBlock(blockLines(signed{sign: "!", text: line})); c.take(block) {
 			page += block
 		}
@@ -77,7 +86,7 @@ func (c *comment) destructive(r review) string {
 	}
 	var lines []string
 	for _, object := range r.destroyed {
-		if line := blockLines(signed{sign: "-", text: object}); c.take(line) {
+		if line := blockLines(signed{sign: "-", text: strings.TrimPrefix(object, protocol.ChangeDelete+" ")}); c.take(line) {
 			lines = append(lines, line)
 		}
 	}

@@ -20,6 +20,11 @@ func Plan(w io.Writer, findings []protocol.Finding) error {
 	return writeLog(w, reviewPlan(findings).text(takesColour(w)))
 }
 
+// PlanSummary is Plan with one line for each release. It closes with what is destructive, and what will fail.
+func PlanSummary(w io.Writer, findings []protocol.Finding) error {
+	return writeLog(w, reviewPlan(findings).summary().text(takesColour(w)))
+}
+
 // Drift writes how each release's live objects differ from its record, and who
 // changed them. It uses colour if w is a terminal.
 func Drift(w io.Writer, findings []protocol.Finding) error {
@@ -58,7 +63,10 @@ func (r review) text(colour bool) string {
 	}
 	write("", signed{text: r.tally(), colour: "1"})
 	for _, object := range r.destroyed {
-		write("  ", signed{"-", "DESTRUCTIVE: delete " + object, inkAlarm})
+		write("  ", signed{"-", "DESTRUCTIVE: " + object, inkAlarm})
+	}
+	for i := 0; r.brief && i < len(r.failures); i++ {
+		write("  ", signed{"!", "this will fail: " + r.failures[i], inkRed})
 	}
 	for _, line := range r.frozen.lines() {
 		write("  ", signed{"!", line, inkYellow})

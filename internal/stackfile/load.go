@@ -123,6 +123,8 @@ type Cluster struct {
 	// Dependents are the releases that are not selected but need, at any remove, some that are.
 	// Their Needs are those, and they have no charts or values.
 	Dependents []api.Release
+	// Adopters says that some release which is not selected has takeOwnership.
+	Adopters bool
 }
 
 // Rollout groups the clusters into their waves.

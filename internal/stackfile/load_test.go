@@ -102,7 +102,7 @@ environments:
 
 func TestEveryPolicyFieldReachesTheRelease(t *testing.T) {
 	policy := `{"timeout":"1s","transientTimeout":"2s","staleAfter":"3s","pauseTimeout":"4s","wait":false,"waitForJobs":true,"test":true,` +
-		`"onUpgradeFailure":"rollback","onInstallFailure":"pause","retries":5,"crds":"skip","maxHistory":6,"createNamespace":true,` +
+		`"onUpgradeFailure":"rollback","onInstallFailure":"pause","onImmutableChange":"recreate","retries":5,"crds":"skip","maxHistory":6,"createNamespace":true,` +
 		`"takeOwnership":true,"forceReplace":true,"cleanupOnFail":true,"disableHooks":true,"skipSchemaValidation":true,` +
 		`"helmVersion":4,"serverSideApply":"auto","forceConflicts":true,"postRenderHooks":false}`
 	files{"helmflow.yaml": header + "defaults: " + policy + "\nreleases: [{name: a, chart: ./app}]"}.enter(t)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/values"
 )
 
@@ -137,7 +138,7 @@ func (m *masker) layer(helm api.HelmVersion, layer api.Values) api.Values {
 }
 
 var (
-	secretKeyName  = regexp.MustCompile(`(?i)(password|passwd|passphrase|token|secret|credentials?|(api|access|secret|private)[-_]?key)$`)
+	secretKeyName  = regexp.MustCompile(`(?i)` + redact.SecretKey + `$`)
 	referenceName  = regexp.MustCompile(`(?i)existing|pullsecret`)
 	urlCredentials = regexp.MustCompile(`://[^/@\s]*:[^/@\s]+@`)
 )

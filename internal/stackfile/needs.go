@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/dag"
 )
 
@@ -71,6 +72,12 @@ func (l *loader) indexDrafts(drafts []draft) *index {
 func (l *loader) resolveNeeds(drafts []draft, known *index) [][]int {
 	needs := make([][]int, len(drafts))
 	for i := range drafts {
+		for _, required := range drafts[i].Requires.value {
+			own := known.numbers[string(required.value.Release)]
+			if own != nil && drafts[own[0]].State.value != api.StateIgnored {
+				l.fault(required.at, "requires: %s is a release of this stack: name it under needs instead", required.value.Release)
+			}
+		}
 		for _, need := range drafts[i].Needs.value {
 			if need.broken {
 				continue

@@ -10,12 +10,15 @@ func (d *draft) release() api.Release {
 		StorageNamespace: string(d.StorageNamespace.value),
 		State:            d.State.value,
 		Labels:           d.labels(),
-		RequiredValues:   convert(d.RequiredValues.value, func(p field[valuesPath]) string { return string(p.value) }),
-		Patches:          convert(d.Patches, func(p field[patchSpec]) api.Patch { return p.value.patch() }),
-		Images:           convert(d.Images.value, func(i imageSpec) api.Image { return api.Image(i) }),
-		Health:           convert(d.Health.value, healthSpec.health),
-		Drift:            api.Drift{Mode: d.Drift.Mode.value, Ignore: convert(d.Drift.Ignore.value, driftIgnoreSpec.ignore)},
-		Policy:           d.policy(),
+		Requires: convert(d.Requires.value, func(r field[requirementSpec]) api.Requirement {
+			return api.Requirement{Release: string(r.value.Release), Version: string(r.value.Version)}
+		}),
+		RequiredValues: convert(d.RequiredValues.value, func(p field[valuesPath]) string { return string(p.value) }),
+		Patches:        convert(d.Patches, func(p field[patchSpec]) api.Patch { return p.value.patch() }),
+		Images:         convert(d.Images.value, func(i imageSpec) api.Image { return api.Image(i) }),
+		Health:         convert(d.Health.value, healthSpec.health),
+		Drift:          api.Drift{Mode: d.Drift.Mode.value, Ignore: convert(d.Drift.Ignore.value, driftIgnoreSpec.ignore)},
+		Policy:         d.policy(),
 	}
 	if d.Manifests.isSet() && !d.CRDs.isSet() {
 		r.CRDs = api.CRDsUpdate // An edit to a plain file must reach the cluster, whatever its kind.
@@ -34,6 +37,7 @@ func (s *settings) policy() api.Policy {
 		Test:                 s.Test.value,
 		OnUpgradeFailure:     api.OnFailure(s.OnUpgradeFailure.value),
 		OnInstallFailure:     api.OnFailure(s.OnInstallFailure.value),
+		OnImmutableChange:    s.OnImmutableChange.value,
 		Retries:              s.Retries.value,
 		CRDs:                 s.CRDs.value,
 		MaxHistory:           s.MaxHistory.pointer(),

@@ -178,6 +178,7 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 			cluster.Dependents = append(cluster.Dependents, release)
 		}
 		present := cmp.Or(release.State, api.StatePresent) == api.StatePresent
+		cluster.Adopters = cluster.Adopters || present && !chosen[i] && release.TakeOwnership
 		release.Soak = l.soak(drafts[i].Soak, drafts[i].scope, present && chosen[i])
 		if l.noteFields(&drafts[i], present && chosen[i]); present && !l.StructureOnly {
 			l.readContent(ctx, &release, &drafts[i], flags[i], chosen[i], repositories)

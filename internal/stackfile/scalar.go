@@ -23,6 +23,7 @@ import (
 type (
 	dnsLabel       string
 	releaseName    string
+	releaseID      string
 	placeName      string // of an environment or a cluster
 	objectName     string
 	envName        string
@@ -59,6 +60,11 @@ func (s dnsLabel) check(decoder) error {
 func (s releaseName) check(decoder) error {
 	return unless(len(s) <= maxReleaseName && validation.IsDNS1123Subdomain(string(s)) == nil,
 		`%q is not a valid release name: use up to %d lower-case letters, digits, "-" and ".", with a letter or a digit at each end`, s, maxReleaseName)
+}
+
+func (s releaseID) check(d decoder) error {
+	namespace, name, _ := strings.Cut(string(s), "/")
+	return unless(dnsLabel(namespace).check(d) == nil && releaseName(name).check(d) == nil, "%q is not a release: write NAMESPACE/NAME", s)
 }
 
 func (s placeName) check(decoder) error {

@@ -24,7 +24,7 @@ const (
 
 // headings names the section of the reference whose table describes each struct.
 var headings = map[string]string{
-	"stack": "Top level", "release": "Releases", "settings": "Releases", "valuesFrom": "valuesFrom", "patch": "patches", "target": "target",
+	"stack": "Top level", "release": "Releases", "requirement": "requires", "settings": "Releases", "valuesFrom": "valuesFrom", "patch": "patches", "target": "target",
 	"image": "images", "health": "health", "drift": "drift", "driftIgnore": "drift.ignore", "repository": "Repositories",
 	"auth": "Repositories", "environment": "Environments", "cluster": "clusters", "approval": "approval",
 	"rollout": "rollout", "soak": "soak", "check": "Checks", "prometheus": "prometheus", "http": "http",

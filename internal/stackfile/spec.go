@@ -44,11 +44,12 @@ type releaseSpec struct {
 type settings struct {
 	deferred
 
-	Namespace        field[dnsLabel]          `yaml:"namespace"`
-	StorageNamespace field[dnsLabel]          `yaml:"storageNamespace"`
-	Needs            field[[]field[string]]   `yaml:"needs"`
-	Labels           map[string]field[string] `yaml:"labels"`
-	State            field[api.State]         `yaml:"state"`
+	Namespace        field[dnsLabel]                 `yaml:"namespace"`
+	StorageNamespace field[dnsLabel]                 `yaml:"storageNamespace"`
+	Needs            field[[]field[string]]          `yaml:"needs"`
+	Requires         field[[]field[requirementSpec]] `yaml:"requires"`
+	Labels           map[string]field[string]        `yaml:"labels"`
+	State            field[api.State]                `yaml:"state"`
 
 	Chart        field[string]          `yaml:"chart"`
 	Repo         field[repositoryURL]   `yaml:"repo"`
@@ -70,18 +71,19 @@ type settings struct {
 	Drift          driftSpec                  `yaml:"drift"`
 	Soak           field[soakSpec]            `yaml:"soak"`
 
-	Timeout          field[duration]       `yaml:"timeout"`
-	TransientTimeout field[duration]       `yaml:"transientTimeout"`
-	StaleAfter       field[duration]       `yaml:"staleAfter"`
-	PauseTimeout     field[duration]       `yaml:"pauseTimeout"`
-	Wait             field[bool]           `yaml:"wait"`
-	WaitForJobs      field[bool]           `yaml:"waitForJobs"`
-	Test             field[bool]           `yaml:"test"`
-	OnUpgradeFailure field[upgradeFailure] `yaml:"onUpgradeFailure"`
-	OnInstallFailure field[installFailure] `yaml:"onInstallFailure"`
-	Retries          field[int]            `yaml:"retries"`
-	CRDs             field[api.CRDPolicy]  `yaml:"crds"`
-	MaxHistory       field[int]            `yaml:"maxHistory"`
+	Timeout           field[duration]              `yaml:"timeout"`
+	TransientTimeout  field[duration]              `yaml:"transientTimeout"`
+	StaleAfter        field[duration]              `yaml:"staleAfter"`
+	PauseTimeout      field[duration]              `yaml:"pauseTimeout"`
+	Wait              field[bool]                  `yaml:"wait"`
+	WaitForJobs       field[bool]                  `yaml:"waitForJobs"`
+	Test              field[bool]                  `yaml:"test"`
+	OnUpgradeFailure  field[upgradeFailure]        `yaml:"onUpgradeFailure"`
+	OnInstallFailure  field[installFailure]        `yaml:"onInstallFailure"`
+	OnImmutableChange field[api.OnImmutableChange] `yaml:"onImmutableChange"`
+	Retries           field[int]                   `yaml:"retries"`
+	CRDs              field[api.CRDPolicy]         `yaml:"crds"`
+	MaxHistory        field[int]                   `yaml:"maxHistory"`
 
 	CreateNamespace      field[bool] `yaml:"createNamespace"`
 	TakeOwnership        field[bool] `yaml:"takeOwnership"`
@@ -94,6 +96,11 @@ type settings struct {
 	ServerSideApply field[serverSide]  `yaml:"serverSideApply"`
 	ForceConflicts  field[bool]        `yaml:"forceConflicts"`
 	PostRenderHooks field[bool]        `yaml:"postRenderHooks"`
+}
+
+type requirementSpec struct {
+	Release releaseID    `yaml:"release,required"`
+	Version versionRange `yaml:"version"`
 }
 
 // valuesSpec is a file's path or the text of an inline map.
@@ -302,12 +309,13 @@ type (
 
 // choices holds the words that each enumerated type allows.
 var choices = map[reflect.Type][]string{
-	reflect.TypeFor[formatVersion]():      {apiVersion},
-	reflect.TypeFor[api.State]():          {"present", "ignored", "absent"},
-	reflect.TypeFor[upgradeFailure]():     {"keep", "rollback", "pause"},
-	reflect.TypeFor[installFailure]():     {"keep", "uninstall", "pause"},
-	reflect.TypeFor[api.RolloutFailure](): {"stop", "pause", "rollback-wave", "rollback"},
-	reflect.TypeFor[api.Event]():          convert(protocol.Events, func(event api.Event) string { return string(event) }),
-	reflect.TypeFor[api.CRDPolicy]():      {"create", "update", "skip"},
-	reflect.TypeFor[api.DriftMode]():      {"off", "warn", "correct"},
+	reflect.TypeFor[formatVersion]():         {apiVersion},
+	reflect.TypeFor[api.State]():             {"present", "ignored", "absent"},
+	reflect.TypeFor[api.OnImmutableChange](): {"fail", "recreate"},
+	reflect.TypeFor[upgradeFailure]():        {"keep", "rollback", "pause"},
+	reflect.TypeFor[installFailure]():        {"keep", "uninstall", "pause"},
+	reflect.TypeFor[api.RolloutFailure]():    {"stop", "pause", "rollback-wave", "rollback"},
+	reflect.TypeFor[api.Event]():             convert(protocol.Events, func(event api.Event) string { return string(event) }),
+	reflect.TypeFor[api.CRDPolicy]():         {"create", "update", "skip"},
+	reflect.TypeFor[api.DriftMode]():         {"off", "warn", "correct"},
 }

@@ -33,6 +33,13 @@ type Change struct {
 	Hooks func() ([]kube.Object, error)
 	// TitleOf says how another release holds an object that is annotated as its own. It may be nil.
 	TitleOf func(context.Context, Release, kube.Object) (ledger.Title, error)
+	// GivesUp says whether another release of the run is to have an object no longer. It may be nil.
+	GivesUp func(context.Context, Release, kube.Key) (bool, error)
+	// Recreator knows how to replace what cannot be changed in place. It does so only with Recreates, and may otherwise be nil.
+	Recreator Recreator
+	Recreates bool
+	// Foreseen is told of each object that a dry run would not simply change. It may be nil.
+	Foreseen func(kube.Object, Way)
 
 	TakeOwnership bool
 	// CreatesNamespace lets the chart have a namespace that createNamespace has made.
@@ -54,6 +61,8 @@ type Change struct {
 	forms    map[kube.Key][]merge.Form
 	unbroken map[kube.Key]bool
 	scalers  scalers
+	// absent is as Apply has been told.
+	absent map[kube.Key]bool
 }
 
 // Earlier is an object as an earlier revision had it.
@@ -62,8 +71,8 @@ type Earlier struct {
 	// Applied is false if the revision may have failed before it wrote the object.
 	Applied bool
 	// Left says that only its name is known: it was dropped before the last good revision, and is still there.
-	// Kept says that it is to stay for good.
-	Left, Kept bool
+	// Kept says that it is to stay for good, and Offered that it has stayed for another release.
+	Left, Kept, Offered bool
 	// Adopted says that the object was there before the revision, which has not been committed or is being taken back.
 	Adopted bool
 	// Unbroken says that the revision which Helm would start from has the object, and so has each since. Else
@@ -76,7 +85,7 @@ func (c *Change) formsOf(o kube.Object) []merge.Form {
 		c.forms, c.unbroken = map[kube.Key][]merge.Form{}, map[kube.Key]bool{}
 		for _, e := range c.Earlier {
 			c.unbroken[e.Key()] = e.Unbroken
-			c.forms[e.Key()] = append(c.forms[e.Key()], merge.Form{Unstructured: e.Unstructured, Applied: e.Applied})
+			c.forms[e.Key()] = append(c.forms[e.Key()], merge.Form{Unstructured: e.Unstructured, Applied: e.Applied, NameOnly: e.Left})
 		}
 		c.scalers = findScalers(c.Target, c.Earlier)
 	})
@@ -85,7 +94,9 @@ func (c *Change) formsOf(o kube.Object) []merge.Form {
 
 // Apply creates and patches the targets, kind after kind, and returns them as they
 // are then. It tries to create the absent ones without reading them first. It is safe to repeat.
+// It writes nothing if it can foresee a refusal.
 func (c *Change) Apply(ctx context.Context, absent map[kube.Key]bool) ([]*unstructured.Unstructured, error) {
+	c.absent = absent
 	live := make([]*unstructured.Unstructured, len(c.Target))
 	if err := kube.Each(len(c.Target), func(i int) (err error) {
 		if !absent[c.Target[i].Key()] {
@@ -93,6 +104,9 @@ func (c *Change) Apply(ctx context.Context, absent map[kube.Key]bool) ([]*unstru
 		}
 		return err
 	}); err != nil {
+		return nil, err
+	}
+	if err := c.foresee(ctx, live); err != nil {
 		return nil, err
 	}
 	refusals := make([]error, len(c.Target))
@@ -113,7 +127,7 @@ func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured
 		return nil, err
 	}
 	if live == nil {
-		created, err := c.writer().Create(ctx, o)
+		created, err := c.create(ctx, o, nil)
 		if err == nil {
 			return created, nil
 		}
@@ -143,7 +157,25 @@ func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured
 		}
 		return nil, fault.Transientf(fault.CauseTerminating, "%s is being deleted, and is created anew once it is gone%s", o, redact.Own(held))
 	}
-	return c.change(ctx, o, live)
+	way, err := c.writer().MigrateStored(ctx, o, live)
+	if err != nil {
+		return nil, err
+	} else if way.Note != "" && c.DryRun {
+		c.tell(o, way)
+		return c.wanted(ctx, o, false)(live)
+	} else if way.Note != "" {
+		if live, err = c.Cluster.Get(ctx, o); err != nil || live == nil {
+			return nil, cmp.Or(err, deletedMeanwhile(o))
+		}
+	}
+	if c.Recreates && headless(live) && c.losesHeadlessness(o) {
+		return c.recreate(ctx, o, live, "spec.clusterIP")
+	}
+	changed, err := c.change(ctx, o, live)
+	if fields := c.immutableIn(err, o, live); fields != "" && c.Recreator != nil {
+		return c.recreate(ctx, o, live, fields)
+	}
+	return changed, err
 }
 
 func (c *Change) change(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {

@@ -12,14 +12,25 @@ import (
 // CRDs creates the objects of a chart's crds/ directory that are missing, and
 // with update patches the others. As in Helm they belong to no release.
 func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool) error {
-	return kube.EachByKind(objects, func(i int) error {
-		o := objects[i]
-		// Reading first serves a user who may see CRDs but not create them.
-		live, err := w.Cluster.Get(ctx, o)
-		switch {
-		case err != nil:
+	// Reading first serves a user who may see CRDs but not create them.
+	lives, err := w.Cluster.GetAll(ctx, objects)
+	if err == nil && update {
+		trial := Writer{Cluster: w.Cluster, DryRun: true}
+		err = kube.Each(len(objects), func(i int) error {
+			_, err := trial.MigrateStored(ctx, objects[i], lives[i])
 			return err
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return kube.EachByKind(objects, func(i int) (err error) {
+		o, live := objects[i], lives[i]
+		switch {
 		case live != nil && update:
+			if _, err := w.MigrateStored(ctx, o, live); err != nil {
+				return err
+			}
 			if live, err = PatchUnrecorded(ctx, w.Cluster, o, live, false); err == nil {
 				_, err = w.Unify(ctx, o, live)
 			}

@@ -108,6 +108,11 @@ func (c *Change) mayChange(ctx context.Context, o kube.Object, live *unstructure
 		return nil
 	case c.Release.OwnedByAnother(live):
 		whose = "the release " + OwnerOf(live).String()
+		if c.GivesUp != nil {
+			if given, err := c.GivesUp(ctx, OwnerOf(live), o.Key()); err != nil || given {
+				return err
+			}
+		}
 		if c.TitleOf == nil {
 			break
 		}
@@ -118,7 +123,7 @@ func (c *Change) mayChange(ctx context.Context, o kube.Object, live *unstructure
 		case title == ledger.Borrowed && had:
 			return errBorrowed
 		}
-	case c.had(o, live), c.CreatesNamespace && madeByCreateNamespace(live):
+	case c.had(o, live), c.CreatesNamespace && MadeByCreateNamespace(live):
 		return nil
 	default:
 		if forms, err := c.hookForms(o, live); err != nil || len(forms) > 0 {
@@ -144,8 +149,8 @@ func Keeps(object *unstructured.Unstructured) bool {
 	return strings.EqualFold(strings.TrimSpace(policy), "keep")
 }
 
-// madeByCreateNamespace knows such a namespace by the one label that Helm and helmflow give it.
-func madeByCreateNamespace(live *unstructured.Unstructured) bool {
+// MadeByCreateNamespace knows such a namespace by the one label that Helm and helmflow give it.
+func MadeByCreateNamespace(live *unstructured.Unstructured) bool {
 	return live.GroupVersionKind().GroupKind() == kube.NamespaceKind && live.GetLabels()["name"] == live.GetName() &&
 		slices.ContainsFunc(kube.Managers(live, "metadata", "labels", "name"), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager })
 }

@@ -139,9 +139,14 @@ func difference(from, to map[string]any) (changes map[string]any, holdsList bool
 // hook's. What Helm or helmflow alone has written to its content, by its field managers, stands in for them.
 func PatchUnrecorded(ctx context.Context, cluster *kube.Cluster, o kube.Object, live *unstructured.Unstructured, dryRun bool) (*unstructured.Unstructured, error) {
 	return patch(kube.About(ctx, o), cluster, o, live, dryRun, func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-		in := merge.Input{Target: o.Unstructured, Live: live}
-		in.Target = merge.WithInjected(in)
-		in.Earlier = []merge.Form{merge.WrittenByHelm(live, in.Target)}
-		return merge.Object(in), nil
+		return GuessUnrecorded(o, live), nil
 	})
+}
+
+// GuessUnrecorded returns what PatchUnrecorded would ask for.
+func GuessUnrecorded(o kube.Object, live *unstructured.Unstructured) *unstructured.Unstructured {
+	in := merge.Input{Target: o.Unstructured, Live: live}
+	in.Target = merge.WithInjected(in)
+	in.Earlier = []merge.Form{merge.WrittenByHelm(live, in.Target)}
+	return merge.Object(in)
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
@@ -37,6 +38,8 @@ type Batch struct {
 	// vetting guards vetted, which is what the ledgers say of the batch's bundle, once that is known.
 	vetting sync.Mutex
 	vetted  *protocol.Vetted
+	// manifests serves a plan, which is no run, and must not see what an earlier one has.
+	manifests engine.Manifests
 }
 
 // lend gives a view the batch's clock, and its knowledge of the other releases.
@@ -48,6 +51,7 @@ func (b *Batch) lend(v *view.View, call protocol.Call) {
 			return found.Mended, err
 		}
 		v.AwaitsOperator = func(ctx context.Context) (bool, error) { return b.awaitsOperator(ctx, call) }
+		v.Heir, v.GivesUp = moves{b, call}.heir, moves{b, call}.givesUp
 	}
 }
 
@@ -124,18 +128,11 @@ func (b *Batch) list(ctx context.Context, call protocol.Call, ids []string) (all
 
 // needsOf returns the releases' needs among each other, by position.
 func needsOf(all []listed) [][]int {
-	position, needs := map[string]int{}, make([][]int, len(all))
+	releases := make([]api.Release, len(all))
 	for i, one := range all {
-		position[one.Spec.ID()] = i
+		releases[i] = one.Spec
 	}
-	for i, one := range all {
-		for _, id := range one.Spec.Needs {
-			if j, found := position[id]; found {
-				needs[i] = append(needs[i], j)
-			}
-		}
-	}
-	return needs
+	return needsAmong(releases)
 }
 
 // masked keeps of an error only its class and its masked words: its chain may hold values.
@@ -145,7 +142,7 @@ func masked(ctx context.Context, err error, v *view.View) error {
 	}
 	treatment, text := fault.Classify(err), redact.Of(err)
 	if !treatment.OfTheRoad() {
-		_ = v.Secrets.Run.Learn(ctx) // An apiserver quotes only what the step has read or sent, which is known without this.
+		_ = v.Secrets.Run.Learn(ctx, time.Time{}) // An apiserver quotes only what the step has read or sent, which is known without this.
 	}
 	return fault.Mark(errors.New(redact.Clip(v.Mask(text))), treatment)
 }

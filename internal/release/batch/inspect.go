@@ -46,6 +46,14 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 			found, err := b.Vet(ctx, in.Call)
 			return []protocol.Finding{{Vetted: &found}}, err
 		}))
+	case protocol.QuestionAbandoned, protocol.QuestionPurge:
+		findings, err := Persist(ctx, b, func() ([]protocol.Finding, error) {
+			return b.abandoned(ctx, in.Call, releases, in.Question == protocol.QuestionPurge)
+		})
+		if in.Question == protocol.QuestionAbandoned && in.Call.Rules.Purges {
+			b.showFreezes(ctx, in.Call, releases, in.Besides, findings)
+		}
+		return whole(findings, err)
 	case protocol.QuestionFreeze, protocol.QuestionUnfreeze:
 		return whole(b.setFreeze(ctx, in, releases))
 	}

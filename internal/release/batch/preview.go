@@ -1,15 +1,18 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/run/foresight"
 	"github.com/helmflow/helmflow/internal/run/hold"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -41,6 +44,14 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 	})
 	findings := b.ask(ctx, in.Call, releases, protocol.QuestionPlan, protocol.Terms{})
 	b.showFreezes(ctx, in.Call, releases, in.Besides, findings)
+	// What may begin is decided on each release's own plan, which is not yet judged with the others.
+	alone := slices.Clone(findings)
+	foresight.Together(releases, findings, needsAmong(releases))
+	if in.Call.Rules.Purges {
+		if err := b.addPurge(ctx, in.Call, releases, findings); err != nil {
+			return seen, err
+		}
+	}
 	var freezes []protocol.Freeze
 	seen.Passes = map[string]string{}
 	certain, compares := false, in.Stale && !slices.ContainsFunc(in.Marks, func(mark string) bool { return strings.HasPrefix(mark, protocol.AllMarks) })
@@ -51,7 +62,7 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 		if finding.Answer == protocol.AnswerNothing {
 			continue
 		}
-		if in.Passes && passes(finding, slices.Contains(in.Refused, finding.ID())) {
+		if in.Passes && passes(alone[i], slices.Contains(in.Refused, finding.ID())) {
 			seen.Passes[finding.ID()] = engine.Pass(identity.Secret(), finding.ID(), finding.Revision, finding.Input)
 		}
 		change, facts := changeOf(finding)
@@ -96,9 +107,16 @@ func passes(f protocol.Finding, refused bool) bool {
 func changeOf(f protocol.Finding) (change api.Change, facts []fact) {
 	change = api.Change{Release: f.ID(), Action: string(f.Answer), From: f.DeployedChart, To: strings.Trim(f.Chart+"-"+f.ChartVersion, "-")}
 	facts = []fact{{"this change", change.To}, {"other values", f.Input}, {fmt.Sprintf("it replaces revision %d", f.Revision), ""}}
-	var drops, repairs []string
+	var drops, repairs, moves []string
 	for _, object := range f.Objects {
 		switch name := object.Kind + "/" + object.Name; {
+		case object.Change == protocol.ChangeRecreate:
+			if facts = append(facts, fact{"it recreates " + name, object.Namespace}); object.PodsStop {
+				name += " (its pods stop)"
+			}
+			change.Recreates = append(change.Recreates, name)
+		case object.Change == protocol.ChangeMove:
+			moves = append(moves, name+" to "+object.To)
 		case object.Change == protocol.ChangeDelete && object.Destructive:
 			change.Destroys, facts = append(change.Destroys, name), append(facts, fact{"it deletes " + name, object.Namespace})
 		case f.Answer == protocol.AnswerUninstall: // Its revision says which they are.
@@ -120,8 +138,44 @@ func changeOf(f protocol.Finding) (change api.Change, facts []fact) {
 	case f.Answer == protocol.AnswerUpgrade && len(drops) > 0:
 		change.Note = "drops " + strings.Join(fewOf(drops), ", ")
 	}
-	change.Destroys, change.Note = fewOf(change.Destroys), protocol.OneLine(change.Note, 300)
+	change.Note = protocol.OneLine(protocol.Joined("; ", change.Note, protocol.Labelled("moves ", strings.Join(fewOf(moves), ", "))), 300)
+	change.Destroys, change.Recreates = fewOf(change.Destroys), fewOf(change.Recreates)
+	change.Images, change.Vars = fewShifts(f.Images), fewShifts(f.Vars)
+	change.Fails = protocol.OneLine(cmp.Or(strings.Join(f.Fails, "; "), protocol.Labelled("it is blocked by ", f.BlockedBy)), 300)
+	if f.Freeze != nil {
+		change.Frozen = hold.In(time.UTC).Describe(*f.Freeze)
+	}
 	return change, facts
+}
+
+// fewShifts bounds them, since the changes of a whole fleet go into one history.
+func fewShifts(all []api.Shift) (few []api.Shift) {
+	const most, longest = 8, 80
+	for _, shift := range all[:min(len(all), most)] {
+		few = append(few, api.Shift{
+			Name: protocol.OneLine(shift.Name, longest), From: protocol.OneLine(shift.From, longest), To: protocol.OneLine(shift.To, longest),
+		})
+	}
+	if len(all) > most {
+		few = append(few, api.Shift{Name: fmt.Sprintf("%d more", len(all)-most)})
+	}
+	return few
+}
+
+// needsAmong returns what each release needs, by position.
+func needsAmong(releases []api.Release) [][]int {
+	position, needs := map[string]int{}, make([][]int, len(releases))
+	for i, release := range releases {
+		position[release.ID()] = i
+	}
+	for i, release := range releases {
+		for _, id := range release.Needs {
+			if j, found := position[id]; found {
+				needs[i] = append(needs[i], j)
+			}
+		}
+	}
+	return needs
 }
 
 func fewOf(names []string) []string {

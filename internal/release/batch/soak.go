@@ -44,7 +44,9 @@ func (b *Batch) FindUnverified(ctx context.Context, in protocol.CheckInput) (tri
 			return trial, fault.Supersededf("%s has changed before its soak has begun: %s", one.Spec.ID(), redact.Own(moved))
 		}
 		if entry, found := one.books.Unverified(one.History.Newest()); found {
-			trial.Subjects = append(trial.Subjects, decide.SubjectOf(one.Spec.ID(), entry))
+			subject := decide.SubjectOf(one.Spec.ID(), entry)
+			subject.Overwrites = one.books.Overwritten()
+			trial.Subjects = append(trial.Subjects, subject)
 		}
 	}
 	return trial, nil

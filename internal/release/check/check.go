@@ -12,8 +12,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -85,7 +85,8 @@ func (s Sampler) Take(ctx context.Context, c api.Check) (sample Sample) {
 
 func judgeResponse(expr string, status int, body []byte) Sample {
 	text := fmt.Sprint("status ", status)
-	if turnedAway := []int{401, 403, 407, 429}; slices.Contains(turnedAway, status) && !strings.Contains(expr, strconv.Itoa(status)) {
+	const names = `status[^&|]*\b%[1]d\b|\b%[1]d\b[^&|]*status`
+	if turnedAway := []int{401, 403, 407, 429}; slices.Contains(turnedAway, status) && !regexp.MustCompile(fmt.Sprintf(names, status)).MatchString(expr) {
 		return unknown(text+", so it could not ask", nil)
 	}
 	pass, err := expression.OverResponse(cmp.Or(expr, "status >= 200 && status < 300"))

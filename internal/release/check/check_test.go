@@ -59,6 +59,7 @@ func TestWhatResponsesComeTo(t *testing.T) {
 		{"", 302, "", "fail: status 302"},
 		{"", 401, "", "unknown: status 401, so it could not ask"},
 		{"status == 200", 429, "", "unknown: status 429, so it could not ask"},
+		{"json.orders > 14030", 403, "", "unknown: status 403, so it could not ask"},
 		{"status == 401", 401, "", "pass: status 401"},
 		{"status == 200 && json.ok", 503, "<html>", "fail: status 503"},
 		{"json.ok", 503, "<html>", "fail: status 503"},

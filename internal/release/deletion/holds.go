@@ -101,6 +101,7 @@ func releaseOf(f found) apply.Release {
 // goes reports whether an object goes anyway, or is of no account.
 func (s *search) goes(ctx context.Context, f found, depth int) (bool, error) {
 	key := kube.Key{GroupKind: f.kind, Namespace: f.GetNamespace(), Name: f.GetName()}
+	isIt := func(hook kube.Object) bool { return hook.Key() == key }
 	keeps := f.GetAnnotations()[apply.PolicyAnnotation] != ""
 	switch fate, judged := s.fates[f.GetUID()]; {
 	case judged:
@@ -109,7 +110,7 @@ func (s *search) goes(ctx context.Context, f found, depth int) (bool, error) {
 		return true, nil
 	case s.Leaving[releaseOf(f)]:
 		return !keeps, nil
-	case apply.MadeByHook(f) && !keeps && !Holder(f.kind) && slices.ContainsFunc(s.Hooks, func(hook kube.Object) bool { return hook.Key() == key }):
+	case apply.MadeByHook(f) && !keeps && !Holder(f.kind) && (s.purges || slices.ContainsFunc(s.Hooks, isIt)):
 		return true, nil
 	case len(f.GetOwnerReferences()) == 0, depth == 0:
 		return false, nil

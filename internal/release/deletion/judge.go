@@ -29,6 +29,10 @@ type Judge struct {
 	Shipped map[string]string
 	// Leaving holds other releases that a plan supposes to be uninstalled by then.
 	Leaving map[apply.Release]bool
+	// Heir names another release of the stack that is to have an object. It may be nil.
+	Heir func(context.Context, kube.Key) (string, error)
+	// purges says that whatever hooks have left goes too.
+	purges bool
 }
 
 // Has reports whether the release goes on having an object.
@@ -56,6 +60,7 @@ func Items(occasion Occasion, objects []apply.Earlier) []Item {
 		items[i] = Item{Object: o.Object, Left: o.Left}
 		items[i].Case = Case{
 			Occasion: occasion, Applied: o.Applied, Unbroken: o.Unbroken, Adopted: o.Adopted, Policy: HasPolicy(o.Unstructured),
+			Offered: o.Offered,
 		}
 	}
 	return items
@@ -116,6 +121,11 @@ func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) 
 	c.Owner, c.OwnerName = j.ownerOf(*item)
 	c.Needed, c.Written = j.needs(*item), apply.WrittenByHelm(item.Live)
 	c.Hook.Found = item.Live.GetAnnotations()[apply.HookAdopted] != ""
+	if dropped := c.Occasion == Dropped || c.Occasion == Uninstall; dropped && j.Heir != nil && Rule(*c).Fate == Delete {
+		if c.Heir, err = j.Heir(ctx, item.Key()); err != nil {
+			return err
+		}
+	}
 	if item.Verdict = Rule(*c); item.Verdict.Fate != Delete || !Holder(c.Kind) || item.Live.GetDeletionTimestamp() != nil {
 		return nil
 	}

@@ -4,11 +4,14 @@ import (
 	"context"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/merge"
 )
 
@@ -52,27 +55,41 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 			now = append(now, item)
 		}
 	}
-	// Data that stays is of no use without its password, which the next render would make anew.
+	// Data is of no use without its password, which the next render may make anew. Nothing tells where all data lies.
 	hasData := func(o kube.Object) bool { return o.Is(statefulSetKind, kube.ClaimKind) }
-	withData := len(last) > 0 || slices.ContainsFunc(j.Stays, hasData) ||
-		slices.ContainsFunc(items, func(item Item) bool { return hasData(item.Object) || item.Case.Occasion == Uninstall })
+	withData := len(last) > 0 || slices.ContainsFunc(j.Stays, hasData) || slices.ContainsFunc(items, func(item Item) bool { return hasData(item.Object) })
 	secret := func(item Item) bool {
-		return item.Verdict.Fate == Delete && item.Is(kube.SecretKind) && (withData || !undoes && filledIn(item))
+		return item.Verdict.Fate == Delete && item.Is(kube.SecretKind) && (!undoes || withData || filledIn(item.Live))
 	}
 	last = append(last, slices.DeleteFunc(slices.Clone(now), func(item Item) bool { return !secret(item) })...)
 	now = slices.DeleteFunc(now, secret)
 	return now, last, nil
 }
 
-// filledIn reports whether a Secret has a key that its manifest does not set.
-func filledIn(item Item) bool {
-	data, _ := item.Live.Object["data"].(map[string]any)
-	for key := range data {
-		if kube.Child(item.Object.Object, "data", key) == nil && kube.Child(item.Object.Object, "stringData", key) == nil {
-			return true
-		}
+// Precious says why an object holds data, if it does: no manifest would bring that back.
+func (j Judge) Precious(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (redact.Text, error) {
+	item := Item{Object: o, Live: live}
+	switch {
+	case Holder(o.Key().GroupKind):
+		return "it holds data", nil
+	case apply.Keeps(live):
+		return keptByPolicy, nil
+	case Finalized(item):
+		return "its operator acts on its deletion", nil
+	case o.Is(kube.SecretKind) && filledIn(live):
+		return "somebody has filled it in", nil
+	case o.Is(kube.SecretKind):
+		return "", nil
 	}
-	return false
+	_, last, err := j.Last(ctx, []Item{item}, false)
+	if len(last) > 0 {
+		return "it owns something that holds data", err
+	}
+	return "", err
+}
+
+func filledIn(secret *unstructured.Unstructured) bool {
+	return slices.ContainsFunc(kube.Managers(secret, "data"), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager })
 }
 
 // findOwners notes the objects whose deletion would take one of a namespace's claims along. Without a namespace,

@@ -55,6 +55,9 @@ type Case struct {
 	Unbroken, Written bool
 	// Adopted says that it is older than the revisions that have it, and that none of them has been committed.
 	Adopted bool
+	// Heir names the release that is to have it from now on. Offered says that it has stayed for one before.
+	Heir    string
+	Offered bool
 	// Needed is set if the chart still ships or uses it, and Holds if it holds something that must stay.
 	Needed, Holds *Ground
 	Hook          Hook
@@ -122,7 +125,7 @@ func Rule(c Case) Verdict {
 		return c.hookEnded()
 	}
 	switch {
-	case c.Owner == AHook:
+	case c.Owner == AHook, c.Owner == AnotherRelease && c.Offered:
 		return keepAsUsual
 	case c.Owner == AnotherRelease, c.Owner == AnotherTool:
 		return keep("it belongs to " + c.OwnerName + " now")
@@ -132,9 +135,16 @@ func Rule(c Case) Verdict {
 		return keep(keptByPolicy)
 	case c.Adopted && c.Needed == nil:
 		return keep("it was there before the revision that adopted it")
+	case c.Heir == SomeHeir:
+		return spare("a release that is not selected has takeOwnership, and may want it")
+	case c.Heir != "":
+		return keepAsUsual
 	}
 	return c.unlessNeeded()
 }
+
+// SomeHeir stands for a release of which nothing is known.
+const SomeHeir = "?"
 
 func (c Case) unlessNeeded() Verdict {
 	switch {

@@ -5,7 +5,6 @@ package diff
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -40,29 +39,6 @@ type Drift struct {
 func Drifts(ctx context.Context, writer apply.Writer, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
 	change := &apply.Change{Cluster: writer.Cluster, Release: owner, ServerSide: writer.ServerSide, ForceConflicts: true, DryRun: true}
 	return drifts(ctx, change, objects, ignore)
-}
-
-// Template returns a field in which a workload's pods are not as its manifest says, if there is one. That includes
-// one that only the manifests before have set, and that is back.
-func Template(
-	ctx context.Context, cluster *kube.Cluster, owner apply.Release, workload kube.Object, before []kube.Object, ignore []api.DriftIgnore,
-) (found protocol.FieldChange, _ error) {
-	change := &apply.Change{Cluster: cluster, Release: owner, DryRun: true}
-	for _, o := range before {
-		if o.Key() == workload.Key() {
-			o.Unstructured = whatIsSet(o.Unstructured)
-			change.Earlier = append(change.Earlier, apply.Earlier{Object: o, Applied: true})
-		}
-	}
-	all, err := drifts(ctx, change, []kube.Object{workload}, ignore)
-	for _, d := range all {
-		for _, field := range d.Fields {
-			if strings.HasPrefix(field.Path, "/spec/template/") {
-				return field, nil
-			}
-		}
-	}
-	return found, err
 }
 
 func drifts(ctx context.Context, change *apply.Change, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
@@ -142,12 +118,11 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 		d.reapplied = change
 	}
 	for _, path := range changedPaths(Tidy(live), Tidy(wanted)) {
-		pointer := path.pointer()
-		if slices.ContainsFunc(ignored, func(p string) bool { return pointer == p || strings.HasPrefix(pointer, p+"/") }) {
+		if path.among(ignored) {
 			path.copy(live.Object, wanted.Object)
 			d.reapplied = nil
 		} else {
-			d.Fields = append(d.Fields, protocol.FieldChange{Path: pointer, By: managerOf(live, path)})
+			d.Fields = append(d.Fields, protocol.FieldChange{Path: path.pointer(), By: managerOf(live, path)})
 		}
 	}
 	if len(d.Fields) == 0 {

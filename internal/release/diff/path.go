@@ -54,6 +54,11 @@ func changedPaths(a, b any) []path {
 	return paths
 }
 
+// among reports whether it leads to one of some JSON pointers, or below one.
+func (p path) among(pointers []string) bool {
+	return slices.ContainsFunc(pointers, func(pointer string) bool { return strings.HasPrefix(p.pointer()+"/", pointer+"/") })
+}
+
 func (p path) in(node any) any { return kube.Child(node, p...) }
 
 // copy gives to what from has at a path that changedPaths returned for the two.

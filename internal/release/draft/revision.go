@@ -49,7 +49,7 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 	if err != nil {
 		return nil, err
 	}
-	r.Mark.ServerSide = r.Body.ServerSide()
+	r.Mark.ServerSide, r.Mark.Recreates = r.Body.ServerSide(), d.Recreates(history, decision.Source)
 	r.Body.Revision, r.Mark.Repeats = decision.Revision, r.Mark.Verb == protocol.VerbInstall && history.RepeatsInstall()
 	info := &r.Body.Info
 	info.FirstDeployed, info.LastDeployed, info.Deleted = helmtime.Now(), helmtime.Now(), helmtime.Time{}

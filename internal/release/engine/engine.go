@@ -40,12 +40,12 @@ type Engine struct {
 	// RunsPrograms allows executable post-renderers.
 	RunsPrograms bool
 
-	// mu guards secrets, which has those of the last runs on each cluster.
-	mu      sync.Mutex
-	secrets *lru.Cache
+	// mu guards runs, which has what is known of the last ones on each cluster.
+	mu   sync.Mutex
+	runs *lru.Cache
 }
 
-// rememberedRuns is how many runs' secrets a worker keeps. It can read any other's again.
+// rememberedRuns is how many runs a worker keeps in mind. It can read any other's again.
 const rememberedRuns = 256
 
 // Release is the release that a step's input names, with all that its bundle says.
@@ -102,7 +102,7 @@ func (r *Release) NewMemory(owner record.Owner, leaseDuration time.Duration) *Me
 	if len(r.Spec.Needs) == 0 {
 		since = since.Add(-time.Duration(r.call.RunAge)) // All such releases share one discovery.
 	}
-	namespace, secrets := r.Spec.RecordNamespace(), r.runSecrets()
+	namespace, secrets := r.Spec.RecordNamespace(), r.Run().secrets
 	return &Memory{
 		secrets: &view.Secrets{Run: secrets}, pods: &pods.Reader{Cluster: r.Cluster, Learn: secrets.Learn},
 		Store: record.NewStore(r.Cluster, r.engine.Driver, namespace, r.Spec.Name), Discovery: draft.NewDiscovery(since),
@@ -110,22 +110,39 @@ func (r *Release) NewMemory(owner record.Owner, leaseDuration time.Duration) *Me
 	}
 }
 
-func (r *Release) runSecrets() *view.RunSecrets {
-	e, stack, key := r.engine, r.Stack, [3]string{r.call.Run.ID, r.call.Context, r.call.Bundle}
+// RunMemory is what the releases of one run share on one worker. It only saves work.
+type RunMemory struct {
+	secrets *view.RunSecrets
+	// Manifests is for whoever holds its lock.
+	Manifests Manifests
+}
+
+// Manifests is what a run's releases are to have, as far as that has been asked.
+type Manifests struct {
+	sync.Mutex
+	// Changing has those releases that were not as the run asks when that was first asked. It is nil before.
+	Changing []string
+	// Keys has each release's objects, and nil for one that cannot be rendered yet.
+	Keys map[string]map[kube.Key]bool
+}
+
+// Run returns the memory of the release's run.
+func (r *Release) Run() *RunMemory {
+	e, stack, key := r.engine, r.Stack, [3]string{r.call.Run.ID + r.call.Run.StartedAt.String(), r.call.Context, r.call.Bundle}
 	if r.call.Bundle == "" {
 		stack.Releases, key[2] = []api.Release{r.Spec}, r.Spec.ID()
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.secrets == nil {
-		e.secrets = lru.New(rememberedRuns)
+	if e.runs == nil {
+		e.runs = lru.New(rememberedRuns)
 	}
-	if known, found := e.secrets.Get(key); found {
-		return known.(*view.RunSecrets)
+	if known, found := e.runs.Get(key); found {
+		return known.(*RunMemory)
 	}
-	secrets := &view.RunSecrets{Cluster: r.Cluster, Driver: e.Driver, Stack: stack}
-	e.secrets.Add(key, secrets)
-	return secrets
+	memory := &RunMemory{secrets: &view.RunSecrets{Cluster: r.Cluster, Driver: e.Driver, Stack: stack}}
+	e.runs.Add(key, memory)
+	return memory
 }
 
 // Drafter returns the means to read and render the release. wait is told what it waits for.

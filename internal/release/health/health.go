@@ -20,12 +20,15 @@ import (
 
 // Object is one of a release's objects, as a look has found it.
 type Object struct {
+	UID   types.UID
 	State ready.State
 	// Workload says that it is of a kind that has Pods, and Stopped that somebody has scaled it to none.
 	Workload, Stopped bool
 	Pods              []corev1.Pod
+	// Evictions tell of pods that have used too much. They are needed only if the workload HasNewPods.
+	Evictions []corev1.Event
 	// Dependent says that its release is not on trial. Only its pods count then, but for the Ailing, which were
-	// broken before the change.
+	// broken before the change, and then for the new ones too.
 	Dependent bool
 	Ailing    []types.UID
 }
@@ -58,10 +61,17 @@ func Key(uid types.UID) string { return fmt.Sprintf("%.8s", uid) }
 // Judge returns the worst that an object and its pods have done since the last look.
 func (l Look) Judge(o Object) Finding {
 	worst, serving, missing := Finding{Verdict: protocol.VerdictPass}, 0, 0
+	if len(o.Ailing) > 0 || l.before(o.UID).Ails {
+		l.Next.Pods[Key(o.UID)] = protocol.PodSight{Ails: true}
+	}
+	for _, eviction := range o.Evictions {
+		if pod := eviction.InvolvedObject; l.before(pod.UID).ReadySince != 0 && !l.before(pod.UID).Ails {
+			worst = Finding{Verdict: protocol.VerdictFail, Text: redact.Sprintf("has lost the pod %s: Evicted: %s", pod.Name, eviction.Message)}
+		}
+	}
 	for i := range o.Pods {
 		pod := &o.Pods[i]
-		found := l.judgePod(o, pod)
-		if Worse(found.Verdict, worst.Verdict) && (!o.Dependent || found.Verdict == protocol.VerdictFail) {
+		if found := l.judgePod(o, pod); Worse(found.Verdict, worst.Verdict) {
 			worst, worst.Pod = found, pod
 		}
 		if pods.Is(pod, corev1.PodReady) && pod.DeletionTimestamp == nil {
@@ -74,6 +84,8 @@ func (l Look) Judge(o Object) Finding {
 	case o.Dependent, worst.Verdict == protocol.VerdictFail:
 	case o.Stopped:
 		return Finding{Verdict: protocol.VerdictUnknown, Text: "has been scaled to no pods"}
+	case o.State.Untried:
+		return Finding{Verdict: protocol.VerdictUnknown, Text: "has no pod of this revision: " + o.State.Warning}
 	case o.State.Done:
 	case o.State.Failed || !o.Workload:
 		return Finding{Verdict: protocol.VerdictFail, Text: "is no longer ready: " + o.State.Detail}
@@ -86,10 +98,19 @@ func (l Look) Judge(o Object) Finding {
 	return worst
 }
 
+func (l Look) before(uid types.UID) protocol.PodSight {
+	return cmp.Or(l.Before, &protocol.Sight{}).Pods[Key(uid)]
+}
+
+// HasNewPods reports whether one has become an object's since the last look, or has yet to get ready.
+func (l Look) HasNewPods(o Object) bool {
+	return l.Before != nil && slices.ContainsFunc(o.Pods, func(pod corev1.Pod) bool { return l.before(pod.UID).ReadySince == 0 })
+}
+
 func (l Look) judgePod(o Object, pod *corev1.Pod) Finding {
 	before, known := cmp.Or(l.Before, &protocol.Sight{}).Pods[Key(pod.UID)]
 	now := sightOf(pod)
-	now.Ails = before.Ails || slices.Contains(o.Ailing, pod.UID)
+	now.Ails = before.Ails || slices.Contains(o.Ailing, pod.UID) || !known && l.before(o.UID).Ails
 	// The cluster restarts containers when it resizes them, and when their node is back from a reboot.
 	disturbed := before.Recovers || known && now.Size != before.Size || now.Restarts > before.Restarts && rebooted(pod)
 	now.Recovers = pods.Lost(pod) || resizing(pod) || disturbed && now.ReadySince == 0
@@ -132,8 +153,12 @@ func sightOf(pod *corev1.Pod) (sight protocol.PodSight) {
 		}
 	}
 	sight.Size = crc32.ChecksumIEEE(sizes)
-	// A lost node changes the condition Ready, and leaves this one alone.
-	if since := pods.Condition(pod, corev1.ContainersReady); since.Status == corev1.ConditionTrue {
+	// A lost node changes the condition Ready, and leaves this one alone. So does a readiness gate.
+	condition := corev1.ContainersReady
+	if len(pod.Spec.ReadinessGates) > 0 && !pods.Lost(pod) {
+		condition = corev1.PodReady
+	}
+	if since := pods.Condition(pod, condition); since.Status == corev1.ConditionTrue {
 		sight.ReadySince = since.LastTransitionTime.Unix()
 	}
 	return sight

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -105,4 +106,22 @@ func TestWhatHasNoPodToBlameIsJudgedByItsState(t *testing.T) {
 	require.Equal(t, protocol.VerdictUnknown, Look{}.Judge(Object{Workload: true}).Verdict)
 	require.Equal(t, protocol.VerdictUnknown, Look{}.Judge(Object{State: ready.State{Done: true}, Workload: true, Stopped: true}).Verdict)
 	require.Equal(t, protocol.VerdictPass, Look{}.Judge(Object{Dependent: true}).Verdict)
+}
+
+func TestWhatASoakMakesOfADependentsNewPodAndOfAGate(t *testing.T) {
+	second := func(o Object, happen change) protocol.Verdict {
+		o.UID, o.Workload, o.State.Done = "workload", true, !o.Dependent
+		look := Look{Patience: 5 * time.Minute, Now: now, Next: &protocol.Sight{Pods: map[string]protocol.PodSight{}}}
+		o.Pods = []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{UID: "one"}, Spec: corev1.PodSpec{ReadinessGates: make([]corev1.PodReadinessGate, 1)}}}
+		o.Pods[0].Status.ContainerStatuses = make([]corev1.ContainerStatus, 1)
+		readiness(corev1.ConditionTrue, time.Hour)(&o.Pods[0])
+		require.Equal(t, protocol.VerdictPass, look.Judge(o).Verdict)
+		happen(&o.Pods[0])
+		look.Before, look.Next, o.Ailing = look.Next, &protocol.Sight{Pods: map[string]protocol.PodSight{}}, nil
+		return look.Judge(o).Verdict
+	}
+	require.Equal(t, protocol.VerdictStarting, second(Object{Dependent: true}, replaced(time.Minute)))
+	require.Equal(t, protocol.VerdictFail, second(Object{Dependent: true}, replaced(time.Hour)))
+	require.Equal(t, protocol.VerdictPass, second(Object{Dependent: true, Ailing: []types.UID{"one"}}, replaced(time.Hour)))
+	require.Equal(t, protocol.VerdictFail, second(Object{}, func(pod *corev1.Pod) { pod.Status.Conditions[0].LastTransitionTime = ago(time.Second) }))
 }

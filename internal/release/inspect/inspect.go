@@ -34,7 +34,8 @@ type Inspection struct {
 		Free(*lease.Holder) bool
 		Archive(context.Context) ([]ledger.Entry, error)
 	}
-	stack api.Stack
+	stack  api.Stack
+	driver record.Driver
 }
 
 // Open prepares a look at the release that call names. owner is who would deploy it.
@@ -44,7 +45,7 @@ func Open(ctx context.Context, e *engine.Engine, call protocol.Call, owner recor
 		return nil, err
 	}
 	memory := r.NewMemory(owner, lease.DefaultDuration)
-	return &Inspection{Drafter: r.Drafter(memory, owner.Turn, ready.Silent), stack: r.Stack, lock: memory.Lock}, nil
+	return &Inspection{Drafter: r.Drafter(memory, owner.Turn, ready.Silent), stack: r.Stack, driver: e.Driver, lock: memory.Lock}, nil
 }
 
 // Ask answers a question about the release.

@@ -14,7 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/hook"
@@ -37,6 +40,8 @@ type planning struct {
 	// heard has the warnings of the code that a deploy runs too.
 	heardMu sync.Mutex
 	heard   map[redact.Text]bool
+	// ways has, under heardMu too, what it takes to change the objects that cannot simply be changed.
+	ways map[kube.Key]apply.Way
 	// redefined are the kinds whose CRD the plan changes.
 	redefined []schema.GroupVersionKind
 }
@@ -55,7 +60,7 @@ func (s *Inspection) planning(ctx context.Context, goal protocol.Goal, work func
 	if err != nil {
 		return finding, err
 	}
-	p := &planning{Inspection: s, history: history, found: finding, heard: map[redact.Text]bool{}}
+	p := &planning{Inspection: s, history: history, found: finding, heard: map[redact.Text]bool{}, ways: map[kube.Key]apply.Way{}}
 	if p.books, err = s.Ledger(ctx, history); err != nil {
 		return finding, err
 	}
@@ -82,6 +87,11 @@ func (p *planning) hear(warning redact.Text) {
 
 func (p *planning) warn(format string, args ...any) {
 	p.found.Warnings = append(p.found.Warnings, p.Mask(redact.Sprintf(format, args...)))
+}
+
+// fail foretells the deploy's failure.
+func (p *planning) fail(format string, args ...any) {
+	p.found.Fails = append(p.found.Fails, p.Mask(redact.Sprintf(format, args...)))
 }
 
 func (p *planning) work(ctx context.Context) (err error) {
@@ -119,7 +129,7 @@ func (p *planning) work(ctx context.Context) (err error) {
 	}
 	p.WarnOfMove(ctx, p.history)
 	if p.wanted, err = p.Input(ctx, protocol.Chart{}); err != nil {
-		return err
+		return cmp.Or(p.unlessUnmet(ctx), err)
 	}
 	p.found.Chart, p.found.ChartVersion, p.found.ChartDigest = p.wanted.Chart.Name, p.wanted.Chart.Version, p.wanted.Chart.Digest
 	p.found.Input = p.wanted.Digest
@@ -136,7 +146,7 @@ func (p *planning) work(ctx context.Context) (err error) {
 		if err := p.listHooks(ctx, newest, stored, newest.Mark.Verb); err != nil {
 			return err
 		}
-		return p.preview(ctx, stored, p.history.Before(newest.Revision))
+		return p.preview(ctx, stored, p.history.Before(newest.Revision), newest.MarkOrEmpty())
 	}
 	switch same, err := p.Matches(ctx, p.wanted, p.history, diagnosis); {
 	case err != nil:
@@ -152,7 +162,7 @@ func (p *planning) warnOfRejection(ctx context.Context) error {
 	if rejection != nil && rejection.Copy {
 		p.warn("a deploy will be refused, unless it changes what was rejected on another cluster: %v", rejection.Refusal())
 	} else if rejection != nil {
-		p.warn("a deploy will be refused: %v", rejection.Refusal())
+		p.fail("a deploy will be refused: %v", rejection.Refusal())
 	}
 	return err
 }
@@ -165,6 +175,12 @@ func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis,
 		p.found.Answer, p.found.Reason = protocol.AnswerRepair, fmt.Sprintf("close revision %d as failed (%s), then %s", p.found.Revision, diagnosis.Reason, verb)
 	case decide.Outdated:
 		p.found.Reason = diagnosis.Reason
+	}
+	if err := p.unlessUnmet(ctx); err != nil && fault.Classify(err).Reason == api.ReasonRequires {
+		p.fail("%v", err)
+		return nil // Nothing else can be told of a chart that may need the other one's kinds.
+	} else if err != nil {
+		return err
 	}
 	if err := p.previewNamespaces(ctx); err != nil {
 		return err
@@ -187,13 +203,21 @@ func (p *planning) planRevision(ctx context.Context, diagnosis decide.Diagnosis,
 	if err := p.listHooks(ctx, record.Head{Mark: &record.Mark{Repeats: p.history.RepeatsInstall()}}, body, verb); err != nil {
 		return err
 	}
-	if err := p.preview(ctx, body, p.history); err != nil {
+	if err := p.preview(ctx, body, p.history, record.Mark{}); err != nil {
 		return err
 	}
 	if p.found.Answer == protocol.AnswerUpgrade && stored != nil && p.history.Newest().Deployed() {
 		p.explain(stored, body)
 	}
-	return nil
+	return p.listShifts(ctx, body)
+}
+
+func (p *planning) unlessUnmet(ctx context.Context) error {
+	unmet, err := p.Unmet(ctx, p.driver)
+	if unmet != "" {
+		return fault.Failf(api.ReasonRequires, "it requires %s, and would wait %s for that", unmet, p.Spec.Timeout)
+	}
+	return err
 }
 
 // planUpkeep covers what a deploy does to a release that gets no new revision.

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"slices"
@@ -28,8 +29,13 @@ func objectChange(o kube.Object, change string) protocol.ObjectChange {
 
 // list adds an object to the plan if it changes.
 func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured) {
-	change := objectChange(o, protocol.ChangeUpdate)
+	change, way := objectChange(o, protocol.ChangeUpdate), p.ways[o.Key()]
+	if way.Note != "" {
+		change.Note = p.Mask(way.Note)
+	}
 	switch {
+	case way.Recreates:
+		change.Change, change.Destructive, change.PodsStop = protocol.ChangeRecreate, true, way.Stops
 	case before == nil:
 		change.Change = protocol.ChangeCreate
 	case after == nil:
@@ -46,8 +52,8 @@ func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured)
 	p.found.Objects = append(p.found.Objects, change)
 }
 
-// preview lists what applying a manifest would write, by a dry run of each write.
-func (p *planning) preview(ctx context.Context, body *record.Body, history record.History) error {
+// preview lists what applying a manifest would write, by a dry run of each write. mark is the revision's, if it has one.
+func (p *planning) preview(ctx context.Context, body *record.Body, history record.History, mark record.Mark) error {
 	change, err := p.ChangeFrom(ctx, body, history)
 	if err != nil {
 		return err
@@ -58,7 +64,7 @@ func (p *planning) preview(ctx context.Context, body *record.Body, history recor
 	}
 	draft.WarnOfDuplicates(ctx, known)
 	change.Target, _ = kube.Distinct(known)
-	change.DryRun = true
+	change.DryRun, change.Recreates, change.Foreseen = true, change.Recreates || mark.Recreates, p.noteWay
 	change.Persevere, change.Concedes = p.found.Answer == protocol.AnswerRollback, p.Spec.OnUpgradeFailure == api.FailureRollback
 	live, err := p.previewTargets(ctx, body, change)
 	if err != nil {
@@ -71,21 +77,51 @@ func (p *planning) preview(ctx context.Context, body *record.Body, history recor
 	if err != nil {
 		return err
 	}
-	_, items, err := p.Dropped(ctx, body, shipped, change.Dropped(), slices.DeleteFunc(live, func(o *unstructured.Unstructured) bool { return o == nil }))
-	p.listDeletions(items)
-	return err
+	live = slices.DeleteFunc(live, func(o *unstructured.Unstructured) bool { return o == nil })
+	judge, items, err := p.Dropped(ctx, body, shipped, change.Dropped(), live)
+	if err == nil && mark.Undoes {
+		var last []deletion.Item
+		items, last, err = judge.Last(ctx, items, true)
+		for _, item := range last {
+			p.warn("%s stays, as it may hold data", item)
+		}
+	}
+	return cmp.Or(err, p.listDeletions(ctx, items))
+}
+
+func (p *planning) noteWay(o kube.Object, way apply.Way) {
+	p.heardMu.Lock()
+	defer p.heardMu.Unlock()
+	p.ways[o.Key()] = way
 }
 
 func (p *planning) previewLeftovers(ctx context.Context) error {
 	_, items, err := p.Leftovers(ctx, p.history, p.books)
-	p.listDeletions(items)
-	return err
+	return cmp.Or(err, p.listDeletions(ctx, items))
 }
 
-func (p *planning) listDeletions(items []deletion.Item) {
-	for _, item := range deletion.Going(items) {
-		p.list(item.Object, item.Live, nil)
+// listDeletions also lists what moves to another release, and the claims that go with a StatefulSet.
+func (p *planning) listDeletions(ctx context.Context, items []deletion.Item) error {
+	var going []kube.Object
+	for _, item := range items {
+		if heir := item.Case.Heir; heir != "" && heir != deletion.SomeHeir {
+			moves := objectChange(item.Object, protocol.ChangeMove)
+			moves.To = heir
+			p.found.Objects = append(p.found.Objects, moves)
+		} else if item.Verdict.Fate == deletion.Delete {
+			p.list(item.Object, item.Live, nil)
+			going = append(going, kube.Object{Unstructured: item.Live})
+		}
 	}
+	_, claims, err := deletion.ClaimsOf(ctx, p.Cluster, going)
+	for _, claim := range claims {
+		p.list(claim, claim.Unstructured, nil)
+	}
+	if err != nil && !fault.Classify(err).OfTheRoad() {
+		p.warn("it is not known which claims go too: %v", err)
+		return nil
+	}
+	return err
 }
 
 // previewHook tells what would happen to the objects in a hook's way, unless it is the usual replacement.
@@ -102,7 +138,7 @@ func (p *planning) previewHook(ctx context.Context, body *record.Body, h hook.Ho
 	for _, item := range items {
 		switch {
 		case item.Verdict.Fate == deletion.Refuse:
-			p.warn("this will fail: %s hook: %v", h.Event, hook.Refusal(item))
+			p.fail("%s hook: %v", h.Event, hook.Refusal(item))
 		case item.Verdict.Fate == deletion.Delete && deletion.Holder(item.Key().GroupKind):
 			p.list(item.Object, item.Live, nil)
 		}
@@ -122,11 +158,11 @@ func (p *planning) previewNamespaces(ctx context.Context) error {
 			return err
 		case !fault.Absent(err): // It exists, or the user may not know.
 		case p.Spec.CreateNamespace:
-			p.found.Objects = append(p.found.Objects, protocol.ObjectChange{Kind: "Namespace", Name: name, Change: protocol.ChangeCreate})
+			p.found.Objects = append(p.found.Objects, protocol.ObjectChange{Kind: "Namespace", Name: name, Change: protocol.ChangeCreate, Unowned: true})
 		case len(p.Spec.Needs) > 0:
 			p.found.Answer, p.found.Reason = protocol.AnswerUnverified, "the namespace "+name+" does not exist yet"
 		default:
-			p.warn("this will fail: the namespace %s does not exist; create it, or set createNamespace", name)
+			p.fail("the namespace %s does not exist; create it, or set createNamespace", name)
 		}
 	}
 	return nil
@@ -181,13 +217,16 @@ func (p *planning) previewTargets(ctx context.Context, body *record.Body, change
 			p.noteSchema(before[i], after[i])
 		}
 	}
+	for i, o := range change.Target {
+		p.list(o, before[i], after[i])
+	}
 	var readOnly error
 	for i, o := range change.Target {
-		switch p.list(o, before[i], after[i]); {
+		switch {
 		case apierrors.IsForbidden(refusals[i]) && fault.Classify(refusals[i]).Cause == fault.CauseForbidden:
 			readOnly = refusals[i]
 		case refusals[i] != nil:
-			p.warn("this will fail: %v", refusals[i])
+			p.foretell(body, change, o, refusals[i])
 		}
 	}
 	if readOnly != nil {
@@ -207,6 +246,5 @@ func (p *planning) noteSchema(before, after *unstructured.Unstructured) {
 func (p *planning) previewUninstall(ctx context.Context, stored *record.Body) error {
 	p.SupposeUninstalled(p.stack)
 	_, items, err := p.Uninstalls(ctx, stored, p.history)
-	p.listDeletions(items)
-	return err
+	return cmp.Or(err, p.listDeletions(ctx, items))
 }

@@ -37,7 +37,7 @@ func (p *planning) previewUnknown(ctx context.Context, objects []kube.Object) er
 	case len(p.Spec.Needs) > 0:
 		p.found.Answer, p.found.Reason = protocol.AnswerUnverified, "the cluster does not serve "+kinds+" yet"
 	default:
-		p.warn("this will fail: the cluster does not serve %s, and the release needs no other that could bring it", kinds)
+		p.fail("the cluster does not serve %s, and the release needs no other that could bring it", kinds)
 	}
 	return nil
 }
@@ -73,10 +73,15 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 	}
 	for i, o := range targets {
 		switch live, after := compared[i].live, compared[i].after; {
+		case compared[i].refusal != nil && newRevision && p.Spec.CRDs == api.CRDsUpdate && apply.Refused(compared[i].refusal):
+			p.fail("%v", compared[i].refusal)
 		case compared[i].refusal != nil:
 			p.warn("%s could not be compared with crds/: %v", o, compared[i].refusal)
 		case newRevision && (live == nil || p.Spec.CRDs == api.CRDsUpdate):
 			p.list(o, live, after)
+			for j := range p.found.Objects {
+				p.found.Objects[j].Unowned = true // Only namespaces and these are listed so far.
+			}
 			p.noteSchema(live, after)
 		case diff.Same(live, after):
 		case newRevision:
@@ -100,7 +105,14 @@ func (p *planning) compareCRDs(ctx context.Context, targets []kube.Object) ([]co
 		o := targets[i]
 		live, err := p.Cluster.Get(ctx, o)
 		after := o.Unstructured
-		if err == nil && live != nil {
+		var way apply.Way
+		if err == nil && p.Spec.CRDs == api.CRDsUpdate {
+			way, err = apply.Writer{Cluster: p.Cluster, DryRun: true}.MigrateStored(ctx, o, live)
+		}
+		if way.Note != "" {
+			p.noteWay(o, way)
+			after = apply.GuessUnrecorded(o, live)
+		} else if err == nil && live != nil {
 			after, err = apply.PatchUnrecorded(ctx, p.Cluster, o, live, true)
 		}
 		if err != nil && fault.Classify(err).OfTheRoad() {

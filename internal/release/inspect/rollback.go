@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -32,7 +33,9 @@ func (p *planning) rollback(ctx context.Context, target protocol.Target) error {
 	if err != nil {
 		return err
 	}
-	next, err := p.Revision(ctx, p.history, protocol.DecisionStep{Decision: protocol.Decision{Verb: protocol.VerbRollback, Revision: newest.Revision + 1, Source: source}})
+	decision := protocol.Decision{Verb: protocol.VerbRollback, Revision: newest.Revision + 1, Source: source}
+	decision.Undoes = target.Undoes.Run != "" || p.books.HasOpen()
+	next, err := p.Revision(ctx, p.history, protocol.DecisionStep{Decision: decision})
 	if err != nil {
 		return err
 	}
@@ -49,7 +52,7 @@ func (p *planning) rollback(ctx context.Context, target protocol.Target) error {
 	if err := p.listHooks(ctx, record.Head{}, next.Body, protocol.VerbRollback); err != nil {
 		return err
 	}
-	return p.preview(ctx, next.Body, p.history)
+	return cmp.Or(p.preview(ctx, next.Body, p.history, next.Mark), p.listShifts(ctx, next.Body))
 }
 
 // undoable says what it takes to undo a run that has ended.

@@ -20,13 +20,14 @@ func (l *Ledger) LeavesOpen(me Party) bool {
 // Unjoined reports whether Join has something to do.
 func (l *Ledger) Unjoined(me Party) bool {
 	last := l.Last()
-	return last.State == Open && (!me.Provisional || !last.By(me.Run))
+	return last.State == Open && !me.Stackless && (!me.Provisional || !last.By(me.Run))
 }
 
 // Join has a run inherit the newest entry, which must have the run's input. A run that is not provisional commits it.
+// One that has no stack does not know what the entry has yet to pass, and leaves that to a run that does.
 func (l *Ledger) Join(me Party) {
 	last := l.Last()
-	if last.Revision == 0 || last.State != Open && last.Outcome != UnderWay {
+	if last.Revision == 0 || last.State != Open && last.Outcome != UnderWay || last.State == Open && me.Stackless {
 		return
 	}
 	l.inherit(len(l.Entries)-1, me.Run)
@@ -107,7 +108,7 @@ func (l *Ledger) Due(history record.History) bool {
 
 // Deletes reports whether some object waits for its deletion.
 func (l *Ledger) Deletes() bool {
-	return slices.ContainsFunc(l.Left, func(o Object) bool { return !o.Kept })
+	return slices.ContainsFunc(l.Left, func(o Object) bool { return !o.Kept && !o.Offered })
 }
 
 // base returns the position of the last committed state, or -1.

@@ -20,6 +20,9 @@ type Ledger struct {
 	Rejections []Rejection `json:"rejections,omitempty"`
 	// Left are objects that are still in the cluster, though the newest revision does not have them.
 	Left []Object `json:"left,omitempty"`
+	// Claims are those that its StatefulSets have left at the last uninstall, which the stack Stack has made.
+	Claims []Object `json:"claims,omitempty"`
+	Stack  string   `json:"stack,omitempty"`
 	// Had is the newest run that has had the release. Waits is the newest that is to change it, and has yet to.
 	Had   precedence.Turn `json:"had,omitzero"`
 	Waits precedence.Turn `json:"waits,omitzero"`
@@ -102,6 +105,8 @@ type Object struct {
 	Name       string `json:"name"`
 	// Kept says that it stays for good. It is listed so that a revision which brings it back knows it.
 	Kept bool `json:"kept,omitempty"`
+	// Offered says that it stays for another release, and so waits for no deletion.
+	Offered bool `json:"offered,omitempty"`
 	// Finalized says that an operator must still be there when it is deleted.
 	Finalized bool `json:"finalized,omitempty"`
 }
@@ -113,6 +118,8 @@ type Party struct {
 	Provisional bool
 	// Remedies says that it only cleans up after a failure.
 	Remedies bool
+	// Stackless says that it is the deploy of one release, with no stack file and no soak.
+	Stackless bool
 	// Now is by the clock of the run's Temporal.
 	Now time.Time
 }

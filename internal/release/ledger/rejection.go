@@ -140,6 +140,12 @@ func (l *Ledger) Pass(wave bool) error {
 	return nil
 }
 
+// Overwritten reports whether another tool has made the newest revision over one that is open.
+func (l *Ledger) Overwritten() bool {
+	at := lastWhere(l.Entries, func(e Entry) bool { return e.Verb != "" })
+	return at >= 0 && at < len(l.Entries)-1 && l.Entries[at].State == Open
+}
+
 // Unverified returns the entry that has yet to pass the stack's soak, if one has. newest is the newest record.
 func (l *Ledger) Unverified(newest record.Head) (_ Entry, found bool) {
 	e := l.Of(newest)

@@ -19,7 +19,7 @@ func TestAnUpgradeUndoesAHandEditOfWhatTheChartSets(t *testing.T) {
 		},
 	} {
 		chart := parse(t, c.kind, c.chart)
-		got := Object(Input{Target: chart, Live: parse(t, c.kind, c.live), Earlier: []Form{{chart, true}}})
+		got := Object(Input{Target: chart, Live: parse(t, c.kind, c.live), Earlier: []Form{{Unstructured: chart, Applied: true}}})
 		require.Equal(t, parse(t, c.kind, c.chart), got, name)
 	}
 }
@@ -29,7 +29,7 @@ func TestABlankThatWasFilledInIsRestoredOnlyAfterAHandEdit(t *testing.T) {
 		chart := parse(t, widget, "spec: {zone: ''}")
 		writers := "metadata: {managedFields: [{manager: " + manager + ", fieldsV1: {'f:spec': {'f:zone': {}}}}]}"
 		live := parse(t, widget, "spec: {zone: a}, "+writers)
-		got := Object(Input{Target: chart, Live: live, Earlier: []Form{{chart, true}}})
+		got := Object(Input{Target: chart, Live: live, Earlier: []Form{{Unstructured: chart, Applied: true}}})
 		require.Equal(t, map[string]any{"zone": want}, got.Object["spec"], manager)
 	}
 }
@@ -51,7 +51,7 @@ func TestOnlyChangesWritesWhatTheChartHasChangedAndNothingElse(t *testing.T) {
 	} {
 		in := Input{Target: withSpec(c.target), Live: withSpec(c.live), OnlyChanges: true}
 		for _, spec := range c.earlier {
-			in.Earlier = append(in.Earlier, Form{withSpec(spec), true})
+			in.Earlier = append(in.Earlier, Form{Unstructured: withSpec(spec), Applied: true})
 		}
 		require.Equal(t, withSpec(c.want), Object(in), name)
 	}

@@ -36,6 +36,8 @@ type Form struct {
 	*unstructured.Unstructured
 	// Applied is false if the revision may have failed before it wrote the object.
 	Applied bool
+	// NameOnly says that nothing else is known of it.
+	NameOnly bool
 }
 
 // Object returns the live object with what the target sets, and without what only
@@ -50,7 +52,8 @@ func Object(in Input) *unstructured.Unstructured {
 type merger struct{ Input }
 
 func (m merger) root() place {
-	root := place{schema: schemaOf(m.Target), target: canonical(m.Target), live: m.Live.Object, adopted: len(m.Earlier) == 0}
+	root := place{schema: schemaOf(m.Target), target: canonical(m.Target), live: m.Live.Object}
+	root.adopted = !slices.ContainsFunc(m.Earlier, func(form Form) bool { return !form.NameOnly })
 	for _, form := range m.Earlier {
 		root.earlier = append(root.earlier, was{canonical(form.Unstructured), form.Applied})
 	}
@@ -170,7 +173,8 @@ func (m merger) setBefore(p place) bool {
 func (m merger) leftToOthers(p place) bool {
 	stillBlank := p.adopted || len(p.earlier) > 0 && !slices.ContainsFunc(p.earlier, func(w was) bool { return !blank(w.value) && m.setBefore(p) })
 	filledIn := p.live != nil && (!blank(p.live) || !m.setBefore(p))
-	return blank(p.target) && filledIn && stillBlank && !m.writtenBy(p, ByHand) && (!p.adopted || !m.writtenBy(p, isHelm))
+	helms := p.adopted && m.writtenBy(p, isHelm) && !m.writtenBy(p, byController)
+	return blank(p.target) && filledIn && stillBlank && !m.writtenBy(p, ByHand) && !helms
 }
 
 func blank(value any) bool {

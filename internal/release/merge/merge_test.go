@@ -56,7 +56,7 @@ func TestWhatOthersHaveAddedKeepsItsPlace(t *testing.T) {
 			pod, "spec: {nodeSelector: null}", "spec: {nodeSelector: null}", "spec: {nodeSelector: {a: b}}", "spec: {nodeSelector: {a: b}}",
 		},
 	} {
-		got := Object(Input{Target: parse(t, c.kind, c.target), Live: parse(t, c.kind, c.live), Earlier: []Form{{parse(t, c.kind, c.before), true}}})
+		got := Object(Input{Target: parse(t, c.kind, c.target), Live: parse(t, c.kind, c.live), Earlier: []Form{{Unstructured: parse(t, c.kind, c.before), Applied: true}}})
 		require.Equal(t, parse(t, c.kind, c.want), got, name)
 	}
 }
@@ -64,9 +64,9 @@ func TestWhatOthersHaveAddedKeepsItsPlace(t *testing.T) {
 func TestAFieldOfTheWrongTypeIsLeftForTheApiserverToRefuse(t *testing.T) {
 	const right = "spec: {containers: [{name: a, env: [{name: A}], resources: {limits: {cpu: 1}}}], nodeSelector: {a: b}}"
 	for _, wrong := range []string{"spec: {containers: {a: b}}", "spec: {containers: [text, [a]]}", "spec: {nodeSelector: [a]}", "spec: [a]", "spec: text"} {
-		got := Object(Input{Target: parse(t, pod, wrong), Live: parse(t, pod, right), Earlier: []Form{{parse(t, pod, right), true}}})
+		got := Object(Input{Target: parse(t, pod, wrong), Live: parse(t, pod, right), Earlier: []Form{{Unstructured: parse(t, pod, right), Applied: true}}})
 		require.Equal(t, parse(t, pod, wrong), got)
-		got = Object(Input{Target: parse(t, pod, right), Live: parse(t, pod, right), Earlier: []Form{{parse(t, pod, wrong), false}}})
+		got = Object(Input{Target: parse(t, pod, right), Live: parse(t, pod, right), Earlier: []Form{{Unstructured: parse(t, pod, wrong), Applied: false}}})
 		require.Equal(t, parse(t, pod, right), got)
 	}
 }
@@ -87,7 +87,7 @@ func TestOnlyAPlaceholderGivesWayToAnInjectedBundle(t *testing.T) {
 			return parse(t, widget, "webhooks: [{name: a, caBundle: '"+bundle+"'}], "+more)
 		}
 		live := with(c.live, "metadata: {managedFields: [{manager: "+c.by+", fieldsV1: {'f:webhooks': {}}}]}")
-		require.Equal(t, with(c.want, ""), WithInjected(Input{Target: with(c.target, ""), Live: live, Earlier: []Form{{with(c.before, ""), true}}}), name)
+		require.Equal(t, with(c.want, ""), WithInjected(Input{Target: with(c.target, ""), Live: live, Earlier: []Form{{Unstructured: with(c.before, ""), Applied: true}}}), name)
 	}
 }
 

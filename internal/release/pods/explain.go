@@ -3,11 +3,13 @@ package pods
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -42,7 +44,7 @@ func (r *Reader) Explain(ctx context.Context, live *unstructured.Unstructured, f
 		return r.ExplainPod(ctx, worst, final)
 	}
 	warning := telling(r.Events(ctx, live), Trouble{})
-	if (final || warning != "") && r.Learn(ctx) != nil {
+	if (final || warning != "") && r.Learn(ctx, time.Time{}) != nil {
 		return ""
 	}
 	return warning
@@ -54,15 +56,46 @@ func (r *Reader) ExplainPod(ctx context.Context, pod *corev1.Pod, final bool) re
 	defer cancel()
 	trouble := TroubleOf(pod)
 	event, log := telling(r.Events(ctx, pod), trouble), redact.Text("")
+	if event != "" || trouble.rank > unready {
+		err := r.Learn(ctx, trouble.Run.Started, secretsOf(pod)...)
+		if _, rotated := errors.AsType[RotatedError](err); rotated {
+			return redact.Sprintf("pod %s: %s; %s", pod.Name, TroubleOf(withoutLastWords(pod)).Text, redact.Own(err.Error()))
+		} else if err != nil {
+			return redact.Sprintf("pod %s: %s", pod.Name, withheld)
+		}
+	}
 	if final && trouble.Tells() {
 		log = r.Log(ctx, trouble.Run).quoted(explainedLines)
 	}
-	quotes := event != "" || trouble.rank > unready
-	if log == "" && quotes && r.Learn(ctx, secretsOf(pod)...) != nil {
-		return redact.Sprintf("pod %s: %s", pod.Name, withheld)
-	}
 	cause := redact.Join(": ", redact.Sprintf("pod %s", pod.Name), redact.Join("; ", trouble.Text, event))
 	return redact.Join("\n"+protocol.LogHeading, cause, log)
+}
+
+func withoutLastWords(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	for _, c := range Containers(pod) {
+		for _, run := range RunsOf(pod, c) {
+			if run.End != nil {
+				run.End.Message = ""
+			}
+		}
+	}
+	return pod
+}
+
+// Evictions returns the events of a workload's pods that a kubelet has evicted for what they have used themselves.
+// A StatefulSet and a DaemonSet leave no other trace of such a pod.
+func (r *Reader) Evictions(ctx context.Context, live metav1.Object) ([]corev1.Event, error) {
+	list, err := r.Cluster.Typed.CoreV1().Events(live.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: "reason=Evicted"})
+	if apierrors.IsForbidden(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool {
+		ownUse := strings.Contains(e.Message, "exceed") && !strings.HasPrefix(e.Message, "The node ")
+		return !ownUse || !strings.HasPrefix(e.InvolvedObject.Name, live.GetName()+"-")
+	}), nil
 }
 
 // Events returns those of an object, or none if they cannot be read.

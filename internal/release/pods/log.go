@@ -3,6 +3,7 @@ package pods
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -148,7 +149,19 @@ func (r *Reader) Log(ctx context.Context, run Run) Log {
 	present := &tail{asked: time.Now()}
 	r.stream(ctx, run, false, present)
 	log := merged(r.followed(run), present.parse(run))
-	if len(log.Lines) == 0 || r.Learn(ctx, secretsOf(run.Pod)...) != nil {
+	if len(log.Lines) == 0 && run.End != nil && !run.Previous { // It may have been restarted meanwhile.
+		run.Previous, present = true, &tail{asked: time.Now()}
+		r.stream(ctx, run, false, present)
+		log = present.parse(run)
+		log.Lines = slices.DeleteFunc(log.Lines, func(line Line) bool { return line.Time.Before(run.Started) })
+	}
+	if len(log.Lines) == 0 {
+		return Log{}
+	}
+	err := r.Learn(ctx, run.Started, secretsOf(run.Pod)...)
+	if _, rotated := errors.AsType[RotatedError](err); rotated {
+		return Log{Lines: []Line{{Time: run.Started, Text: "(" + err.Error() + ")"}}}
+	} else if err != nil {
 		return Log{}
 	}
 	return log

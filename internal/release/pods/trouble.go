@@ -46,7 +46,7 @@ type Trouble struct {
 // TroubleOf returns what explains most of a pod's state. It has no text if nothing is wrong.
 func TroubleOf(pod *corev1.Pod) (found Trouble) {
 	for _, c := range Containers(pod) {
-		if t := ContainerTrouble(pod, c); t.rank > found.rank {
+		if t := ContainerTrouble(pod, c); t.outranks(found) {
 			found = t
 			found.Text = redact.Sprintf("container %s: %s", c.Name, t.Text)
 		}
@@ -67,6 +67,17 @@ func TroubleOf(pod *corev1.Pod) (found Trouble) {
 		return Trouble{Text: "Pending", rank: starting}
 	}
 	return found
+}
+
+// outranks prefers, of two containers that have ended a Job's pod, the first: the other's end may follow from it.
+func (t Trouble) outranks(other Trouble) bool {
+	if min(t.rank, other.rank) < killed || t.Run.End == nil || other.Run.End == nil || t.Run.Pod.Spec.RestartPolicy == corev1.RestartPolicyAlways {
+		return t.rank > other.rank
+	}
+	if IsSidecar(t.Run.Pod, other.Container) && !IsSidecar(t.Run.Pod, t.Container) {
+		return true // A sidecar's end fails no pod.
+	}
+	return cmp.Or(other.Run.End.FinishedAt.Compare(t.Run.End.FinishedAt.Time), cmp.Compare(t.rank, other.rank)) > 0
 }
 
 func closedGate(pod *corev1.Pod) corev1.PodConditionType {

@@ -31,6 +31,8 @@ type State struct {
 	// Warning is what the user is told if the wait ends well.
 	Warning redact.Text
 	Excuse  Excuse
+	// Untried says that all of its pods are older than its template, and stay so. The warning says why.
+	Untried bool
 }
 
 // Judge gives the state of object i of those awaited; live is nil if it does not exist.

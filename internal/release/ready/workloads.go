@@ -49,7 +49,7 @@ func (p counts) stateOnDelete() State {
 	state := p.state(0)
 	if old := p.present - p.updated; old > 0 {
 		state.Warning = redact.Sprintf("%d of its %d pods stay as they were until they are deleted, as its strategy is OnDelete", old, p.wanted)
-		state.Detail = joined(state.Detail, state.Warning)
+		state.Detail, state.Untried = joined(state.Detail, state.Warning), p.updated == 0
 	}
 	return state
 }
@@ -60,6 +60,7 @@ func deployment(live *unstructured.Unstructured) State {
 		state := State{Done: true}
 		if !p.state(p.wanted).Done {
 			state.Warning = redact.Sprintf("it is paused, with %d of %d pods updated", p.updated, p.wanted)
+			state.Untried = p.updated == 0 && p.wanted > 0
 		}
 		return state
 	}
@@ -83,6 +84,7 @@ func statefulSet(live *unstructured.Unstructured) State {
 	state := p.state(p.wanted - partition)
 	if old := p.present - p.updated; old > 0 && partition > 0 {
 		state.Warning = redact.Sprintf("%d of its %d pods stay as they were, as its partition is %d", old, p.wanted, partition)
+		state.Untried = p.updated == 0
 	}
 	return state
 }

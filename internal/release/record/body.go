@@ -70,6 +70,13 @@ func (b *Body) Objects() ([]*unstructured.Unstructured, error) { return b.object
 // Config returns the JSON of the values that the user supplied.
 func (b *Body) Config() json.RawMessage { return b.fields["config"] }
 
+// Defaults returns the JSON of the chart's own values.
+func (b *Body) Defaults() json.RawMessage {
+	var chart struct{ Values json.RawMessage }
+	_ = field(b, "chart", &chart) // A record may have no chart.
+	return chart.Values
+}
+
 // Namespace returns the namespace that the release's objects default to.
 func (b *Body) Namespace() (namespace string) {
 	_ = field(b, "namespace", &namespace) // A record without one has the empty namespace.

@@ -52,6 +52,8 @@ type Mark struct {
 	Source int `json:"source,omitempty"`
 	// Undoes says that the rollback takes back a failure, or a whole run.
 	Undoes bool `json:"undoes,omitempty"`
+	// Recreates says that objects may be replaced to bring it about, and so to take it back.
+	Recreates bool `json:"recreates,omitempty"`
 	// Outlasting is the earlier revision whose hook still ran when this one was made.
 	Outlasting int `json:"outlasting,omitempty"`
 	// Description is the one to give the revision when it succeeds.

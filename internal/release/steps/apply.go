@@ -54,9 +54,15 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		return result, err
 	}
 	change.Persevere, change.Concedes = mark.Verb == protocol.VerbRollback, o.Spec.OnUpgradeFailure == api.FailureRollback
+	change.Recreates = change.Recreates || mark.Recreates
 	written, err := change.Apply(ctx, absent)
 	if err != nil {
 		return result, err
+	}
+	for _, recreated := range change.Recreated(written) {
+		if err := o.Recreator(o.body).Renew(ctx, recreated, o.wait.Within(o.Spec.Timeout)); err != nil {
+			return result, err
+		}
 	}
 	judge, items, err := o.Dropped(ctx, o.body, mark.Shipped, change.Dropped(), written)
 	judge.Stays = change.Target

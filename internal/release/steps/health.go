@@ -106,6 +106,11 @@ func (w watching) read(
 	if found.Pods, err = pods.Of(ctx, w.Cluster, live); err != nil {
 		return found, err
 	}
+	if found.UID = live.GetUID(); w.HasNewPods(found) {
+		if found.Evictions, err = w.Pods.Evictions(ctx, live); err != nil {
+			return found, err
+		}
+	}
 	if found.Dependent {
 		for i := 0; w.Before == nil && i < len(found.Pods); i++ {
 			pod := &found.Pods[i]
@@ -138,11 +143,14 @@ func (w watching) unlessReplaced(ctx context.Context, body *record.Body, object 
 		}
 	}
 	field, err := diff.Template(ctx, w.Cluster, w.Release(body), object, before, w.Spec.Drift.Ignore)
+	if err == nil && field.Path == "" {
+		field, err = diff.AddedByHand(object, live, body.Info.LastDeployed.Time, w.Spec.Drift.Ignore)
+	}
 	if err != nil || field.Path == "" {
 		return err
 	}
 	const replaced = "the pods of %s are no longer those of revision %d of %s, as %s has changed %s; " +
-		"deploy with --redeploy to put them back, or list the field under drift.ignore"
+		"deploy with --redeploy to apply the revision again, or list the field under drift.ignore"
 	return fault.Supersededf(replaced, object, body.Revision, w.Spec.ID(), cmp.Or(field.By, "somebody"), field.Path)
 }
 

@@ -100,6 +100,10 @@ func (l keeper) leave(ctx context.Context, judge deletion.Judge, judged, last []
 			if unmarked && item.Verdict.Fate == deletion.Keep && !slices.Contains(books.Left, name(item, true)) {
 				books.Left = append(books.Left, name(item, true))
 			}
+			if offered := name(item, false); item.Case.Heir != "" {
+				offered.Offered, offered.Finalized = true, false
+				books.Left = append(books.Left, offered)
+			}
 		}
 		for _, item := range last {
 			books.Left = append(books.Left, name(item, false))
@@ -141,7 +145,7 @@ func (l keeper) deleteLeftovers(ctx context.Context, history record.History, boo
 	if err != nil {
 		return err
 	}
-	return l.leave(ctx, judge, nil, nil)
+	return l.leave(ctx, judge, slices.DeleteFunc(items, func(item deletion.Item) bool { return item.Case.Heir == "" }), nil)
 }
 
 // Commit commits the run's entries, and deletes what has waited for that. It says why the release does not hold

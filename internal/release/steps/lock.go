@@ -67,6 +67,9 @@ func AcquireLock(ctx context.Context, a *Attempt, in protocol.LockStep) (decisio
 			decision.Chart, decision.Trial = l.drafter.Resolved(l.wanted.Chart), l.trial(decision)
 		}
 	}()
+	if err := l.awaitRequired(ctx); err != nil {
+		return decision, err
+	}
 	holder, looked, err := l.look(ctx)
 	if err != nil {
 		return decision, err

@@ -13,9 +13,11 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/deletion"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // operatorTime bounds how long an uninstall keeps a release's operator alive for its own custom resources.
@@ -35,6 +37,9 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	if open {
 		o.SupposeUninstalled(a.stack) // What they hold back now will have gone when this run is committed.
 	}
+	if err := o.noteClaims(ctx); err != nil {
+		return protocol.Remarks{}, err
+	}
 	judge, judged, err := o.Uninstalls(ctx, o.body, o.history)
 	var last []deletion.Item
 	if err == nil && open {
@@ -53,6 +58,28 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 		err = fault.Because(api.ReasonNotGone, err)
 	}
 	return protocol.Remarks{}, err
+}
+
+// noteClaims remembers those that the release's StatefulSets leave, for a destroy that purges, now or later.
+func (o *owned) noteClaims(ctx context.Context) error {
+	var kept []kube.Object
+	objects, err := o.Stored(ctx, o.body)
+	if err == nil {
+		_, err = kube.Try(ctx, func() (err error) { kept, _, err = deletion.ClaimsOf(ctx, o.Cluster, objects); return err })
+	}
+	if err != nil || len(kept) == 0 {
+		return err
+	}
+	return o.lock.Edit(ctx, func(books *ledger.Ledger) error {
+		books.Claims, books.Stack = nil, o.Run.Stack
+		for _, claim := range kept {
+			books.Claims = append(books.Claims, ledger.Object{Namespace: claim.GetNamespace(), Name: claim.GetName()})
+			if o.Rules.Deploys {
+				warn.Printf(ctx, "%s stays, as Kubernetes keeps a StatefulSet's claims", claim)
+			}
+		}
+		return nil
+	})
 }
 
 func (l keeper) leavesData(ctx context.Context) (bool, error) {

@@ -23,6 +23,9 @@ import (
 // shipped has the keys of a mark's field of that name.
 func (v *View) Deletions(ctx context.Context, body *record.Body, shipped []string) (deletion.Judge, error) {
 	judge := deletion.Judge{Cluster: v.Cluster, Release: v.Release(body), RecordNamespace: v.Spec.RecordNamespace(), Shipped: map[string]string{}, Leaving: v.Leaving}
+	if body.Info.Status != release.StatusPendingRollback {
+		judge.Heir = v.Heir
+	}
 	for _, key := range shipped {
 		judge.Shipped[key] = "the chart ships it in crds/"
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
@@ -17,7 +18,9 @@ import (
 
 // Party returns the run as a ledger sees it.
 func (v *View) Party() ledger.Party {
-	return ledger.Party{Turn: v.Turn, Provisional: v.Rules.Provisional, Remedies: v.Rules.Remedies, Now: v.Now()}
+	me := ledger.Party{Turn: v.Turn, Provisional: v.Rules.Provisional, Remedies: v.Rules.Remedies, Now: v.Now()}
+	me.Stackless = v.Rules.Upgrades && !me.Provisional && v.Spec.State != api.StateAbsent
+	return me
 }
 
 // Ledger returns the release's ledger, in step with all of its records.

@@ -9,6 +9,7 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
@@ -16,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/recreate"
 )
 
 // Release is the owner of a record's objects. The record knows their namespace
@@ -134,7 +136,7 @@ func (v *View) Left(ctx context.Context, named []ledger.Object) (left []apply.Ea
 			return nil, err
 		}
 		for _, object := range bound {
-			left = append(left, apply.Earlier{Object: object, Applied: true, Left: true, Kept: o.Kept})
+			left = append(left, apply.Earlier{Object: object, Applied: true, Left: true, Kept: o.Kept, Offered: o.Offered})
 		}
 	}
 	return left, nil
@@ -153,11 +155,32 @@ func (v *View) Change(ctx context.Context, body *record.Body, history record.His
 func (v *View) ChangeFrom(ctx context.Context, body *record.Body, history record.History) (*apply.Change, error) {
 	returns := body.Info.Status == release.StatusPendingRollback
 	earlier, err := v.Earlier(ctx, history, returns)
+	givesUp := v.GivesUp
+	if returns {
+		givesUp = nil // The stack says what is to come, and not what has been.
+	}
 	return &apply.Change{
 		Cluster: v.Cluster, Release: v.Release(body), Earlier: earlier, Hooks: v.formerHooks(ctx, body, history),
 		TakeOwnership: v.Spec.TakeOwnership, CreatesNamespace: v.Spec.CreateNamespace, Replace: v.Spec.ForceReplace && !body.ServerSide(),
 		ServerSide: body.ServerSide(), ForceConflicts: v.Spec.ForceConflicts, TitleOf: v.titleOf, Returns: returns,
+		GivesUp: givesUp, Recreator: v.Recreator(body), Recreates: v.Recreates(history, 0),
 	}, err
+}
+
+// Recreator returns the means to replace a revision's objects.
+func (v *View) Recreator(body *record.Body) recreate.Recreator {
+	return recreate.Recreator{Cluster: v.Cluster, Deletions: func(ctx context.Context) (deletion.Judge, error) {
+		return v.Deletions(ctx, body, nil)
+	}}
+}
+
+// Recreates reports whether the revision that follows history may replace objects. A copy of a source, which is 0 for
+// any other, may go back in the way that the revisions since have come.
+func (v *View) Recreates(history record.History, source int) bool {
+	return v.Spec.OnImmutableChange == api.ImmutableRecreate || slices.ContainsFunc(history, func(head record.Head) bool {
+		since := head.Revision > source || head.Revision == source && head.Status == release.StatusFailed // A retry copies that.
+		return source > 0 && since && head.MarkOrEmpty().Recreates
+	})
 }
 
 // formerHooks returns a function that reads, once and only if need be, the objects of the hooks of a revision and of all before it.

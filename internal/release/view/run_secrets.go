@@ -1,6 +1,7 @@
 package view
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -12,11 +13,14 @@ import (
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/record"
 )
 
@@ -69,9 +73,10 @@ func (r *RunSecrets) masker() *redact.Masker {
 }
 
 // Learn reads what is new in the run's records and sources, and the named Secrets, each NAMESPACE/NAME.
+// It takes in all that those have held since a time, unless that is zero.
 // After an error, nothing that a pod has printed may be shown. What the run may not read, it does not hold.
-func (r *RunSecrets) Learn(ctx context.Context, secrets ...string) error {
-	return kube.Together(func() error { return r.look(ctx) }, func() error { return r.readSecrets(ctx, secrets) })
+func (r *RunSecrets) Learn(ctx context.Context, since time.Time, secrets ...string) error {
+	return kube.Together(func() error { return r.look(ctx) }, func() error { return r.readSecrets(ctx, secrets, since) })
 }
 
 func (r *RunSecrets) look(ctx context.Context) error {
@@ -92,7 +97,7 @@ func (r *RunSecrets) look(ctx context.Context) error {
 			return ofTheRoad(err)
 		}
 		return kube.Each(len(specs), func(j int) error {
-			return cmp.Or(r.readRecords(ctx, histories[names[i]+"/"+specs[j].Name]), r.readSources(ctx, specs[j]))
+			return cmp.Or(r.readRecords(ctx, histories[names[i]+"/"+specs[j].Name], time.Now()), r.readSources(ctx, specs[j]))
 		})
 	})
 	if err == nil {
@@ -108,21 +113,21 @@ func ofTheRoad(err error) error {
 	return err
 }
 
-// readRecords goes back to the last revision that has been replaced after it had worked.
-func (r *RunSecrets) readRecords(ctx context.Context, history record.History) error {
+// readRecords goes back to the last revision that has been replaced after it had worked, and is older than a time.
+func (r *RunSecrets) readRecords(ctx context.Context, history record.History, since time.Time) error {
 	for _, head := range slices.Backward(history) {
 		if _, known := r.read.Load(head.Meta.UID); !known {
 			body, err := record.NewStore(r.Cluster, r.Driver, head.Meta.Namespace, head.Name).Body(ctx, head)
 			if err == nil {
 				addRecord(&r.known, body, mayBeSecret.MatchString)
-				err = r.readSecrets(ctx, head.MarkOrEmpty().LookedUp)
+				err = r.readSecrets(ctx, head.MarkOrEmpty().LookedUp, time.Time{})
 			}
 			if ofTheRoad(err) != nil && fault.Classify(err).Cause != fault.CauseConflict { // That one has been pruned.
 				return err
 			}
 			r.read.Store(head.Meta.UID, true)
 		}
-		if head.Status == release.StatusSuperseded {
+		if head.Status == release.StatusSuperseded && !head.Meta.CreationTimestamp.After(since) {
 			break
 		}
 	}
@@ -151,13 +156,47 @@ func (r *RunSecrets) readSources(ctx context.Context, spec api.Release) error {
 	return nil
 }
 
-func (r *RunSecrets) readSecrets(ctx context.Context, names []string) error {
+func (r *RunSecrets) readSecrets(ctx context.Context, names []string, since time.Time) error {
 	return kube.Each(len(names), func(i int) error {
-		data, err := ReadSource(ctx, r.Cluster, "", api.ValuesFrom{Secret: names[i]})
-		for _, value := range data {
+		at := Locate("", api.ValuesFrom{Secret: names[i]})
+		secret, err := r.Cluster.Typed.CoreV1().Secrets(at.Namespace).Get(ctx, at.Name, metav1.GetOptions{})
+		if err != nil {
+			return ofTheRoad(err)
+		}
+		for _, value := range secret.Data {
 			r.known.Text(string(value))
 			r.known.Text(strings.TrimSpace(string(value)))
 		}
-		return ofTheRoad(err)
+		if since.IsZero() {
+			return nil
+		}
+		return r.readPast(ctx, secret, since)
 	})
+}
+
+// readPast learns what a Secret has held since a time. Only the records of its release can tell.
+func (r *RunSecrets) readPast(ctx context.Context, secret *corev1.Secret, since time.Time) error {
+	changed, unknown := secret.CreationTimestamp.After(since), pods.RotatedError{Secret: secret.Name}
+	for _, entry := range secret.ManagedFields {
+		if entry.Time != nil && entry.Time.After(since) && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:data"`)) {
+			if changed = true; entry.Manager != kube.FieldManager {
+				return unknown
+			}
+		}
+	}
+	if !changed {
+		return nil
+	}
+	name, namespace := secret.Annotations["meta.helm.sh/release-name"], secret.Annotations["meta.helm.sh/release-namespace"]
+	if name == "" {
+		return unknown
+	}
+	if i := slices.IndexFunc(r.Stack.Releases, func(spec api.Release) bool { return spec.ID() == namespace+"/"+name }); i >= 0 {
+		namespace = r.Stack.Releases[i].RecordNamespace()
+	}
+	history, err := record.NewStore(r.Cluster, r.Driver, namespace, name).History(ctx)
+	if err != nil || len(history) == 0 || history[0].Meta.CreationTimestamp.After(since) {
+		return cmp.Or(ofTheRoad(err), error(unknown))
+	}
+	return r.readRecords(ctx, history, since)
 }

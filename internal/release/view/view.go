@@ -44,6 +44,10 @@ type View struct {
 	Mended func(context.Context) ([]string, error)
 	// AwaitsOperator finds out whether a release of the run has left something that is Finalized. It may be nil.
 	AwaitsOperator func(context.Context) (bool, error)
+	// Heir names another release of the run that is to have an object, and GivesUp says whether one is to have it no
+	// longer. Both may be nil.
+	Heir    func(context.Context, kube.Key) (string, error)
+	GivesUp func(context.Context, apply.Release, kube.Key) (bool, error)
 	// Entry is the cluster's name in the run's environment.
 	Entry string
 	// WaveSoak is the soak of the run's stack.

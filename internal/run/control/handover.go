@@ -128,6 +128,7 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 			in.Concurrency, in.Redeploy, in.Asked = request.Concurrency, request.Redeploy, request.Asked
 			in.Soaks = deploys && stack.Soak != nil
 			in.Undoable, in.Whole, in.Mended = undoable, stack.whole(), stack.Mended
+			in.Adopters, in.Purges = stack.Adopters, stack.Purges
 			rollout.Waves[w].Stacks[i] = in
 			d := delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0 || rollout.Windows != nil}
 			if request.Operation == api.OperationUninstall && wave.NeedsApproval {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
-	"github.com/helmflow/helmflow/internal/dag"
+	"github.com/helmflow/helmflow/internal/run/foresight"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -54,7 +54,7 @@ func (c *Client) askOf(ctx context.Context, stack *Stack, bundleID string, quest
 func (c *Client) inspectPage(ctx context.Context, s *Stack, bundleID string, in protocol.InspectInput) (protocol.InspectPage, error) {
 	run := protocol.Run{ID: string(in.Question), Stack: s.Name, Environment: s.Environment}
 	in.Version, in.Call = protocol.Version, protocol.Call{Bundle: bundleID, Cluster: s.Target.Name, Context: s.Target.Context, Run: run}
-	in.Call.Rules.Whole = s.whole()
+	in.Call.Rules.Whole, in.Call.Rules.Adopters, in.Call.Rules.Purges = s.whole(), s.Adopters, s.Purges
 	return runShort[protocol.InspectPage](ctx, c.Temporal, s.Target, protocol.InspectWorkflow, []string{bundleID}, restartTimeout, in)
 }
 
@@ -149,34 +149,8 @@ func (c *Client) Plan(ctx context.Context, stack *Stack) ([]protocol.Finding, er
 		return nil, errors.New("the worker did not answer for every release")
 	}
 	ordered := []protocol.Finding{}
-	// unborn marks the releases that are not there yet, or need one that is not.
-	unborn := make([]bool, len(findings))
-	// moving marks those that change, or need one that does.
-	moving := make([]bool, len(findings))
-	created := map[string]bool{}
-	for _, i := range dag.Order(waits) {
-		finding := findings[i]
-		early := slices.ContainsFunc(waits[i], func(j int) bool { return unborn[j] })
-		// A template may insist on what a dependency brings, by lookup or by Capabilities.
-		if early && finding.Unrendered {
-			finding.Answer, finding.Reason, finding.Error = protocol.AnswerUnverified, "it does not render before its dependencies are deployed: "+finding.Error, ""
-		}
-		awaits := slices.ContainsFunc(waits[i], func(j int) bool { return moving[j] })
-		if finding.Answer == protocol.AnswerUnverified && !awaits {
-			finding.Warnings = append(finding.Warnings, "this will probably fail: none of the releases that it needs changes, so none brings what it lacks")
-		}
-		moving[i] = awaits || finding.Answer != protocol.AnswerNothing
-		// Several releases may each find the same namespace missing.
-		finding.Objects = slices.DeleteFunc(finding.Objects, func(o protocol.ObjectChange) bool {
-			if o.Kind != "Namespace" || o.Change != protocol.ChangeCreate {
-				return false
-			}
-			again := created[o.Name] && o.Diff == ""
-			created[o.Name] = true
-			return again
-		})
-		unborn[i] = early || finding.Answer == protocol.AnswerInstall || finding.Answer == protocol.AnswerUnverified
-		ordered = append(ordered, finding)
+	for _, i := range foresight.Together(stack.Releases, findings, waits) {
+		ordered = append(ordered, findings[i])
 	}
 	return ordered, nil
 }

@@ -24,6 +24,8 @@ type Stack struct {
 	Namespaces []string
 	// Selected says that selectors may have left some of the stack's releases out.
 	Selected bool
+	// Adopters and Purges are as in protocol.Rules.
+	Adopters, Purges bool
 	// Mended names rejected sets that are mended on clusters which the request does not go to.
 	Mended []string
 	// outage is set once the cluster has been found out of reach, so that it is waited for only once.

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,8 +62,41 @@ func (d DriftSchedule) Pause(ctx context.Context) error {
 	return d.explain(d.handle(ctx).Pause(ctx, client.SchedulePauseOptions{Note: "paused by helmflow drift --pause"}))
 }
 
-// Remove deletes the schedule.
-func (d DriftSchedule) Remove(ctx context.Context) error { return d.explain(d.handle(ctx).Delete(ctx)) }
+// RemoveDriftSchedules deletes those of a stack's clusters that exist, and returns their IDs. With retired it also
+// deletes those of the clusters that its environment no longer has.
+func (c *Client) RemoveDriftSchedules(ctx context.Context, stacks []*Stack, retired bool) (removed []string, _ error) {
+	var ids []string
+	for _, stack := range stacks {
+		ids = append(ids, c.DriftSchedule(stack).ID)
+	}
+	if retired {
+		all, err := c.Temporal.ScheduleClient().List(ctx, client.ScheduleListOptions{})
+		for err == nil && all.HasNext() {
+			var one *client.ScheduleListEntry
+			if one, err = all.Next(); err == nil && isOf(one.ID, stacks[0]) && !slices.Contains(ids, one.ID) {
+				ids = append(ids, one.ID)
+			}
+		}
+		if err != nil {
+			return nil, Unreachablef("list the schedules: %w", err)
+		}
+	}
+	for _, id := range ids {
+		schedule := DriftSchedule{ID: id, client: c}
+		if err := schedule.handle(ctx).Delete(ctx); err == nil {
+			removed = append(removed, id)
+		} else if !notFound(err) {
+			return removed, schedule.explain(err)
+		}
+	}
+	return removed, nil
+}
+
+// isOf reports whether a schedule is one of a stack's environment, on whatever cluster.
+func isOf(id string, stack *Stack) bool {
+	parts := strings.SplitN(id, "/", 3)
+	return len(parts) == 3 && parts[0] == "drift" && stack.Environment != "" && parts[2] == stack.Name+"/"+stack.Environment
+}
 
 func (d DriftSchedule) handle(ctx context.Context) client.ScheduleHandle {
 	return d.client.Temporal.ScheduleClient().GetHandle(ctx, d.ID)

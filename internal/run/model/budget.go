@@ -31,7 +31,7 @@ func atFault(phase api.Phase) bool { return phase == api.PhaseFailed || phase ==
 
 // untried reports whether a release has failed on its way to its chart or its lock. That says nothing of its input.
 func untried(status *api.ReleaseStatus) bool {
-	early := status.Step == protocol.FetchChart.Name || status.Step == protocol.AcquireLock.Name
+	early := status.Step == protocol.FetchChart.Name || status.Step == protocol.AcquireLock.Name || status.Reason == api.ReasonRequires
 	return status.Phase == api.PhaseFailed && early && status.Revision == 0 && status.Reason != api.ReasonRejected
 }
 

@@ -80,7 +80,7 @@ func (r *Rollout) show(members []*Member) api.Approval {
 		m.input.Shown = &protocol.Shown{Listed: m.listed(), Marks: m.Preview.Marks}
 		table.More += m.Preview.More
 		for _, c := range m.Preview.Changes {
-			key := fmt.Sprintf("%q", append([]string{c.Release, c.Action, c.From, c.To, c.Note, c.Unshown}, c.Destroys...))
+			key := fmt.Sprintf("%#v", c)
 			if _, known := alike[key]; !known {
 				alike[key], table.Changes = len(table.Changes), append(table.Changes, c)
 			}

@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -173,7 +174,8 @@ func (s *Stack) watchSoak() {
 
 // rejects reports whether a soak has failed on revisions that are open.
 func (s *Stack) rejects() bool {
-	return s.culprit() != "" || s.Soak.Outcome.Reason == api.ReasonSoak && protocol.AnyOpen(s.Soak.Trial.Subjects)
+	onTrial := func(subject protocol.Subject) bool { return subject.Verb != "" || subject.Overwrites }
+	return s.culprit() != "" || s.Soak.Outcome.Reason == api.ReasonSoak && slices.ContainsFunc(s.Soak.Trial.Subjects, onTrial)
 }
 
 // culprit returns a release whose own soak has failed, if one has.

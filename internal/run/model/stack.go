@@ -157,8 +157,9 @@ func (s *Stack) call() protocol.Call {
 	call := protocol.Call{Bundle: s.Bundle, Cluster: s.Cluster.Name, Context: s.Cluster.Context, Run: s.Run}
 	call.Run.Stamp = s.Stamp
 	call.Rules = protocol.Rules{
-		Provisional: s.Undoable, Whole: s.Whole, Mended: s.Mended, Windows: s.Windows,
+		Provisional: s.Undoable, Whole: s.Whole, Mended: s.Mended, Windows: s.Windows, Adopters: s.Adopters, Purges: s.Purges,
 		Deploys: s.Run.Stack != "" && s.Operation == api.OperationDeploy && s.Undo == nil, HeedsRecord: s.Run.Stack == "",
+		Upgrades: s.Run.Stack == "" && s.Operation == api.OperationDeploy,
 	}
 	return call
 }

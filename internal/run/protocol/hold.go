@@ -148,16 +148,16 @@ type ClusterPreview struct {
 // ActionUnknown is that of a change which cannot be foreseen.
 const ActionUnknown = "unknown"
 
-// Destructive reports whether a change uninstalls a release or deletes something that holds data.
+// Destructive reports whether a change uninstalls a release, recreates an object, or deletes something that holds data.
 func Destructive(c api.Change) bool {
-	return len(c.Destroys) > 0 || c.Action == string(AnswerUninstall)
+	return len(c.Destroys)+len(c.Recreates) > 0 || c.Action == string(AnswerUninstall)
 }
 
 // SortChanges puts first what an approver must not miss.
 func SortChanges(changes []api.Change) {
 	rank := func(c api.Change) int {
 		return slices.Index([]bool{
-			len(c.Destroys) > 0, Destructive(c), c.Unshown != "", c.Action == ActionUnknown, c.Action == string(AnswerUpgrade), c.Action == string(AnswerRepair), true,
+			len(c.Destroys) > 0, Destructive(c), c.Fails != "", c.Unshown != "", c.Action == ActionUnknown, c.Action == string(AnswerUpgrade), c.Action == string(AnswerRepair), true,
 		}, true)
 	}
 	slices.SortStableFunc(changes, func(a, b api.Change) int { return rank(a) - rank(b) })

@@ -9,7 +9,7 @@ import (
 // Question is what an inspection asks about each release.
 type Question string
 
-// The questions. None but QuestionCorrect changes a release, and only QuestionFreeze and QuestionUnfreeze write anything else.
+// The questions. None but QuestionCorrect changes a release, and only QuestionPurge, QuestionFreeze and QuestionUnfreeze write anything else.
 const (
 	// QuestionStatus asks for the release's history.
 	QuestionStatus Question = "status"
@@ -41,6 +41,9 @@ const (
 	QuestionCarry Question = "carry"
 	// QuestionOwned is asked of no release, and answered for each that the stack owns and does not list.
 	QuestionOwned Question = "owned"
+	// QuestionAbandoned asks which claims and namespaces a destroy leaves, and QuestionPurge deletes them.
+	QuestionAbandoned Question = "abandoned"
+	QuestionPurge     Question = "purge"
 	// QuestionFreeze and QuestionUnfreeze are answered with how each release stands afterwards.
 	QuestionFreeze   Question = "freeze"
 	QuestionUnfreeze Question = "unfreeze"
@@ -144,6 +147,12 @@ type Finding struct {
 	// Unrendered says that a template missed something, which a dependency may yet bring.
 	Unrendered bool `json:"unrendered,omitempty"`
 
+	// Fails says why a deploy would fail, and BlockedBy names a release that it would wait for in vain.
+	Fails     []string `json:"fails,omitempty"`
+	BlockedBy string   `json:"blockedBy,omitempty"`
+	// Doubts are refusals that a dependency may yet do away with. A whole stack's plan has none left.
+	Doubts []string `json:"doubts,omitempty"`
+
 	// Revision and DeployedChart are those of the newest record.
 	Revision      int    `json:"revision,omitempty"`
 	DeployedChart string `json:"deployedChart,omitempty"`
@@ -155,6 +164,9 @@ type Finding struct {
 
 	// ChangedValues are the paths of the values that an upgrade changes.
 	ChangedValues []string `json:"changedValues,omitempty"`
+	// Images and Vars are those that change.
+	Images []api.Shift `json:"images,omitempty"`
+	Vars   []api.Shift `json:"vars,omitempty"`
 	// Differs answers QuestionCompare. It is empty if nothing does.
 	Differs Difference `json:"differs,omitempty"`
 	// Source is the revision that a rollback goes back to.
@@ -237,10 +249,16 @@ type ObjectChange struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name"`
-	// Change is create, update or delete in a plan, and changed or missing in a drift check.
+	// Change is create, update, recreate, move, keep or delete in a plan, and changed or missing in a drift check.
 	Change string `json:"change"`
-	// Destructive marks the deletion of a PersistentVolumeClaim, a Namespace or a CRD.
+	// Destructive marks a recreation, and the deletion of a PersistentVolumeClaim, a Namespace or a CRD.
 	Destructive bool `json:"destructive,omitempty"`
+	// Note says more of it. PodsStop is for a recreation, and To names the release that it moves to.
+	Note     string `json:"note,omitempty"`
+	PodsStop bool   `json:"podsStop,omitempty"`
+	To       string `json:"to,omitempty"`
+	// Unowned says that it belongs to no release, and so may be made by several.
+	Unowned bool `json:"unowned,omitempty"`
 	// Diff is a unified diff of YAML, with secrets masked.
 	Diff   string        `json:"diff,omitempty"`
 	Fields []FieldChange `json:"fields,omitempty"`
@@ -248,11 +266,14 @@ type ObjectChange struct {
 
 // The values of ObjectChange.Change.
 const (
-	ChangeCreate  = "create"
-	ChangeUpdate  = "update"
-	ChangeDelete  = "delete"
-	ChangeChanged = "changed"
-	ChangeMissing = "missing"
+	ChangeCreate   = "create"
+	ChangeUpdate   = "update"
+	ChangeDelete   = "delete"
+	ChangeRecreate = "recreate"
+	ChangeMove     = "move"
+	ChangeKeep     = "keep"
+	ChangeChanged  = "changed"
+	ChangeMissing  = "missing"
 )
 
 // FieldChange is one field that has drifted.

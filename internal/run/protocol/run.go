@@ -77,6 +77,9 @@ type StackInput struct {
 	// Undoable says that the run commits its work only once it has succeeded everywhere. Whole is as in Rules.
 	Undoable bool `json:"undoable,omitempty"`
 	Whole    bool `json:"whole,omitempty"`
+	// So are Adopters and Purges.
+	Adopters bool `json:"adopters,omitempty"`
+	Purges   bool `json:"purges,omitempty"`
 	// Besides are the namespaces of the releases that are not selected, where a freeze may lie too.
 	Besides []string     `json:"besides,omitempty"`
 	Windows *api.Windows `json:"windows,omitempty"`

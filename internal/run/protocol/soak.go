@@ -37,6 +37,8 @@ type Subject struct {
 	UID string `json:"uid,omitempty"`
 	// Verb is set if the revision is open. One that is committed is never rejected or undone for failing a soak.
 	Verb Verb `json:"verb,omitempty"`
+	// Overwrites says that another tool has made it over an open one. Its input has then yet to pass for the other clusters.
+	Overwrites bool `json:"overwrites,omitempty"`
 }
 
 // AnyOpen reports whether a soak's failure would reject something.

@@ -78,6 +78,12 @@ type Rules struct {
 	Remedies bool `json:"remedies,omitempty"`
 	// Whole says that it has all of its stack's releases, so that one which it lacks has been removed.
 	Whole bool `json:"whole,omitempty"`
+	// Adopters says that one which it lacks has takeOwnership, and so may want what another drops.
+	Adopters bool `json:"adopters,omitempty"`
+	// Purges says that it is a destroy, after which the claims and the namespaces that are left are deleted too.
+	Purges bool `json:"purges,omitempty"`
+	// Upgrades says that it is a deploy with no stack.
+	Upgrades bool `json:"upgrades,omitempty"`
 	// Mended names the rejected sets that do not stand against it.
 	Mended []string `json:"mendedSets,omitempty"`
 	// Deploys says that it is the deploy of a stack. Its Windows then go on record, for a run that has no stack
@@ -150,6 +156,8 @@ type Note struct {
 type Failure struct {
 	Remarks
 	Reason api.Reason `json:"reason,omitempty"`
+	// Untouched says that the step has written nothing, in any of its attempts.
+	Untouched bool `json:"untouched,omitempty"`
 }
 
 // Chart is a resolved chart. Digest is empty for a local one, which its bundle pins.

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,10 +40,29 @@ func ClustersOf(c api.Change) string {
 	return strings.Join(c.Clusters, ", ")
 }
 
-// DetailOf says what a change destroys, and what else is to be known of it.
+// DetailOf says whether a change will fail, what it destroys, and what else is to be known of it.
 func DetailOf(c api.Change) string {
-	destroys := Labelled("DESTRUCTIVE: deletes ", strings.Join(c.Destroys, ", "))
-	return Joined("; ", destroys, Labelled("NEW: ", c.Unshown), c.Note)
+	return Joined("; ",
+		Labelled("WILL FAIL: ", c.Fails), Labelled("DESTRUCTIVE: deletes ", strings.Join(c.Destroys, ", ")),
+		Labelled("DESTRUCTIVE: recreates ", strings.Join(c.Recreates, ", ")), Labelled("NEW: ", c.Unshown), c.Frozen,
+		strings.Join(ShiftsOf(c.Images, c.Vars), ", "), c.Note)
+}
+
+// ShiftsOf reads like "image shop/api 1.4 → 1.5" and "variable tag (none) → 1.5".
+func ShiftsOf(images, vars []api.Shift) (lines []string) {
+	for i, shift := range slices.Concat(images, vars) {
+		line := "image " + shift.Name
+		if i >= len(images) {
+			line = "variable " + shift.Name
+		}
+		if shift.From+shift.To == "" {
+			line = "and " + shift.Name
+		} else {
+			line += " " + cmp.Or(shift.From, "(none)") + " → " + cmp.Or(shift.To, "(none)")
+		}
+		lines = append(lines, line)
+	}
+	return lines
 }
 
 // ActionOf stands out for a change that destroys something.

@@ -1,0 +1,178 @@
+package plan_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
+)
+
+// workload is a template for one whose selector has the value "selector", from the fields of its spec.
+func workload(kind, fields string) string {
+	return `---
+apiVersion: apps/v1
+kind: ` + kind + `
+metadata: {name: app}
+spec:
+  selector: {matchLabels: {app: "{{ .Values.selector }}"}}
+  template:
+    metadata: {labels: {app: "{{ .Values.selector }}"}}
+    spec: {containers: [{name: app, image: "registry.example.com/app:1"}]}
+  ` + fields + "\n"
+}
+
+const selectingService = `---
+{apiVersion: v1, kind: Service, metadata: {name: app}, spec: {selector: {app: "{{ .Values.selector }}"}, ports: [{port: 80}]}}
+`
+
+func uidOf(e *harness.Env, object string) string {
+	e.T.Helper()
+	return e.Kubectl("get", object, "--ignore-not-found", "-o", "jsonpath={.metadata.uid}")
+}
+
+func TestAnImmutableFieldFailsBeforeTheFirstWriteUnlessTheObjectIsRecreated(t *testing.T) {
+	t.Parallel()
+	harness.InEachMode(t, func(t *testing.T, mode harness.Mode) {
+		t.Parallel()
+		e := harness.New(t)
+		e.Chart("c", selectingService+workload("DaemonSet", ""))
+		stack := func(fields string) { e.Stack("releases: [{name: r, chart: ./c, " + mode.And(fields) + "}]") }
+		selector := func() string {
+			return e.Kubectl("get", "service/app", "daemonset/app", "-o", "jsonpath={..spec.selector..app}")
+		}
+		stack("set: [selector=old]")
+		e.Must("deploy")
+
+		stack("set: [selector=new]")
+		e.Run("plan").Exits(1).Says("this will fail", "DaemonSet/app", "spec.selector", "onImmutableChange: recreate")
+		e.Run("deploy").Exits(1).Says("spec.selector", "--recreate")
+		require.Equal(t, "old old", selector())
+		e.WantDid("patch", "services", 0)
+
+		e.Must("plan", "--recreate", "--summary").Says("DESTRUCTIVE: recreate DaemonSet", "its pods keep running")
+		e.Must("deploy", "--recreate").Says("DaemonSet/app is recreated")
+		require.Equal(t, "new new", selector())
+		e.Must("deploy").Says("unchanged")
+
+		e.Must("rollback", e.Namespace+"/r", "1")
+		require.Equal(t, "old old", selector())
+	})
+}
+
+func TestUpgradeRecreatesOnlyIfAsked(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Chart("c", workload("Deployment", ""))
+	e.Must("upgrade", "--install", "r", "./c", "--set", "selector=old", "--wait")
+	pod := e.Kubectl("get", "pods", "-o", "name")
+	e.Run("upgrade", "r", "./c", "--set", "selector=new").Exits(1)
+	e.WantHistory("r", "1:deployed 2:failed")
+	e.Must("upgrade", "r", "./c", "--set", "selector=new", "--recreate", "--wait")
+	e.Eventually("the new Deployment has replaced the old pod", func() bool { return uidOf(e, pod) == "" })
+}
+
+func TestARecreatedStatefulSetKeepsItsPodsAndItsClaims(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Chart("c", workload("StatefulSet", `persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}
+  volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: {{ .Values.size }} }}}}]`))
+	deploy := func(size string) harness.Result {
+		e.Stack("releases: [{name: r, chart: ./c, onImmutableChange: recreate, set: [selector=db, size=" + size + "]}]")
+		return e.Must("deploy")
+	}
+	deploy("1Gi")
+	set, pod, claim := uidOf(e, "statefulset/app"), uidOf(e, "pod/app-0"), uidOf(e, "pvc/data-app-0")
+	deploy("2Gi").Says("spec.volumeClaimTemplates", "it keeps its pods and its claims")
+	require.NotEqual(t, set, uidOf(e, "statefulset/app"))
+	require.Equal(t, []string{pod, claim}, []string{uidOf(e, "pod/app-0"), uidOf(e, "pvc/data-app-0")})
+}
+
+func claim(name, class string) string {
+	return `---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: ` + name + `},
+  spec: {storageClassName: ` + class + `, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
+`
+}
+
+func TestWhatHoldsDataIsNeverRecreated(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Stack("releases: [{name: r, chart: ./c, wait: false, onImmutableChange: recreate}]")
+	e.Chart("c", claim("data", "slow"))
+	e.Must("deploy")
+	e.Chart("c", claim("data", "fast"))
+	e.Run("plan").Exits(1).Says("it is never recreated")
+	e.Run("deploy").Exits(1).Says("it is never recreated")
+	e.WantDid("delete", "persistentvolumeclaims", 0)
+}
+
+func TestAHookMayClearTheWay(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Chart("c", workload("Deployment", "")+`---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: clear}, rules: [{apiGroups: [apps], resources: [deployments], verbs: [delete]}]}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: clear, labels: {hook: clear}, annotations: {helm.sh/hook: pre-upgrade, sim.helmflow.io/outcome: hold}}
+spec: {serviceAccountName: default, restartPolicy: Never, containers: [{name: clear, image: "registry.example.com/kubectl:1"}]}
+`)
+	e.Stack("releases: [{name: r, chart: ./c, set: [selector=old]}]")
+	e.Must("deploy")
+	e.Stack("releases: [{name: r, chart: ./c, set: [selector=new]}]")
+	e.Must("plan").Says("unless a hook clears the way")
+	deploy := e.Start("deploy")
+	e.AwaitRunning("hook=clear")
+	e.Kubectl("delete", "deployment/app")
+	e.Finish("hook=clear", true)
+	deploy.Wait().Exits(0)
+}
+
+func TestAnOrdinaryUpgradeAsksForNoDryRun(t *testing.T) {
+	t.Parallel()
+	harness.InEachMode(t, func(t *testing.T, mode harness.Mode) {
+		e := harness.New(t)
+		e.Chart("c", selectingService+workload("Deployment", "replicas: {{ .Values.replicas }}"))
+		for _, replicas := range []string{"1", "2"} {
+			e.Stack("releases: [{name: r, chart: ./c, " + mode.And("set: [selector=a, replicas="+replicas+"]") + "}]")
+			e.Must("deploy")
+		}
+		for _, event := range e.Cluster.Audit(testcluster.AuditFilter{User: e.User.Name}) {
+			require.False(t, event.DryRun, event.URI)
+		}
+	})
+}
+
+func TestACRDThatDropsAStoredVersionHasItsObjectsRewritten(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	versions := func(names ...string) {
+		text := crd(e, "")
+		head, version, _ := strings.Cut(text, "  versions:\n")
+		text = head + "  versions:\n"
+		for i, name := range names {
+			text += strings.NewReplacer("name: v1", "name: "+name, "storage: true", fmt.Sprint("storage: ", i == 0)).Replace(version)
+		}
+		e.Write("c/crds/widgets.yaml", text)
+	}
+	e.Chart("c", "")
+	e.Stack("releases: [{name: r, chart: ./c, crds: update}]")
+	versions("v1beta1")
+	e.Must("deploy")
+	apply(e, "{apiVersion: "+group(e)+"/v1beta1, kind: Widget, metadata: {name: w}, spec: {size: 3}}")
+
+	versions("v1")
+	e.Run("plan").Exits(1).Says("first deploy a version of the chart that has both v1beta1 and v1")
+	e.Run("deploy").Exits(1).Says("first deploy a version of the chart that has both")
+	versions("v1beta1", "v1")
+	e.Must("deploy")
+	versions("v1")
+	e.Must("plan").Says("rewritten from v1beta1 to v1")
+	e.Must("deploy")
+	require.JSONEq(t, `["v1"]`, e.Kubectl("get", "crd", "widgets."+group(e), "-o", "jsonpath={.status.storedVersions}"))
+	require.Contains(t, e.Kubectl("get", "--raw", "/apis/"+group(e)+"/v1/namespaces/"+e.Namespace+"/widgets/w"), `"size":3`)
+}

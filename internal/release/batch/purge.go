@@ -1,0 +1,94 @@
+package batch
+
+import (
+	"context"
+	"errors"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/deletion"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/foresight"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// abandoned returns, as each release's objects, the claims that its StatefulSets leave and the namespaces that were
+// created for it. They are kept unless the call's rules say that it purges. With deletes it does that.
+func (b *Batch) abandoned(ctx context.Context, call protocol.Call, releases []api.Release, deletes bool) ([]protocol.Finding, error) {
+	var ids []string
+	for _, release := range releases {
+		ids = append(ids, release.ID())
+	}
+	all, _, err := b.list(ctx, call, ids)
+	if err != nil || len(all) == 0 {
+		return nil, err
+	}
+	judge := deletion.Judge{Cluster: all[0].Cluster, Leaving: map[apply.Release]bool{}}
+	var claims, namespaces []kube.Object
+	findings, of := make([]protocol.Finding, len(all)), map[kube.Key]int{}
+	for i, one := range all {
+		findings[i] = protocol.Finding{Name: one.Spec.Name, Namespace: one.Spec.Namespace}
+		_, foreign := one.Ownership(one.History, protocol.GoalUninstall)
+		if foreign != nil || one.Spec.State == api.StateIgnored || deletes && len(one.History) > 0 {
+			continue
+		}
+		own, err := claimsOf(ctx, one)
+		if err != nil {
+			return nil, masked(ctx, err, one.View)
+		}
+		for _, name := range []string{one.Spec.Namespace, one.Spec.RecordNamespace()} {
+			judge.Leaving[apply.Release{Name: one.Spec.Name, Namespace: name}] = true
+			if namespace := deletion.Namespace(name); one.Spec.CreateNamespace {
+				if _, known := of[namespace.Key()]; !known {
+					of[namespace.Key()], namespaces = i, append(namespaces, namespace)
+				}
+			}
+		}
+		for _, claim := range own {
+			of[claim.Key()], claims = i, append(claims, claim)
+		}
+	}
+	items, err := judge.Abandoned(ctx, append(claims, namespaces...), call.Rules.Purges)
+	if err == nil && deletes {
+		err = judge.Remove(ctx, deletion.Going(items))
+	}
+	for _, item := range items {
+		change := protocol.ObjectChange{Kind: item.GetKind(), Namespace: item.GetNamespace(), Name: item.GetName(), Change: protocol.ChangeKeep}
+		if change.Note = item.Verdict.Reason; item.Verdict.Fate == deletion.Delete {
+			change.Change, change.Destructive = protocol.ChangeDelete, true
+		}
+		findings[of[item.Key()]].Objects = append(findings[of[item.Key()]].Objects, change)
+	}
+	return findings, err
+}
+
+// claimsOf asks the newest revision of a release that is installed, and else the ledger.
+func claimsOf(ctx context.Context, one listed) (claims []kube.Object, _ error) {
+	if len(one.History) == 0 {
+		for _, claim := range one.books.Claims {
+			if one.books.Stack == one.Run.Stack {
+				claims = append(claims, deletion.Claim(claim.Namespace, claim.Name))
+			}
+		}
+		return claims, nil
+	}
+	body, err := one.Body(ctx, one.History.Newest())
+	if errors.Is(err, record.ErrCorrupt) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	objects, err := one.Stored(ctx, body)
+	if err == nil {
+		claims, _, err = deletion.ClaimsOf(ctx, one.Cluster, objects)
+	}
+	return claims, err
+}
+
+// addPurge shows an approver what is deleted after the uninstalls.
+func (b *Batch) addPurge(ctx context.Context, call protocol.Call, releases []api.Release, findings []protocol.Finding) error {
+	left, err := Persist(ctx, b, func() ([]protocol.Finding, error) { return b.abandoned(ctx, call, releases, false) })
+	foresight.AddAbandoned(findings, left)
+	return err
+}

@@ -1,0 +1,122 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// enablers are the kinds whose objects can change what the apiserver admits of others.
+var enablers = []string{
+	"Namespace", "ResourceQuota", "LimitRange", "StorageClass", "PriorityClass", "RuntimeClass", "IngressClass", "Service",
+	"Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding", "CustomResourceDefinition",
+	"ValidatingWebhookConfiguration", "MutatingWebhookConfiguration", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding",
+}
+
+// foretell says what a dry run's error means for the deploy, in which hooks and other objects come first.
+func (p *planning) foretell(body *record.Body, change *apply.Change, o kube.Object, refusal error) {
+	enabled := slices.ContainsFunc(p.found.Objects, func(other protocol.ObjectChange) bool {
+		frees := other.Kind != "Service" || o.GetKind() == "Service" // It may give up a port or an address.
+		return slices.Contains(enablers, other.Kind) && frees && (other.Kind != o.GetKind() || other.Name != o.GetName())
+	})
+	switch {
+	case fault.Classify(refusal).OfTheRoad():
+		p.warn("this could not be checked, and a deploy would wait for it: %v", refusal)
+	case fault.Classify(refusal).Reason != api.ReasonOwner && p.hookMayClear(body, o):
+		p.warn("this will fail, unless a hook clears the way: %v", refusal)
+	case change.Certain(o, refusal):
+		p.fail("%v", refusal)
+	case enabled:
+		p.warn("this will fail, unless the release's other changes allow it: %v", refusal)
+	default:
+		p.found.Doubts = append(p.found.Doubts, p.Mask(redact.Of(refusal)))
+	}
+}
+
+// hookMayClear reports whether a hook that runs before the apply may change or delete an object. For that it needs
+// an account, and the chart must grant a right to, or bind a role that is not its own.
+func (p *planning) hookMayClear(body *record.Body, o kube.Object) bool {
+	all, _ := body.Objects() // They have been resolved.
+	runs := false
+	for _, h := range body.Hooks {
+		objects, _ := kube.Parse(h.Manifest)
+		all = slices.Concat(all, objects)
+		before := slices.ContainsFunc(p.found.Hooks, func(title string) bool {
+			return strings.HasPrefix(title, "pre-") && strings.HasSuffix(title, " "+h.Kind+"/"+h.Name)
+		})
+		runs = runs || before && strings.Contains(h.Manifest, "serviceAccount")
+	}
+	return runs && slices.ContainsFunc(all, func(object *unstructured.Unstructured) bool {
+		if name, binds := kube.Child(object.Object, "roleRef", "name").(string); binds {
+			return !slices.ContainsFunc(all, func(role *unstructured.Unstructured) bool {
+				return strings.HasSuffix(role.GetKind(), "Role") && role.GetName() == name
+			})
+		}
+		var role rbacv1.Role
+		return strings.HasSuffix(object.GetKind(), "Role") && runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &role) == nil &&
+			slices.ContainsFunc(role.Rules, func(rule rbacv1.PolicyRule) bool {
+				return anyOf(rule.Resources, o.Resource.Resource) && anyOf(rule.Verbs, "delete", "patch", "update")
+			})
+	})
+}
+
+func anyOf(granted []string, wanted ...string) bool {
+	return slices.ContainsFunc(granted, func(one string) bool { return one == "*" || slices.Contains(wanted, one) })
+}
+
+// listShifts says which images and variables a revision changes.
+func (p *planning) listShifts(ctx context.Context, next *record.Body) error {
+	var before []string
+	head, deployed := p.history.Deployed()
+	if deployed {
+		body, err := p.Body(ctx, head)
+		if err != nil && !errors.Is(err, record.ErrCorrupt) {
+			return err
+		} else if err == nil {
+			before = body.Images()
+		}
+	}
+	p.found.Images = shifts(p.tags(before), p.tags(next.Images()))
+	if p.wanted != nil {
+		p.found.Vars = shifts(head.MarkOrEmpty().Made.Vars, p.Spec.Provenance.Vars)
+	}
+	return nil
+}
+
+// tags returns those of each repository, masked. An image with none has "latest".
+func (p *planning) tags(images []string) map[string]string {
+	tags := map[string]string{}
+	for _, image := range images {
+		image = p.masker.Apply(image)
+		name, tag := strings.LastIndex(image, "/")+1, "latest"
+		if at := strings.IndexAny(image[name:], ":@"); at >= 0 {
+			image, tag = image[:name+at], image[name+at+1:]
+		}
+		tags[image] = protocol.Joined(" and ", tags[image], tag)
+	}
+	return tags
+}
+
+func shifts(before, after map[string]string) (all []api.Shift) {
+	names := slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		if before[name] != after[name] {
+			all = append(all, api.Shift{Name: name, From: before[name], To: after[name]})
+		}
+	}
+	return all
+}

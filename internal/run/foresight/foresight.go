@@ -1,0 +1,102 @@
+// Package foresight makes one plan of those of a stack's releases, each of which has seen only the cluster as it is now.
+package foresight
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/dag"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// Together judges the findings of a stack's releases as one plan, and returns their order. waits has, for each,
+// the positions of those that go before it. It changes the findings.
+func Together(releases []api.Release, findings []protocol.Finding, waits [][]int) (order []int) {
+	// unborn marks the releases that are not there yet, and moving those that change. Each also marks those that need one.
+	unborn, moving := make([]bool, len(findings)), make([]bool, len(findings))
+	made := map[object]string{}
+	order = dag.Order(waits)
+	for _, i := range order {
+		f := &findings[i]
+		early := slices.ContainsFunc(waits[i], func(j int) bool { return unborn[j] })
+		awaits := slices.ContainsFunc(waits[i], func(j int) bool { return moving[j] })
+		settle(f, early, awaits)
+		for _, j := range waits[i] {
+			if before := findings[j]; Fails(before) {
+				f.BlockedBy = cmp.Or(f.BlockedBy, before.ID())
+			} else {
+				f.BlockedBy = cmp.Or(f.BlockedBy, before.BlockedBy)
+			}
+		}
+		share(f, releases[i], made)
+		moving[i] = awaits || f.Answer != protocol.AnswerNothing
+		unborn[i] = early || f.Answer == protocol.AnswerInstall || f.Answer == protocol.AnswerUnverified
+	}
+	return order
+}
+
+// Fails reports whether a deploy is foretold to fail on a release.
+func Fails(f protocol.Finding) bool { return len(f.Fails) > 0 || f.Failed() && !f.Unreachable }
+
+// settle decides what depends on whether the releases before it bring something.
+func settle(f *protocol.Finding, early, awaits bool) {
+	// A template may insist on what a dependency brings, by lookup or by Capabilities.
+	if early && f.Unrendered {
+		f.Answer, f.Reason, f.Error = protocol.AnswerUnverified, "it does not render before its dependencies are deployed: "+f.Error, ""
+	}
+	if f.Answer == protocol.AnswerUnverified && !awaits {
+		f.Fails = append(f.Fails, "none of the releases that it needs changes, so none brings what it lacks")
+	}
+	for _, doubt := range f.Doubts {
+		if awaits {
+			f.Warnings = append(f.Warnings, "this will fail, unless the changes of what it needs allow it: "+doubt)
+		} else {
+			f.Fails = append(f.Fails, doubt)
+		}
+	}
+	f.Doubts = nil
+}
+
+type object struct {
+	kind, namespace, name string
+	unowned               bool
+}
+
+// share finds the objects that a release before has made already, as each was planned against a cluster without them.
+func share(f *protocol.Finding, release api.Release, made map[object]string) {
+	goesAhead := !Fails(*f) && f.BlockedBy == ""
+	var fresh []object
+	f.Objects = slices.DeleteFunc(f.Objects, func(o protocol.ObjectChange) bool {
+		key := object{o.Kind, o.Namespace, o.Name, o.Unowned}
+		maker, again := made[key]
+		switch {
+		case o.Change != protocol.ChangeCreate:
+		case !again:
+			fresh = append(fresh, key)
+		case o.Unowned:
+			return true
+		case !release.TakeOwnership:
+			f.Fails = append(f.Fails, o.Kind+"/"+o.Name+" is also in the release "+maker+"; leave it out of one of the two")
+		}
+		return false
+	})
+	for i := 0; goesAhead && !Fails(*f) && i < len(fresh); i++ {
+		made[fresh[i]] = f.ID()
+	}
+}
+
+// AddAbandoned adds to the plan of a destroy what that leaves, or purges.
+func AddAbandoned(plan, abandoned []protocol.Finding) {
+	for _, left := range abandoned {
+		i := slices.IndexFunc(plan, func(f protocol.Finding) bool { return f.ID() == left.ID() })
+		if i < 0 {
+			continue
+		}
+		plan[i].Objects = append(plan[i].Objects, left.Objects...)
+		deletes := slices.ContainsFunc(left.Objects, func(o protocol.ObjectChange) bool { return o.Destructive })
+		if deletes && plan[i].Answer == protocol.AnswerNothing {
+			plan[i].Answer, plan[i].Reason = protocol.AnswerUninstall, "it has left something"
+		}
+	}
+}
