@@ -184,10 +184,13 @@ func TestASoakDoesNotProveWhatSomebodyHasAddedTo(t *testing.T) {
 	deploy := r.soaking()
 	r.Kubectl("set", "env", "deployment/api", "NEW_FEATURE=off")
 	deploy.Wait().Exits(3).Says("kubectl-set has changed /spec/template/spec/containers/0/env")
+	deploy = r.soaking("--redeploy")
+	r.Kubectl("patch", "deployment/api", "-p", `{"spec": {"template": {"metadata": {"annotations": {"mesh": "off"}}}}}`)
+	deploy.Wait().Exits(3).Says("kubectl-patch has changed /spec/template/metadata/annotations")
 }
 
 func TestAPasswordThatOnlyAPodStillHoldsIsNotShown(t *testing.T) {
-	for _, how := range []string{"by hand", "by an earlier run"} {
+	for _, how := range []string{"by hand", "by an earlier run", "deleted"} {
 		t.Run(how, func(t *testing.T) {
 			r := newRollout(t)
 			r.Chart("db", "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {PASSWORD: {{ .Values.password }} }}")
@@ -200,15 +203,15 @@ func TestAPasswordThatOnlyAPodStillHoldsIsNotShown(t *testing.T) {
 			r.Must("deploy")
 			started := time.Now()
 			r.Eventually("the cluster's clock tells later from now", func() bool { return time.Now().Unix() > started.Unix() })
-			want := "got [redacted]"
-			if how == "by hand" {
+			const want = "the Secret db has changed since it started"
+			switch how {
+			case "by hand":
 				r.Kubectl("patch", "secret", "db", "-p", `{"stringData":{"PASSWORD":"another"}}`)
-				want = "the Secret db has changed since it started"
-			} else {
-				for _, password := range []string{"second", "third"} {
-					stack("", password, "1")
-					r.Must("deploy")
-				}
+			case "deleted":
+				r.Kubectl("delete", "secret", "db")
+			default:
+				stack("", "third", "1")
+				r.Must("deploy")
 			}
 			stack("1m", "third", "2")
 			deploy := r.soaking("-l", "name=api")
@@ -218,4 +221,34 @@ func TestAPasswordThatOnlyAPodStillHoldsIsNotShown(t *testing.T) {
 			logsOf(r.Env, "api").Says(want)
 		})
 	}
+}
+
+func TestAnUnselectedDependentThatOnceHadAHardStartIsWatchedAndMasked(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("db", "{apiVersion: v1, kind: ConfigMap, metadata: {name: db}, data: {WORD: {{ .Values.word }}, v: v{{ .Values.v }} }}")
+	const script = "echo >>/v/starts; [ $(wc -l </v/starts) -ge 3 ] || exit 1; until [ -e /tmp/crash ]; do sleep 0.3; done; echo got $WORD; exit 7"
+	r.Chart("api", deployment("volumes: [{name: v, emptyDir: {}}]",
+		app(script, "volumeMounts: [{name: v, mountPath: /v}]", "envFrom: [{configMapRef: {name: db}}]")))
+	stack := func(soak, version string) {
+		r.asks(soak, "{name: db, chart: ./db, set: [word="+marker+", v="+version+"]}, {name: api, chart: ./api, needs: [db]}")
+	}
+	stack("", "1")
+	r.Must("deploy")
+	r.Eventually("it has run for a while", func() bool {
+		started, err := time.Parse(time.RFC3339, r.Kubectl("get", "pods", "-o", "jsonpath={..containerStatuses[?(@.restartCount==2)].state.running.startedAt}"))
+		return err == nil && time.Since(started) > 5*time.Second
+	})
+	stack("2m", "2")
+	deploy := r.soaking("-l", "name=db")
+	r.exec("api", "touch /tmp/crash")
+	deploy.Wait().Exits(1).Says("exited with code 7").NeverSays(marker)
+}
+
+func TestAPodThatCompletesDoesNotFailASoak(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("once", "{apiVersion: v1, kind: Pod, metadata: {name: once}, spec: {"+never+", "+app("until [ -e /tmp/end ]; do sleep 0.3; done")+"}}")
+	r.asks("8s", "{name: once, chart: ./once}")
+	deploy := r.soaking()
+	r.Kubectl("exec", "once", "--", "touch", "/tmp/end")
+	deploy.Wait().Exits(0)
 }

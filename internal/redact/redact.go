@@ -26,11 +26,6 @@ const (
 // quotations are the places where libraries quote their input in part, or a whole document.
 var quotations = regexp.MustCompile("(?s)(cannot unmarshal !!\\w+ )`[^`]*`|(Invalid value: )\"(?:\\{|map\\[)(?:[^\"\\\\]|\\\\.)*\"|(map: )map\\[.*\\]")
 
-// SecretKey is a pattern for the end of a key that names a secret.
-const SecretKey = `(?:password|passwd|passphrase|token|secret|credentials?|(?:api|access|secret|private)[-_]?key)`
-
-var passwords = regexp.MustCompile(`(?i)://[^:/\s]*:([^@\s]+)@|` + SecretKey + `["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"',;&{}[]{6,}))`)
-
 // Masker knows some values, and the names that must stay readable although
 // they were built from values. Its zero value is ready to use, and it is safe for concurrent use.
 type Masker struct {
@@ -48,7 +43,7 @@ func (m *Masker) Text(value string) {
 	if len(value) < shortest {
 		return
 	}
-	m.Within(value)
+	m.within(value)
 	quoted := strconv.Quote(value)
 	escaped, _ := json.Marshal(value) // A string always marshals.
 	forms := []string{value, quoted[1 : len(quoted)-1], string(escaped[1 : len(escaped)-1]), base64.StdEncoding.EncodeToString([]byte(value))}
@@ -71,13 +66,6 @@ func (m *Masker) Text(value string) {
 			m.secrets[start] = map[string]bool{}
 		}
 		m.secrets[start][form] = true
-	}
-}
-
-// Within adds only the passwords that a text spells out, as a configuration file or a URL does.
-func (m *Masker) Within(text string) {
-	for _, found := range passwords.FindAllStringSubmatch(text, -1) {
-		m.Text(strings.Join(found[1:], ""))
 	}
 }
 
@@ -128,7 +116,10 @@ func (m *Masker) number(digits string) {
 func (m *Masker) Object(object *unstructured.Unstructured) {
 	m.Name(object.GetName())
 	m.Name(object.GetKind())
-	if object.GetKind() != "Secret" {
+	if object.GetKind() == "CustomResourceDefinition" {
+		return // It only describes passwords.
+	} else if object.GetKind() != "Secret" {
+		m.Passwords(object.Object)
 		return
 	}
 	m.Tree(object.Object["stringData"])

@@ -114,7 +114,11 @@ func TestEachLineOfWrappedBase64IsMasked(t *testing.T) {
 
 func TestAPasswordWithinAValueIsMaskedAlone(t *testing.T) {
 	var m Masker
-	m.Text("db:\n  host: postgres\n  password: first-one\n  url: pg://app:second-one@db\nAPI_KEY='third one'")
-	m.Within(`{"image":"busybox","auth":{"rootPassword":"fourth-one","secretName":"certs"}}`)
-	require.Equal(t, strings.ReplaceAll("# # # # postgres busybox certs", "#", Mask), m.Apply("first-one second-one third one fourth-one postgres busybox certs"))
+	m.Text("db:\n  host: postgres\n  password: first-one\n  url: pg://app:second%40one@db\nAPI_KEY='third one'")
+	m.Passwords(map[string]any{
+		"image": "busybox", "auth": map[string]any{"rootPassword": `fourth&\one`, "secretName": "certs"}, "config": "password: fifth&one\nuser: app",
+		"env": []any{map[string]any{"name": "DB_PASSWORD", "value": "sixth-one"}, map[string]any{"name": "LEVEL", "value": "debug"}},
+	})
+	const open = " postgres busybox certs debug"
+	require.Equal(t, strings.ReplaceAll("# # # # # #", "#", Mask)+open, m.Apply(`first-one second@one third one fourth&\one fifth&one sixth-one`+open))
 }

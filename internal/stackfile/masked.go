@@ -138,7 +138,6 @@ func (m *masker) layer(helm api.HelmVersion, layer api.Values) api.Values {
 }
 
 var (
-	secretKeyName  = regexp.MustCompile(`(?i)` + redact.SecretKey + `$`)
 	referenceName  = regexp.MustCompile(`(?i)existing|pullsecret`)
 	urlCredentials = regexp.MustCompile(`://[^/@\s]*:[^/@\s]+@`)
 )
@@ -172,7 +171,7 @@ func maskValues(value any, all bool) any {
 }
 
 func namesSecret(key string) bool {
-	return secretKeyName.MatchString(key) && !referenceName.MatchString(key)
+	return redact.SecretKey.MatchString(key) && !referenceName.MatchString(key)
 }
 
 var secretPatch = regexp.MustCompile(`kind"?:\s*["']?Secret\b`)

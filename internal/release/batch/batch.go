@@ -142,7 +142,7 @@ func masked(ctx context.Context, err error, v *view.View) error {
 	}
 	treatment, text := fault.Classify(err), redact.Of(err)
 	if !treatment.OfTheRoad() {
-		_ = v.Secrets.Run.Learn(ctx, time.Time{}) // An apiserver quotes only what the step has read or sent, which is known without this.
+		_ = v.Secrets.Run.Learn(ctx) // An apiserver quotes only what the step has read or sent, which is known without this.
 	}
 	return fault.Mark(errors.New(redact.Clip(v.Mask(text))), treatment)
 }

@@ -26,7 +26,7 @@ func (b *Batch) lookAtDependents(ctx context.Context, in protocol.SampleInput) (
 	return all, looks, kube.Each(len(all), func(i int) (err error) {
 		call := in.Call.For(all[i].Release)
 		if all[i].Unselected {
-			call.Bundle, call.Release.StorageNamespace = "", all[i].StorageNamespace
+			call.Unselected, call.Release.StorageNamespace = true, all[i].StorageNamespace
 		}
 		looks[i], err = InStep(ctx, b, call, ready.Silent, func(step *steps.Attempt) (protocol.Samples, error) {
 			return steps.DependentsHealth(ctx, step, all[i].Revision, began, in.Seen)

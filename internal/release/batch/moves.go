@@ -94,7 +94,8 @@ func (m moves) changing(ctx context.Context, stack api.Stack) ([]string, error) 
 	for i, digest := range digests(ctx, all, func(one listed) bool { return one.History.Newest().Deployed() }) {
 		// Values from the cluster may yet be written.
 		reads := slices.ContainsFunc(all[i].Spec.Values, func(layer api.Values) bool { return layer.From != nil })
-		if digest == "" || digest != all[i].History.Newest().MarkOrEmpty().Digest || reads {
+		// One that this run has changed may have taken an object since that was read.
+		if digest == "" || digest != all[i].History.Newest().MarkOrEmpty().Digest || reads || all[i].books.Last().By(m.call.Run.ID) {
 			changing = append(changing, ids[i])
 		}
 	}

@@ -45,11 +45,17 @@ func AddedByHand(workload kube.Object, live *unstructured.Unstructured, since ti
 	if err != nil || whole || mayDrift(live) {
 		return protocol.FieldChange{}, err
 	}
-	pod := path{"spec", "template", "spec"}
-	for _, rest := range changedPaths(pod.in(workload.Object), pod.in(live.Object)) {
+	pod, unrestarted := path{"spec", "template"}, live.DeepCopy()
+	annotations := slices.Concat(pod, path{"metadata", "annotations"})
+	unstructured.RemoveNestedField(unrestarted.Object, append(slices.Clip(annotations), "kubectl.kubernetes.io/restartedAt")...)
+	if left, _ := annotations.in(unrestarted.Object).(map[string]any); len(left) == 0 {
+		unstructured.RemoveNestedField(unrestarted.Object, annotations...)
+	}
+	for _, rest := range changedPaths(pod.in(workload.Object), pod.in(unrestarted.Object)) {
 		field := slices.Concat(pod, rest)
 		for _, entry := range kube.Managers(live, field...) {
-			if merge.ByHand(entry) && entry.Time != nil && entry.Time.After(since) && !field.among(ignored) {
+			recent := entry.Time != nil && entry.Time.After(since)
+			if recent && merge.ByHand(entry) && entry.Manager != "kubectl-rollout" && field.in(unrestarted.Object) != nil && !field.among(ignored) {
 				return protocol.FieldChange{Path: field.pointer(), By: entry.Manager}, nil
 			}
 		}

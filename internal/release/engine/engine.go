@@ -68,8 +68,9 @@ func (e *Engine) Find(ctx context.Context, call protocol.Call) (r *Release, err 
 		if err != nil {
 			return nil, err
 		}
-		var ok bool
-		if r.Spec, ok = b.Release(call.Release.ID()); !ok {
+		if spec, ok := b.Release(call.Release.ID()); ok {
+			r.Spec = spec
+		} else if !call.Unselected {
 			return nil, fault.Permanentf("the run's bundle has no release %s", call.Release.ID())
 		}
 		r.Stack = b.Stack
@@ -104,7 +105,7 @@ func (r *Release) NewMemory(owner record.Owner, leaseDuration time.Duration) *Me
 	}
 	namespace, secrets := r.Spec.RecordNamespace(), r.Run().secrets
 	return &Memory{
-		secrets: &view.Secrets{Run: secrets}, pods: &pods.Reader{Cluster: r.Cluster, Learn: secrets.Learn},
+		secrets: &view.Secrets{Run: secrets}, pods: &pods.Reader{Cluster: r.Cluster, Learn: secrets.LearnOf},
 		Store: record.NewStore(r.Cluster, r.engine.Driver, namespace, r.Spec.Name), Discovery: draft.NewDiscovery(since),
 		Lock: lease.New(r.Cluster, namespace, r.Spec.Name, owner, leaseDuration),
 	}
@@ -120,7 +121,7 @@ type RunMemory struct {
 // Manifests is what a run's releases are to have, as far as that has been asked.
 type Manifests struct {
 	sync.Mutex
-	// Changing has those releases that were not as the run asks when that was first asked. It is nil before.
+	// Changing has those releases that the run changes, or may. It is nil before.
 	Changing []string
 	// Keys has each release's objects, and nil for one that cannot be rendered yet.
 	Keys map[string]map[kube.Key]bool

@@ -190,12 +190,17 @@ const lately = 10 * time.Minute
 
 // Ailed reports whether a pod was broken already when a change began. It takes the pod's events, as a
 // crash loop renews every time in its status.
-func Ailed(pod *corev1.Pod, events []corev1.Event, began time.Time) bool {
+func Ailed(pod *corev1.Pod, events []corev1.Event, began, now time.Time) bool {
 	ready := pods.Condition(pod, corev1.ContainersReady)
 	if ready.Status != corev1.ConditionTrue && cmp.Or(ready.LastTransitionTime.Time, pod.CreationTimestamp.Time).Before(began) {
 		return true
 	}
-	return slices.ContainsFunc(events, func(event corev1.Event) bool {
+	// One that has had a hard start, and has since run far longer than it did then, has got over that.
+	loops := slices.ContainsFunc(pods.Containers(pod), func(c corev1.ContainerStatus) bool {
+		last := c.LastTerminationState.Terminated
+		return last != nil && (c.State.Running == nil || now.Sub(c.State.Running.StartedAt.Time) < 2*last.FinishedAt.Sub(last.StartedAt.Time)+time.Second)
+	})
+	return loops && slices.ContainsFunc(events, func(event corev1.Event) bool {
 		return event.Reason == "BackOff" && event.FirstTimestamp.Time.Before(began) && began.Sub(event.LastTimestamp.Time) < lately
 	})
 }

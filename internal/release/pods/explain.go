@@ -44,7 +44,7 @@ func (r *Reader) Explain(ctx context.Context, live *unstructured.Unstructured, f
 		return r.ExplainPod(ctx, worst, final)
 	}
 	warning := telling(r.Events(ctx, live), Trouble{})
-	if (final || warning != "") && r.Learn(ctx, time.Time{}) != nil {
+	if (final || warning != "") && r.Learn(ctx, time.Time{}, nil) != nil {
 		return ""
 	}
 	return warning
@@ -57,11 +57,12 @@ func (r *Reader) ExplainPod(ctx context.Context, pod *corev1.Pod, final bool) re
 	trouble := TroubleOf(pod)
 	event, log := telling(r.Events(ctx, pod), trouble), redact.Text("")
 	if event != "" || trouble.rank > unready {
-		err := r.Learn(ctx, trouble.Run.Started, secretsOf(pod)...)
-		if _, rotated := errors.AsType[RotatedError](err); rotated {
-			return redact.Sprintf("pod %s: %s; %s", pod.Name, TroubleOf(withoutLastWords(pod)).Text, redact.Own(err.Error()))
-		} else if err != nil {
-			return redact.Sprintf("pod %s: %s", pod.Name, withheld)
+		if err := r.Learn(ctx, trouble.Run.Started, secretsOf(pod)); err != nil {
+			why := withheld
+			if _, rotated := errors.AsType[RotatedError](err); rotated {
+				why = redact.Own(err.Error())
+			}
+			return redact.Sprintf("pod %s: %s", pod.Name, redact.Join("; ", TroubleOf(withoutMessages(pod)).Text, why))
 		}
 	}
 	if final && trouble.Tells() {
@@ -71,9 +72,12 @@ func (r *Reader) ExplainPod(ctx context.Context, pod *corev1.Pod, final bool) re
 	return redact.Join("\n"+protocol.LogHeading, cause, log)
 }
 
-func withoutLastWords(pod *corev1.Pod) *corev1.Pod {
+func withoutMessages(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	for _, c := range Containers(pod) {
+		if c.State.Waiting != nil {
+			c.State.Waiting.Message = ""
+		}
 		for _, run := range RunsOf(pod, c) {
 			if run.End != nil {
 				run.End.Message = ""

@@ -158,7 +158,7 @@ func (r *Reader) Log(ctx context.Context, run Run) Log {
 	if len(log.Lines) == 0 {
 		return Log{}
 	}
-	err := r.Learn(ctx, run.Started, secretsOf(run.Pod)...)
+	err := r.Learn(ctx, run.Started, secretsOf(run.Pod))
 	if _, rotated := errors.AsType[RotatedError](err); rotated {
 		return Log{Lines: []Line{{Time: run.Started, Text: "(" + err.Error() + ")"}}}
 	} else if err != nil {

@@ -94,31 +94,3 @@ func Condition(pod *corev1.Pod, name corev1.PodConditionType) corev1.PodConditio
 func Is(pod *corev1.Pod, name corev1.PodConditionType) bool {
 	return Condition(pod, name).Status == corev1.ConditionTrue
 }
-
-// secretsOf names the Secrets that a pod can read from its environment or its volumes, as NAMESPACE/NAME.
-func secretsOf(pod *corev1.Pod) (names []string) {
-	add := func(name string) { names = append(names, pod.Namespace+"/"+name) }
-	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for _, from := range c.EnvFrom {
-			if from.SecretRef != nil {
-				add(from.SecretRef.Name)
-			}
-		}
-		for _, variable := range c.Env {
-			if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
-				add(from.SecretKeyRef.Name)
-			}
-		}
-	}
-	for _, volume := range pod.Spec.Volumes {
-		if volume.Secret != nil {
-			add(volume.Secret.SecretName)
-		}
-		for i := 0; volume.Projected != nil && i < len(volume.Projected.Sources); i++ {
-			if secret := volume.Projected.Sources[i].Secret; secret != nil {
-				add(secret.Name)
-			}
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(names)))
-}

@@ -17,20 +17,12 @@ import (
 // maxFollowed bounds the pods, and the runs of containers, that one Reader remembers.
 const maxFollowed = 50
 
-// RotatedError says that a container may hold what a Secret no longer does, and nothing else tells of.
-type RotatedError struct{ Secret string }
-
-func (e RotatedError) Error() string {
-	return "what it has printed is not shown, as the Secret " + e.Secret + " has changed since it started: kubectl logs shows it unmasked"
-}
-
 // Reader reads one release's pods. It remembers those that it has followed, since the Job controller may delete
 // a failing pod at once, and its log with it. It is safe for concurrent use.
 type Reader struct {
 	Cluster *kube.Cluster
-	// Learn makes all known that must be masked, with what the named Secrets have held since a time.
-	// Unless it has, no pod is quoted.
-	Learn func(ctx context.Context, since time.Time, secrets ...string) error
+	// Learn makes all known that must be masked, for a container that has started at a time. Unless it has, no pod is quoted.
+	Learn func(ctx context.Context, started time.Time, uses []SecretUse) error
 
 	mu sync.Mutex
 	// seen has each pod as it was before its deletion began, and tails what its containers have printed, by Run.ID.

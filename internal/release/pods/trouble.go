@@ -105,6 +105,11 @@ func Blameless(pod *corev1.Pod, now time.Time) bool {
 		return true
 	case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodFailed, pod.Status.Phase == corev1.PodSucceeded:
 		return true // Its controller no longer counts it.
+	case len(pod.Status.ContainerStatuses) > 0 && pod.Spec.RestartPolicy != corev1.RestartPolicyAlways &&
+		!slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+			return c.State.Terminated == nil || c.State.Terminated.ExitCode != 0
+		}):
+		return true // Its phase has yet to say so.
 	case len(Containers(pod)) == 0:
 		return now.Sub(pod.CreationTimestamp.Time) > nodeSilence
 	}

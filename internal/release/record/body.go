@@ -70,9 +70,9 @@ func (b *Body) Objects() ([]*unstructured.Unstructured, error) { return b.object
 // Config returns the JSON of the values that the user supplied.
 func (b *Body) Config() json.RawMessage { return b.fields["config"] }
 
-// Defaults returns the JSON of the chart's own values.
-func (b *Body) Defaults() json.RawMessage {
-	var chart struct{ Values json.RawMessage }
+// Defaults returns the chart's own values.
+func (b *Body) Defaults() map[string]any {
+	var chart struct{ Values map[string]any }
 	_ = field(b, "chart", &chart) // A record may have no chart.
 	return chart.Values
 }

@@ -114,7 +114,7 @@ func (w watching) read(
 	if found.Dependent {
 		for i := 0; w.Before == nil && i < len(found.Pods); i++ {
 			pod := &found.Pods[i]
-			if pods.TroubleOf(pod).Text != "" && health.Ailed(pod, w.Pods.Events(ctx, pod), w.changeBegan) {
+			if pods.TroubleOf(pod).Text != "" && health.Ailed(pod, w.Pods.Events(ctx, pod), w.changeBegan, w.Look.Now) {
 				found.Ailing = append(found.Ailing, pod.UID)
 			}
 		}

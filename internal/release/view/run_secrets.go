@@ -1,12 +1,10 @@
 package view
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -26,9 +24,6 @@ import (
 
 // freshPerNamespace is how long a look at a run's records serves, for each request that it takes.
 const freshPerNamespace = 100 * time.Millisecond
-
-// mayBeSecret spares parsing a whole manifest.
-var mayBeSecret = regexp.MustCompile(`\bSecret\b`)
 
 // RunSecrets is all that a run's releases hold on one cluster, now and in the revisions that they replace.
 // It comes from the bundle and the cluster, so every worker finds the same. It is safe for concurrent use.
@@ -72,14 +67,9 @@ func (r *RunSecrets) masker() *redact.Masker {
 	return &r.known
 }
 
-// Learn reads what is new in the run's records and sources, and the named Secrets, each NAMESPACE/NAME.
-// It takes in all that those have held since a time, unless that is zero.
-// After an error, nothing that a pod has printed may be shown. What the run may not read, it does not hold.
-func (r *RunSecrets) Learn(ctx context.Context, since time.Time, secrets ...string) error {
-	return kube.Together(func() error { return r.look(ctx) }, func() error { return r.readSecrets(ctx, secrets, since) })
-}
-
-func (r *RunSecrets) look(ctx context.Context) error {
+// Learn reads what is new in the run's records and sources. After an error, nothing that a pod has printed may be
+// shown. What the run may not read, it does not hold.
+func (r *RunSecrets) Learn(ctx context.Context) error {
 	asked, namespaces := time.Now(), map[string][]api.Release{}
 	for _, spec := range r.Stack.Releases {
 		namespaces[spec.RecordNamespace()] = append(namespaces[spec.RecordNamespace()], spec)
@@ -97,7 +87,7 @@ func (r *RunSecrets) look(ctx context.Context) error {
 			return ofTheRoad(err)
 		}
 		return kube.Each(len(specs), func(j int) error {
-			return cmp.Or(r.readRecords(ctx, histories[names[i]+"/"+specs[j].Name], time.Now()), r.readSources(ctx, specs[j]))
+			return cmp.Or(r.readRecords(ctx, histories[names[i]+"/"+specs[j].Name]), r.readSources(ctx, specs[j]))
 		})
 	})
 	if err == nil {
@@ -113,21 +103,21 @@ func ofTheRoad(err error) error {
 	return err
 }
 
-// readRecords goes back to the last revision that has been replaced after it had worked, and is older than a time.
-func (r *RunSecrets) readRecords(ctx context.Context, history record.History, since time.Time) error {
+// readRecords goes back to the last revision that has been replaced after it had worked.
+func (r *RunSecrets) readRecords(ctx context.Context, history record.History) error {
 	for _, head := range slices.Backward(history) {
 		if _, known := r.read.Load(head.Meta.UID); !known {
 			body, err := record.NewStore(r.Cluster, r.Driver, head.Meta.Namespace, head.Name).Body(ctx, head)
 			if err == nil {
-				addRecord(&r.known, body, mayBeSecret.MatchString)
-				err = r.readSecrets(ctx, head.MarkOrEmpty().LookedUp, time.Time{})
+				addRecord(&r.known, body, redact.MayHoldPassword.MatchString)
+				err = r.readLookedUp(ctx, head.MarkOrEmpty().LookedUp)
 			}
 			if ofTheRoad(err) != nil && fault.Classify(err).Cause != fault.CauseConflict { // That one has been pruned.
 				return err
 			}
 			r.read.Store(head.Meta.UID, true)
 		}
-		if head.Status == release.StatusSuperseded && !head.Meta.CreationTimestamp.After(since) {
+		if head.Status == release.StatusSuperseded {
 			break
 		}
 	}
@@ -156,47 +146,39 @@ func (r *RunSecrets) readSources(ctx context.Context, spec api.Release) error {
 	return nil
 }
 
-func (r *RunSecrets) readSecrets(ctx context.Context, names []string, since time.Time) error {
-	return kube.Each(len(names), func(i int) error {
-		at := Locate("", api.ValuesFrom{Secret: names[i]})
-		secret, err := r.Cluster.Typed.CoreV1().Secrets(at.Namespace).Get(ctx, at.Name, metav1.GetOptions{})
-		if err != nil {
-			return ofTheRoad(err)
-		}
-		for _, value := range secret.Data {
-			r.known.Text(string(value))
-			r.known.Text(strings.TrimSpace(string(value)))
-		}
-		if since.IsZero() {
+// LearnOf is Learn for a container that has started at a time, or has yet to. It fails if that may hold what
+// a Secret no longer does.
+func (r *RunSecrets) LearnOf(ctx context.Context, started time.Time, uses []pods.SecretUse) error {
+	return kube.Together(func() error { return r.Learn(ctx) }, func() error {
+		return kube.Each(len(uses), func(i int) error {
+			secret, err := r.readSecret(ctx, uses[i].Namespace, uses[i].Name)
+			if started.IsZero() || ofTheRoad(err) != nil || fault.Absent(err) && uses[i].Optional {
+				return ofTheRoad(err)
+			}
+			if err != nil || uses[i].ChangedSince(secret, started) {
+				return pods.RotatedError{Secret: uses[i].Name}
+			}
 			return nil
-		}
-		return r.readPast(ctx, secret, since)
+		})
 	})
 }
 
-// readPast learns what a Secret has held since a time. Only the records of its release can tell.
-func (r *RunSecrets) readPast(ctx context.Context, secret *corev1.Secret, since time.Time) error {
-	changed, unknown := secret.CreationTimestamp.After(since), pods.RotatedError{Secret: secret.Name}
-	for _, entry := range secret.ManagedFields {
-		if entry.Time != nil && entry.Time.After(since) && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:data"`)) {
-			if changed = true; entry.Manager != kube.FieldManager {
-				return unknown
-			}
-		}
+func (r *RunSecrets) readLookedUp(ctx context.Context, names []string) error {
+	return kube.Each(len(names), func(i int) error {
+		namespace, name, _ := strings.Cut(names[i], "/")
+		_, err := r.readSecret(ctx, namespace, name)
+		return ofTheRoad(err)
+	})
+}
+
+func (r *RunSecrets) readSecret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
+	secret, err := r.Cluster.Typed.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
 	}
-	if !changed {
-		return nil
+	for _, value := range secret.Data {
+		r.known.Text(string(value))
+		r.known.Text(strings.TrimSpace(string(value)))
 	}
-	name, namespace := secret.Annotations["meta.helm.sh/release-name"], secret.Annotations["meta.helm.sh/release-namespace"]
-	if name == "" {
-		return unknown
-	}
-	if i := slices.IndexFunc(r.Stack.Releases, func(spec api.Release) bool { return spec.ID() == namespace+"/"+name }); i >= 0 {
-		namespace = r.Stack.Releases[i].RecordNamespace()
-	}
-	history, err := record.NewStore(r.Cluster, r.Driver, namespace, name).History(ctx)
-	if err != nil || len(history) == 0 || history[0].Meta.CreationTimestamp.After(since) {
-		return cmp.Or(ofTheRoad(err), error(unknown))
-	}
-	return r.readRecords(ctx, history, since)
+	return secret, nil
 }

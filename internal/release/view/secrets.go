@@ -119,7 +119,7 @@ func addRecord(masker *redact.Masker, body *record.Body, wanted func(document st
 	var config map[string]any
 	_ = json.Unmarshal(body.Config(), &config) // A record may have no values.
 	masker.Tree(config)
-	masker.Within(string(body.Defaults()))
+	masker.Passwords(body.Defaults())
 	documents := strings.Split(body.Manifest, "\n---\n")
 	for _, hook := range body.Hooks {
 		documents = append(documents, hook.Manifest)

@@ -44,8 +44,10 @@ func (in ReleaseInput) Heeds() *Heed {
 
 // Call is what every step is given.
 type Call struct {
-	Release api.Release `json:"release"`
-	Bundle  string      `json:"bundle,omitempty"`
+	// Unselected says that the bundle lacks the release. It stays within one worker.
+	Unselected bool        `json:"-"`
+	Release    api.Release `json:"release"`
+	Bundle     string      `json:"bundle,omitempty"`
 	// Cluster and Context are the Name and the Context of the stack's Cluster.
 	Cluster string `json:"cluster,omitempty"`
 	Context string `json:"context,omitempty"`
