@@ -179,3 +179,26 @@ environments: {production: {%s clusters: [{name: eu}]}}`
 		}
 	}
 }
+
+func TestAnApproverSeesWhatWillFailWhatIsRecreatedAndEachImageAndVariable(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.Chart("fixed", `{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Release.Name }} }, immutable: true, data: {tag: {{ .Values.tag }} }}`)
+	stack := func(approval string) {
+		s.Stack(`vars: {tag: v1}
+releases:
+  - {name: web, chart: ./app, set: ["image=registry.example.com/web:$(vars.tag)"]}
+  - {name: stuck, chart: ./fixed, set: ["tag=$(vars.tag)"]}
+  - {name: renewed, chart: ./fixed, set: ["tag=$(vars.tag)"], onImmutableChange: recreate}
+environments: {production: {` + approval + `clusters: [{name: eu}]}}`)
+	}
+	stack("")
+	s.Must("deploy", "-e", "production")
+	stack("approval: {waves: [1]}, ")
+	s.Must("freeze", "-e", "production", "--reason", "the sale")
+	deploy := s.Start("deploy", "-e", "production", "--var", "tag=v2")
+	deploy.Await("Wave 1 will do this")
+	s.Must("status", deploy.RunID()).Says(
+		"WILL FAIL: ConfigMap/stuck cannot be changed in place", "DESTRUCTIVE: recreates ConfigMap/renewed", "the sale",
+		"image registry.example.com/web v1 → v2", "variable tag v1 → v2")
+}

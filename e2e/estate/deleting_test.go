@@ -284,3 +284,18 @@ func TestAnUpgradeThatChangesNothingCommitsNothing(t *testing.T) {
 	deploy.Wait().Exits(1).Says("rolled-back")
 	require.Equal(t, claim, s.claimOn("eu", "db"))
 }
+
+func TestWhatHasWaitedComesBackWithoutWhatTheChartHasDroppedMeanwhile(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/secret.yaml", `{{ with .Values.keys }}{apiVersion: v1, kind: Secret, metadata: {name: keys}, stringData: {{ toJson . }} }{{ end }}`)
+	const stops = "rollout: {" + soaked + "}, " + oneWave
+	s.asks(stops, "name: db, set: [keys.a=one, keys.b=two]")
+	s.deploy().Exits(0)
+	s.asks(stops, "name: db")
+	s.answer("eu", broken)
+	s.deploy().Exits(1)
+	s.asks(stops, "name: db, set: [keys.a=one]")
+	s.answer("eu", healthy)
+	s.deploy().Exits(0)
+	require.JSONEq(t, `{"a": "b25l"}`, s.Kubectl("get", "secret", "keys", "-o", "jsonpath={.data}"))
+}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/client"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -61,4 +62,37 @@ func TestAScheduleCorrectsAgainstTheNewestRevision(t *testing.T) {
 	s.Eventually("the schedule runs again", func() bool { return !describe().Schedule.State.Paused })
 	s.Must("drift", "--remove")
 	s.Run("drift", "--remove").Exits(2).Says("there is no schedule")
+}
+
+func TestNoScheduleOutlivesItsStackOrItsCluster(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.share("eu", "us")
+	s.Env = s.With("HELMFLOW_ENVIRONMENT=production")
+	stack := func(clusters string) {
+		s.Stack("releases: [{name: web, chart: ./app}]\nenvironments: {production: {" + clusters + "}}")
+	}
+	exists := func(cluster string) bool {
+		_, err := s.client().ScheduleClient().GetHandle(t.Context(), "drift/"+cluster+"/"+s.Namespace+"/production").Describe(t.Context())
+		return err == nil
+	}
+	for _, removal := range [][]string{{"drift", "--remove"}, {"destroy", "--yes"}} {
+		stack(twoWaves)
+		s.Must("deploy")
+		s.Must("drift", "--every", "1h")
+		require.True(t, exists("eu") && exists("us"))
+		stack(oneWave)
+		s.Eventually("Temporal lists both", func() bool {
+			all, err := s.client().ScheduleClient().List(t.Context(), client.ScheduleListOptions{})
+			s.Check(err)
+			listed := 0
+			for ; all.HasNext(); listed++ {
+				_, err = all.Next()
+				s.Check(err)
+			}
+			return listed == 2
+		})
+		s.Must(removal...)
+		s.Eventually("both are gone", func() bool { return !exists("eu") && !exists("us") })
+	}
 }

@@ -57,3 +57,21 @@ func TestALogThatWasCutSaysSo(t *testing.T) {
 	logsOf(e, "rotated").Says("the end", notWhole)
 	logsOf(e, "quiet").Says("the end").NeverSays(notWhole)
 }
+
+func TestTheLogOfAFailedTestOutlastsTheUninstallThatFollows(t *testing.T) {
+	e := newEnv(t)
+	e.Chart("db", hook("test", once, never, app("echo no answer; exit 1")))
+	e.Stack("releases: [{name: db, chart: ./db, test: true, onInstallFailure: uninstall}]")
+	e.Run("deploy").Exits(1)
+	e.WantHistory("db", "")
+	logsOf(e, "db").Says("no answer")
+}
+
+func TestAPasswordInAJobChecksOwnManifestIsMasked(t *testing.T) {
+	e := newEnv(t)
+	e.Chart("db", "")
+	e.Write("check.yaml", "{apiVersion: batch/v1, kind: Job, metadata: {name: check}, spec: {"+once+", template: {spec: {"+
+		app("echo got $DB_PASSWORD; exit 1", "env: [{name: DB_PASSWORD, value: "+marker+"}]")+"}}}}")
+	e.Stack("checks: {prints: {job: check.yaml}}\nreleases: [{name: db, chart: ./db, soak: {for: 1s, checks: [prints]}}]")
+	e.Run("deploy").Exits(1).Says("got [redacted]").NeverSays(marker)
+}

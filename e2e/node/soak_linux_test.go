@@ -216,9 +216,10 @@ func TestAPasswordThatOnlyAPodStillHoldsIsNotShown(t *testing.T) {
 			stack("1m", "third", "2")
 			deploy := r.soaking("-l", "name=api")
 			r.exec("api", "touch /tmp/crash")
-			deploy.Wait().Exits(1).Says("exited with code 7", want)
+			deploy.Await("exited with code 7.*" + want)
+			deploy.Kill() // Without its Secret, the rollback would not get ready.
 			require.NotContains(t, deploy.Output(), marker)
-			logsOf(r.Env, "api").Says(want)
+			logsOf(r.NewMachine(), "api").Says(want).NeverSays(marker)
 		})
 	}
 }

@@ -54,7 +54,9 @@ func TestAnImmutableFieldFailsBeforeTheFirstWriteUnlessTheObjectIsRecreated(t *t
 		e.WantDid("patch", "services", 0)
 
 		e.Must("plan", "--recreate", "--summary").Says("DESTRUCTIVE: recreate DaemonSet", "its pods keep running")
+		old := e.Kubectl("get", "pods", "-o", "name")
 		e.Must("deploy", "--recreate").Says("DaemonSet/app is recreated")
+		e.Eventually("the old pod is replaced", func() bool { return uidOf(e, old) == "" })
 		require.Equal(t, "new new", selector())
 		e.Must("deploy").Says("unchanged")
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-const secretWords = `(?:password|passwd|passphrase|token|secret|credentials?|(?:api|access|secret|private)[-_]?key)`
+const secretWords = `(?:passwords?|passwd|passphrase|_pwd|tokens?|secret|credentials?|(?:api|access|secret|private)[-_]?key)`
 
 // SecretKey matches a key that names a secret, and MayHoldPassword each text that has one, or a login in a URL.
 var (
@@ -26,11 +26,7 @@ func (m *Masker) Passwords(tree any) {
 			if name, named := node["name"].(string); named && key == "value" { // It is a variable of a container.
 				key = name
 			}
-			if text, isText := child.(string); isText && SecretKey.MatchString(key) && text != "true" && text != "false" {
-				m.Text(text)
-			} else {
-				m.Passwords(child)
-			}
+			m.under(key, child)
 		}
 	case []any:
 		for _, child := range node {
@@ -38,6 +34,22 @@ func (m *Masker) Passwords(tree any) {
 		}
 	case string:
 		m.within(node)
+	}
+}
+
+func (m *Masker) under(key string, tree any) {
+	switch node := tree.(type) {
+	case []any:
+		for _, item := range node {
+			m.under(key, item)
+		}
+	case string, int64, float64:
+		if SecretKey.MatchString(key) && node != "true" && node != "false" {
+			m.Tree(node)
+		}
+		m.Passwords(node)
+	default:
+		m.Passwords(node)
 	}
 }
 

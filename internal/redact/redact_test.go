@@ -116,9 +116,10 @@ func TestAPasswordWithinAValueIsMaskedAlone(t *testing.T) {
 	var m Masker
 	m.Text("db:\n  host: postgres\n  password: first-one\n  url: pg://app:second%40one@db\nAPI_KEY='third one'")
 	m.Passwords(map[string]any{
-		"image": "busybox", "auth": map[string]any{"rootPassword": `fourth&\one`, "secretName": "certs"}, "config": "password: fifth&one\nuser: app",
+		"image": "busybox", "pin_password": 83920174.0, "tokens": []any{"listed-one"}, "auth": map[string]any{"rootPassword": `fourth&\one`, "secretName": "certs"}, "config": "password: fifth&one\nuser: app",
 		"env": []any{map[string]any{"name": "DB_PASSWORD", "value": "sixth-one"}, map[string]any{"name": "LEVEL", "value": "debug"}},
 	})
 	const open = " postgres busybox certs debug"
-	require.Equal(t, strings.ReplaceAll("# # # # # #", "#", Mask)+open, m.Apply(`first-one second@one third one fourth&\one fifth&one sixth-one`+open))
+	require.Equal(t, strings.ReplaceAll("# # # # # # # #", "#", Mask)+open,
+		m.Apply(`83920174 listed-one first-one second@one third one fourth&\one fifth&one sixth-one`+open))
 }

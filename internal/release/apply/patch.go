@@ -59,6 +59,9 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 	}
 	in := merge.Input{Target: o.Unstructured, Live: live, Earlier: slices.Concat(c.formsOf(o), asHook), ServerSide: c.ServerSide}
 	in.Target = merge.WithInjected(in)
+	if len(in.Earlier) > 0 && !slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { return !form.NameOnly }) {
+		in.Earlier = []merge.Form{merge.WrittenByHelm(live, in.Target)}
+	}
 	return in, c.handOverReplicas(ctx, o.Key(), &in)
 }
 

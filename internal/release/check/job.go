@@ -37,7 +37,7 @@ func (s Sampler) job(ctx context.Context, c api.Check, soak string) (kube.Object
 		return kube.Object{}, fault.Permanentf("its manifest has no spec")
 	}
 	// Under OnFailure the Job controller deletes a pod that has failed, and its log, before a sample can read it.
-	if pod, has := kube.Child(parsed[0].Object, "spec", "template", "spec").(map[string]any); has && pod["restartPolicy"] == "OnFailure" {
+	if pod, has := kube.Child(parsed[0].Object, "spec", "template", "spec").(map[string]any); has {
 		pod["restartPolicy"] = "Never"
 	}
 	objects, err := s.Cluster.Resolve(ctx, parsed, s.Spec.Namespace)

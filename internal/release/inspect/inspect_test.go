@@ -155,7 +155,7 @@ func TestAnAbsentReleaseIsPlannedToGoOnlyIfItIsInstalled(t *testing.T) {
 	require.Equal(t, []string{"delete settings"}, changes(plan))
 }
 
-func TestARejectedInputIsNotUnchangedAndItsPlanWarns(t *testing.T) {
+func TestARejectedInputIsNotUnchangedAndItsPlanFails(t *testing.T) {
 	t.Parallel()
 	r := testrelease.New(t)
 	r.Spec.Soak = &api.Soak{For: api.Duration(time.Hour)}
@@ -166,9 +166,9 @@ func TestARejectedInputIsNotUnchangedAndItsPlanWarns(t *testing.T) {
 	}))
 	r.Spec.Soak = nil
 	require.Equal(t, "unknown", quickCheck(t, r))
-	warnings := ask(t, r, protocol.QuestionPlan).Warnings
-	require.Len(t, warnings, 1)
-	require.Contains(t, warnings[0], "a deploy will be refused")
+	fails := ask(t, r, protocol.QuestionPlan).Fails
+	require.Len(t, fails, 1)
+	require.Contains(t, fails[0], "a deploy will be refused")
 }
 
 func TestDriftIsWhatOthersHaveDoneToWhatTheChartSets(t *testing.T) {

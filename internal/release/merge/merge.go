@@ -52,8 +52,7 @@ func Object(in Input) *unstructured.Unstructured {
 type merger struct{ Input }
 
 func (m merger) root() place {
-	root := place{schema: schemaOf(m.Target), target: canonical(m.Target), live: m.Live.Object}
-	root.adopted = !slices.ContainsFunc(m.Earlier, func(form Form) bool { return !form.NameOnly })
+	root := place{schema: schemaOf(m.Target), target: canonical(m.Target), live: m.Live.Object, adopted: len(m.Earlier) == 0}
 	for _, form := range m.Earlier {
 		root.earlier = append(root.earlier, was{canonical(form.Unstructured), form.Applied})
 	}
@@ -173,8 +172,7 @@ func (m merger) setBefore(p place) bool {
 func (m merger) leftToOthers(p place) bool {
 	stillBlank := p.adopted || len(p.earlier) > 0 && !slices.ContainsFunc(p.earlier, func(w was) bool { return !blank(w.value) && m.setBefore(p) })
 	filledIn := p.live != nil && (!blank(p.live) || !m.setBefore(p))
-	helms := p.adopted && m.writtenBy(p, isHelm) && !m.writtenBy(p, byController)
-	return blank(p.target) && filledIn && stillBlank && !m.writtenBy(p, ByHand) && !helms
+	return blank(p.target) && filledIn && stillBlank && !m.writtenBy(p, ByHand) && (!p.adopted || !m.writtenBy(p, isHelm))
 }
 
 func blank(value any) bool {

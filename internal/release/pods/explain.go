@@ -57,7 +57,7 @@ func (r *Reader) ExplainPod(ctx context.Context, pod *corev1.Pod, final bool) re
 	trouble := TroubleOf(pod)
 	event, log := telling(r.Events(ctx, pod), trouble), redact.Text("")
 	if event != "" || trouble.rank > unready {
-		if err := r.Learn(ctx, trouble.Run.Started, secretsOf(pod)); err != nil {
+		if err := r.Learn(ctx, trouble.Run.since(), secretsOf(pod)); err != nil {
 			why := withheld
 			if _, rotated := errors.AsType[RotatedError](err); rotated {
 				why = redact.Own(err.Error())

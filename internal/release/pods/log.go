@@ -2,6 +2,7 @@ package pods
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,17 @@ type Run struct {
 
 // ID is the same whenever the run is looked at.
 func (r Run) ID() string { return fmt.Sprintf("%s/%s/%d", r.Pod.UID, r.Container, r.Number) }
+
+// since returns when it has first had a Secret's content, which an init container may have left for it.
+func (r Run) since() time.Time {
+	since := r.Started
+	for _, c := range cmp.Or(r.Pod, &corev1.Pod{}).Status.InitContainerStatuses {
+		if end := c.State.Terminated; end != nil && end.StartedAt.Time.Before(since) {
+			since = end.StartedAt.Time
+		}
+	}
+	return since
+}
 
 // RunsOf returns those of a container whose logs a kubelet may have, the older one first.
 func RunsOf(pod *corev1.Pod, c corev1.ContainerStatus) (runs []Run) {
@@ -158,9 +170,9 @@ func (r *Reader) Log(ctx context.Context, run Run) Log {
 	if len(log.Lines) == 0 {
 		return Log{}
 	}
-	err := r.Learn(ctx, run.Started, secretsOf(run.Pod))
+	err := r.Learn(ctx, run.since(), secretsOf(run.Pod))
 	if _, rotated := errors.AsType[RotatedError](err); rotated {
-		return Log{Lines: []Line{{Time: run.Started, Text: "(" + err.Error() + ")"}}}
+		return Log{Lines: []Line{{Time: log.Lines[len(log.Lines)-1].Time, Text: "(" + err.Error() + ")"}}}
 	} else if err != nil {
 		return Log{}
 	}

@@ -60,7 +60,12 @@ func (r Recreator) Rehome(ctx context.Context, o kube.Object) (replicas int64, e
 		first, _ := kube.Child(o.Object, "spec", "ordinals", "start").(int64)
 		replicas = max(replicas, ordinal(running[i].GetName())-first+1)
 	}
-	return replicas, cmp.Or(err, r.label(ctx, revisionResource, revisions, labels), r.label(ctx, podResource, running, labels))
+	ofPods := maps.Clone(labels)
+	if o.Is(daemonSetKind) && ofPods != nil {
+		// The new one counts its templates from 1 again, and would take a pod with that number for its own.
+		ofPods["pod-template-generation"] = "0"
+	}
+	return replicas, cmp.Or(err, r.label(ctx, revisionResource, revisions, labels), r.label(ctx, podResource, running, ofPods))
 }
 
 func ordinal(pod string) int64 {

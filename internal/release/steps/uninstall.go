@@ -168,7 +168,7 @@ func (l keeper) purgeAll(ctx context.Context, history record.History) error {
 	if err != nil {
 		return err
 	}
-	if history.Reinstated().EverDeployed() {
+	if history.Reinstated().EverDeployed() && !l.Rules.Remedies {
 		_ = l.Logs().Delete(ctx) // Those that have an owner go with it in any case.
 	}
 	return l.purge(ctx, history)

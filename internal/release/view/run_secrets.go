@@ -58,6 +58,10 @@ func (r *RunSecrets) masker() *redact.Masker {
 		for _, soak := range soaks {
 			for _, check := range cmp.Or(soak, &api.Soak{}).Checks {
 				r.known.Tree([]any{check.Access.Password, check.Access.Token})
+				objects, _ := kube.Parse(check.Job) // What does not parse is never run.
+				for _, object := range objects {
+					r.known.Object(object)
+				}
 				for _, value := range check.Headers {
 					r.known.Text(value)
 				}
