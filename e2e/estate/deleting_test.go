@@ -299,3 +299,14 @@ func TestWhatHasWaitedComesBackWithoutWhatTheChartHasDroppedMeanwhile(t *testing
 	s.deploy().Exits(0)
 	require.JSONEq(t, `{"a": "b25l"}`, s.Kubectl("get", "secret", "keys", "-o", "jsonpath={.data}"))
 }
+
+func TestTheOnlyCopyInASecretOutlastsAChartThatAdoptsItAndThenDropsItsKey(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/token.yaml", `{apiVersion: v1, kind: Secret, metadata: {name: token}, data: {x: eA== {{ if .Values.key }}, key: "" {{ end }} }}`)
+	s.Kubectl("create", "secret", "generic", "token", "--from-literal=key=only")
+	for _, key := range []string{"true", "false"} {
+		s.asks(oneWave, "name: api, takeOwnership: true, set: [key="+key+"]")
+		s.deploy().Exits(0)
+		require.Equal(t, "b25seQ==", s.Kubectl("get", "secret", "token", "-o", "jsonpath={.data.key}"))
+	}
+}

@@ -203,8 +203,9 @@ func TestAFailedSoakOfWhatHelmHasWrittenOverAnOpenChangeKeepsItFromLaterWaves(t 
 	s.deployUpTo("eu").Kill()
 	s.Helm("upgrade", "db", "./app", "--reuse-values")
 	s.answer("eu", broken)
-	s.deploy().Exits(1)
+	s.deploy("--cluster", "eu").Exits(1)
 	s.answer("eu", healthy)
+	s.deploy("--cluster", "us").Exits(1).Says("was rejected")
 	s.deploy().Exits(1).Says("was rejected")
 	s.wantMessages("db", "bad", "hello")
 }

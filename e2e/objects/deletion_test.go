@@ -177,6 +177,7 @@ func TestWhatSomebodyHasMadeInADeletedObjectsPlaceIsLeftAlone(t *testing.T) {
 		l := newLab(t)
 		l.deploy(charts)
 		l.fails(plain, refused)
+		l.Kubectl("delete", "secret/db") // It has waited for a success.
 		l.create(mine)
 		intact := l.survives("secret/db")
 		l.fails(charts).Says("invalid ownership metadata")
@@ -301,4 +302,17 @@ func TestWhatTakesDataAlongIsDeletedOnlyOnceTheRevisionHasPassed(t *testing.T) {
 	l.Kubectl("patch", strings.ReplaceAll(widgets, "NS", l.Namespace)+"finalized", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
 	deploy.Wait().Exits(0)
 	l.gone(names...)
+}
+
+func TestCleanupOnFailLeavesASecretThatSomebodyHasFilledIn(t *testing.T) {
+	l := newLab(t, "cleanupOnFail: true")
+	l.deploy(plain)
+	const waits = `{apiVersion: v1, kind: Pod, metadata: {name: waits, labels: {hook: waits},
+  annotations: {helm.sh/hook: post-upgrade, sim.helmflow.io/outcome: hold}}, spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}`
+	deploy := l.holds(plain, secret("token", ""), waits).Start("deploy")
+	l.AwaitRunning("hook=waits")
+	l.Kubectl("patch", "secret/token", "-p", `{"stringData": {"key": "only"}}`)
+	l.Finish("hook=waits", false)
+	deploy.Wait().Exits(1).Says("Secret/token stays: somebody has filled it in")
+	l.want("secret/token", ".data.key", "b25seQ==")
 }

@@ -149,7 +149,9 @@ func (b *Batch) RecordRejection(ctx context.Context, in protocol.UndoInput) (non
 		return none, err
 	}
 	asked := map[string]ledger.Asked{}
-	untried := func(one listed) bool { return (in.Foresees() || in.Repeats) && one.books.Tried(in.Scope) == "" }
+	untried := func(one listed) bool {
+		return (in.Foresees() || in.Repeats || one.books.Overwritten()) && one.books.Tried(in.Scope) == ""
+	}
 	for i, digest := range digests(ctx, all, untried) {
 		foreign := in.Foresees() && digest != "" && len(all[i].History) > 0 && all[i].books.Last().Digest == ""
 		differs := foreign && b.effectOn(ctx, in.Call.For(ids[i]), api.OperationDeploy, false) == draft.EffectChanges

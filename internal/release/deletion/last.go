@@ -88,6 +88,15 @@ func (j Judge) Precious(ctx context.Context, o kube.Object, live *unstructured.U
 	return "", err
 }
 
+// SpareFilled keeps those of some judged items that are Secrets which somebody has filled in.
+func SpareFilled(items []Item) {
+	for i, item := range items {
+		if item.Verdict.Fate == Delete && item.Is(kube.SecretKind) && filledIn(item.Live) {
+			items[i].Verdict = spare("somebody has filled it in")
+		}
+	}
+}
+
 func filledIn(secret *unstructured.Unstructured) bool {
 	return slices.ContainsFunc(kube.Managers(secret, "data"), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager })
 }

@@ -90,7 +90,7 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 		case one.Tried(scope) != "":
 			set[release] = one.Tried(scope)
 		case one.Digest == "":
-		case word.Repeats && open, word.Foresees() && changes:
+		case word.Repeats && open, word.Foresees() && changes, !word.Repeats && !word.Foresees() && one.Overwritten():
 			set[release] = one.Digest
 		}
 	}

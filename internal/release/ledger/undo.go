@@ -53,7 +53,7 @@ func (l *Ledger) Undoing(scope protocol.Scope, me Party) Undoing {
 	case goes(top) && (top.By(scope.Run) || l.Overtaken(me) == ""):
 	case slices.ContainsFunc(entries, ours), goes(top):
 		return Undoing{Moved: l.Last().since()}
-	case top.State == Committed && top.deploys() && top.By(scope.Run) && top.LastRun() != scope.Run:
+	case top.State == Committed && top.Verb != protocol.VerbRollback && top.By(scope.Run) && top.LastRun() != scope.Run:
 		return Undoing{Moved: top.LastRun() + " has committed it since"}
 	default:
 		return Undoing{}

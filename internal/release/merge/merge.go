@@ -100,7 +100,7 @@ func (m merger) value(p place) any {
 		return m.fields(p)
 	case wantsList && p.schema.has("merge"):
 		return m.items(p)
-	case m.leftToOthers(p):
+	case m.leftToOthers(p), p.adopted && blank(p.target) && m.filledSecret(p):
 		return p.live
 	case p.target == nil && !p.schema.known() && !m.setBefore(p):
 		return p.live // A merge patch has no way to store a null.
@@ -136,7 +136,9 @@ func (m merger) fields(p place) map[string]any {
 // othersPart returns what others have added to a map or a list that the chart has dropped, or nil.
 // Anything else goes whole: a part of a probe, or of a custom resource's field, may mean nothing or the wrong thing.
 func (m merger) othersPart(p place) any {
-	if p.schema.has("merge") {
+	if m.filledSecret(p) {
+		return p.live
+	} else if p.schema.has("merge") {
 		if items, _ := m.items(p).([]any); len(items) > 0 {
 			return items
 		}
@@ -173,6 +175,13 @@ func (m merger) leftToOthers(p place) bool {
 	stillBlank := p.adopted || len(p.earlier) > 0 && !slices.ContainsFunc(p.earlier, func(w was) bool { return !blank(w.value) && m.setBefore(p) })
 	filledIn := p.live != nil && (!blank(p.live) || !m.setBefore(p))
 	return blank(p.target) && filledIn && stillBlank && !m.writtenBy(p, ByHand) && (!p.adopted || !m.writtenBy(p, isHelm))
+}
+
+// filledSecret reports whether the place is a Secret's key to which somebody else has given a value, and no chart has.
+// That may be the only copy, which no rollback brings back.
+func (m merger) filledSecret(p place) bool {
+	isKey := len(p.path) == 2 && p.path[0] == "data" && m.Live.GroupVersionKind().GroupKind() == kube.SecretKind
+	return isKey && !blank(p.live) && m.writtenBy(p, isNotHelm) && !slices.ContainsFunc(p.earlier, func(w was) bool { return !blank(w.value) })
 }
 
 func blank(value any) bool {

@@ -166,6 +166,7 @@ func (o *owned) cleanUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	deletion.SpareFilled(items)
 	deletion.Warn(ctx, items...)
 	return judge.Remove(ctx, items)
 }
