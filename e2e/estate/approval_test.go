@@ -195,7 +195,7 @@ environments: {production: {` + approval + `clusters: [{name: eu}]}}`)
 	stack("")
 	s.Must("deploy", "-e", "production")
 	stack("approval: {waves: [1]}, ")
-	s.Must("freeze", "-e", "production", "--reason", "the sale")
+	s.Must("freeze", "-e", "production", "--reason", "the sale", "--until", "2h")
 	deploy := s.Start("deploy", "-e", "production", "--var", "tag=v2")
 	deploy.Await("Wave 1 will do this")
 	s.Must("status", deploy.RunID()).Says(

@@ -51,7 +51,7 @@ func outcome(e *harness.Env) string {
 	e.Check(err)
 	for _, o := range jobs.Items {
 		// A kill just after a soak's verdict leaves the check's Job to expire.
-		if o.Spec.TTLSecondsAfterFinished == nil || o.Status.Succeeded == 0 || !strings.HasPrefix(o.Name, "journey-") {
+		if o.Spec.TTLSecondsAfterFinished == nil || o.Status.Succeeded+o.Status.Failed == 0 || !strings.HasPrefix(o.Name, "journey-") {
 			say("Job %s: %d succeeded", o.Name, o.Status.Succeeded)
 		}
 	}
