@@ -253,3 +253,12 @@ func TestAPodThatCompletesDoesNotFailASoak(t *testing.T) {
 	r.Kubectl("exec", "once", "--", "touch", "/tmp/end")
 	deploy.Wait().Exits(0)
 }
+
+func TestASoakDoesNotPassWhileSomebodyHasStoppedItsPods(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("1m", "{name: api, chart: ./api}")
+	deploy := r.soaking()
+	r.Kubectl("scale", "deployment/api", "--replicas=0")
+	deploy.Await("has been scaled to no pods")
+}

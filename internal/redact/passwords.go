@@ -1,8 +1,11 @@
 package redact
 
 import (
+	"cmp"
+	"encoding/json"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -15,55 +18,63 @@ var (
 	MayHoldPassword = regexp.MustCompile(`(?i)://.*@|` + secretWords)
 )
 
-var spelledOut = regexp.MustCompile(`(?i)://[^:/\s]*:([^@\s]+)@|` +
-	secretWords + `["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"',;{}[]{6,}))`)
+var (
+	spelledOut = regexp.MustCompile(`(?i)://[^:/\s]*:([^@\s]+)@|` +
+		secretWords + `(?:["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"'{[][^\r\n]{5,200}))|>([^<\n]+)<)`)
+	// firstWord is where a password that has no quotes may end as well.
+	firstWord = regexp.MustCompile(`^[^\s"',;&{}[]{6,}`)
+)
 
 // Passwords adds only those leaves of decoded YAML or JSON, and those parts of one, that look like passwords.
-func (m *Masker) Passwords(tree any) {
-	switch node := tree.(type) {
-	case map[string]any:
-		for key, child := range node {
-			if name, named := node["name"].(string); named && key == "value" { // It is a variable of a container.
-				key = name
-			}
-			m.under(key, child)
-		}
-	case []any:
-		for _, child := range node {
-			m.Passwords(child)
-		}
-	case string:
-		m.within(node)
-	}
-}
+func (m *Masker) Passwords(tree any) { m.under("", tree) }
 
 func (m *Masker) under(key string, tree any) {
+	secret := SecretKey.MatchString(key)
 	switch node := tree.(type) {
+	case map[string]any:
+		// What lies under "secret" mostly names one.
+		inherits := secret && !strings.HasSuffix(strings.ToLower(key), "secret")
+		for field, child := range node {
+			if name, named := node["name"].(string); named && field == "value" { // It is a variable of a container.
+				field = name
+			} else if _, isText := child.(string); inherits && isText {
+				field = key
+			}
+			m.under(field, child)
+		}
 	case []any:
-		for _, item := range node {
+		for i, item := range node {
+			if flag, _ := node[max(i-1, 0)].(string); i > 0 && strings.HasPrefix(flag, "-") && !strings.Contains(flag, "=") {
+				m.under(flag, item)
+			}
 			m.under(key, item)
 		}
-	case string, int64, float64:
-		if SecretKey.MatchString(key) && node != "true" && node != "false" {
+	case string:
+		if secret && node != "true" && node != "false" {
+			m.Text(node)
+		}
+		m.within(node)
+	default:
+		if secret {
 			m.Tree(node)
 		}
-		m.Passwords(node)
-	default:
-		m.Passwords(node)
 	}
 }
 
 // within adds the passwords that a text spells out, as a configuration file or a URL does, and as a program reads them there.
 func (m *Masker) within(text string) {
-	for _, found := range spelledOut.FindAllStringSubmatch(text, -1) {
-		password := strings.Join(found[1:], "")
-		parameter, _, _ := strings.Cut(password, "&")
-		unescaped, _ := url.PathUnescape(parameter) // It is empty if that is no part of a URL.
+	if document := new(any); strings.HasPrefix(text, "{") && json.Unmarshal([]byte(text), document) == nil {
+		m.Passwords(*document)
+		return
+	}
+	for found := spelledOut.FindStringSubmatch(text); found != nil; found = spelledOut.FindStringSubmatch(text) {
+		_, text, _ = strings.Cut(text, strings.TrimSuffix(found[0], found[4])) // The rest of its line may hold another.
+		password := strings.TrimSpace(strings.Join(found[1:], ""))
+		word := firstWord.FindString(found[4])
+		unescaped, _ := url.PathUnescape(cmp.Or(word, password)) // It is empty if that is no part of a URL.
 		unquoted, _ := strconv.Unquote(`"` + found[2] + `"`)
-		for form := range map[string]bool{password: true, parameter: true, unescaped: true, unquoted: true} {
-			if len(form) < len(text) {
-				m.Text(form)
-			}
+		for _, form := range slices.Compact([]string{password, word, unescaped, unquoted}) {
+			m.forms(form)
 		}
 	}
 }

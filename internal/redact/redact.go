@@ -40,10 +40,14 @@ type Masker struct {
 
 // Text adds one value, in the forms in which messages tend to hold it.
 func (m *Masker) Text(value string) {
+	m.within(value)
+	m.forms(value)
+}
+
+func (m *Masker) forms(value string) {
 	if len(value) < shortest {
 		return
 	}
-	m.within(value)
 	quoted := strconv.Quote(value)
 	escaped, _ := json.Marshal(value) // A string always marshals.
 	forms := []string{value, quoted[1 : len(quoted)-1], string(escaped[1 : len(escaped)-1]), base64.StdEncoding.EncodeToString([]byte(value))}

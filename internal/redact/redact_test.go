@@ -123,3 +123,19 @@ func TestAPasswordWithinAValueIsMaskedAlone(t *testing.T) {
 	require.Equal(t, strings.ReplaceAll("# # # # # # # #", "#", Mask)+open,
 		m.Apply(`83920174 listed-one first-one second@one third one fourth&\one fifth&one sixth-one`+open))
 }
+
+func TestAPasswordIsFoundInEachUsualLayout(t *testing.T) {
+	for password, tree := range map[string]any{
+		"Xy7,Comma9":    "db.password=Xy7,Comma9\n",
+		"correct horse": "password: correct horse\nuser: app",
+		"second-one":    "password=first-one;token=second-one;user=app",
+		"in-json":       `{"tokens": ["in-json"]}`,
+		"in-xml":        "<password>in-xml</password>",
+		"in-a-map":      map[string]any{"passwords": map[string]any{"admin": "in-a-map"}},
+		"after-a-flag":  map[string]any{"args": []any{"--password", "after-a-flag"}},
+	} {
+		var m Masker
+		m.Passwords(tree)
+		require.Equal(t, "app: "+Mask, m.Apply("app: "+password))
+	}
+}

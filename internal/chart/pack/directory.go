@@ -88,7 +88,7 @@ func (p *packer) dependency(dep *chart.Dependency, dir string, dependents []fs.F
 // itself has no bound on a directory's size, and logs each symbolic link.
 func (p *packer) read(dir string, info fs.FileInfo) ([]*File, error) {
 	if _, err := os.Stat(filepath.Join(dir, "Chart.yaml")); errors.Is(err, fs.ErrNotExist) {
-		return nil, redact.Errorf("Chart.yaml is missing: name the directory that holds it") //nolint:staticcheck // A file's name.
+		return nil, redact.Errorf("Chart.yaml is missing: name the directory that holds it")
 	}
 	rules, err := ignore.ParseFile(filepath.Join(dir, ignore.HelmIgnore))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -24,7 +24,7 @@ func (b *Batch) lookAtDependents(ctx context.Context, in protocol.SampleInput) (
 	}
 	looks = make([]protocol.Samples, len(all))
 	return all, looks, kube.Each(len(all), func(i int) (err error) {
-		call := in.Call.For(all[i].Release)
+		call := in.For(all[i].Release)
 		if all[i].Unselected {
 			call.Unselected, call.Release.StorageNamespace = true, all[i].StorageNamespace
 		}

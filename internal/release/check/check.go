@@ -148,12 +148,12 @@ func (s Sampler) get(ctx context.Context, c api.Check, direct, service string, c
 	} else if access.Username != "" {
 		request.SetBasicAuth(access.Username, access.Password)
 	}
-	return read(transport.RoundTrip(request))
+	return read(transport.RoundTrip(request)) //nolint:bodyclose // read closes it.
 }
 
 // throughProxy tells the Service's answer from one that the apiserver, or a gateway before it, gives in its place.
 func (s Sampler) throughProxy(request *http.Request) (int, []byte, error) {
-	response, err := s.Cluster.RoundTrip(request)
+	response, err := s.Cluster.RoundTrip(request) //nolint:bodyclose // read closes it.
 	status, body, err := read(response, err)
 	if err != nil || status < http.StatusBadRequest && s.Cluster.Signed(response) {
 		return status, body, err

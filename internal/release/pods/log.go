@@ -45,8 +45,10 @@ func (r Run) ID() string { return fmt.Sprintf("%s/%s/%d", r.Pod.UID, r.Container
 func (r Run) since() time.Time {
 	since := r.Started
 	for _, c := range cmp.Or(r.Pod, &corev1.Pod{}).Status.InitContainerStatuses {
-		if end := c.State.Terminated; end != nil && end.StartedAt.Time.Before(since) {
-			since = end.StartedAt.Time
+		for _, run := range RunsOf(r.Pod, c) {
+			if run.Started.Before(since) && !run.Started.IsZero() {
+				since = run.Started
+			}
 		}
 	}
 	return since

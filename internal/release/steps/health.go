@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -15,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/diff"
 	"github.com/helmflow/helmflow/internal/release/health"
 	"github.com/helmflow/helmflow/internal/release/logs"
+	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
@@ -53,7 +55,7 @@ func DependentsHealth(ctx context.Context, a *Attempt, revision int, began time.
 
 func (w watching) look(ctx context.Context) (none protocol.Samples, _ error) {
 	w.Next = &protocol.Sight{Pods: map[string]protocol.PodSight{}, Generations: map[string]int64{}}
-	w.Patience, w.Look.Now = time.Duration(w.Spec.Timeout), time.Now()
+	w.Patience, w.Now = time.Duration(w.Spec.Timeout), time.Now()
 	body, err := w.Body(ctx, w.history.Newest())
 	if err != nil {
 		return none, err
@@ -114,14 +116,16 @@ func (w watching) read(
 	if found.Dependent {
 		for i := 0; w.Before == nil && i < len(found.Pods); i++ {
 			pod := &found.Pods[i]
-			if pods.TroubleOf(pod).Text != "" && health.Ailed(pod, w.Pods.Events(ctx, pod), w.changeBegan, w.Look.Now) {
+			if pods.TroubleOf(pod).Text != "" && health.Ailed(pod, w.Pods.Events(ctx, pod), w.changeBegan, w.Now) {
 				found.Ailing = append(found.Ailing, pod.UID)
 			}
 		}
 		return found, nil
 	}
 	wanted, _ := kube.Child(object.Object, "spec", "replicas").(int64)
-	found.Stopped = wanted > 0 && kube.Child(live.Object, "spec", "replicas") == int64(0)
+	byHand := kube.Child(object.Object, "spec", "replicas") == nil &&
+		slices.ContainsFunc(kube.Managers(live, "spec", "replicas"), merge.ByHand)
+	found.Stopped = (wanted > 0 || byHand) && kube.Child(live.Object, "spec", "replicas") == int64(0)
 	return found, w.unlessReplaced(ctx, body, object, live)
 }
 

@@ -55,7 +55,7 @@ func (v *View) lacks(ctx context.Context, driver record.Driver, required api.Req
 		return "", err
 	}
 	if version, err := semver.NewVersion(body.ChartMetadata().Version); err != nil || !wanted.Check(version) {
-		return "runs " + redact.Own(body.Chart()), nil
+		return "runs " + redact.Own(body.Chart()), nil //nolint:nilerr // What is no version is in no range.
 	}
 	return "", nil
 }
