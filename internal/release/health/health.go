@@ -25,7 +25,7 @@ type Object struct {
 	// Workload says that it is of a kind that has Pods, and Stopped that somebody has scaled it to none.
 	Workload, Stopped bool
 	Pods              []corev1.Pod
-	// Evictions tell of pods that have used too much. They are needed only if the workload HasNewPods.
+	// Evictions tell of pods that have used too much. They are needed only if the workload is Unsettled.
 	Evictions []corev1.Event
 	// Dependent says that its release is not on trial. Only its pods count then, but for the Ailing, which were
 	// broken before the change, and then for the new ones too.
@@ -102,9 +102,11 @@ func (l Look) before(uid types.UID) protocol.PodSight {
 	return cmp.Or(l.Before, &protocol.Sight{}).Pods[Key(uid)]
 }
 
-// HasNewPods reports whether one has become an object's since the last look, or has yet to get ready.
-func (l Look) HasNewPods(o Object) bool {
-	return l.Before != nil && slices.ContainsFunc(o.Pods, func(pod corev1.Pod) bool { return l.before(pod.UID).ReadySince == 0 })
+// Unsettled reports whether an object may have lost a pod since the last look: it lacks one, or one is new or going.
+func (l Look) Unsettled(o Object) bool {
+	return l.Before != nil && (!o.State.Done || slices.ContainsFunc(o.Pods, func(pod corev1.Pod) bool {
+		return l.before(pod.UID).ReadySince == 0 || pod.DeletionTimestamp != nil || !pods.Is(&pod, corev1.PodReady)
+	}))
 }
 
 func (l Look) judgePod(o Object, pod *corev1.Pod) Finding {

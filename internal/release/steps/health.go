@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,7 +15,6 @@ import (
 	"github.com/helmflow/helmflow/internal/release/diff"
 	"github.com/helmflow/helmflow/internal/release/health"
 	"github.com/helmflow/helmflow/internal/release/logs"
-	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
@@ -108,7 +106,7 @@ func (w watching) read(
 	if found.Pods, err = pods.Of(ctx, w.Cluster, live); err != nil {
 		return found, err
 	}
-	if found.UID = live.GetUID(); w.HasNewPods(found) {
+	if found.UID = live.GetUID(); w.Unsettled(found) {
 		if found.Evictions, err = w.Pods.Evictions(ctx, live); err != nil {
 			return found, err
 		}
@@ -122,10 +120,7 @@ func (w watching) read(
 		}
 		return found, nil
 	}
-	wanted, _ := kube.Child(object.Object, "spec", "replicas").(int64)
-	byHand := kube.Child(object.Object, "spec", "replicas") == nil &&
-		slices.ContainsFunc(kube.Managers(live, "spec", "replicas"), merge.ByHand)
-	found.Stopped = (wanted > 0 || byHand) && kube.Child(live.Object, "spec", "replicas") == int64(0)
+	found.Stopped = kube.Child(object.Object, "spec", "replicas") != int64(0) && kube.Child(live.Object, "spec", "replicas") == int64(0)
 	return found, w.unlessReplaced(ctx, body, object, live)
 }
 
