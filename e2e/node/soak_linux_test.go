@@ -40,12 +40,12 @@ releases: [` + releases + `]
 environments: {production: {` + soak + `clusters: [{name: ` + r.Context() + `}]}}`)
 }
 
-// soaking starts a deploy, and returns when its soak has had its first look.
+// soaking starts a deploy, and returns when its soak has had its first look: the second round has begun.
 func (r *rollout) soaking(args ...string) *harness.Process {
 	r.T.Helper()
 	r.samples.Store(0)
 	deploy := r.Start(append([]string{"deploy"}, args...)...)
-	r.Eventually("it soaks", func() bool { return r.samples.Load() > 0 || deploy.Ended() })
+	r.Eventually("it soaks", func() bool { return r.samples.Load() > 1 || deploy.Ended() })
 	return deploy
 }
 

@@ -1,8 +1,10 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"time"
 
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/redact"
@@ -54,6 +56,7 @@ func (b *Batch) FindUnverified(ctx context.Context, in protocol.CheckInput) (tri
 
 // TakeSamples looks at the health of the subjects and their dependents, and samples the checks that are due.
 func (b *Batch) TakeSamples(ctx context.Context, in protocol.SampleInput) (protocol.Samples, error) {
+	since := cmp.Or(in.Seen, &protocol.Sight{Since: time.Now().Unix()}).Since
 	looks, err := eachRelease(ctx, b, in.Call, releasesOf(in.Subjects), func(i int, step *steps.Attempt) (protocol.Samples, error) {
 		return steps.Health(ctx, step, in.Subjects[i], in.Seen)
 	})
@@ -65,7 +68,7 @@ func (b *Batch) TakeSamples(ctx context.Context, in protocol.SampleInput) (proto
 		return protocol.Samples{}, err
 	}
 	worst := protocol.Sample{Verdict: protocol.VerdictPass}
-	seen := &protocol.Sight{Pods: map[string]protocol.PodSight{}, Generations: map[string]int64{}, Dependents: dependents}
+	seen := &protocol.Sight{Since: since, Pods: map[string]protocol.PodSight{}, Generations: map[string]int64{}, Dependents: dependents}
 	for _, look := range append(looks, more...) {
 		if look.Seen == nil {
 			continue

@@ -65,8 +65,9 @@ func (l Look) Judge(o Object) Finding {
 		l.Next.Pods[Key(o.UID)] = protocol.PodSight{Ails: true}
 	}
 	for _, eviction := range o.Evictions {
-		if pod := eviction.InvolvedObject; l.before(pod.UID).ReadySince != 0 && !l.before(pod.UID).Ails {
-			worst = Finding{Verdict: protocol.VerdictFail, Text: redact.Sprintf("has lost the pod %s: Evicted: %s", pod.Name, eviction.Message)}
+		if l.counts(o, eviction) {
+			text := redact.Sprintf("has lost the pod %s: Evicted: %s", eviction.InvolvedObject.Name, eviction.Message)
+			worst = Finding{Verdict: protocol.VerdictFail, Text: text}
 		}
 	}
 	for i := range o.Pods {
@@ -102,10 +103,23 @@ func (l Look) before(uid types.UID) protocol.PodSight {
 	return cmp.Or(l.Before, &protocol.Sight{}).Pods[Key(uid)]
 }
 
-// Unsettled reports whether an object may have lost a pod since the last look: it lacks one, or one is new or going.
+// counts reports whether an eviction has come about since the last look, or is one that the last has not heard of yet.
+func (l Look) counts(o Object, eviction corev1.Event) bool {
+	before, known := l.Before.Pods[Key(eviction.InvolvedObject.UID)]
+	if known {
+		return !before.Ails
+	}
+	return !l.before(o.UID).Ails && eviction.LastTimestamp.Unix() > l.Before.Since
+}
+
+// eventLag is how long after the successor of an evicted pod the kubelet's event is still looked for.
+const eventLag = time.Minute
+
+// Unsettled reports whether an object may have lost a pod lately: it lacks one, or one is new or going.
 func (l Look) Unsettled(o Object) bool {
 	return l.Before != nil && (!o.State.Done || slices.ContainsFunc(o.Pods, func(pod corev1.Pod) bool {
-		return l.before(pod.UID).ReadySince == 0 || pod.DeletionTimestamp != nil || !pods.Is(&pod, corev1.PodReady)
+		late := pod.CreationTimestamp.Unix() >= l.Before.Since && l.Now.Sub(pod.CreationTimestamp.Time) < eventLag
+		return late || l.before(pod.UID).ReadySince == 0 || pod.DeletionTimestamp != nil || !pods.Is(&pod, corev1.PodReady)
 	}))
 }
 

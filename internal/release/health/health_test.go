@@ -125,3 +125,26 @@ func TestWhatASoakMakesOfADependentsNewPodAndOfAGate(t *testing.T) {
 	require.Equal(t, protocol.VerdictPass, second(Object{Dependent: true, Ailing: []types.UID{"one"}}, replaced(time.Hour)))
 	require.Equal(t, protocol.VerdictFail, second(Object{}, func(pod *corev1.Pod) { pod.Status.Conditions[0].LastTransitionTime = ago(time.Second) }))
 }
+
+func TestAnEvictionCountsWhenItsEventComesLateOrItsPodWasNeverSeenReady(t *testing.T) {
+	successor := corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "new", CreationTimestamp: ago(20 * time.Second)}}
+	readiness(corev1.ConditionTrue, 10*time.Second)(&successor)
+	for name, c := range map[string]struct {
+		seen map[string]protocol.PodSight
+		age  time.Duration
+		want protocol.Verdict
+	}{
+		"its pod was on its way out at the first look": {map[string]protocol.PodSight{"old": {}}, 2 * time.Minute, protocol.VerdictFail},
+		"its event is late":                            {map[string]protocol.PodSight{}, 25 * time.Second, protocol.VerdictFail},
+		"it was before the soak":                       {map[string]protocol.PodSight{}, 2 * time.Minute, protocol.VerdictPass},
+		"its workload has ailed before":                {map[string]protocol.PodSight{"workload": {Ails: true}}, time.Second, protocol.VerdictPass},
+	} {
+		c.seen["new"] = sightOf(&successor)
+		look := Look{Now: now, Before: &protocol.Sight{Since: ago(time.Minute).Unix(), Pods: c.seen}}
+		look.Next = &protocol.Sight{Pods: map[string]protocol.PodSight{}}
+		o := Object{UID: "workload", State: ready.State{Done: true}, Workload: true, Pods: []corev1.Pod{successor}}
+		require.True(t, look.Unsettled(o), name)
+		o.Evictions = []corev1.Event{{InvolvedObject: corev1.ObjectReference{UID: "old"}, LastTimestamp: ago(c.age)}}
+		require.Equal(t, c.want, look.Judge(o).Verdict, name)
+	}
+}

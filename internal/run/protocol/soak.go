@@ -89,7 +89,9 @@ type Samples struct {
 // Sight is what one look at a soak's health leaves for the next, which learns from it what has happened in between.
 // Pods and workloads go by the beginnings of their UIDs.
 type Sight struct {
-	Pods map[string]PodSight `json:"pods,omitempty"`
+	// Since is when the first look began, in seconds.
+	Since int64               `json:"since,omitempty"`
+	Pods  map[string]PodSight `json:"pods,omitempty"`
 	// Generations has that of each workload whose pods' template has been found to be the revision's.
 	Generations map[string]int64 `json:"generations,omitempty"`
 	// Dependents are the releases that are not on trial themselves, and need one that is.
