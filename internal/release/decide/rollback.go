@@ -20,7 +20,7 @@ func Expected(history record.History, books *ledger.Ledger, me ledger.Party, goa
 	switch undoes := target.Undoes.Run != ""; {
 	case undoes && undoing.Moved != "":
 		return fault.Supersededf("%s", redact.Own(undoing.Moved))
-	case goal == protocol.GoalRollback && target.Expect > 0 && newest.Revision > target.Expect && RollsBackTo(newest.MarkOrEmpty(), target.Revision):
+	case goal == protocol.GoalRollback && target.Expect > 0 && newest.Revision >= target.Expect && RollsBackTo(newest.MarkOrEmpty(), target.Revision):
 		return nil
 	case undoes && undoing.Last == 0 && newest.Revision == target.Expect:
 		return fault.Supersededf("another run has committed revision %d since, which is left alone", target.Expect)

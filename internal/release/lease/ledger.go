@@ -40,6 +40,9 @@ func ledgerIn(lease *coordinationv1.Lease) (*ledger.Ledger, error) {
 		}
 	}
 	stored.Stamp = stampOf(lease.ResourceVersion)
+	if holder := holderOf(lease); holder != nil {
+		stored.Holder = holder.Run
+	}
 	return stored, nil
 }
 

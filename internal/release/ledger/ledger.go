@@ -33,6 +33,10 @@ type Ledger struct {
 
 	// Stamp is the cluster's count of writes when the ledger was last written, or 0 if it never was.
 	Stamp uint64 `json:"-"`
+	// Holder is the run that has the release's lock, or has left it behind.
+	Holder string `json:"-"`
+	// Untidy says that a record before the newest still counts as deployed.
+	Untidy bool `json:"-"`
 }
 
 // Entry is one revision, or one uninstall. It holds no value.

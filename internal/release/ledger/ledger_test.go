@@ -81,6 +81,21 @@ func TestAnUndoingTakesBackExactlyWhatIsOpen(t *testing.T) {
 	}
 }
 
+func TestAnUndoingIsOwedUntilItsLastWrites(t *testing.T) {
+	killed, me := provisional("killed"), provisional("me")
+	for name, leave := range map[string]func(*kept){
+		"the lock":            func(k *kept) { k.Holder = killed.Run },
+		"a deployed revision": func(k *kept) { k.history[1].Status = release.StatusDeployed },
+	} {
+		k := installed().deploy(killed, "v2").undo(killed, 1)
+		k.Holder = "another"
+		require.Empty(t, k.Owed(), name)
+		k.then(leave).Sync(k.history, me)
+		require.Equal(t, protocol.GoalRollback, k.Owed(), name)
+		require.Equal(t, Undoing{Keeps: 1, Last: 3}, k.Undoing(protocol.Scope{Run: me.Run, Owed: true}, me), name)
+	}
+}
+
 func TestNothingIsDueForDeletionBeforeTheCommitOrAfterAnUndoing(t *testing.T) {
 	me := provisional("me")
 	dropped := func() *kept {

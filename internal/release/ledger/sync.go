@@ -34,6 +34,7 @@ func (l *Ledger) Sync(history record.History, me Party) {
 		l.add(head, me)
 	}
 	l.followUninstall(history.Newest(), me)
+	l.Untidy = history.Untidy()
 }
 
 // entryOf returns all that a record's metadata says.

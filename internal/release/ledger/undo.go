@@ -48,6 +48,8 @@ func (l *Ledger) Undoing(scope protocol.Scope, me Party) Undoing {
 			undoing.Last = top.Revision
 		}
 		return undoing
+	case l.undoneUntidily():
+		return Undoing{Keeps: top.Source, Last: top.Revision} // A rollback to there finds it done, and tidies up.
 	case top.Undoes && top.State == Committed:
 		return Undoing{}
 	case goes(top) && (top.By(scope.Run) || l.Overtaken(me) == ""):
@@ -88,6 +90,12 @@ func (l *Ledger) settled() []Entry {
 	return entries
 }
 
+// undoneUntidily reports whether an undoing has worked, and its run has not come to its last writes.
+func (l *Ledger) undoneUntidily() bool {
+	last := l.Last()
+	return last.Undoes && last.State == Committed && last.Good() && (l.Untidy || last.By(l.Holder))
+}
+
 // Owed returns the remedy of a rejection that somebody has decided on or begun, and has not finished.
 func (l *Ledger) Owed() protocol.Goal {
 	entries := l.settled()
@@ -98,6 +106,8 @@ func (l *Ledger) Owed() protocol.Goal {
 	switch {
 	case top.uninstalls() && top.Outcome != Done && len(entries) > 1 && entries[len(entries)-2].Remedy == protocol.GoalUninstall:
 		return protocol.GoalUninstall
+	case l.undoneUntidily():
+		return protocol.GoalRollback
 	case top.Proof.Rejection == "":
 		return ""
 	case len(entries) < len(l.Entries):
