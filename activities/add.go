@@ -2,6 +2,7 @@ package activities
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"go.temporal.io/sdk/activity"
@@ -18,14 +19,21 @@ import (
 
 // add registers an activity that is retried until it succeeds.
 func add[In, Out any](a *activities, name protocol.Activity[In, Out], do func(context.Context, In) (Out, error)) {
-	a.registry.RegisterActivityWithOptions(func(ctx context.Context, in In) (Out, error) {
+	a.registry.RegisterActivityWithOptions(func(ctx context.Context, in In) (none Out, _ error) {
+		if a.passesOn(ctx) {
+			return none, errPassedOn
+		}
 		var call protocol.Call
 		if step, ok := any(in).(protocol.StepInput); ok {
 			call = step.Common()
 		}
 		ctx, attempt := a.begin(ctx, name.Policy, call)
 		defer attempt.end()
-		return do(ctx, in)
+		out, err := do(ctx, in)
+		if errors.Is(context.Cause(ctx), errPassedOn) {
+			return none, errPassedOn
+		}
+		return out, err
 	}, activity.RegisterOptions{Name: name.Name})
 }
 
@@ -35,7 +43,7 @@ func batchOf(ctx context.Context) *batch.Batch {
 	return &batch.Batch{
 		Engine: t.engine, Sessions: t.sessions, Owner: t.owner, Now: t.clock.now,
 		GiveUp: t.clock.ours.Add(time.Duration(t.call.RetryFor)),
-		Pause:  func(faults int) time.Duration { return retryDelay(t.policy, faults) },
+		Pause:  func(faults int) time.Duration { return retryDelay(t.policy, faults) }, Stumbled: func() { t.stumble(ctx) },
 	}
 }
 

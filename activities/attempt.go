@@ -30,6 +30,7 @@ type attempt struct {
 	clock   clock
 	started time.Time
 	end     func()
+	cancel  context.CancelCauseFunc
 
 	mu       sync.Mutex
 	progress protocol.Progress
@@ -50,7 +51,8 @@ func (a *activities) begin(ctx context.Context, policy protocol.Policy, call pro
 		_ = activity.GetHeartbeatDetails(ctx, &t.progress)  // Without them the clocks only start again.
 		t.progress.Step, t.progress.Output = call.Step, nil // A hook's log is read anew.
 	}
-	ctx, cancel := context.WithCancel(context.WithValue(ctx, attemptKey{}, t))
+	ctx, t.cancel = context.WithCancelCause(context.WithValue(ctx, attemptKey{}, t))
+	cancel := func() { t.cancel(nil) }
 	// A step that is cancelled still waits for the write that it has sent.
 	alive, ended := context.WithCancel(context.WithoutCancel(ctx))
 	a.running.Add(1)

@@ -69,6 +69,18 @@ func (a *activities) upload(ctx context.Context, in protocol.UploadInput) (proto
 			return result, err
 		}
 		stored, err := a.store.Commit(ctx, in.Upload, in.Index+1)
+		if err == nil && in.Run != "" {
+			err = a.store.KeepFor(ctx, stored.ID, in.Run)
+		}
 		return protocol.UploadResult{Bundle: stored.ID, Work: stored.Work}, err
 	})
+}
+
+func (a *activities) inspect(ctx context.Context, in protocol.InspectInput) (protocol.InspectPage, error) {
+	b := batchOf(ctx)
+	page, err := b.Answer(ctx, in)
+	if err != nil || page.Bundle == "" || a.store == nil {
+		return page, err
+	}
+	return batch.Persist(ctx, b, func() (protocol.InspectPage, error) { return page, a.store.KeepFor(ctx, page.Bundle, in.Of) })
 }

@@ -23,6 +23,9 @@ func (t *attempt) fail(ctx context.Context, err error) error {
 		return ctx.Err() // Only the workflow knows whether anybody cancelled.
 	}
 	treatment, message := fault.Classify(err), redact.Clip(err.Error())
+	if treatment.OfTheRoad() || treatment.Barred {
+		t.reach.doubted.Store(true)
+	}
 	end := func(message, errorType string) error {
 		details := protocol.Failure{Remarks: t.remark(protocol.Remarks{}), Reason: treatment.Reason}
 		details.Untouched = treatment.Foreseen && activity.GetInfo(ctx).Attempt == 1

@@ -67,6 +67,7 @@ type activities struct {
 	store *clusterstore.Store
 	// running counts the activities under way.
 	running atomic.Int64
+	reach   reach
 
 	// checks has a place for each check for changes under way.
 	checks chan struct{}
@@ -154,7 +155,7 @@ func (a *activities) register() {
 		return protocol.Worker{Version: protocol.Version}, nil
 	})
 	a.registry.RegisterActivityWithOptions(a.awaitStack, activity.RegisterOptions{Name: protocol.AwaitStack.Name})
-	addFinal(a, protocol.Inspect, inBatch((*batch.Batch).Answer))
+	addFinal(a, protocol.Inspect, a.inspect)
 	addFinal(a, protocol.Upload, a.upload)
 	add(a, protocol.CheckDrift, checkDrift)
 }

@@ -2,8 +2,11 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
+
+	"go.temporal.io/api/serviceerror"
 
 	"go.temporal.io/sdk/client"
 
@@ -40,5 +43,12 @@ func collectOnce(ctx context.Context, c client.Client, store *clusterstore.Store
 			inUse[id] = true
 		}
 	}
-	return store.Collect(ctx, func(id string) bool { return inUse[id] }, ttl)
+	isOpen := func(ctx context.Context, run string) (bool, error) {
+		described, err := c.DescribeWorkflowExecution(ctx, run, "")
+		if _, unknown := errors.AsType[*serviceerror.NotFound](err); unknown {
+			return false, nil
+		}
+		return outcome.Open(described.GetWorkflowExecutionInfo()), err
+	}
+	return store.Collect(ctx, clusterstore.Uses{Listed: func(id string) bool { return inUse[id] }, Open: isOpen}, ttl)
 }

@@ -20,10 +20,7 @@ func rolloutWorkflow(root workflow.Context, input json.RawMessage) (protocol.Res
 	d.listen(root, ctx, rolloutOrders, r.Unread)
 	r.Unread = nil
 	onEvent(ctx, d, protocol.ClusterSignal, r.ChildNoted)
-	onEvent(ctx, d, protocol.HandOverSignal, func(sent protocol.HandOver) {
-		r.HandedOver(sent)
-		remember(ctx, protocol.MemoLateBundles, r.LateBundles)
-	})
+	onEvent(ctx, d, protocol.HandOverSignal, r.HandedOver)
 	return d.drive(ctx)
 }
 

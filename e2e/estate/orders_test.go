@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
@@ -32,6 +34,24 @@ func TestAReleaseThatIsCancelledBeforeItsWaveIsNotDeployed(t *testing.T) {
 	s.Must("approve", deploy.RunID())
 	deploy.Wait().Exits(3).Phases("db:deployed web:deployed docs:deployed db:cancelled web:blocked docs:deployed")
 	s.wantHistories("db", installed, "", "")
+}
+
+func TestATokenThatRunsOutDuringAFreezeStopsNothing(t *testing.T) {
+	t.Parallel()
+	s, repo := newEstate(t), testrepo.HTTP(t, testrepo.Options{})
+	s.share("eu")
+	repo.Publish(testrepo.Files("db", "1.0.0"))
+	s.Stack("repositories: [{name: corp, url: '" + repo.URL + "', auth: {tokenEnv: TOKEN}}]\nreleases: [{name: db, chart: corp/db}]\n" + onEU)
+	s.Env = s.With("TOKEN=first", "HELMFLOW_ENVIRONMENT=production")
+	s.Must("freeze", "--reason", "sale")
+	deploy := s.Start("deploy")
+	deploy.Await("frozen")
+	repo.Intercept(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
+	s.workers["eu"].Kill()
+	s.startWorker("eu")
+	s.Must("unfreeze")
+	deploy.Wait().Exits(0)
+	require.Contains(t, s.on["eu"].Kubectl("get", "secrets", "-l", "name=db", "-o", "jsonpath={..annotations}"), repo.Publish(testrepo.Files("db", "1.0.0")).Digest)
 }
 
 func TestATokenThatRunsOutStopsNeitherALaterWaveNorARetriedJob(t *testing.T) {

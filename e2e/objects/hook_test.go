@@ -1,8 +1,11 @@
 package objects_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestARepeatedInstallAdoptsWhatItsHooksHaveMade(t *testing.T) {
@@ -168,4 +171,22 @@ func TestAHooksLogIsShownByItsOutputPolicy(t *testing.T) {
 		t.Errorf("the output is %q", output)
 	}
 	l.holds(logged("loud", "hook-succeeded", "succeed")).Must("upgrade", "r", "./c").Says(lastLine)
+}
+
+func TestWhatAHooksPodNeedsGoesBeforeIt(t *testing.T) {
+	l := newLab(t, "timeout: 60s")
+	early := func(name string) string { return annotated(name, hook("pre-install")) }
+	l.deploy(
+		strings.Replace(job(early("a-migrate"), "", "succeed"), "restartPolicy: Never", "restartPolicy: Never, serviceAccountName: migrator", 1),
+		object("v1", "ServiceAccount", early("migrator"), ""), object("rbac.authorization.k8s.io/v1", "Role", early("reads"), ""),
+		object("rbac.authorization.k8s.io/v1", "RoleBinding", early("may"), "roleRef: {kind: Role, name: reads}, subjects: [{kind: ServiceAccount, name: migrator}]"),
+		configMap(early("other"), ""),
+	)
+	var created []string
+	for _, write := range l.Writes() {
+		if name := write.Name; slices.Contains([]string{"a-migrate", "migrator", "reads", "may", "other"}, name) && !slices.Contains(created, name) {
+			created = append(created, name)
+		}
+	}
+	require.Equal(t, []string{"may", "migrator", "reads", "a-migrate", "other"}, created)
 }

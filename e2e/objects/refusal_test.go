@@ -1,6 +1,7 @@
 package objects_test
 
 import (
+	"crypto/rand"
 	"testing"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -55,4 +56,21 @@ func TestAnUpgradeNeedsNoRightToTheChartsNewCRDs(t *testing.T) {
 	l.deploy(plain)
 	l.Write("c/crds/widget.yaml", l.manifest(crd("", "", "")))
 	l.deploy(plain).Says("crds/ could not be installed", "forbidden")
+}
+
+func TestARecordThatIsTooLargeNamesItsLargestFiles(t *testing.T) {
+	l := newLab(t).holds(secret("s", `data: {a: {{ .Files.Get "files/model.bin" | b64enc }} }`))
+	noise := make([]byte, 500_000)
+	_, _ = rand.Read(noise)
+	l.Write("c/files/model.bin", string(noise))
+	l.Run("validate").Exits(2).Says("too large for its record", "files/model.bin (6")
+	l.Run("deploy").Exits(1).Says("files/model.bin (6")
+}
+
+func TestARollbackAdvisesNoSettingThatItLacks(t *testing.T) {
+	l := newLab(t)
+	l.deploy(configMap("c", ""))
+	l.deploy()
+	l.create(configMap("c", ""))
+	l.Run("rollback", l.Namespace+"/r").Exits(1).Says("a rollback adopts nothing").NeverSays("set takeOwnership")
 }

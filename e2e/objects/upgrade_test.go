@@ -326,3 +326,18 @@ func TestAnUpdatedCRDLosesWhatTheChartHasDropped(t *testing.T) {
 	l.deploy(plain)
 	l.want(widgetCRD, ".spec.names.categories", "")
 }
+
+func TestAWholeNumberKeepsItsDigitsAndWhatHelmHasDeployedStays(t *testing.T) {
+	l := newLab(t, "values: [{id: 1234567}]")
+	l.mode = harness.Mode{}
+	l.holds(configMap("c", `data: {id: "{{ .Values.id }}", kind: "{{ kindOf .Values.id }}"}`))
+	l.Write("values.yaml", "id: 1234567")
+	l.Helm("install", "r", "./c", "-f", "values.yaml")
+	l.Must("deploy").Says("unchanged")
+	l.want("cm/c", ".data.id", "1.234567e+06")
+	l.Must("deploy", "--redeploy")
+	l.want("cm/c", ".data.id} {.data.kind", "1234567 float64")
+	l.Must("deploy", "--set", "r:id=1234567")
+	l.want("cm/c", ".data.id} {.data.kind", "1234567 int64")
+	l.Must("deploy", "--set", "r:id=1234567").Says("unchanged")
+}

@@ -95,7 +95,11 @@ func packAndParse(ctx context.Context, resolved *stackfile.Resolved) error {
 			}
 		}
 	}
-	here := offline.New(offline.Options{})
+	capabilities, err := new(templateOptions).capabilities()
+	if err != nil {
+		return err
+	}
+	here := offline.New(offline.Options{Capabilities: capabilities})
 	defer here.Close()
 	var faults stackfile.Faults
 	for i, err := range here.Parse(ctx, local) {

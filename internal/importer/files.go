@@ -44,7 +44,7 @@ func (c *conversion) generate(r *release, from node, objects []node) {
 	path := localPath(filepath.Join(c.options.ManifestsDir, safe("namespace")+"."+safe("name")+".yaml"))
 	file := &generatedFile{File: File{Path: path}, entry: text(path), objects: objects}
 	if file.Private = slices.ContainsFunc(objects, func(o node) bool { return o.groupKind() == "Secret" }); file.Private {
-		c.warn("%s gets a Secret as unencrypted as the source has it: encrypt the file with SOPS before you commit it", path)
+		c.warnAt(path, "gets a Secret as unencrypted as the source has it: encrypt the file with SOPS before you commit it")
 	}
 	r.add("manifests", file.entry)
 	c.files = append(c.files, file)

@@ -97,7 +97,7 @@ func carries(c *conversion, k *cluster, o node) bool {
 	case strings.HasSuffix(group, ".toolkit.fluxcd.io"), group == "fluxcd.controlplane.io":
 		c.warn("objects of the kind %s of %s only steer Flux, and are left out", o.kind(), group)
 	case label("part-of") == "flux" && label("instance") != "" && strings.HasSuffix(o.object.File, "gotk-components.yaml"):
-		c.warn("%s: Flux's own installation is left out", o.object.File)
+		c.warnAt(o.object.File, "Flux's own installation is left out")
 	case copied && !isNeededBesideValues(c, o):
 	case isLeftAlone(o):
 		c.warn("%s: %s %s is left out, as it tells Flux not to apply it", o.place(), o.kind(), o.name())

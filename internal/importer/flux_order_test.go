@@ -1,8 +1,11 @@
 package importer
 
 import (
+	"fmt"
 	"maps"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestTheOrderOfKustomizationsBecomesNeeds(t *testing.T) {
@@ -57,4 +60,13 @@ func TestTheOrderOfKustomizationsBecomesNeeds(t *testing.T) {
 			losses: []string{"cluster/ks.yaml:7: spec.healthChecks[0]: ...only for its own objects"},
 		},
 	})
+}
+
+func TestAWarningThatHoldsForManyPlacesIsGivenOnce(t *testing.T) {
+	c := &conversion{notes: newNotes()}
+	for i := range 56 {
+		c.warnAt(fmt.Sprint("a.yaml:", i), "is left out")
+		c.warnAt("a.yaml:0", "is left out")
+	}
+	require.Equal(t, []string{"a.yaml:0: is left out (also a.yaml:1; a.yaml:2; a.yaml:3; and 52 more)"}, c.allWarnings())
 }

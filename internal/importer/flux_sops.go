@@ -84,6 +84,6 @@ func (n node) warnOfEncryption() {
 	c := n.object.conversion
 	c.warn(sopsNeedsKey)
 	if n.object.substituted {
-		c.warn("%s: Flux also substitutes ${...} and $$ in the decrypted text, and helmflow does not: check that it has none", n.object.File)
+		c.warnAt(n.object.File, "Flux also substitutes ${...} and $$ in the decrypted text, and helmflow does not: check that it has none")
 	}
 }

@@ -125,7 +125,7 @@ func Import(ctx context.Context, options Options) (Result, error) {
 		return Result{}, err
 	}
 	slices.SortStableFunc(c.losses, func(a, b Loss) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
-	return Result{YAML: text, Files: c.namedFiles(), Losses: c.losses, Warnings: c.warnings}, nil
+	return Result{YAML: text, Files: c.namedFiles(), Losses: c.losses, Warnings: c.allWarnings()}, nil
 }
 
 // conversion holds the state of one Import.

@@ -229,7 +229,7 @@ func (n node) lose(format string, args ...any) {
 }
 
 func (n node) warn(format string, args ...any) {
-	n.object.conversion.warn("%s: %s: %s", n.place(), n.field(), fmt.Sprintf(format, args...))
+	n.object.conversion.warnAt(n.place()+": "+n.field(), fmt.Sprintf(format, args...))
 }
 
 const noSuchSetting = "helmflow has no such setting"

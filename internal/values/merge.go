@@ -92,19 +92,5 @@ func mergeInto(dst, src map[string]any) {
 }
 
 func clone(value any) any {
-	switch value := value.(type) {
-	case map[string]any:
-		out := make(map[string]any, len(value))
-		for key, item := range value {
-			out[key] = clone(item)
-		}
-		return out
-	case []any:
-		out := make([]any, len(value))
-		for i, item := range value {
-			out[i] = clone(item)
-		}
-		return out
-	}
-	return value
+	return eachLeaf(value, nil, func(leaf, _ any) any { return leaf })
 }

@@ -71,7 +71,8 @@ func decrypt(ctx context.Context, text []byte) ([]byte, error) {
 		format = "json"
 	}
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, "sops", "--decrypt", "--input-type", format, "--output-type", format, file.Name())
+	// Before 3.9 sops looks for the file among the creation rules of a .sops.yaml, even to decrypt it.
+	cmd := exec.CommandContext(ctx, "sops", "--config", os.DevNull, "--decrypt", "--input-type", format, "--output-type", format, file.Name())
 	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
 	plain, err := cmd.Output()
 	if errors.Is(err, exec.ErrNotFound) {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
@@ -47,8 +48,11 @@ func TestSOPSFilesAreDecryptedAndSensitive(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("HOME", dir)
+	here := t.TempDir()
+	write(t, here, ".sops.yaml", "stores: [no sops reads this]")
+	t.Chdir(here)
 	for name, plain := range map[string]string{"v.yaml": "password: hunter2\n", "v.json": `{"password": "hunter2"}`} {
-		encrypted, err := exec.CommandContext(t.Context(), sops, "--encrypt", "--age", key.Recipient().String(), write(t, dir, name, plain)).Output()
+		encrypted, err := exec.CommandContext(t.Context(), sops, "--config", os.DevNull, "--encrypt", "--age", key.Recipient().String(), write(t, dir, name, plain)).Output()
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -2,9 +2,12 @@ package clusterstore
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,11 +18,22 @@ import (
 // pageSize bounds the memory of a listing, as a typed client also gets the chunks' data.
 const pageSize = 20
 
+// annotationRun begins the key under which a bundle names each of its runs. Beyond manyRuns, those that have ended are dropped.
+const annotationRun, manyRuns = "run.helmflow.io/", 20
+
+// Uses is what Temporal knows of bundles.
+type Uses struct {
+	// Listed reports whether a list of open workflows names the bundle. A list may lack any workflow.
+	Listed func(id string) bool
+	// Open reports whether a run is, by a consistent call.
+	Open func(ctx context.Context, run string) (bool, error)
+}
+
 // Collect removes the bundles that are not in use and were last committed more
 // than olderThan ago, and the chunks of that age that belong to no bundle.
-// olderThan must exceed the time from the first chunk of an upload to the moment
-// when inUse knows of its run, plus the skew of the workers' clocks.
-func (s *Store) Collect(ctx context.Context, inUse func(id string) bool, olderThan time.Duration) error {
+// olderThan must exceed the time from the first chunk of an upload to the
+// start of its run, plus the skew of the workers' clocks.
+func (s *Store) Collect(ctx context.Context, uses Uses, olderThan time.Duration) error {
 	cutoff := s.now().Add(-olderThan)
 	// Chunks are listed first. A commit that the list of indexes misses has then
 	// either renewed its chunks before, or changes the versions listed here.
@@ -33,11 +47,9 @@ func (s *Store) Collect(ctx context.Context, inUse func(id string) bool, olderTh
 	}
 	needed := map[string]bool{}
 	for _, index := range indexes {
-		removed := false
-		if usedBefore(index, cutoff) && !inUse(strings.TrimPrefix(index.Name, s.name(partIndex, "")+"-")) {
-			if removed, err = s.remove(ctx, index); err != nil {
-				return err
-			}
+		removed, err := s.collectOne(ctx, index, uses, cutoff)
+		if err != nil {
+			return err
 		}
 		if !removed {
 			needed[index.Annotations[annotationUpload]] = true
@@ -51,6 +63,42 @@ func (s *Store) Collect(ctx context.Context, inUse func(id string) bool, olderTh
 		}
 	}
 	return nil
+}
+
+func (s *Store) collectOne(ctx context.Context, index metav1.ObjectMeta, uses Uses, cutoff time.Time) (removed bool, _ error) {
+	expired := usedBefore(index, cutoff) && !uses.Listed(strings.TrimPrefix(index.Name, s.name(partIndex, "")+"-"))
+	if !expired && len(index.Annotations) <= manyRuns {
+		return false, nil
+	}
+	ended := map[string]*string{}
+	for key, note := range index.Annotations {
+		stamp, run, _ := strings.Cut(note, " ")
+		if since, _ := time.Parse(time.RFC3339Nano, stamp); !strings.HasPrefix(key, annotationRun) || since.After(cutoff) {
+			continue // A run that has only just uploaded it may be yet to start.
+		}
+		open, err := uses.Open(ctx, run)
+		if err != nil {
+			return false, err
+		}
+		if expired = expired && !open; !open {
+			ended[key] = nil
+		}
+	}
+	if expired {
+		return s.remove(ctx, index)
+	}
+	if len(ended) == 0 {
+		return false, nil
+	}
+	var patch struct {
+		Metadata struct {
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.Annotations = ended
+	encoded, _ := json.Marshal(patch)                                                             // It is plain data.
+	_, _ = s.secrets.Patch(ctx, index.Name, types.MergePatchType, encoded, metav1.PatchOptions{}) // The next round tries again.
+	return false, nil
 }
 
 func (s *Store) list(ctx context.Context, part string) (found []metav1.ObjectMeta, err error) {

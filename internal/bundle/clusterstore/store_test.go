@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"math/rand/v2"
 	"os"
@@ -99,7 +100,13 @@ func stored(t *testing.T) []corev1.Secret {
 	return must(secrets.List(t.Context(), metav1.ListOptions{LabelSelector: labelStore + "=" + workerAt(t, 0).scope})).Items
 }
 
-func unused(string) bool { return false }
+// uses has a list of workflows that names some bundles, and one run that is open.
+func uses(listed ...string) Uses {
+	return Uses{
+		Listed: func(id string) bool { return slices.Contains(listed, id) },
+		Open:   func(_ context.Context, run string) (bool, error) { return run == "open-run", nil },
+	}
+}
 
 func TestWorkersThatStartAtOnceShareOneKey(t *testing.T) {
 	recipients := make([]string, 8)
@@ -122,7 +129,7 @@ func TestALargeBundleRestsSealedOnceAndReachesAnotherWorker(t *testing.T) {
 			t.Errorf("%s gave %s, not %s", upload, again, id)
 		}
 	}
-	check(t, workerAt(t, 2*time.Hour).Collect(t.Context(), func(other string) bool { return other == id }, time.Hour))
+	check(t, workerAt(t, 2*time.Hour).Collect(t.Context(), uses(id), time.Hour))
 	if got := must(workerAt(t, 0).Load(t.Context(), id)); !bytes.Equal(must(bundle.Encode(got.Stack)), data) {
 		t.Error("another bundle came back")
 	}
@@ -156,7 +163,7 @@ func TestCollectSparesWhatIsYoungOrInUse(t *testing.T) {
 	put(t, early, "abandoned", encoded("abandoned", 1))
 	young := store(t, late, "young", encoded("young", 1))
 	put(t, late, "under way", encoded("under way", 1))
-	check(t, late.Collect(ctx, func(id string) bool { return id == open }, time.Hour))
+	check(t, late.Collect(ctx, uses(open), time.Hour))
 
 	if left := stored(t); len(left) != 1+2+2+1 {
 		t.Errorf("%d Secrets are left", len(left))
@@ -165,6 +172,22 @@ func TestCollectSparesWhatIsYoungOrInUse(t *testing.T) {
 		must(late.Load(ctx, id))
 	}
 	missing(t, late, old)
+}
+
+func TestABundleStaysForItsRunThoughNoListHasThat(t *testing.T) {
+	ctx, early, late := t.Context(), workerAt(t, 0), workerAt(t, 2*time.Hour)
+	needed, done := store(t, early, "a", encoded("needed", 1)), store(t, early, "b", encoded("done", 1))
+	check(t, errors.Join(early.KeepFor(ctx, needed, "open-run"), early.KeepFor(ctx, done, "ended")))
+	store(t, early, "a plan's", encoded("needed", 1))
+	for i := range 2 * manyRuns {
+		check(t, early.KeepFor(ctx, needed, fmt.Sprint("ended-", i)))
+	}
+	check(t, late.Collect(ctx, uses(), time.Hour))
+	must(late.Load(ctx, needed))
+	missing(t, late, done)
+	if index := must(late.get(ctx, late.name(partIndex, needed))); len(index.Annotations) > manyRuns {
+		t.Errorf("the runs that have ended are still named: %v", index.Annotations)
+	}
 }
 
 // interrupted runs something else before each of a collector's requests.
@@ -196,7 +219,7 @@ func TestACommitAtAnyPointOfACollectionSurvivesIt(t *testing.T) {
 						store(t, workerAt(t, 2*time.Hour), upload, data)
 					}
 				}}
-				check(t, collector.Collect(t.Context(), unused, time.Hour))
+				check(t, collector.Collect(t.Context(), uses(), time.Hour))
 				if _, err := workerAt(t, 0).Load(t.Context(), id); err != nil || seen <= point {
 					t.Errorf("commit before request %d of %d: %v", point+1, seen, err)
 				}

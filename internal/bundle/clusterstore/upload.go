@@ -3,6 +3,7 @@ package clusterstore
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -101,11 +102,23 @@ func (s *Store) writeIndex(ctx context.Context, id, upload string, chunks int) (
 			return err
 		}
 		// Unconditional: whichever of two equal uploads wins, the index is right.
-		if _, err = s.secrets.Update(ctx, index, metav1.UpdateOptions{}); !fault.Absent(err) && !apierrors.IsConflict(err) {
+		if err = s.annotate(ctx, index.Name, index.Annotations); !fault.Absent(err) {
 			return err
 		}
 	}
 	return fault.Transientf(fault.CauseConflict, "%w", err)
+}
+
+// KeepFor notes that a run uses a bundle. Collect then leaves it until Temporal itself says that the run has ended.
+func (s *Store) KeepFor(ctx context.Context, id, run string) error {
+	now := s.stamp()
+	return s.annotate(ctx, s.name(partIndex, id), map[string]string{annotationRun + digest(run): now + " " + run, annotationUsed: now})
+}
+
+func (s *Store) annotate(ctx context.Context, name string, annotations map[string]string) error {
+	patch, _ := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Annotations: annotations}}) // It is plain data.
+	_, err := s.secrets.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
 }
 
 type reader func(ctx context.Context, name string) (*corev1.Secret, error)

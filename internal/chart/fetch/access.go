@@ -3,9 +3,8 @@ package fetch
 import (
 	"cmp"
 	"context"
+	"net/url"
 	"strings"
-
-	"oras.land/oras-go/v2/registry/remote/credentials"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
@@ -14,7 +13,7 @@ import (
 )
 
 // withSecret fills in what access leaves open from the Secret that it names.
-func withSecret(ctx context.Context, access api.Access, host string, request Request) (api.Access, error) {
+func withSecret(ctx context.Context, access api.Access, target *url.URL, request Request) (api.Access, error) {
 	if access.Secret == "" {
 		return access, nil
 	}
@@ -25,12 +24,12 @@ func withSecret(ctx context.Context, access api.Access, host string, request Req
 	if err != nil {
 		return access, redact.Errorf("read the credentials in Secret %s: %w", access.Secret, err)
 	}
-	login, err := secretLogin(ctx, data, host)
+	login, err := secretLogin(ctx, data, target)
 	if err != nil { // Its text quotes the Secret.
 		return access, fault.Permanentf("the Docker configuration in Secret %s is not valid", access.Secret)
 	}
 	if login.Username == "" && login.Token == "" && len(data["ca.crt"]) == 0 && len(data["tls.crt"]) == 0 {
-		return access, fault.Permanentf("there are no credentials for %s in Secret %s: it needs username and password, token, .dockerconfigjson, ca.crt, or tls.crt and tls.key", host, access.Secret)
+		return access, fault.Permanentf("there are no credentials for %s in Secret %s: it needs username and password, token, .dockerconfigjson, ca.crt, or tls.crt and tls.key", target.Host+target.Path, access.Secret)
 	}
 	if access.Username == "" && access.Token == "" {
 		access.Username, access.Password, access.Token = login.Username, login.Password, login.Token
@@ -44,7 +43,7 @@ func withSecret(ctx context.Context, access api.Access, host string, request Req
 	return access, nil
 }
 
-func secretLogin(ctx context.Context, data map[string][]byte, host string) (api.Access, error) {
+func secretLogin(ctx context.Context, data map[string][]byte, target *url.URL) (api.Access, error) {
 	// A Secret made from a file or with echo ends in a line break.
 	line := func(key string) string { return strings.TrimRight(string(data[key]), "\r\n") }
 	login := api.Access{Username: line("username"), Password: line("password"), Token: line("token")}
@@ -52,10 +51,18 @@ func secretLogin(ctx context.Context, data map[string][]byte, host string) (api.
 	if login.Username != "" || login.Token != "" || config == "" {
 		return login, nil
 	}
-	// This store runs no credential helper, whatever the Secret names.
-	store, err := credentials.NewMemoryStoreFromDockerConfig([]byte(config))
-	if err != nil {
-		return api.Access{}, err
+	stored, err := pack.StoredLogin(ctx, []byte(config), target)
+	return stored.Access, err
+}
+
+// renewed returns the login that this machine's credential helper now gives for the same user, if that is another.
+func renewed(ctx context.Context, source pack.Source) (_ api.Access, found bool) {
+	access := source.Repository.Access
+	if source.URL.Scheme != "oci" || access.Password == "" {
+		return access, false
 	}
-	return pack.RegistryAccess(ctx, store, host)
+	login, err := new(pack.UserConfig).Registry(ctx, source.URL)
+	found = err == nil && login.Helped && login.Username == access.Username && login.Password != access.Password
+	access.Password = login.Password
+	return access, found
 }

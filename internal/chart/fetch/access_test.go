@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -62,7 +64,7 @@ func TestCredentialsComeFromASecret(t *testing.T) {
 		data[".dockerconfigjson"] = fmt.Appendf(nil, `{"auths":{%q:{"username":"ci","password":"hunter2"}}}`, repo.Host)
 		mustFetch(t, fetcher(), request)
 
-		data[".dockerconfigjson"] = []byte(`{"auths":{"x":{"auth":"aHVudGVyMg=="}}}`)
+		data[".dockerconfigjson"] = []byte(`{"auths":{"` + repo.Host + `":{"auth":"aHVudGVyMg=="}}}`)
 		require.NotContains(t, refused(t, fetcher(), request, fault.ClassPermanent, "not valid").Error(), "hunter")
 
 		readErr = fault.Mark(errors.New("no leader"), fault.Treatment{Class: fault.ClassTransient})
@@ -151,4 +153,38 @@ func TestErrorsHoldNoUserInfoOrQuery(t *testing.T) {
 			require.NotContains(t, err.Error(), "hunter")
 		}
 	}
+}
+
+func TestTheLoginWithTheLongestPathIsUsed(t *testing.T) {
+	repo := testrepo.OCI(t, testrepo.Options{Username: "ci", Password: "hunter2"})
+	publish(repo, "1.0.0")
+	const wrong, right = `{"username":"other","password":"x"}`, `{"username":"ci","password":"hunter2"}`
+	config := fmt.Sprintf(`{"auths":{"%[1]s":%[2]s,"%[1]s/chart":%[2]s,"https://%[1]s/charts/":%[3]s,"%[1]s/charts/application":%[2]s}}`, repo.Host, wrong, right)
+	home, request := testrepo.Home(t), app(repo, "1.0.0")
+	request.ReadSecret = func(context.Context, string) (map[string][]byte, error) {
+		return map[string][]byte{".dockerconfigjson": []byte(config)}, nil
+	}
+	for _, secret := range []string{"pull", ""} {
+		request.Repositories[0].Access = api.Access{PlainHTTP: true, Secret: secret}
+		for range 10 {
+			mustFetch(t, fetcher(), request)
+		}
+		testrepo.Write(t, home, map[string]string{"config.json": config})
+	}
+}
+
+func TestAHelpersTokenThatHasRunOutIsAskedForAgain(t *testing.T) {
+	repo := testrepo.OCI(t, testrepo.Options{Username: "AWS", Password: "second"})
+	publish(repo, "1.0.0")
+	home := testrepo.Write(t, testrepo.Home(t), map[string]string{
+		"config.json":            fmt.Sprintf(`{"credHelpers":{%q:"test"}}`, repo.Host),
+		"docker-credential-test": "#!/bin/sh\necho '{\"Username\":\"AWS\",\"Secret\":\"second\"}'\n",
+	})
+	require.NoError(t, os.Chmod(filepath.Join(home, "docker-credential-test"), 0o700))
+	t.Setenv("PATH", home)
+	request := app(repo, "1.0.0")
+	request.Repositories[0].Password = "first"
+	mustFetch(t, fetcher(), request)
+	request.Repositories[0].Username = "somebody"
+	_ = refused(t, fetcher(), request, fault.ClassPermanent, "401")
 }

@@ -36,7 +36,7 @@ type client struct {
 }
 
 func (f *Fetcher) connect(ctx context.Context, source pack.Source, request Request) (*client, error) {
-	access, err := withSecret(ctx, source.Repository.Access, source.URL.Host, request)
+	access, err := withSecret(ctx, source.Repository.Access, source.URL, request)
 	if err != nil {
 		return nil, err
 	}
@@ -183,6 +183,7 @@ func (c *client) open(ctx context.Context, target *url.URL, limit int64, transit
 	}
 	if transit == asStored {
 		request.Header.Set("Accept-Encoding", "identity")
+		request.Header.Set("Accept", "application/gzip,application/octet-stream") // GitHub's API otherwise describes the asset.
 	}
 	switch {
 	case !c.trusts(target):
@@ -220,7 +221,7 @@ func readAtMost(body io.Reader, limit int64, where string) ([]byte, error) {
 
 // Reach returns the transport and the whole credentials for another server that is reached as a repository is.
 func (f *Fetcher) Reach(ctx context.Context, access api.Access, host string, request Request) (http.RoundTripper, api.Access, error) {
-	access, err := withSecret(ctx, access, host, request)
+	access, err := withSecret(ctx, access, &url.URL{Scheme: "https", Host: host}, request)
 	if err != nil {
 		return nil, access, err
 	}

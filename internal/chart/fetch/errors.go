@@ -36,6 +36,10 @@ func (e statusError) Error() string {
 	return strings.TrimSpace(fmt.Sprintf("%d %s", e.code, http.StatusText(e.code)))
 }
 
+func (e statusError) refuses() bool {
+	return e.code == http.StatusUnauthorized || e.code == http.StatusForbidden
+}
+
 func newStatusError(response *http.Response) statusError {
 	var pause time.Duration
 	header := response.Header.Get("Retry-After")
@@ -98,7 +102,7 @@ func judgeStatus(where string, status statusError) error {
 			fault.Treatment{Class: fault.ClassTransient, Cause: fault.CauseRepository, RetryAfter: status.retryAfter})
 	case status.code == http.StatusNotFound:
 		return missingf("%s %w", where, errNotFound)
-	case status.code == http.StatusUnauthorized, status.code == http.StatusForbidden:
+	case status.refuses():
 		return fault.Permanentf("%s answers %w: check the chart's name and the repository's credentials", where, status)
 	}
 	return fault.Permanentf("%s answers %w", where, status)

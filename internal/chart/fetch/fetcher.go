@@ -154,6 +154,9 @@ func (f *Fetcher) local(ctx context.Context, request Request) (*archive, string,
 	if err != nil {
 		return nil, "", err
 	}
+	if request.Chart.Ref != "" { // It has been fetched ahead, under that version.
+		return opened, request.Chart.Version, nil
+	}
 	return opened, opened.Version, nil
 }
 

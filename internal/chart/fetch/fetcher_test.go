@@ -67,7 +67,7 @@ func TestVersionsResolveAsInHelm(t *testing.T) {
 		repo, f := start(t, testrepo.Options{}), fetcher()
 		publish(repo, "1.10.0", "1.2.0", "1.2.1+build.7", "2.0.0", "3.0.0-rc.1")
 		for wanted, want := range map[string]string{
-			"": "2.0.0", "1.x": "1.10.0", "1.2": "1.2.1+build.7", "1.2.0": "1.2.0", "1.2.1+build.7": "1.2.1+build.7", ">0.0.0-0": "3.0.0-rc.1",
+			"": "2.0.0", "1.x": "1.10.0", "1.2.x": "1.2.1+build.7", "1.2.0": "1.2.0", "1.2.1+build.7": "1.2.1+build.7", ">0.0.0-0": "3.0.0-rc.1",
 		} {
 			fetched := mustFetch(t, f, app(repo, wanted))
 			require.Equal(t, want, fetched.Version, wanted)

@@ -3,6 +3,7 @@ package fetch
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/Masterminds/semver/v3"
@@ -29,11 +30,10 @@ func (f *Fetcher) Newest(ctx context.Context, request Request) (Newest, error) {
 	if err != nil {
 		return Newest{}, redact.Errorf("chart %s: %w", pack.Describe(request.Chart), err)
 	}
-	if tag != "" {
-		request.Chart.Version = tag
+	found := Newest{InRange: tag}
+	if tag == "" {
+		found.InRange, _ = choose(versions, request.Chart.Version, "") // None leaves it empty.
 	}
-	var found Newest
-	found.InRange, _ = choose(versions, request.Chart.Version, "") // None leaves it empty.
 	stable, _ := choose(versions, "", "")
 	candidates := []string{stable, found.InRange}
 	if stable == "" || slices.ContainsFunc(ascending(candidates), func(v *semver.Version) bool { return v.Prerelease() != "" }) {
@@ -45,7 +45,7 @@ func (f *Fetcher) Newest(ctx context.Context, request Request) (Newest, error) {
 	return found, nil
 }
 
-// available also returns the tag that the chart's reference names, if it does.
+// available also returns the tag that the chart names, if a registry has it.
 func (f *Fetcher) available(ctx context.Context, request Request) (versions []string, tag string, _ error) {
 	source, err := new(pack.UserConfig).Locate(ctx, request.Chart, request.Repositories)
 	if err != nil {
@@ -61,7 +61,14 @@ func (f *Fetcher) available(ctx context.Context, request Request) (versions []st
 			return nil, "", err
 		}
 		err = f.tags.search(ctx, a.key, request.NotBefore, a.versions, func(listed []string) error { versions = listed; return nil })
-		return versions, a.Reference.Reference, err
+		tag = strings.ReplaceAll(a.Reference.Reference, "_", "+")
+		if tag == "" && isTag(request.Chart.Version) {
+			tag = request.Chart.Version
+		}
+		if !slices.Contains(versions, tag) {
+			tag = ""
+		}
+		return forRanges(versions), tag, err
 	case source.Name == "":
 		return nil, "", nil
 	}

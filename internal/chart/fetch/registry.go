@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
@@ -23,6 +24,7 @@ const (
 	legacyChartLayerType = "application/tar+gzip"
 	provenanceLayerType  = "application/vnd.cncf.helm.chart.provenance.v1.prov"
 	maxManifestBytes     = 4 << 20
+	maxManifests         = 64
 	maxTags              = 100_000
 )
 
@@ -59,7 +61,7 @@ func (f *Fetcher) fromRegistry(ctx context.Context, c *client, target *url.URL, 
 			listed, err := a.layers(ctx, reference)
 			if errors.Is(err, errNotFound) {
 				tags, _, _ := a.versions(ctx) // Only for the hint.
-				err = versionMissing(tags, strings.ReplaceAll(reference, "_", "+"), a.where)
+				err = tagMissing(tags, strings.ReplaceAll(reference, "_", "+"), a.where)
 			}
 			return listed, 0, err
 		},
@@ -100,19 +102,35 @@ func newArtifact(c *client, target *url.URL) (*artifact, error) {
 }
 
 func (f *Fetcher) chooseTag(ctx context.Context, a *artifact, request Request) (version string, err error) {
-	if isExact(request.Chart.Version) {
+	if isTag(request.Chart.Version) {
 		return request.Chart.Version, nil
 	}
 	err = f.tags.search(ctx, a.key, request.NotBefore, a.versions, func(versions []string) (err error) {
-		version, err = choose(versions, request.Chart.Version, a.where)
+		version, err = choose(forRanges(versions), request.Chart.Version, a.where)
 		return err
 	})
 	return version, err
 }
 
-func isExact(version string) bool {
-	_, err := semver.StrictNewVersion(strings.TrimPrefix(version, "v"))
+// isTag reports whether Helm takes a version for the tag itself, as it does with 1.2 and v1, and not for a range.
+func isTag(version string) bool {
+	_, err := semver.NewVersion(version)
 	return err == nil
+}
+
+// forRanges returns the tags that a range may choose. For Helm those are strict versions alone. Where it would
+// find none, those with a v in front will do.
+func forRanges(tags []string) []string {
+	for _, prefix := range []string{"", "v"} {
+		strict := slices.DeleteFunc(slices.Clone(tags), func(tag string) bool {
+			_, err := semver.StrictNewVersion(strings.TrimPrefix(tag, prefix))
+			return err != nil
+		})
+		if len(strict) > 0 {
+			return strict
+		}
+	}
+	return nil
 }
 
 // versions lists the tags that are versions, and their size in memory.
@@ -126,7 +144,7 @@ func (a *artifact) versions(ctx context.Context) ([]string, int, error) {
 			return errTooManyTags
 		}
 		for _, tag := range tags {
-			if version := strings.ReplaceAll(tag, "_", "+"); isExact(version) {
+			if version := strings.ReplaceAll(tag, "_", "+"); isTag(version) {
 				versions = append(versions, version)
 			}
 		}
@@ -140,8 +158,59 @@ func (a *artifact) versions(ctx context.Context) ([]string, int, error) {
 
 var errTooManyTags = redact.Errorf("too many tags")
 
+// tagMissing names the range that a user may have meant by a version such as 1.2.
+func tagMissing(versions []string, tag, where string) error {
+	err := versionMissing(versions, tag, where)
+	if meant, none := choose(forRanges(versions), tag, where); none == nil && strings.Count(tag, ".") < 2 {
+		return missingf("%w; a registry takes %s for a tag, and %s.x for a range, which has %s", err, tag, tag, meant)
+	}
+	return err
+}
+
+// layers finds the chart of a manifest, or of the manifests that an image index lists.
 func (a *artifact) layers(ctx context.Context, reference string) (layers, error) {
-	var found layers
+	var charts []layers
+	for queue, read := []string{reference}, 0; len(queue) > 0; read++ {
+		if read == maxManifests {
+			return layers{}, fault.Permanentf("%s at %s has more than the limit of %d manifests", a.where, reference, maxManifests)
+		}
+		manifest, err := a.manifest(ctx, queue[0])
+		if err != nil {
+			return layers{}, err
+		}
+		queue = queue[1:]
+		for _, listed := range manifest.Manifests {
+			if listed.MediaType == ocispec.MediaTypeImageManifest || listed.MediaType == ocispec.MediaTypeImageIndex {
+				queue = append(queue, listed.Digest.String())
+			}
+		}
+		var found layers
+		for _, layer := range manifest.Layers {
+			switch layer.MediaType {
+			case chartLayerType, legacyChartLayerType:
+				found.chart = layer
+			case provenanceLayerType:
+				found.provenance = layer
+			}
+		}
+		known := slices.ContainsFunc(charts, func(other layers) bool { return other.chart.Digest == found.chart.Digest })
+		if found.chart.Digest.Validate() == nil && !known {
+			charts = append(charts, found)
+		}
+	}
+	switch len(charts) {
+	case 0:
+		return layers{}, fault.Permanentf("%s at %s is not a Helm chart", a.where, reference)
+	case 1:
+		return charts[0], nil
+	}
+	return layers{}, fault.Permanentf("%s at %s lists %d charts: name one by @DIGEST", a.where, reference, len(charts))
+}
+
+// manifest is an image's, or an index.
+type manifest struct{ Layers, Manifests []ocispec.Descriptor }
+
+func (a *artifact) manifest(ctx context.Context, reference string) (found manifest, _ error) {
 	descriptor, body, err := a.FetchReference(ctx, reference)
 	if err != nil {
 		return found, judge(a.where, err)
@@ -154,20 +223,7 @@ func (a *artifact) layers(ctx context.Context, reference string) (layers, error)
 	if !matches(descriptor, data) {
 		return found, fault.Permanentf("the manifest of %s does not have its digest %s", a.where, descriptor.Digest)
 	}
-	var manifest ocispec.Manifest
-	if json.Unmarshal(data, &manifest) == nil {
-		for _, layer := range manifest.Layers {
-			switch layer.MediaType {
-			case chartLayerType, legacyChartLayerType:
-				found.chart = layer
-			case provenanceLayerType:
-				found.provenance = layer
-			}
-		}
-	}
-	if found.chart.Digest.Validate() != nil {
-		return found, fault.Permanentf("%s at %s is not a Helm chart", a.where, reference)
-	}
+	_ = json.Unmarshal(data, &found) // What does not parse has no chart.
 	return found, nil
 }
 

@@ -3,6 +3,7 @@ package fetch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -43,11 +44,17 @@ func (f *Fetcher) remote(ctx context.Context, request Request) (*archive, string
 	if found, ok := f.pinned(ctx, *wanted); ok {
 		return found, wanted.Version, nil
 	}
-	offered, err := f.resolve(ctx, request)
+	source, err := new(pack.UserConfig).Locate(ctx, request.Chart, request.Repositories)
 	if err != nil {
-		return nil, "", err
+		return nil, "", permanent(err)
 	}
-	found, err := f.download(ctx, offered, wanted.Digest)
+	offered, found, err := f.obtain(ctx, source, request)
+	if status, _ := errors.AsType[statusError](err); status.refuses() {
+		var has bool
+		if source.Repository.Access, has = renewed(ctx, source); has { // A helper's token may last only an hour.
+			offered, found, err = f.obtain(ctx, source, request)
+		}
+	}
 	if err != nil {
 		return nil, "", err
 	}
@@ -64,11 +71,16 @@ func (f *Fetcher) remote(ctx context.Context, request Request) (*archive, string
 	return found, version, nil
 }
 
-func (f *Fetcher) resolve(ctx context.Context, request Request) (*offer, error) {
-	source, err := new(pack.UserConfig).Locate(ctx, request.Chart, request.Repositories)
+func (f *Fetcher) obtain(ctx context.Context, source pack.Source, request Request) (*offer, *archive, error) {
+	offered, err := f.resolve(ctx, source, request)
 	if err != nil {
-		return nil, permanent(err)
+		return nil, nil, err
 	}
+	found, err := f.download(ctx, offered, request.Chart.Digest)
+	return offered, found, err
+}
+
+func (f *Fetcher) resolve(ctx context.Context, source pack.Source, request Request) (*offer, error) {
 	client, err := f.connect(ctx, source, request)
 	switch {
 	case err != nil:

@@ -73,7 +73,11 @@ func (f *Fetcher) fromIndexedRegistry(ctx context.Context, c *client, target *ur
 	if c.access.PassCredentials {
 		return f.fromRegistry(ctx, c, target, request)
 	}
-	return f.resolve(ctx, request)
+	source, err := new(pack.UserConfig).Locate(ctx, request.Chart, request.Repositories)
+	if err != nil {
+		return nil, permanent(err)
+	}
+	return f.resolve(ctx, source, request)
 }
 
 func fromURL(c *client, target *url.URL) *offer {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
@@ -55,9 +56,8 @@ func ascending(versions []string) []*semver.Version {
 			parsed = append(parsed, version)
 		}
 	}
-	// Among equals the one listed first must come last, where the search begins.
+	sort.Sort(sort.Reverse(semver.Collection(parsed))) // This is Helm's sort, which decides among equals.
 	slices.Reverse(parsed)
-	slices.SortStableFunc(parsed, (*semver.Version).Compare)
 	return parsed
 }
 

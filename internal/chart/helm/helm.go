@@ -49,11 +49,14 @@ func Load(version api.HelmVersion, archive []byte) (Chart, error) {
 
 // Outline is what a chart says of itself.
 type Outline struct {
-	Name, Type, KubeVersion string
-	Schema                  []byte
-	// Requires names the dependencies in Chart.yaml, and Subcharts are those that it has.
-	Requires  []string
+	Name, Version, Type, KubeVersion string
+	Schema                           []byte
+	// Requires are the dependencies in Chart.yaml, and Subcharts those that it has.
+	Requires  []Dependency
 	Subcharts []Outline
+
+	templates [][]byte
+	files     map[string][]byte
 }
 
 // Scope is what templates see beside the values.
@@ -65,6 +68,8 @@ type Scope struct {
 	// Cluster serves "lookup", which finds nothing if it is nil.
 	Cluster   *rest.Config
 	EnableDNS bool
+	// AsHelm leaves large numbers as Helm prints them.
+	AsHelm bool
 }
 
 // Capabilities is what templates learn about the cluster.

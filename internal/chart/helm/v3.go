@@ -44,8 +44,15 @@ func (c chart3) MarshalJSON() ([]byte, error) { return json.Marshal(c.loaded) }
 func (c chart3) Outline() Outline {
 	metadata := c.loaded.Metadata
 	outline := Outline{Name: metadata.Name, Type: metadata.Type, KubeVersion: metadata.KubeVersion, Schema: c.loaded.Schema}
+	outline.Version, outline.files = metadata.Version, map[string][]byte{}
 	for _, dependency := range metadata.Dependencies {
-		outline.Requires = append(outline.Requires, dependency.Name)
+		outline.Requires = append(outline.Requires, Dependency{dependency.Name, dependency.Alias, &dependency.Version})
+	}
+	for _, template := range c.loaded.Templates {
+		outline.templates = append(outline.templates, template.Data)
+	}
+	for _, file := range c.loaded.Raw {
+		outline.files[file.Name] = file.Data
 	}
 	for _, subchart := range c.loaded.Dependencies() {
 		outline.Subcharts = append(outline.Subcharts, chart3{subchart}.Outline())
@@ -106,7 +113,7 @@ func (c chart3) Execute(given map[string]any, s Scope) (map[string]string, error
 		templates = engine.New(s.Cluster)
 	}
 	templates.EnableDNS = s.EnableDNS
-	return templates.Render(c.loaded, top)
+	return s.withDigits(c.Outline(), top["Values"], func() (map[string]string, error) { return templates.Render(c.loaded, top) })
 }
 
 func (chart3) Sort(files map[string]string) (hooks []*release.Hook, documents []Document, err error) {

@@ -46,8 +46,15 @@ func (c chart4) MarshalJSON() ([]byte, error) { return json.Marshal(c.loaded) }
 func (c chart4) Outline() Outline {
 	metadata := c.loaded.Metadata
 	outline := Outline{Name: metadata.Name, Type: metadata.Type, KubeVersion: metadata.KubeVersion, Schema: c.loaded.Schema}
+	outline.Version, outline.files = metadata.Version, map[string][]byte{}
 	for _, dependency := range metadata.Dependencies {
-		outline.Requires = append(outline.Requires, dependency.Name)
+		outline.Requires = append(outline.Requires, Dependency{dependency.Name, dependency.Alias, &dependency.Version})
+	}
+	for _, template := range c.loaded.Templates {
+		outline.templates = append(outline.templates, template.Data)
+	}
+	for _, file := range c.loaded.Raw {
+		outline.files[file.Name] = file.Data
 	}
 	for _, subchart := range c.loaded.Dependencies() {
 		outline.Subcharts = append(outline.Subcharts, chart4{subchart}.Outline())
@@ -117,7 +124,7 @@ func (c chart4) Execute(given map[string]any, s Scope) (map[string]string, error
 		templates = engine.New(s.Cluster)
 	}
 	templates.EnableDNS = s.EnableDNS
-	return templates.Render(c.loaded, top)
+	return s.withDigits(c.Outline(), top["Values"], func() (map[string]string, error) { return templates.Render(c.loaded, top) })
 }
 
 // Sort gives hooks Helm 3's type, as all of helmflow has them. The two versions store them alike.

@@ -35,7 +35,8 @@ func renderRelease(j *job, worker *parent) (data []byte, warnings []string, err 
 			return nil, nil, err
 		}
 	}
-	rendered, err := execute(j, in, worker)
+	run := func(in *input) (*revision, error) { return execute(j, in, worker) }
+	rendered, err := unlessEntriesAreIgnored(j.Request, in, run, (*revision).contents)
 	if err == nil {
 		warnings, err = postRender(j.Request, rendered, worker)
 	}
@@ -51,6 +52,17 @@ func renderRelease(j *job, worker *parent) (data []byte, warnings []string, err 
 		return nil, nil, fault.Permanentf("%w", err)
 	}
 	return data, warnings, nil
+}
+
+// contents returns each document, whatever file it comes from.
+func (r *revision) contents() (all []string) {
+	for _, document := range r.documents {
+		all = append(all, document.Content)
+	}
+	for _, hook := range r.Hooks {
+		all = append(all, hook.Manifest)
+	}
+	return append(all, crdContents(r.Chart.CRDs())...)
 }
 
 // bearable refuses a release whose objects would be too much for the worker, which parses them again.

@@ -28,9 +28,12 @@ func load(r Request) (*input, error) {
 	if err := pack.Installable(outline.Type); err != nil {
 		return nil, err
 	}
-	missing := slices.DeleteFunc(outline.Requires, func(name string) bool {
-		return slices.ContainsFunc(outline.Subcharts, func(subchart helm.Outline) bool { return subchart.Name == name })
-	})
+	var missing []string
+	for _, entry := range outline.Requires {
+		if !slices.ContainsFunc(outline.Subcharts, func(subchart helm.Outline) bool { return subchart.Name == entry.Name }) {
+			missing = append(missing, entry.Name)
+		}
+	}
 	if len(missing) > 0 {
 		return nil, redact.Errorf("dependencies found in Chart.yaml, but missing in charts/ directory: %s", strings.Join(missing, ", "))
 	}
@@ -62,3 +65,23 @@ func (in *input) reuse(record []byte, how api.ValuesReuse) error {
 
 // given returns the values that the record holds, and drops the subcharts that they disable.
 func (in *input) given() (map[string]any, error) { return in.values, in.chart.Select(in.values) }
+
+// unlessEntriesAreIgnored returns what a function makes of the input. It refuses a chart that would give something else
+// if Helm heeded all of its dependencies' entries.
+func unlessEntriesAreIgnored[T any](r Request, in *input, produce func(*input) (T, error), substance func(T) []string) (T, error) {
+	faults := in.chart.Outline().Mend()
+	mended, mendedErr := produce(in)
+	if len(faults) == 0 {
+		return mended, mendedErr
+	}
+	in, err := load(r)
+	if err != nil {
+		return mended, err
+	}
+	asItIs, err := produce(in)
+	if r.AsHelm || err == nil && mendedErr == nil && slices.Equal(slices.Sorted(slices.Values(substance(asItIs))), slices.Sorted(slices.Values(substance(mended)))) {
+		return asItIs, err
+	}
+	const wayOut = "%s, so Helm would ignore the entry, with its alias and its condition; correct the version, or run helm dependency update"
+	return asItIs, redact.Errorf(wayOut, faults[0])
+}

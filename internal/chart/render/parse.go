@@ -2,9 +2,13 @@ package render
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/gob"
+	"encoding/json"
 	"slices"
+
+	"helm.sh/helm/v3/pkg/release"
 
 	"helm.sh/helm/v3/pkg/chart"
 
@@ -46,14 +50,16 @@ func (p *Pool) CRDs(ctx context.Context, request Request) ([]pack.File, error) {
 }
 
 // Parse checks the syntax of a chart's templates, and of those of the subcharts that it has and that the values leave enabled.
-func (p *Pool) Parse(ctx context.Context, request Request) error {
-	_, err := call[bool](ctx, p, &session{job: job{Task: taskParse, Request: request}})
+// It returns the JSON of a record that has only the chart.
+func (p *Pool) Parse(ctx context.Context, request Request) ([]byte, error) {
+	bare, err := call[[]byte](ctx, p, &session{job: job{Task: taskParse, Request: request}})
 	if err != nil && request.HelmVersion != api.Helm4 {
-		if request.HelmVersion = api.Helm4; p.Parse(ctx, request) == nil {
-			return redact.Errorf("%w; this needs Helm 4: set helmVersion: 4", err)
+		request.HelmVersion = api.Helm4
+		if _, with4 := p.Parse(ctx, request); with4 == nil {
+			return nil, redact.Errorf("%w; this needs Helm 4: set helmVersion: 4", err)
 		}
 	}
-	return err
+	return bare, err
 }
 
 // Mentioned returns those of the words that a template of the chart or of a subchart has.
@@ -82,7 +88,7 @@ func parse(j *job, pieces [][]byte) ([]byte, error) {
 	case taskCRDs:
 		return reply(crds(j.Request))
 	case taskParse:
-		return reply(true, parseTemplates(j.Request))
+		return reply(parseTemplates(j.Request))
 	}
 	contents, err := pack.Open(archive)
 	if err != nil {
@@ -105,30 +111,43 @@ func mentions(c *chart.Chart, word string) bool {
 		slices.ContainsFunc(c.Dependencies(), func(d *chart.Chart) bool { return mentions(d, word) })
 }
 
-func parseTemplates(r Request) error {
+func parseTemplates(r Request) ([]byte, error) {
 	loaded, err := helm.Load(r.HelmVersion, r.Archive)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	given, _ := values.Merge(r.HelmVersion, r.Values) // Faults of the values are told elsewhere.
 	_ = loaded.Select(given)
-	return loaded.Parse()
+	bare, err := json.Marshal(revision{Release: release.Release{Info: &release.Info{}}, Chart: loaded})
+	return bare, cmp.Or(err, loaded.Parse())
 }
 
-func crds(r Request) (files []pack.File, err error) {
+func crds(r Request) ([]pack.File, error) {
 	in, err := load(r)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := in.given(); err != nil {
+	enabled := func(in *input) ([]pack.File, error) {
+		_, err := in.given()
+		return in.chart.CRDs(), err
+	}
+	files, err := unlessEntriesAreIgnored(r, in, enabled, crdContents)
+	if err != nil {
 		return nil, err
 	}
 	var budget yamlfile.Budget
-	for _, file := range in.chart.CRDs() {
+	for _, file := range files {
 		if err := budget.Spend(file.Data); err != nil {
 			return nil, redact.Errorf("%s: %w", file.Name, err)
 		}
-		files = append(files, file)
 	}
 	return files, nil
+}
+
+// crdContents has each once, as aliases repeat them.
+func crdContents(files []pack.File) (all []string) {
+	for _, file := range files {
+		all = append(all, string(file.Data))
+	}
+	return slices.Compact(slices.Sorted(slices.Values(all)))
 }

@@ -39,6 +39,9 @@ func postRender(r Request, rendered *revision, worker *parent) (warnings []strin
 	if err != nil || len(r.Patches)+len(r.Images) == 0 {
 		return nil, err
 	}
+	if r.Patches, err = rendered.tellFromDefault(r.Patches); err != nil {
+		return nil, err
+	}
 	before, hooks := resources(rendered.Manifest), hookResources(rendered.Hooks)
 	if _, replaced, err := withoutDuplicates(before); err == nil {
 		for _, name := range replaced {

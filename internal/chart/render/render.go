@@ -28,6 +28,8 @@ type Request struct {
 	SkipSchemaValidation bool
 	// StandIns says that some values only name their source, and so need not meet the schema.
 	StandIns bool
+	// AsHelm keeps Helm's own mistakes, with large numbers and with dependencies, for a comparison with what Helm has made.
+	AsHelm bool
 	// NoHooks says that hooks will not run, so that nothing about them is worth a warning.
 	NoHooks bool
 	Patches []api.Patch

@@ -109,6 +109,7 @@ data:
 		require.NoError(t, err)
 		request := requestFor(archive)
 		request.Values, request.HelmVersion = set("big=1000000,gone=null"), version
+		request.AsHelm = true
 		got := rendered(t, shared, request)
 		text := got.Manifest
 		for _, hook := range got.Hooks {

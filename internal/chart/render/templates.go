@@ -12,6 +12,7 @@ import (
 
 	"github.com/helmflow/helmflow/internal/chart/helm"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 const notesFile = "NOTES.txt"
@@ -29,10 +30,15 @@ func execute(j *job, in *input, worker *parent) (*revision, error) {
 		return nil, redact.Errorf("the chart's kubeVersion is %s, and the cluster runs Kubernetes %s", outline.KubeVersion, r.Capabilities.Version)
 	}
 	scope := helm.Scope{Name: r.Name, Namespace: r.Namespace, Revision: r.Revision, Install: r.Install, Capabilities: r.Capabilities, EnableDNS: r.Helm.EnableDNS}
+	scope.AsHelm = r.AsHelm
 	if j.CanLookup {
 		scope.Cluster = &rest.Config{Host: "https://" + LookupHost, Transport: worker, QPS: -1}
 	}
-	files, err := in.chart.Execute(given, scope)
+	shown := given
+	if !r.AsHelm {
+		shown = values.WithAllDigits(r.HelmVersion, r.Values, given)
+	}
+	files, err := in.chart.Execute(shown, scope)
 	if err != nil {
 		return nil, err
 	}

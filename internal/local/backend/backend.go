@@ -132,7 +132,7 @@ func login(config *rest.Config) string {
 }
 
 // Put implements control.Backend.
-func (b *Backend) Put(ctx context.Context, _ protocol.Cluster, encoded []byte) (bundle.Stored, error) {
+func (b *Backend) Put(ctx context.Context, _ protocol.Cluster, encoded []byte, _ string) (bundle.Stored, error) {
 	if len(encoded) == 0 {
 		return bundle.Stored{}, nil
 	}

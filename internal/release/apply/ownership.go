@@ -130,7 +130,11 @@ func (c *Change) mayChange(ctx context.Context, o kube.Object, live *unstructure
 			return err
 		}
 	}
-	return fault.Failf(api.ReasonOwner, "%s exists and belongs to %s (invalid ownership metadata); set takeOwnership to adopt it", o, redact.Own(whose))
+	wayOut := redact.Text("set takeOwnership to adopt it")
+	if c.Returns {
+		wayOut = "a rollback adopts nothing: delete it if it is of no use, or deploy the earlier chart and values with takeOwnership"
+	}
+	return fault.Failf(api.ReasonOwner, "%s exists and belongs to %s (invalid ownership metadata); %s", o, redact.Own(whose), wayOut)
 }
 
 // had reports whether the live object is the one that an earlier revision had.

@@ -34,6 +34,8 @@ type Batch struct {
 	// Faults are retried here until GiveUp, by this machine's clock, with a Pause after each.
 	GiveUp time.Time
 	Pause  func(faults int) time.Duration
+	// Stumbled is told of each of them. It may end the context, so that another worker takes over.
+	Stumbled func()
 
 	// vetting guards vetted, which is what the ledgers say of the batch's bundle, once that is known.
 	vetting sync.Mutex
@@ -177,6 +179,7 @@ func persistFor[T any](ctx context.Context, b *Batch, longer time.Duration, doub
 		case outcome != fault.Retry, treatment.Class == fault.ClassDoubtful:
 			return result, err
 		}
+		b.Stumbled()
 		if kube.Sleep(ctx, max(b.Pause(faults), treatment.RetryAfter)) != nil {
 			return result, err
 		}

@@ -13,9 +13,15 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// carry stores a stack again with its charts in it, for a wave that will start after the run's tokens
+// carry stores a stack again with its charts in it, for a run that may wait until its tokens
 // have run out. A chart that cannot be had now, or does not fit, is left to be fetched when it is due.
-func (b *Batch) carry(ctx context.Context, call protocol.Call, stack api.Stack) (string, error) {
+func (b *Batch) carry(ctx context.Context, in protocol.InspectInput, stack api.Stack) (string, error) {
+	call := in.Call
+	if in.IfFrozen {
+		if found, _ := b.freezes(ctx, call.Context, stack.Releases, in.Besides); len(found) == 0 { // The run looks again.
+			return "", nil
+		}
+	}
 	ctx, cancel := context.WithDeadline(ctx, b.GiveUp.Add(time.Minute))
 	defer cancel()
 	stack.Releases = slices.Clone(stack.Releases)
@@ -27,10 +33,15 @@ func (b *Batch) carry(ctx context.Context, call protocol.Call, stack api.Stack) 
 		}
 		fetchChart := func(looked *inspect.Inspection) (*fetch.Fetched, error) { return looked.Fetch(ctx, protocol.Chart{}) }
 		fetched, err := Persist(ctx, b, func() (*fetch.Fetched, error) { return inspecting(ctx, b, call, fetchChart) })
-		if err == nil {
-			release.Chart = api.Chart{Archive: fetched.Archive}
+		if err != nil {
+			return err
 		}
-		return err
+		carried := api.Chart{Archive: fetched.Archive}
+		if release.Chart.Ref != "" && len(fetched.Dependencies) == 0 {
+			carried.Ref, carried.Version = release.Chart.Ref, fetched.Version // Its revision then says where it has come from.
+		}
+		release.Chart = carried
+		return nil
 	})
 	if failed == nil {
 		stack.Repositories = nil

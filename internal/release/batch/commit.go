@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
@@ -116,7 +117,7 @@ func (b *Batch) Reserve(ctx context.Context, in protocol.CheckInput) (_ protocol
 	return protocol.Reserved{Stamp: stamp}, kube.Each(len(all), func(i int) error {
 		installed, installs := len(all[i].History) > 0, in.Call.Rules.Deploys && in.Stopped && asked[i] != ledger.Absent
 		// What an older run waits to change will not keep this one's input.
-		has := asked[i] != "" && all[i].books.Last().Digest == asked[i] && !all[i].books.Awaited()
+		has := asked[i] != "" && record.SameInput(all[i].books.Last().Digest, asked[i]) && !all[i].books.Awaited()
 		takes := installed && all[i].toBeTaken()
 		if !installed && !installs || !certain && has && !takes {
 			return nil

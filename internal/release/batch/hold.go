@@ -66,6 +66,9 @@ func (b *Batch) FindHold(ctx context.Context, in protocol.HoldInput) (protocol.H
 	var judged freeze.Set
 	for {
 		found, err := b.freezes(ctx, in.Call.Context, releasesIn(in.Nodes), in.Besides)
+		if err != nil {
+			b.Stumbled()
+		}
 		now := b.Now()
 		waits := in.Known.Frozen && now.Before(in.Known.Until)
 		if !waits || err == nil && (judged == nil || !reflect.DeepEqual(found, judged)) {

@@ -27,7 +27,7 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 	}
 	releases := loaded.Stack.Releases
 	if in.Question == protocol.QuestionCarry {
-		page.Bundle, err = b.carry(ctx, in.Call, loaded.Stack)
+		page.Bundle, err = b.carry(ctx, in, loaded.Stack)
 		return page, err
 	}
 	whole := func(findings []protocol.Finding, err error) (protocol.InspectPage, error) {

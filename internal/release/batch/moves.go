@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/inspect"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -95,7 +96,7 @@ func (m moves) changing(ctx context.Context, stack api.Stack) ([]string, error) 
 		// Values from the cluster may yet be written.
 		reads := slices.ContainsFunc(all[i].Spec.Values, func(layer api.Values) bool { return layer.From != nil })
 		// One that this run has changed may have taken an object since that was read.
-		if digest == "" || digest != all[i].History.Newest().MarkOrEmpty().Digest || reads || all[i].books.Last().By(m.call.Run.ID) {
+		if digest == "" || !record.SameInput(digest, all[i].History.Newest().MarkOrEmpty().Digest) || reads || all[i].books.Last().By(m.call.Run.ID) {
 			changing = append(changing, ids[i])
 		}
 	}

@@ -28,7 +28,7 @@ func previewOf(t *testing.T, r *testrelease.Release, namespace string, shown pro
 	identity, err := store.Identity(t.Context())
 	require.NoError(t, err)
 	owner := func(context.Context, protocol.Run) (record.Owner, error) { return record.Owner{}, nil }
-	b := &Batch{Engine: run.Engine, Owner: owner, Now: time.Now}
+	b := &Batch{Engine: run.Engine, Owner: owner, Now: time.Now, Stumbled: func() {}}
 	preview, err := b.Preview(t.Context(), protocol.PreviewInput{Call: run.Call, Shown: shown}, identity)
 	require.NoError(t, err)
 	require.Len(t, preview.Changes, 1)

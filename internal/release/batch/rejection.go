@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/draft"
 	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -78,7 +79,7 @@ func foreseenDigests(ctx context.Context, all []listed, named map[string]bool) [
 	for _, i := range dag.Order(needs) {
 		changing := slices.Clip(unselected)
 		for _, j := range before[i] {
-			if found[j] != all[j].books.Last().Digest {
+			if !record.SameInput(found[j], all[j].books.Last().Digest) {
 				changing = append(changing, apply.Release{Name: all[j].Spec.Name, Namespace: all[j].Spec.Namespace})
 			}
 		}

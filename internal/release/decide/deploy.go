@@ -88,6 +88,8 @@ type Input struct {
 	Method api.ServerSide
 	// Opaque means that an equal digest does not prove an equal manifest, as with an external post-renderer.
 	Opaque bool
+	// SetsLarge means that a digest with no shape does not, as a number may have moved from a values file to --set.
+	SetsLarge bool
 	// Reuses means that a different digest does not prove different values, as they draw on the deployed ones.
 	Reuses bool
 	// Redeploy asks for a new revision in any case.
@@ -101,7 +103,7 @@ func (in Input) Allows(serverSide bool) bool {
 
 // Made reports whether the revision with that mark was made from this input.
 func (in Input) Made(mark record.Mark) bool {
-	return mark.Digest == in.Digest && in.Allows(mark.ServerSide)
+	return record.SameInput(mark.Digest, in.Digest) && in.Allows(mark.ServerSide)
 }
 
 // Deploy tells how a release stands to its input.
@@ -124,9 +126,9 @@ func Deploy(s Situation, in Input) Diagnosis {
 		return Diagnosis{Outdated, "a new revision was asked for"}
 	case mark.Digest != "" && !in.Allows(mark.ServerSide):
 		return Diagnosis{Outdated, "serverSideApply changed"}
-	case mark.Digest == in.Digest && !in.Opaque:
+	case record.SameInput(mark.Digest, in.Digest) && !in.Opaque && (mark.Digest == in.Digest || !in.SetsLarge):
 		return Diagnosis{Standing: Unchanged}
-	case mark.Digest == "" || mark.Digest == in.Digest || in.Reuses:
+	case mark.Digest == "" || record.SameInput(mark.Digest, in.Digest) || in.Reuses:
 		return Diagnosis{Standing: Unproven}
 	}
 	return Diagnosis{Outdated, "the chart, the values or their rendering changed"}

@@ -146,6 +146,8 @@ func furniture(f found) bool {
 		return f.GetName() == "default"
 	case "ConfigMap":
 		return slices.Contains([]string{"kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"}, f.GetName())
+	case "ClusterServiceVersion":
+		return f.GetLabels()["olm.copiedFrom"] != ""
 	case "Secret":
 		return f.GetAnnotations()[corev1.ServiceAccountNameKey] != "" || strings.HasPrefix(f.GetName(), "helmflow.logs.")
 	}
@@ -168,7 +170,25 @@ func (s *search) inNamespace(ctx context.Context, namespace string) ([]found, er
 		lists[i], err = s.list(ctx, kinds[i], namespace)
 		return err
 	})
-	return slices.Concat(lists...), err
+	return withoutOpenShifts(slices.Concat(lists...)), err
+}
+
+// withoutOpenShifts leaves out what OpenShift puts into every namespace: three role bindings, and the accounts that
+// two of them are for, with their pull Secrets. Elsewhere an account of such a name is somebody's.
+func withoutOpenShifts(inside []found) []found {
+	bound := map[string]string{"system:deployers": "deployer", "system:image-builders": "builder", "system:image-pullers": "default"}
+	var accounts []string
+	inside = slices.DeleteFunc(inside, func(f found) bool {
+		account, is := bound[f.GetName()]
+		if is = is && f.kind.Kind == "RoleBinding"; is {
+			accounts = append(accounts, account)
+		}
+		return is
+	})
+	return slices.DeleteFunc(inside, func(f found) bool {
+		pullsFor := f.GetAnnotations()["openshift.io/internal-registry-auth-token.service-account"]
+		return f.kind.Kind == "ServiceAccount" && slices.Contains(accounts, f.GetName()) || f.kind.Kind == "Secret" && pullsFor != ""
+	})
 }
 
 func (s *search) list(ctx context.Context, kind schema.GroupKind, namespace string) (all []found, err error) {

@@ -5,6 +5,7 @@ package diff
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -118,7 +119,9 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 		d.reapplied = change
 	}
 	for _, path := range changedPaths(Tidy(live), Tidy(wanted)) {
-		if path.among(ignored) {
+		// Admission may write labels and annotations of its own anew with each request, as GKE Autopilot does.
+		has := func(form apply.Earlier) bool { return form.Key() == o.Key() && path.in(form.Object.Object) != nil }
+		if path.among(ignored) || path.inMetadata() && !slices.ContainsFunc(change.Earlier, has) {
 			path.copy(live.Object, wanted.Object)
 			d.reapplied = nil
 		} else {

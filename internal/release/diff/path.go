@@ -84,3 +84,9 @@ func managerOf(live *unstructured.Unstructured, p path) (manager string) {
 	}
 	return manager
 }
+
+// inMetadata reports whether it leads to labels or annotations, also those of a template.
+func (p path) inMetadata() bool {
+	at := slices.IndexFunc(p, func(part string) bool { return part == "labels" || part == "annotations" })
+	return at > 0 && p[at-1] == "metadata"
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -15,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/values"
 )
 
 // Matches reports whether the newest revision is deployed and is what the input gives. Where only rendering can tell, it renders.
@@ -30,10 +32,31 @@ func (d *Drafter) Matches(ctx context.Context, in *Input, history record.History
 	if errors.Is(err, record.ErrCorrupt) || err == nil && body.Info.Status != release.StatusDeployed {
 		return false, nil
 	}
-	if in.compared[version], err = d.rendersTo(ctx, in, history); err != nil {
+	if err != nil {
 		return false, err
 	}
-	return in.compared[version], nil
+	if !in.Opaque && in.Made(history.Newest().MarkOrEmpty()) {
+		return !showsExponent(body, values.LargeIntegers(in.Merged)), nil
+	}
+	asHelm := *d
+	asHelm.asHelm = true
+	same, err := asHelm.rendersTo(ctx, in, history)
+	if err == nil && !same {
+		same, err = d.rendersTo(ctx, in, history)
+	}
+	if err == nil {
+		in.compared[version] = same
+	}
+	return same, err
+}
+
+// showsExponent reports whether a revision has one of the integers as Helm prints those of a values file.
+func showsExponent(body *record.Body, integers []int64) bool {
+	return slices.ContainsFunc(integers, func(integer int64) bool {
+		text := fmt.Sprint(float64(integer))
+		has := func(hook release.Hook) bool { return strings.Contains(hook.Manifest, text) }
+		return strings.Contains(body.Manifest, text) || slices.ContainsFunc(body.Hooks, has)
+	})
 }
 
 // rendersTo reports whether the input renders to what the newest revision holds.

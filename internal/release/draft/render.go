@@ -29,6 +29,7 @@ type Drafter struct {
 	Report func(message string)
 	// lookups serves templates in the cluster's place, if it is set.
 	lookups http.RoundTripper
+	asHelm  bool
 }
 
 // Discovery says how new the cluster's list of APIs must be for one release.
@@ -107,7 +108,7 @@ func Request(spec api.Release, chart []byte, layers []api.Values) render.Request
 // request holds the chart and all values of a revision that follows history.
 func (d *Drafter) request(ctx context.Context, in *Input, history record.History) (render.Request, error) {
 	request := Request(d.Spec, in.Chart.Archive, in.Layers)
-	request.Lookup = cmp.Or[http.RoundTripper](d.lookups, d.Cluster)
+	request.Lookup, request.AsHelm = cmp.Or[http.RoundTripper](d.lookups, d.Cluster), d.asHelm
 	head, ok := history.Deployed()
 	if !ok {
 		head = history.SinceUninstall().Newest()

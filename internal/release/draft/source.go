@@ -22,6 +22,7 @@ import (
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/values"
@@ -122,10 +123,12 @@ func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
 	helm.UpgradeOnly, helm.Description = false, ""
 	in.Opaque, in.Reuses = len(helm.PostRenderer) > 0, helm.Reuse != api.ReuseNone
 	in.Digest, err = digest(in.Chart.ContentDigest, in.Merged, s.Spec, helm)
+	in.Digest = record.WithShape(in.Digest, values.Shape(in.helm, in.Layers, in.Merged))
+	in.SetsLarge = len(values.LargeIntegers(in.Merged)) > 0
 	return in, err
 }
 
-// Digest is that of the input which a stack's release has with that chart and those values.
+// Digest is that of the input which a stack's release has with that chart and those values, without its shape.
 func (s Source) Digest(chartDigest string, merged map[string]any) (string, error) {
 	return digest(chartDigest, merged, s.Spec, s.Spec.Helm)
 }

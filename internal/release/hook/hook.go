@@ -24,7 +24,7 @@ import (
 type Hook struct {
 	release.Hook
 	Event release.HookEvent
-	// Position is the hook's place in the order of its event, and Index that among the record's hooks.
+	// Position is the hook's place in Helm's order of its event, and Index that among the record's hooks.
 	Position, Index int
 
 	token string
@@ -48,7 +48,7 @@ func Of(head record.Head, body *record.Body, event release.HookEvent) []Hook {
 		hooks[i].Position = i
 		hooks[i].token = fmt.Sprintf("%s/%d/%s", head.Meta.UID, mark.Round, hooks[i].Key())
 	}
-	return hooks
+	return needsFirst(hooks)
 }
 
 func installs(event release.HookEvent) bool {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/values"
 )
@@ -39,7 +40,7 @@ func (s *Inspection) compare(ctx context.Context) (protocol.Finding, error) {
 		chartDigest, finding.Dependencies = fetched.ContentDigest, fetched.Dependencies
 		finding.ChartVersion, finding.ChartDigest = fetched.Version, fetched.Digest
 	}
-	wanted, err := s.valuesWith(ctx, recorded)
+	wanted, shape, err := s.valuesWith(ctx, recorded)
 	if err != nil {
 		return finding, err
 	}
@@ -49,33 +50,38 @@ func (s *Inspection) compare(ctx context.Context) (protocol.Finding, error) {
 		return finding, nil
 	}
 	digest, err := s.Digest(chartDigest, recorded)
-	if digest != mark.Digest {
+	if !record.SameInput(record.WithShape(digest, shape), mark.Digest) {
 		finding.Differs = protocol.DiffersInRest
 	}
 	return finding, err
 }
 
-// valuesWith returns the release's values as a record would hold them. Layers without content take it from recorded.
-func (s *Inspection) valuesWith(ctx context.Context, recorded map[string]any) (map[string]any, error) {
+// valuesWith returns the release's values as a record would hold them. Layers without content take it from recorded,
+// and the values' shape is then unknown.
+func (s *Inspection) valuesWith(ctx context.Context, recorded map[string]any) (_ map[string]any, shape string, _ error) {
 	layers, err := s.Layers(ctx)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
+	borrows := false
 	for i, layer := range layers {
 		switch {
 		case layer.Format != protocol.FormatRecorded:
 		case layer.TargetPath == "":
-			return recorded, nil
+			return recorded, "", nil
 		default:
-			layers[i] = api.Values{TargetPath: layer.TargetPath, Data: []byte(values.Text(recorded, layer.TargetPath))}
+			layers[i], borrows = api.Values{TargetPath: layer.TargetPath, Data: []byte(values.Text(recorded, layer.TargetPath))}, true
 		}
 	}
 	merged, err := values.Merge(s.Spec.HelmVersion, layers)
 	if err != nil {
-		return nil, err
+		return nil, "", err
+	}
+	if !borrows {
+		shape = values.Shape(s.Spec.HelmVersion, layers, merged)
 	}
 	encoded, err := json.Marshal(merged)
-	return decodeValues(encoded), err
+	return decodeValues(encoded), shape, err
 }
 
 // decodeValues keeps numbers as they are written, so that they encode to the same text again.

@@ -33,8 +33,8 @@ func (p *planning) explain(stored, next *record.Body) {
 	if len(paths) > 0 {
 		causes = append(causes, "these values changed: "+strings.Join(paths, ", "))
 	}
-	if len(causes) == 0 && mark.Made.Content != "" && mark.Digest != p.wanted.Digest {
-		causes = append(causes, "patches, images, helmVersion or a dependency of the chart changed")
+	if len(causes) == 0 && mark.Made.Content != "" && !record.SameInput(mark.Digest, p.wanted.Digest) {
+		causes = append(causes, "patches, images, helmVersion, a dependency of the chart, or the type of a number changed")
 	}
 	if stored.ServerSide() != next.ServerSide() {
 		causes = append(causes, "the way of applying changed")

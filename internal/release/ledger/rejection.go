@@ -51,11 +51,11 @@ func (r Rejection) Refusal() error {
 func (l *Ledger) Against(digest string) []Rejection {
 	last := l.Last()
 	letThrough := last.Outcome == UnderWay || last.Good() && last.State == Committed
-	retried := last.Digest == digest && last.Verb != protocol.VerbRollback && letThrough
+	retried := record.SameInput(last.Digest, digest) && last.Verb != protocol.VerbRollback && letThrough
 	if digest == "" || retried && last.Proof.Rejection == "" {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(l.Rejections), func(r Rejection) bool { return r.Digest != digest })
+	return slices.DeleteFunc(slices.Clone(l.Rejections), func(r Rejection) bool { return !record.SameInput(r.Digest, digest) })
 }
 
 // Tried returns the digest of what a run has given the release, if its verdict bears on that.
@@ -87,26 +87,26 @@ func (l *Ledger) Reject(r Rejection, scope protocol.Scope, remedy protocol.Goal)
 	r.Why = protocol.Excerpt(r.Why, maxWhy)
 	named := r.Revision
 	for i, e := range l.Entries {
-		if e.Digest == r.Digest && (e.State == Open || e.tried(scope) || e.Revision == named) {
+		if record.SameInput(e.Digest, r.Digest) && (e.State == Open || e.tried(scope) || e.Revision == named) {
 			e.Proof.Rejection, e.Remedy, r.Revision = cmp.Or(e.Proof.Rejection, r.Why), cmp.Or(e.Remedy, remedy), e.Revision
 			l.Entries[i] = e
 			l.inherit(i, scope.Run)
 		}
 	}
-	if r.Digest != l.committed() || scope.Committed {
+	if !record.SameInput(r.Digest, l.committed()) || scope.Committed {
 		l.note(r)
 	}
 }
 
 func (l *Ledger) note(r Rejection) {
-	if !slices.ContainsFunc(l.Rejections, func(other Rejection) bool { return other.Digest == r.Digest && other.Set == r.Set }) {
+	if !slices.ContainsFunc(l.Rejections, func(other Rejection) bool { return record.SameInput(other.Digest, r.Digest) && other.Set == r.Set }) {
 		l.Rejections = append(l.Rejections, r)
 	}
 }
 
 // Tries reports whether a run that is let through with an input finds it there already, as a rejected entry.
 func (l *Ledger) Tries(digest string) bool {
-	return l.Last().Digest == digest && l.Last().Proof.Rejection != ""
+	return record.SameInput(l.Last().Digest, digest) && l.Last().Proof.Rejection != ""
 }
 
 // TryAgain gives the newest entry a fresh start, as its set has been mended. The rejection stays until its commit.
@@ -125,7 +125,7 @@ func (l *Ledger) Pardon() {
 }
 
 func (l *Ledger) lift(digest string) {
-	l.Rejections = slices.DeleteFunc(l.Rejections, func(r Rejection) bool { return r.Digest == digest })
+	l.Rejections = slices.DeleteFunc(l.Rejections, func(r Rejection) bool { return record.SameInput(r.Digest, digest) })
 }
 
 // Pass notes that the newest entry has passed the release's soak, or the stack's. It never lifts a rejection.

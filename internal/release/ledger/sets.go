@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -52,7 +53,7 @@ func Vet(asked map[string]Asked, whole bool) (refusals []protocol.Refusal, mende
 func mendedSets(asked map[string]Asked, whole bool) (names []string) {
 	differs := func(release, digest string) bool {
 		now, listed := asked[release]
-		return !listed && whole && digest != Absent || now.Digest != "" && !strings.HasPrefix(now.Digest, digest)
+		return !listed && whole && digest != Absent || now.Digest != "" && !record.SameInput(shortened(now.Digest), shortened(digest))
 	}
 	var mended []Rejection
 	for release, one := range asked {
@@ -75,6 +76,11 @@ func mendedSets(asked map[string]Asked, whole bool) (names []string) {
 	return names
 }
 
+func shortened(whole string) string {
+	digest, shape := record.SplitDigest(whole)
+	return record.WithShape(fmt.Sprintf("%.*s", namedDigest, digest), shape)
+}
+
 // Condemn returns, by release, the rejections that a run's word against its input comes to on one cluster. The set
 // is what the run has tried there. A copy adds what it would have changed, and a repetition only what the rejected run has left open.
 func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemnation, now time.Time) map[string]Rejection {
@@ -82,9 +88,9 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 	for release, one := range asked {
 		// A refused run leaves alone what another has tried since, as that may be together with a mend.
 		open := slices.ContainsFunc(one.Entries, func(e Entry) bool {
-			return e.State == Open && e.Digest == one.Digest && (e.Proof.Rejection != "" || e.LastRun() == word.Set)
+			return e.State == Open && record.SameInput(e.Digest, one.Digest) && (e.Proof.Rejection != "" || e.LastRun() == word.Set)
 		})
-		changes := one.committed() != one.Digest && (one.committed() != "" || one.Digest == Absent || one.Differs)
+		changes := !record.SameInput(one.committed(), one.Digest) && (one.committed() != "" || one.Digest == Absent || one.Differs)
 		switch {
 		case word.Culprit != "" && release != word.Culprit:
 		case one.Tried(scope) != "":
@@ -96,7 +102,7 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 	}
 	// A redeploy makes revisions of what is proven too. Those are not at fault, unless nothing else has changed.
 	unproven := maps.Clone(set)
-	maps.DeleteFunc(unproven, func(release, digest string) bool { return asked[release].committed() == digest })
+	maps.DeleteFunc(unproven, func(release, digest string) bool { return record.SameInput(asked[release].committed(), digest) })
 	if len(unproven) > 0 && !scope.Committed {
 		set = unproven
 	}
@@ -105,7 +111,7 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 	untried := func(release string) bool { return word.Asked && !word.Copy && asked[release].Tried(scope) == "" }
 	members := slices.DeleteFunc(slices.Sorted(maps.Keys(set)), untried)
 	for _, release := range members[:min(len(members), maxNamed)] {
-		named[release] = fmt.Sprintf("%.*s", namedDigest, set[release])
+		named[release] = shortened(set[release])
 	}
 	rejections, name := map[string]Rejection{}, scope.Run
 	if word.Repeats {
@@ -116,7 +122,7 @@ func Condemn(asked map[string]Asked, scope protocol.Scope, word protocol.Condemn
 		if untried(release) && len(members) > 0 {
 			r.Set += again
 		}
-		member := func(has Rejection) bool { return has.Digest == digest && has.Set == word.Set }
+		member := func(has Rejection) bool { return record.SameInput(has.Digest, digest) && has.Set == word.Set }
 		if word.Repeats && slices.ContainsFunc(asked[release].Rejections, member) {
 			r.Set = word.Set // It is on record once.
 		}

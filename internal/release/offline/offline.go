@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +19,8 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -100,15 +103,26 @@ func (e *Engine) Versions(ctx context.Context, stack api.Stack) []protocol.Findi
 	})
 }
 
-// Parse returns, for each release with a packed chart, why its templates do not parse.
+// largeArchive is the size from which a chart may well be too large for a record once it is rendered.
+const largeArchive = 64 << 10
+
+// Parse returns, for each release with a packed chart, why its templates do not parse, or why no record can hold it.
 func (e *Engine) Parse(ctx context.Context, releases []api.Release) []error {
 	return each(releases, func(release api.Release) error {
-		request := render.Request{HelmVersion: release.HelmVersion, Archive: release.Chart.Archive}
-		for _, layer := range release.Values {
-			if layer.From == nil {
-				request.Values = append(request.Values, layer)
-			}
+		given := slices.DeleteFunc(slices.Clone(release.Values), func(layer api.Values) bool { return layer.From != nil })
+		request := draft.Request(release, release.Chart.Archive, given)
+		stored, err := e.pool.Parse(ctx, request)
+		if err != nil || len(request.Archive) < largeArchive {
+			return err
 		}
-		return e.pool.Parse(ctx, request)
+		request.Revision, request.Install, request.Capabilities = 1, true, e.Capabilities
+		if rendered, err := e.pool.Render(ctx, request); err == nil { // It may need what only a cluster has.
+			stored = rendered.Release
+		}
+		body, err := record.ParseBody(stored)
+		if err != nil {
+			return err
+		}
+		return record.Fits(body)
 	})
 }

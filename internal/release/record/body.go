@@ -214,10 +214,40 @@ func (b *Body) encode(limit int) ([]byte, error) {
 		encoded, err = pack(best, data)
 	}
 	if err == nil && len(encoded) > limit {
-		return nil, fault.Permanentf("the release is too large for its record: %d KiB compressed, and Kubernetes stores %d KiB; "+
-			"leave files out with .helmignore, or split the chart", len(encoded)>>10, limit>>10)
+		const tooLarge = "the release is too large for its record: %d KiB compressed, and Kubernetes stores %d KiB; the largest parts are %s; " +
+			"leave files out with .helmignore, or split the chart"
+		return nil, fault.Permanentf(tooLarge, len(encoded)>>10, limit>>10, b.largest())
 	}
 	return encoded, err
+}
+
+// largest names what takes the most room in the record.
+func (b *Body) largest() string {
+	type part struct {
+		Name string
+		Data []byte
+		size int
+	}
+	var chart struct{ Templates, Files []part }
+	_ = field(b, "chart", &chart) // Then no file is named.
+	parts := slices.Concat(chart.Templates, chart.Files)
+	for i, file := range parts {
+		parts[i].Data = base64.StdEncoding.AppendEncode(nil, file.Data) // As the record has it.
+	}
+	parts = append(parts, part{Name: "the rendered manifest", Data: []byte(b.Manifest)}, part{Name: "the values", Data: b.Config()})
+	compressor := gzip.NewWriter(nil)
+	for i := range parts {
+		packed, _ := pack(compressor, parts[i].Data) // It goes to memory.
+		parts[i].size = len(packed)
+	}
+	slices.SortStableFunc(parts, func(a, b part) int { return b.size - a.size })
+	var named []string
+	for i, one := range parts[:min(len(parts), 5)] {
+		if i == 0 || one.size >= 10<<10 {
+			named = append(named, fmt.Sprintf("%s (%d KiB)", one.Name, one.size>>10))
+		}
+	}
+	return strings.Join(named, ", ")
 }
 
 func pack(compressor *gzip.Writer, data []byte) ([]byte, error) {

@@ -28,7 +28,7 @@ type Mark struct {
 	Claim   Claim `json:"claim,omitzero"`
 	// Verb is what the owner is doing or did.
 	Verb protocol.Verb `json:"operation,omitempty"`
-	// Digest identifies the input that was rendered.
+	// Digest identifies the input that was rendered. Compare it with SameInput.
 	Digest string `json:"digest,omitempty"`
 	// ServerSide repeats the payload's apply_method, for those who read only metadata.
 	ServerSide bool `json:"serverSide,omitempty"`
@@ -197,15 +197,24 @@ const (
 // parseMark returns nil for a record that is not ours, or is marked in a
 // format that this version cannot read: both are treated as another tool's.
 func parseMark(annotations map[string]string) *Mark {
-	var mark Mark
-	if json.Unmarshal([]byte(annotations[markAnnotation]), &mark) != nil || mark.Version != markVersion {
+	var stored storedMark
+	if json.Unmarshal([]byte(annotations[markAnnotation]), &stored) != nil || stored.Version != markVersion {
 		return nil
 	}
-	return &mark
+	stored.Digest = WithShape(stored.Digest, stored.Shape)
+	return &stored.Mark
+}
+
+// storedMark keeps a digest's parts apart, so that a version which knows only the first finds its input unchanged.
+type storedMark struct {
+	Mark
+	Shape string `json:"shape,omitempty"`
 }
 
 func (m Mark) encode() (string, error) {
 	m.Version = markVersion
-	data, err := json.Marshal(m)
+	stored := storedMark{Mark: m}
+	stored.Digest, stored.Shape = SplitDigest(m.Digest)
+	data, err := json.Marshal(stored)
 	return string(data), err
 }

@@ -53,7 +53,7 @@ type Backend interface {
 	// Cluster resolves a cluster's name and, in local mode, its kubeconfig context. Both may be empty.
 	Cluster(name, kubeContext string) (protocol.Cluster, error)
 	// Put hands an encoded bundle to a cluster's workers.
-	Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (bundle.Stored, error)
+	Put(ctx context.Context, cluster protocol.Cluster, encoded []byte, run string) (bundle.Stored, error)
 	// Recipient is the key that seals to a cluster's workers.
 	Recipient(ctx context.Context, cluster protocol.Cluster) (string, error)
 	RolloutQueue() string

@@ -64,7 +64,7 @@ func (c *Client) reach(ctx context.Context, stacks []*Stack) {
 		first := &contact{done: make(chan struct{})}
 		stack.contact = first
 		pace.start(func() {
-			_, first.err = c.Put(ctx, stack.Target, nil)
+			_, first.err = c.Put(ctx, stack.Target, nil, "")
 			close(first.done)
 			answers <- first.err
 		})
@@ -99,6 +99,7 @@ type delivery struct {
 	input *protocol.StackInput
 	// uploads is false if the run needs no bundle, and carries true if it will use it only later.
 	uploads, carries bool
+	run              string
 }
 
 // inputs checks every stack. The deliveries point into the input.
@@ -130,7 +131,9 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 			in.Undoable, in.Whole, in.Mended = undoable, stack.whole(), stack.Mended
 			in.Adopters, in.Purges = stack.Adopters, stack.Purges
 			rollout.Waves[w].Stacks[i] = in
-			d := delivery{stack, &rollout.Waves[w], &rollout.Waves[w].Stacks[i], deploys, w > 0 || wave.NeedsApproval || wave.MaxParallel > 0 || rollout.Windows != nil}
+			d := delivery{Stack: stack, wave: &rollout.Waves[w], input: &rollout.Waves[w].Stacks[i], uploads: deploys}
+			d.carries = w > 0 || wave.NeedsApproval || wave.MaxParallel > 0 || rollout.Windows != nil ||
+				slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.Soak != nil })
 			if request.Operation == api.OperationUninstall && wave.NeedsApproval {
 				d.uploads = true // For its preview.
 			}
@@ -183,19 +186,20 @@ func (c *Client) deliver(ctx context.Context, d delivery) (bundle.Stored, error)
 	if d.input.Operation == api.OperationUninstall {
 		d.Stack = d.Absent()
 	}
-	stored, err := c.put(ctx, d.Stack, d.uploads)
+	stored, err := c.put(ctx, d.Stack, d.uploads, d.run)
 	logsIn := slices.ContainsFunc(d.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" })
-	if err == nil && d.carries && stored.Work != "" && logsIn {
+	if err == nil && d.input.Operation == api.OperationDeploy && stored.Work != "" && logsIn {
 		// The charts are fetched into the bundle now, while the passwords and tokens in it still work.
 		var page protocol.InspectPage
-		page, err = c.inspectPage(ctx, d.Stack, stored.ID, protocol.InspectInput{Question: protocol.QuestionCarry})
+		terms := protocol.Terms{Of: d.run, IfFrozen: !d.carries, Besides: d.input.Besides}
+		page, err = c.inspectPage(ctx, d.Stack, stored.ID, protocol.InspectInput{Question: protocol.QuestionCarry, Terms: terms})
 		stored.ID = cmp.Or(page.Bundle, stored.ID)
 	}
 	return stored, err
 }
 
 // put uploads the stack if it is needed, and otherwise only makes sure of a worker.
-func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (none bundle.Stored, _ error) {
+func (c *Client) put(ctx context.Context, stack *Stack, needed bool, run string) (none bundle.Stored, _ error) {
 	if stack.outage != nil {
 		return none, stack.outage
 	}
@@ -206,5 +210,5 @@ func (c *Client) put(ctx context.Context, stack *Stack, needed bool) (none bundl
 			return none, Inputf("%w", err)
 		}
 	}
-	return c.Put(ctx, stack.Target, encoded)
+	return c.Put(ctx, stack.Target, encoded, run)
 }

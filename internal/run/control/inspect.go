@@ -20,7 +20,7 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 
 // Ask is Inspect for a question that has terms.
 func (c *Client) Ask(ctx context.Context, stack *Stack, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
-	stored, err := c.put(ctx, stack, true)
+	stored, err := c.put(ctx, stack, true, "")
 	if err != nil {
 		return nil, err
 	}

@@ -102,12 +102,24 @@ func (s Stack) order(operation api.Operation) ([][]int, error) {
 	}
 	waits := make([][]int, len(needs))
 	needed := make([]bool, len(needs))
+	absent := func(i int) bool { return s.Releases[i].State == api.StateAbsent }
+	through := make([][]int, len(needs))
 	for i, release := range s.Releases {
+		if absent(i) || release.State == api.StateIgnored {
+			through[i] = needs[i]
+		}
+	}
+	// What a release needs by way of one that is not deployed comes first too: that may be what replaces it.
+	for i := range s.Releases {
+		for _, j := range dag.Closure(through, needs[i]) {
+			if !absent(i) || !absent(j) && s.Releases[j].State != api.StateIgnored {
+				waits[i], needed[j] = append(waits[i], j), needed[j] || !absent(i)
+			}
+		}
+	}
+	for i := range s.Releases {
 		for _, j := range needs[i] {
-			switch {
-			case release.State != api.StateAbsent:
-				waits[i], needed[j] = append(waits[i], j), true
-			case s.Releases[j].State == api.StateAbsent:
+			if absent(i) && absent(j) && !slices.Contains(dag.Closure(waits, []int{i}), j) {
 				waits[j] = append(waits[j], i)
 			}
 		}

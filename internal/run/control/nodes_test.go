@@ -36,10 +36,12 @@ func TestWhatGoesAwayGoesDependentsFirstAndOrphansLast(t *testing.T) {
 		operation api.Operation
 		want      [][]int
 	}{
-		{stackOf("a", "b a a", "c b a"), api.OperationDeploy, [][]int{nil, {0}, {1, 0}}},
+		{stackOf("a", "b a a", "c b a"), api.OperationDeploy, [][]int{nil, {0}, {0, 1}}},
 		{stackOf("a", "b a", "c b"), api.OperationUninstall, [][]int{{1}, {2}, nil}},
 		{stackOf("a", "b a"), api.OperationRollback, [][]int{{1}, nil}},
-		{stackOf("-a", "-b a c", "c"), api.OperationDeploy, [][]int{{1}, nil, nil}},
+		{stackOf("-a", "-b a c", "c"), api.OperationDeploy, [][]int{{1}, {2}, nil}},
+		{stackOf("new", "-old new", "-older old", "next older"), api.OperationDeploy, [][]int{nil, {0, 2}, {0}, {0, 1, 2}}},
+		{stackOf("-a", "b a", "-c a b"), api.OperationDeploy, [][]int{nil, {0}, {1}}},
 		{withOrphan, api.OperationDeploy, [][]int{nil, {0}, nil, {1, 2}}},
 	} {
 		got, err := c.stack.order(c.operation)

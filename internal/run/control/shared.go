@@ -71,12 +71,12 @@ func (s *shared) Indexed(ctx context.Context) bool {
 	return err == nil
 }
 
-func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte) (none bundle.Stored, _ error) {
+func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte, run string) (none bundle.Stored, _ error) {
 	recipient, err := s.Recipient(ctx, cluster)
 	if err != nil || len(encoded) == 0 {
 		return none, err
 	}
-	in := protocol.UploadInput{Version: protocol.Version, Upload: rand.Text()}
+	in := protocol.UploadInput{Version: protocol.Version, Upload: rand.Text(), Run: run}
 	var result protocol.UploadResult
 	for chunk := range slices.Chunk(encoded, bundle.ChunkSize) {
 		if in.Sealed, err = bundle.Seal(recipient, chunk); err != nil {

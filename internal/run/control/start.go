@@ -98,6 +98,9 @@ func (r Request) check() error {
 	return nil
 }
 
+// maxListedBundles keeps a memo far below the 64 KiB that MySQL lists.
+const maxListedBundles = 100
+
 // Start starts a run, or attaches to the stack's newest open run if that was asked to do the same.
 func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	stacks := request.Stacks()
@@ -118,6 +121,10 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 			return nil, err
 		}
 	}
+	id := newRunID(stacks[0])
+	for i := range deliveries {
+		deliveries[i].run = id
+	}
 	late, err := c.handOver(ctx, deliveries)
 	if err != nil {
 		return nil, err
@@ -129,12 +136,15 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	if memo.Input, memo.Bundles, err = fingerprint(rollout); err != nil {
 		return nil, err
 	}
+	if len(memo.Bundles) > maxListedBundles {
+		memo.Work, memo.Bundles = memo.Input, nil
+	}
 	if len(late) > 0 {
 		memo.Input = rand.Text() // What the late clusters are to get is not in it.
 	} else if run := c.attach(ctx, memo, stacks); run != nil {
 		return run, nil
 	}
-	memo.Run.ID, memo.Run.Origin, memo.Run.Indexed = newRunID(stacks[0]), request.Origin, c.Indexed(ctx)
+	memo.Run.ID, memo.Run.Origin, memo.Run.Indexed = id, request.Origin, c.Indexed(ctx)
 
 	if err := c.address(ctx, rollout.Audience, request.Notify, memo.Run, stacks); err != nil {
 		return nil, err

@@ -57,7 +57,6 @@ func (r *Rollout) HandedOver(sent protocol.HandOver) {
 	}
 	delete(m.wave.Unreachable, sent.Cluster)
 	m.input.Bundle, m.input.Work = sent.Bundle, sent.Work
-	r.LateBundles = append(r.LateBundles, sent.Bundle)
 }
 
 // patience is how long the cluster's workers are waited for.

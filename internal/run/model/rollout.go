@@ -121,8 +121,6 @@ type RolloutState struct {
 	Members []*Member
 	// RampUntil ends the time in which the fresh clusters have started.
 	RampUntil time.Time
-	// LateBundles are those that have come by a HandOver.
-	LateBundles []string
 	// Paused says who has asked that nothing starts, and Cancel who has stopped the run.
 	Paused string
 	Cancel *api.Signal

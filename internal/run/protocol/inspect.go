@@ -70,7 +70,9 @@ type InspectInput struct {
 type Terms struct {
 	// Rollbacks are by release.
 	Rollbacks map[string]Target `json:"rollbacks,omitempty"`
-	// Of is the run to undo, or whose logs are wanted if not all are. Seen has, by Log.ID, the time before which lines are left out.
+	// IfFrozen asks to carry charts only if a freeze may hold the run.
+	IfFrozen bool `json:"ifFrozen,omitempty"`
+	// Of is the run to undo, or to carry charts for, or whose logs are wanted if not all are. Seen has, by Log.ID, the time before which lines are left out.
 	Of   string               `json:"of,omitempty"`
 	Seen map[string]time.Time `json:"seen,omitempty"`
 	// Freeze is the one to set. Selection names the chosen releases, and is empty for the whole stack.
@@ -98,6 +100,8 @@ type UploadInput struct {
 	Sealed  []byte `json:"sealed,omitempty"`
 	// Last says that this chunk completes the bundle.
 	Last bool `json:"last,omitempty"`
+	// Run is the one that the bundle is kept for, if it is for one.
+	Run string `json:"run,omitempty"`
 }
 
 // UploadResult answers an UploadInput.

@@ -106,7 +106,7 @@ const (
 	MemoRun       = "helmflow"
 	MemoPhase     = "phase"
 	MemoOpenPhase = "openPhase"
-	// MemoLateBundles adds to a Rollout's Memo.Bundles.
+	// MemoLateBundles adds to the Memo.Bundles of a Rollout of format 2.
 	MemoLateBundles = "lateBundles"
 	// MemoSamples is a Soak's last samples, in words.
 	MemoSamples = "samples"

@@ -59,3 +59,18 @@ func (s registryStore) send(method, target, mediaType string, body []byte) error
 	}
 	return nil
 }
+
+// Index has a registry serve, under a tag, an image index of the manifests that some references lead to.
+func (r *Repo) Index(name, tag string, references ...string) {
+	r.t.Helper()
+	const indexType = "application/vnd.oci.image.index.v1+json"
+	base := "/v2/charts/" + name + "/manifests/"
+	var listed []string
+	for _, reference := range references {
+		reply := httptest.NewRecorder()
+		r.store.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, base+reference, nil))
+		listed = append(listed, fmt.Sprintf(`{"mediaType":%q,"digest":%q,"size":%d}`, manifestType, pack.Digest(reply.Body.Bytes()), reply.Body.Len()))
+	}
+	index := fmt.Appendf(nil, `{"schemaVersion":2,"mediaType":%q,"manifests":[%s]}`, indexType, strings.Join(listed, ","))
+	must(r.t, registryStore{r.store}.send(http.MethodPut, base+tag, indexType, index))
+}
