@@ -43,7 +43,7 @@ func TestATokenThatRunsOutDuringAFreezeStopsNothing(t *testing.T) {
 	repo.Publish(testrepo.Files("db", "1.0.0"))
 	s.Stack("repositories: [{name: corp, url: '" + repo.URL + "', auth: {tokenEnv: TOKEN}}]\nreleases: [{name: db, chart: corp/db}]\n" + onEU)
 	s.Env = s.With("TOKEN=first", "HELMFLOW_ENVIRONMENT=production")
-	s.Must("freeze", "--reason", "sale")
+	s.Must("freeze", "--reason", "sale", "--until", "48h")
 	deploy := s.Start("deploy")
 	deploy.Await("frozen")
 	repo.Intercept(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })

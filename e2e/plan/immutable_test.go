@@ -3,7 +3,10 @@ package plan_test
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 
 	"github.com/stretchr/testify/require"
 
@@ -88,7 +91,7 @@ func TestARecreatedStatefulSetKeepsItsPodsAndItsClaims(t *testing.T) {
 	}
 	deploy("1Gi")
 	set, pod, claim := uidOf(e, "statefulset/app"), uidOf(e, "pod/app-0"), uidOf(e, "pvc/data-app-0")
-	deploy("2Gi").Says("spec.volumeClaimTemplates", "it keeps its pods and its claims")
+	deploy("2Gi").Says("spec.volumeClaimTemplates", "it keeps its claims, and its pods until")
 	require.NotEqual(t, set, uidOf(e, "statefulset/app"))
 	require.Equal(t, []string{pod, claim}, []string{uidOf(e, "pod/app-0"), uidOf(e, "pvc/data-app-0")})
 }
@@ -177,4 +180,71 @@ func TestACRDThatDropsAStoredVersionHasItsObjectsRewritten(t *testing.T) {
 	e.Must("deploy")
 	require.JSONEq(t, `["v1"]`, e.Kubectl("get", "crd", "widgets."+group(e), "-o", "jsonpath={.status.storedVersions}"))
 	require.Contains(t, e.Kubectl("get", "--raw", "/apis/"+group(e)+"/v1/namespaces/"+e.Namespace+"/widgets/w"), `"size":3`)
+}
+
+func TestAPasswordThatTheChartLooksUpAndAWorkloadToKeepAreNeverRecreated(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Chart("c", password+strings.Replace(workload("Deployment", ""), "{name: app}", "{name: app, annotations: {helm.sh/resource-policy: keep}}", 1))
+	e.Stack("releases: [{name: r, chart: ./c, onImmutableChange: recreate, set: [selector=old]}]")
+	e.Must("deploy")
+	for change, why := range map[string]string{"r:type=example.com/other": "the chart reads its values from it", "r:selector=new": "resource-policy"} {
+		e.Run("plan", "--set", change).Exits(1).Says("never recreated", why)
+		e.Run("deploy", "--set", change).Exits(1).Says("never recreated", why)
+	}
+}
+
+func TestAnUninstallTakesThePodsOfAWorkloadWhoseRecreationWasCutShort(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Chart("c", workload("Deployment", ""))
+	e.Stack("releases: [{name: r, chart: ./c, onImmutableChange: recreate, set: [selector=old]}]")
+	e.Must("deploy")
+	var reached atomic.Bool
+	e.Proxy.Intercept(func(r faultproxy.Request) faultproxy.Fault {
+		if r.Resource != "replicasets" {
+			return faultproxy.Pass()
+		}
+		reached.Store(uidOf(e, "deployment/app") == "")
+		return faultproxy.Unavailable()
+	})
+	deploy := e.Start("deploy", "--set", "r:selector=new")
+	e.Eventually("the old Deployment is gone", reached.Load)
+	deploy.Kill()
+	e.Proxy.Intercept(nil)
+	e.Must("destroy", "--yes")
+	e.Eventually("no pod is left", func() bool { return e.Kubectl("get", "pods,replicasets", "-o", "name") == "" })
+}
+
+func TestNoStoredVersionIsDroppedWhileAnObjectHasAFieldThatWouldBeLost(t *testing.T) {
+	t.Parallel()
+	version := func(name, served, storage, fields string) string {
+		return `{name: ` + name + `, served: ` + served + `, storage: ` + storage +
+			`, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {size: {type: integer}, ` + fields + `}}}}}}`
+	}
+	const old = "old: {type: string}"
+	for name, c := range map[string]struct{ served, liveFields, spec, says string }{
+		"the live schema lacks it":      {"true", "", "old: x", "no place for spec.old"},
+		"only the new chart's lacks it": {"true", old, "old: x", "no place for spec.old"},
+		"its version is not served":     {"false", "", "old: x", "no place for spec.old"},
+		"no object has it":              {"false", "", "size: 1", "rewritten"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			e := harness.New(t)
+			versions := func(all ...string) {
+				e.Write("c/crds/widgets.yaml", `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.`+group(e)+`},
+  spec: {group: `+group(e)+`, scope: Namespaced, names: {kind: Widget, plural: widgets}, versions: [`+strings.Join(all, ", ")+`]}}`)
+			}
+			e.Chart("c", "")
+			e.Stack("releases: [{name: r, chart: ./c, crds: update}]")
+			versions(version("v1beta1", "true", "true", old))
+			e.Must("deploy")
+			apply(e, "{apiVersion: "+group(e)+"/v1beta1, kind: Widget, metadata: {name: w}, spec: {"+c.spec+"}}")
+			versions(version("v1beta1", c.served, "false", old), version("v1", "true", "true", c.liveFields))
+			e.Must("deploy")
+			versions(version("v1", "true", "true", ""))
+			e.Run("plan").Says(c.says)
+		})
+	}
 }

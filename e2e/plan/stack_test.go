@@ -11,32 +11,6 @@ import (
 	"github.com/helmflow/helmflow/e2e/harness"
 )
 
-func TestAClaimThatMovesBetweenReleasesIsHandedOver(t *testing.T) {
-	t.Parallel()
-	for name, releases := range map[string]string{
-		"the giver goes first": "{name: a, chart: ./a}, {name: b, chart: ./b, needs: [a], takeOwnership: true}",
-		"the taker goes first": "{name: a, chart: ./a, needs: [b]}, {name: b, chart: ./b}",
-		"the giver is pruned":  "{name: b, chart: ./b}",
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			e := harness.New(t)
-			e.Chart("a", claim("data", "slow"))
-			e.Stack("defaults: {wait: false}\nreleases: [{name: a, chart: ./a}]")
-			e.Must("deploy")
-			before := uidOf(e, "pvc/data")
-			e.Chart("a", "")
-			e.Chart("b", claim("data", "slow"))
-			e.Stack("defaults: {wait: false}\nreleases: [" + releases + "]")
-			e.Must("plan", "--prune").Says("move PersistentVolumeClaim").NeverSays("DESTRUCTIVE")
-			e.Must("deploy", "--prune")
-			e.Must("deploy", "--prune", "--redeploy")
-			require.Equal(t, before, uidOf(e, "pvc/data"))
-			require.Equal(t, "b", e.Kubectl("get", "pvc/data", "-o", `jsonpath={.metadata.annotations.meta\.helm\.sh/release-name}`))
-		})
-	}
-}
-
 func TestAReleaseWaitsForWhatItRequires(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)
@@ -91,4 +65,38 @@ func TestASummaryHasALineForEachReleaseAndSaysWhatIsBlocked(t *testing.T) {
 	e.Must("deploy")
 	stack("new")
 	e.Run("plan", "--summary").Exits(1).Says("will fail", "blocked by "+e.Namespace+"/a", "spec.selector").NeverSays("@@")
+}
+
+func TestAPurgeTakesTheClaimsOfEveryRevisionAndNobodyElses(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Stack(`releases: [{name: r, chart: ./c, set: [selector=db]}]
+environments: {production: {clusters: [{name: ` + e.Context() + `}]}, preview: {clusters: [{name: ` + e.Context() + `}]}}`)
+	e.Chart("c", workload("StatefulSet", "replicas: 3\n  "+claimTemplate))
+	e.Must("deploy", "-e", "production")
+	e.Chart("c", "")
+	e.Must("deploy", "-e", "production")
+	e.Must("destroy", "--yes", "-e", "production").Says("data-app-0")
+	e.Kubectl("delete", "pvc/data-app-1")
+	apply(e, claim("data-app-1", "slow"))
+	apply(e, strings.Replace(strings.ReplaceAll(workload("Deployment", "replicas: 0"), "{{ .Values.selector }}", "x"),
+		"spec: {containers", "spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: data-app-2}}], containers", 1))
+	left := func() string {
+		return e.Kubectl("get", "pvc", "-o", "go-template={{range .items}}{{if not .metadata.deletionTimestamp}}{{.metadata.name}} {{end}}{{end}}")
+	}
+	e.Must("destroy", "--yes", "--purge", "-e", "preview")
+	require.Equal(t, "data-app-0 data-app-1 data-app-2 ", left())
+	e.Eventually("the pods are gone", func() bool { return e.Kubectl("get", "pods", "-o", "name") == "" })
+	e.Must("destroy", "--yes", "--purge", "-e", "production")
+	require.Equal(t, "data-app-1 data-app-2 ", left())
+}
+
+func TestASummaryHasEachContainersImageAndTheClaimsThatScalingDeletes(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	set := workload("StatefulSet", "replicas: {{ .Values.replicas }}\n  persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}\n  "+claimTemplate)
+	e.Chart("c", strings.Replace(set, "containers: [", `containers: [{name: a, image: "registry.example.com/app:{{ .Values.tag }}"}, {name: b, image: "registry.example.com/app:2"}, `, 1))
+	e.Stack("releases: [{name: r, chart: ./c, set: [selector=db, replicas=2, tag=1]}]")
+	e.Must("deploy")
+	e.Must("plan", "--summary", "--set", "r:replicas=1,tag=2").Says("DESTRUCTIVE: delete PersistentVolumeClaim "+e.Namespace+"/data-app-1", "registry.example.com/app 1 → 2")
 }

@@ -180,3 +180,12 @@ func EachByKind[T interface{ GetKind() string }](objects []T, do func(i int) err
 	}
 	return nil
 }
+
+// Named returns an object of which only the name is known.
+func Named(kind schema.GroupKind, resource schema.GroupVersionResource, namespace, name string) Object {
+	o := Object{Unstructured: &unstructured.Unstructured{}, Resource: resource}
+	o.SetGroupVersionKind(kind.WithVersion(resource.Version))
+	o.SetNamespace(namespace)
+	o.SetName(name)
+	return o
+}

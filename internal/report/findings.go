@@ -122,15 +122,18 @@ func newReview(label, legend string, findings []protocol.Finding) review {
 				r.failures = append(r.failures, release.name+": "+oneLine(failure, 4*messageWidth))
 			}
 		}
+		for _, doubt := range f.MayFail {
+			r.failures = append(r.failures, release.name+", "+oneLine(doubt, 4*messageWidth))
+		}
 		r.frozen.add(release.name, f.Freeze)
-		r.warnings += len(f.Warnings)
+		r.warnings += len(f.Warnings) + len(f.MayFail)
 		r.releases = append(r.releases, release)
 	}
 	return r
 }
 
 func reviewRelease(f protocol.Finding) reviewed {
-	r := reviewed{answer: answerOf(f), name: findingName(f), detail: chartChange(f), alarming: len(f.Warnings) > 0}
+	r := reviewed{answer: answerOf(f), name: findingName(f), detail: chartChange(f), alarming: len(f.Warnings)+len(f.MayFail) > 0}
 	r.action = oneLine(string(r.answer), 20)
 	switch r.answer {
 	case protocol.AnswerNothing, protocol.AnswerInSync, protocol.AnswerSkipped:
@@ -151,6 +154,9 @@ func reviewRelease(f protocol.Finding) reviewed {
 	r.remarks = append(r.remarks, remark("!", "error: ", f.Error, inkRed)...)
 	for _, failure := range f.Fails {
 		r.remarks = append(r.remarks, remark("!", "this will fail: ", failure, inkRed)...)
+	}
+	for _, doubt := range f.MayFail {
+		r.remarks = append(r.remarks, remark("!", "warning: this will fail, ", doubt, inkYellow)...)
 	}
 	r.shifts = oneLine(strings.Join(protocol.ShiftsOf(f.Images, f.Vars), ", "), 4*messageWidth)
 	if f.Answer != protocol.AnswerInstall {

@@ -33,8 +33,10 @@ type Change struct {
 	Hooks func() ([]kube.Object, error)
 	// TitleOf says how another release holds an object that is annotated as its own. It may be nil.
 	TitleOf func(context.Context, Release, kube.Object) (ledger.Title, error)
-	// GivesUp says whether another release of the run is to have an object no longer. It may be nil.
-	GivesUp func(context.Context, Release, kube.Key) (bool, error)
+	// GivesUp may be nil.
+	GivesUp GivesUp
+	// KeepsKeys leaves in a Secret the keys that the target drops.
+	KeepsKeys bool
 	// Recreator knows how to replace what cannot be changed in place. It does so only with Recreates, and may otherwise be nil.
 	Recreator Recreator
 	Recreates bool
@@ -65,14 +67,18 @@ type Change struct {
 	absent map[kube.Key]bool
 }
 
+// GivesUp says whether another release of the run is to have an object no longer, and in which form it has last had it, if that is known.
+type GivesUp func(context.Context, Release, kube.Key) (gives bool, form *unstructured.Unstructured, _ error)
+
 // Earlier is an object as an earlier revision had it.
 type Earlier struct {
 	kube.Object
 	// Applied is false if the revision may have failed before it wrote the object.
 	Applied bool
 	// Left says that only its name is known: it was dropped before the last good revision, and is still there.
-	// Kept says that it is to stay for good, and Offered that it has stayed for another release.
-	Left, Kept, Offered bool
+	// Kept says that it is to stay for good, and Offered names the release that it has stayed for.
+	Left, Kept bool
+	Offered    string
 	// Adopted says that the object was there before the revision, which has not been committed or is being taken back.
 	Adopted bool
 	// Unbroken says that the revision which Helm would start from has the object, and so has each since. Else

@@ -109,7 +109,7 @@ func (c *Change) mayChange(ctx context.Context, o kube.Object, live *unstructure
 	case c.Release.OwnedByAnother(live):
 		whose = "the release " + OwnerOf(live).String()
 		if c.GivesUp != nil {
-			if given, err := c.GivesUp(ctx, OwnerOf(live), o.Key()); err != nil || given {
+			if given, _, err := c.GivesUp(ctx, OwnerOf(live), o.Key()); err != nil || given {
 				return err
 			}
 		}
@@ -120,7 +120,7 @@ func (c *Change) mayChange(ctx context.Context, o kube.Object, live *unstructure
 		switch had := len(c.formsOf(o)) > 0 || c.Returns; {
 		case err != nil, title == ledger.GivenUp, title == ledger.Void && had:
 			return err
-		case title == ledger.Borrowed && had:
+		case title == ledger.Borrowed && had, title == ledger.Taken && c.Returns:
 			return errBorrowed
 		}
 	case c.had(o, live), c.CreatesNamespace && MadeByCreateNamespace(live):

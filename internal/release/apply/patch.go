@@ -16,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // conditionalTries bounds the tries of a patch that demand the object as it was read.
@@ -58,7 +59,20 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 		return merge.Input{}, err
 	}
 	in := merge.Input{Target: o.Unstructured, Live: live, Earlier: slices.Concat(c.formsOf(o), asHook), ServerSide: c.ServerSide}
+	if len(in.Earlier) == 0 && c.GivesUp != nil && c.Release.OwnedByAnother(live) {
+		_, form, err := c.GivesUp(ctx, OwnerOf(live), o.Key())
+		if err != nil {
+			return in, err
+		} else if form != nil { // What only its former release has set goes.
+			in.Earlier = []merge.Form{{Unstructured: form, Applied: true}}
+		}
+	}
 	in.Target = merge.WithInjected(in)
+	if c.KeepsKeys && o.Is(kube.SecretKind) {
+		for _, key := range merge.KeepKeys(in) {
+			warn.Printf(ctx, "%s keeps its key %s, which may be the password of data that the revision drops; remove it once that is gone", o, key)
+		}
+	}
 	if len(in.Earlier) > 0 && !slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { return !form.NameOnly }) {
 		in.Earlier = []merge.Form{merge.WrittenByHelm(live, in.Target)}
 	}

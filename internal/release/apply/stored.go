@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,7 +68,7 @@ func (w Writer) MigrateStored(ctx context.Context, o kube.Object, live *unstruct
 	if len(kept) == 0 && len(objects) > 0 {
 		return refuse(redact.Sprintf("the cluster does not serve %s yet; first deploy a version of the chart that has both %s and %[1]s", to, from))
 	}
-	if lost, err := w.lostIn(ctx, live, dropped, objects); err != nil {
+	if lost, err := w.lostIn(ctx, o.Unstructured, live, dropped, to.String(), objects); err != nil {
 		return Way{}, err
 	} else if lost != "" {
 		return refuse(redact.Sprintf("%s has no place for %s; convert that object first, as the chart's upgrade notes say", to, lost))
@@ -101,57 +100,6 @@ func (w Writer) objectsOf(ctx context.Context, crd *unstructured.Unstructured, v
 		return nil, redact.Errorf("list the objects of %s: %w", crd.GetName(), err)
 	}
 	return all, nil
-}
-
-// lostIn names a field that somebody has set in a dropped version, and that the objects lack in the new one.
-// With no webhook, a conversion only changes the apiVersion, and prunes what the new schema does not know.
-func (w Writer) lostIn(ctx context.Context, crd *unstructured.Unstructured, dropped []string, converted []*unstructured.Unstructured) (redact.Text, error) {
-	if kube.Child(crd.Object, "spec", "conversion", "strategy") == "Webhook" {
-		return "", nil
-	}
-	byUID := map[types.UID]*unstructured.Unstructured{}
-	for _, object := range converted {
-		byUID[object.GetUID()] = object
-	}
-	for _, version := range dropped {
-		if !slices.Contains(versionsOf(crd, "served"), version) {
-			continue
-		}
-		originals, err := w.objectsOf(ctx, crd, version)
-		if err != nil {
-			return "", err
-		}
-		for _, original := range originals {
-			if path := missingFrom(byUID[original.GetUID()], original, nil); path != nil {
-				name := strings.TrimPrefix(original.GetNamespace()+"/"+original.GetName(), "/")
-				return redact.Sprintf("%s of the %s %s", strings.Join(path, "."), original.GetKind(), name), nil
-			}
-		}
-	}
-	return "", nil
-}
-
-// missingFrom returns the path of such a field, at or below a path. A default has no manager, and so is no loss.
-func missingFrom(converted, original *unstructured.Unstructured, path []string) []string {
-	node := kube.Child(original.Object, path...)
-	switch {
-	case converted == nil, len(path) == 1 && (path[0] == "metadata" || path[0] == "status"), node == nil:
-		return nil
-	case kube.Child(converted.Object, path...) == nil && len(kube.Managers(original, path...)) > 0:
-		return path
-	}
-	fields, _ := node.(map[string]any)
-	steps := slices.Sorted(maps.Keys(fields))
-	items, _ := node.([]any)
-	for i := range items {
-		steps = append(steps, strconv.Itoa(i))
-	}
-	for _, step := range steps {
-		if found := missingFrom(converted, original, append(slices.Clip(path), step)); found != nil {
-			return found
-		}
-	}
-	return nil
 }
 
 // rewriteStored makes a version the one that is stored, writes each object anew, and then says that none is in another.

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -35,8 +38,8 @@ func (m moves) begin(ctx context.Context) (api.Stack, *engine.Manifests, error) 
 	if !m.call.Run.StartedAt.IsZero() {
 		known = &release.Run().Manifests
 	}
-	if known.Lock(); known.Keys == nil {
-		known.Keys = map[string]map[kube.Key]bool{}
+	if known.Lock(); known.Contents == nil {
+		known.Contents, known.Unrendered = map[string]*engine.Contents{}, map[string]time.Time{}
 	}
 	return release.Stack, known, nil
 }
@@ -45,36 +48,49 @@ func present(release api.Release) bool {
 	return cmp.Or(release.State, api.StatePresent) == api.StatePresent
 }
 
-// heir names the release that is to have an object which the call's release drops. What holds data also stays for one
-// that has takeOwnership, and of which that cannot be known.
-func (m moves) heir(ctx context.Context, key kube.Key) (heir string, _ error) {
+// heir finds the release that is to have an object which the call's release drops. What holds data also stays for one
+// that uses it, or of which that cannot be known. offered names one that the object has stayed for before.
+func (m moves) heir(ctx context.Context, key kube.Key, offered string) (heir deletion.Heir, _ error) {
 	stack, known, err := m.begin(ctx)
 	if err != nil {
-		return "", err
+		return heir, err
 	}
 	defer known.Unlock()
-	precious, self := deletion.Holder(key.GroupKind), m.call.Release.ID()
-	if m.call.Rules.Adopters && precious {
-		heir = deletion.SomeHeir
-	}
+	precious, self := deletion.HoldsData(key.GroupKind), m.call.Release.ID()
 	others := slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return r.ID() == self || !present(r) })
+	selected := slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.ID() == offered && r.State != api.StateIgnored })
+	ignored := slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.ID() == offered })
+	if offered != "" && !selected && (ignored || !m.call.Rules.Whole) {
+		heir.Release = offered
+	} else if m.call.Rules.Adopters && precious {
+		heir.Release = deletion.SomeHeir
+	}
 	if len(others) == 0 {
 		return heir, nil
 	}
 	if known.Changing == nil {
 		if known.Changing, err = m.changing(ctx, stack); err != nil {
-			return "", err
+			return heir, err
 		}
 	}
-	others = slices.DeleteFunc(others, func(r api.Release) bool { return !slices.Contains(known.Changing, r.ID()) })
+	// One that stays as it is can have the object only if the two have taken it from each other. But it may use a claim.
+	others = slices.DeleteFunc(others, func(r api.Release) bool {
+		near := r.TakeOwnership || m.call.Release.TakeOwnership || deletion.Holder(key.GroupKind)
+		return !near && !slices.Contains(known.Changing, r.ID())
+	})
 	if err := m.render(ctx, known, others); err != nil {
-		return "", err
+		return heir, err
 	}
 	for _, other := range others {
-		if keys := known.Keys[other.ID()]; keys[key] {
-			return other.ID(), nil
-		} else if keys == nil && other.TakeOwnership && precious {
-			heir = other.ID()
+		uses := func(user kube.Object) bool { return key.GroupKind == kube.ClaimKind && deletion.Uses(user, key) }
+		switch has := known.Contents[other.ID()]; {
+		case has == nil && precious && heir.Release == "":
+			heir = deletion.Heir{Release: other.ID(), Unsure: true}
+		case has == nil:
+		case has.Manifest[key]:
+			return deletion.Heir{Release: other.ID()}, nil
+		case precious && (has.Besides[key.String()] || slices.ContainsFunc(has.Users, uses)):
+			heir = deletion.Heir{Release: other.ID()}
 		}
 	}
 	return heir, nil
@@ -103,38 +119,51 @@ func (m moves) changing(ctx context.Context, stack api.Stack) ([]string, error) 
 	return changing, nil
 }
 
-// givesUp reports whether an object's owner is one of the run's releases, and is to have it no longer.
-func (m moves) givesUp(ctx context.Context, owner apply.Release, key kube.Key) (bool, error) {
+// givesUp is an apply.GivesUp.
+func (m moves) givesUp(ctx context.Context, owner apply.Release, key kube.Key) (bool, *unstructured.Unstructured, error) {
 	stack, known, err := m.begin(ctx)
 	if err != nil {
-		return false, err
+		return false, nil, err
 	}
 	defer known.Unlock()
 	i := slices.IndexFunc(stack.Releases, func(r api.Release) bool { return r.ID() == owner.String() && r.State != api.StateIgnored })
 	if i < 0 {
-		return false, nil
+		return false, nil, nil
 	}
 	err = m.render(ctx, known, stack.Releases[i:i+1])
-	keys := known.Keys[owner.String()]
-	return keys != nil && !keys[key], err
+	if has := known.Contents[owner.String()]; err != nil || has == nil || has.Manifest[key] {
+		return false, nil, err
+	}
+	form, err := inspecting(ctx, m.Batch, m.call.For(owner.String()), func(s *inspect.Inspection) (*unstructured.Unstructured, error) {
+		return s.LastForm(ctx, key)
+	})
+	return true, form, err
 }
 
+// rendersAgain is how soon a release that could not be rendered is tried again. Another may have brought what it lacks.
+const rendersAgain = 2 * time.Second
+
 func (m moves) render(ctx context.Context, known *engine.Manifests, releases []api.Release) error {
-	releases = slices.DeleteFunc(slices.Clone(releases), func(r api.Release) bool { _, has := known.Keys[r.ID()]; return has })
-	keys, quiet := make([]map[kube.Key]bool, len(releases)), warn.To(ctx, func(redact.Text) {})
+	releases = slices.DeleteFunc(slices.Clone(releases), func(r api.Release) bool {
+		return known.Contents[r.ID()] != nil || time.Since(known.Unrendered[r.ID()]) < rendersAgain
+	})
+	contents, quiet := make([]*engine.Contents, len(releases)), warn.To(ctx, func(redact.Text) {})
 	err := kube.Each(len(releases), func(i int) (err error) {
-		keys[i], err = inspecting(quiet, m.Batch, m.call.For(releases[i].ID()), func(s *inspect.Inspection) (map[kube.Key]bool, error) {
-			return s.Keys(quiet)
+		id := releases[i].ID()
+		contents[i], err = inspecting(quiet, m.Batch, m.call.For(id), func(s *inspect.Inspection) (*engine.Contents, error) {
+			return s.Contents(quiet, known.Changing == nil || slices.Contains(known.Changing, id))
 		})
 		// A repository that is down must hold up no release but its own.
 		if err != nil && (!fault.Classify(err).OfTheRoad() || fault.Classify(err).Reason == api.ReasonChart) {
-			keys[i] = nil
+			contents[i] = nil
 			return nil
 		}
 		return err
 	})
 	for i := 0; err == nil && i < len(releases); i++ {
-		known.Keys[releases[i].ID()] = keys[i]
+		if known.Contents[releases[i].ID()] = contents[i]; contents[i] == nil {
+			known.Unrendered[releases[i].ID()] = time.Now()
+		}
 	}
 	return err
 }

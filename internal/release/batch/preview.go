@@ -141,7 +141,7 @@ func changeOf(f protocol.Finding) (change api.Change, facts []fact) {
 	change.Note = protocol.OneLine(protocol.Joined("; ", change.Note, protocol.Labelled("moves ", strings.Join(fewOf(moves), ", "))), 300)
 	change.Destroys, change.Recreates = fewOf(change.Destroys), fewOf(change.Recreates)
 	change.Images, change.Vars = fewShifts(f.Images), fewShifts(f.Vars)
-	change.Fails = protocol.OneLine(cmp.Or(strings.Join(f.Fails, "; "), protocol.Labelled("it is blocked by ", f.BlockedBy)), 300)
+	change.Fails = protocol.OneLine(cmp.Or(strings.Join(f.Fails, "; "), protocol.Labelled("it is blocked by ", f.BlockedBy), strings.Join(f.MayFail, "; ")), 300)
 	if f.Freeze != nil {
 		change.Frozen = hold.In(time.UTC).Describe(*f.Freeze)
 	}

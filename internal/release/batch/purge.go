@@ -2,7 +2,8 @@ package batch
 
 import (
 	"context"
-	"errors"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
@@ -63,27 +64,22 @@ func (b *Batch) abandoned(ctx context.Context, call protocol.Call, releases []ap
 	return findings, err
 }
 
-// claimsOf asks the newest revision of a release that is installed, and else the ledger.
+// claimsOf asks the revisions of a release that is installed, and else the ledger.
 func claimsOf(ctx context.Context, one listed) (claims []kube.Object, _ error) {
-	if len(one.History) == 0 {
-		for _, claim := range one.books.Claims {
-			if one.books.Stack == one.Run.Stack {
-				claims = append(claims, deletion.Claim(claim.Namespace, claim.Name))
-			}
+	if len(one.History) > 0 {
+		ever, err := one.EverHad(ctx, one.History)
+		if err != nil {
+			return nil, err
 		}
-		return claims, nil
+		return deletion.ClaimsLeftBy(ctx, one.Cluster, ever)
 	}
-	body, err := one.Body(ctx, one.History.Newest())
-	if errors.Is(err, record.ErrCorrupt) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	asker := record.Claim{Stack: one.Run.Stack, Environment: one.Run.Environment}
+	for i := 0; one.books.Stack == asker.String() && i < len(one.books.Claims); i++ {
+		left := one.books.Claims[i]
+		claims = append(claims, deletion.Claim(left.Namespace, left.Name))
+		claims[i].SetUID(types.UID(left.UID))
 	}
-	objects, err := one.Stored(ctx, body)
-	if err == nil {
-		claims, _, err = deletion.ClaimsOf(ctx, one.Cluster, objects)
-	}
-	return claims, err
+	return claims, nil
 }
 
 // addPurge shows an approver what is deleted after the uninstalls.

@@ -30,7 +30,7 @@ type Judge struct {
 	// Leaving holds other releases that a plan supposes to be uninstalled by then.
 	Leaving map[apply.Release]bool
 	// Heir names another release of the stack that is to have an object. It may be nil.
-	Heir func(context.Context, kube.Key) (string, error)
+	Heir func(_ context.Context, _ kube.Key, offered string) (Heir, error)
 	// purges says that whatever hooks have left goes too.
 	purges bool
 }
@@ -121,9 +121,13 @@ func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) 
 	c.Owner, c.OwnerName = j.ownerOf(*item)
 	c.Needed, c.Written = j.needs(*item), apply.WrittenByHelm(item.Live)
 	c.Hook.Found = item.Live.GetAnnotations()[apply.HookAdopted] != ""
-	if dropped := c.Occasion == Dropped || c.Occasion == Uninstall; dropped && j.Heir != nil && Rule(*c).Fate == Delete {
-		if c.Heir, err = j.Heir(ctx, item.Key()); err != nil {
+	dropped := c.Occasion == Dropped || c.Occasion == Uninstall
+	if dropped && j.Heir != nil && (Rule(*c).Fate == Delete || c.Owner == AnotherRelease && c.Offered == "") {
+		if c.Heir, err = j.Heir(ctx, item.Key(), c.Offered); err != nil {
 			return err
+		}
+		if c.Owner == AnotherRelease && c.Heir != (Heir{Release: apply.OwnerOf(item.Live).String()}) {
+			c.Heir = Heir{}
 		}
 	}
 	if item.Verdict = Rule(*c); item.Verdict.Fate != Delete || !Holder(c.Kind) || item.Live.GetDeletionTimestamp() != nil {

@@ -2,6 +2,7 @@ package deletion
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,6 +32,8 @@ func OfAnOperator(item Item) bool {
 // succeeded, as no manifest brings back what goes with them. undoes says that the items are those of revisions
 // which are being taken back: their custom resources go at once, or the failure would stay in force.
 func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last []Item, _ error) {
+	// Data is of no use without its password, which the next render may make anew. Nothing tells where all data lies.
+	withData := slices.ContainsFunc(j.Stays, HasData) || slices.ContainsFunc(items, func(item Item) bool { return HasData(item.Object) })
 	owners, unseen := map[string]map[types.UID]bool{}, map[string]error{}
 	for _, item := range items {
 		goes := item.Verdict.Fate == Delete && item.Live.GetDeletionTimestamp() == nil
@@ -41,7 +44,7 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 		if goes && !waits && (custom || namespace != "") {
 			if owners[namespace] == nil {
 				owners[namespace] = map[types.UID]bool{}
-				refusal, err := kube.Try(ctx, func() error { return j.findOwners(ctx, namespace, owners[namespace]) })
+				refusal, err := kube.Try(ctx, func() error { return j.findOwners(ctx, namespace, !undoes || withData, owners[namespace]) })
 				if err != nil {
 					return nil, nil, err
 				}
@@ -55,9 +58,7 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 			now = append(now, item)
 		}
 	}
-	// Data is of no use without its password, which the next render may make anew. Nothing tells where all data lies.
-	hasData := func(o kube.Object) bool { return o.Is(statefulSetKind, kube.ClaimKind) }
-	withData := len(last) > 0 || slices.ContainsFunc(j.Stays, hasData) || slices.ContainsFunc(items, func(item Item) bool { return hasData(item.Object) })
+	withData = withData || len(last) > 0
 	secret := func(item Item) bool {
 		return item.Verdict.Fate == Delete && item.Is(kube.SecretKind) && (!undoes || withData || filledIn(item.Live))
 	}
@@ -65,6 +66,9 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 	now = slices.DeleteFunc(now, secret)
 	return now, last, nil
 }
+
+// HasData reports whether an object is a claim, or makes claims.
+func HasData(o kube.Object) bool { return o.Is(statefulSetKind, kube.ClaimKind) }
 
 // Precious says why an object holds data, if it does: no manifest would bring that back.
 func (j Judge) Precious(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (redact.Text, error) {
@@ -101,23 +105,27 @@ func filledIn(secret *unstructured.Unstructured) bool {
 	return slices.ContainsFunc(kube.Managers(secret, "data"), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager })
 }
 
-// findOwners notes the objects whose deletion would take one of a namespace's claims along. Without a namespace,
-// it does so for all the cluster's holders.
-func (j Judge) findOwners(ctx context.Context, namespace string, owners map[types.UID]bool) (err error) {
+// findOwners notes the objects whose deletion would take one of a namespace's claims along, and if asked one of its Secrets.
+// Without a namespace, it does so for all the cluster's holders.
+func (j Judge) findOwners(ctx context.Context, namespace string, secrets bool, owners map[types.UID]bool) (err error) {
 	s := &search{Judge: j}
 	if s.api, err = j.Cluster.CurrentAPI(ctx); err != nil {
 		return err
 	}
 	var owned []found
-	for _, kind := range holders {
-		if kind != kube.ClaimKind && namespace != "" {
-			continue
-		}
+	kinds := holders
+	if namespace != "" {
+		kinds = []schema.GroupKind{kube.ClaimKind}
+	}
+	if namespace != "" && secrets {
+		kinds = append(kinds, kube.SecretKind)
+	}
+	for _, kind := range kinds {
 		all, err := s.list(ctx, kind, namespace)
 		if err != nil {
 			return err
 		}
-		owned = append(owned, all...)
+		owned = append(owned, slices.DeleteFunc(all, furniture)...)
 	}
 	for ; len(owned) > 0; owned = owned[1:] {
 		for _, reference := range owned[0].GetOwnerReferences() {
@@ -135,10 +143,19 @@ func (j Judge) findOwners(ctx context.Context, namespace string, owners map[type
 	return nil
 }
 
-// ScalesClaimsAway reports whether a change has Kubernetes delete some of a StatefulSet's claims.
-func ScalesClaimsAway(before, after *unstructured.Unstructured) bool {
+// ScaledAway returns the claims that Kubernetes deletes when a StatefulSet changes so.
+func ScaledAway(before, after *unstructured.Unstructured) (going []kube.Object) {
 	was, _ := kube.Child(before.Object, "spec", "replicas").(int64)
 	now, set := kube.Child(after.Object, "spec", "replicas").(int64)
-	retention := kube.Child(after.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled")
-	return set && now < was && retention == "Delete"
+	if !set || kube.Child(after.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") != "Delete" {
+		return nil
+	}
+	first, _ := kube.Child(before.Object, "spec", "ordinals", "start").(int64)
+	templates, _ := kube.Child(before.Object, "spec", "volumeClaimTemplates").([]any)
+	for pod := first + now; pod < first+was; pod++ {
+		for _, template := range templates {
+			going = append(going, Claim(before.GetNamespace(), fmt.Sprintf("%v-%s-%d", kube.Child(template, "metadata", "name"), before.GetName(), pod)))
+		}
+	}
+	return going
 }

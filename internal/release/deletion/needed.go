@@ -43,13 +43,18 @@ func uses(user kube.Object, holder Item) bool {
 	case kube.VolumeKind:
 		return user.Is(kube.ClaimKind) && kube.Child(user.Object, "spec", "volumeName") == name
 	}
-	return user.GetNamespace() == holder.GetNamespace() && (mounts(user.Object["spec"], name) || claims(user, name))
+	return Uses(user, holder.Key())
 }
 
 func definedKind(crd Item) schema.GroupKind {
 	group, _ := kube.Child(crd.Live.Object, "spec", "group").(string)
 	kind, _ := kube.Child(crd.Live.Object, "spec", "names", "kind").(string)
 	return schema.GroupKind{Group: group, Kind: kind}
+}
+
+// Uses reports whether an object needs a claim of its namespace.
+func Uses(user kube.Object, claim kube.Key) bool {
+	return user.GetNamespace() == claim.Namespace && (mounts(user.Object["spec"], claim.Name) || claims(user, claim.Name))
 }
 
 // mounts finds a claim's name at any depth, so in the pod templates of custom resources too.

@@ -3,11 +3,14 @@ package deletion
 import (
 	"context"
 	"fmt"
+	"reflect"
+	"slices"
+
+	batchv1 "k8s.io/api/batch/v1"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -29,7 +32,11 @@ func ClaimsOf(ctx context.Context, cluster *kube.Cluster, objects []kube.Object)
 			return nil, nil, redact.Errorf("list the claims of %s: %w", set, err)
 		}
 		for _, found := range list.Items {
-			switch claim := Claim(found.Namespace, found.Name); {
+			claim := Claim(found.Namespace, found.Name)
+			claim.SetUID(found.UID)
+			known := func(other kube.Object) bool { return other.GetUID() == found.UID }
+			switch {
+			case slices.ContainsFunc(kept, known), slices.ContainsFunc(going, known):
 			case !claims(set, found.Name), found.DeletionTimestamp != nil, apply.OwnerOf(&found).Name != "":
 			case kube.Child(set.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete":
 				going = append(going, claim)
@@ -41,24 +48,32 @@ func ClaimsOf(ctx context.Context, cluster *kube.Cluster, objects []kube.Object)
 	return kept, going, nil
 }
 
+// ClaimsLeftBy returns the claims that stay of the StatefulSets which some revisions have had. The newest form of each decides.
+func ClaimsLeftBy(ctx context.Context, cluster *kube.Cluster, ever []apply.Earlier) ([]kube.Object, error) {
+	var sets []kube.Object
+	for _, o := range slices.Backward(ever) {
+		templates := kube.Child(o.Object.Object, "spec", "volumeClaimTemplates")
+		known := func(set kube.Object) bool {
+			return set.Key() == o.Key() && reflect.DeepEqual(kube.Child(set.Object, "spec", "volumeClaimTemplates"), templates)
+		}
+		if templates != nil && !slices.ContainsFunc(sets, known) {
+			sets = append(sets, o.Object)
+		}
+	}
+	kept, _, err := ClaimsOf(ctx, cluster, sets)
+	return kept, err
+}
+
 var claimResource = corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims")
 
 // Claim names one.
 func Claim(namespace, name string) kube.Object {
-	return named(kube.ClaimKind, claimResource, namespace, name)
+	return kube.Named(kube.ClaimKind, claimResource, namespace, name)
 }
 
 // Namespace names one.
 func Namespace(name string) kube.Object {
-	return named(kube.NamespaceKind, corev1.SchemeGroupVersion.WithResource("namespaces"), "", name)
-}
-
-func named(kind schema.GroupKind, resource schema.GroupVersionResource, namespace, name string) kube.Object {
-	o := kube.Object{Unstructured: &unstructured.Unstructured{}, Resource: resource}
-	o.SetGroupVersionKind(kind.WithVersion(resource.Version))
-	o.SetNamespace(namespace)
-	o.SetName(name)
-	return o
+	return kube.Named(kube.NamespaceKind, corev1.SchemeGroupVersion.WithResource("namespaces"), "", name)
 }
 
 // Abandoned reads the claims and then the namespaces that uninstalled releases leave, and returns those that exist.
@@ -74,7 +89,10 @@ func (j Judge) Abandoned(ctx context.Context, objects []kube.Object, purges bool
 		if err != nil && fault.Classify(err).OfTheRoad() {
 			return nil, err
 		}
-		if item.Live == nil || item.Live.GetDeletionTimestamp() != nil || o.Is(kube.NamespaceKind) && !apply.MadeByCreateNamespace(item.Live) {
+		if item.Live == nil || o.GetUID() != "" && o.GetUID() != item.Live.GetUID() { // Somebody has made it anew.
+			continue
+		}
+		if item.Live.GetDeletionTimestamp() != nil || o.Is(kube.NamespaceKind) && !apply.MadeByCreateNamespace(item.Live) {
 			continue
 		}
 		if purges {
@@ -107,17 +125,21 @@ func (j Judge) judgeAbandoned(ctx context.Context, item Item, fates map[types.UI
 	return Case{Holds: holds}.unlessNeeded(), err
 }
 
-// claimedBy finds a StatefulSet that stays and has a claim by its name, even if it has no pod now.
+// claimedBy finds a workload that stays and needs a claim, even if it has no pod now.
 func (j Judge) claimedBy(ctx context.Context, claim Item) (*Ground, error) {
-	of := named(statefulSetKind, appsv1.SchemeGroupVersion.WithResource("statefulsets"), claim.GetNamespace(), "")
-	sets, err := j.Cluster.Client(of).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, redact.Errorf("list StatefulSets: %w", err)
-	}
-	for _, set := range sets.Items {
-		stays := set.GetDeletionTimestamp() == nil && (!j.Leaving[apply.OwnerOf(&set)] || HasPolicy(&set))
-		if stays && claims(kube.Object{Unstructured: &set}, claim.GetName()) {
-			return &Ground{"StatefulSet/" + set.GetName() + " needs it"}, nil
+	for _, resource := range []schema.GroupVersionResource{
+		appsv1.SchemeGroupVersion.WithResource("statefulsets"), appsv1.SchemeGroupVersion.WithResource("deployments"),
+		batchv1.SchemeGroupVersion.WithResource("cronjobs"),
+	} {
+		users, err := j.Cluster.Client(kube.Named(schema.GroupKind{}, resource, claim.GetNamespace(), "")).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, redact.Errorf("list %s: %w", resource.Resource, err)
+		}
+		for _, user := range users.Items {
+			stays := user.GetDeletionTimestamp() == nil && (!j.Leaving[apply.OwnerOf(&user)] || HasPolicy(&user))
+			if o := (kube.Object{Unstructured: &user}); stays && Uses(o, claim.Key()) {
+				return &Ground{o.String() + " needs it"}, nil
+			}
 		}
 	}
 	return nil, nil

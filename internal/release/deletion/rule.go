@@ -55,9 +55,9 @@ type Case struct {
 	Unbroken, Written bool
 	// Adopted says that it is older than the revisions that have it, and that none of them has been committed.
 	Adopted bool
-	// Heir names the release that is to have it from now on. Offered says that it has stayed for one before.
-	Heir    string
-	Offered bool
+	// Heir is the release that is to have it from now on. Offered names one that it has stayed for before.
+	Heir    Heir
+	Offered string
 	// Needed is set if the chart still ships or uses it, and Holds if it holds something that must stay.
 	Needed, Holds *Ground
 	Hook          Hook
@@ -125,7 +125,7 @@ func Rule(c Case) Verdict {
 		return c.hookEnded()
 	}
 	switch {
-	case c.Owner == AHook, c.Owner == AnotherRelease && c.Offered:
+	case c.Owner == AHook, c.Owner == AnotherRelease && (c.Offered != "" || c.Heir.Release != ""):
 		return keepAsUsual
 	case c.Owner == AnotherRelease, c.Owner == AnotherTool:
 		return keep("it belongs to " + c.OwnerName + " now")
@@ -135,13 +135,24 @@ func Rule(c Case) Verdict {
 		return keep(keptByPolicy)
 	case c.Adopted && c.Needed == nil:
 		return keep("it was there before the revision that adopted it")
-	case c.Heir == SomeHeir:
+	case c.Heir.Unsure:
+		return spare("the release " + c.Heir.Release + " cannot be rendered yet, and may have it")
+	case c.Heir.Release == SomeHeir:
 		return spare("a release that is not selected has takeOwnership, and may want it")
-	case c.Heir != "":
+	case c.Heir.Release != "":
 		return keepAsUsual
 	}
 	return c.unlessNeeded()
 }
+
+// Heir is another release of the stack that has an object, or is to. Unsure says that this cannot be told yet.
+type Heir struct {
+	Release string
+	Unsure  bool
+}
+
+// HoldsData reports whether an object of a kind is worth keeping for a release that only may want it.
+func HoldsData(kind schema.GroupKind) bool { return Holder(kind) || kind == kube.SecretKind }
 
 // SomeHeir stands for a release of which nothing is known.
 const SomeHeir = "?"

@@ -123,8 +123,17 @@ type Manifests struct {
 	sync.Mutex
 	// Changing has those releases that the run changes, or may. It is nil before.
 	Changing []string
-	// Keys has each release's objects, and nil for one that cannot be rendered yet.
-	Keys map[string]map[kube.Key]bool
+	// Contents are by release. Unrendered has when one could last not be rendered.
+	Contents   map[string]*Contents
+	Unrendered map[string]time.Time
+}
+
+// Contents are a release's objects.
+type Contents struct {
+	Manifest map[kube.Key]bool
+	// Besides has the keys of its lasting hooks and of its crds/, and Users its objects that may need a claim.
+	Besides map[string]bool
+	Users   []kube.Object
 }
 
 // Run returns the memory of the release's run.

@@ -78,9 +78,9 @@ func Note(head record.Head, body *record.Body, runs map[string]record.HookRun) {
 	}
 }
 
-// HaveRun returns the titles of the Jobs and Pods that have run for a record's uninstall, and if asked for its
-// install or upgrade.
-func HaveRun(head record.Head, body *record.Body, deploy bool) (titles []string) {
+// HaveRun returns the titles of the hooks that have left a trace in a record's uninstall, and if asked in its install or
+// upgrade: Jobs and Pods, and objects that stay and that an earlier record's hooks do not have in that form.
+func HaveRun(head record.Head, body *record.Body, deploy bool, earlier []release.Hook) (titles []string) {
 	verbs := []protocol.Verb{protocol.VerbUninstall}
 	if deploy {
 		verbs = append(verbs, protocol.VerbInstall, protocol.VerbUpgrade)
@@ -88,7 +88,8 @@ func HaveRun(head record.Head, body *record.Body, deploy bool) (titles []string)
 	for _, verb := range verbs {
 		pre, post := Events(verb)
 		for _, h := range slices.Concat(Of(head, body, pre), Of(head, body, post)) {
-			if h.Runs() && !h.LastRun.StartedAt.IsZero() && !slices.Contains(titles, h.Title()) {
+			asBefore := slices.ContainsFunc(earlier, func(other release.Hook) bool { return other.Manifest == h.Manifest })
+			if (h.Runs() || !asBefore && !h.deletes(release.HookSucceeded)) && !h.LastRun.StartedAt.IsZero() && !slices.Contains(titles, h.Title()) {
 				titles = append(titles, h.Title())
 			}
 		}

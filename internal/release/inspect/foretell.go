@@ -37,14 +37,18 @@ func (p *planning) foretell(body *record.Body, change *apply.Change, o kube.Obje
 	case fault.Classify(refusal).OfTheRoad():
 		p.warn("this could not be checked, and a deploy would wait for it: %v", refusal)
 	case fault.Classify(refusal).Reason != api.ReasonOwner && p.hookMayClear(body, o):
-		p.warn("this will fail, unless a hook clears the way: %v", refusal)
+		p.mayFail("unless a hook clears the way: %v", refusal)
 	case change.Certain(o, refusal):
 		p.fail("%v", refusal)
 	case enabled:
-		p.warn("this will fail, unless the release's other changes allow it: %v", refusal)
+		p.mayFail("unless the release's other changes allow it: %v", refusal)
 	default:
 		p.found.Doubts = append(p.found.Doubts, p.Mask(redact.Of(refusal)))
 	}
+}
+
+func (p *planning) mayFail(format string, args ...any) {
+	p.found.MayFail = append(p.found.MayFail, p.Mask(redact.Sprintf(format, args...)))
 }
 
 // hookMayClear reports whether a hook that runs before the apply may change or delete an object. For that it needs
@@ -62,7 +66,7 @@ func (p *planning) hookMayClear(body *record.Body, o kube.Object) bool {
 	}
 	return runs && slices.ContainsFunc(all, func(object *unstructured.Unstructured) bool {
 		if name, binds := kube.Child(object.Object, "roleRef", "name").(string); binds {
-			return !slices.ContainsFunc(all, func(role *unstructured.Unstructured) bool {
+			return name != "view" && !slices.ContainsFunc(all, func(role *unstructured.Unstructured) bool {
 				return strings.HasSuffix(role.GetKind(), "Role") && role.GetName() == name
 			})
 		}
@@ -80,17 +84,22 @@ func anyOf(granted []string, wanted ...string) bool {
 
 // listShifts says which images and variables a revision changes.
 func (p *planning) listShifts(ctx context.Context, next *record.Body) error {
-	var before []string
+	var before map[string]string
 	head, deployed := p.history.Deployed()
 	if deployed {
 		body, err := p.Body(ctx, head)
 		if err != nil && !errors.Is(err, record.ErrCorrupt) {
 			return err
 		} else if err == nil {
-			before = body.Images()
+			before = body.Containers()
 		}
 	}
-	p.found.Images = shifts(p.tags(before), p.tags(next.Images()))
+	after := next.Containers()
+	var was, is []string
+	for _, shift := range shifts(before, after) {
+		was, is = append(was, shift.From), append(is, shift.To)
+	}
+	p.found.Images = shifts(p.tags(was), p.tags(is))
 	if p.wanted != nil {
 		p.found.Vars = shifts(head.MarkOrEmpty().Made.Vars, p.Spec.Provenance.Vars)
 	}
@@ -100,7 +109,10 @@ func (p *planning) listShifts(ctx context.Context, next *record.Body) error {
 // tags returns those of each repository, masked. An image with none has "latest".
 func (p *planning) tags(images []string) map[string]string {
 	tags := map[string]string{}
-	for _, image := range images {
+	for _, image := range slices.Compact(slices.Sorted(slices.Values(images))) {
+		if image == "" {
+			continue
+		}
 		image = p.masker.Apply(image)
 		name, tag := strings.LastIndex(image, "/")+1, "latest"
 		if at := strings.IndexAny(image[name:], ":@"); at >= 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/diff"
@@ -43,7 +44,10 @@ func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured)
 		change.Destructive = deletion.Holder(o.Key().GroupKind)
 	case diff.Same(before, after):
 		return
-	case deletion.ScalesClaimsAway(before, after):
+	case len(deletion.ScaledAway(before, after)) > 0:
+		for _, claim := range deletion.ScaledAway(before, after) {
+			p.list(claim, claim.Unstructured, nil)
+		}
 		p.warn("%s gets fewer replicas, and its whenScaled has Kubernetes delete their claims at once; no rollback brings them back", o)
 	}
 	if after != nil {
@@ -104,11 +108,15 @@ func (p *planning) previewLeftovers(ctx context.Context) error {
 func (p *planning) listDeletions(ctx context.Context, items []deletion.Item) error {
 	var going []kube.Object
 	for _, item := range items {
-		if heir := item.Case.Heir; heir != "" && heir != deletion.SomeHeir {
+		switch heir := item.Case.Heir; {
+		case heir.Unsure:
+			p.ways[item.Key()] = apply.Way{Note: redact.Sprintf("unless %s has it, or still cannot be rendered by then", redact.Own(heir.Release))}
+			p.list(item.Object, item.Live, nil)
+		case heir.Release != "" && heir.Release != deletion.SomeHeir && item.Case.Owner != deletion.AnotherRelease:
 			moves := objectChange(item.Object, protocol.ChangeMove)
-			moves.To = heir
+			moves.To = heir.Release
 			p.found.Objects = append(p.found.Objects, moves)
-		} else if item.Verdict.Fate == deletion.Delete {
+		case item.Verdict.Fate == deletion.Delete:
 			p.list(item.Object, item.Live, nil)
 			going = append(going, kube.Object{Unstructured: item.Live})
 		}

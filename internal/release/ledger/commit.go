@@ -108,7 +108,7 @@ func (l *Ledger) Due(history record.History) bool {
 
 // Deletes reports whether some object waits for its deletion.
 func (l *Ledger) Deletes() bool {
-	return slices.ContainsFunc(l.Left, func(o Object) bool { return !o.Kept && !o.Offered })
+	return slices.ContainsFunc(l.Left, func(o Object) bool { return !o.Kept && o.Offered == "" })
 }
 
 // base returns the position of the last committed state, or -1.

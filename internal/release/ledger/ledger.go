@@ -109,8 +109,10 @@ type Object struct {
 	Name       string `json:"name"`
 	// Kept says that it stays for good. It is listed so that a revision which brings it back knows it.
 	Kept bool `json:"kept,omitempty"`
-	// Offered says that it stays for another release, and so waits for no deletion.
-	Offered bool `json:"offered,omitempty"`
+	// UID is that of a StatefulSet's claim.
+	UID string `json:"uid,omitempty"`
+	// Offered names the release that it stays for. It then waits for no deletion.
+	Offered string `json:"for,omitempty"`
 	// Finalized says that an operator must still be there when it is deleted.
 	Finalized bool `json:"finalized,omitempty"`
 }

@@ -96,6 +96,17 @@ func TestAnUndoingIsOwedUntilItsLastWrites(t *testing.T) {
 	}
 }
 
+func TestRecordsThatAreRestoredFromABackupCommitNothing(t *testing.T) {
+	me := provisional("me")
+	k := installed().deploy(provisional("killed"), "v2")
+	for i := range k.history {
+		k.history[i].Meta.UID += "-restored"
+	}
+	k.Sync(k.history, me)
+	k.Join(me)
+	require.Equal(t, Undoing{Keeps: 1, Last: 2}, k.Undoing(protocol.Scope{Run: me.Run, Open: true}, me))
+}
+
 func TestNothingIsDueForDeletionBeforeTheCommitOrAfterAnUndoing(t *testing.T) {
 	me := provisional("me")
 	dropped := func() *kept {

@@ -19,6 +19,7 @@ const maxVars, maxVar = 20, 100
 // about in this way: so nothing is lost if a run dies, other tools' work is on record, and a release that is older
 // than its ledger keeps what its marks say.
 func (l *Ledger) Sync(history record.History, me Party) {
+	l.noteRestored(history)
 	fresh := history
 	for i, head := range history {
 		if e := l.find(head); e != nil {
@@ -35,6 +36,27 @@ func (l *Ledger) Sync(history record.History, me Party) {
 	}
 	l.followUninstall(history.Newest(), me)
 	l.Untidy = history.Untidy()
+}
+
+// noteRestored follows records that have been made anew, as from a backup. A mark's run shows that one is the same.
+func (l *Ledger) noteRestored(history record.History) {
+	restored := false
+	for _, head := range slices.Backward(history) {
+		at := positionOf(l.Entries, head.Revision)
+		if at < 0 || l.find(head) != nil {
+			continue
+		}
+		was, mark := l.Entries[at], head.MarkOrEmpty()
+		gone := l.Last().uninstalls() && history.Newest().MarkOrEmpty().Verb != protocol.VerbUninstall
+		if restored = restored || !gone && was.By(mark.Run) && was.Digest == mark.Digest; !restored {
+			continue
+		}
+		for i, e := range l.Entries {
+			if e.UID == was.UID {
+				l.Entries[i].UID = string(head.Meta.UID)
+			}
+		}
+	}
 }
 
 // entryOf returns all that a record's metadata says.

@@ -15,21 +15,23 @@ const (
 	Owned Title = iota
 	// Borrowed: it has adopted the object, in a revision that is still open.
 	Borrowed
+	// Taken: it has adopted the object, in a revision that is committed.
+	Taken
 	// Void: it has adopted the object, in a revision that has been abandoned.
 	Void
-	// GivenUp: the run that asks has dropped the object there, and it only waits for its deletion.
+	// GivenUp: the object only waits there: for its deletion, as the run that asks has dropped it, or for the release that asks.
 	GivenUp
 )
 
-// TitleTo takes an object by its key, as in Adopted, and by its name, as in Left.
+// TitleTo takes an object by its key, as in Adopted, and by its name, as in Left. It is Offered to the release that asks.
 func (l *Ledger) TitleTo(key string, named Object, run string) Title {
 	waits := func(o Object) bool {
-		return !o.Kept && o.Kind == named.Kind && o.Namespace == named.Namespace && o.Name == named.Name
+		return (l.Last().By(run) || o.Offered != "" && o.Offered == named.Offered) && !o.Kept && o.Kind == named.Kind && o.Namespace == named.Namespace && o.Name == named.Name
 	}
 	last := l.Last()
 	at := lastWhere(l.Entries, func(e Entry) bool { return slices.Contains(e.Adopted, key) })
 	switch {
-	case last.By(run) && slices.ContainsFunc(l.Left, waits):
+	case slices.ContainsFunc(l.Left, waits):
 		return GivenUp
 	case at < 0:
 		return Owned
@@ -38,7 +40,7 @@ func (l *Ledger) TitleTo(key string, named Object, run string) Title {
 	case l.Entries[at].State == Open:
 		return Borrowed
 	}
-	return Owned
+	return Taken
 }
 
 // Owner returns the claim on the release itself as of its last committed state, or else of its first record.

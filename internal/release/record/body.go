@@ -2,6 +2,7 @@ package record
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/base64"
 	"encoding/json"
@@ -10,6 +11,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -273,28 +275,34 @@ func decodeBody(encoded []byte) (*Body, error) {
 }
 
 // Images returns those of the manifest's containers, sorted.
-func (b *Body) Images() (images []string) {
+func (b *Body) Images() []string { return slices.Compact(slices.Sorted(maps.Values(b.Containers()))) }
+
+// Containers returns the image of each of the manifest's containers, by its object and its name.
+func (b *Body) Containers() map[string]string {
+	images := map[string]string{}
 	objects, _ := b.Objects() // A manifest that does not parse was never applied.
 	for _, object := range objects {
-		images = appendImages(images, object.Object)
+		findImages(images, object.GetKind()+"/"+object.GetNamespace()+"/"+object.GetName(), object.Object)
 	}
-	slices.Sort(images)
-	return slices.Compact(images)
+	return images
 }
 
-// appendImages finds the containers of a pod's spec wherever an object has one.
-func appendImages(images []string, node any) []string {
+// findImages finds the containers of a pod's spec wherever an object has one.
+func findImages(images map[string]string, path string, node any) {
 	fields, _ := node.(map[string]any)
 	for key, value := range fields {
 		items, _ := value.([]any)
-		for _, item := range items {
+		for i, item := range items {
 			container, _ := item.(map[string]any)
+			name, _ := container["name"].(string)
+			at := path + "/" + key + "/" + cmp.Or(name, strconv.Itoa(i))
 			if image, _ := container["image"].(string); image != "" && (key == "containers" || key == "initContainers") {
-				images = append(images, image)
+				images[at] = image
 			}
-			images = appendImages(images, item)
+			findImages(images, at, item)
 		}
-		images = appendImages(images, value)
+		if _, isMap := value.(map[string]any); isMap {
+			findImages(images, path+"/"+key, value)
+		}
 	}
-	return images
 }

@@ -22,13 +22,15 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/ready"
 )
 
 var (
-	podResource      = corev1.SchemeGroupVersion.WithResource("pods")
-	revisionResource = appsv1.SchemeGroupVersion.WithResource("controllerrevisions")
+	podResource        = corev1.SchemeGroupVersion.WithResource("pods")
+	replicaSetResource = appsv1.SchemeGroupVersion.WithResource("replicasets")
+	revisionResource   = appsv1.SchemeGroupVersion.WithResource("controllerrevisions")
 )
 
 // Rehome gives what an earlier workload of the same name has left behind the labels that the new one selects by.
@@ -44,18 +46,14 @@ func (r Recreator) Rehome(ctx context.Context, o kube.Object) (replicas int64, e
 	if o.Is(deploymentKind) {
 		return r.rehomeReplicaSets(ctx, o, labels)
 	}
-	hash := appsv1.ControllerRevisionHashLabelKey
 	revisions, err := r.orphans(ctx, o, revisionResource, "", func(revision metav1.Object) bool {
-		suffix := revision.GetLabels()[hash] + revision.GetLabels()["controller.kubernetes.io/hash"]
+		suffix := revision.GetLabels()[appsv1.ControllerRevisionHashLabelKey] + revision.GetLabels()["controller.kubernetes.io/hash"]
 		return revision.GetName() == o.GetName()+"-"+suffix
 	})
 	if err != nil {
 		return 0, err
 	}
-	running, err := r.orphans(ctx, o, podResource, hash, func(pod metav1.Object) bool {
-		_, ofSet := pod.GetLabels()[appsv1.StatefulSetPodNameLabel]
-		return pod.GetGenerateName() == o.GetName()+"-" && ofSet == o.Is(statefulSetKind)
-	})
+	running, err := r.strays(ctx, o)
 	for i := 0; o.Is(statefulSetKind) && i < len(running); i++ {
 		first, _ := kube.Child(o.Object, "spec", "ordinals", "start").(int64)
 		replicas = max(replicas, ordinal(running[i].GetName())-first+1)
@@ -66,6 +64,35 @@ func (r Recreator) Rehome(ctx context.Context, o kube.Object) (replicas int64, e
 		ofPods["pod-template-generation"] = "0"
 	}
 	return replicas, cmp.Or(err, r.label(ctx, revisionResource, revisions, labels), r.label(ctx, podResource, running, ofPods))
+}
+
+// strays returns what a workload of that name has left running: a Deployment's ReplicaSets, and else pods.
+func (r Recreator) strays(ctx context.Context, o kube.Object) ([]metav1.Object, error) {
+	if hash := appsv1.DefaultDeploymentUniqueLabelKey; o.Is(deploymentKind) {
+		return r.orphans(ctx, o, replicaSetResource, hash, func(set metav1.Object) bool { return set.GetName() == o.GetName()+"-"+set.GetLabels()[hash] })
+	}
+	return r.orphans(ctx, o, podResource, appsv1.ControllerRevisionHashLabelKey, func(pod metav1.Object) bool {
+		_, ofSet := pod.GetLabels()[appsv1.StatefulSetPodNameLabel]
+		return pod.GetGenerateName() == o.GetName()+"-" && ofSet == o.Is(statefulSetKind)
+	})
+}
+
+// Sweep deletes what is still running of workloads that are to go, where a run has died in the middle of their recreation.
+func (r Recreator) Sweep(ctx context.Context, going []apply.Earlier) error {
+	return kube.Each(len(going), func(i int) error {
+		o, kind, resource := going[i].Object, kube.PodKind, podResource
+		if !adopts(o) {
+			return nil
+		} else if o.Is(deploymentKind) {
+			kind, resource = schema.GroupKind{Group: appsv1.GroupName, Kind: "ReplicaSet"}, replicaSetResource
+		}
+		strays, err := r.strays(ctx, o)
+		for i := 0; err == nil && i < len(strays); i++ {
+			stray := kube.Named(kind, resource, o.GetNamespace(), strays[i].GetName())
+			err = r.Cluster.Delete(ctx, stray, strays[i].GetUID(), metav1.DeletePropagationBackground)
+		}
+		return err
+	})
 }
 
 func ordinal(pod string) int64 {
@@ -93,7 +120,7 @@ func (r Recreator) rehomeReplicaSets(ctx context.Context, o kube.Object, labels 
 			err = r.label(ctx, podResource, running, added)
 		}
 		if err == nil {
-			err = r.label(ctx, appsv1.SchemeGroupVersion.WithResource("replicasets"), []metav1.Object{&set}, labels)
+			err = r.label(ctx, replicaSetResource, []metav1.Object{&set}, labels)
 		}
 		if err != nil {
 			return 0, err
@@ -148,10 +175,7 @@ func (r Recreator) Renew(ctx context.Context, o kube.Object, wait ready.Wait) er
 		case stale == nil:
 			return nil
 		case awaited == "":
-			pod := kube.Object{Unstructured: &unstructured.Unstructured{}, Resource: podResource}
-			pod.SetKind("Pod")
-			pod.SetNamespace(stale.Namespace)
-			pod.SetName(stale.Name)
+			pod := kube.Named(kube.PodKind, podResource, stale.Namespace, stale.Name)
 			err = r.Cluster.Delete(ctx, pod, stale.UID, metav1.DeletePropagationBackground)
 		case wait.Left(time.Second) <= 0:
 			return fault.Failf(api.ReasonNotReady, "%w waiting for the pod %s of %s, before the next is replaced", ready.ErrTimeout, awaited, o)

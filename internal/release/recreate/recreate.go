@@ -33,6 +33,8 @@ var (
 type Recreator struct {
 	Cluster   *kube.Cluster
 	Deletions func(context.Context) (deletion.Judge, error)
+	// LookedUp has the Secrets that the templates have read, as NAMESPACE/NAME.
+	LookedUp []string
 }
 
 // adopts reports whether an object's successor can take its pods over, and replace them as in any rollout.
@@ -40,8 +42,11 @@ func adopts(o kube.Object) bool { return o.Is(deploymentKind, daemonSetKind, sta
 
 // Way says what recreating an object would do.
 func (r Recreator) Way(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (way apply.Way, _ error) {
-	if adopts(o) {
+	switch {
+	case adopts(o) && !apply.Keeps(live):
 		return wayOfWorkload(o, live), nil
+	case o.Is(kube.SecretKind) && slices.Contains(r.LookedUp, o.GetNamespace()+"/"+o.GetName()):
+		return apply.Way{Never: "the chart reads its values from it"}, nil
 	}
 	judge, err := r.Deletions(ctx)
 	if err != nil {
@@ -65,9 +70,16 @@ func (r Recreator) Way(ctx context.Context, o kube.Object, live *unstructured.Un
 
 func wayOfWorkload(o kube.Object, live *unstructured.Unstructured) apply.Way {
 	if !o.Is(statefulSetKind) {
-		return apply.Way{Note: "its pods keep running until they are replaced as in any rollout"}
+		way := apply.Way{Note: "its pods keep running until they are replaced as in any rollout"}
+		before, _, _ := unstructured.NestedStringMap(live.Object, "spec", "selector", "matchLabels")
+		for key, value := range before {
+			if now := text(o.Unstructured, "spec", "selector", "matchLabels", key); o.Is(deploymentKind) && now != "" && now != value {
+				way.Note = "its pods keep running until they are replaced as in any rollout, but a Service that selects the new labels has none until then"
+			}
+		}
+		return way
 	}
-	way := apply.Way{Note: "it keeps its pods and its claims"}
+	way := apply.Way{Note: "it keeps its claims, and its pods until they are replaced as in any rollout"}
 	had := claimTemplates(live)
 	adds := slices.ContainsFunc(claimTemplates(o.Unstructured), func(name string) bool { return !slices.Contains(had, name) })
 	if adds || text(o.Unstructured, "spec", "serviceName") != text(live, "spec", "serviceName") {

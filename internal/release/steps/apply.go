@@ -1,16 +1,20 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
+
+	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
 )
@@ -54,7 +58,16 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		return result, err
 	}
 	change.Persevere, change.Concedes = mark.Verb == protocol.VerbRollback, o.Spec.OnUpgradeFailure == api.FailureRollback
-	change.Recreates = change.Recreates || mark.Recreates
+	change.Recreates, change.Recreator = change.Recreates || mark.Recreates, o.Recreator(o.body, mark.LookedUp...)
+	// Until its verdict, a revert must find the password that goes with the data.
+	change.KeepsKeys = o.Rules.Provisional && !change.Persevere && slices.ContainsFunc(change.Dropped(), func(dropped apply.Earlier) bool {
+		return !dropped.Left && deletion.HasData(dropped.Object)
+	})
+	if change.Persevere {
+		if err := o.restoreCRDs(ctx); err != nil {
+			return result, err
+		}
+	}
 	written, err := change.Apply(ctx, absent)
 	if err != nil {
 		return result, err
@@ -63,6 +76,9 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		if err := o.Recreator(o.body).Renew(ctx, recreated, o.wait.Within(o.Spec.Timeout)); err != nil {
 			return result, err
 		}
+	}
+	if err := o.sweep(ctx, o.history.Before(o.head.Revision), change.Dropped()); err != nil {
+		return result, err
 	}
 	judge, items, err := o.Dropped(ctx, o.body, mark.Shipped, change.Dropped(), written)
 	judge.Stays = change.Target
@@ -76,7 +92,7 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 	if err == nil {
 		err = judge.Remove(ctx, items)
 	}
-	result.Leaves = len(last) > 0
+	result.Leaves = len(last) > 0 || slices.ContainsFunc(items, func(item deletion.Item) bool { return item.Case.Heir.Unsure })
 	for i := 0; mark.Undoes && i < len(last); i++ {
 		warn.Printf(ctx, "%s stays, as it may hold data; the next upgrade that succeeds without it deletes it", last[i])
 	}
@@ -94,6 +110,18 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		result.Waited = api.Duration(time.Since(began))
 	}
 	return result, err
+}
+
+// sweep follows a revision among some that may have died while it recreated one of the objects that are to go.
+func (o *owned) sweep(ctx context.Context, history record.History, going []apply.Earlier) error {
+	died := func(head record.Head) bool {
+		mark := head.MarkOrEmpty()
+		return mark.Recreates && cmp.Or(mark.Was, head.Status) != release.StatusDeployed && head.Status != release.StatusSuperseded
+	}
+	if !slices.ContainsFunc(history.Live(), died) {
+		return nil
+	}
+	return o.Recreator(o.body).Sweep(ctx, going)
 }
 
 func withholdTTLs(targets, awaited []kube.Object) {

@@ -68,3 +68,28 @@ func installCRDs(ctx context.Context, d *draft.Drafter, in *draft.Input, history
 	}
 	return awaitKinds(ctx, d.Cluster, objects, wait)
 }
+
+// restoreCRDs has a rollback put its record's crds/ back, if a revision since its source has updated them. What it
+// cannot, it names.
+func (o *owned) restoreCRDs(ctx context.Context) error {
+	updated := func(head record.Head) bool {
+		return head.Revision > o.head.Mark.Source && head.MarkOrEmpty().UpdatesCRDs
+	}
+	if !slices.ContainsFunc(o.history.Before(o.head.Revision), updated) {
+		return nil
+	}
+	files, hasSubcharts := o.body.CRDs()
+	if hasSubcharts {
+		warn.Printf(ctx, "any CRDs of its subcharts stay as they were updated, as no record holds them; deploy the earlier chart with --redeploy")
+	}
+	objects, err := o.Served(ctx, o.body, files)
+	if err != nil {
+		return err
+	}
+	objects, _ = kube.Distinct(objects)
+	refusal, err := kube.Try(ctx, func() error { return o.Writer(o.body).CRDs(ctx, objects, true) })
+	if refusal != nil {
+		warn.Printf(ctx, "its crds/ stay as they were updated: %v", refusal)
+	}
+	return err
+}

@@ -100,9 +100,12 @@ func (l keeper) leave(ctx context.Context, judge deletion.Judge, judged, last []
 			if unmarked && item.Verdict.Fate == deletion.Keep && !slices.Contains(books.Left, name(item, true)) {
 				books.Left = append(books.Left, name(item, true))
 			}
-			if offered := name(item, false); item.Case.Heir != "" {
-				offered.Offered, offered.Finalized = true, false
-				books.Left = append(books.Left, offered)
+			switch left := name(item, false); {
+			case item.Case.Heir.Unsure: // It waits, and is judged again.
+				books.Left = append(books.Left, left)
+			case item.Case.Heir.Release != "" && item.Case.Owner != deletion.AnotherRelease:
+				left.Offered, left.Finalized = item.Case.Heir.Release, false
+				books.Left = append(books.Left, left)
 			}
 		}
 		for _, item := range last {
@@ -145,7 +148,7 @@ func (l keeper) deleteLeftovers(ctx context.Context, history record.History, boo
 	if err != nil {
 		return err
 	}
-	return l.leave(ctx, judge, slices.DeleteFunc(items, func(item deletion.Item) bool { return item.Case.Heir == "" }), nil)
+	return l.leave(ctx, judge, slices.DeleteFunc(items, func(item deletion.Item) bool { return item.Case.Heir.Release == "" }), nil)
 }
 
 // Commit commits the run's entries, and deletes what has waited for that. It says why the release does not hold

@@ -60,12 +60,10 @@ func RecordPending(ctx context.Context, a *Attempt, step protocol.DecisionStep) 
 			return protocol.Revision{}, err
 		}
 	}
-	if head.Mark.Undoes && head.Open() {
-		if err := a.keeper().warnOfHooks(ctx, earlier, head.Mark.Source); err != nil {
-			return protocol.Revision{}, err
-		}
-	}
 	body, err := a.drafter.Body(ctx, head)
+	if err == nil && head.Mark.Undoes && head.Open() {
+		err = a.keeper().warnOfHooks(ctx, earlier, head.Mark.Source, body.Hooks)
+	}
 	if err != nil {
 		return protocol.Revision{}, err
 	}
@@ -118,8 +116,8 @@ func createRecord(ctx context.Context, a *Attempt, owner record.Owner, history r
 	return a.Store.Create(ctx, revision.Body, revision.Labels, revision.Mark.With(step.Orders))
 }
 
-// warnOfHooks names the Jobs and Pods that have run for what a rollback to the source takes back.
-func (l keeper) warnOfHooks(ctx context.Context, history record.History, source int) error {
+// warnOfHooks names those that have left a trace in what a rollback takes back. The source has its own.
+func (l keeper) warnOfHooks(ctx context.Context, history record.History, source int, own []release.Hook) error {
 	for _, head := range history {
 		if head.Revision <= source && head.Status != release.StatusUninstalled {
 			continue
@@ -130,7 +128,7 @@ func (l keeper) warnOfHooks(ctx context.Context, history record.History, source 
 		} else if err != nil {
 			return err
 		}
-		for _, title := range hook.HaveRun(head, body, head.Revision > source) {
+		for _, title := range hook.HaveRun(head, body, head.Revision > source, own) {
 			warn.Printf(ctx, "the hook %s of revision %d has run, and no rollback takes back what it has done", title, head.Revision)
 		}
 	}

@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/ready"
@@ -37,7 +39,11 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	if open {
 		o.SupposeUninstalled(a.stack) // What they hold back now will have gone when this run is committed.
 	}
-	if err := o.noteClaims(ctx); err != nil {
+	ever, err := o.EverHad(ctx, o.history)
+	if err != nil {
+		return protocol.Remarks{}, err
+	}
+	if err := cmp.Or(o.noteClaims(ctx, ever), o.sweep(ctx, o.history, (&apply.Change{Earlier: ever}).Dropped())); err != nil {
 		return protocol.Remarks{}, err
 	}
 	judge, judged, err := o.Uninstalls(ctx, o.body, o.history)
@@ -61,19 +67,16 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 }
 
 // noteClaims remembers those that the release's StatefulSets leave, for a destroy that purges, now or later.
-func (o *owned) noteClaims(ctx context.Context) error {
+func (o *owned) noteClaims(ctx context.Context, ever []apply.Earlier) error {
 	var kept []kube.Object
-	objects, err := o.Stored(ctx, o.body)
-	if err == nil {
-		_, err = kube.Try(ctx, func() (err error) { kept, _, err = deletion.ClaimsOf(ctx, o.Cluster, objects); return err })
-	}
+	_, err := kube.Try(ctx, func() (err error) { kept, err = deletion.ClaimsLeftBy(ctx, o.Cluster, ever); return err })
 	if err != nil || len(kept) == 0 {
 		return err
 	}
 	return o.lock.Edit(ctx, func(books *ledger.Ledger) error {
-		books.Claims, books.Stack = nil, o.Run.Stack
+		books.Claims, books.Stack = nil, record.Claim{Stack: o.Run.Stack, Environment: o.Run.Environment}.String()
 		for _, claim := range kept {
-			books.Claims = append(books.Claims, ledger.Object{Namespace: claim.GetNamespace(), Name: claim.GetName()})
+			books.Claims = append(books.Claims, ledger.Object{Namespace: claim.GetNamespace(), Name: claim.GetName(), UID: string(claim.GetUID())})
 			if o.Rules.Deploys {
 				warn.Printf(ctx, "%s stays, as Kubernetes keeps a StatefulSet's claims", claim)
 			}

@@ -37,7 +37,7 @@ func (v *View) titleOf(ctx context.Context, owner apply.Release, o kube.Object) 
 	_, err := kube.Try(ctx, func() error {
 		theirs, err := lease.New(v.Cluster, owner.Namespace, owner.Name, record.Owner{}, 0).Ledger(ctx)
 		if err == nil {
-			named := ledger.Object{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName()}
+			named := ledger.Object{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName(), Offered: v.Spec.ID()}
 			title = theirs.TitleTo(o.Key().String(), named, v.Run.ID)
 		}
 		return err

@@ -123,6 +123,28 @@ func (v *View) Earlier(ctx context.Context, history record.History, backwards bo
 	return all, nil
 }
 
+// EverHad returns the workloads of all revisions that are on record, the oldest first.
+func (v *View) EverHad(ctx context.Context, history record.History) (all []apply.Earlier, _ error) {
+	for _, head := range history {
+		body, err := v.Body(ctx, head)
+		if errors.Is(err, record.ErrCorrupt) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		objects, err := v.Stored(ctx, body)
+		if err != nil {
+			return nil, err
+		}
+		for _, o := range objects {
+			if o.Key().Group == "apps" {
+				all = append(all, apply.Earlier{Object: o})
+			}
+		}
+	}
+	return all, nil
+}
+
 // Left returns those of a ledger's objects whose kinds the cluster has.
 func (v *View) Left(ctx context.Context, named []ledger.Object) (left []apply.Earlier, _ error) {
 	for _, o := range named {
@@ -167,11 +189,10 @@ func (v *View) ChangeFrom(ctx context.Context, body *record.Body, history record
 	}, err
 }
 
-// Recreator returns the means to replace a revision's objects.
-func (v *View) Recreator(body *record.Body) recreate.Recreator {
-	return recreate.Recreator{Cluster: v.Cluster, Deletions: func(ctx context.Context) (deletion.Judge, error) {
-		return v.Deletions(ctx, body, nil)
-	}}
+// Recreator returns the means to replace a revision's objects. Its templates have looked those Secrets up, besides any that are known.
+func (v *View) Recreator(body *record.Body, lookedUp ...string) recreate.Recreator {
+	deletions := func(ctx context.Context) (deletion.Judge, error) { return v.Deletions(ctx, body, nil) }
+	return recreate.Recreator{Cluster: v.Cluster, LookedUp: slices.Concat(lookedUp, v.Secrets.LookedUp()), Deletions: deletions}
 }
 
 // Recreates reports whether the revision that follows history may replace objects. A copy of a source, which is 0 for

@@ -50,12 +50,18 @@ func (v *View) lacks(ctx context.Context, driver record.Driver, required api.Req
 	if err != nil {
 		return "", fault.Permanentf("%q is not a range of versions", required.Version)
 	}
-	body, err := store.Body(ctx, head)
-	if err != nil {
-		return "", err
-	}
-	if version, err := semver.NewVersion(body.ChartMetadata().Version); err != nil || !wanted.Check(version) {
-		return "runs " + redact.Own(body.Chart()), nil //nolint:nilerr // What is no version is in no range.
+	// A later revision that has failed may have put its objects in place.
+	for _, since := range history {
+		if since.Revision < head.Revision || since.MarkOrEmpty().Reach == record.ReachNothing {
+			continue
+		}
+		body, err := store.Body(ctx, since)
+		if err != nil {
+			return "", err
+		}
+		if version, err := semver.NewVersion(body.ChartMetadata().Version); err != nil || !wanted.Check(version) {
+			return "runs " + redact.Own(body.Chart()), nil //nolint:nilerr // What is no version is in no range.
+		}
 	}
 	return "", nil
 }

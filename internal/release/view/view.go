@@ -16,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
+	"github.com/helmflow/helmflow/internal/release/deletion"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/record"
@@ -46,8 +47,8 @@ type View struct {
 	AwaitsOperator func(context.Context) (bool, error)
 	// Heir names another release of the run that is to have an object, and GivesUp says whether one is to have it no
 	// longer. Both may be nil.
-	Heir    func(context.Context, kube.Key) (string, error)
-	GivesUp func(context.Context, apply.Release, kube.Key) (bool, error)
+	Heir    func(_ context.Context, _ kube.Key, offered string) (deletion.Heir, error)
+	GivesUp apply.GivesUp
 	// Entry is the cluster's name in the run's environment.
 	Entry string
 	// WaveSoak is the soak of the run's stack.

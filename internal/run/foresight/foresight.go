@@ -50,7 +50,7 @@ func settle(f *protocol.Finding, early, awaits bool) {
 	}
 	for _, doubt := range f.Doubts {
 		if awaits {
-			f.Warnings = append(f.Warnings, "this will fail, unless the changes of what it needs allow it: "+doubt)
+			f.MayFail = append(f.MayFail, "unless the changes of what it needs allow it: "+doubt)
 		} else {
 			f.Fails = append(f.Fails, doubt)
 		}

@@ -154,6 +154,8 @@ type Finding struct {
 	// Fails says why a deploy would fail, and BlockedBy names a release that it would wait for in vain.
 	Fails     []string `json:"fails,omitempty"`
 	BlockedBy string   `json:"blockedBy,omitempty"`
+	// MayFail says why it would, unless something that comes first clears the way.
+	MayFail []string `json:"mayFail,omitempty"`
 	// Doubts are refusals that a dependency may yet do away with. A whole stack's plan has none left.
 	Doubts []string `json:"doubts,omitempty"`
 

@@ -56,7 +56,8 @@ func (w *world) condemn(c *cluster, ids []string) {
 		books := s.read(w.party)
 		base, installed := s.history.Find(books.Base())
 		proven := s.version == s.committed && (!installed || books.Of(base).Digest != "") // Helm's input is not known.
-		if s.delivered > s.committedAt && !proven {
+		// What Helm has made over an open revision has passed no soak either.
+		if (s.delivered > s.committedAt || books.Overwritten()) && !proven {
 			set.versions[id] = s.version
 		}
 	}

@@ -1,0 +1,61 @@
+package estate_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestWhatOwnsAPasswordWaitsWithIt(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/generator.yaml", `{{ if .Values.claim }}{apiVersion: v1, kind: ConfigMap, metadata: {name: generator}}{{ end }}`)
+	s.asks(undoes+", "+oneWave, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	owner := func() string { return s.Kubectl("get", "cm/generator", "-o", "jsonpath={.metadata.uid}") }
+	before := owner()
+	s.Write("password.yaml", `{apiVersion: v1, kind: Secret, metadata: {name: password,
+  ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: generator, uid: `+before+`}]}}`)
+	s.Kubectl("create", "-f", "password.yaml")
+	s.asks(undoes+", "+oneWave, "name: db")
+	s.answer("eu", broken)
+	s.deploy().Exits(1)
+	require.Equal(t, before, owner())
+}
+
+func TestAPasswordsKeyOutlastsAFailedSoakAndItsRevert(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/password.yaml", `{{ $old := lookup "v1" "Secret" .Release.Namespace "db" }}
+{apiVersion: v1, kind: Secret, metadata: {name: db},
+  data: {user: YQ== {{ if .Values.claim }}, password: "{{ dig "data" "password" (randAlphaNum 12 | b64enc) $old }}"{{ end }} }}`)
+	const stops = "rollout: {" + soaked + "}, " + oneWave
+	password := func() string { return s.Kubectl("get", "secret", "db", "-o", "jsonpath={.data.password}") }
+	s.asks(stops, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	before := password()
+	s.asks(stops, "name: db")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("keeps its key password")
+	s.asks(stops, "name: db, set: [claim=true]")
+	s.answer("eu", healthy)
+	s.deploy().Exits(0)
+	require.Equal(t, before, password())
+}
+
+func TestAnUndoingPutsAnUpdatedCRDBackAndNamesAHookThatStays(t *testing.T) {
+	s := newShop(t)
+	group := s.Namespace + ".example.com"
+	s.Write("app/templates/settings.yaml", `{apiVersion: v1, kind: ConfigMap, data: {message: {{ .Values.message }} },
+  metadata: {name: settings, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}}`)
+	version := func(field string) {
+		s.Write("app/crds/widgets.yaml", `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.`+group+`},
+  spec: {group: `+group+`, scope: Namespaced, names: {kind: Widget, plural: widgets}, versions: [{name: v1, served: true, storage: true,
+    schema: {openAPIV3Schema: {type: object, properties: {`+field+`: {type: string}}}}}]}}`)
+		s.asks(undoes+", "+oneWave, "name: db, crds: update, set: [message="+field+"]")
+	}
+	version("good")
+	s.deploy().Exits(0)
+	version("bad")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("rolled-back", "the hook ConfigMap/settings of revision 2 has run")
+	require.JSONEq(t, `{"good": {"type": "string"}}`, s.Kubectl("get", "crd", "widgets."+group, "-o", "jsonpath={..openAPIV3Schema.properties}"))
+}
