@@ -33,6 +33,8 @@ type Release struct {
 	Helm HelmOptions `json:"helm,omitzero"`
 
 	Provenance Provenance `json:"provenance,omitzero"`
+	// KeptVars names those of its variables that were read from the release itself. It is not deployed if one has changed since.
+	KeptVars []string `json:"keptVars,omitempty"`
 }
 
 // Provenance says how a stack file has led to a release. It goes into the release's

@@ -8,6 +8,9 @@ type Stack struct {
 	Cluster      string       `json:"cluster,omitempty"`
 	Repositories []Repository `json:"repositories,omitempty"`
 	Releases     []Release    `json:"releases"`
+	// Dependents are releases that the run leaves alone, but that need some of its own, at any remove. A soak
+	// watches them. They have no charts or values.
+	Dependents []Release `json:"dependents,omitempty"`
 	// Soak follows the last release, and covers all that have not been verified by one yet.
 	Soak *Soak `json:"soak,omitempty"`
 }

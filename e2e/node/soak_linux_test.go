@@ -262,3 +262,41 @@ func TestASoakDoesNotPassWhileSomebodyHasStoppedItsPods(t *testing.T) {
 	r.Kubectl("scale", "deployment/api", "--replicas=0")
 	deploy.Await("has been scaled to no pods")
 }
+
+func TestASoakSeesACrashWhosePodSomebodyHasDeleted(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("5m", "{name: api, chart: ./api}")
+	deploy := r.soaking()
+	deploy.Signal(syscall.SIGSTOP) // So it takes no look meanwhile.
+	r.exec("api", "touch /tmp/crash")
+	r.Eventually("the restart is on record", func() bool {
+		return r.Kubectl("get", "events", "--field-selector", "reason=Started", "-o", "jsonpath={..count}") == "2"
+	})
+	r.Kubectl("delete", "pods", "-l", "app=api")
+	deploy.Signal(syscall.SIGCONT)
+	deploy.Wait().Exits(1).Says("restarted")
+}
+
+func TestASoakWatchesADependentByTheFileWhateverBecameOfItsLastUpgrade(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", versioned)
+	r.asks("", "{name: db, chart: ./api}, {name: api, chart: ./api}")
+	r.Must("deploy")
+	r.Chart("broken", `{apiVersion: v1, kind: ConfigMap, metadata: {name: x, annotations: {helm.sh/hook: pre-upgrade}}, data: {"no key": x}}`)
+	r.Run("upgrade", "api", "./broken").Exits(1)
+	r.asks("5m", "{name: db, chart: ./api, set: [version=2]}, {name: api, chart: ./api, needs: [db]}")
+	deploy := r.soaking("-l", "name=db")
+	r.exec("api", "touch /tmp/crash")
+	deploy.Wait().Exits(1).Says("/api, which needs what has changed")
+}
+
+func TestASoakProvesNoDaemonSetThatItsRevisionHasTakenOffAllNodes(t *testing.T) {
+	r := newRollout(t)
+	set := strings.Replace(deployment("nodeSelector: {kubernetes.io/os: {{ .Values.os }} }", app(sleeps)), "kind: Deployment", "kind: DaemonSet", 1)
+	r.Chart("agent", set)
+	r.asks("", "{name: agent, chart: ./agent, set: [os=linux]}")
+	r.Must("deploy")
+	r.asks("5m", "{name: agent, chart: ./agent, set: [os=none]}")
+	r.Start("deploy").Await("has no pod of this revision")
+}

@@ -41,7 +41,7 @@ func (a *app) previewDestroy(ctx context.Context, s *session, request control.Re
 func (a *app) warnOfDependents(ctx context.Context, s *session, resolved *stackfile.Resolved, request control.Request) {
 	for i, stack := range request.Stacks() {
 		left := *stack
-		if left.Releases = resolved.Clusters[i].Dependents; len(left.Releases) == 0 {
+		if left.Releases = resolved.Clusters[i].Stack.Dependents; len(left.Releases) == 0 {
 			continue
 		}
 		where := ""

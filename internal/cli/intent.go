@@ -20,10 +20,10 @@ import (
 
 // intentFlags say what is to be deployed. Deploy and plan share them, so that one shows what the other does.
 type intentFlags struct {
-	stack                 stackFlags
-	target                targetFlags
-	lock, writeLock, from string
-	prune, recreate       bool
+	stack                     stackFlags
+	target                    targetFlags
+	lock, writeLock, from     string
+	prune, recreate, keepVars bool
 	// override is the reason that --override gives. Each command adds that flag itself.
 	override reason
 }
@@ -35,6 +35,7 @@ func (f *intentFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.lock, "lock", "", "use exactly the charts and the variables of this lock file")
 	cmd.Flags().StringVar(&f.writeLock, "write-lock", "", "write every chart's version and digest, and the --var values, to this lock file")
 	cmd.Flags().StringVar(&f.from, "from", "", "use the sources, charts and --var values that this environment runs")
+	cmd.Flags().BoolVar(&f.keepVars, "keep-vars", false, "a variable that is not given keeps the value that the environment runs")
 	cmd.Flags().BoolVar(&f.prune, "prune", false, "uninstall the releases that this stack has deployed and no longer lists")
 	cmd.Flags().BoolVar(&f.recreate, "recreate", false, recreateUsage)
 }
@@ -61,28 +62,37 @@ func (f *intentFlags) with(ctx context.Context, a *app, do func(*session, contro
 	// Bad input is refused before anything is started, unless another environment must be asked first.
 	var s *session
 	var promoted *promotion.Promotion
-	if f.from != "" {
+	if f.from != "" || f.keepVars {
 		if s, err = a.connect(ctx, &f.target, true); err != nil {
 			return err
 		}
 		defer s.close()
+	}
+	if f.from != "" {
 		if promoted, err = f.survey(ctx, a, s); err != nil {
 			return err
 		}
 		f.stack.CarriedVars = promoted.Vars
 	}
+	if f.keepVars {
+		if f.stack.Running, err = f.runningVars(ctx, a, s); err != nil {
+			return err
+		}
+	}
 	resolved, charts, err := a.loadLocked(ctx, f.stack, &f.target, f.lock)
 	if err != nil {
 		return err
+	}
+	if s == nil {
+		if s, err = a.connect(ctx, &f.target, true); err != nil {
+			return err
+		}
+		defer s.close()
 	}
 	var request control.Request
 	if promoted != nil {
 		request, err = f.promote(ctx, a, s, promoted, resolved)
 	} else {
-		if s, err = a.connect(ctx, &f.target, true); err != nil {
-			return err
-		}
-		defer s.close()
 		request, err = s.lockedRequest(ctx, resolved, f.lock)
 	}
 	if err != nil {
@@ -96,6 +106,9 @@ func (f *intentFlags) with(ctx context.Context, a *app, do func(*session, contro
 		}
 	}
 	if f.writeLock != "" {
+		if err := unlessVarsDiffer(resolved); err != nil {
+			return err
+		}
 		if err := s.writeLock(ctx, charts, f.writeLock, request); err != nil {
 			return err
 		}

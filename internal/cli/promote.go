@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -51,7 +52,7 @@ func (s *session) askClusters(
 		err = control.FindingError(all[i])
 	}
 	if err != nil {
-		return nil, fmt.Errorf("find out what %s runs: %w", from.Environment, err)
+		return nil, fmt.Errorf("find out what %s runs: %w", cmp.Or(from.Environment, "the cluster"), err)
 	}
 	findings := make([][]protocol.Finding, len(stacks))
 	for i, stack := range stacks {

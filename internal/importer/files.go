@@ -2,6 +2,7 @@ package importer
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,7 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
-// File holds manifests that the stack names, and that are in no file yet.
+// File holds manifests or values that the stack names, and that are in no file yet.
 type File struct {
 	Path    string `json:"path"`
 	Content []byte `json:"-"`
@@ -39,15 +40,19 @@ func (c *conversion) generate(r *release, from node, objects []node) {
 		r.hold(from.get("spec", "path"), "no file has %s %s as Flux builds it: pass --manifests-dir DIR, and such objects are written there", objects[0].kind(), objects[0].name())
 		return
 	}
-	// The names are not checked yet, and must not lead out of the directory.
-	safe := func(key string) string { return notInName.ReplaceAllString(r.text(key), "-") }
-	path := localPath(filepath.Join(c.options.ManifestsDir, safe("namespace")+"."+safe("name")+".yaml"))
+	path := r.fileIn(c.options.ManifestsDir)
 	file := &generatedFile{File: File{Path: path}, entry: text(path), objects: objects}
 	if file.Private = slices.ContainsFunc(objects, func(o node) bool { return o.groupKind() == "Secret" }); file.Private {
 		c.warnAt(path, "gets a Secret as unencrypted as the source has it: encrypt the file with SOPS before you commit it")
 	}
 	r.add("manifests", file.entry)
 	c.files = append(c.files, file)
+}
+
+// fileIn names the release's file. Its names are not checked yet, and must not lead out of the directory.
+func (r *release) fileIn(dir string) string {
+	safe := func(key string) string { return notInName.ReplaceAllString(r.text(key), "-") }
+	return localPath(filepath.Join(dir, safe("namespace")+"."+safe("name")+".yaml"))
 }
 
 // encodeFiles gives the files their content. It first declares all vars, since only a stack that has some needs escapes.
@@ -100,8 +105,8 @@ func (c *conversion) stageFiles() (undo func(), err error) {
 func (c *conversion) namedFiles() []File {
 	named := map[*yaml.Node]bool{}
 	for _, r := range c.releases {
-		if r.fields["manifests"] != nil {
-			for _, entry := range r.fields["manifests"].Content {
+		for _, key := range []string{"manifests", "values"} {
+			for _, entry := range cmp.Or(r.fields[key], &yaml.Node{}).Content {
 				named[entry] = true
 			}
 		}
@@ -122,14 +127,16 @@ func (r Result) WriteFiles() error {
 		if _, err := os.Lstat(file.Path); errors.Is(err, fs.ErrNotExist) {
 			missing = append(missing, file)
 		} else if content, err := yamlfile.ReadFile(file.Path, manifest.MaxSize); err != nil {
-			return fmt.Errorf("%s: %w: name another --manifests-dir", file.Path, err)
+			return fmt.Errorf("%s: %w: name another directory", file.Path, err)
 		} else if !bytes.Equal(content, file.Content) {
-			return fmt.Errorf("%s exists with another content, and import overwrites nothing: remove it, or name another --manifests-dir", file.Path)
+			return fmt.Errorf("%s exists with another content, and import overwrites nothing: remove it, or name another directory", file.Path)
+		} else if file.Private {
+			_ = os.Chmod(file.Path, 0o600) // A checkout has lost the mode. Only its owner can set that.
 		}
 	}
 	for _, file := range missing {
 		if err := file.create(); err != nil {
-			return fmt.Errorf("cannot write to --manifests-dir: %w", err)
+			return fmt.Errorf("cannot write a file that the stack needs: %w", err)
 		}
 	}
 	return nil

@@ -54,6 +54,7 @@ func (c *conversion) finish(ctx context.Context) ([]byte, error) {
 	}
 	if len(c.losses) == 0 {
 		return nil, fmt.Errorf("found nothing to import: the input has no %s", map[string]string{
+			Helm: "release that no stack has; name another namespace with -n, or all with -A",
 			Flux: "HelmRelease", K3s: "HelmChart of helm.cattle.io", Helmfile: "releases; pass the output of helmfile build --embed-values"}[c.tool])
 	}
 	var faults stackfile.Faults
@@ -131,11 +132,11 @@ func (c *conversion) stack(defaults fields) *yaml.Node {
 // defaults returns the policies that all releases share.
 func (c *conversion) defaults() fields {
 	shared := fields{}
-	for _, key := range strings.Fields(`namespace storageNamespace createNamespace timeout wait waitForJobs test onInstallFailure
+	for _, key := range strings.Fields(`namespace storageNamespace helmVersion createNamespace timeout wait waitForJobs test onInstallFailure
 		onUpgradeFailure onImmutableChange retries crds maxHistory takeOwnership forceReplace cleanupOnFail disableHooks skipSchemaValidation
 		serverSideApply forceConflicts postRenderHooks`) {
 		first := c.releases[0]
-		if len(c.releases) > 1 && !slices.ContainsFunc(c.releases, func(r *release) bool { return r.text(key) != first.text(key) }) {
+		if len(c.releases) > 1 && first.fields[key] != nil && !slices.ContainsFunc(c.releases, func(r *release) bool { return r.text(key) != first.text(key) }) {
 			shared.put(key, first.fields[key])
 		}
 	}

@@ -1,4 +1,4 @@
-// Package importer turns the files of Flux, k3s and helmfile into a stack file,
+// Package importer turns the files of Flux, k3s and helmfile, and the releases of Helm, into a stack file,
 // and lists what it could not carry over. It runs none of those tools.
 package importer
 
@@ -26,6 +26,7 @@ const (
 	Flux     = "flux"
 	K3s      = "k3s"
 	Helmfile = "helmfile"
+	Helm     = "helm"
 )
 
 // Options say what to import.
@@ -38,6 +39,10 @@ type Options struct {
 	Name string
 	// HelmVersion is the Helm that the tool runs, and that the stack will. Zero means Helm 3.
 	HelmVersion api.HelmVersion
+
+	// Installed are Helm's releases, in the place of Paths. ValuesDir is where their values go.
+	Installed []Installed
+	ValuesDir string
 
 	// HelmfileEnvironment is the one that helmfile build was run for, which its output does not say.
 	HelmfileEnvironment string
@@ -94,16 +99,16 @@ func (l Loss) String() string {
 // Import converts the files. Every error is the input's, unless ctx ends; one
 // that lies in a file is stackfile.Faults.
 func Import(ctx context.Context, options Options) (Result, error) {
-	convert, known := map[string]func(*conversion){Flux: func(c *conversion) { convertFlux(ctx, c) }, K3s: convertK3s, Helmfile: convertHelmfile}[options.Tool]
+	convert, known := map[string]func(*conversion){Flux: func(c *conversion) { convertFlux(ctx, c) }, K3s: convertK3s, Helmfile: convertHelmfile, Helm: convertHelm}[options.Tool]
 	name := cmp.Or(options.Name, options.Tool)
 	switch {
 	case !known:
-		return Result{}, fmt.Errorf("cannot import from %q: choose flux, helmfile or k3s", options.Tool)
+		return Result{}, fmt.Errorf("cannot import from %q: choose helm, flux, helmfile or k3s", options.Tool)
 	case validation.IsDNS1123Label(name) != nil:
 		return Result{}, fmt.Errorf(`%q is not a valid stack name: use up to 63 lower-case letters, digits and "-"`, name)
 	case !slices.Contains([]api.HelmVersion{0, api.Helm3, api.Helm4}, options.HelmVersion):
 		return Result{}, fmt.Errorf("cannot import for Helm %d: choose 3 or 4", options.HelmVersion)
-	case len(options.Paths) == 0:
+	case len(options.Paths) == 0 && options.Tool != Helm:
 		return Result{}, errors.New("nothing to import: name files or directories, or - for stdin")
 	}
 	if err := options.checkFlags(); err != nil {

@@ -145,7 +145,7 @@ func TestReinstallIsNamedWithItsReason(t *testing.T) {
 
 func TestBadInputIsRefusedWithItsPlace(t *testing.T) {
 	for _, c := range [][3]string{
-		{"argo", "", "choose flux, helmfile or k3s"},
+		{"argo", "", "choose helm, flux, helmfile or k3s"},
 		{Flux, "", "the input has no HelmRelease"},
 		{Flux, "a: 1\nb: c: d", "stdin:2: not valid YAML"},
 		{Flux, fluxRepository + helmRelease("a", "dependsOn: b"), "stdin:8: spec.dependsOn: expected a list"},

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -72,7 +73,7 @@ func (c *conversion) lose(file string, line int, field, reason string) {
 // shown takes the conversion's own stand-ins out of a message.
 func (c *conversion) shown(message string) string {
 	if c.stagingDir != "" {
-		message = strings.ReplaceAll(message, c.stagingDir, filepath.Clean(c.options.ManifestsDir))
+		message = strings.ReplaceAll(message, c.stagingDir, filepath.Clean(cmp.Or(c.options.ManifestsDir, c.options.ValuesDir)))
 	}
 	return printable(c.vars.reveal(message, false))
 }

@@ -10,17 +10,22 @@ import (
 	"strings"
 )
 
-const secretWords = `(?:passwords?|passwd|passphrase|_pwd|tokens?|secret|credentials?|(?:api|access|secret|private)[-_]?key)`
+const secretWords = `(?:passwords?|passwd|passphrase|(?:\b|_|require)(?:pass|pwd?)|(?-i:[a-z]P(?:ass|wd?))|tokens?|secret|credentials?|` +
+	`(?:api|access|secret|private|encryption|signing|master|license)[-_]?key(?:[-_]?base)?)`
 
 // SecretKey matches a key that names a secret, and MayHoldPassword each text that has one, or a login in a URL.
 var (
 	SecretKey       = regexp.MustCompile(`(?i)` + secretWords + `$`)
-	MayHoldPassword = regexp.MustCompile(`(?i)://.*@|` + secretWords)
+	MayHoldPassword = regexp.MustCompile(`(?i):.*@|` + secretWords)
 )
 
 var (
-	spelledOut = regexp.MustCompile(`(?i)://[^:/\s]*:([^@\s]+)@|` +
-		secretWords + `(?:["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"'{[][^\r\n]{5,200}))|>([^<\n]+)<)`)
+	spelledOut = regexp.MustCompile(`(?i)://[^:/\s]*:([^\s/]+|[^@\s]+)@|` +
+		secretWords + `(?:["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"'{[][^\r\n]{5,200}))|>([^<\n]+)<)|` +
+		// These are a login of Go's MySQL driver, and the forms of Redis and of netrc.
+		`\w:(\S+)@(?:tcp|unix)\(|(?:requirepass|masterauth|login \S+\s+password)[ \t]+"?([^\s"]+)`)
+	// variable is a line of an env file.
+	variable = regexp.MustCompile(`^(?:export )?[A-Z][A-Z\d_]*=["']?(.*?)["']?$`)
 	// firstWord is where a password that has no quotes may end as well.
 	firstWord = regexp.MustCompile(`^[^\s"',;&{}[]{6,}`)
 )

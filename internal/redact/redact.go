@@ -58,6 +58,14 @@ func (m *Masker) forms(value string) {
 		if line = strings.TrimSpace(line); len(line) >= distinct {
 			forms = append(forms, line)
 		}
+		if set := variable.FindStringSubmatch(line); set != nil && len(set[1]) >= distinct {
+			forms = append(forms, set[1])
+		}
+	}
+	for _, form := range forms {
+		if expanded := strings.ReplaceAll(form, "$$", "$"); expanded != form && len(expanded) >= shortest { // So the kubelet passes it on.
+			forms = append(forms, expanded)
+		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

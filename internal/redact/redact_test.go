@@ -139,3 +139,24 @@ func TestAPasswordIsFoundInEachUsualLayout(t *testing.T) {
 		require.Equal(t, "app: "+Mask, m.Apply("app: "+password))
 	}
 }
+
+func TestPasswordsAreFoundInCommonLayouts(t *testing.T) {
+	const password = "xK9mQ2vTz7"
+	for _, tree := range []any{
+		map[string]any{"db": map[string]any{"pass": password}}, map[string]any{"adminPwd": password},
+		"Server=db;Uid=app;Pwd=" + password + ";", "DB_PASS=" + password, "SECRET_KEY_BASE=" + password, "requirepass " + password,
+		"machine a\nlogin b\npassword " + password, "app:" + password + "@tcp(db:3306)/shop",
+	} {
+		var m Masker
+		if m.Passwords(tree); m.Apply(password) != Mask {
+			t.Errorf("it is not found in %v", tree)
+		}
+	}
+	var m Masker
+	m.Passwords(map[string]any{"url": "postgres://app:first@second@db/shop", "bypass": "readable"})
+	m.Text("A=one\nexport SIGNATURE='of a file'\n")
+	m.Text("has$$dollars")
+	if got, want := m.Apply("first@second, of a file, has$dollars, readable"), strings.Repeat(Mask+", ", 3)+"readable"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

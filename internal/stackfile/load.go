@@ -49,6 +49,8 @@ type Options struct {
 	// Vars are arguments of --var. They win over CarriedVars, which come from a lock file or from another environment.
 	Vars        []string
 	CarriedVars map[string]string
+	// Running has, by cluster and release, the variables that the environment runs. They stand in for those that are not given.
+	Running map[string]map[string]Running
 
 	// KnownRepository reports whether Helm's own configuration has a repository.
 	KnownRepository func(name string) bool
@@ -120,9 +122,6 @@ type Cluster struct {
 	Namespaces []string
 	// Sources are those of the selected releases, by ID.
 	Sources map[string]Source
-	// Dependents are the releases that are not selected but need, at any remove, some that are.
-	// Their Needs are those, and they have no charts or values.
-	Dependents []api.Release
 	// Adopters says that some release which is not selected has takeOwnership.
 	Adopters bool
 }

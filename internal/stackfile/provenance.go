@@ -57,8 +57,8 @@ func (l *loader) provenance(d *draft, overridden bool) (p api.Provenance) {
 		if p.Vars == nil {
 			p.Vars = map[string]string{}
 		}
-		p.Vars[name] = d.scope.lookup("vars." + name).Text
-		if _, given := l.variables.given[name]; given {
+		m := d.scope.lookup("vars." + name)
+		if p.Vars[name] = m.Text; m.given {
 			p.Given = append(p.Given, name)
 		}
 		size += len(name) + len(p.Vars[name])
@@ -98,7 +98,13 @@ func (l *loader) givenVars() map[string]string {
 	if l.variables == nil {
 		return nil
 	}
-	return maps.Clone(l.variables.given)
+	given := maps.Clone(l.variables.given)
+	for name := range l.variables.declared {
+		if m := l.everywhere.lookup("vars." + name); m.given && m.err == nil {
+			given[name] = m.Text
+		}
+	}
+	return given
 }
 
 // noteUnused has the selected releases vouch for the given variables that none of the cluster's releases would

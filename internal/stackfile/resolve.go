@@ -175,7 +175,7 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 			release.Needs = append(release.Needs, known.ids[need])
 		}
 		if !chosen[i] && len(release.Needs) > 0 {
-			cluster.Dependents = append(cluster.Dependents, release)
+			cluster.Stack.Dependents = append(cluster.Stack.Dependents, release)
 		}
 		present := cmp.Or(release.State, api.StatePresent) == api.StatePresent
 		cluster.Adopters = cluster.Adopters || present && !chosen[i] && release.TakeOwnership
@@ -209,4 +209,5 @@ func (l *loader) readContent(ctx context.Context, release *api.Release, d *draft
 	}
 	l.reportMissing(&d.filling)
 	release.Provenance = l.provenance(d, len(flags) > 0)
+	release.KeptVars = l.keptVars(d, release.Provenance)
 }

@@ -131,7 +131,9 @@ type meaning struct {
 	vars.Value
 	// uses has the variables that went into it.
 	uses []string
-	err  error
+	// given says that its value has come from outside the file.
+	given bool
+	err   error
 }
 
 // noValueError is a variable that only a flag can give, which need not be done where nothing will use it.
@@ -198,14 +200,19 @@ func (s *scope) variable(name string) meaning {
 		}
 	}
 	text, given := s.variables.given[name]
-	m := meaning{Value: vars.Value{Text: text}}
+	var unkept error
+	if !given && s.Running != nil {
+		text, given, unkept = s.kept(name, winner.node == nil && (s.cluster != nil || !s.variables.perCluster[name]))
+	}
+	m := meaning{Value: vars.Value{Text: text}, given: given, err: unkept}
 	switch {
+	case unkept != nil:
 	case given:
 		m.Typed, m.err = givenType(name, text, typed)
 	case s.cluster == nil && s.variables.perCluster[name]:
 		m.err = fmt.Errorf("$(vars.%s) is set for each cluster, and this field is the same for all: set it for the environment", name)
 	case winner.node == nil && s.Environment != "":
-		m.err = noValueError{fmt.Errorf("$(vars.%s) has no value: pass --var %[1]s=VALUE, or set it under vars; to promote, deploy with --from ENV or --lock FILE", name)}
+		m.err = noValueError{fmt.Errorf("$(vars.%s) has no value: pass --var %[1]s=VALUE, or --keep-vars for the one that runs, or set it under vars; to promote, deploy with --from ENV or --lock FILE", name)}
 	case winner.node == nil:
 		m.err = noValueError{fmt.Errorf("$(vars.%s) has no value: pass --var %[1]s=VALUE, or set it under vars", name)}
 	case slices.Contains(s.pending, name) || len(s.pending) == maxVarDepth:

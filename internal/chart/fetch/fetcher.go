@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/jellydator/ttlcache/v3"
@@ -38,6 +40,15 @@ type Options struct {
 	CacheDir string
 	// MaxCacheBytes bounds CacheDir. Zero means 1 GiB.
 	MaxCacheBytes int64
+}
+
+// UserCache returns a CacheDir among the user's caches, if there is a place for those.
+func UserCache() string {
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(dir, "helmflow", "charts")
 }
 
 // Request names a chart and the ways to reach it.

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/helmflow/helmflow/api"
+
 	"github.com/Masterminds/semver/v3"
 
 	"github.com/helmflow/helmflow/internal/chart/pack"
@@ -72,14 +74,34 @@ func (f *Fetcher) available(ctx context.Context, request Request) (versions []st
 	case source.Name == "":
 		return nil, "", nil
 	}
-	err = f.indexes.search(ctx, c.key+source.URL.String(), request.NotBefore,
-		func(ctx context.Context) (index, int, error) { return f.downloadIndex(ctx, c, source.URL) },
-		func(listed index) error {
-			for _, entry := range listed[source.Name] {
-				versions = append(versions, entry.Version)
-			}
-			_, err := listed.find(source.Name, ">=0.0.0-0", "repository "+display(source.URL))
-			return err
-		})
+	err = f.inIndex(ctx, c, source.URL, request.NotBefore, func(listed index) error {
+		for _, entry := range listed[source.Name] {
+			versions = append(versions, entry.Version)
+		}
+		_, err := listed.find(source.Name, ">=0.0.0-0", "repository "+display(source.URL))
+		return err
+	})
 	return versions, "", err
+}
+
+// Catalog returns the versions of each chart in an HTTP repository.
+func (f *Fetcher) Catalog(ctx context.Context, repository api.Repository, notBefore time.Time) (map[string][]string, error) {
+	request := Request{Chart: api.Chart{Ref: "any", Repo: repository.URL}, Repositories: []api.Repository{repository}}
+	source, err := new(pack.UserConfig).Locate(ctx, request.Chart, request.Repositories)
+	if err != nil {
+		return nil, permanent(err)
+	}
+	c, err := f.connect(ctx, source, request)
+	if err != nil {
+		return nil, err
+	}
+	versions := map[string][]string{}
+	return versions, f.inIndex(ctx, c, source.URL, notBefore, func(listed index) error {
+		for name, entries := range listed {
+			for _, entry := range entries {
+				versions[name] = append(versions[name], entry.Version)
+			}
+		}
+		return nil
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -27,12 +28,10 @@ type index pack.Index
 func (f *Fetcher) fromIndex(ctx context.Context, c *client, source pack.Source, request Request) (*offer, error) {
 	key := c.key + source.URL.String()
 	var entry pack.IndexEntry
-	err := f.indexes.search(ctx, key, request.NotBefore,
-		func(ctx context.Context) (index, int, error) { return f.downloadIndex(ctx, c, source.URL) },
-		func(listed index) (err error) {
-			entry, err = listed.find(source.Name, request.Chart.Version, "repository "+display(source.URL))
-			return err
-		})
+	err := f.inIndex(ctx, c, source.URL, request.NotBefore, func(listed index) (err error) {
+		entry, err = listed.find(source.Name, request.Chart.Version, "repository "+display(source.URL))
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +63,11 @@ func (f *Fetcher) fromIndex(ctx context.Context, c *client, source pack.Source, 
 	}
 	offered.version = entry.Version
 	return offered, nil
+}
+
+func (f *Fetcher) inIndex(ctx context.Context, c *client, repository *url.URL, notBefore time.Time, find func(index) error) error {
+	download := func(ctx context.Context) (index, int, error) { return f.downloadIndex(ctx, c, repository) }
+	return f.indexes.search(ctx, c.key+repository.String(), notBefore, download, find)
 }
 
 // fromIndexedRegistry follows an index that points into a registry, which has

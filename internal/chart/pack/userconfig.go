@@ -33,6 +33,17 @@ func KnownRepository(name string) bool {
 	return false
 }
 
+// HelmRepositories returns those that "helm repo add" has added, in its order.
+func HelmRepositories() (all []api.Repository, err error) {
+	entries, err := helmEntries()
+	for i := 0; err == nil && i < len(entries); i++ {
+		var repository api.Repository
+		repository, err = entries[i].repository()
+		all = append(all, repository)
+	}
+	return all, err
+}
+
 // helmEntry is an entry of repositories.yaml. Helm's own type would link its
 // Kubernetes client.
 type helmEntry struct {

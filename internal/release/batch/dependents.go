@@ -10,6 +10,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/inspect"
 	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -56,7 +57,7 @@ func (b *Batch) dependents(ctx context.Context, in protocol.SampleInput) (found 
 	}
 	selected := slices.DeleteFunc(reached, func(id string) bool {
 		dependent, is := unselected[id]
-		if is {
+		if is && dependent.Revision > 0 {
 			found = append(found, dependent)
 		}
 		return is
@@ -69,7 +70,7 @@ func (b *Batch) dependents(ctx context.Context, in protocol.SampleInput) (found 
 	asked := digests(ctx, all, func(one listed) bool { return !in.Wave && !slices.Contains(subjects, one.Spec.ID()) })
 	for i, one := range all {
 		last := one.books.Last()
-		changes := !in.Wave && one.Spec.State != api.StateIgnored && asked[i] != last.Digest
+		changes := !in.Wave && one.Spec.State != api.StateIgnored && !record.SameInput(asked[i], last.Digest)
 		if i < len(subjects) && last.At.Before(began) {
 			began = last.At
 		} else if i >= len(subjects) && !changes {
@@ -79,8 +80,8 @@ func (b *Batch) dependents(ctx context.Context, in protocol.SampleInput) (found 
 	return found, began, nil
 }
 
-// needs returns what each of a stack's releases needs. The marks tell of those that are not selected, and of needs
-// that have left the file together with an uninstalled release.
+// needs returns what each of a stack's releases needs. The marks add the needs that have left the file, as together
+// with an uninstalled release.
 func (b *Batch) needs(ctx context.Context, in protocol.SampleInput) (map[string][]string, map[string]protocol.Dependent, error) {
 	loaded, err := b.Engine.Bundles.Load(ctx, in.Bundle)
 	if err != nil {
@@ -89,6 +90,25 @@ func (b *Batch) needs(ctx context.Context, in protocol.SampleInput) (map[string]
 	needs, unselected, namespaces := map[string][]string{}, map[string]protocol.Dependent{}, map[string]bool{}
 	for _, release := range loaded.Stack.Releases {
 		needs[release.ID()], namespaces[release.RecordNamespace()] = release.Needs, true
+	}
+	cluster, err := b.Engine.Cluster(in.Context)
+	for i := 0; err == nil && i < len(loaded.Stack.Dependents); i++ {
+		release := loaded.Stack.Dependents[i]
+		needs[release.ID()] = release.Needs
+		dependent := protocol.Dependent{Release: release.ID(), StorageNamespace: release.StorageNamespace, Unselected: true}
+		// A job may have no right to the releases that it does not select. Then no revision is watched.
+		_, err = kube.Try(ctx, func() error {
+			if cluster.Admit(release.Namespace) != nil || cluster.Admit(release.RecordNamespace()) != nil {
+				return nil
+			}
+			history, err := record.NewStore(cluster, b.Engine.Driver, release.RecordNamespace(), release.Name).History(ctx)
+			dependent.Revision = history.Newest().Revision
+			return err
+		})
+		unselected[release.ID()] = dependent
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 	uninstalls := slices.ContainsFunc(in.Subjects, func(s protocol.Subject) bool { return s.Verb == protocol.VerbUninstall })
 	if in.Rules.Whole && !uninstalls {

@@ -38,16 +38,21 @@ func (d *Drafter) Matches(ctx context.Context, in *Input, history record.History
 	if !in.Opaque && in.Made(history.Newest().MarkOrEmpty()) {
 		return !showsExponent(body, values.LargeIntegers(in.Merged)), nil
 	}
-	asHelm := *d
-	asHelm.asHelm = true
-	same, err := asHelm.rendersTo(ctx, in, history)
-	if err == nil && !same {
-		same, err = d.rendersTo(ctx, in, history)
-	}
+	same, err := d.Reproduces(ctx, in, history)
 	if err == nil {
 		in.compared[version] = same
 	}
 	return same, err
+}
+
+// Reproduces reports whether the input renders to what the newest revision holds, as Helm renders or as helmflow does.
+func (d *Drafter) Reproduces(ctx context.Context, in *Input, history record.History) (bool, error) {
+	asHelm := *d
+	asHelm.asHelm = true
+	if same, err := asHelm.rendersTo(ctx, in, history); err != nil || same {
+		return same, err
+	}
+	return d.rendersTo(ctx, in, history)
 }
 
 // showsExponent reports whether a revision has one of the integers as Helm prints those of a values file.

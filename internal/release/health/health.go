@@ -6,8 +6,12 @@ import (
 	"cmp"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,8 +29,10 @@ type Object struct {
 	// Workload says that it is of a kind that has Pods, and Stopped that somebody has scaled it to none.
 	Workload, Stopped bool
 	Pods              []corev1.Pod
-	// Evictions tell of pods that have used too much. They are needed only if the workload is Unsettled.
-	Evictions []corev1.Event
+	// Unreached says that the revision has changed its pods, and that none has that change.
+	Unreached bool
+	// Events tell of its pods that are gone. They are needed only if it is Unsettled.
+	Events []corev1.Event
 	// Dependent says that its release is not on trial. Only its pods count then, but for the Ailing, which were
 	// broken before the change, and then for the new ones too.
 	Dependent bool
@@ -60,38 +66,39 @@ func Key(uid types.UID) string { return fmt.Sprintf("%.8s", uid) }
 
 // Judge returns the worst that an object and its pods have done since the last look.
 func (l Look) Judge(o Object) Finding {
-	worst, serving, missing := Finding{Verdict: protocol.VerdictPass}, 0, 0
+	worst, missing := l.judgeGone(o), 0
+	// serves says, for each template that some pods have, whether one of them is ready.
+	serves := map[string]bool{}
 	if len(o.Ailing) > 0 || l.before(o.UID).Ails {
 		l.Next.Pods[Key(o.UID)] = protocol.PodSight{Ails: true}
-	}
-	for _, eviction := range o.Evictions {
-		if l.counts(o, eviction) {
-			text := redact.Sprintf("has lost the pod %s: Evicted: %s", eviction.InvolvedObject.Name, eviction.Message)
-			worst = Finding{Verdict: protocol.VerdictFail, Text: text}
-		}
 	}
 	for i := range o.Pods {
 		pod := &o.Pods[i]
 		if found := l.judgePod(o, pod); Worse(found.Verdict, worst.Verdict) {
 			worst, worst.Pod = found, pod
 		}
-		if pods.Is(pod, corev1.PodReady) && pod.DeletionTimestamp == nil {
-			serving++
-		} else {
+		template := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] + pod.Labels[appsv1.ControllerRevisionHashLabelKey]
+		if pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodFailed {
+			serves[template] = serves[template] || pods.Is(pod, corev1.PodReady)
+		}
+		if !pods.Is(pod, corev1.PodReady) || pod.DeletionTimestamp != nil {
 			missing++
 		}
 	}
+	serving := len(serves) > 0 && !slices.Contains(slices.Collect(maps.Values(serves)), false)
 	switch {
 	case o.Dependent, worst.Verdict == protocol.VerdictFail:
 	case o.Stopped:
 		return Finding{Verdict: protocol.VerdictUnknown, Text: "has been scaled to no pods"}
+	case o.Unreached:
+		return Finding{Verdict: protocol.VerdictUnknown, Text: "has no pod of this revision"}
 	case o.State.Untried:
 		return Finding{Verdict: protocol.VerdictUnknown, Text: "has no pod of this revision: " + o.State.Warning}
 	case o.State.Done:
 	case o.State.Failed || !o.Workload:
 		return Finding{Verdict: protocol.VerdictFail, Text: "is no longer ready: " + o.State.Detail}
 	case worst.Verdict != protocol.VerdictPass:
-	case serving > 0 && missing > 0:
+	case serving && missing > 0:
 		worst.Text = redact.Sprintf("lacks %d of its pods, which is the cluster's doing", missing)
 	default:
 		return Finding{Verdict: protocol.VerdictUnknown, Text: "is not ready, though none of its pods is at fault: " + o.State.Detail}
@@ -101,6 +108,27 @@ func (l Look) Judge(o Object) Finding {
 
 func (l Look) before(uid types.UID) protocol.PodSight {
 	return cmp.Or(l.Before, &protocol.Sight{}).Pods[Key(uid)]
+}
+
+// judgeGone finds a pod that was evicted for its own use, or that had restarted when somebody deleted it.
+func (l Look) judgeGone(o Object) Finding {
+	restarts := map[types.UID]int32{}
+	for _, event := range o.Events {
+		pod := event.InvolvedObject
+		before, known := l.Before.Pods[Key(pod.UID)]
+		gone := known && !slices.ContainsFunc(o.Pods, func(there corev1.Pod) bool { return there.UID == pod.UID })
+		ownUse := strings.Contains(event.Message, "exceed") && !strings.HasPrefix(event.Message, "The node ")
+		if event.Reason == "Started" {
+			restarts[pod.UID] += event.Count - 1
+		}
+		switch {
+		case event.Reason == "Evicted" && ownUse && l.counts(o, event):
+			return Finding{Verdict: protocol.VerdictFail, Text: redact.Sprintf("has lost the pod %s: Evicted: %s", pod.Name, event.Message)}
+		case gone && !before.Ails && !before.Recovers && restarts[pod.UID] > before.Restarts:
+			return Finding{Verdict: protocol.VerdictFail, Text: redact.Sprintf("had a container that restarted, in the pod %s, which is gone", pod.Name)}
+		}
+	}
+	return Finding{Verdict: protocol.VerdictPass}
 }
 
 // counts reports whether an eviction has come about since the last look, or is one that the last has not heard of yet.
@@ -136,7 +164,7 @@ func (l Look) judgePod(o Object, pod *corev1.Pod) Finding {
 	fail := func(text redact.Text) Finding { return Finding{Verdict: protocol.VerdictFail, Text: text} }
 	unreadyFor := l.Now.Sub(pods.Condition(pod, corev1.ContainersReady).LastTransitionTime.Time)
 	switch {
-	case now.Ails, pod.DeletionTimestamp != nil, pods.Is(pod, corev1.DisruptionTarget):
+	case now.Ails, pod.DeletionTimestamp != nil && (!known || now.Restarts == before.Restarts), pods.Is(pod, corev1.DisruptionTarget):
 	case pod.Status.Phase == corev1.PodFailed && before.ReadySince != 0:
 		return fail("has lost a pod")
 	case l.Before != nil && now.Restarts > before.Restarts && (!disturbed || now.Restarts > before.Restarts+containers(pod)):

@@ -144,7 +144,16 @@ func TestAnEvictionCountsWhenItsEventComesLateOrItsPodWasNeverSeenReady(t *testi
 		look.Next = &protocol.Sight{Pods: map[string]protocol.PodSight{}}
 		o := Object{UID: "workload", State: ready.State{Done: true}, Workload: true, Pods: []corev1.Pod{successor}}
 		require.True(t, look.Unsettled(o), name)
-		o.Evictions = []corev1.Event{{InvolvedObject: corev1.ObjectReference{UID: "old"}, LastTimestamp: ago(c.age)}}
+		o.Events = []corev1.Event{{InvolvedObject: corev1.ObjectReference{UID: "old"}, Reason: "Evicted", Message: "exceeds", LastTimestamp: ago(c.age)}}
 		require.Equal(t, c.want, look.Judge(o).Verdict, name)
 	}
+}
+
+func TestAnOldPodThatServesProvesNoNewOneThatFindsNoNode(t *testing.T) {
+	old, pending := corev1.Pod{}, corev1.Pod{}
+	old.Labels, pending.Labels = map[string]string{"pod-template-hash": "old"}, map[string]string{"pod-template-hash": "new"}
+	readiness(corev1.ConditionTrue, time.Hour)(&old)
+	all(replaced(time.Hour), with(corev1.PodScheduled, "False"))(&pending)
+	look := Look{Now: now, Next: &protocol.Sight{Pods: map[string]protocol.PodSight{}}}
+	require.Equal(t, protocol.VerdictUnknown, look.Judge(Object{Workload: true, Pods: []corev1.Pod{old, pending}}).Verdict)
 }

@@ -31,7 +31,7 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	listing := &protocol.Listing{
 		Status: head.Status.String(), Updated: head.Written(time.Now()), Run: mark.Owner.Run, Origin: mark.Origin,
 		Environment: claim.Environment, TestsFailed: mark.Tests == record.TestsFailed, Made: mark.Made, Proof: books.Of(head).Proof,
-		Unsettled: books.Unsettled(),
+		Unsettled: books.Unsettled(), Running: books.Running(history),
 	}
 	switch {
 	case mark.Tests.Open():

@@ -4,6 +4,7 @@
 package ledger
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -55,6 +56,7 @@ type Entry struct {
 	Chart  string            `json:"chart,omitempty"`
 	Images []string          `json:"images,omitempty"`
 	Vars   map[string]string `json:"vars,omitempty"`
+	Given  []string          `json:"given,omitempty"`
 
 	// Runs has the one that has begun it, and then those that have inherited it. Orders has approvals and overrides.
 	Runs   []string    `json:"runs,omitempty"`
@@ -195,4 +197,26 @@ func lastWhere(entries []Entry, is func(Entry) bool) int {
 // Bad reports whether a revision has failed its tests or a soak, whatever its status.
 func (l *Ledger) Bad(head record.Head) bool {
 	return head.MarkOrEmpty().Tests == record.TestsFailed || l.Of(head).Proof.Rejection != ""
+}
+
+// Running returns the variables of the revision that is under way, or else of the one that is deployed. Of one that
+// another tool has made, only the names are known of those that were given before.
+func (l *Ledger) Running(history record.History) api.Provenance {
+	history = history.SinceUninstall()
+	head, deployed := history.Deployed()
+	if !deployed || history.Newest().Open() {
+		head = history.Newest()
+	}
+	if made := head.MarkOrEmpty().Made; made.Content != "" || head.Revision == 0 {
+		return api.Provenance{Vars: made.Vars, Given: made.Given}
+	}
+	if e := l.Of(head); e.Verb != "" { // Helm has only wiped the mark, as its test does.
+		whole := maps.Clone(e.Vars)
+		maps.DeleteFunc(whole, func(_, value string) bool { return len(value) >= maxVar })
+		return api.Provenance{Vars: whole, Given: e.Given}
+	}
+	if at := lastWhere(l.Entries, func(e Entry) bool { return e.Verb != "" }); at >= 0 {
+		return api.Provenance{Given: l.Entries[at].Given}
+	}
+	return api.Provenance{}
 }

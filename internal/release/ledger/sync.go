@@ -66,7 +66,7 @@ func entryOf(head record.Head) Entry {
 		Revision: head.Revision, UID: string(head.Meta.UID), From: max(head.Revision-1, 0), Source: mark.Source,
 		Verb: mark.Verb, At: head.Meta.CreationTimestamp.UTC(), Outcome: outcomeOf(head), Undoes: mark.Undoes,
 		Digest: mark.Digest, Chart: mark.Chart, Images: mark.Images, Origin: mark.Origin, Orders: mark.Orders,
-		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted,
+		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted, Given: mark.Made.Given[:min(len(mark.Made.Given), maxVars)],
 	}
 	if mark.Verb == protocol.VerbUninstall {
 		e.Verb = "" // The uninstall has overwritten it, and has an entry of its own.

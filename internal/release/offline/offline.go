@@ -4,8 +4,6 @@ package offline
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -49,11 +47,8 @@ type Engine struct {
 
 // New returns an engine that caches charts in the user's cache directory, if there is one.
 func New(options Options) *Engine {
-	pool, cache := render.NewPool(runtime.GOMAXPROCS(0)), ""
-	if dir, err := os.UserCacheDir(); err == nil {
-		cache = filepath.Join(dir, "helmflow", "charts")
-	}
-	return &Engine{Options: options, pool: pool, charts: fetch.NewFetcher(fetch.Options{Parser: pool, CacheDir: cache}), started: time.Now()}
+	pool := render.NewPool(runtime.GOMAXPROCS(0))
+	return &Engine{Options: options, pool: pool, charts: fetch.NewFetcher(fetch.Options{Parser: pool, CacheDir: fetch.UserCache()}), started: time.Now()}
 }
 
 // Warm starts a child process, which takes as long as reading a stack does.

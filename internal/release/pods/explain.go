@@ -87,19 +87,15 @@ func withoutMessages(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// Evictions returns the events of a workload's pods that a kubelet has evicted for what they have used themselves.
-// A StatefulSet and a DaemonSet leave no other trace of such a pod.
-func (r *Reader) Evictions(ctx context.Context, live metav1.Object) ([]corev1.Event, error) {
-	list, err := r.Cluster.Typed.CoreV1().Events(live.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: "reason=Evicted"})
+// EventsOfPods returns those of a workload's pods. A pod that is gone leaves no other trace.
+func (r *Reader) EventsOfPods(ctx context.Context, live metav1.Object) ([]corev1.Event, error) {
+	list, err := r.Cluster.Typed.CoreV1().Events(live.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Pod"})
 	if apierrors.IsForbidden(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool {
-		ownUse := strings.Contains(e.Message, "exceed") && !strings.HasPrefix(e.Message, "The node ")
-		return !ownUse || !strings.HasPrefix(e.InvolvedObject.Name, live.GetName()+"-")
-	}), nil
+	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool { return !strings.HasPrefix(e.InvolvedObject.Name, live.GetName()+"-") }), nil
 }
 
 // Events returns those of an object, or none if they cannot be read.

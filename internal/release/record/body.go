@@ -93,6 +93,9 @@ func (b *Body) Chart() string {
 	return ""
 }
 
+// ByHelm4 reports whether the record says how it was applied, as only Helm 4's do.
+func (b *Body) ByHelm4() bool { return b.fields["apply_method"] != nil }
+
 // ChartMetadata is a part of Chart.yaml.
 type ChartMetadata struct{ Name, Version, AppVersion string }
 

@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -45,10 +49,11 @@ func Health(ctx context.Context, a *Attempt, subject protocol.Subject, before *p
 // DependentsHealth is Health for a release that needs one on trial, whose change has begun at that time.
 func DependentsHealth(ctx context.Context, a *Attempt, revision int, began time.Time, before *protocol.Sight) (protocol.Samples, error) {
 	history, err := a.Store.History(ctx)
-	if newest := history.Newest(); err != nil || newest.Revision != revision || !newest.Deployed() {
+	running, deployed := history.SinceUninstall().Deployed()
+	if newest := history.Newest(); err != nil || newest.Revision != revision || newest.Open() || !deployed {
 		return protocol.Samples{}, err // Whatever it does now may be its own change's fault.
 	}
-	return watching{a.keeper(), health.Look{Before: before}, history, began}.look(ctx)
+	return watching{a.keeper(), health.Look{Before: before}, history.Before(running.Revision + 1), began}.look(ctx)
 }
 
 func (w watching) look(ctx context.Context) (none protocol.Samples, _ error) {
@@ -107,7 +112,7 @@ func (w watching) read(
 		return found, err
 	}
 	if found.UID = live.GetUID(); w.Unsettled(found) {
-		if found.Evictions, err = w.Pods.Evictions(ctx, live); err != nil {
+		if found.Events, err = w.Pods.EventsOfPods(ctx, live); err != nil {
 			return found, err
 		}
 	}
@@ -121,7 +126,46 @@ func (w watching) read(
 		return found, nil
 	}
 	found.Stopped = kube.Child(object.Object, "spec", "replicas") != int64(0) && kube.Child(live.Object, "spec", "replicas") == int64(0)
+	if found.Unreached, err = w.unreached(ctx, body, object, found.Pods); err != nil {
+		return found, err
+	}
 	return found, w.unlessReplaced(ctx, body, object, live)
+}
+
+// unreached reports whether the revision has changed a workload that is ready without a pod of it: a DaemonSet that
+// it has taken off all nodes, or a kind that replaces no pod.
+func (w watching) unreached(ctx context.Context, body *record.Body, object kube.Object, running []corev1.Pod) (bool, error) {
+	isNew := func(pod corev1.Pod) bool { return pod.CreationTimestamp.Unix() >= body.Info.LastDeployed.Unix() }
+	var changes [][]string
+	switch kind := object.GetKind(); {
+	case kind == "DaemonSet" && len(running) == 0:
+		changes = [][]string{{"spec", "nodeSelector"}, {"spec", "affinity"}, {"spec", "tolerations"}}
+	case (kind == "ReplicaSet" || kind == "ReplicationController") && len(running) > 0 && !slices.ContainsFunc(running, isNew):
+		changes = [][]string{{"spec"}}
+	default:
+		return false, nil
+	}
+	before, err := w.before(ctx, body)
+	at := slices.IndexFunc(before, func(o kube.Object) bool { return o.Key() == object.Key() })
+	return at >= 0 && slices.ContainsFunc(changes, func(path []string) bool {
+		path = append([]string{"spec", "template"}, path...)
+		return !reflect.DeepEqual(kube.Child(before[at].Object, path...), kube.Child(object.Object, path...))
+	}), err
+}
+
+// before returns the objects of the revision before.
+func (w watching) before(ctx context.Context, body *record.Body) ([]kube.Object, error) {
+	earlier := w.history.Before(body.Revision)
+	if len(earlier) == 0 {
+		return nil, nil
+	}
+	previous, err := w.Body(ctx, earlier.Newest())
+	if errors.Is(err, record.ErrCorrupt) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return w.Stored(ctx, previous)
 }
 
 // unlessReplaced ends the soak if a workload's pods are no longer the revision's, as after "kubectl rollout undo".
@@ -131,15 +175,9 @@ func (w watching) unlessReplaced(ctx context.Context, body *record.Body, object 
 	if object.Is(kube.PodKind) || w.Before != nil && w.Before.Generations[key] == live.GetGeneration() {
 		return nil
 	}
-	var before []kube.Object
-	if earlier := w.history.Before(body.Revision); len(earlier) > 0 {
-		previous, err := w.Body(ctx, earlier.Newest())
-		if err == nil {
-			before, err = w.Stored(ctx, previous)
-		}
-		if err != nil && !errors.Is(err, record.ErrCorrupt) {
-			return err
-		}
+	before, err := w.before(ctx, body)
+	if err != nil {
+		return err
 	}
 	field, err := diff.Template(ctx, w.Cluster, w.Release(body), object, before, w.Spec.Drift.Ignore)
 	if err == nil && field.Path == "" {

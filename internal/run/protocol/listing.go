@@ -37,6 +37,8 @@ type Listing struct {
 	Proof       Proof      `json:"proof,omitzero"`
 	// Unsettled is empty if the revision is final. Else it says why not, as in "has tests that have not ended".
 	Unsettled string `json:"unsettled,omitempty"`
+	// Running has the variables that the release runs, or is getting. A Given one that Vars lacks is no longer known.
+	Running api.Provenance `json:"running,omitzero"`
 }
 
 // Proof is what soaks have found of a revision.

@@ -1,0 +1,51 @@
+package parity_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testing/testrepo"
+)
+
+func TestAClusterOfHelmsReleasesIsImportedAndPlannedAsUnchanged(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	login := testrepo.Options{Username: "ci", Password: "hunter2"}
+	lookalike, corp, registry := testrepo.HTTP(t, testrepo.Options{}), testrepo.HTTP(t, login), testrepo.OCI(t, testrepo.Options{})
+	chart := func(name, data string) map[string]string {
+		files := testrepo.Files(name, "1.0.0")
+		files["templates/configmap.yaml"] += "  " + data + "\n"
+		return files
+	}
+	lookalike.Publish(chart("db", "more: other"))
+	db := chart("db", `id: "{{ .Values.id }}"`)
+	db["templates/secret.yaml"] = `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {a: "{{ .Values.license }}", b: {{ randAlphaNum 9 | quote }} }}`
+	corp.Publish(db)
+	corp.Publish(chart("typed", `three: "{{ eq (index .Values "a.b" 0) 3 }}"`))
+	registry.Publish(chart("web", ""))
+	e.Helm("repo", "add", "lookalike", lookalike.URL)
+	e.Helm("repo", "add", "corp", corp.URL, "--username", "ci", "--password", "hunter2")
+	e.Write("db.yaml", `{id: 1234567, license: abc-licensed, auth: {password: s3cret-one}, "yes": "on", gone: null, text: "a\n $(vars.x)"}`)
+	e.Helm("install", "db", "corp/db", "-f", "db.yaml")
+	e.Tool("helm4", "install", "typed", "corp/typed", "--set", `a\.b={3}`).Exits(0)
+	e.Tool("helm4", "install", "web", registry.URL+"/web", "--plain-http").Exits(0)
+	e.Helm("install", "local", "./app")
+	e.Helm("install", "gone", "./app")
+	e.Helm("uninstall", "gone", "--keep-history")
+
+	e.Run("import", "helm").Exits(2).Says("no source is known for web 1.0.0", "no source is known for app")
+	require.NoDirExists(t, filepath.Join(e.Dir, "values"))
+	imported := e.Must("import", "helm", "--repo", registry.URL, "--plain-http", "--allow-lossy")
+	imported.Says("look secret (auth.password, license)").NeverSays("s3cret", "abc-licensed", "hunter2", "lookalike", "gone")
+	file, err := os.Stat(filepath.Join(e.Dir, "values", e.Namespace+".db.yaml"))
+	require.NoError(t, err)
+	require.Equal(t, os.FileMode(0o600), file.Mode())
+	e.Write("helmflow.yaml", imported.Stdout)
+	e.Must("plan", "--exit-code")
+	e.Must("deploy", "-o", "json").Phases("db:unchanged local:skipped typed:unchanged web:unchanged")
+	require.Empty(t, e.Writes())
+}

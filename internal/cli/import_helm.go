@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/pack"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/importer"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/survey"
+	"github.com/helmflow/helmflow/internal/run/control"
+)
+
+type importHelmOptions struct {
+	importFlags
+	kube           kubeFlags
+	all, plainHTTP bool
+	valuesDir      string
+	repos          []string
+}
+
+func newImportHelm(a *app) *cobra.Command {
+	o := &importHelmOptions{}
+	cmd := &cobra.Command{
+		Use:   "helm",
+		Short: "Turn the Helm releases of a cluster into a stack file",
+		Long: `Read the releases of a namespace, or of all, and print a stack file for which a plan
+shows no change. Their values go into files. It needs your kubeconfig, and changes nothing.
+A record does not say where its chart came from. So each of your Helm repositories,
+and each --repo, is tried, and counts only if its chart renders the same.`,
+		Example: `  helmflow import helm -A --name platform > helmflow.yaml
+  helmflow import helm -n shop --repo oci://registry.example.com/charts > helmflow.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },
+	}
+	flags := cmd.Flags()
+	o.importFlags.add(cmd)
+	o.kube.add(flags)
+	flags.StringVarP(&o.kube.namespace, "namespace", "n", "", "namespace whose releases are read")
+	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "read the releases of all namespaces")
+	flags.StringVar(&o.valuesDir, "values-dir", "values", "write each release's values into this `directory`")
+	flags.StringArrayVar(&o.repos, "repo", nil, "also look for charts under this oci:// or https:// `URL`; may be repeated")
+	flags.BoolVar(&o.plainHTTP, "plain-http", false, "reach the registries of --repo without TLS")
+	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
+	return cmd
+}
+
+func (o *importHelmOptions) do(ctx context.Context, a *app) error {
+	options, err := o.survey()
+	if err != nil {
+		return err
+	}
+	releases, err := survey.Releases(ctx, options)
+	if err != nil && fault.Classify(err).Class == fault.ClassTransient {
+		return control.Unreachablef("%w", err)
+	} else if err != nil {
+		return err
+	}
+	imported := importer.Options{Tool: importer.Helm, ValuesDir: o.valuesDir}
+	for _, release := range releases {
+		imported.Installed = append(imported.Installed, importer.Installed(release))
+	}
+	return o.carryOut(ctx, a, imported)
+}
+
+func (o *importHelmOptions) survey() (options survey.Options, err error) {
+	for _, address := range o.repos {
+		if scheme, _, _ := strings.Cut(address, "://"); !slices.Contains([]string{"oci", "https", "http"}, scheme) {
+			return options, control.Inputf("--repo takes a URL: write oci://HOST/PATH or https://HOST/PATH")
+		}
+		plain := o.plainHTTP && strings.HasPrefix(address, "oci://")
+		options.Repositories = append(options.Repositories, api.Repository{URL: address, Access: api.Access{PlainHTTP: plain}})
+	}
+	added, err := pack.HelmRepositories()
+	if err != nil {
+		return options, control.Inputf("%w", err)
+	}
+	if options.Repositories = append(options.Repositories, added...); !o.all {
+		options.Namespace = o.kube.defaultNamespace("", true)
+	}
+	if options.Driver, err = record.NewDriver(os.Getenv("HELM_DRIVER")); err != nil {
+		return options, control.Inputf("%w", err)
+	}
+	config, err := o.kube.restConfig("")
+	if err == nil {
+		options.Cluster, err = kube.New(config, nil)
+	}
+	return options, err
+}
