@@ -67,7 +67,7 @@ func TestAVariableIsNeededOnlyWhereItIsUsed(t *testing.T) {
 		mustLoad(t, options)
 	}
 	_, err := Load(t.Context(), Options{Environment: "staging"})
-	require.EqualError(t, err, "helmflow.yaml:12: $(vars.tag) has no value: pass --var tag=VALUE, or set it under vars; to promote, deploy with --from ENV or --lock FILE")
+	require.EqualError(t, err, "helmflow.yaml:12: $(vars.tag) has no value: pass --var tag=VALUE, or --keep-vars for the one that runs, or set it under vars; to promote, deploy with --from ENV or --lock FILE")
 }
 
 func TestAStackWithoutVarsKeepsEveryReference(t *testing.T) {
