@@ -97,6 +97,18 @@ func TestDependenciesAreBuiltOutsideTheCheckout(t *testing.T) {
 	}
 }
 
+func TestADependencyIsFetchedBesideALocalNamesakeAndWithTheCommandsFlags(t *testing.T) {
+	e := alone(t)
+	registry := testrepo.OCI(t, testrepo.Options{})
+	publish(registry, "1.0.0")
+	testrepo.Write(t, filepath.Join(e.Dir, "fork"), testrepo.Files("c", "1.5.0"))
+	e.Write("top/Chart.yaml", `{apiVersion: v2, name: top, version: 1.0.0, dependencies: [
+  {name: c, alias: fork, version: 1.5.0, repository: "file://../fork"}, {name: c, version: 1.0.x, repository: "`+registry.URL+`"}]}`)
+	e.Must("upgrade", "--install", "r", "./top", "--plain-http")
+	equal(t, "the registry's version", data(e, "r-c")["version"], "1.0.0")
+	equal(t, "the local version", data(e, "r-fork")["version"], "1.5.0")
+}
+
 func TestADigestPinsTheArchive(t *testing.T) {
 	e := alone(t)
 	repo := testrepo.HTTP(t, testrepo.Options{Username: "ci", Password: password})

@@ -8,10 +8,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"helm.sh/helm/v3/pkg/chartutil"
 	"helm.sh/helm/v3/pkg/storage/driver"
 
 	"github.com/helmflow/helmflow/api"
@@ -191,15 +193,40 @@ func (o *upgradeOptions) source(ctx context.Context, c *api.Chart, name string) 
 	}
 	if _, statErr := os.Stat(name); statErr == nil && c.Repo == "" || filepath.IsAbs(name) || strings.HasPrefix(name, ".") {
 		c.Version, c.Repo = "", ""
-		c.Path, err = filepath.Abs(name)
-		return nil, err
+		if c.Path, err = filepath.Abs(name); err != nil {
+			return nil, err
+		}
+		return o.registriesOf(ctx, c.Path)
 	}
 	if c.Ref = name; o.devel && c.Version == "" {
 		c.Version = ">0.0.0-0"
 	}
-	located, err := new(pack.UserConfig).Locate(ctx, *c, nil)
+	repository, err := o.repositoryOf(ctx, *c)
+	return []api.Repository{repository}, err
+}
+
+// registriesOf returns those of a local chart's dependencies, to which Helm applies the flags too.
+func (o *upgradeOptions) registriesOf(ctx context.Context, dir string) (registries []api.Repository, _ error) {
+	metadata, unread := chartutil.LoadChartfile(filepath.Join(dir, "Chart.yaml")) // It may be an archive. Packing reports faults.
+	seen := map[string]bool{}
+	for i := 0; unread == nil && !reflect.ValueOf(o.access).IsZero() && i < len(metadata.Dependencies); i++ {
+		if dep := metadata.Dependencies[i]; dep != nil && strings.HasPrefix(dep.Repository, "oci://") {
+			registry, err := o.repositoryOf(ctx, api.Chart{Ref: dep.Name, Repo: dep.Repository})
+			if err != nil {
+				return nil, err
+			}
+			if !seen[registry.URL] {
+				registries, seen[registry.URL] = append(registries, registry), true
+			}
+		}
+	}
+	return registries, nil
+}
+
+func (o *upgradeOptions) repositoryOf(ctx context.Context, c api.Chart) (api.Repository, error) {
+	located, err := new(pack.UserConfig).Locate(ctx, c, nil)
 	if err != nil {
-		return nil, err
+		return api.Repository{}, err
 	}
 	repository, given := located.Repository, o.access
 	repository.URL = cmp.Or(repository.URL, located.URL.String())
@@ -215,5 +242,5 @@ func (o *upgradeOptions) source(ctx context.Context, c *api.Chart, name string) 
 	repository.PlainHTTP = repository.PlainHTTP || given.PlainHTTP
 	repository.PassCredentials = repository.PassCredentials || given.PassCredentials
 	repository.InsecureSkipTLSVerify = repository.InsecureSkipTLSVerify || given.InsecureSkipTLSVerify
-	return []api.Repository{repository}, nil
+	return repository, nil
 }

@@ -17,6 +17,10 @@ import (
 // own dependencies are built too; a vendored subchart is left as it is.
 const packedSuffix = ".packed"
 
+func packedFolder(c *chart.Chart) string {
+	return "charts/" + c.Name() + "-" + c.Metadata.Version + packedSuffix + "/"
+}
+
 // MaxDependencies bounds those that are fetched for one chart.
 const MaxDependencies = 200
 
@@ -31,7 +35,7 @@ type Dependency struct {
 // Missing lists the dependencies to fetch, with the versions in Chart.lock or,
 // when there is none or update is set, the ranges in Chart.yaml.
 func (c *Contents) Missing(update bool) ([]Dependency, error) {
-	deps, err := missing(c.Chart, "", update)
+	deps, err := missing(c.Chart, c.Files, "", update)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +48,7 @@ func (c *Contents) Missing(update bool) ([]Dependency, error) {
 		if err != nil {
 			return nil, err
 		}
-		inner, err := missing(subchart, folder, update)
+		inner, err := missing(subchart, c.Files, folder, update)
 		if err != nil {
 			return nil, redact.Errorf("dependency %s: %w", subchart.Name(), err)
 		}
@@ -63,10 +67,20 @@ func filesUnder(files []*File, folder string) []*File {
 	return inner
 }
 
-func missing(c *chart.Chart, folder string, update bool) ([]Dependency, error) {
+func missing(c *chart.Chart, files []*File, folder string, update bool) ([]Dependency, error) {
 	var deps []Dependency
-	for _, dep := range unbuilt(c) {
-		if dep.Repository == "" || strings.HasPrefix(dep.Repository, "file://") {
+	lacking := unbuilt(c)
+	for _, dep := range c.Metadata.Dependencies {
+		local := dep.Repository == "" || strings.HasPrefix(dep.Repository, "file://")
+		// A namesake that was packed in shows that charts/ had none of that name.
+		packed := func(built *chart.Chart) bool {
+			name := folder + packedFolder(built) + "Chart.yaml"
+			return built.Name() == dep.Name && slices.ContainsFunc(files, func(file *File) bool { return file.Name == name })
+		}
+		if !slices.Contains(lacking, dep) && (local || !slices.ContainsFunc(c.Dependencies(), packed)) {
+			continue
+		}
+		if local {
 			return nil, redact.Errorf("dependency %s is not in charts/, and Chart.yaml names no repository to fetch it from", dep.Name)
 		}
 		wanted := api.Chart{Ref: dep.Name, Repo: dep.Repository, Version: dep.Version}

@@ -81,7 +81,7 @@ func (p *packer) dependency(dep *chart.Dependency, dir string, dependents []fs.F
 	if loaded.Name() != dep.Name || !Satisfies(loaded.Metadata.Version, dep.Version) {
 		return "", nil, redact.Errorf("the chart there is %s %s, but Chart.yaml asks for %s %s", loaded.Name(), loaded.Metadata.Version, dep.Name, dep.Version)
 	}
-	return "charts/" + dep.Name + "-" + loaded.Metadata.Version + packedSuffix + "/", files, nil
+	return packedFolder(loaded), files, nil
 }
 
 // read returns the files that Helm's loader would, in its order. That loader
