@@ -8,6 +8,8 @@ import (
 
 	"helm.sh/helm/v3/pkg/storage/driver"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/helmflow/helmflow/e2e/harness"
 )
 
@@ -337,7 +339,21 @@ func TestAWholeNumberKeepsItsDigitsAndWhatHelmHasDeployedStays(t *testing.T) {
 	l.want("cm/c", ".data.id", "1.234567e+06")
 	l.Must("deploy", "--redeploy")
 	l.want("cm/c", ".data.id} {.data.kind", "1234567 float64")
+	forgetShape := func(revision string) { // As in a mark of an earlier helmflow.
+		name := "secret/sh.helm.release.v1.r.v" + revision
+		mark := l.Kubectl("get", name, "-o", `jsonpath={.metadata.annotations.helmflow\.io/revision}`)
+		require.Contains(t, mark, `"shape"`)
+		l.Kubectl("annotate", "--overwrite", name, "helmflow.io/revision="+strings.Replace(mark, `"shape"`, `"other"`, 1))
+	}
 	l.Must("deploy", "--set", "r:id=1234567")
 	l.want("cm/c", ".data.id} {.data.kind", "1234567 int64")
+	forgetShape("3")
 	l.Must("deploy", "--set", "r:id=1234567").Says("unchanged")
+
+	l.Write("small.yaml", "id: 3")
+	l.Must("deploy", "--values", "r:small.yaml")
+	forgetShape("4")
+	l.Must("deploy", "--values", "r:small.yaml").Says("unchanged")
+	l.Must("deploy", "--set", "r:id=3")
+	l.want("cm/c", ".data.id} {.data.kind", "3 int64")
 }

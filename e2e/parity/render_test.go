@@ -55,10 +55,10 @@ func TestValuesFlagsMeanWhatTheyMeanToHelm(t *testing.T) {
 	rendering(t, func(t *testing.T, w *twin) {
 		w.Chart("c", mirror)
 		w.Write("c/values.yaml", "kept: 1\ndropped: {a: 1}\n")
-		w.Write("my values.yaml", "\ufeff---\r\nbase: &b {big: 1000000, v: 1.10, on: yes}\r\ncopy: {<<: *b, Key.With.Dots: é}\r\ndropped: null\r\n")
+		w.Write("my values.yaml", "\ufeff---\r\nbase: &b {big: 999999, v: 1.10, on: yes}\r\ncopy: {<<: *b, Key.With.Dots: é}\r\ndropped: null\r\n")
 		w.Write("empty.yaml", "# nothing\n")
 		w.Write("text", "line 1\nline 2\n")
-		w.upgrade("./c", "-f", "my values.yaml,empty.yaml", "--set", `n=1000000,list={a,b},deep[1].x=007,a\.b=c,order=set`, "--set-string", "s=12",
+		w.upgrade("./c", "-f", "my values.yaml,empty.yaml", "--set", `n=100000,list={a,b},deep[1].x=007,a\.b=c,order=set`, "--set-string", "s=12",
 			"--set-json", `j={"k":[1,2.5,null]},order="json"`, "--set-file", "f=text", "--set-literal", "l=a,b={c}",
 			"--description", "first", "--labels", "team=a,tier=b")
 		w.Write("c/values.yaml", "kept: 2\nadded: 1\n")

@@ -92,12 +92,11 @@ func Shape(helm api.HelmVersion, layers []api.Values, merged map[string]any) str
 	return hex.EncodeToString(sum[:8])
 }
 
-// LargeIntegers returns those that --set has made, and that a values file would have had Helm print with an exponent.
-func LargeIntegers(merged map[string]any) (found []int64) {
+// HasIntegers reports whether --set has made a number, which a values file would have made a float.
+func HasIntegers(merged map[string]any) (found bool) {
 	eachLeaf(merged, nil, func(leaf, _ any) any {
-		if integer, is := leaf.(int64); is && math.Abs(float64(integer)) >= 1e6 {
-			found = append(found, integer)
-		}
+		_, is := leaf.(int64)
+		found = found || is
 		return leaf
 	})
 	return found

@@ -3,12 +3,14 @@ package helm
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"math"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // whole is a whole number that Helm holds as a float64, and that Go would print as 1.234567e+06. Templates still
@@ -56,35 +58,55 @@ func eachWhole(node any, replace func(whole) any) any {
 	return node
 }
 
-var exponent = regexp.MustCompile(`\b\d(\.\d+)?e\+\d\d\b`)
+var (
+	exponent = regexp.MustCompile(`\d(\.\d+)?e\+\d\d\b`)
+	encoded  = regexp.MustCompile(`[A-Za-z0-9+/]{7,}=*`)
+)
 
 // withDigits renders so that whole numbers keep their digits. values is the templates' own copy.
 func (s Scope) withDigits(outline Outline, values any, render func() (map[string]string, error)) (map[string]string, error) {
-	if s.AsHelm {
-		return render()
-	}
-	if !outline.asksForFloats() {
-		eachWhole(values, func(w whole) any { return w })
-		return render()
-	}
-	// Such a chart would see that the type is not Helm's, so its output is mended instead.
 	digits := map[string]string{}
 	eachWhole(values, func(w whole) any {
 		digits[fmt.Sprint(math.Abs(float64(w)))] = strings.TrimPrefix(w.String(), "-")
 		return float64(w)
 	})
+	if s.AsHelm || len(digits) == 0 {
+		return render()
+	}
+	floats := outline.seesTypes() || seesTypes(fmt.Append(nil, values)) // A value may be a template.
+	if !floats {
+		eachWhole(values, func(w whole) any { return w })
+	}
 	files, err := render()
+	// What has been printed as a float all the same is mended afterwards.
+	mend := func(text string) string {
+		return exponent.ReplaceAllStringFunc(text, func(number string) string { return cmp.Or(digits[number], number) })
+	}
 	for name, text := range files {
-		files[name] = exponent.ReplaceAllStringFunc(text, func(number string) string { return cmp.Or(digits[number], number) })
+		if !floats && !strings.Contains(text, "e+") {
+			continue
+		}
+		files[name] = encoded.ReplaceAllStringFunc(mend(text), func(word string) string {
+			if plain, err := base64.StdEncoding.Strict().DecodeString(word); err == nil && utf8.Valid(plain) {
+				return base64.StdEncoding.EncodeToString([]byte(mend(string(plain))))
+			}
+			return word
+		})
 	}
 	return files, err
 }
 
-var typeFunction = regexp.MustCompile(`\btype(Of|Is|IsLike)\b|%T`)
+var (
+	typeFunction = regexp.MustCompile(`\btype(Of|Is|IsLike)\b|%T`)
+	sameFunction = regexp.MustCompile(`[({|] *(if +)?(not +)?(has|mustHas|deepEqual|without|mustWithout|uniq|mustUniq)\b`)
+)
 
-func (o Outline) asksForFloats() bool {
-	asks := func(template []byte) bool {
-		return bytes.Contains(template, []byte("float64")) && typeFunction.Match(template)
-	}
-	return slices.ContainsFunc(o.templates, asks) || slices.ContainsFunc(o.Subcharts, Outline.asksForFloats)
+// seesTypes reports whether a template may compute something else of a whole than of a float64.
+func seesTypes(template []byte) bool {
+	return bytes.Contains(template, []byte("float64")) && typeFunction.Match(template) ||
+		(bytes.Contains(template, []byte("romJson")) || bytes.Contains(template, []byte("romYaml"))) && sameFunction.Match(template)
+}
+
+func (o Outline) seesTypes() bool {
+	return slices.ContainsFunc(o.templates, seesTypes) || slices.ContainsFunc(o.Subcharts, Outline.seesTypes)
 }

@@ -28,6 +28,9 @@ func TestAWholeNumberKeepsItsDigitsAndBreaksNoChart(t *testing.T) {
 			`{{ eq .Values.n 1234567.0 }} {{ kindOf .Values.n }} {{ add .Values.n 1 }} {{ int .Values.n }} {{ float64 .Values.n | int }}`: "true float64 1234568 1234567 1234567",
 			`{{ toJson .Values.n }} {{ toYaml .Values.n }} {{ toYamlPretty .Values.n }} {{ tpl "{{ .Values.n }}" . }}`:                    "1234567 1234567 1234567 1234567",
 			`{{ if typeIs "float64" .Values.n }}{{ .Values.n }} {{ index .Values.list 0 }} {{ .Values.text }}{{ end }}`:                   "1234567 -1000000 2e+06",
+			`v{{ (toYaml .Values | fromYaml).default }} {{ has .Values.n (fromJsonArray "[1234567]") }}`:                                  "v20240115 true",
+			`{{ typeIs "float64" .Values.n }} {{ printf "id=%v" .Values.n | b64enc }}`:                                                    "true aWQ9MTIzNDU2Nw==",
+			`{{ dict "n" .Values.n | toToml | trim }}`:                                                                                    "n = 1234567",
 			`{{ .Values.ids }}`: "[1234567890123456789 1234567890123456788 -123456789012345678901234]",
 		} {
 			request := notes(t, template, "values.yaml", "default: 20240115")

@@ -88,8 +88,8 @@ type Input struct {
 	Method api.ServerSide
 	// Opaque means that an equal digest does not prove an equal manifest, as with an external post-renderer.
 	Opaque bool
-	// SetsLarge means that a digest with no shape does not, as a number may have moved from a values file to --set.
-	SetsLarge bool
+	// HasIntegers means that a digest with no shape does not, as a number may have moved from a values file to --set.
+	HasIntegers bool
 	// Reuses means that a different digest does not prove different values, as they draw on the deployed ones.
 	Reuses bool
 	// Redeploy asks for a new revision in any case.
@@ -126,7 +126,7 @@ func Deploy(s Situation, in Input) Diagnosis {
 		return Diagnosis{Outdated, "a new revision was asked for"}
 	case mark.Digest != "" && !in.Allows(mark.ServerSide):
 		return Diagnosis{Outdated, "serverSideApply changed"}
-	case record.SameInput(mark.Digest, in.Digest) && !in.Opaque && (mark.Digest == in.Digest || !in.SetsLarge):
+	case record.SameInput(mark.Digest, in.Digest) && !in.Opaque && (mark.Digest == in.Digest || !in.HasIntegers):
 		return Diagnosis{Standing: Unchanged}
 	case mark.Digest == "" || record.SameInput(mark.Digest, in.Digest) || in.Reuses:
 		return Diagnosis{Standing: Unproven}

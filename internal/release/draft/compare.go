@@ -6,17 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 
 	"helm.sh/helm/v3/pkg/release"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/values"
 )
 
 // Matches reports whether the newest revision is deployed and is what the input gives. Where only rendering can tell, it renders.
@@ -35,10 +34,11 @@ func (d *Drafter) Matches(ctx context.Context, in *Input, history record.History
 	if err != nil {
 		return false, err
 	}
+	compare := d.Reproduces
 	if !in.Opaque && in.Made(history.Newest().MarkOrEmpty()) {
-		return !showsExponent(body, values.LargeIntegers(in.Merged)), nil
+		compare = d.hadIntegers
 	}
-	same, err := d.Reproduces(ctx, in, history)
+	same, err := compare(ctx, in, history)
 	if err == nil {
 		in.compared[version] = same
 	}
@@ -55,13 +55,23 @@ func (d *Drafter) Reproduces(ctx context.Context, in *Input, history record.Hist
 	return d.rendersTo(ctx, in, history)
 }
 
-// showsExponent reports whether a revision has one of the integers as Helm prints those of a values file.
-func showsExponent(body *record.Body, integers []int64) bool {
-	return slices.ContainsFunc(integers, func(integer int64) bool {
-		text := fmt.Sprint(float64(integer))
-		has := func(hook release.Hook) bool { return strings.Contains(hook.Manifest, text) }
-		return strings.Contains(body.Manifest, text) || slices.ContainsFunc(body.Hooks, has)
-	})
+// hadIntegers is for a revision whose digest has no shape. It says no only on proof: the input does not render to that
+// revision, and would if its integers came from a values file.
+func (d *Drafter) hadIntegers(ctx context.Context, in *Input, history record.History) (bool, error) {
+	asHelm, floats := *d, *in
+	file, err := json.Marshal(in.Merged)
+	asHelm.asHelm, floats.Layers = true, []api.Values{{Name: "its values", Data: file, Sensitive: true}}
+	same, hadFloats := false, false
+	if err == nil {
+		same, err = asHelm.rendersTo(ctx, in, history)
+	}
+	if err == nil && !same {
+		hadFloats, err = asHelm.rendersTo(ctx, &floats, history)
+	}
+	if apply.Refused(err) {
+		return true, nil
+	}
+	return !hadFloats, err
 }
 
 // rendersTo reports whether the input renders to what the newest revision holds.

@@ -124,7 +124,7 @@ func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
 	in.Opaque, in.Reuses = len(helm.PostRenderer) > 0, helm.Reuse != api.ReuseNone
 	in.Digest, err = digest(in.Chart.ContentDigest, in.Merged, s.Spec, helm)
 	in.Digest = record.WithShape(in.Digest, values.Shape(in.helm, in.Layers, in.Merged))
-	in.SetsLarge = len(values.LargeIntegers(in.Merged)) > 0
+	in.HasIntegers = values.HasIntegers(in.Merged)
 	return in, err
 }
 
