@@ -23,15 +23,15 @@ func TestAClusterOfHelmsReleasesIsImportedAndPlannedAsUnchanged(t *testing.T) {
 	}
 	lookalike.Publish(chart("db", "more: other"))
 	db := chart("db", `id: "{{ .Values.id }}"`)
-	db["templates/secret.yaml"] = `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {a: "{{ .Values.license }}", b: {{ randAlphaNum 9 | quote }} }}`
+	db["templates/secret.yaml"] = `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {a: "{{ .Values.license }}", b: {{ randAlphaNum 9 | quote }}, c: "db://{{ .Values.user }}@db" }}`
 	corp.Publish(db)
 	corp.Publish(chart("typed", `three: "{{ eq (index .Values "a.b" 0) 3 }}"`))
 	registry.Publish(chart("web", ""))
 	e.Helm("repo", "add", "lookalike", lookalike.URL)
 	e.Helm("repo", "add", "corp", corp.URL, "--username", "ci", "--password", "hunter2")
-	e.Write("db.yaml", `{id: 1234567, license: abc-licensed, auth: {password: s3cret-one}, "yes": "on", gone: null, text: "a\n $(vars.x)"}`)
+	e.Write("db.yaml", `{id: 1234567, license: abc-licensed, user: abc-login, auth: {password: s3cret-one}, "yes": "on", gone: null, text: "a\n $(vars.x)"}`)
 	e.Helm("install", "db", "corp/db", "-f", "db.yaml")
-	e.Tool("helm4", "install", "typed", "corp/typed", "--set", `a\.b={3}`).Exits(0)
+	e.Tool("helm4", "install", "typed", "corp/typed", "--set", `a\.b={3},passwords.ann=80417733`).Exits(0)
 	e.Tool("helm4", "install", "web", registry.URL+"/web", "--plain-http").Exits(0)
 	e.Helm("install", "local", "./app")
 	e.Helm("install", "gone", "./app")
@@ -40,7 +40,7 @@ func TestAClusterOfHelmsReleasesIsImportedAndPlannedAsUnchanged(t *testing.T) {
 	e.Run("import", "helm").Exits(2).Says("no source is known for web 1.0.0", "no source is known for app")
 	require.NoDirExists(t, filepath.Join(e.Dir, "values"))
 	imported := e.Must("import", "helm", "--repo", registry.URL, "--plain-http", "--allow-lossy")
-	imported.Says("look secret (auth.password, license)").NeverSays("s3cret", "abc-licensed", "hunter2", "lookalike", "gone")
+	imported.Says("look secret (auth.password, license, user)", "(passwords.ann)").NeverSays("80417733", "s3cret", "abc-licensed", "hunter2", "lookalike", "gone")
 	file, err := os.Stat(filepath.Join(e.Dir, "values", e.Namespace+".db.yaml"))
 	require.NoError(t, err)
 	require.Equal(t, os.FileMode(0o600), file.Mode())
@@ -48,4 +48,6 @@ func TestAClusterOfHelmsReleasesIsImportedAndPlannedAsUnchanged(t *testing.T) {
 	e.Must("plan", "--exit-code")
 	e.Must("deploy", "-o", "json").Phases("db:unchanged local:skipped typed:unchanged web:unchanged")
 	require.Empty(t, e.Writes())
+	e.Must("deploy", "--redeploy", "-l", "name=web")
+	e.Run("import", "helm", "-n", "default", "--name", e.Namespace).Exits(2).Says("has a stack named " + e.Namespace)
 }

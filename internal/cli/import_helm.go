@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -41,7 +42,8 @@ and each --repo, is tried, and counts only if its chart renders the same.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.do(cmd.Context(), a) },
 	}
 	flags := cmd.Flags()
-	o.importFlags.add(cmd)
+	o.add(cmd)
+	flags.Lookup("name").Usage = "the stack's name (default: the namespace's, or helm with -A)"
 	o.kube.add(flags)
 	flags.StringVarP(&o.kube.namespace, "namespace", "n", "", "namespace whose releases are read")
 	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "read the releases of all namespaces")
@@ -57,7 +59,14 @@ func (o *importHelmOptions) do(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	releases, err := survey.Releases(ctx, options)
+	var releases []survey.Release
+	o.name = cmp.Or(o.name, options.Namespace, importer.Helm)
+	taken, err := options.HasStack(ctx, o.name)
+	if taken { // Its releases would be the new file's orphans.
+		return control.Inputf("the cluster has a stack named %s already: choose another name with --name", o.name)
+	} else if err == nil {
+		releases, err = survey.Releases(ctx, options)
+	}
 	if err != nil && fault.Classify(err).Class == fault.ClassTransient {
 		return control.Unreachablef("%w", err)
 	} else if err != nil {
@@ -74,6 +83,9 @@ func (o *importHelmOptions) survey() (options survey.Options, err error) {
 	for _, address := range o.repos {
 		if scheme, _, _ := strings.Cut(address, "://"); !slices.Contains([]string{"oci", "https", "http"}, scheme) {
 			return options, control.Inputf("--repo takes a URL: write oci://HOST/PATH or https://HOST/PATH")
+		}
+		if pack.Redact(address) != address {
+			return options, control.Inputf("--repo takes no credentials: give them to helm repo add, or to helm registry login")
 		}
 		plain := o.plainHTTP && strings.HasPrefix(address, "oci://")
 		options.Repositories = append(options.Repositories, api.Repository{URL: address, Access: api.Access{PlainHTTP: plain}})

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/fetch"
@@ -162,6 +164,9 @@ func (s *survey) findSources(ctx context.Context, found *Release, history record
 
 const lacksIt = "lacks it"
 
+// large matches an argument of --set whose number Helm prints otherwise if it comes from a file.
+var large = regexp.MustCompile(`\d{7}$`)
+
 // try says why a repository's chart is not the release's. A record tells neither which numbers came from --set, nor
 // for certain which Helm has rendered it, so until a source is found it tries each way.
 func (s *survey) try(
@@ -170,7 +175,8 @@ func (s *survey) try(
 	helms, sets := []api.HelmVersion{found.HelmVersion}, [][]string{found.Sets}
 	if len(found.Sources) == 0 {
 		helms = append(helms, api.Helm3+api.Helm4-found.HelmVersion)
-		sets = slices.CompactFunc([][]string{nil, integers}, slices.Equal)
+		small := slices.DeleteFunc(slices.Clone(integers), large.MatchString)
+		sets = slices.CompactFunc([][]string{nil, small, integers}, slices.Equal)
 	}
 	given, _ := json.Marshal(found.Values) // They have been JSON.
 	for _, helm := range helms {
@@ -224,4 +230,15 @@ func (s *survey) renders(
 		message = drafter.Mask(redact.Of(err))
 	}
 	return same, message, err
+}
+
+// HasStack reports whether a release of the cluster belongs to a stack. It looks in all namespaces, if it may.
+func (o Options) HasStack(ctx context.Context, name string) (bool, error) {
+	histories, err := record.All(ctx, o.Cluster, o.Driver, "")
+	if apierrors.IsForbidden(err) {
+		histories, err = record.All(ctx, o.Cluster, o.Driver, o.Namespace)
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Values(histories)), func(history record.History) bool {
+		return history.Claim().Stack == name && len(history.SinceUninstall()) > 0
+	}), err
 }
