@@ -33,7 +33,7 @@ type Release struct {
 	Helm HelmOptions `json:"helm,omitzero"`
 
 	Provenance Provenance `json:"provenance,omitzero"`
-	// KeptVars names those of its variables that were read from the release itself. It is not deployed if one has changed since.
+	// KeptVars names those of its variables that were left to what runs. It is not deployed if one has been given another value since.
 	KeptVars []string `json:"keptVars,omitempty"`
 }
 

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/helmflow/helmflow/e2e/harness"
 )
 
 // twoPipelines is a stack in which each app has a tag of its own.
@@ -35,24 +37,79 @@ func TestAVariableThatIsNotGivenKeepsWhatEachReleaseRuns(t *testing.T) {
 		require.Equal(t, "1.10.b 1.10.b, 1 2, 1 2", messages("api")+", "+messages("web")+", "+messages("new"))
 
 		s.on["eu"].Helm("upgrade", "web", "./app", "--set", "message=hotfix")
-		s.Run("deploy", "--keep-vars").Exits(2).Says("$(vars.web) cannot be kept, as another tool has changed web")
+		s.Run("deploy", "--keep-vars").Exits(2).Says("$(vars.web) cannot be kept, as web was last changed without the stack file")
 		s.Must("deploy", "--keep-vars", "-l", "name=api")
+	})
+}
+
+func TestAKeptVariableNeverFallsBackToTheFile(t *testing.T) {
+	t.Parallel()
+	const refused, cannot = 2, "$(vars.v) cannot be kept"
+	story := func(name, release string, tell func(*harness.Env)) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			e := harness.New(t)
+			e.Stack("vars: {v: present}\ndefaults: {chart: ./app}\nreleases: [{name: other}, " + release + "]")
+			tell(e)
+		})
+	}
+	const plain = `{name: db, set: [message=$(vars.v)]}`
+	story("in a name", `{name: db-$(vars.v)}`, func(e *harness.Env) {
+		e.Must("deploy", "--var", "v=blue")
+		e.Must("deploy", "--keep-vars", "--prune", "-o", "json").Phases("other:unchanged db-blue:unchanged")
+		e.Helm("upgrade", "db-blue", "./app", "--set", "message=hotfix")
+		e.Run("deploy", "--keep-vars", "--prune").Exits(3).Says("without the stack file; pass --var v=VALUE")
+	})
+	story("in a state", `{name: db, state: $(vars.v)}`, func(e *harness.Env) {
+		e.Must("deploy")
+		e.Must("deploy", "--var", "v=absent")
+		e.Must("deploy", "--keep-vars")
+		e.Must("plan", "--keep-vars", "--exit-code")
+		require.NotContains(e.T, e.Helm("list", "-q"), "db")
+	})
+	story("after an upgrade by flags", plain, func(e *harness.Env) {
+		e.Must("deploy", "--var", "v=1")
+		e.Must("upgrade", "db", "./app", "--reuse-values", "--set", "x=hotfix")
+		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot)
+	})
+	story("after Helm's install", plain, func(e *harness.Env) {
+		e.Helm("install", "db", "./app", "--set", "message=a1")
+		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot)
+		e.Must("deploy", "--var", "v=a1")
+		e.Must("deploy", "--keep-vars")
+		e.WantHistory("db", "1:deployed")
+	})
+	story("given with no revision", plain, func(e *harness.Env) {
+		e.Must("deploy")
+		e.Must("deploy", "--var", "v=present")
+		e.Helm("test", "db")
+		e.Stack("vars: {v: newer}\ndefaults: {chart: ./app}\nreleases: [" + plain + "]")
+		e.Must("deploy", "--keep-vars")
+		e.WantHistory("db", "1:deployed")
+	})
+	story("given to one of two", plain+`, {name: canary, set: [message=$(vars.v)]}`, func(e *harness.Env) {
+		e.Must("deploy")
+		e.Must("deploy", "--var", "v=1", "-l", "name=canary")
+		e.Stack("vars: {v: present}\nreleases: [{name: new, chart: ./app, set: [message=$(vars.v)]}]")
+		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot)
 	})
 }
 
 func TestADeployPutsBackNoVariableThatHasChangedSinceItWasKept(t *testing.T) {
 	t.Parallel()
-	s := newEstate(t)
-	twoPipelines(s, "a", "")
-	s.Must("deploy", "--var", "api=1", "--var", "web=1")
-	// The command reads this file after it has asked the clusters, and before it starts its run.
-	pipe := filepath.Join(s.Dir, "slow.yaml")
-	s.Check(syscall.Mkfifo(pipe, 0o600))
-	late := s.Start("deploy", "--keep-vars", "--var", "web=2", "--values", "web:slow.yaml")
-	writer, err := os.OpenFile(pipe, os.O_WRONLY, 0)
-	s.Check(err)
-	s.NewMachine().Must("deploy", "--keep-vars", "--var", "api=2")
-	s.Check(writer.Close())
-	late.Wait().Exits(3).Says("its variable api has changed since --keep-vars read it")
-	require.Equal(t, "2.a", s.on["eu"].Message("api"))
+	for _, first := range [][]string{{"--var", "web=1"}, nil} {
+		s := newEstate(t)
+		twoPipelines(s, "a", "")
+		s.Must(append([]string{"deploy", "--var", "api=1"}, first...)...)
+		// The command reads this file after it has asked the clusters, and before it starts its run.
+		pipe := filepath.Join(s.Dir, "slow.yaml")
+		s.Check(syscall.Mkfifo(pipe, 0o600))
+		late := s.Start("deploy", "--keep-vars", "--var", "api=2", "--values", "api:slow.yaml")
+		writer, err := os.OpenFile(pipe, os.O_WRONLY, 0)
+		s.Check(err)
+		s.NewMachine().Must("deploy", "--keep-vars", "--var", "web=2")
+		s.Check(writer.Close())
+		late.Wait().Exits(3).Says("its variable web has changed since --keep-vars read it")
+		require.Equal(t, "2", s.on["eu"].Message("web"))
+	}
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/helmflow/helmflow/internal/stackfile"
 )
 
-// runningVars asks each cluster for the variables of all the stack's releases. Why one does not tell matters only
-// where a variable is needed, unless the cluster is out of reach.
+// runningVars asks each cluster for the variables of all the stack's releases, whatever a variable has named them.
+// Why one does not tell matters only where a variable is needed, unless the cluster is out of reach.
 func (f *intentFlags) runningVars(ctx context.Context, a *app, s *session) (map[string]map[string]stackfile.Running, error) {
 	whole := f.stack
 	whole.StructureOnly, whole.Selectors, whole.Overrides = true, nil, stackfile.Overrides{}
@@ -19,13 +19,20 @@ func (f *intentFlags) runningVars(ctx context.Context, a *app, s *session) (map[
 		return nil, err
 	}
 	findings, err := s.askClusters(resolved, func(stack *control.Stack) ([]protocol.Finding, error) {
+		if err := s.AddOrphans(ctx, stack); err != nil {
+			return nil, err
+		}
 		return s.Inspect(ctx, stack.Names(), protocol.QuestionList)
 	}, func(finding protocol.Finding) bool { return finding.Unreachable })
 	running := map[string]map[string]stackfile.Running{}
 	for i := 0; err == nil && i < len(findings); i++ {
 		releases, name := map[string]stackfile.Running{}, ""
 		for _, finding := range findings[i] {
-			releases[finding.ID()] = stackfile.Running{Provenance: cmp.Or(finding.Listing, &protocol.Listing{}).Running, Unknown: finding.Error}
+			runs := stackfile.Running{Provenance: cmp.Or(finding.Listing, &protocol.Listing{}).Running, Unknown: finding.Error}
+			if finding.Listing != nil && finding.Stack == "" && len(runs.Vars)+len(runs.Given) == 0 {
+				runs.Unknown = finding.Name + " was last changed without the stack file"
+			}
+			releases[finding.ID()] = runs
 		}
 		if resolved.Environment != "" {
 			name = resolved.Clusters[i].Name

@@ -37,41 +37,46 @@ func (s *scope) kept(name string, mustBeGiven bool) (value string, kept bool, _ 
 	case installed && uses:
 		return value, kept, nil
 	case slices.Contains(own.Given, name):
-		return "", false, cannotKeep(name, "another tool has changed "+s.release+" since it was given")
+		return "", false, cannotKeep(name, s.release+" was last changed without the stack file")
 	}
-	all := slices.Collect(maps.Values(s.Running))
-	for _, clusters := range [][]map[string]Running{{s.Running[cluster]}, all} {
-		switch values := keptValues(name, mustBeGiven, clusters); len(values) {
-		case 0:
-		case 1:
-			return values[0], true, nil
-		default:
-			return "", false, cannotKeep(name, fmt.Sprintf("the releases that have it run %q and %q", values[0], values[1]))
+	for _, clusters := range [][]map[string]Running{{s.Running[cluster]}, slices.Collect(maps.Values(s.Running))} {
+		if value, kept, used, err := agreed(name, mustBeGiven, clusters); used {
+			return value, kept, err
 		}
 	}
 	return "", false, nil
 }
 
-func keptValues(name string, mustBeGiven bool, clusters []map[string]Running) (values []string) {
+// agreed returns the value that all releases run which use a variable, unless it comes from the file for each.
+func agreed(name string, mustBeGiven bool, clusters []map[string]Running) (value string, kept, used bool, _ error) {
+	var values []string
 	for _, releases := range clusters {
 		for _, running := range releases {
-			if value, kept := running.keeps(name, mustBeGiven); kept {
-				values = append(values, value)
+			_, keeps := running.keeps(name, mustBeGiven)
+			if value, uses := running.Vars[name]; uses {
+				values, kept = append(values, value), kept || keeps
+			} else if slices.Contains(running.Given, name) {
+				return "", false, true, cannotKeep(name, "a release that has it was last changed without the stack file")
 			}
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(values)))
+	switch values = slices.Compact(slices.Sorted(slices.Values(values))); {
+	case !kept:
+		return "", false, len(values) > 0, nil
+	case len(values) > 1:
+		return "", false, true, cannotKeep(name, fmt.Sprintf("the releases that have it run %q and %q", values[0], values[1]))
+	}
+	return values[0], true, true, nil
 }
 
 func cannotKeep(name, why string) error {
 	return noValueError{fmt.Errorf("$(vars.%s) cannot be kept, as %s: pass --var %[1]s=VALUE", name, why)}
 }
 
-// keptVars names those of a release's variables that it has got from itself.
-func (l *loader) keptVars(d *draft, p api.Provenance) (names []string) {
-	for _, name := range p.Given {
-		_, given := l.variables.given[name]
-		if _, had := l.Running[string(d.scope.cluster.Name)][d.id()].Vars[name]; had && !given {
+// keptVars names those of a release's variables that were left to what runs.
+func (l *loader) keptVars(p api.Provenance) (names []string) {
+	for _, name := range slices.Sorted(maps.Keys(p.Vars)) {
+		if _, given := l.variables.given[name]; l.Running != nil && !given {
 			names = append(names, name)
 		}
 	}

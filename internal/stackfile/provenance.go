@@ -108,14 +108,15 @@ func (l *loader) givenVars() map[string]string {
 }
 
 // noteUnused has the selected releases vouch for the given variables that none of the cluster's releases would
-// record. Another environment may use them, and a promotion must bring them there.
+// record. A promotion must bring them to an environment that uses them, and --keep-vars must keep a release absent.
 func (l *loader) noteUnused(drafts []draft, selected []api.Release) {
-	if l.Environment == "" || l.StructureOnly || l.ChartsOnly {
+	absent := func(d draft) bool { return cmp.Or(d.State.value, api.StatePresent) != api.StatePresent }
+	if l.Environment == "" && !slices.ContainsFunc(drafts, absent) || l.StructureOnly || l.ChartsOnly {
 		return
 	}
 	unused := l.givenVars()
 	for i := range drafts {
-		if cmp.Or(drafts[i].State.value, api.StatePresent) == api.StatePresent {
+		if !absent(drafts[i]) {
 			maps.DeleteFunc(unused, func(name, _ string) bool { return slices.Contains(drafts[i].filling.uses, name) })
 		}
 	}

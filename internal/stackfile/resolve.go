@@ -209,5 +209,5 @@ func (l *loader) readContent(ctx context.Context, release *api.Release, d *draft
 	}
 	l.reportMissing(&d.filling)
 	release.Provenance = l.provenance(d, len(flags) > 0)
-	release.KeptVars = l.keptVars(d, release.Provenance)
+	release.KeptVars = l.keptVars(release.Provenance)
 }

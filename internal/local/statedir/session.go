@@ -51,7 +51,7 @@ func (d *Dir) NewSession() (*Session, error) {
 	return s, nil
 }
 
-// Queue is the task queue that only this session's worker serves.
+// Queue is the task queue that only this command's worker serves.
 func (s *Session) Queue() string { return queuePrefix + s.ID }
 
 // Path is a private folder that goes away with the session.

@@ -97,8 +97,9 @@ func (b *Batch) needs(ctx context.Context, in protocol.SampleInput) (map[string]
 		needs[release.ID()] = release.Needs
 		dependent := protocol.Dependent{Release: release.ID(), StorageNamespace: release.StorageNamespace, Unselected: true}
 		// A job may have no right to the releases that it does not select. Then no revision is watched.
+		admitted := cluster.Admit(release.Namespace) == nil && cluster.Admit(release.RecordNamespace()) == nil
 		_, err = kube.Try(ctx, func() error {
-			if cluster.Admit(release.Namespace) != nil || cluster.Admit(release.RecordNamespace()) != nil {
+			if !admitted {
 				return nil
 			}
 			history, err := record.NewStore(cluster, b.Engine.Driver, release.RecordNamespace(), release.Name).History(ctx)

@@ -56,7 +56,8 @@ func (h Hook) needs(hooks []Hook) map[named]bool {
 var kinds = map[string]string{
 	"serviceAccountName": "ServiceAccount", "serviceAccount": "ServiceAccount",
 	"configMap": "ConfigMap", "configMapRef": "ConfigMap", "configMapKeyRef": "ConfigMap",
-	"secretName": "Secret", "secret": "Secret", "secretRef": "Secret", "secretKeyRef": "Secret", "imagePullSecrets": "Secret",
+	"secretName": "Secret", "secret": "Secret", "secretRef": "Secret", "secretKeyRef": "Secret",
+	"imagePullSecrets": "Secret", "nodePublishSecretRef": "Secret",
 	"claimName": "PersistentVolumeClaim", "priorityClassName": "PriorityClass", "runtimeClassName": "RuntimeClass",
 	"secretProviderClass": "SecretProviderClass",
 }

@@ -24,6 +24,7 @@ func (l *Ledger) Sync(history record.History, me Party) {
 	for i, head := range history {
 		if e := l.find(head); e != nil {
 			fresh = history[i+1:]
+			e.noteVars(head.MarkOrEmpty().Made.Provenance)
 			l.follow(e, head)
 		}
 	}
@@ -66,7 +67,7 @@ func entryOf(head record.Head) Entry {
 		Revision: head.Revision, UID: string(head.Meta.UID), From: max(head.Revision-1, 0), Source: mark.Source,
 		Verb: mark.Verb, At: head.Meta.CreationTimestamp.UTC(), Outcome: outcomeOf(head), Undoes: mark.Undoes,
 		Digest: mark.Digest, Chart: mark.Chart, Images: mark.Images, Origin: mark.Origin, Orders: mark.Orders,
-		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted, Given: mark.Made.Given[:min(len(mark.Made.Given), maxVars)],
+		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted,
 	}
 	if mark.Verb == protocol.VerbUninstall {
 		e.Verb = "" // The uninstall has overwritten it, and has an entry of its own.
@@ -74,14 +75,20 @@ func entryOf(head record.Head) Entry {
 	if run := cmp.Or(mark.Run, mark.Owner.Run); run != "" && e.Verb != "" {
 		e.Runs = []string{run}
 	}
-	names := slices.Sorted(maps.Keys(mark.Made.Vars))
-	for _, name := range names[:min(len(names), maxVars)] {
-		if e.Vars == nil {
-			e.Vars = map[string]string{}
-		}
-		e.Vars[name] = protocol.Excerpt(mark.Made.Vars[name], maxVar)
-	}
+	e.noteVars(mark.Made.Provenance)
 	return e
+}
+
+// noteVars takes in what a mark says, if it says anything. An unchanged deploy may have written it anew.
+func (e *Entry) noteVars(made api.Provenance) {
+	if len(made.Vars) == 0 {
+		return
+	}
+	e.Vars, e.Given = map[string]string{}, made.Given[:min(len(made.Given), maxVars)]
+	names := slices.Sorted(maps.Keys(made.Vars))
+	for _, name := range names[:min(len(names), maxVars)] {
+		e.Vars[name] = protocol.Excerpt(made.Vars[name], maxVar)
+	}
 }
 
 func outcomeOf(head record.Head) Outcome {

@@ -53,8 +53,9 @@ func (v *View) Upkeep(ctx context.Context, history record.History) (u Upkeep, er
 
 // MadeOtherwise reports whether the stack now comes to a revision's input by other variables or flags than its mark says.
 func (v *View) MadeOtherwise(head record.Head) bool {
-	made := head.MarkOrEmpty().Made
-	return v.Run.Stack != "" && made.Content != "" && !reflect.DeepEqual(made.Provenance, v.Spec.Provenance)
+	mark := head.MarkOrEmpty()
+	tells := mark.Made.Content != "" || mark.Digest == "" && len(v.Spec.Provenance.Given) > 0 // The latter is Helm's revision.
+	return v.Run.Stack != "" && tells && !reflect.DeepEqual(mark.Made.Provenance, v.Spec.Provenance)
 }
 
 // Writes reports whether any of it needs the lock.
