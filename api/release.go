@@ -68,6 +68,9 @@ const (
 	StateAbsent  State = "absent"
 )
 
+// Present reports whether the state asks for the release to be deployed.
+func (s State) Present() bool { return s == "" || s == StatePresent }
+
 // Chart names a chart by exactly one of Ref, Path and Archive.
 type Chart struct {
 	// Ref is "repository/name", an oci:// or http(s):// URL, or a name in Repo.

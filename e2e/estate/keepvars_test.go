@@ -77,6 +77,8 @@ func TestAKeptVariableNeverFallsBackToTheFile(t *testing.T) {
 		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot)
 		e.Must("deploy", "--var", "v=a1")
 		e.Must("deploy", "--keep-vars")
+		e.Stack("releases: [{name: other, chart: ./app}]")
+		e.Must("deploy", "--prune")
 		e.WantHistory("db", "1:deployed")
 	})
 	story("given with no revision", plain, func(e *harness.Env) {

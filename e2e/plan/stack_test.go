@@ -31,6 +31,13 @@ func TestAReleaseWaitsForWhatItRequires(t *testing.T) {
 	stack(">=2", "1s")
 	e.Must("deploy").Says("unchanged")
 	e.Run("deploy", "--set", "r:message=new").Exits(1).Says("which runs app-1.0.0")
+
+	stack("1.x", "1s")
+	e.Chart("next", "")
+	e.Write("next/Chart.yaml", "{apiVersion: v2, name: app, version: 2.0.0}")
+	e.Write("next/templates/all.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: Not_A_Name}}")
+	e.Tool("helm3", "upgrade", "platform", "./next").Exits(1)
+	e.Run("deploy", "--set", "r:message=new").Exits(1).Says("app-2.0.0")
 }
 
 func TestADestroyNamesWhatItLeavesAndPurgesItIfAsked(t *testing.T) {

@@ -110,7 +110,7 @@ func (l *loader) givenVars() map[string]string {
 // noteUnused has the selected releases vouch for the given variables that none of the cluster's releases would
 // record. A promotion must bring them to an environment that uses them, and --keep-vars must keep a release absent.
 func (l *loader) noteUnused(drafts []draft, selected []api.Release) {
-	absent := func(d draft) bool { return cmp.Or(d.State.value, api.StatePresent) != api.StatePresent }
+	absent := func(d draft) bool { return !d.State.value.Present() }
 	if l.Environment == "" && !slices.ContainsFunc(drafts, absent) || l.StructureOnly || l.ChartsOnly {
 		return
 	}

@@ -177,7 +177,7 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 		if !chosen[i] && len(release.Needs) > 0 {
 			cluster.Stack.Dependents = append(cluster.Stack.Dependents, release)
 		}
-		present := cmp.Or(release.State, api.StatePresent) == api.StatePresent
+		present := release.State.Present()
 		cluster.Adopters = cluster.Adopters || present && !chosen[i] && release.TakeOwnership
 		release.Soak = l.soak(drafts[i].Soak, drafts[i].scope, present && chosen[i])
 		if l.noteFields(&drafts[i], present && chosen[i]); present && !l.StructureOnly {

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -44,10 +43,6 @@ func (m moves) begin(ctx context.Context) (api.Stack, *engine.Manifests, error) 
 	return release.Stack, known, nil
 }
 
-func present(release api.Release) bool {
-	return cmp.Or(release.State, api.StatePresent) == api.StatePresent
-}
-
 // heir finds the release that is to have an object which the call's release drops. What holds data also stays for one
 // that uses it, or of which that cannot be known. offered names one that the object has stayed for before.
 func (m moves) heir(ctx context.Context, key kube.Key, offered string) (heir deletion.Heir, _ error) {
@@ -57,7 +52,7 @@ func (m moves) heir(ctx context.Context, key kube.Key, offered string) (heir del
 	}
 	defer known.Unlock()
 	precious, self := deletion.HoldsData(key.GroupKind), m.call.Release.ID()
-	others := slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return r.ID() == self || !present(r) })
+	others := slices.DeleteFunc(slices.Clone(stack.Releases), func(r api.Release) bool { return r.ID() == self || !r.State.Present() })
 	selected := slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.ID() == offered && r.State != api.StateIgnored })
 	ignored := slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.ID() == offered })
 	if offered != "" && !selected && (ignored || !m.call.Rules.Whole) {
@@ -99,7 +94,7 @@ func (m moves) heir(ctx context.Context, key kube.Key, offered string) (heir del
 func (m moves) changing(ctx context.Context, stack api.Stack) ([]string, error) {
 	var ids []string
 	for _, release := range stack.Releases {
-		if present(release) {
+		if release.State.Present() {
 			ids = append(ids, release.ID())
 		}
 	}

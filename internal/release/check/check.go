@@ -40,7 +40,7 @@ type Sampler struct{ draft.Source }
 // Host returns the release in whose namespace a stack's own checks find their Secret and run their Job, unless they name another.
 func Host(stack api.Stack) string {
 	for _, release := range stack.Releases {
-		if cmp.Or(release.State, api.StatePresent) == api.StatePresent {
+		if release.State.Present() {
 			return release.ID()
 		}
 	}

@@ -62,3 +62,14 @@ func TestALogSaysWhetherItIsWhole(t *testing.T) {
 		require.Equal(t, c.cut, c.log.Cut, name)
 	}
 }
+
+func TestAContainerMayKnowWhatItsPodsInitContainersHaveRead(t *testing.T) {
+	early, late := time.Unix(100, 0), time.Unix(200, 0)
+	sidecar := corev1.ContainerStatus{Name: "agent", RestartCount: 1}
+	sidecar.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{StartedAt: metav1.NewTime(early)}
+	sidecar.State.Running = &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(late.Add(time.Minute))}
+	run := Run{Pod: &corev1.Pod{}, Container: "app", Started: late}
+	require.Equal(t, late, run.since())
+	run.Pod.Status.InitContainerStatuses = []corev1.ContainerStatus{sidecar, {Name: "not yet started"}}
+	require.Equal(t, early, run.since())
+}

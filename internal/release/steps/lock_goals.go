@@ -116,7 +116,7 @@ func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
 		mark := newest.MarkOrEmpty()
 		if l.Rules.Provisional && l.TakesOver(l.history) {
 			err = l.beginTakeover(ctx, l.history)
-		} else {
+		} else if l.TakesOver(l.history) || l.history.Claim().Stack != "" { // Its variables alone make it nobody's.
 			mark.Claim = l.NewClaim(l.history)
 		}
 		if err != nil {

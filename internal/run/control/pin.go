@@ -62,7 +62,7 @@ func (c *Client) CheckDependencies(ctx context.Context, stacks []*Stack, lost fu
 func (c *Client) resolve(
 	ctx context.Context, stacks []*Stack, wanted func(api.Chart) bool, take func(*api.Release, protocol.Finding) error,
 ) error {
-	asks := func(r api.Release) bool { return (r.State == "" || r.State == api.StatePresent) && wanted(r.Chart) }
+	asks := func(r api.Release) bool { return r.State.Present() && wanted(r.Chart) }
 	var questions api.Stack
 	asked := map[chartSource]int{}
 	for _, stack := range stacks {

@@ -262,7 +262,7 @@ func (p *Promotion) Apply(to *stackfile.Resolved) {
 	for _, cluster := range to.Clusters {
 		for i := range cluster.Stack.Releases {
 			release := &cluster.Stack.Releases[i]
-			if cmp.Or(release.State, api.StatePresent) == api.StatePresent {
+			if release.State.Present() {
 				p.pin(release, cluster.Sources[release.ID()], p.counterparts(cluster.Entries[release.ID()], *release))
 			}
 		}
