@@ -37,7 +37,7 @@ func TestAVariableThatIsNotGivenKeepsWhatEachReleaseRuns(t *testing.T) {
 		require.Equal(t, "1.10.b 1.10.b, 1 2, 1 2", messages("api")+", "+messages("web")+", "+messages("new"))
 
 		s.on["eu"].Helm("upgrade", "web", "./app", "--set", "message=hotfix")
-		s.Run("deploy", "--keep-vars").Exits(2).Says("$(vars.web) cannot be kept, as web was last changed without the stack file")
+		s.Run("deploy", "--keep-vars").Exits(2).Says("$(vars.web) cannot be kept, as the last change of web is not final, or was made without the stack file")
 		s.Must("deploy", "--keep-vars", "-l", "name=api")
 	})
 }
@@ -89,12 +89,37 @@ func TestAKeptVariableNeverFallsBackToTheFile(t *testing.T) {
 		e.Must("deploy", "--keep-vars")
 		e.WantHistory("db", "1:deployed")
 	})
+	story("after Helm's rollback", plain, func(e *harness.Env) {
+		e.Must("deploy", "--var", "v=1")
+		e.Must("deploy")
+		e.Helm("rollback", "db", "1")
+		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot)
+	})
+	story("after a failed test", `{name: db, test: true, set: [test.enabled=true, test.outcome=$(vars.v)]}`, func(e *harness.Env) {
+		e.Run("deploy", "--var", "v=fail").Exits(1)
+		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot)
+	})
 	story("given to one of two", plain+`, {name: canary, set: [message=$(vars.v)]}`, func(e *harness.Env) {
 		e.Must("deploy")
 		e.Must("deploy", "--var", "v=1", "-l", "name=canary")
 		e.Stack("vars: {v: present}\nreleases: [{name: new, chart: ./app, set: [message=$(vars.v)]}]")
 		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot)
 	})
+}
+
+func TestAnotherPipelineCommitsNoVariableThatALaterWaveHasRejected(t *testing.T) {
+	s := newShop(t)
+	s.Stack(`checks: {health: {http: {url: "` + s.url + `/$(helmflow.cluster)"}, every: 1s}}
+vars: {api: null, web: null}
+defaults: {chart: ./app}
+releases: [{name: api, set: [message=$(vars.api)], onUpgradeFailure: rollback, ` + soaked + `}, {name: web, set: [message=$(vars.web)]}]
+environments: {production: {` + twoWaves + `}}`)
+	s.Must("deploy", "--var", "api=good", "--var", "web=1")
+	s.answer("us", broken)
+	s.Run("deploy", "--keep-vars", "--var", "api=bad").Exits(1)
+	s.answer("us", healthy)
+	s.Run("deploy", "--keep-vars", "--var", "web=2").Exits(2).Says("the last change of api is not final")
+	s.Must("deploy", "--keep-vars", "--var", "web=2", "-l", "name=web")
 }
 
 func TestADeployPutsBackNoVariableThatHasChangedSinceItWasKept(t *testing.T) {

@@ -57,5 +57,34 @@ func TestAnUndoingPutsAnUpdatedCRDBackAndNamesAHookThatStays(t *testing.T) {
 	version("bad")
 	s.answer("eu", broken)
 	s.deploy().Exits(1).Says("rolled-back", "the hook ConfigMap/settings of revision 2 has run")
-	require.JSONEq(t, `{"good": {"type": "string"}}`, s.Kubectl("get", "crd", "widgets."+group, "-o", "jsonpath={..openAPIV3Schema.properties}"))
+	fields := func() string {
+		return s.Kubectl("get", "crd", "widgets."+group, "-o", "jsonpath={..openAPIV3Schema.properties}")
+	}
+	require.JSONEq(t, `{"good": {"type": "string"}, "bad": {"type": "string"}}`, fields())
+
+	version("next")
+	s.answer("eu", healthy)
+	s.deploy().Exits(0)
+	committed := fields()
+	s.Must("rollback", s.Namespace+"/db")
+	require.JSONEq(t, committed, fields(), "as with Helm, a plain rollback leaves CRDs alone")
+}
+
+func TestAnOwnerOfTheWholeClusterWaitsWithItsSecret(t *testing.T) {
+	s := newShop(t)
+	group := s.Namespace + ".example.com"
+	s.Write("app/crds/vaults.yaml", `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: vaults.`+group+`},
+  spec: {group: `+group+`, scope: Cluster, names: {kind: Vault, plural: vaults},
+    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`)
+	s.Write("app/templates/vault.yaml", "{{ if .Values.vault }}\n{apiVersion: "+group+"/v1, kind: Vault, metadata: {name: main}}\n{{ end }}")
+	uid := func() string { return s.Kubectl("get", "vaults."+group, "main", "-o", "jsonpath={.metadata.uid}") }
+	s.asks(undoes+", "+oneWave, "name: db, set: [vault=true]")
+	s.deploy().Exits(0)
+	first := uid()
+	s.Write("token.yaml", `{apiVersion: v1, kind: Secret, metadata: {name: token, ownerReferences: [{apiVersion: `+group+`/v1, kind: Vault, name: main, uid: `+first+`}]}}`)
+	s.Kubectl("create", "-f", "token.yaml")
+	s.asks(undoes+", "+oneWave, "name: db")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("rolled-back")
+	require.Equal(t, first, uid())
 }

@@ -15,6 +15,8 @@ type Running struct {
 	Unknown string
 }
 
+const unsettled = " is not final, or was made without the stack file"
+
 // keeps returns a variable's running value, if that stands in for a flag: it was given, or it must be.
 func (r Running) keeps(name string, mustBeGiven bool) (value string, kept bool) {
 	value, known := r.Vars[name]
@@ -37,7 +39,7 @@ func (s *scope) kept(name string, mustBeGiven bool) (value string, kept bool, _ 
 	case installed && uses:
 		return value, kept, nil
 	case slices.Contains(own.Given, name):
-		return "", false, cannotKeep(name, s.release+" was last changed without the stack file")
+		return "", false, cannotKeep(name, "the last change of "+s.release+unsettled)
 	}
 	for _, clusters := range [][]map[string]Running{{s.Running[cluster]}, slices.Collect(maps.Values(s.Running))} {
 		if value, kept, used, err := agreed(name, mustBeGiven, clusters); used {
@@ -56,7 +58,7 @@ func agreed(name string, mustBeGiven bool, clusters []map[string]Running) (value
 			if value, uses := running.Vars[name]; uses {
 				values, kept = append(values, value), kept || keeps
 			} else if slices.Contains(running.Given, name) {
-				return "", false, true, cannotKeep(name, "a release that has it was last changed without the stack file")
+				return "", false, true, cannotKeep(name, "the last change of a release that has it"+unsettled)
 			}
 		}
 	}

@@ -117,8 +117,8 @@ func (j Judge) findOwners(ctx context.Context, namespace string, secrets bool, o
 	if namespace != "" {
 		kinds = []schema.GroupKind{kube.ClaimKind}
 	}
-	if namespace != "" && secrets {
-		kinds = append(kinds, kube.SecretKind)
+	if secrets {
+		kinds = append(slices.Clip(kinds), kube.SecretKind)
 	}
 	for _, kind := range kinds {
 		all, err := s.list(ctx, kind, namespace)

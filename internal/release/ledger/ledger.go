@@ -4,7 +4,6 @@
 package ledger
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -197,28 +196,4 @@ func lastWhere(entries []Entry, is func(Entry) bool) int {
 // Bad reports whether a revision has failed its tests or a soak, whatever its status.
 func (l *Ledger) Bad(head record.Head) bool {
 	return head.MarkOrEmpty().Tests == record.TestsFailed || l.Of(head).Proof.Rejection != ""
-}
-
-// Running returns the variables of the revision that is under way, or else of the one that is deployed. Of one that
-// no stack file has led to, only the names are known of those that were given before.
-func (l *Ledger) Running(history record.History) api.Provenance {
-	history = history.SinceUninstall()
-	head, deployed := history.Deployed()
-	if !deployed || history.Newest().Open() {
-		head = history.Newest()
-	}
-	if made := head.MarkOrEmpty().Made; len(made.Vars) > 0 || head.Revision == 0 {
-		return api.Provenance{Vars: made.Vars, Given: made.Given}
-	}
-	if e := l.Of(head); len(e.Vars) > 0 { // Helm has only wiped the mark, as its test does.
-		whole := maps.Clone(e.Vars)
-		maps.DeleteFunc(whole, func(_, value string) bool { return len(value) >= maxVar })
-		return api.Provenance{Vars: whole, Given: e.Given}
-	}
-	if at := lastWhere(l.Entries, func(e Entry) bool { return len(e.Vars) > 0 }); at >= 0 {
-		given, ofTheFile := l.Entries[at].Given, maps.Clone(l.Entries[at].Vars)
-		maps.DeleteFunc(ofTheFile, func(name, _ string) bool { return slices.Contains(given, name) })
-		return api.Provenance{Vars: ofTheFile, Given: given}
-	}
-	return api.Provenance{}
 }

@@ -69,13 +69,13 @@ func installCRDs(ctx context.Context, d *draft.Drafter, in *draft.Input, history
 	return awaitKinds(ctx, d.Cluster, objects, wait)
 }
 
-// restoreCRDs has a rollback put its record's crds/ back, if a revision since its source has updated them. What it
-// cannot, it names.
+// restoreCRDs has an undoing put its record's crds/ back, if a revision since its source has updated them. It takes
+// no field and no version away, as others may have brought and used them. What it cannot put back, it names.
 func (o *owned) restoreCRDs(ctx context.Context) error {
 	updated := func(head record.Head) bool {
 		return head.Revision > o.head.Mark.Source && head.MarkOrEmpty().UpdatesCRDs
 	}
-	if !slices.ContainsFunc(o.history.Before(o.head.Revision), updated) {
+	if !o.head.Mark.Undoes || !slices.ContainsFunc(o.history.Before(o.head.Revision), updated) {
 		return nil
 	}
 	files, hasSubcharts := o.body.CRDs()
@@ -87,7 +87,7 @@ func (o *owned) restoreCRDs(ctx context.Context) error {
 		return err
 	}
 	objects, _ = kube.Distinct(objects)
-	refusal, err := kube.Try(ctx, func() error { return o.Writer(o.body).CRDs(ctx, objects, true) })
+	refusal, err := kube.Try(ctx, func() error { return o.Writer(o.body).RestoreCRDs(ctx, objects) })
 	if refusal != nil {
 		warn.Printf(ctx, "its crds/ stay as they were updated: %v", refusal)
 	}

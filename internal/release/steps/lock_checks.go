@@ -79,12 +79,14 @@ func (l *locking) checkExpected(context.Context) error {
 // checkKeptVars keeps a deploy from putting back a variable that another run has changed since it was read.
 func (l *locking) checkKeptVars(context.Context) error {
 	running, wanted := l.books.Running(l.history), l.Spec.Provenance
-	for i := 0; l.in.Goal == protocol.GoalDeploy && i < len(l.Spec.KeptVars); i++ {
-		name := l.Spec.KeptVars[i]
+	if l.in.Goal != protocol.GoalDeploy || l.history.Newest().OwnedBy(l.owner) {
+		return nil
+	}
+	for _, name := range l.Spec.KeptVars {
 		value, has := running.Vars[name]
 		given, kept := slices.Contains(running.Given, name), slices.Contains(wanted.Given, name)
 		if given && !has {
-			return fault.Supersededf("it was last changed without the stack file; pass --var %s=VALUE", redact.Own(name))
+			return fault.Supersededf("its last change is not final, or was made without the stack file; pass --var %s=VALUE", redact.Own(name))
 		} else if given && !kept || kept && has && value != wanted.Vars[name] {
 			return fault.Supersededf("its variable %s has changed since --keep-vars read it; run the command again", redact.Own(name))
 		}
