@@ -88,3 +88,16 @@ func TestAnOwnerOfTheWholeClusterWaitsWithItsSecret(t *testing.T) {
 	s.deploy().Exits(1).Says("rolled-back")
 	require.Equal(t, first, uid())
 }
+
+func TestAFilledInSecretOutlivesAVersionThatMakesItAHook(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/token.yaml", `{apiVersion: v1, kind: Secret, type: Opaque,
+  metadata: {name: token {{ if .Values.hook }}, annotations: {helm.sh/hook: pre-upgrade} {{ end }} }}`)
+	s.asks(undoes+", "+oneWave, "name: db")
+	s.deploy().Exits(0)
+	s.Kubectl("patch", "secret", "token", "-p", `{"data": {"key": "b25seQ=="}}`)
+	s.asks(undoes+", "+oneWave, "name: db, set: [hook=true]")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("rolled-back")
+	require.Equal(t, "b25seQ==", s.Kubectl("get", "secret", "token", "-o", "jsonpath={.data.key}"))
+}

@@ -118,6 +118,7 @@ func (j Judge) One(ctx context.Context, item Item) (Item, error) {
 func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) (err error) {
 	c := &item.Case
 	c.Kind, c.Keep = item.Key().GroupKind, c.Keep || apply.Keeps(item.Live)
+	c.Filled = item.Is(kube.SecretKind) && filledIn(item.Live)
 	c.Owner, c.OwnerName = j.ownerOf(*item)
 	c.Needed, c.Written = j.needs(*item), apply.WrittenByHelm(item.Live)
 	c.Hook.Found = item.Live.GetAnnotations()[apply.HookAdopted] != ""

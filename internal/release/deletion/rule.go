@@ -49,6 +49,8 @@ type Case struct {
 	OwnerName string
 	// Keep says that it has helm.sh/resource-policy: keep, and Policy that its manifest has that annotation with any value.
 	Keep, Policy bool
+	// Filled says that it is a Secret which somebody has filled in.
+	Filled bool
 	// Applied says that a revision is known to have written it.
 	Applied bool
 	// Unbroken says that no revision can have deleted it since, and Written that its field managers have Helm's.
@@ -202,7 +204,7 @@ func (c Case) inHooksWay() Verdict {
 		return keep(keptByPolicy + " and has succeeded, so it does not run again")
 	case runs, h.Unfit && h.Disposable && !c.Keep:
 		return Verdict{Fate: Delete}
-	case leftOver, c.Keep && (holder || h.Installs), c.Kind == kube.CRDKind:
+	case leftOver, c.Keep && (holder || h.Installs), c.Kind == kube.CRDKind, c.Filled && c.Owner == ThisRelease:
 		return keepAsUsual
 	case !holder:
 		return Verdict{Fate: Delete}
