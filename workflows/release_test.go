@@ -80,7 +80,7 @@ func (s *script) upgrade(t *testing.T, policy api.Policy) api.ReleaseStatus {
 	answer(s, protocol.Apply, func(protocol.ApplyStep) protocol.ApplyResult { return protocol.ApplyResult{Awaited: 1} })
 	answer(s, protocol.Wait, func(protocol.RevisionStep) protocol.Remarks { return protocol.Remarks{} })
 	answer(s, protocol.RecordStatus, func(protocol.StatusStep) protocol.StatusResult { return protocol.StatusResult{} })
-	answer(s, protocol.Unlock, nothing[protocol.UnlockStep])
+	answer(s, protocol.Unlock, func(protocol.UnlockStep) protocol.Remarks { return protocol.Remarks{} })
 	if took := s.takes[migration]; took > 0 {
 		s.OnActivity(protocol.RunHook.Name, mock.Anything, mock.Anything).After(took).Return(protocol.HookResult{}, nil)
 	}

@@ -22,54 +22,6 @@ func TestWhatOwnsAPasswordWaitsWithIt(t *testing.T) {
 	require.Equal(t, before, owner())
 }
 
-func TestAPasswordsKeyOutlastsAFailedSoakAndItsRevert(t *testing.T) {
-	s := newShop(t)
-	s.Write("app/templates/password.yaml", `{{ $old := lookup "v1" "Secret" .Release.Namespace "db" }}
-{apiVersion: v1, kind: Secret, metadata: {name: db},
-  data: {user: YQ== {{ if .Values.claim }}, password: "{{ dig "data" "password" (randAlphaNum 12 | b64enc) $old }}"{{ end }} }}`)
-	const stops = "rollout: {" + soaked + "}, " + oneWave
-	password := func() string { return s.Kubectl("get", "secret", "db", "-o", "jsonpath={.data.password}") }
-	s.asks(stops, "name: db, set: [claim=true]")
-	s.deploy().Exits(0)
-	before := password()
-	s.asks(stops, "name: db")
-	s.answer("eu", broken)
-	s.deploy().Exits(1).Says("keeps its key password")
-	s.asks(stops, "name: db, set: [claim=true]")
-	s.answer("eu", healthy)
-	s.deploy().Exits(0)
-	require.Equal(t, before, password())
-}
-
-func TestAnUndoingPutsAnUpdatedCRDBackAndNamesAHookThatStays(t *testing.T) {
-	s := newShop(t)
-	group := s.Namespace + ".example.com"
-	s.Write("app/templates/settings.yaml", `{apiVersion: v1, kind: ConfigMap, data: {message: {{ .Values.message }} },
-  metadata: {name: settings, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}}`)
-	version := func(field string) {
-		s.Write("app/crds/widgets.yaml", `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.`+group+`},
-  spec: {group: `+group+`, scope: Namespaced, names: {kind: Widget, plural: widgets}, versions: [{name: v1, served: true, storage: true,
-    schema: {openAPIV3Schema: {type: object, properties: {`+field+`: {type: string}}}}}]}}`)
-		s.asks(undoes+", "+oneWave, "name: db, crds: update, set: [message="+field+"]")
-	}
-	version("good")
-	s.deploy().Exits(0)
-	version("bad")
-	s.answer("eu", broken)
-	s.deploy().Exits(1).Says("rolled-back", "the hook ConfigMap/settings of revision 2 has run")
-	fields := func() string {
-		return s.Kubectl("get", "crd", "widgets."+group, "-o", "jsonpath={..openAPIV3Schema.properties}")
-	}
-	require.JSONEq(t, `{"good": {"type": "string"}, "bad": {"type": "string"}}`, fields())
-
-	version("next")
-	s.answer("eu", healthy)
-	s.deploy().Exits(0)
-	committed := fields()
-	s.Must("rollback", s.Namespace+"/db")
-	require.JSONEq(t, committed, fields(), "as with Helm, a plain rollback leaves CRDs alone")
-}
-
 func TestAnOwnerOfTheWholeClusterWaitsWithItsSecret(t *testing.T) {
 	s := newShop(t)
 	group := s.Namespace + ".example.com"
@@ -100,4 +52,15 @@ func TestAFilledInSecretOutlivesAVersionThatMakesItAHook(t *testing.T) {
 	s.answer("eu", broken)
 	s.deploy().Exits(1).Says("rolled-back")
 	require.Equal(t, "b25seQ==", s.Kubectl("get", "secret", "token", "-o", "jsonpath={.data.key}"))
+}
+
+func TestAnUndoingNamesAHookThatStays(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/settings.yaml", `{apiVersion: v1, kind: ConfigMap, data: {message: {{ .Values.message }} },
+  metadata: {name: settings, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}}`)
+	s.asks(undoes+", "+oneWave, "name: db")
+	s.deploy().Exits(0)
+	s.asks(undoes+", "+oneWave, "name: db, set: [message=bad]")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("rolled-back", "the hook ConfigMap/settings of revision 2 has run")
 }

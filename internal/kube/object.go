@@ -189,3 +189,13 @@ func Named(kind schema.GroupKind, resource schema.GroupVersionResource, namespac
 	o.SetName(name)
 	return o
 }
+
+// Stub returns an object of which only the name is known.
+func Stub(apiVersion, kind, namespace, name string) *unstructured.Unstructured {
+	stub := &unstructured.Unstructured{}
+	stub.SetAPIVersion(apiVersion)
+	stub.SetKind(kind)
+	stub.SetNamespace(namespace)
+	stub.SetName(name)
+	return stub
+}

@@ -35,8 +35,12 @@ type Change struct {
 	TitleOf func(context.Context, Release, kube.Object) (ledger.Title, error)
 	// GivesUp may be nil.
 	GivesUp GivesUp
-	// KeepsKeys leaves in a Secret the keys that the target drops.
-	KeepsKeys bool
+	// Save may be nil. Adopted has the keys of the targets that were there before the release had them.
+	Save    Saver
+	Adopted []string
+	// Undoes says that revisions are being taken back, and Displaced has what they have displaced, the oldest first.
+	Undoes    bool
+	Displaced []Displaced
 	// Recreator knows how to replace what cannot be changed in place. It does so only with Recreates, and may otherwise be nil.
 	Recreator Recreator
 	Recreates bool
@@ -113,6 +117,9 @@ func (c *Change) Apply(ctx context.Context, absent map[kube.Key]bool) ([]*unstru
 		return nil, err
 	}
 	if err := c.foresee(ctx, live); err != nil {
+		return nil, err
+	}
+	if err := c.Save.save(ctx, live, func(i int) (Displaced, error) { return c.displaces(ctx, c.Target[i], live[i]) }); err != nil {
 		return nil, err
 	}
 	refusals := make([]error, len(c.Target))

@@ -1,34 +1,13 @@
 package apply
 
 import (
-	"context"
 	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/warn"
 )
-
-// RestoreCRDs writes earlier CRDs back, with each field that the cluster's have besides. It leaves one that has
-// another version as it is, and says so.
-func (w Writer) RestoreCRDs(ctx context.Context, earlier []kube.Object) error {
-	var restored []kube.Object
-	for _, o := range earlier {
-		live, err := w.Cluster.Get(ctx, o)
-		if err != nil {
-			return err
-		}
-		o.Unstructured = o.DeepCopy()
-		if live == nil || !o.Is(kube.CRDKind) || keepFields(o.Unstructured, live) {
-			restored = append(restored, o)
-		} else {
-			warn.Printf(ctx, "%s stays as it was updated, as it has another version", o)
-		}
-	}
-	return w.CRDs(ctx, restored, true)
-}
 
 // keepFields gives each version of a CRD the fields of its live namesake, and reports whether it has all live versions.
 func keepFields(crd, live *unstructured.Unstructured) bool {

@@ -11,7 +11,7 @@ import (
 
 // CRDs creates the objects of a chart's crds/ directory that are missing, and
 // with update patches the others. As in Helm they belong to no release.
-func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool) error {
+func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool, save Saver) error {
 	// Reading first serves a user who may see CRDs but not create them.
 	lives, err := w.Cluster.GetAll(ctx, objects)
 	if err == nil && update {
@@ -19,6 +19,11 @@ func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool) er
 		err = kube.Each(len(objects), func(i int) error {
 			_, err := trial.MigrateStored(ctx, objects[i], lives[i])
 			return err
+		})
+	}
+	if err == nil && update {
+		err = save.save(ctx, lives, func(i int) (Displaced, error) {
+			return displacedOf(lives[i], wayBack(lives[i], GuessUnrecorded(objects[i], lives[i])))
 		})
 	}
 	if err != nil {

@@ -31,7 +31,7 @@ func (c *Change) foresee(ctx context.Context, live []*unstructured.Unstructured)
 	trial := &Change{
 		Cluster: c.Cluster, Release: c.Release, Target: c.Target, Earlier: c.Earlier, Hooks: c.Hooks, TitleOf: c.TitleOf, GivesUp: c.GivesUp,
 		Recreator: c.Recreator, Recreates: c.Recreates, TakeOwnership: c.TakeOwnership, CreatesNamespace: c.CreatesNamespace,
-		Replace: c.Replace, ServerSide: c.ServerSide, ForceConflicts: c.ForceConflicts, Returns: c.Returns, KeepsKeys: c.KeepsKeys, DryRun: true,
+		Replace: c.Replace, ServerSide: c.ServerSide, ForceConflicts: c.ForceConflicts, Returns: c.Returns, DryRun: true,
 	}
 	var redefined []schema.GroupVersionKind
 	for i, o := range c.Target {

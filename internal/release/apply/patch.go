@@ -16,7 +16,6 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
-	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // conditionalTries bounds the tries of a patch that demand the object as it was read.
@@ -68,9 +67,9 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 		}
 	}
 	in.Target = merge.WithInjected(in)
-	if c.KeepsKeys && o.Is(kube.SecretKind) {
-		for _, key := range merge.KeepKeys(in) {
-			warn.Printf(ctx, "%s keeps its key %s, which may be the password of data that the revision drops; remove it once that is gone", o, key)
+	if c.Undoes && o.Is(kube.SecretKind) {
+		if in.Target, err = c.undone(ctx, o, in); err != nil {
+			return in, err
 		}
 	}
 	if len(in.Earlier) > 0 && !slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { return !form.NameOnly }) {

@@ -17,6 +17,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/shelf"
 )
 
 // maxOwners bounds a chain of owner references, which may be a cycle.
@@ -149,7 +150,8 @@ func furniture(f found) bool {
 	case "ClusterServiceVersion":
 		return f.GetLabels()["olm.copiedFrom"] != ""
 	case "Secret":
-		return f.GetAnnotations()[corev1.ServiceAccountNameKey] != "" || strings.HasPrefix(f.GetName(), "helmflow.logs.")
+		shelved := strings.HasPrefix(f.GetName(), shelf.LogsPrefix) || strings.HasPrefix(f.GetName(), shelf.DisplacedPrefix)
+		return shelved || f.GetAnnotations()[corev1.ServiceAccountNameKey] != ""
 	}
 	return false
 }

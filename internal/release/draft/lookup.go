@@ -2,14 +2,20 @@ package draft
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"io"
 	"net/http"
+	"path"
+	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
 )
 
@@ -44,4 +50,39 @@ func (w withoutOwn) RoundTrip(request *http.Request) (*http.Response, error) {
 		io.Closer
 	}{io.MultiReader(bytes.NewReader(start), body), body}
 	return response, nil
+}
+
+// withDropped answers lookups of a Secret with the keys that it has lost since the release's last success.
+// So a revert finds the password that goes with the data.
+type withDropped struct{ *Drafter }
+
+func (w withDropped) RoundTrip(request *http.Request) (*http.Response, error) {
+	if !strings.HasPrefix(request.URL.Path, "/api/v1/namespaces/") || path.Base(path.Dir(request.URL.Path)) != "secrets" {
+		return w.Cluster.RoundTrip(request)
+	}
+	displaced, err := w.DisplacedAfter(request.Context(), 0)
+	if err != nil {
+		return nil, err
+	}
+	response, err := w.Cluster.RoundTrip(request)
+	if err != nil || response.StatusCode != http.StatusOK || len(displaced) == 0 {
+		return response, err
+	}
+	body, err := io.ReadAll(response.Body)
+	if err = cmp.Or(err, response.Body.Close()); err != nil {
+		return nil, err
+	}
+	var secret unstructured.Unstructured
+	if secret.UnmarshalJSON(body) == nil {
+		for _, d := range slices.Backward(displaced) {
+			for key, value := range d.Dropped {
+				if d.UID == secret.GetUID() && kube.Child(secret.Object, "data", key) == nil {
+					_ = unstructured.SetNestedField(secret.Object, value, "data", key) // A Secret's data is a map.
+				}
+			}
+		}
+		body, err = secret.MarshalJSON()
+	}
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return response, err
 }

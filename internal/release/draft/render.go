@@ -109,6 +109,9 @@ func Request(spec api.Release, chart []byte, layers []api.Values) render.Request
 func (d *Drafter) request(ctx context.Context, in *Input, history record.History) (render.Request, error) {
 	request := Request(d.Spec, in.Chart.Archive, in.Layers)
 	request.Lookup, request.AsHelm = cmp.Or[http.RoundTripper](d.lookups, d.Cluster), d.asHelm
+	if d.lookups == nil && len(history) > 0 {
+		request.Lookup = withDropped{d}
+	}
 	head, ok := history.Deployed()
 	if !ok {
 		head = history.SinceUninstall().Newest()

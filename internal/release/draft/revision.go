@@ -124,7 +124,6 @@ func (d *Drafter) copyInto(ctx context.Context, r *Revision, history record.Hist
 	} else if newest := history.Newest(); newest.MarkOrEmpty().ServerSide && !r.Body.ServerSide() {
 		warn.Printf(ctx, "revision %d was applied server-side, and this copy of revision %d is applied client-side, as that was; serverSideApply: true goes back", newest.Revision, source.Revision)
 	}
-	r.Mark.UpdatesCRDs = source.MarkOrEmpty().UpdatesCRDs
 	r.Mark.Images, r.Mark.LookedUp = source.MarkOrEmpty().Images, source.MarkOrEmpty().LookedUp
 	if source.MarkOrEmpty().Tests == record.TestsPassed {
 		r.Mark.Tests = record.TestsPassed
@@ -148,7 +147,7 @@ func (d *Drafter) renderInto(ctx context.Context, r *Revision, history record.Hi
 		return err
 	}
 	r.input, r.Mark.Digest, r.Labels = in, in.Digest, history.SinceUninstall().Newest().UserLabels()
-	r.Mark.SecretPaths, r.Mark.Made, r.Mark.UpdatesCRDs = in.secretPaths(), d.made(in), in.Chart.HasCRDs && d.Spec.CRDs == api.CRDsUpdate
+	r.Mark.SecretPaths, r.Mark.Made = in.secretPaths(), d.made(in)
 	r.Mark.Images, r.Mark.LookedUp = d.images(r.Body), d.Secrets.LookedUp()
 	maps.Copy(r.Labels, d.Spec.Helm.Labels)
 	maps.DeleteFunc(r.Labels, func(_, value string) bool { return value == "null" })

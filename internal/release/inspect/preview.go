@@ -70,6 +70,12 @@ func (p *planning) preview(ctx context.Context, body *record.Body, history recor
 	change.Target, _ = kube.Distinct(known)
 	change.DryRun, change.Recreates, change.Foreseen = true, change.Recreates || mark.Recreates, p.noteWay
 	change.Persevere, change.Concedes = p.found.Answer == protocol.AnswerRollback, p.Spec.OnUpgradeFailure == api.FailureRollback
+	if err := p.Undo(ctx, change, mark); err != nil {
+		return err
+	}
+	if err := change.PutBack(ctx, p.list); err != nil {
+		return err
+	}
 	live, err := p.previewTargets(ctx, body, change)
 	if err != nil {
 		return err

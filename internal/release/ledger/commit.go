@@ -103,8 +103,11 @@ func (l *Ledger) Lost(run string) string {
 func (l *Ledger) Due(history record.History) bool {
 	last := l.Last()
 	succeeded := last.Good() && last.State == Committed && len(last.Runs) > 0 && !last.Undoes
-	return succeeded && last.UID == string(history.Newest().Meta.UID) && (last.uninstalls() || l.Deletes())
+	return succeeded && last.UID == string(history.Newest().Meta.UID) && (last.uninstalls() || l.Pending())
 }
+
+// Pending reports whether the next success has something to clear away.
+func (l *Ledger) Pending() bool { return l.Displaced || l.Deletes() }
 
 // Deletes reports whether some object waits for its deletion.
 func (l *Ledger) Deletes() bool {

@@ -20,6 +20,8 @@ type Ledger struct {
 	Rejections []Rejection `json:"rejections,omitempty"`
 	// Left are objects that are still in the cluster, though the newest revision does not have them.
 	Left []Object `json:"left,omitempty"`
+	// Displaced says that a Secret beside the records holds what revisions have written over since the last success.
+	Displaced bool `json:"displaced,omitempty"`
 	// Claims are those that its StatefulSets have left at the last uninstall, which the stack Stack has made.
 	Claims []Object `json:"claims,omitempty"`
 	Stack  string   `json:"stack,omitempty"`

@@ -201,7 +201,7 @@ func (l *Ledger) noteGone(me Party) {
 			l.Entries[i].State = Committed
 		}
 	}
-	l.Entries[len(l.Entries)-1].Outcome, l.Left = Done, nil
+	l.Entries[len(l.Entries)-1].Outcome, l.Left, l.Displaced = Done, nil, false
 }
 
 // Sign says who has asked for the newest entry, and why, unless it says so already.

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"reflect"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,9 +38,18 @@ func WrittenByHelm(live, target *unstructured.Unstructured) Form {
 
 // writers returns the managers of a place. An apply is noted before the apiserver has folded stringData.
 func writers(live *unstructured.Unstructured, path []string) []metav1.ManagedFieldsEntry {
-	managers := kube.Managers(live, path...)
-	if len(path) > 0 && path[0] == "data" && live.GroupVersionKind().GroupKind() == kube.SecretKind {
-		managers = append(managers, kube.Managers(live, append([]string{"stringData"}, path[1:]...)...)...)
+	if len(path) == 0 || path[0] != "data" || live.GroupVersionKind().GroupKind() != kube.SecretKind {
+		return kube.Managers(live, path...)
+	}
+	var managers []metav1.ManagedFieldsEntry
+	for _, field := range []string{"data", "stringData"} {
+		// Whoever has made the map and has lost all its keys seems to have any key, even the empty one.
+		onlySeem := kube.Managers(live, field, "")
+		for _, entry := range kube.Managers(live, append([]string{field}, path[1:]...)...) {
+			if len(path) == 1 || !slices.ContainsFunc(onlySeem, func(other metav1.ManagedFieldsEntry) bool { return reflect.DeepEqual(other, entry) }) {
+				managers = append(managers, entry)
+			}
+		}
 	}
 	return managers
 }

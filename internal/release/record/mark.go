@@ -65,8 +65,6 @@ type Mark struct {
 	Adopted []string `json:"adopted,omitempty"`
 	// Shipped has the keys of the objects that earlier manifests had, and that the chart now ships in crds/.
 	Shipped []string `json:"shipped,omitempty"`
-	// UpdatesCRDs says that the revision has written its crds/ over those of the cluster.
-	UpdatesCRDs bool `json:"updatesCRDs,omitempty"`
 	// Repeats says that the revision is an install that follows a failed one.
 	Repeats bool `json:"repeats,omitempty"`
 	// Random has, by the key of a hook's object, the paths to the fields that differ from one render to the next.

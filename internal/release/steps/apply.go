@@ -59,14 +59,19 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 	}
 	change.Persevere, change.Concedes = mark.Verb == protocol.VerbRollback, o.Spec.OnUpgradeFailure == api.FailureRollback
 	change.Recreates, change.Recreator = change.Recreates || mark.Recreates, o.Recreator(o.body, mark.LookedUp...)
-	// Until its verdict, a revert must find the password that goes with the data.
-	change.KeepsKeys = o.Rules.Provisional && !change.Persevere && slices.ContainsFunc(change.Dropped(), func(dropped apply.Earlier) bool {
-		return !dropped.Left && deletion.HasData(dropped.Object)
-	})
-	if change.Persevere {
-		if err := o.restoreCRDs(ctx); err != nil {
-			return result, err
-		}
+	change.Adopted = mark.Adopted
+	change.Save = func(ctx context.Context, displaced []apply.Displaced) error {
+		result.Leaves = true
+		return o.saver(o.head.Revision)(ctx, displaced)
+	}
+	if mark.Undoes {
+		o.lock.Doubt() // Another worker may have saved something.
+	}
+	if err := o.Undo(ctx, change, *mark); err != nil {
+		return result, err
+	}
+	if err := change.PutBack(ctx, nil); err != nil {
+		return result, err
 	}
 	written, err := change.Apply(ctx, absent)
 	if err != nil {
@@ -92,7 +97,7 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 	if err == nil {
 		err = judge.Remove(ctx, items)
 	}
-	result.Leaves = len(last) > 0 || slices.ContainsFunc(items, func(item deletion.Item) bool { return item.Case.Heir.Unsure })
+	result.Leaves = result.Leaves || len(last) > 0 || slices.ContainsFunc(items, func(item deletion.Item) bool { return item.Case.Heir.Unsure })
 	for i := 0; mark.Undoes && i < len(last); i++ {
 		warn.Printf(ctx, "%s stays, as it may hold data; the next upgrade that succeeds without it deletes it", last[i])
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // sessionIdle is how long a session outlives its last step on this worker.
@@ -243,12 +244,17 @@ func FetchChart(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.Char
 }
 
 // Unlock gives the lock up, and brings the ledger up to the records.
-func Unlock(ctx context.Context, a *Attempt, step protocol.UnlockStep) (_ protocol.None, err error) {
+func Unlock(ctx context.Context, a *Attempt, step protocol.UnlockStep) (_ protocol.Remarks, err error) {
 	if step.Failure != nil {
 		err = closeUnreported(ctx, a, step)
 	}
+	if err == nil {
+		if err := a.keeper().putCRDsBack(ctx); err != nil {
+			warn.Printf(ctx, "its crds/ may stay as they were updated: %v", err)
+		}
+	}
 	a.last()
-	return protocol.None{}, cmp.Or(a.keeper().release(ctx), err)
+	return protocol.Remarks{}, cmp.Or(a.keeper().release(ctx), err)
 }
 
 // unlockAtOnce is one try at Unlock, which spares a step. history has all the records, as the step has left them.

@@ -30,17 +30,18 @@ func InstallCRDs(ctx context.Context, a *Attempt, step protocol.DecisionStep) (p
 			return protocol.Remarks{}, err
 		}
 	}
+	save := a.keeper().saver(step.Decision.Revision)
 	if step.Decision.Verb != protocol.VerbUpgrade || a.drafter.Spec.CRDs == api.CRDsUpdate {
-		return protocol.Remarks{}, installCRDs(ctx, a.drafter, in, history, a.wait)
+		return protocol.Remarks{}, installCRDs(ctx, a.drafter, in, history, a.wait, save)
 	}
-	refusal, err := kube.Try(ctx, func() error { return installCRDs(ctx, a.drafter, in, history, a.wait) })
+	refusal, err := kube.Try(ctx, func() error { return installCRDs(ctx, a.drafter, in, history, a.wait, save) })
 	if refusal != nil {
 		warn.Printf(ctx, "what is missing of the chart's crds/ could not be installed: %v", refusal)
 	}
 	return protocol.Remarks{}, err
 }
 
-func installCRDs(ctx context.Context, d *draft.Drafter, in *draft.Input, history record.History, wait ready.Wait) error {
+func installCRDs(ctx context.Context, d *draft.Drafter, in *draft.Input, history record.History, wait ready.Wait, save apply.Saver) error {
 	served, err := d.Discover(ctx)
 	if err != nil {
 		return err
@@ -63,33 +64,8 @@ func installCRDs(ctx context.Context, d *draft.Drafter, in *draft.Input, history
 	if err != nil {
 		return err
 	}
-	if err := (apply.Writer{Cluster: d.Cluster, ServerSide: method.ServerSide()}).CRDs(ctx, objects, update); err != nil {
+	if err := (apply.Writer{Cluster: d.Cluster, ServerSide: method.ServerSide()}).CRDs(ctx, objects, update, save); err != nil {
 		return err
 	}
 	return awaitKinds(ctx, d.Cluster, objects, wait)
-}
-
-// restoreCRDs has an undoing put its record's crds/ back, if a revision since its source has updated them. It takes
-// no field and no version away, as others may have brought and used them. What it cannot put back, it names.
-func (o *owned) restoreCRDs(ctx context.Context) error {
-	updated := func(head record.Head) bool {
-		return head.Revision > o.head.Mark.Source && head.MarkOrEmpty().UpdatesCRDs
-	}
-	if !o.head.Mark.Undoes || !slices.ContainsFunc(o.history.Before(o.head.Revision), updated) {
-		return nil
-	}
-	files, hasSubcharts := o.body.CRDs()
-	if hasSubcharts {
-		warn.Printf(ctx, "any CRDs of its subcharts stay as they were updated, as no record holds them; deploy the earlier chart with --redeploy")
-	}
-	objects, err := o.Served(ctx, o.body, files)
-	if err != nil {
-		return err
-	}
-	objects, _ = kube.Distinct(objects)
-	refusal, err := kube.Try(ctx, func() error { return o.Writer(o.body).RestoreCRDs(ctx, objects) })
-	if refusal != nil {
-		warn.Printf(ctx, "its crds/ stay as they were updated: %v", refusal)
-	}
-	return err
 }

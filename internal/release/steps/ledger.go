@@ -128,7 +128,13 @@ func (l keeper) deleteLast(ctx context.Context, history record.History) (record.
 	if books.Last().Verb == protocol.VerbUninstall {
 		return nil, l.purgeAll(ctx, history)
 	}
-	return history, l.deleteLeftovers(ctx, history, books)
+	if books.Deletes() {
+		err = l.deleteLeftovers(ctx, history, books)
+	}
+	if err != nil {
+		return history, err
+	}
+	return history, l.forgetDisplaced(ctx, books)
 }
 
 // leavesToNewer reports whether data stays for a newer run that waits, and says so.
@@ -161,7 +167,7 @@ func Commit(ctx context.Context, a *Attempt, listing lease.Listing, call protoco
 	err := a.Lock.Edit(ctx, func(books *ledger.Ledger) error {
 		books.Commit(run)
 		last := books.Last()
-		lost, due = books.Lost(run), last.By(run) && (books.Deletes() || last.Verb == protocol.VerbUninstall)
+		lost, due = books.Lost(run), last.By(run) && (books.Pending() || last.Verb == protocol.VerbUninstall)
 		return nil
 	})
 	if err != nil || !due {

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
@@ -40,7 +38,7 @@ func (l keeper) keepLogs(ctx context.Context, head record.Head, failed bool, rea
 		}
 	}()
 	found := read(ctx, l.LogReader(head))
-	owners := []metav1.OwnerReference{{APIVersion: "v1", Kind: l.store.Kind(), Name: head.Meta.Name, UID: head.Meta.UID}}
+	owners := l.ownedBy(head)
 	if failed && verb == protocol.VerbInstall && l.Spec.OnInstallFailure == api.FailureUninstall {
 		owners = nil // They are all that will be left to tell why.
 	}

@@ -39,6 +39,11 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	if open {
 		o.SupposeUninstalled(a.stack) // What they hold back now will have gone when this run is committed.
 	}
+	if o.Rules.Remedies { // It leaves what the failed install has found, as it has found it.
+		if err := o.putBack(ctx, o.history, 0); err != nil {
+			return protocol.Remarks{}, err
+		}
+	}
 	ever, err := o.EverHad(ctx, o.history)
 	if err != nil {
 		return protocol.Remarks{}, err
@@ -167,6 +172,9 @@ func (l keeper) purgeAll(ctx context.Context, history record.History) error {
 	books, err := l.Ledger(ctx, history)
 	if err == nil {
 		err = l.deleteLeftovers(ctx, history, books)
+	}
+	if err == nil {
+		err = l.forgetDisplaced(ctx, books)
 	}
 	if err != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 
 // Logs returns where the release's logs are kept.
 func (v *View) Logs() logs.Store {
-	return logs.Store{Cluster: v.Cluster, Namespace: v.Spec.RecordNamespace(), Name: v.Spec.Name}
+	return logs.NewStore(v.Cluster, v.Spec.RecordNamespace(), v.Spec.Name)
 }
 
 // LogReader returns the reader for a revision whose body has been read, so that its values are masked.

@@ -51,6 +51,14 @@ func (v *View) Stored(ctx context.Context, body *record.Body) ([]kube.Object, er
 	return v.Cluster.ResolveEarlier(ctx, parsed, v.Release(body).Namespace)
 }
 
+func (v *View) storedIn(ctx context.Context, head record.Head) ([]kube.Object, error) {
+	body, err := v.Body(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	return v.Stored(ctx, body)
+}
+
 // Served returns those objects of a hook's manifest whose kinds the cluster has.
 func (v *View) Served(ctx context.Context, body *record.Body, manifest string) ([]kube.Object, error) {
 	parsed, _ := kube.Parse(manifest) // What does not parse was never created.
@@ -96,14 +104,10 @@ func (v *View) Earlier(ctx context.Context, history record.History, backwards bo
 		if mark.Reach == record.ReachNothing {
 			continue
 		}
-		body, err := v.Body(ctx, head)
+		objects, err := v.storedIn(ctx, head)
 		if errors.Is(err, record.ErrCorrupt) {
 			continue
 		} else if err != nil {
-			return nil, err
-		}
-		objects, err := v.Stored(ctx, body)
-		if err != nil {
 			return nil, err
 		}
 		worked := head.Deployed() || head.Status == release.StatusSuperseded || mark.Was == release.StatusDeployed
@@ -126,14 +130,8 @@ func (v *View) Earlier(ctx context.Context, history record.History, backwards bo
 // EverHad returns the workloads of all revisions that are on record, the oldest first.
 func (v *View) EverHad(ctx context.Context, history record.History) (all []apply.Earlier, _ error) {
 	for _, head := range history {
-		body, err := v.Body(ctx, head)
-		if errors.Is(err, record.ErrCorrupt) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		objects, err := v.Stored(ctx, body)
-		if err != nil {
+		objects, err := v.storedIn(ctx, head)
+		if err != nil && !errors.Is(err, record.ErrCorrupt) {
 			return nil, err
 		}
 		for _, o := range objects {
@@ -148,11 +146,7 @@ func (v *View) EverHad(ctx context.Context, history record.History) (all []apply
 // Left returns those of a ledger's objects whose kinds the cluster has.
 func (v *View) Left(ctx context.Context, named []ledger.Object) (left []apply.Earlier, _ error) {
 	for _, o := range named {
-		stub := &unstructured.Unstructured{}
-		stub.SetAPIVersion(o.APIVersion)
-		stub.SetKind(o.Kind)
-		stub.SetNamespace(o.Namespace)
-		stub.SetName(o.Name)
+		stub := kube.Stub(o.APIVersion, o.Kind, o.Namespace, o.Name)
 		bound, err := v.Cluster.ResolveEarlier(ctx, []*unstructured.Unstructured{stub}, v.Spec.Namespace)
 		if err != nil {
 			return nil, err

@@ -56,7 +56,7 @@ var (
 	DeleteObjects = Activity[RevisionStep, Remarks]{"delete objects", Policy{Timed: true}}
 	Purge         = Activity[RevisionStep, StatusResult]{"delete records", Policy{Stretch: 4, Uninterruptible: true}}
 	CorrectDrift  = Activity[Call, Correction]{"correct drift", Policy{Timed: true, Yields: true}}
-	Unlock        = Activity[UnlockStep, None]{"unlock", Policy{Limit: 15 * time.Second, Uninterruptible: true}}
+	Unlock        = Activity[UnlockStep, Remarks]{"unlock", Policy{Limit: 15 * time.Second, Uninterruptible: true}}
 )
 
 var (

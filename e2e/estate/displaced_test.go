@@ -1,0 +1,157 @@
+package estate_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	// keptPassword has its password only while the release has its claim.
+	keptPassword = `{{ $old := lookup "v1" "Secret" .Release.Namespace "db" }}
+{apiVersion: v1, kind: Secret, metadata: {name: db},
+  data: {user: YQ== {{ if .Values.claim }},
+    password: "{{ .Values.password | default (dig "data" "password" (randAlphaNum 12 | b64enc) $old) }}"{{ end }} }}`
+	rotated = "cm90YXRlZA=="
+)
+
+func (s *shop) password() string {
+	return s.Kubectl("get", "secret", "db", "-o", "jsonpath={.data.password}")
+}
+
+func (s *shop) rotate(to string) {
+	s.Kubectl("patch", "secret", "db", "--field-manager", "rotator", "-p", `{"data": {"password": "`+to+`"}}`)
+}
+
+func (s *shop) keepsDisplaced() bool {
+	return s.Kubectl("get", "secret", "helmflow.displaced.db", "--ignore-not-found", "-o", "name") != ""
+}
+
+func TestARevertFindsAPasswordThatAFailedRevisionHasDropped(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/password.yaml", keptPassword)
+	s.asks(oneWave, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	before := s.password()
+	s.asks(oneWave, "name: db, test: true, set: [test.enabled=true, test.outcome=fail]")
+	s.deploy().Exits(1)
+	require.Empty(t, s.password(), "the tests must see the revision as it is")
+	s.asks(oneWave, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	require.Equal(t, before, s.password())
+	require.False(t, s.keepsDisplaced())
+
+	s.asks("rollout: {"+soaked+"}, "+oneWave, "name: db")
+	s.deploy().Exits(0)
+	require.False(t, s.keepsDisplaced(), "the commit makes it final")
+}
+
+func TestAnUndoingLeavesARotatedPasswordAsItWas(t *testing.T) {
+	for _, method := range []string{"false", "true, forceConflicts: true"} {
+		t.Run("serverSideApply "+method[:4], func(t *testing.T) {
+			s := newShop(t)
+			s.Write("app/templates/password.yaml", keptPassword)
+			asks := func(values string) {
+				s.asks(undoes+", "+oneWave, "name: db, serverSideApply: "+method+", set: [claim=true, "+values+"]")
+			}
+			asks("message=good")
+			s.deploy().Exits(0)
+			s.rotate(rotated)
+			s.answer("eu", broken)
+			for _, values := range []string{"message=keeps", "password=bmV3", "message=again"} {
+				asks(values)
+				s.deploy().Exits(1).Says("rolled-back").NeverSays(rotated, "rotated")
+				require.Equal(t, rotated, s.password(), values)
+			}
+
+			asks("password=b3RoZXI=")
+			deploy := s.deployUpTo("eu")
+			s.rotate("bGF0ZXI=")
+			s.answer("eu", broken)
+			deploy.Wait().Exits(1).Says("Secret/db keeps its key password")
+			require.Equal(t, "bGF0ZXI=", s.password())
+		})
+	}
+}
+
+func TestAnUndoingGivesBackWhatAnAdoptionHasWrittenOver(t *testing.T) {
+	for name, fails := range map[string]string{
+		"in its soak":    "",
+		"at its install": ", onInstallFailure: uninstall, test: true, values: [{test: {enabled: true, outcome: fail}}]",
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			s.Write("app/templates/adopts.yaml", `{{ if .Values.adopts }}
+{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: new, more: x}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, labels: {tier: new}}, data: {mode: new}}
+{{ end }}`)
+			if fails == "" {
+				s.asks(undoes+", "+oneWave, "name: db")
+				s.deploy().Exits(0)
+			}
+			s.Kubectl("create", "secret", "generic", "db", "--from-literal=password=rotated")
+			s.Kubectl("create", "configmap", "settings", "--from-literal=mode=old")
+			s.asks(undoes+", "+oneWave, "name: db, takeOwnership: true, set: [adopts=true]"+fails)
+			s.answer("eu", broken)
+			s.deploy().Exits(1)
+			require.JSONEq(t, `{"password": "`+rotated+`"}`, s.Kubectl("get", "secret", "db", "-o", "jsonpath={.data}"))
+			require.Equal(t, "old", s.Kubectl("get", "configmap", "settings", "-o", "jsonpath={.data.mode}{.metadata.labels.tier}"))
+		})
+	}
+}
+
+// widgets is a shop with a subchart that has a CRD in crds/.
+type widgets struct{ *shop }
+
+func (w widgets) define(field string, versions ...string) {
+	group, served := w.Namespace+".example.com", ""
+	for i, version := range append([]string{"v1"}, versions...) {
+		served += fmt.Sprintf(`{name: %s, served: true, storage: %t,
+    schema: {openAPIV3Schema: {type: object, properties: {%s: {type: string}}}}},`, version, i == 0, field)
+	}
+	w.Write("app/charts/operator/crds/widgets.yaml", `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+  metadata: {name: widgets.`+group+`},
+  spec: {group: `+group+`, scope: Namespaced, names: {kind: Widget, plural: widgets}, versions: [`+served+`]}}`)
+}
+
+func (w widgets) wantFields(want ...string) {
+	w.T.Helper()
+	const fields = `go-template={{range $name, $_ := (index .spec.versions 0).schema.openAPIV3Schema.properties}}{{$name}} {{end}}`
+	require.ElementsMatch(w.T, want, strings.Fields(w.Kubectl("get", "crd", "widgets."+w.Namespace+".example.com", "-o", fields)))
+}
+
+func TestAnUpdatedCRDGetsItsFieldsBackHoweverTheRevisionFails(t *testing.T) {
+	w := widgets{newShop(t)}
+	w.Write("app/charts/operator/Chart.yaml", "{apiVersion: v2, name: operator, version: 1.0.0}")
+	w.Write("app/templates/fails.yaml", `{{ if .Values.fails }}{{ fail "no" }}{{ end }}`)
+	version := func(field, values string, versions ...string) {
+		w.define(field, versions...)
+		w.asks(undoes+", "+oneWave, "name: db, crds: update, set: ["+values+"]")
+	}
+	version("good", "")
+	w.deploy().Exits(0)
+	version("unrendered", "fails=true")
+	w.deploy().Exits(1)
+	w.wantFields("good", "unrendered")
+	version("unmigrated", "migration.enabled=true, migration.outcome=fail")
+	w.deploy().Exits(1)
+	w.wantFields("good", "unrendered", "unmigrated")
+
+	version("bad", "")
+	w.deployUpTo("eu").Kill()
+	w.Helm("test", "db")
+	w.answer("eu", broken)
+	w.deploy().Exits(1).Says("rolled-back")
+	w.wantFields("good", "unrendered", "unmigrated", "bad")
+
+	version("versioned", "", "v2")
+	w.deploy().Exits(1).Says("rolled-back", "stays as it was changed: it has another version now")
+	version("next", "", "v2")
+	w.answer("eu", healthy)
+	w.deploy().Exits(0)
+	w.Must("rollback", w.Namespace+"/db")
+	w.wantFields("next") // As with Helm, a plain rollback leaves CRDs alone.
+}
