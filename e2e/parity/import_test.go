@@ -51,3 +51,16 @@ func TestAClusterOfHelmsReleasesIsImportedAndPlannedAsUnchanged(t *testing.T) {
 	e.Must("deploy", "--redeploy", "-l", "name=web")
 	e.Run("import", "helm", "-n", "default", "--name", e.Namespace).Exits(2).Says("has a stack named " + e.Namespace)
 }
+
+func TestAReleaseThatWasRolledBackIsImportedThoughItsChartShowsTheRevision(t *testing.T) {
+	t.Parallel()
+	e, repo := harness.New(t), testrepo.HTTP(t, testrepo.Options{})
+	files := testrepo.Files("db", "1.0.0")
+	files["templates/configmap.yaml"] += `  revision: "{{ .Release.Revision }} {{ .Release.IsInstall }}"`
+	repo.Publish(files)
+	e.Helm("install", "db", "db", "--repo", repo.URL)
+	e.Helm("upgrade", "db", "db", "--repo", repo.URL)
+	e.Helm("rollback", "db", "1")
+	e.Write("helmflow.yaml", e.Must("import", "helm", "--repo", repo.URL).Stdout)
+	e.Must("plan", "--exit-code")
+}

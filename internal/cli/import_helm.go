@@ -59,22 +59,18 @@ func (o *importHelmOptions) do(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	var releases []survey.Release
+	imported := importer.Options{Tool: importer.Helm, ValuesDir: o.valuesDir}
 	o.name = cmp.Or(o.name, options.Namespace, importer.Helm)
 	taken, err := options.HasStack(ctx, o.name)
 	if taken { // Its releases would be the new file's orphans.
 		return control.Inputf("the cluster has a stack named %s already: choose another name with --name", o.name)
 	} else if err == nil {
-		releases, err = survey.Releases(ctx, options)
+		imported.Installed, err = survey.Releases(ctx, options)
 	}
 	if err != nil && fault.Classify(err).Class == fault.ClassTransient {
 		return control.Unreachablef("%w", err)
 	} else if err != nil {
 		return err
-	}
-	imported := importer.Options{Tool: importer.Helm, ValuesDir: o.valuesDir}
-	for _, release := range releases {
-		imported.Installed = append(imported.Installed, importer.Installed(release))
 	}
 	return o.carryOut(ctx, a, imported)
 }

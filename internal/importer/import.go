@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/importer/installed"
 	"github.com/helmflow/helmflow/internal/stackfile"
 	"github.com/helmflow/helmflow/internal/stackfile/manifest"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
@@ -41,7 +42,7 @@ type Options struct {
 	HelmVersion api.HelmVersion
 
 	// Installed are Helm's releases, in the place of Paths. ValuesDir is where their values go.
-	Installed []Installed
+	Installed []installed.Release
 	ValuesDir string
 
 	// HelmfileEnvironment is the one that helmfile build was run for, which its output does not say.

@@ -164,13 +164,16 @@ func TestBadInputIsRefusedWithItsPlace(t *testing.T) {
 func TestAnyValuesSurviveTheImport(t *testing.T) {
 	pieces := rapid.SampledFrom([]string{"", " ", "\n", "\t", "a", "yes", "1.10", "#", ": ", "- ", "---", "'", `"`, "\\", "{{", "é", "releases:", "  - name: "})
 	strs := rapid.Map(rapid.SliceOfN(pieces, 0, 5), func(parts []string) string { return strings.Join(parts, "") })
+	documents := rapid.Custom(func(rt *rapid.T) []byte {
+		entries := rapid.MapOfN(strs, rapid.SliceOfN(strs, 0, 2), 0, 3).Draw(rt, "map")
+		return must(helmyaml.Marshal(map[string]any{"map": entries, "z": strs.Draw(rt, "last")}))(rt)
+	}).Filter(func(content []byte) bool { // Helm's encoder cannot read all that it writes.
+		_, err := values.Merge(api.Helm3, []api.Values{{Data: content}})
+		return err == nil
+	})
 	rapid.Check(t, func(rt *rapid.T) {
-		source := map[string]any{"map": rapid.MapOfN(strs, rapid.SliceOfN(strs, 0, 2), 0, 3).Draw(rt, "map"), "z": strs.Draw(rt, "last")}
-		content := must(helmyaml.Marshal(source))(rt)
-		want, err := values.Merge(api.Helm3, []api.Values{{Data: content}})
-		if err != nil {
-			rt.Skip("the generator's own encoder wrote no valid YAML")
-		}
+		content := documents.Draw(rt, "values")
+		want := must(values.Merge(api.Helm3, []api.Values{{Data: content}}))(rt)
 		chart := "---\n{apiVersion: helm.cattle.io/v1, kind: HelmChart, metadata: {name: %s}, spec: {chart: 'oci://example.com/a', valuesContent: %q}}\n"
 		result := must(fromText(t, K3s, fmt.Sprintf(chart+chart, "a", content, "b", content)))(rt)
 		for _, r := range must(load(t, result, ""))(rt).Releases {

@@ -70,6 +70,7 @@ func (s Scope) withDigits(outline Outline, values any, render func() (map[string
 		digits[fmt.Sprint(math.Abs(float64(w)))] = strings.TrimPrefix(w.String(), "-")
 		return float64(w)
 	})
+	outline.noteLongDefaults(digits)
 	if s.AsHelm || len(digits) == 0 {
 		return render()
 	}
@@ -109,4 +110,23 @@ func seesTypes(template []byte) bool {
 
 func (o Outline) seesTypes() bool {
 	return slices.ContainsFunc(o.templates, seesTypes) || slices.ContainsFunc(o.Subcharts, Outline.seesTypes)
+}
+
+var longDefault = regexp.MustCompile(`[:,\[-] *-?([1-9]\d{15,})\b`)
+
+// noteLongDefaults adds, by how a float prints, the numbers of the charts' own values that are too long for one.
+func (o Outline) noteLongDefaults(digits map[string]string) {
+	for _, match := range longDefault.FindAllSubmatch(o.files["values.yaml"], -1) {
+		if number, err := strconv.ParseFloat(string(match[1]), 64); err == nil && number >= inexact {
+			printed := fmt.Sprint(number)
+			if other, taken := digits[printed]; taken && other != string(match[1]) {
+				digits[printed] = printed // Nothing tells which of the two it is.
+			} else {
+				digits[printed] = string(match[1])
+			}
+		}
+	}
+	for _, subchart := range o.Subcharts {
+		subchart.noteLongDefaults(digits)
+	}
 }

@@ -79,9 +79,37 @@ func unlessEntriesAreIgnored[T any](r Request, in *input, produce func(*input) (
 		return mended, err
 	}
 	asItIs, err := produce(in)
-	if r.AsHelm || err == nil && mendedErr == nil && slices.Equal(slices.Sorted(slices.Values(substance(asItIs))), slices.Sorted(slices.Values(substance(mended)))) {
+	if r.AsHelm {
 		return asItIs, err
+	}
+	if err == nil && mendedErr == nil {
+		// What is random differs in any case, so the mended chart is produced twice.
+		if in, err = load(r); err != nil {
+			return asItIs, err
+		}
+		in.chart.Outline().Mend()
+		again, err := produce(in)
+		if err != nil || hasSteadyLines(substance(asItIs), substance(mended), substance(again)) {
+			return asItIs, err
+		}
 	}
 	const wayOut = "%s, so Helm would ignore the entry, with its alias and its condition; correct the version, or run helm dependency update"
 	return asItIs, redact.Errorf(wayOut, faults[0])
+}
+
+// hasSteadyLines reports whether some documents are two others, but for the lines in which those differ.
+func hasSteadyLines(documents, first, second []string) bool {
+	lines := func(documents []string) []string {
+		return strings.Split(strings.Join(slices.Sorted(slices.Values(documents)), "\n"), "\n")
+	}
+	has, a, b := lines(documents), lines(first), lines(second)
+	if len(has) != len(a) || len(a) != len(b) {
+		return false
+	}
+	for i := range has {
+		if a[i] == b[i] && has[i] != a[i] {
+			return false
+		}
+	}
+	return true
 }

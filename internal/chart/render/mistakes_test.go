@@ -71,6 +71,7 @@ func TestValuesThatRenderDifferentlyHaveAnotherJSONOrAnotherShape(t *testing.T) 
 
 func TestADependencyThatHelmWouldIgnoreIsRefusedWhereThatMatters(t *testing.T) {
 	const named, fixed = "{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Chart.Name }} }}", "{apiVersion: v1, kind: ConfigMap, metadata: {name: db}}"
+	const random = "{apiVersion: v1, kind: Secret, stringData: {a: x{{ randAlphaNum 9 }} },\n metadata: {name: "
 	inEachHelm(t, func(t *testing.T, helm api.HelmVersion) {
 		for name, c := range map[string]struct{ entries, template, refusal string }{
 			"no version":                {"- {name: db, alias: cache, condition: off.enabled}", fixed, "app/Chart.yaml:5: the dependency cache has no version, and charts/ has db 2.0.0"},
@@ -78,6 +79,8 @@ func TestADependencyThatHelmWouldIgnoreIsRefusedWhereThatMatters(t *testing.T) {
 			"beside an alias that fits": {"- {name: db, version: 2.x, alias: a}\n- {name: db, version: 1.x}", named, "the dependency db asks"},
 			"no alias":                  {"- {name: db, version: 1.x, condition: off.enabled}", named, ""},
 			"an alias of no effect":     {"- {name: db, version: 1.x, alias: cache}", fixed, ""},
+			"that, with a password":     {"- {name: db, version: 1.x, alias: cache}", random + "db}}", ""},
+			"an alias beside one":       {"- {name: db, version: 1.x, alias: cache}", random + "{{ .Chart.Name }} }}", "asks for version 1.x"},
 			"a disabled second alias":   {"- {name: db, version: 2.x, alias: a}\n- {name: db, alias: b, condition: off.enabled}", named, ""},
 		} {
 			request := notes(t, "", "Chart.yaml", "apiVersion: v2\nname: app\nversion: 1.0.0\ndependencies:\n"+c.entries, "values.yaml", `"off": {enabled: false}`,
@@ -105,4 +108,13 @@ func TestAPatchTellsAnObjectWithNoNamespaceFromOneInDefault(t *testing.T) {
 		}
 		require.Equal(t, map[string]any{"prod": map[string]string{"of": "own", "patched": "it"}, "default": map[string]string{"of": "default"}}, data)
 	}
+}
+
+func TestALongNumberAmongAChartsDefaultsKeepsItsDigits(t *testing.T) {
+	inEachHelm(t, func(t *testing.T, helm api.HelmVersion) {
+		request := notes(t, "", "values.yaml", "channel: 1234567890123456789",
+			"templates/id.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: id}, data: {id: {{ quote .Values.channel }} }}")
+		request.HelmVersion = helm
+		require.Contains(t, rendered(t, shared, request).Manifest, `"1234567890123456789"`)
+	})
 }

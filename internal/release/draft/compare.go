@@ -95,21 +95,24 @@ func (d *Drafter) rendersTo(ctx context.Context, in *Input, history record.Histo
 	if err != nil {
 		return false, err
 	}
-	install := head.Revision == 1 || strings.HasPrefix(stored.Info.Description, installComplete) || head.MarkOrEmpty().Verb == protocol.VerbInstall
+	rendered, install, err := d.renderedAs(ctx, history, head.Revision)
+	if err != nil {
+		return false, err
+	}
 	want, err := substance(stored)
 	if err != nil {
 		return false, nil //nolint:nilerr // A record that does not parse matches nothing.
 	}
 	render := func(revision int) (*record.Body, error) { return d.Render(ctx, in, served, history, revision, install) }
-	same, err := reproduces(want, head.Revision, render)
-	if err == nil && !same && install && head.Revision > 1 {
+	same, err := reproduces(want, rendered, render)
+	if err == nil && !same && install && rendered > 1 {
 		same, err = reproduces(want, 1, render) // Helm shows every install revision 1, and so did earlier versions of helmflow.
 	}
 	if err == nil && !same && install {
 		// A chart that keeps its passwords by lookup made them at random then, with checksums of what they were.
 		before := *d
 		before.lookups = withoutOwn{d.Cluster, d.Release(stored)}
-		same, err = reproduces(want, head.Revision, func(revision int) (*record.Body, error) {
+		same, err = reproduces(want, rendered, func(revision int) (*record.Body, error) {
 			return before.Render(ctx, in, served, history, revision, true)
 		})
 	}
@@ -117,6 +120,26 @@ func (d *Drafter) rendersTo(ctx context.Context, in *Input, history record.Histo
 		return false, nil // A template may refuse an install what it allows an upgrade.
 	}
 	return same, err
+}
+
+// renderedAs returns the revision that the templates of one have seen, which for a rollback is that of its source.
+func (d *Drafter) renderedAs(ctx context.Context, history record.History, revision int) (_ int, install bool, _ error) {
+	head, found := history.Find(revision)
+	if !found {
+		return revision, revision == 1, nil
+	}
+	body, err := d.Body(ctx, head)
+	if errors.Is(err, record.ErrCorrupt) {
+		return revision, revision == 1, nil
+	} else if err != nil {
+		return 0, false, err
+	}
+	source := 0
+	if _, err := fmt.Sscanf(body.Info.Description, rollbackTo, &source); err == nil && source < revision {
+		return d.renderedAs(ctx, history, source)
+	}
+	described := strings.HasPrefix(body.Info.Description, installComplete)
+	return revision, revision == 1 || described || head.MarkOrEmpty().Verb == protocol.VerbInstall, nil
 }
 
 func reproduces(want map[string]any, revision int, render func(revision int) (*record.Body, error)) (bool, error) {

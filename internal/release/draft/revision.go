@@ -21,8 +21,8 @@ import (
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
-// installComplete is Helm's description of an install that has succeeded.
-const installComplete = "Install complete"
+// Helm's descriptions of an install that has succeeded, and of a rollback.
+const installComplete, rollbackTo = "Install complete", "Rollback to %d"
 
 // Revision is a revision that has not been stored.
 type Revision struct {
@@ -59,7 +59,7 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 	case protocol.VerbUpgrade:
 		info.Status, info.Description, r.Mark.Description = release.StatusPendingUpgrade, "Preparing upgrade", "Upgrade complete"
 	default:
-		r.Mark.Description = fmt.Sprintf("Rollback to %d", decision.Source)
+		r.Mark.Description = fmt.Sprintf(rollbackTo, decision.Source)
 		info.Status, info.Description = release.StatusPendingRollback, r.Mark.Description
 	}
 	if r.Mark.Verb != protocol.VerbRollback {

@@ -25,6 +25,7 @@ import (
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/chart/render"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/importer/installed"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/engine"
@@ -48,23 +49,6 @@ type Options struct {
 	Repositories []api.Repository
 }
 
-// Release is one that the cluster has.
-type Release struct {
-	Name, Namespace, StorageNamespace string
-	Chart, Version                    string
-	HelmVersion                       api.HelmVersion
-	// Sources are the repositories whose chart renders to its revision. If there is none, Unsourced says why.
-	Sources   []api.Repository
-	Unsourced string
-	// Values are those that it was given, and Sets the arguments of --set that must follow, as their numbers were integers.
-	Values map[string]any
-	Sets   []string
-	// Secrets are the paths of the values that look secret.
-	Secrets []string
-	// Stack is the one that has it already, if one does. Unsettled says why its newest revision is not the one that was read.
-	Stack, Unsettled string
-}
-
 type survey struct {
 	Options
 	engine  *engine.Engine
@@ -74,7 +58,7 @@ type survey struct {
 }
 
 // Releases returns all that are installed, in the order of their names.
-func Releases(ctx context.Context, options Options) ([]Release, error) {
+func Releases(ctx context.Context, options Options) ([]installed.Release, error) {
 	ctx = warn.To(kube.ReadOnly(ctx), func(redact.Text) {})
 	histories, err := record.All(ctx, options.Cluster, options.Driver, options.Namespace)
 	if err != nil {
@@ -96,7 +80,7 @@ func Releases(ctx context.Context, options Options) ([]Release, error) {
 	}
 	maps.DeleteFunc(histories, func(_ string, history record.History) bool { return len(history.SinceUninstall()) == 0 })
 	ids := slices.Sorted(maps.Keys(histories))
-	releases := make([]Release, len(ids))
+	releases := make([]installed.Release, len(ids))
 	var running errgroup.Group
 	running.SetLimit(atOnce)
 	for i, id := range ids {
@@ -105,9 +89,9 @@ func Releases(ctx context.Context, options Options) ([]Release, error) {
 	return releases, running.Wait()
 }
 
-func (s *survey) read(ctx context.Context, history record.History) (Release, error) {
+func (s *survey) read(ctx context.Context, history record.History) (installed.Release, error) {
 	newest := history.Newest()
-	found := Release{Name: newest.Name, Namespace: newest.Meta.Namespace, Stack: history.Claim().String(), HelmVersion: api.Helm3}
+	found := installed.Release{Name: newest.Name, Namespace: newest.Meta.Namespace, Stack: history.Claim().String(), HelmVersion: api.Helm3}
 	if head, deployed := history.SinceUninstall().Deployed(); deployed {
 		history = history.Before(head.Revision + 1)
 	}
@@ -132,12 +116,12 @@ func (s *survey) read(ctx context.Context, history record.History) (Release, err
 	decoder := json.NewDecoder(bytes.NewReader(body.Config()))
 	decoder.UseNumber()
 	_ = decoder.Decode(&found.Values) // A record may have no values.
-	integers := found.noteValues(body)
+	integers := noteValues(&found, body)
 	return found, s.findSources(ctx, &found, history, store, integers)
 }
 
 // findSources tries each repository that may have the chart.
-func (s *survey) findSources(ctx context.Context, found *Release, history record.History, store *record.Store, integers []string) error {
+func (s *survey) findSources(ctx context.Context, found *installed.Release, history record.History, store *record.Store, integers []string) error {
 	var others []string
 	for i, repository := range s.Repositories {
 		catalog, err := s.catalogs[i]()
@@ -170,7 +154,7 @@ var large = regexp.MustCompile(`\d{7}$`)
 // try says why a repository's chart is not the release's. A record tells neither which numbers came from --set, nor
 // for certain which Helm has rendered it, so until a source is found it tries each way.
 func (s *survey) try(
-	ctx context.Context, found *Release, repository api.Repository, history record.History, store *record.Store, integers []string,
+	ctx context.Context, found *installed.Release, repository api.Repository, history record.History, store *record.Store, integers []string,
 ) (why string, _ error) {
 	helms, sets := []api.HelmVersion{found.HelmVersion}, [][]string{found.Sets}
 	if len(found.Sources) == 0 {

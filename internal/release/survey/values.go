@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/helmflow/helmflow/internal/importer/installed"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/record"
@@ -18,7 +19,7 @@ const minPart = 6
 
 // noteValues finds the values that look secret: by their keys, or as one of the release's Secrets has them. It returns
 // an argument of --set for each of the others that is a whole number.
-func (r *Release) noteValues(body *record.Body) (integers []string) {
+func noteValues(r *installed.Release, body *record.Body) (integers []string) {
 	var secrets redact.Masker
 	secrets.Passwords(r.Values)
 	held := secretsOf(body)
