@@ -16,6 +16,8 @@ type Endpoint struct {
 	URL string `json:"url,omitempty"`
 	// Project is GitHub's OWNER/NAME, or GitLab's ID or path.
 	Project string `json:"project,omitempty"`
+	// Pipeline is the ID of GitLab's pipeline that gets the status. Without it, that is the commit's newest.
+	Pipeline string `json:"pipeline,omitempty"`
 	// Token is GitHub's or GitLab's, or the key in base64 that signs a webhook's messages.
 	Token string `json:"token,omitempty"`
 	// Secret is the NAMESPACE/NAME of a Secret in the cluster, whose keys url and token fill in what is empty here.
@@ -38,4 +40,6 @@ const (
 	EventApproval  Event = "approval"
 	EventOverride  Event = "override"
 	EventDrift     Event = "drift"
+	EventFrozen    Event = "frozen"
+	EventUnfrozen  Event = "unfrozen"
 )

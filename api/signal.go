@@ -48,4 +48,6 @@ const (
 	ActionSkip Action = "skip"
 	// ActionExtend starts the current timeout anew.
 	ActionExtend Action = "extend"
+	// ActionStopHooks deletes the hooks of a failed revision that still run. Only a repair takes it.
+	ActionStopHooks Action = "stop-hooks"
 )

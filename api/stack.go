@@ -13,6 +13,9 @@ type Stack struct {
 	Dependents []Release `json:"dependents,omitempty"`
 	// Soak follows the last release, and covers all that have not been verified by one yet.
 	Soak *Soak `json:"soak,omitempty"`
+	// Notify is left with the releases, for commands that have no stack file. Whoever may read Leases sees it, so it
+	// must hold no token and no secret URL.
+	Notify []Receiver `json:"notify,omitempty"`
 }
 
 // Rollout is one stack on several clusters. Each wave starts when the one

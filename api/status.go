@@ -184,9 +184,11 @@ type Selection struct {
 	From string `json:"from,omitempty"`
 }
 
-// Origin says who started a run, and from where.
+// Origin says who started a run, from where, and why.
 type Origin struct {
 	Actor    string `json:"actor,omitempty"`
 	Commit   string `json:"commit,omitempty"`
 	Pipeline string `json:"pipeline,omitempty"`
+	// Reason is why, in the starter's own words.
+	Reason string `json:"reason,omitempty"`
 }

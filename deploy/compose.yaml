@@ -72,7 +72,7 @@ services:
     entrypoint: [sh, /temporal-setup.sh]
 
   ui:
-    image: temporalio/ui:${TEMPORAL_UI_VERSION:-2.49.1}
+    image: temporalio/ui:${TEMPORAL_UI_VERSION:-2.55.0}
     restart: unless-stopped
     depends_on:
       namespace: {condition: service_completed_successfully}

@@ -20,6 +20,6 @@ ensure_namespace() {
 }
 
 patiently ensure_namespace
-for name in HelmflowStack HelmflowCluster HelmflowNamespace HelmflowRelease HelmflowPhase; do
+for name in HelmflowStack HelmflowCluster HelmflowNamespace HelmflowRelease HelmflowPhase HelmflowEnvironment HelmflowRun HelmflowKind; do
 	patiently temporal operator search-attribute create --namespace "$namespace" --name "$name" --type Keyword
 done

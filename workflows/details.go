@@ -4,6 +4,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -13,16 +14,27 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-const releaseSignals = "- `cancel` stops the work\n" +
-	"- `force-remediate` takes over a lock, cuts a backoff short or ends a pause\n" +
-	"- `force-remediate` with `{\"action\": \"retry\"}`, or `rollback`, `uninstall`, `skip`, `extend`\n"
+// noticeTime is how long the answer to an order stays at the top of a page.
+const noticeTime = time.Minute
 
-// signalsHelp teaches a run's orders only without a payload: the UI's form shows its last one when it is opened again, and sends none.
-func signalsHelp(kinds []model.OrderKind, part string) (help string) {
-	for _, kind := range kinds {
-		help += "- `" + kind.Name + "` " + kind.Help + "\n"
+// teach is one line of a page's signals, none of which needs data.
+func teach(name, help string) string { return "- `" + name + "` " + help + "\n" }
+
+func releaseSignals() string {
+	help := teach(api.SignalCancel, "stops the work") + teach(api.SignalRemediate, "takes over a lock, or cuts a backoff short")
+	for _, action := range actions {
+		help += teach(string(action.name), action.help)
 	}
-	return help + "- for one " + part + ", follow its link above: there a signal with no data means that one alone\n"
+	return help + teach(api.SignalResume, "goes on with a soak that has paused")
+}
+
+func runSignals(kinds []model.OrderKind, part string) (help string) {
+	for _, kind := range kinds {
+		if kind.Stack != nil {
+			help += teach(kind.Name, kind.Help)
+		}
+	}
+	return help + "- for one " + part + ", follow its link above, and send the signal there\n"
 }
 
 // page is what the Web UI shows as a workflow's current details.
@@ -33,11 +45,14 @@ type page struct {
 	// links has, by row, the page that its name leads to, and linked is the column of that name.
 	links  map[int]string
 	linked int
+	// undoes is the page of the deploy that this workflow takes back.
+	undoes string
 	// more counts the rows that were left out.
 	more int
 	// approval is what a wave asks for, and record has the last few orders.
 	approval *api.Approval
 	record   []protocol.Entered
+	troubles []protocol.Trouble
 	signals  string
 	ended    bool
 }
@@ -47,6 +62,9 @@ func (p page) markdown() string {
 	out.WriteString("**" + escape(p.headline) + "**\n\n")
 	if p.notice != "" {
 		out.WriteString(escape(p.notice) + "\n\n")
+	}
+	if p.undoes != "" {
+		out.WriteString("[The deploy that it takes back](" + p.undoes + ")\n\n")
 	}
 	if a := p.approval; a != nil && len(a.Changes) == 0 {
 		out.WriteString("**Wave " + strconv.Itoa(a.Wave) + " has nothing to do**\n\n")
@@ -58,6 +76,13 @@ func (p page) markdown() string {
 		out.WriteString("**Wave " + strconv.Itoa(a.Wave) + " will do this**\n\n" + changes.table() + "\n")
 	}
 	out.WriteString(p.table())
+	if len(p.troubles) > 0 {
+		troubles := page{columns: []string{"Cluster", "Release", "Phase", "Cause"}}
+		for _, t := range p.troubles {
+			troubles.rows = append(troubles.rows, []string{t.Cluster, t.Release, t.State, t.Message})
+		}
+		out.WriteString("\n**What has gone wrong**\n\n" + troubles.table())
+	}
 	if len(p.record) > 0 {
 		orders := page{columns: []string{"Time", "Order", "By", "Reason", "Answer"}}
 		for _, entered := range p.record {
@@ -67,7 +92,7 @@ func (p page) markdown() string {
 		out.WriteString("\n**Last orders**\n\n" + orders.table())
 	}
 	if !p.ended {
-		out.WriteString("\n**Signals**, under More Actions; each also takes `reason` and `by`\n\n" + p.signals)
+		out.WriteString("\n**Signals**: More Actions, Send a Signal. Leave the data empty, and press R for the answer\n\n" + p.signals)
 	}
 	return out.String()
 }

@@ -69,7 +69,10 @@ func (d *driver) drive(ctx workflow.Context) (protocol.Result, error) {
 	if result := d.core.Result; result != nil {
 		remember(ctx, protocol.MemoPhase, result.Phase)
 		index(ctx, d.run, result.Phase)
-		return *result, closeAs(result.Phase, result.Summary, *result)
+		if result.Undone { // It has done what it was for.
+			return *result, nil
+		}
+		return *result, closeAs(result.Phase, protocol.Joined("; ", result.Cause, result.Summary), *result)
 	}
 	remember(ctx, protocol.MemoStartedAt, d.run.StartedAt)
 	input, err := packing.Pack(d.state) //workflowcheck:ignore Encoding is deterministic.
@@ -121,7 +124,12 @@ func (d *driver) tell(ctx workflow.Context, effects model.Effects) {
 		remember(ctx, protocol.MemoPhase, phase) // Keeps new commands from attaching.
 	}
 	p := d.page()
-	p.notice, p.record, p.ended = d.core.Message, d.core.Record, d.core.Result != nil
+	p.notice, p.ended = d.core.Message, d.core.Result != nil
+	if notice := d.core.Notice; notice != "" && (p.ended || d.core.Now.Sub(d.core.NoticeAt) > noticeTime) {
+		p.notice = strings.TrimSuffix(strings.TrimSuffix(p.notice, notice), "; ")
+	}
+	p.record = slices.Concat(d.core.Record, d.core.Below)
+	slices.SortStableFunc(p.record, func(a, b protocol.Entered) int { return a.At.Compare(b.At) })
 	workflow.SetCurrentDetails(ctx, p.markdown())
 }
 
@@ -146,7 +154,7 @@ func (d *driver) listen(root, ctx workflow.Context, kinds []model.OrderKind, unr
 		d.happen(ctx, func() { taken = d.core.Take(order) })
 		return taken
 	}
-	listener{kinds, d.state.IsName, take, func() bool { return d.leaving && !d.changed }}.listen(root, ctx, unread)
+	listener{kinds, d.state.IsName, take, func() bool { return d.leaving && !d.changed }, &d.core.InForm}.listen(root, ctx, unread)
 	onEvent(ctx, d, protocol.AnswerSignal, d.core.Replied)
 }
 

@@ -68,9 +68,11 @@ func (d *driver) startChild(ctx workflow.Context, of int, job model.Job, start m
 	facts.Link("Part of", own.ID, pageOf(ctx, protocol.Execution{WorkflowID: own.ID, RunID: own.RunID}))
 	facts.Add("Cluster", start.Memo.Cluster.Name)
 	facts.Add(start.Label, start.Fact)
+	facts.Add("In a terminal:", "helmflow status "+d.run.ID)
+	facts.Add(markdown.IfEmpty, markdown.NoWorker)
 	options := workflow.ChildWorkflowOptions{
 		WorkflowID: start.ID, TaskQueue: job.Queue, StaticSummary: escape(job.Summary), StaticDetails: facts.String(),
-		Memo: map[string]any{protocol.MemoRun: start.Memo}, TypedSearchAttributes: outcome.Attributes(start.Memo, start.Release),
+		Memo: map[string]any{protocol.MemoRun: start.Memo}, TypedSearchAttributes: outcome.Attributes(start.ID, start.Memo, start.Release),
 		ParentClosePolicy: enums.PARENT_CLOSE_POLICY_TERMINATE, // A cancellation would set the failure policy off.
 	}
 	if d.state.Large() {

@@ -99,16 +99,19 @@ func TestAnApprovalHoldsForWhatWasShown(t *testing.T) {
 		events  []event
 		want    string
 	}{
-		"it would do more":          {events: []event{{1, becomes, "one two"}, {2, approve, ""}, {3, approve, ""}}, want: "a deployed from 3h0m0s"},
-		"it would do less":          {marks: []string{"one", "two"}, events: []event{{1, becomes, "two"}, {2, approve, ""}}, want: "a deployed from 2h0m0s"},
-		"a late copy of the first":  {events: []event{{1, becomes, "two"}, {2, approve, `{"wave":1,"preview":1}`}, {3, approve, `{"wave":1,"preview":1}`}}, want: "a cancelled"},
-		"nothing to do still asks":  {marks: []string{}, want: "a cancelled"},
-		"unless the stack says so":  {marks: []string{}, skips: true, want: "a deployed from 0s"},
-		"something to do asks then": {skips: true, want: "a cancelled"},
-		"a rejection is final":      {events: []event{{1, reject, ""}, {1, approve, `{"wave":1}`}}, want: "a cancelled"},
-		"it waits for its window":   {windows: office, events: []event{{1, approve, ""}}, want: "a deployed from 13h0m0s"},
-		"and is looked at again":    {windows: office, events: []event{{1, approve, ""}, {2, becomes, "two"}, {15, approve, ""}}, want: "a deployed from 15h0m0s"},
-		"and can be rejected still": {windows: office, events: []event{{1, approve, ""}, {2, reject, ""}}, want: "a cancelled"},
+		"it would do more":           {events: []event{{1, becomes, "one two"}, {2, approve, ""}, {3, "approve-wave-1-showing-2", ""}}, want: "a deployed from 3h0m0s"},
+		"a page that is out of date": {events: []event{{1, becomes, "two"}, {2, "approve-wave-1", ""}, {3, "approve-wave-1", ""}, {4, approve, ""}}, want: "a cancelled"},
+		"by its own name":            {events: []event{{1, "approve-wave-1", ""}}, want: "a deployed from 1h0m0s"},
+		"rejected by its own name":   {events: []event{{1, "reject-wave-1", ""}, {2, "approve-wave-1", ""}}, want: "a cancelled"},
+		"it would do less":           {marks: []string{"one", "two"}, events: []event{{1, becomes, "two"}, {2, approve, ""}}, want: "a deployed from 2h0m0s"},
+		"a late copy of the first":   {events: []event{{1, becomes, "two"}, {2, approve, `{"wave":1,"preview":1}`}, {3, approve, `{"wave":1,"preview":1}`}}, want: "a cancelled"},
+		"nothing to do still asks":   {marks: []string{}, want: "a cancelled"},
+		"unless the stack says so":   {marks: []string{}, skips: true, want: "a deployed from 0s"},
+		"something to do asks then":  {skips: true, want: "a cancelled"},
+		"a rejection is final":       {events: []event{{1, reject, ""}, {1, approve, `{"wave":1}`}}, want: "a cancelled"},
+		"it waits for its window":    {windows: office, events: []event{{1, approve, ""}}, want: "a deployed from 13h0m0s"},
+		"and is looked at again":     {windows: office, events: []event{{1, approve, ""}, {2, becomes, "two"}, {15, approve, `{"wave":1}`}}, want: "a deployed from 15h0m0s"},
+		"and can be rejected still":  {windows: office, events: []event{{1, approve, ""}, {2, reject, ""}}, want: "a cancelled"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, in := scriptAt(t, "2027-01-05T20:00:00+01:00"), waves("? a")

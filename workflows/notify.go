@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// deliveryTime is how long a message is tried.
-	deliveryTime = 24 * time.Hour
 	// postTime is how long a message first waits for one cluster's workers, if another's could take it.
 	postTime = 10 * time.Second
 	// watchTime is how soon another worker watches the run, if one dies.
@@ -83,7 +81,7 @@ func (n *notifier) watchRun(ctx workflow.Context) {
 	watch := protocol.AwaitStack
 	watch.Try = watchTime
 	result, _ := execute(ctx, watch, n.Audience.Posts[0].Cluster.Queue, "of the run", n.Run.ID) // It is retried for ever.
-	news := model.LastNews(n.Run, n.Operation, result)
+	news := model.LastNews(n.Run, result)
 	news.At = workflow.Now(ctx)
 	n.inbox = append(n.inbox, news)
 }
@@ -94,9 +92,12 @@ func (n *notifier) compose(ctx workflow.Context, news protocol.News) protocol.Me
 	if n.Audience.Page != "" {
 		m.Link = n.Audience.Page + "/" + url.PathEscape(n.Run.ID)
 	}
-	if news.Last && n.Tracked != nil {
+	switch about := n.Audience.About; {
+	case about != nil:
+		m.Run.Stack, m.Run.Environment, m.TakesBack = about.Stack, about.Environment, about.Commit
+	case news.Last && n.Tracked != nil:
 		m.Tracked = *n.Tracked
-	} else if news.Last && news.Event != api.EventCancelled {
+	case news.Last && news.Event != api.EventCancelled:
 		m.Tracked = n.track(ctx, news, false)
 	}
 	stuck := slices.IndexFunc(n.messages, func(m protocol.Message) bool { return m.Event == api.EventPaused && len(m.Troubles) > 0 })
@@ -121,7 +122,7 @@ func (n *notifier) serve(ctx workflow.Context, receiver int) {
 		m := n.messages[next]
 		if slices.Contains(n.Settled, protocol.Delivery(m.ID, receiver)) {
 			sent = true
-		} else if wants(listener, m, sent) {
+		} else if wants(listener, m, sent) && (n.Audience.About == nil || !listener.Kind.SetsStatus() || takesBack(m)) {
 			sent, n.due[listener.Line] = true, m.At
 			n.showBacklog(ctx)
 			err := n.deliver(ctx, receiver, m)
@@ -135,7 +136,7 @@ func (n *notifier) serve(ctx workflow.Context, receiver int) {
 			} else {
 				n.result.Delivered++
 			}
-			if n.showBacklog(ctx); err == nil && listener.Kind == protocol.KindSlack && m.Last && model.Counts(api.Phase(m.Event)) {
+			if n.showBacklog(ctx); err == nil && listener.Kind == protocol.KindSlack && m.Last && model.Counts(api.Phase(m.Event)) && n.Audience.About == nil {
 				n.track(ctx, m.News, true)
 			}
 		}
@@ -150,8 +151,10 @@ func wants(listener protocol.Listener, m protocol.Message, sent bool) bool {
 	takes := func(event api.Event) bool {
 		return len(listener.Events) == 0 || slices.Contains(listener.Events, event)
 	}
-	setsStatus := listener.Kind == protocol.KindGitHub || listener.Kind == protocol.KindGitLab
+	setsStatus := listener.Kind.SetsStatus()
 	switch {
+	case setsStatus && takesBack(m):
+		return true
 	case m.Event == api.EventDrift:
 		return takes(m.Event) && !setsStatus && m.Repeats == nil && (len(m.Troubles) > 0 || m.Mends != nil)
 	case setsStatus && m.Event == api.EventOverride, listener.Kind == protocol.KindSlack && m.Repeats != nil && !sent:
@@ -160,10 +163,13 @@ func wants(listener protocol.Listener, m protocol.Message, sent bool) bool {
 	return takes(m.Event) || setsStatus && m.Last && sent || m.Mends != nil && slices.ContainsFunc(m.Mends.Events, takes)
 }
 
+// takesBack reports whether a commit is no longer deployed. That is all that other runs than its stack's have to say of one.
+func takesBack(m protocol.Message) bool { return m.TakesBack != "" && m.Event == api.EventSucceeded }
+
 // deliver goes round the posts, ever more slowly: the cluster that has failed may be the one whose workers are gone.
 func (n *notifier) deliver(ctx workflow.Context, receiver int, m protocol.Message) (err error) {
 	posts, name := n.Audience.Posts, n.Audience.Name(receiver)
-	giveUp := workflow.Now(ctx).Add(deliveryTime)
+	giveUp := workflow.Now(ctx).Add(protocol.DeliveryTime)
 	for turn := 0; workflow.Now(ctx).Before(giveUp); turn++ {
 		post, patience := posts[turn%len(posts)], postTime<<min(turn/len(posts), 8)
 		options := optionsFor(protocol.Deliver.Policy, fmt.Sprintf("%s: %s", name, m.Event))

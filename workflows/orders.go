@@ -1,8 +1,11 @@
 package workflows
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -34,12 +37,14 @@ type listener struct {
 	take   func(workflow.Context, api.Order) *model.Order
 	// leaving reports whether the workflow waits only for its Updates to end.
 	leaving func() bool
+	// inForm is the last data that was sent by hand, if it has narrowed its order. It is nil in a release's workflow.
+	inForm *string
 }
 
 // listen begins with the signals that were unread at a restart. Temporal's own cancellation, of root, counts as a cancel.
 func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 	for _, signal := range unread {
-		l.read(ctx, signal.Name, signal.Payload)
+		l.take(ctx, l.read(ctx, signal.Name, signal.Payload))
 	}
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		root.Done().Receive(ctx, nil)
@@ -48,19 +53,25 @@ func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 	taken := map[string]*model.Order{}
 	once := func(ctx workflow.Context, name string, raw converter.RawValue) *model.Order {
 		id := string(raw.Payload().GetMetadata()[protocol.OrderID])
-		if id == "" || taken[id] == nil {
-			taken[id] = l.read(ctx, name, jsonOf(raw))
+		if id == "" {
+			return l.readByHand(ctx, name, jsonOf(raw))
+		}
+		if taken[id] == nil {
+			taken[id] = l.take(ctx, l.read(ctx, name, jsonOf(raw)))
 		}
 		return taken[id]
 	}
 	for _, kind := range l.kinds {
-		help := fmt.Sprintf(`It %s. Payload: none, or {"%s"}.`, kind.Help, strings.Join(kind.Fields, `", "`))
-		workflow.GetSignalChannelWithOptions(ctx, kind.Name, workflow.SignalChannelOptions{Description: help})
+		offer(ctx, kind.Name, kind.Help)
 		update := func(ctx workflow.Context, raw converter.RawValue) (string, error) {
 			return l.answer(ctx, once(ctx, kind.Name, raw))
 		}
 		// It fails only on a wrong signature. A validator would keep a refusal off the record.
-		_ = workflow.SetUpdateHandlerWithOptions(ctx, kind.Name, update, workflow.UpdateHandlerOptions{Description: help})
+		options := workflow.UpdateHandlerOptions{Description: "For programs. The Web UI shows no answer: send the signal instead."}
+		_ = workflow.SetUpdateHandlerWithOptions(ctx, kind.Name, update, options)
+	}
+	for _, action := range actions {
+		offer(ctx, string(action.name), action.help)
 	}
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		for {
@@ -78,17 +89,51 @@ func (l listener) names() (names []string) {
 	return names
 }
 
-func (l listener) read(ctx workflow.Context, name string, payload json.RawMessage) *model.Order {
+func (l listener) read(ctx workflow.Context, name string, payload json.RawMessage) api.Order {
 	order := api.Order{Name: protocol.OneLine(name, 40), At: workflow.Now(ctx), Refused: true}
-	if at := slices.Index(l.names(), name); at < 0 {
+	long, implied := spelledOut(name)
+	at := slices.Index(l.names(), long)
+	if at < 0 {
 		order.Answer = fmt.Sprintf("this workflow takes no %q, only %s", order.Name, strings.Join(l.names(), ", "))
-	} else if signal, err := readSignal(l.kinds[at], payload, l.isName); err != nil {
-		order.Answer = name + ": " + err.Error()
-	} else {
-		order.Signal, order.Refused = signal, false
+		return order
 	}
-	return l.take(ctx, order)
+	kind := l.kinds[at]
+	if long != name {
+		kind.Fields = []string{"reason", "by"}
+	}
+	signal, err := readSignal(kind, payload, l.isName)
+	if err != nil {
+		order.Answer = name + ": " + err.Error()
+		return order
+	}
+	if long != name {
+		signal.Action, signal.Wave, signal.Preview = cmp.Or(implied.Action, signal.Action), implied.Wave, implied.Preview
+	}
+	order.Name, order.Signal, order.Refused = long, signal, false
+	return order
 }
+
+// readByHand is for an order that may have come from the Web UI. Its form, once opened again, shows its last data and
+// sends none. So an order with no data is refused where that data was for a part, or has named an action.
+func (l listener) readByHand(ctx workflow.Context, name string, payload json.RawMessage) *model.Order {
+	order, data := l.read(ctx, name, payload), string(bytes.TrimSpace(payload))
+	switch bare := data == "" || data == "null"; {
+	case l.inForm == nil:
+	case bare && *l.inForm != "" && !order.Refused && order.Wave == 0:
+		const stale = "%s came with no data, while the form may have shown %s: send it from the page of the one that is meant, " +
+			"or with the data {} for all of this one"
+		order.Answer, order.Refused = fmt.Sprintf(stale, name, *l.inForm), true
+	case !bare && (order.Refused || order.Release+order.Cluster != "" || narrows.MatchString(data)):
+		*l.inForm = protocol.OneLine(data, 100)
+	case !bare:
+		*l.inForm = ""
+	}
+	taken := l.take(ctx, order)
+	taken.ByHand = true
+	return taken
+}
+
+var narrows = regexp.MustCompile(`(?i)"(wave|action)"\s*:`)
 
 // answer is an Update's. It has the order's last answer so far, if the final one takes long.
 func (l listener) answer(ctx workflow.Context, o *model.Order) (string, error) {
@@ -98,7 +143,7 @@ func (l listener) answer(ctx workflow.Context, o *model.Order) (string, error) {
 	case o.Refused && o.State != model.OrderPassedOn:
 		return "", temporal.NewNonRetryableApplicationError(o.Answer, protocol.ErrorRefused, nil)
 	case o.State == model.OrderQueued, o.Refused:
-		return "the run has the order, and helmflow status will show its answer", nil
+		return "the run has the order, and its status will show the answer", nil
 	}
 	return o.Answer, nil
 }

@@ -118,7 +118,8 @@ func TestARolloutKeepsAnOrderForAReleaseUntilItsWave(t *testing.T) {
 	s.signalAfter(3*time.Minute, api.SignalCancel, `{"release": "db", "cluster": "a"}`)
 	s.signalAfter(4*time.Minute, api.SignalRemediate, `{"release": "docs", "action": "skip"}`)
 	s.signalAfter(5*time.Minute, api.SignalApprove, `{"cluster": "a"}`)
-	s.signalAfter(2*time.Hour, api.SignalApprove, "")
+	s.signalAfter(time.Hour, api.SignalCancel, "") // The form may still show the last data.
+	s.signalAfter(2*time.Hour, "approve-wave-1", "")
 	_, clusters := s.rollout(t, in, nil)
 	require.Equal(t, []string{"a deployed from 2h0m0s with n/db:cancelled n/docs:skipped", "b deployed from 2h0m0s with n/docs:skipped"}, clusters)
 	require.Contains(t, *mistyped, `refused: this run has no release "bd"`)

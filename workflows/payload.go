@@ -14,6 +14,7 @@ import (
 	"go.temporal.io/sdk/converter"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -100,7 +101,8 @@ func readFields(kind model.OrderKind, payload json.RawMessage) (signal api.Signa
 // completed fills in a signal's default, and bounds its free text.
 func completed(signal api.Signal) (api.Signal, error) {
 	signal.Action = cmp.Or(signal.Action, api.ActionUnblock)
-	signal.Reason, signal.By = protocol.Brief(signal.Reason), protocol.Brief(signal.By)
+	//workflowcheck:ignore Cleaning a text is deterministic.
+	signal.Reason, signal.By = protocol.Brief(plaintext.Clean(signal.Reason)), protocol.Brief(plaintext.Clean(signal.By))
 	if !slices.Contains([]api.Action{api.ActionUnblock, api.ActionRetry, api.ActionRollback, api.ActionUninstall, api.ActionSkip, api.ActionExtend}, signal.Action) {
 		return signal, fmt.Errorf("unknown action %q: use unblock, retry, rollback, uninstall, skip or extend", protocol.OneLine(string(signal.Action), 40))
 	}

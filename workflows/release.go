@@ -88,6 +88,8 @@ func repairWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.Release
 	switch in.Asked.Action {
 	case api.ActionRetry:
 		lock.Goal, lock.ReplaceHooks = protocol.GoalRepeat, true
+	case api.ActionStopHooks:
+		lock.ReplaceHooks = true
 	case api.ActionRollback:
 		lock.Goal = protocol.GoalRollback
 	case api.ActionUninstall:
@@ -172,8 +174,9 @@ func (r *release) pause(ctx workflow.Context, failure result) result {
 	for r.orders.extend = true; r.orders.extend; {
 		r.orders.extend = false
 		until := workflow.Now(ctx).Add(time.Duration(timeout)).UTC().Format(time.RFC3339)
-		r.display.note(ctx, protocol.Note{Phase: api.PhasePaused, Step: failure.step, Waits: true, Message: fmt.Sprintf(
-			"%s\npaused until %s: helmflow remediate %s --action retry|rollback|uninstall|skip", failure.message, until, r.in.ID())})
+		const paused = "%s\npaused until %s; the actions are retry, rollback, uninstall and skip; to try again: helmflow remediate %s --action retry"
+		message := fmt.Sprintf(paused, failure.message, until, r.in.Cluster.Address(r.in.Release))
+		r.display.note(ctx, protocol.Note{Phase: api.PhasePaused, Step: failure.step, Waits: true, Message: message})
 		awaitFor(ctx, time.Duration(timeout), func() bool { return r.orders.extend || ordered() != nil })
 	}
 	after := failure

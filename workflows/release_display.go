@@ -23,8 +23,9 @@ type display struct {
 	notes           int
 	// deadline is the step's, if it has one.
 	deadline time.Time
-	// notice is about the last order.
+	// notice is about the last order, and record has the last few.
 	notice string
+	record []protocol.Entered
 }
 
 func (d *display) paused() bool { return d.status.Phase == api.PhasePaused }
@@ -76,10 +77,13 @@ func (d *display) end(ctx workflow.Context, end ending) api.ReleaseStatus {
 
 func (d *display) show(ctx workflow.Context) {
 	p := page{
-		headline: fmt.Sprintf("%s %s", d.status.ID(), d.status.Phase), notice: d.notice,
+		headline: fmt.Sprintf("%s %s", d.status.ID(), d.status.Phase), record: d.record,
 		columns: []string{"Chart", "Step", "Detail"},
 		rows:    [][]string{{d.status.Chart, d.status.Step, d.status.Message}},
-		signals: releaseSignals, ended: d.status.Phase.Final(),
+		signals: releaseSignals(), ended: d.status.Phase.Final(),
+	}
+	if n := len(d.record); n > 0 && !p.ended && workflow.Now(ctx).Sub(d.record[n-1].At) <= noticeTime {
+		p.notice = d.notice
 	}
 	for _, warning := range d.remarks.Warnings {
 		p.rows = append(p.rows, []string{"", "warning", warning})

@@ -120,7 +120,7 @@ func (r *release) listen(root, ctx workflow.Context) {
 			r.display.note(ctx, note)
 		}
 	})
-	listener{releaseOrders, r.isName, take, func() bool { return true }}.listen(root, ctx, r.resumed().Unread)
+	listener{releaseOrders, r.isName, take, func() bool { return true }, nil}.listen(root, ctx, r.resumed().Unread)
 }
 
 func (r *release) isName(word string) bool { return word == r.in.ID() || word == r.in.Name }
@@ -143,6 +143,10 @@ func (r *release) obey(ctx workflow.Context, order api.Order) api.Order {
 	}
 	r.orders.record = append(r.orders.record[max(len(r.orders.record)+1-model.KeptOrders, 0):], model.OnRecord(order))
 	r.display.notice = model.Notice(order, workflow.Now(ctx))
+	r.display.record = nil
+	for _, kept := range r.orders.record {
+		r.display.record = append(r.display.record, protocol.Entered{Order: kept})
+	}
 	r.display.show(ctx)
 	return order
 }

@@ -42,7 +42,7 @@ func (r *release) soak(ctx workflow.Context, done result) result {
 // soakOn takes the soak through the stage that it is at.
 func (r *release) soakOn(ctx workflow.Context, stopped func() bool) {
 	if r.trial.Stoppable() {
-		r.display.note(ctx, r.trial.Note(r.in.ID()))
+		r.display.note(ctx, r.trial.Note(r.in.Cluster.Address(r.in.Release)))
 	} else if r.trial.Outcome.Phase != "" && r.request.isLast(r.intent, r.trial.Trial.Subjects[0].Verb) {
 		r.display.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep, Message: r.trial.Outcome.Message, Rejected: true})
 	}

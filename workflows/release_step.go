@@ -80,8 +80,8 @@ func (r *release) begin(ctx workflow.Context, activity, title string) protocol.C
 		call.Rules.Provisional, call.Rules.Remedies = false, !r.intent.lock.Force
 	}
 	call.Run.Origin.Pipeline, call.RunAge = "", api.Duration(max(workflow.Now(ctx).Sub(r.in.Run.StartedAt), 0))
-	if activity != protocol.AcquireLock.Name && activity != protocol.RecordPending.Name {
-		call.Run.Origin = api.Origin{} // Only those write a record.
+	if !slices.Contains([]string{protocol.AcquireLock.Name, protocol.RecordPending.Name, protocol.CorrectDrift.Name}, activity) {
+		call.Run.Origin = api.Origin{} // Only those put it on record.
 	}
 	if activity == protocol.AcquireLock.Name || activity == protocol.RecordPending.Name || activity == protocol.RecordStatus.Name {
 		call.Orders = slices.DeleteFunc(slices.Concat(r.in.Orders, r.orders.record), func(o api.Order) bool { return o.Refused })

@@ -2,10 +2,13 @@ package workflows
 
 import (
 	"encoding/json"
+	"fmt"
+	"slices"
 	"strconv"
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -25,17 +28,37 @@ func rolloutWorkflow(root workflow.Context, input json.RawMessage) (protocol.Res
 }
 
 func rolloutPage(ctx workflow.Context, r *model.Rollout) page {
-	p := page{headline: "Rollout of " + r.Run.Stack, columns: []string{"Wave", "Cluster", "Phase", "Detail"}}
+	p := page{headline: r.Title(), columns: []string{"Wave", "Cluster", "Phase", "Detail"}}
 	p.links, p.linked = map[int]string{}, 1
 	if r.Awaited != 0 {
+		approve, reject := model.ApproveSignal(r.Approval), fmt.Sprint("reject-wave-", r.Awaited)
+		for _, signal := range [][2]string{{approve, "lets that wave do what is shown here"}, {reject, "ends the run before that wave"}} {
+			offer(ctx, signal[0], signal[1])
+			p.signals += teach(signal[0], signal[1])
+		}
 		p.approval = r.Approval
 	}
-	for i, m := range r.WorthALook() {
+	if r.MayBeUndone() && r.Undoing.Policy == "" {
+		p.signals += teach(string(api.ActionRollback), "undoes the run, and rejects its input")
+	}
+	if slices.ContainsFunc(r.Members, func(m *model.Member) bool { return m.Standing.Soaks() }) {
+		p.signals += teach(string(api.ActionSkip), "goes on without the soaks under way")
+	}
+	shown := r.Rows()
+	for i, m := range shown {
 		if m.Execution.RunID != "" {
 			p.links[i] = pageOf(ctx, m.Execution)
 		}
-		p.rows = append(p.rows, []string{strconv.Itoa(m.Status.Wave), m.Status.Name, string(m.Status.Phase), m.Status.Message})
+		row := []string{strconv.Itoa(m.Status.Wave), m.Status.Name, string(m.Status.Phase), m.Status.Message}
+		if m.State == model.MemberRunning && !m.Heard {
+			row[2], row[3] = string(api.PhaseWaiting), "its turn has come, and its workers have not told of any work yet"
+		}
+		p.rows = append(p.rows, row)
 	}
-	p.more, p.signals = len(r.Members)-len(p.rows), signalsHelp(rolloutOrders, "cluster or release")
+	for _, m := range r.Members {
+		p.troubles = append(p.troubles, m.Troubles...)
+	}
+	p.troubles, _ = protocol.FewTroubles(p.troubles)
+	p.more, p.signals = len(r.Members)-len(shown), p.signals+runSignals(rolloutOrders, "cluster or release")
 	return p
 }

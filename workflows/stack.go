@@ -5,6 +5,7 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -27,13 +28,20 @@ func stackWorkflow(root workflow.Context, input json.RawMessage) (protocol.Resul
 }
 
 func stackPage(ctx workflow.Context, s *model.Stack) page {
-	p := page{headline: s.Tally(), columns: []string{"Release", "Phase", "Step", "Detail"}, links: map[int]string{}}
-	for i, c := range s.WorthALook() {
-		if c.State == model.ChildRunning {
-			p.links[i] = pageOf(ctx, c.Execution)
-		}
-		p.rows = append(p.rows, []string{c.Status.ID(), string(c.Status.Phase), c.Status.Step, s.Detail(c)})
+	p := page{headline: s.Title(), columns: []string{"Release", "Phase", "Step", "Detail"}, links: map[int]string{}}
+	if s.Undo != nil && s.Undo.Deploy.RunID != "" {
+		p.undoes = pageOf(ctx, s.Undo.Deploy)
 	}
-	p.more, p.signals = len(s.Nodes)-len(p.rows), signalsHelp(stackOrders, "release")
+	shown, more := s.Rows()
+	for i, c := range shown {
+		if own := s.WorkflowOf(c); own.RunID != "" {
+			p.links[i] = pageOf(ctx, own)
+		}
+		p.rows = append(p.rows, []string{c.Status.ID(), s.PhaseWords(c.Status.Phase), c.Status.Step, s.Detail(c)})
+	}
+	p.more, p.signals = more, runSignals(stackOrders, "release")
+	if s.Stage == model.StageSoaking {
+		p.signals = teach(string(api.ActionSkip), "goes on without this soak") + p.signals
+	}
 	return p
 }

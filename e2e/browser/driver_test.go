@@ -139,6 +139,13 @@ func (b *browser) follow(text string) {
 	b.open(url)
 }
 
+// links returns those of the page's frames.
+func (b *browser) links() (all []string) {
+	const script = `return [...document.querySelectorAll("iframe")].flatMap(f => [...f.contentDocument.links]).map(a => a.href)`
+	b.e.Check(b.call(http.MethodPost, "/execute/sync", object{"script": script, "args": []string{}}, &all))
+	return all
+}
+
 func (b *browser) enter(xpath, text string) {
 	b.e.T.Helper()
 	b.e.Eventually(xpath+" takes text", func() bool { return b.try(xpath, "value", object{"text": text}) })

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/creack/pty"
-
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
 )
@@ -96,14 +94,7 @@ func TestApproveAsksOnATerminalAndShowsTheDiffOnRequest(t *testing.T) {
 	s := newEstate(t)
 	s.Stack("releases: [{name: web, chart: ./app}]\nenvironments: {production: {approval: {waves: [1]}, clusters: [{name: eu}]}}")
 	deploy := s.Start("deploy", "-e", "production")
-	answer := func(keys string) harness.Result {
-		terminal, stdin, err := pty.Open()
-		s.Check(err)
-		t.Cleanup(func() { _, _ = terminal.Close(), stdin.Close() })
-		_, err = terminal.WriteString(keys)
-		s.Check(err)
-		return s.Spawn(stdin, s.Binary, "approve", deploy.RunID()).Wait()
-	}
+	answer := func(keys string) harness.Result { return s.onTerminal(keys, "approve", deploy.RunID()) }
 	answer("diff\nno\n").Exits(3).Says("Wave 1 will do this", "message: hello", "Nothing was approved")
 	s.WantHistory("web", "")
 	answer("yes\n").Exits(0).Says("install").NeverSays("message: hello")

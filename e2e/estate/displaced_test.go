@@ -66,6 +66,20 @@ func TestAnUndoingLeavesARotatedPasswordAsItWas(t *testing.T) {
 				require.Equal(t, rotated, s.password(), values)
 			}
 
+			s.Write("app/templates/password.yaml", "")
+			asks("message=dropped")
+			s.deploy().Exits(1).Says("rolled-back")
+			require.Equal(t, rotated, s.password(), "what one undoing has put back is still somebody else's")
+
+			s.Write("app/templates/password.yaml", keptPassword)
+			asks("password=Zmlyc3Q=")
+			s.deployUpTo("eu").Kill()
+			s.rotate("dHdpY2U=")
+			asks("password=c2Vjb25k")
+			s.answer("eu", broken)
+			s.deploy().Exits(1).Says("rolled-back")
+			require.Equal(t, "dHdpY2U=", s.password(), "the last rotation counts")
+
 			asks("password=b3RoZXI=")
 			deploy := s.deployUpTo("eu")
 			s.rotate("bGF0ZXI=")
@@ -76,10 +90,55 @@ func TestAnUndoingLeavesARotatedPasswordAsItWas(t *testing.T) {
 	}
 }
 
+func TestARollbackByHandAfterAFailureIsAnUndoing(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/password.yaml", strings.Replace(keptPassword, ".Values.claim", "true", 1))
+	s.asks(oneWave, "name: db")
+	s.deploy().Exits(0)
+	s.rotate(rotated)
+	s.asks(oneWave, "name: db, test: true, set: [claim=true, password=bmV3, test.enabled=true, test.outcome=fail]")
+	s.deploy().Exits(1)
+	claim := s.claimOn("eu", "db")
+	s.Must("rollback", s.Namespace+"/db")
+	require.Equal(t, rotated, s.password())
+	require.Equal(t, claim, s.claimOn("eu", "db"))
+}
+
+func TestADroppedPasswordOutlastsThePruningOfRecordsUnlessItHasComeBack(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/password.yaml", keptPassword)
+	const undoing, fails = undoes + ", " + oneWave, "migration.enabled=true, migration.outcome=fail"
+	s.asks(undoing, "name: db")
+	s.deploy().Exits(0)
+	s.asks(undoing, "name: db, set: [claim=true]")
+	deploy := s.deployUpTo("eu")
+	first := s.password()
+	s.answer("eu", broken)
+	deploy.Wait().Exits(1)
+	s.asks(undoing, "name: db, maxHistory: 2, set: ["+fails+"]")
+	s.deploy().Exits(1)
+	owners := s.Kubectl("get", "secret", "helmflow.displaced.db", "-o", "jsonpath={.metadata.ownerReferences[*].name}")
+	require.Equal(t, "sh.helm.release.v1.db.v3 sh.helm.release.v1.db.v4", owners)
+	s.asks(undoing, "name: db, set: [claim=true, message=mended]")
+	s.answer("eu", healthy)
+	s.deploy().Exits(0)
+	require.Equal(t, first, s.password())
+
+	s.asks(undoing, "name: db, set: [message=drops]")
+	s.answer("eu", broken)
+	s.deploy().Exits(1)
+	s.Kubectl("patch", "secret", "db", "-p", `{"data": {"password": null}}`)
+	s.asks(undoing, "name: db, set: [claim=true, message=anew]")
+	s.answer("eu", healthy)
+	s.deploy().Exits(0)
+	require.NotEqual(t, first, s.password(), "somebody has removed it, for the chart to make another")
+}
+
 func TestAnUndoingGivesBackWhatAnAdoptionHasWrittenOver(t *testing.T) {
 	for name, fails := range map[string]string{
-		"in its soak":    "",
-		"at its install": ", onInstallFailure: uninstall, test: true, values: [{test: {enabled: true, outcome: fail}}]",
+		"in its soak":      "",
+		"and is destroyed": ", wait: true",
+		"at its install":   ", onInstallFailure: uninstall, test: true, values: [{test: {enabled: true, outcome: fail}}]",
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
@@ -97,6 +156,9 @@ func TestAnUndoingGivesBackWhatAnAdoptionHasWrittenOver(t *testing.T) {
 			s.asks(undoes+", "+oneWave, "name: db, takeOwnership: true, set: [adopts=true]"+fails)
 			s.answer("eu", broken)
 			s.deploy().Exits(1)
+			if name == "and is destroyed" {
+				s.Must("destroy", "--yes")
+			}
 			require.JSONEq(t, `{"password": "`+rotated+`"}`, s.Kubectl("get", "secret", "db", "-o", "jsonpath={.data}"))
 			require.Equal(t, "old", s.Kubectl("get", "configmap", "settings", "-o", "jsonpath={.data.mode}{.metadata.labels.tier}"))
 		})

@@ -300,3 +300,16 @@ func TestASoakProvesNoDaemonSetThatItsRevisionHasTakenOffAllNodes(t *testing.T) 
 	r.asks("5m", "{name: agent, chart: ./agent, set: [os=none]}")
 	r.Start("deploy").Await("has no pod of this revision")
 }
+
+func TestAFixThatNothingWaitsForIsNotBlamedForThePodThatItReplaces(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("api", deployment(app(
+		"[ $VERSION = 2 ] || exit 7; sleep 3; touch /tmp/up; "+sleeps,
+		probe("readiness", "[ -e /tmp/up ]"), "env: [{name: VERSION, value: {{ quote .Values.version }} }]",
+	)))
+	r.asks("", "{name: api, chart: ./api, wait: false, set: [version=1]}")
+	r.Must("deploy")
+	r.Kubectl("wait", "pod", "-l", "app=api", "--for", "jsonpath={.status.containerStatuses[0].restartCount}=1", "--timeout", "2m")
+	r.asks("2s, unknowns: 99", "{name: api, chart: ./api, wait: false, set: [version=2]}")
+	r.Must("deploy")
+}

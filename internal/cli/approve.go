@@ -61,7 +61,7 @@ func (o *approveOptions) command(cmd *cobra.Command) *cobra.Command {
 }
 
 func (o *approveOptions) approve(ctx context.Context, a *app, id string) error {
-	s, run, err := a.connectToRun(ctx, &o.target, id)
+	s, run, err := a.connectToRun(ctx, &o.target, id, control.Filter{})
 	if err != nil {
 		return err
 	}
@@ -76,6 +76,13 @@ func (o *approveOptions) approve(ctx context.Context, a *app, id string) error {
 	result := sent{Signal: api.SignalApprove, Approval: shown}
 	if err := a.order(ctx, &result, run, signal); err != nil {
 		return err
+	}
+	if shown != nil && len(result.Answers) > 0 {
+		if again := run.AskedAgain(ctx, shown); again != nil {
+			const asks = "%sWave %d would now do more than you have approved, and has not started; to approve that: helmflow approve %s"
+			result.Approval, result.AsksAgain = again, true
+			return cmp.Or(a.printSent(o.output, result, fmt.Sprintf(asks, report.Approval(again), again.Wave, id)), error(exitCode(exitCancelled)))
+		}
 	}
 	return a.printSent(o.output, result, fmt.Sprintf("Approved wave %d of the run %s", signal.Wave, id))
 }
@@ -127,14 +134,14 @@ func (o *approveOptions) review(ctx context.Context, a *app, run *control.Run, w
 			return nil
 		case "diff":
 		default:
-			a.sayf("Nothing was approved; the run waits on, and \"helmflow reject\" ends it")
+			a.sayf("Nothing was approved, and the run waits on; to end it: helmflow reject %s", run.ID)
 			return exitCode(exitCancelled)
 		}
 	}
 }
 
 func (o *approveOptions) reject(ctx context.Context, a *app, id string) error {
-	s, run, err := a.connectToRun(ctx, &o.target, id)
+	s, run, err := a.connectToRun(ctx, &o.target, id, control.Filter{})
 	if err != nil {
 		return err
 	}

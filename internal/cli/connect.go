@@ -17,7 +17,6 @@ import (
 	"github.com/helmflow/helmflow/internal/local/backend"
 	"github.com/helmflow/helmflow/internal/local/statedir"
 	"github.com/helmflow/helmflow/internal/run/control"
-	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/tuning"
 )
 
@@ -53,12 +52,16 @@ type targetFlags struct {
 	kube                         kubeFlags
 	cluster                      string
 	workerTimeout, leaseDuration api.Duration
+	// prefixed says that the cluster stood before a release's name, and flagged reports whether --cluster was given.
+	prefixed bool
+	flagged  func() bool
 }
 
 func (t *targetFlags) add(cmd *cobra.Command) {
 	t.temporalFlags.add(cmd)
 	flags := cmd.Flags()
 	t.kube.add(flags)
+	t.flagged = func() bool { return flags.Changed("cluster") }
 	flags.StringVarP(&t.kube.namespace, "namespace", "n", "", "namespace of releases that name none")
 	flags.StringVar(&t.cluster, "cluster", "", "cluster to work on: its workers' name, a kubeconfig context in local mode, or one of an environment's")
 	flags.Var(duration{&t.workerTimeout}, "worker-timeout", "how long to wait for a cluster's workers in shared mode (default 6s)")
@@ -140,6 +143,3 @@ func (a *app) connectLocal(ctx context.Context, t *targetFlags, work bool) (*ses
 		ui: func() string { return workflowsPage(b.UIURL(), statedir.Namespace) },
 	}, nil
 }
-
-// target resolves the one cluster of a command that has no stack file.
-func (s *session) target(t *targetFlags) (protocol.Cluster, error) { return s.Cluster(t.cluster, "") }

@@ -34,6 +34,7 @@ command again finishes whatever a killed one left.`,
 	}
 	o.add(cmd)
 	o.run.add(cmd)
+	o.run.addReason(cmd)
 	o.restraint.add(cmd)
 	cmd.Flags().Lookup("override").Usage += "; with --from, also deploy sources that differ"
 	cmd.Flags().UintVar(&o.concurrency, "concurrency", 0, "most releases open at once, waiting ones included (default: only work is limited)")

@@ -42,6 +42,7 @@ you pass --purge. A release that another stack owns is refused.`,
 	o.stack.add(cmd)
 	o.target.add(cmd)
 	o.run.add(cmd)
+	o.run.addReason(cmd)
 	o.restraint.add(cmd)
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "only show what would be deleted, and what would stay")

@@ -100,7 +100,7 @@ func (o *driftOptions) schedule(ctx context.Context, a *app, s *session, stacks 
 		if err != nil {
 			return err
 		} else if len(removed) == 0 {
-			return control.Inputf("there is no schedule %s; \"helmflow drift --every 10m\" makes one", s.DriftSchedule(stacks[0]).ID)
+			return control.Inputf("there is no schedule %s; --every makes one", s.DriftSchedule(stacks[0]).ID)
 		}
 		result.Schedules, result.State, stacks = removed, "removed", nil
 	}

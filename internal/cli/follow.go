@@ -31,12 +31,17 @@ type runFlags struct {
 	output, onInterrupt choice
 	detach              bool
 	junit               string
+	reason              reason
 }
 
 func (f *runFlags) add(cmd *cobra.Command) {
 	f.addReports(cmd)
 	cmd.Flags().BoolVar(&f.detach, "detach", false, "print the run's ID and return; shared mode only")
 	f.onInterrupt.add(cmd, "on-interrupt", "", "what Ctrl-C does (default: cancel in local mode, detach in shared mode)", interruptCancels, interruptDetaches)
+}
+
+func (f *runFlags) addReason(cmd *cobra.Command) {
+	cmd.Flags().Var(&f.reason, "reason", "why, for the history and the notifications")
 }
 
 func (f *runFlags) addReports(cmd *cobra.Command) {
@@ -85,7 +90,7 @@ func (a *app) awaitNotifications(ctx context.Context, s *session, id string, rec
 	}
 	for _, line := range pending {
 		if s.local {
-			a.sayf("Warning: %s; this command waits no longer, and nothing will send them", line)
+			a.sayf("Warning: %s; this command waits no longer, and the next one with these receivers sends them", line)
 		} else {
 			a.sayf("Warning: %s; the workers go on trying", line)
 		}
@@ -97,6 +102,7 @@ func (a *app) run(ctx context.Context, s *session, request control.Request, f ru
 	if f.detach && s.local {
 		return api.RunStatus{}, control.Inputf("--detach needs shared mode: in local mode this command is the worker")
 	}
+	request.Origin.Reason = cmp.Or(string(f.reason), request.Origin.Reason)
 	for _, stack := range request.Stacks() {
 		a.releases.Add(int64(len(stack.Releases)))
 	}

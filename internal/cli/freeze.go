@@ -25,6 +25,7 @@ type freezeOptions struct {
 	reason reason
 	by     string
 	until  string
+	whole  bool
 }
 
 func newFreeze(a *app) *cobra.Command {
@@ -38,10 +39,10 @@ Work that has started finishes. Rollbacks and remediation are never held.
 It guards against mistakes: --override goes through, and Helm and kubectl do not see it.`,
 		Example: `  helmflow freeze -e production --reason "incident 4711"
   helmflow freeze -e production -l tier=backend --reason "moving the database" --until 2h
-  helmflow freeze shop/api --reason "audit" --until 2027-01-04`,
+  helmflow freeze shop/api --reason "audit" --until 2027-01-04
+  helmflow freeze -A --cluster prod-eu --reason "etcd is being restored"`,
 	})
-	cmd.Flags().Var(&o.reason, "reason", "why, for whoever runs into it (required)")
-	cmd.Flags().StringVar(&o.by, "by", "", "who asks (default: the CI system's actor, or $USER)")
+	cmd.Flags().Lookup("reason").Usage = "why, for whoever runs into it (required)"
 	cmd.Flags().StringVar(&o.until, "until", "", `when it ends: 2h, 2027-01-04, "2027-01-04 09:00" or 2027-01-04T09:00:00Z (default: never)`)
 	return cmd
 }
@@ -58,38 +59,37 @@ func newUnfreeze(a *app) *cobra.Command {
 func (o *freezeOptions) command(a *app, question protocol.Question, cmd *cobra.Command) *cobra.Command {
 	cmd.Use = string(question) + " [NAMESPACE/NAME...]"
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) > 0 && slices.ContainsFunc([]string{"environment", "selector", "file"}, cmd.Flags().Changed) {
-			return control.Inputf("name releases, or choose them from a stack file with -f, -e and -l, but not both")
+		if len(args) > 0 && slices.ContainsFunc([]string{"environment", "selector", "file", "all-namespaces"}, cmd.Flags().Changed) {
+			return control.Inputf("name releases, or choose them with -A, or from a stack file with -f, -e and -l, but not both")
 		}
 		return o.do(cmd.Context(), a, question, args)
 	}
 	o.stack.add(cmd)
 	o.target.add(cmd)
 	o.output.addOutput(cmd)
+	addWhole(cmd, &o.whole)
+	cmd.Flags().Var(&o.reason, "reason", "why, for the history and the notifications")
+	cmd.Flags().StringVar(&o.by, "by", "", "who asks (default: the CI system's actor, or $USER)")
 	return cmd
 }
 
 func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Question, names []string) error {
-	resolved, err := o.choose(ctx, a, names)
+	resolved, err := o.choose(ctx, a, question, names)
 	if err != nil {
 		return err
 	}
-	terms := protocol.Terms{Selection: strings.Join(slices.Sorted(slices.Values(slices.Concat(names, o.stack.Selectors))), " or ")}
-	if question == protocol.QuestionFreeze {
-		if terms.Freeze, err = o.freeze(resolved.Windows); err != nil {
-			return err
-		}
+	terms := protocol.Terms{Selection: o.selection(resolved)}
+	if terms.Freeze, err = o.freeze(question, resolved.Windows); err != nil {
+		return err
 	}
-	s, request, err := a.connectFor(ctx, &o.target, resolved, api.OperationDeploy)
+	s, err := a.connect(ctx, &o.target, true)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	stacks := request.Stacks()
-	if len(names) > 0 {
-		if err := s.wantInstalled(ctx, stacks[0], question); err != nil {
-			return err
-		}
+	stacks, err := o.stacks(ctx, s, question, resolved)
+	if err != nil {
+		return err
 	}
 	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
 		findings, err := s.setFreeze(ctx, stack, question, terms)
@@ -104,7 +104,41 @@ func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Questi
 	result := struct {
 		Releases []protocol.Finding `json:"releases"`
 	}{findings}
-	return cmp.Or(a.print(o.output, result, func() error { return report.Freezes(a.stdout, findings) }), exitWith(exitOfFindings(findings)))
+	err = a.print(o.output, result, func() error { return report.Freezes(a.stdout, findings) })
+	a.announceFreeze(ctx, s, resolved, stacks, freezeNews(question, *terms.Freeze, findings))
+	return cmp.Or(err, exitWith(exitOfFindings(findings)))
+}
+
+// selection is as in protocol.Terms.
+func (o *freezeOptions) selection(resolved *stackfile.Resolved) string {
+	if o.whole {
+		return protocol.WholeCluster
+	}
+	chosen := slices.Clone(o.stack.Selectors)
+	for i := 0; resolved.Name == "" && i < len(resolved.Clusters[0].Stack.Releases); i++ {
+		chosen = append(chosen, resolved.Clusters[0].Stack.Releases[i].ID())
+	}
+	return strings.Join(slices.Sorted(slices.Values(chosen)), " or ")
+}
+
+func (o *freezeOptions) stacks(ctx context.Context, s *session, question protocol.Question, resolved *stackfile.Resolved) ([]*control.Stack, error) {
+	if resolved.Name != "" {
+		request, err := s.request(resolved, api.OperationDeploy)
+		return request.Stacks(), err
+	}
+	if o.whole {
+		stack, err := s.wholeCluster(ctx, &o.target, protocol.QuestionInstalled)
+		if err == nil && len(stack.Releases) == 0 && question == protocol.QuestionFreeze {
+			err = control.Inputf("the cluster has no release to freeze")
+		}
+		return []*control.Stack{stack}, err
+	}
+	cluster, err := s.target(ctx, &o.target)
+	if err != nil {
+		return nil, err
+	}
+	stack := &control.Stack{Target: cluster, Stack: resolved.Clusters[0].Stack}
+	return []*control.Stack{stack}, s.wantInstalled(ctx, stack, question)
 }
 
 func (s *session) setFreeze(ctx context.Context, stack *control.Stack, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
@@ -128,27 +162,33 @@ func (s *session) wantInstalled(ctx context.Context, stack *control.Stack, quest
 	return err
 }
 
-// choose reads the stack file, unless releases are named.
-func (o *freezeOptions) choose(ctx context.Context, a *app, names []string) (*stackfile.Resolved, error) {
-	if o.stack.StructureOnly = true; len(names) == 0 {
+// choose reads the stack file, unless releases are named or all are meant. The result then has no name.
+func (o *freezeOptions) choose(ctx context.Context, a *app, question protocol.Question, names []string) (*stackfile.Resolved, error) {
+	if len(names) == 0 && !o.whole {
+		o.stack.StructureOnly, o.stack.Notifies, o.stack.NotifiesIfItCan, o.stack.Only = true, true, true, api.EventFrozen
+		if question == protocol.QuestionUnfreeze {
+			o.stack.Only = api.EventUnfrozen
+		}
 		return a.load(ctx, o.stack, &o.target)
 	}
-	cluster := stackfile.Cluster{Name: o.target.cluster}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+	var cluster stackfile.Cluster
+	for _, name := range names {
 		release, err := releaseArgument(name, &o.target)
 		if err != nil {
 			return nil, err
 		}
-		cluster.Stack.Releases = append(cluster.Stack.Releases, release)
+		if !slices.ContainsFunc(cluster.Stack.Releases, func(other api.Release) bool { return other.ID() == release.ID() }) {
+			cluster.Stack.Releases = append(cluster.Stack.Releases, release)
+		}
 	}
 	return &stackfile.Resolved{Clusters: []stackfile.Cluster{cluster}}, nil
 }
 
 // freeze reads a time in the zone of the environment's windows, and else in this machine's.
-func (o *freezeOptions) freeze(windows *api.Windows) (*protocol.Freeze, error) {
+func (o *freezeOptions) freeze(question protocol.Question, windows *api.Windows) (*protocol.Freeze, error) {
 	now, zone := time.Now().Truncate(time.Second), time.Local
-	freeze := &protocol.Freeze{By: protocol.Brief(cmp.Or(o.by, ci.Origin().Actor)), Reason: protocol.Brief(string(o.reason)), Since: now.UTC()}
-	if freeze.Reason == "" {
+	freeze := &protocol.Freeze{By: control.Words(cmp.Or(o.by, ci.Origin().Actor)), Reason: control.Words(string(o.reason)), Since: now.UTC()}
+	if freeze.Reason == "" && question == protocol.QuestionFreeze {
 		return nil, control.Inputf("a freeze needs --reason: whoever runs into it will read that")
 	} else if o.until == "" {
 		return freeze, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 type graphOptions struct {
@@ -43,7 +44,7 @@ that run's releases with their phases and times, and its critical path.`,
 // subject returns the run, or the stack file as one that has not started.
 func (o *graphOptions) subject(ctx context.Context, a *app, args []string) (api.RunStatus, error) {
 	if len(args) == 1 {
-		s, run, err := a.connectToRun(ctx, &o.target, args[0])
+		s, run, err := a.connectToRun(ctx, &o.target, args[0], control.Filter{})
 		if err != nil {
 			return api.RunStatus{}, err
 		}

@@ -19,13 +19,48 @@ type surveyFlags struct {
 	target targetFlags
 	output choice
 	all    bool
+	// whole says that there is no stack file, and all of one cluster is meant.
+	whole bool
+}
+
+// addWhole adds -A to a command that has the flags of a stack.
+func addWhole(cmd *cobra.Command, whole *bool) {
+	cmd.Flags().BoolVarP(whole, "all-namespaces", "A", false, "every release of the cluster, with no stack file")
+	for _, other := range []string{"file", "environment", "selector", "namespace", "all-environments"} {
+		if cmd.Flags().Lookup(other) != nil {
+			cmd.MarkFlagsMutuallyExclusive("all-namespaces", other)
+		}
+	}
+}
+
+// wholeCluster returns the stack of all that a cluster answers to a question.
+func (s *session) wholeCluster(ctx context.Context, t *targetFlags, question protocol.Question) (*control.Stack, error) {
+	cluster, err := s.target(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	stack := &control.Stack{Target: cluster}
+	return stack, s.AddKnown(ctx, stack, question)
+}
+
+// load reads the structure of each environment to look at.
+func (f *surveyFlags) load(ctx context.Context, a *app) (all []*stackfile.Resolved, _ error) {
+	for _, stack := range f.environments(a) {
+		stack.StructureOnly = true
+		resolved, err := a.load(ctx, stack, &f.target)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, resolved)
+	}
+	return all, nil
 }
 
 func (f *surveyFlags) add(cmd *cobra.Command) {
 	f.stack.add(cmd)
 	f.target.add(cmd)
 	f.output.addOutput(cmd)
-	cmd.Flags().BoolVarP(&f.all, "all-environments", "A", false, "look at every environment")
+	cmd.Flags().BoolVar(&f.all, "all-environments", false, "look at every environment")
 	cmd.MarkFlagsMutuallyExclusive("all-environments", "environment")
 	cmd.MarkFlagsMutuallyExclusive("all-environments", "cluster")
 }
@@ -90,30 +125,37 @@ func newList(a *app) *cobra.Command {
 and who deployed it when. It asks the clusters, so it works from any machine, and
 needs no charts, values or keys.`,
 		Example: `  helmflow list -e production
-  helmflow list --all-environments -l name=api -o json`,
+  helmflow list --all-environments -l name=api -o json
+  helmflow list -A --cluster prod-eu`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.list(cmd.Context(), &o) },
 	}
 	o.add(cmd)
+	addWhole(cmd, &o.whole)
 	return cmd
 }
 
-func (a *app) list(ctx context.Context, o *surveyFlags) error {
-	var all []*stackfile.Resolved
-	for _, stack := range o.environments(a) {
-		stack.StructureOnly = true
-		resolved, err := a.load(ctx, stack, &o.target)
-		if err != nil {
+func (a *app) list(ctx context.Context, o *surveyFlags) (err error) {
+	all := []*stackfile.Resolved{{}}
+	if !o.whole {
+		if all, err = o.load(ctx, a); err != nil {
 			return err
 		}
-		all = append(all, resolved)
 	}
 	s, err := a.connect(ctx, &o.target, true)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	answers, err := s.askAll(ctx, all, protocol.QuestionList, (*control.Stack).Names)
+	answers := make([][]protocol.Finding, 1)
+	if o.whole {
+		var stack *control.Stack
+		if stack, err = s.wholeCluster(ctx, &o.target, protocol.QuestionInstalled); err == nil {
+			answers[0], err = s.Inspect(ctx, stack, protocol.QuestionList)
+		}
+	} else {
+		answers, err = s.askAll(ctx, all, protocol.QuestionList, (*control.Stack).Names)
+	}
 	if err != nil {
 		return err
 	}

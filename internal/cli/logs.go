@@ -162,9 +162,12 @@ func (o *logsOptions) source(ctx context.Context, a *app, s *session, target str
 // places returns a stack of that one release for each cluster to ask.
 func (o *logsOptions) places(ctx context.Context, a *app, s *session, target string) (stacks []*control.Stack, _ error) {
 	if o.stack.Environment == "" {
-		release, err := releaseArgument(target, &o.target)
-		cluster, clusterErr := s.target(&o.target)
-		return []*control.Stack{{Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}}}, cmp.Or(err, clusterErr)
+		stack, err := s.only(ctx, target, &o.target)
+		return []*control.Stack{stack}, err
+	}
+	target, err := o.target.takeCluster(target)
+	if err != nil {
+		return nil, err
 	}
 	o.stack.StructureOnly = true
 	resolved, err := a.load(ctx, o.stack, &o.target)

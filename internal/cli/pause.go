@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/control"
 )
 
 func newPause(a *app) *cobra.Command {
@@ -32,7 +33,7 @@ func newHold(a *app, name string, cmd *cobra.Command) *cobra.Command {
 		output choice
 	)
 	do := func(ctx context.Context, id string) error {
-		s, run, err := a.connectToRun(ctx, &f.target, id)
+		s, run, err := a.connectToRun(ctx, &f.target, id, control.Filter{})
 		if err != nil {
 			return err
 		}

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 type remediateOptions struct {
@@ -18,6 +21,7 @@ type remediateOptions struct {
 	run    runFlags
 	action choice
 	policy api.Policy
+	yes    bool
 }
 
 func newRemediate(a *app) *cobra.Command {
@@ -28,13 +32,16 @@ func newRemediate(a *app) *cobra.Command {
 		Long: `Send force-remediate to a run. For a release that no run is working on, start a
 repair instead, which needs no stack file and no chart.
 
-  unblock    take over a lock or another tool's pending revision now, cut a backoff
-             short, or retry a paused release; a repair closes the stuck revision
-  retry      make a new revision, replacing hooks that still run
-  rollback   return to the last good revision
-  uninstall  remove the release
-  skip       give the release up, and let its dependents go on
-  extend     start the current timeout anew`,
+  unblock     take over a lock or another tool's pending revision now, cut a
+              backoff short, or retry a paused release; a repair closes the
+              stuck revision
+  retry       make a new revision, replacing hooks that still run; a repair
+              repeats the newest revision, with its hooks
+  rollback    return to the last good revision
+  uninstall   remove the release; on a terminal it asks first
+  skip        give the release up, and let its dependents go on
+  extend      start the current timeout anew
+  stop-hooks  delete a failed revision's hooks that still run, and no more`,
 		Example: `  helmflow remediate shop/api
   helmflow remediate shop/api --action rollback --reason "bad migration"
   helmflow remediate shop-1225-101500-k3fx --release db --action extend`,
@@ -45,7 +52,8 @@ repair instead, which needs no stack file and no chart.
 	o.addAsker(cmd)
 	o.run.add(cmd)
 	o.action.value = string(api.ActionUnblock)
-	o.action.add(cmd, "action", "", "what to do", "unblock", "retry", "rollback", "uninstall", "skip", "extend")
+	o.action.add(cmd, "action", "", "what to do", "unblock", "retry", "rollback", "uninstall", "skip", "extend", "stop-hooks")
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask before an uninstall")
 	cmd.Flags().StringVar(&o.signal.Release, "release", "", "the release of the run to act on")
 	cmd.Flags().Var(duration{&o.policy.Timeout}, "timeout", "how long a repair waits for each hook and for readiness (default 5m)")
 	return cmd
@@ -53,6 +61,9 @@ repair instead, which needs no stack file and no chart.
 
 func (o *remediateOptions) do(ctx context.Context, a *app, target string) error {
 	o.signal.Action = api.Action(o.action.value)
+	if err := o.confirm(ctx, a, target); err != nil {
+		return err
+	}
 	s, err := a.connect(ctx, &o.target, strings.Contains(target, "/"))
 	if err != nil {
 		return err
@@ -65,6 +76,10 @@ func (o *remediateOptions) do(ctx context.Context, a *app, target string) error 
 	if len(addressees) == 0 {
 		return o.repair(ctx, a, s, target)
 	}
+	if o.signal.Action == api.ActionStopHooks {
+		const busy = "the run %s is working on it, which deletes such hooks and goes on: helmflow remediate %s --action retry"
+		return control.Inputf(busy, addressees[0].run.ID, addressees[0].address(target))
+	}
 	// Of several runs, an action is for the one that is at work, not for those in line behind it.
 	atWork := slices.DeleteFunc(slices.Clone(addressees), func(to addressee) bool { return to.release.Phase == api.PhaseWaiting })
 	if len(atWork) > 0 && o.signal.Action != api.ActionUnblock {
@@ -75,7 +90,8 @@ func (o *remediateOptions) do(ctx context.Context, a *app, target string) error 
 		// A rollout may yet undo the release, which a skip would leave out.
 		undoable := to.release.Cluster != "" && o.signal.Action == api.ActionSkip
 		if to.release.Phase.Final() && to.signal.Cluster == to.release.Cluster && !undoable {
-			return control.Inputf("%s has already ended %s in that run; to repair it: helmflow remediate %[1]s --action %[3]s", to.release.ID(), to.release.Phase, o.signal.Action)
+			const ended = "%s has already ended %s in that run; to repair it: helmflow remediate %s --action %s"
+			return control.Inputf(ended, to.release.ID(), to.release.Phase, to.address(target), o.signal.Action)
 		}
 		if err := a.order(ctx, &result, to.run, to.signal); err != nil {
 			return err
@@ -89,15 +105,29 @@ func (o *remediateOptions) repair(ctx context.Context, a *app, s *session, targe
 	if action := o.signal.Action; action == api.ActionSkip || action == api.ActionExtend {
 		return control.Inputf("no run is working on %s, so there is nothing to %s", target, action)
 	}
-	release, err := releaseArgument(target, &o.target)
-	cluster, clusterErr := s.target(&o.target)
-	if err = cmp.Or(err, clusterErr); err != nil {
+	stack, err := s.only(ctx, target, &o.target)
+	if err != nil {
 		return err
 	}
-	release.Policy = keepingHistory(o.policy)
-	request := single(api.OperationRepair, &control.Stack{Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}})
+	stack.Releases[0].Policy = keepingHistory(o.policy)
+	request := single(api.OperationRepair, stack)
 	request.Asked = o.payload()
+	request.Origin.Actor, request.Origin.Reason = request.Asked.By, request.Asked.Reason
+	a.addAudience(ctx, s, &request, o.signal.Action == api.ActionRollback || o.signal.Action == api.ActionUninstall)
 	return a.carryOut(ctx, s, request, o.run)
+}
+
+// confirm asks before an uninstall, where there is somebody to ask.
+func (o *remediateOptions) confirm(ctx context.Context, a *app, target string) error {
+	if o.signal.Action != api.ActionUninstall || o.yes || !term.IsTerminal(int(os.Stdin.Fd())) {
+		return nil
+	}
+	what := protocol.Joined(" of the run ", o.signal.Release, target)
+	if a.prompt(ctx, "This uninstalls "+what+", and deletes its objects and their data. Type yes to go on.") == "yes" {
+		return nil
+	}
+	a.sayf("Nothing was uninstalled")
+	return exitCode(exitCancelled)
 }
 
 // keepingHistory keeps every revision: a command with no stack file cannot know how many are wanted.

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"strconv"
 
@@ -47,6 +46,7 @@ and so are those that it needs.`,
 	}
 	o.target.add(cmd)
 	o.run.add(cmd)
+	o.run.addReason(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&o.of, "run", "", "the run to undo")
 	flags.Var(duration{&o.policy.Timeout}, "timeout", "how long to wait for each hook and for readiness (default 5m)")
@@ -78,6 +78,7 @@ func (o *rollbackOptions) do(ctx context.Context, a *app, args []string) error {
 		return o.preview(ctx, a, s, request.Stacks())
 	}
 	request.Origin = ci.Origin()
+	a.addAudience(ctx, s, &request, true)
 	return a.carryOut(ctx, s, request, o.run)
 }
 
@@ -99,20 +100,19 @@ func (o *rollbackOptions) request(ctx context.Context, s *session, args []string
 		}
 		return s.Undo(ctx, run)
 	}
-	release, err := releaseArgument(args[0], &o.target)
-	cluster, clusterErr := s.target(&o.target)
-	if err = cmp.Or(err, clusterErr); err != nil {
+	stack, err := s.only(ctx, args[0], &o.target)
+	if err != nil {
 		return control.Request{}, err
 	}
+	release := &stack.Releases[0]
 	var target protocol.Target
 	if len(args) == 2 {
 		if target.Revision, err = strconv.Atoi(args[1]); err != nil || target.Revision < 0 {
-			return control.Request{}, control.Inputf("%q is not a revision; \"helmflow status %s\" lists them", args[1], release.ID())
+			return control.Request{}, control.Inputf("%q is not a revision; to list them: helmflow status %s", args[1], stack.Target.Address(*release))
 		}
 	}
 	release.Policy = o.policy
 	release.Wait, release.MaxHistory = &o.wait, &o.keep
-	return single(api.OperationRollback, &control.Stack{
-		Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}, Rollbacks: map[string]protocol.Target{release.ID(): target},
-	}), nil
+	stack.Rollbacks = map[string]protocol.Target{release.ID(): target}
+	return single(api.OperationRollback, stack), nil
 }

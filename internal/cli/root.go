@@ -108,7 +108,7 @@ Exit codes: 0 done, 1 failed, 2 bad input, 3 cancelled or superseded,
 		commands []*cobra.Command
 	}{
 		{"Change releases:", []*cobra.Command{newDeploy(a), newUpgrade(a), newRollback(a), newDestroy(a)}},
-		{"Look:", []*cobra.Command{newPlan(a), newDrift(a), newList(a), newOutdated(a), newStatus(a), newRuns(a), newLogs(a)}},
+		{"Look:", []*cobra.Command{newPlan(a), newDrift(a), newList(a), newHistory(a), newOutdated(a), newStatus(a), newRuns(a), newLogs(a)}},
 		{"Look, with no cluster:", []*cobra.Command{newValidate(a), newTemplate(a), newGraph(a)}},
 		{"Steer a run:", []*cobra.Command{newCancel(a), newRemediate(a), newApprove(a), newReject(a), newPause(a), newResume(a)}},
 		{"Stop changes:", []*cobra.Command{newFreeze(a), newUnfreeze(a)}},
@@ -118,8 +118,10 @@ Exit codes: 0 done, 1 failed, 2 bad input, 3 cancelled or superseded,
 		for _, command := range group.commands {
 			command.GroupID = group.title
 			root.AddCommand(command)
+			a.addCompletion(command)
 		}
 	}
+	groupFlags(root)
 	return root
 }
 

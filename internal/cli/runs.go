@@ -21,6 +21,7 @@ func newRuns(a *app) *cobra.Command {
 		output choice
 		filter control.Filter
 		phases []string
+		since  moment
 	)
 	cmd := &cobra.Command{
 		Use:   "runs",
@@ -39,6 +40,13 @@ func newRuns(a *app) *cobra.Command {
 				}
 				filter.Phases = append(filter.Phases, api.Phase(phase))
 			}
+			if !cmd.Flags().Changed("cluster") {
+				filter.Cluster = ""
+			}
+			if at := strings.LastIndex(filter.Release, ":"); at >= 0 {
+				filter.Cluster, filter.Release = filter.Release[:at], filter.Release[at+1:]
+			}
+			filter.Since = since.Time
 			s, err := a.connect(cmd.Context(), &target, false)
 			if err != nil {
 				return err
@@ -56,6 +64,9 @@ func newRuns(a *app) *cobra.Command {
 	cmd.Flags().StringVar(&filter.Stack, "stack", "", "only the runs of this stack")
 	cmd.Flags().StringVarP(&filter.Environment, "environment", "e", "", "only the runs of this environment")
 	cmd.Flags().StringSliceVar(&phases, "phase", nil, "only the runs with one of these outcomes, such as failed,rolled-back")
+	cmd.Flags().StringVar(&filter.Release, "release", "", "only the runs that have selected this release")
+	cmd.Flags().StringVar(&filter.Cluster, "cluster", "", "only the runs on this cluster")
+	cmd.Flags().Var(&since, "since", "only the runs that have started since then: "+momentUsage)
 	cmd.Flags().BoolVar(&filter.Open, "open", false, "only the runs that have not ended")
 	cmd.Flags().IntVar(&filter.Limit, "limit", 20, "most runs to list; 0 lists all")
 	return cmd

@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // signalFlags are shared by the commands that send an order.
@@ -37,6 +38,16 @@ type addressee struct {
 	signal api.Signal
 	// release is where the addressed release stands, if there is one.
 	release api.ReleaseStatus
+	// cluster is the release's.
+	cluster protocol.Cluster
+}
+
+// address names the release to any command, or is what the user has named if there is none.
+func (to addressee) address(named string) string {
+	if to.release.Name == "" {
+		return named
+	}
+	return to.cluster.Address(api.Release{Namespace: to.release.Namespace, Name: to.release.Name})
 }
 
 // String names what the signal is for.
@@ -65,7 +76,7 @@ func (f *signalFlags) addressees(ctx context.Context, s *session, target string)
 		return nil, err
 	}
 	// With no cluster named, a shared run may be on any.
-	cluster, err := s.target(&f.target)
+	cluster, err := s.target(ctx, &f.target)
 	if err != nil && (s.local || f.target.cluster != "") {
 		return nil, err
 	}
@@ -77,7 +88,7 @@ func (f *signalFlags) addressees(ctx context.Context, s *session, target string)
 		}
 		signal := f.payload()
 		signal.Release, signal.Cluster = release.ID(), e.Release.Cluster
-		all = append(all, addressee{e.Run, signal, e.Release})
+		all = append(all, addressee{e.Run, signal, e.Release, e.Cluster})
 	}
 	return all, err
 }
@@ -85,6 +96,10 @@ func (f *signalFlags) addressees(ctx context.Context, s *session, target string)
 // within checks --release and --cluster against a run, which would only ignore a signal for nobody.
 func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, error) {
 	to := addressee{run: run, signal: f.payload()}
+	var err error
+	if to.signal.Release, err = f.target.takeCluster(to.signal.Release); err != nil {
+		return to, err
+	}
 	status, err := run.Status(ctx)
 	if err != nil || status.Phase.Final() {
 		return to, err
@@ -108,7 +123,15 @@ func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, 
 		return to, control.Inputf("the run %s has no release %q, or several; write NAMESPACE/NAME", run.ID, to.signal.Release)
 	}
 	to.signal.Release, to.release = matches[0].ID(), matches[0]
-	return to, nil
+	waves, err := run.Stacks(ctx)
+	for _, wave := range waves {
+		for _, stack := range wave.Stacks {
+			if stack.Cluster.Name == cmp.Or(to.release.Cluster, stack.Cluster.Name) {
+				to.cluster = stack.Cluster
+			}
+		}
+	}
+	return to, err
 }
 
 // sent is what -o json prints of a signal that was delivered.
@@ -117,8 +140,9 @@ type sent struct {
 	Runs   []string `json:"runs"`
 	// Answers are those of the runs that have given one.
 	Answers []string `json:"answers,omitempty"`
-	// Approval is what has been approved.
-	Approval *api.Approval `json:"approval,omitempty"`
+	// Approval is what has been approved, or with AsksAgain what the wave would now do.
+	Approval  *api.Approval `json:"approval,omitempty"`
+	AsksAgain bool          `json:"asksAgain,omitempty"`
 }
 
 // order sends a signal to a run, and notes that it has and what came of it.

@@ -51,9 +51,7 @@ func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfil
 	if err != nil {
 		return nil, err
 	}
-	for _, warning := range resolved.Warnings {
-		a.sayf("Warning: %s", warning)
-	}
+	a.warnOf(resolved)
 	switch {
 	case resolved.Environment == "":
 		resolved.Clusters[0].Name = t.cluster
@@ -72,6 +70,12 @@ func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfil
 		names = append(names, cluster.Name)
 	}
 	return nil, control.Inputf("the environment %s has no cluster %q; it has %s", resolved.Environment, t.cluster, strings.Join(names, ", "))
+}
+
+func (a *app) warnOf(resolved *stackfile.Resolved) {
+	for _, warning := range resolved.Warnings {
+		a.sayf("Warning: %s", warning)
+	}
 }
 
 // stackFromStdin lets a command read its stack for several environments.
@@ -95,9 +99,8 @@ func packCharts(ctx context.Context, resolved *stackfile.Resolved) error {
 // request groups the stack's clusters into waves.
 func (s *session) request(resolved *stackfile.Resolved, operation api.Operation) (control.Request, error) {
 	request := control.Request{Operation: operation, Settings: resolved.Settings(), Origin: ci.Origin()}
-	if request.Receivers, request.Partial = resolved.Notify, resolved.Partial; !s.local {
-		request.Page = s.ui() // A local link holds a secret, and ends with the command.
-	}
+	request.Notify = s.notify(resolved.Notify, nil)
+	request.Partial = resolved.Partial
 	taken := map[string]string{}
 	for _, cluster := range resolved.Clusters {
 		target, err := s.Cluster(cluster.Name, cluster.KubeContext)
@@ -112,6 +115,7 @@ func (s *session) request(resolved *stackfile.Resolved, operation api.Operation)
 			request.Waves = append(request.Waves, control.Wave{Number: cluster.Wave, NeedsApproval: slices.Contains(resolved.Approval.Waves, cluster.Wave)})
 		}
 		wave := &request.Waves[len(request.Waves)-1]
+		cluster.Stack.Notify = resolved.Lasting
 		wave.Stacks = append(wave.Stacks, &control.Stack{Stack: cluster.Stack, Target: target, Namespaces: cluster.Namespaces, Adopters: cluster.Adopters})
 		wave.MaxParallel = resolved.Budget.Parallel(len(wave.Stacks))
 	}
@@ -132,23 +136,4 @@ func (a *app) connectFor(
 		return nil, control.Request{}, err
 	}
 	return s, request, nil
-}
-
-// releaseArgument reads NAMESPACE/NAME, or a name in the default namespace.
-func releaseArgument(text string, t *targetFlags) (api.Release, error) {
-	release := api.Release{Name: text}
-	if namespace, name, ok := strings.Cut(text, "/"); ok {
-		release.Namespace, release.Name = namespace, name
-	} else {
-		release.Namespace = t.defaultNamespace()
-	}
-	if err := release.Validate(); err != nil {
-		return release, control.Inputf("%w", err)
-	}
-	return release, nil
-}
-
-// single returns the request to do an operation to one release, with no stack file.
-func single(operation api.Operation, stack *control.Stack) control.Request {
-	return control.Request{Operation: operation, Origin: ci.Origin(), Waves: []control.Wave{{Stacks: []*control.Stack{stack}}}}
 }

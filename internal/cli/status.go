@@ -16,6 +16,7 @@ type statusOptions struct {
 	target targetFlags
 	run    runFlags
 	watch  bool
+	newest control.Filter
 }
 
 func newStatus(a *app) *cobra.Command {
@@ -31,10 +32,16 @@ working on it. With --watch, follow the run to its end and exit with its code.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			target := strings.Join(args, "")
+			if target != "" && cmd.Flags().Changed("environment") {
+				return control.Inputf("-e chooses an environment's newest run: leave that or %s out", target)
+			}
 			if strings.Contains(target, "/") {
 				return o.showRelease(cmd.Context(), a, target)
 			}
-			s, run, err := a.connectToRun(cmd.Context(), &o.target, target)
+			if !cmd.Flags().Changed("environment") {
+				o.newest.Environment = "" // The setting is for commands that read a stack.
+			}
+			s, run, err := a.connectToRun(cmd.Context(), &o.target, target, o.newest)
 			if err != nil {
 				return err
 			}
@@ -44,19 +51,20 @@ working on it. With --watch, follow the run to its end and exit with its code.`,
 	}
 	o.target.add(cmd)
 	o.run.addReports(cmd)
+	cmd.Flags().StringVarP(&o.newest.Environment, "environment", "e", "", "show the newest run of this environment")
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "follow the run to its end, and exit with its code")
 	return cmd
 }
 
-// connectToRun finds a run by its ID, or with none the newest.
-func (a *app) connectToRun(ctx context.Context, t *targetFlags, id string) (*session, *control.Run, error) {
+// connectToRun finds a run by its ID, or with none the newest that passes a filter.
+func (a *app) connectToRun(ctx context.Context, t *targetFlags, id string, newest control.Filter) (*session, *control.Run, error) {
 	s, err := a.connect(ctx, t, false)
 	if err != nil {
 		return nil, nil, err
 	}
 	var run *control.Run
 	if id == "" {
-		id, err = newestRun(ctx, s)
+		id, err = newestRun(ctx, s, newest)
 	}
 	if err == nil {
 		run, err = s.Run(ctx, id)
@@ -68,13 +76,14 @@ func (a *app) connectToRun(ctx context.Context, t *targetFlags, id string) (*ses
 	return s, run, nil
 }
 
-func newestRun(ctx context.Context, s *session) (string, error) {
-	runs, err := s.Runs(ctx, control.Filter{Limit: 1})
+func newestRun(ctx context.Context, s *session, filter control.Filter) (string, error) {
+	filter.Limit = 1
+	runs, err := s.Runs(ctx, filter)
 	if err != nil {
 		return "", err
 	}
 	if len(runs) == 0 {
-		return "", control.Inputf("there has been no run yet; \"helmflow deploy\" starts one")
+		return "", control.Inputf("there has been no run%s yet", protocol.Labelled(" of the environment ", filter.Environment))
 	}
 	return runs[0].ID, nil
 }
@@ -111,19 +120,16 @@ type engagement struct {
 }
 
 func (o *statusOptions) showRelease(ctx context.Context, a *app, id string) error {
-	release, err := releaseArgument(id, &o.target)
-	if err != nil {
-		return err
-	}
 	s, err := a.connect(ctx, &o.target, true)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	cluster, err := s.target(&o.target)
+	stack, err := s.only(ctx, id, &o.target)
 	if err != nil {
 		return err
 	}
+	cluster, release := stack.Target, stack.Releases[0]
 	open, err := s.Engagements(ctx, cluster.ID, release.ID())
 	if err != nil {
 		return err
@@ -131,7 +137,7 @@ func (o *statusOptions) showRelease(ctx context.Context, a *app, id string) erro
 	if o.watch && len(open) > 0 {
 		return o.showRun(ctx, a, s, open[0].Run)
 	}
-	finding, err := s.ask(ctx, &control.Stack{Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}}, protocol.QuestionStatus)
+	finding, err := s.ask(ctx, stack, protocol.QuestionStatus)
 	if err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func (o *upgradeOptions) do(ctx context.Context, a *app, name, chart string) err
 	if o.postRenderer != "" && !s.local {
 		return control.Inputf("--post-renderer is refused in shared mode, where it would run on the workers: use patches in a stack file")
 	}
-	cluster, err := s.target(&o.target)
+	cluster, err := s.target(ctx, &o.target)
 	if err != nil {
 		return err
 	}
@@ -68,12 +68,14 @@ func (o *upgradeOptions) do(ctx context.Context, a *app, name, chart string) err
 	request := single(api.OperationDeploy, target)
 	request.Redeploy = o.redeploy
 	o.restraint.apply(&request)
+	a.addAudience(ctx, s, &request, false)
 	status, err := a.run(ctx, s, request, o.run)
 	if errors.Is(err, errDetached) {
 		return nil
 	} else if err != nil {
 		return err
 	}
+	defer a.awaitNotifications(context.WithoutCancel(ctx), s, status.ID, request.Receivers)
 	result := runResult{RunStatus: status}
 	if !status.Phase.Succeeded() {
 		return a.conclude(s, result, o.run, func() error { return report.Summary(a.stdout, status) })

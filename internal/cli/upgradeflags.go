@@ -44,6 +44,7 @@ type upgradeOptions struct {
 func (o *upgradeOptions) add(cmd *cobra.Command) {
 	o.target.add(cmd)
 	o.run.add(cmd)
+	o.run.addReason(cmd)
 	o.restraint.add(cmd)
 	o.addSource(cmd)
 	flags, r := cmd.Flags(), &o.release

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 )
 
 const secretWords = `(?:passwords?|passwd|passphrase|(?:\b|_|require)(?:pass|pwd?)|(?-i:[a-z]P(?:ass|wd?))|tokens?|secret|credentials?|` +
@@ -21,11 +23,11 @@ var (
 
 var (
 	spelledOut = regexp.MustCompile(`(?i)://[^:/\s]*:([^\s/]+|[^@\s]+)@|` +
-		secretWords + `(?:["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"'{[][^\r\n]{5,200}))|>([^<\n]+)<)|` +
-		// These are a login of Go's MySQL driver, and the forms of Redis and of netrc.
-		`\w:(\S+)@(?:tcp|unix)\(|(?:requirepass|masterauth|login \S+\s+password)[ \t]+"?([^\s"]+)`)
+		secretWords + `(?:["']?[ \t]*(?:=>|[:=])[ \t]*(?:"((?:[^"\\\n]|\\.)+|[^"\n]+)"|'((?:[^'\n]|'')+)'|([^\s"'{[][^\r\n]{5,200}))|>([^<\n]+)<)|` +
+		// These are a token as a URL's whole login, a login of Go's MySQL driver, and the forms of Redis and of netrc.
+		`://([^:/@\s]{12,})@|\w:(\S+)@(?:tcp|unix)\(|(?:requirepass|masterauth|login \S+\s+password)[ \t]+"?([^\s"]+)`)
 	// variable is a line of an env file.
-	variable = regexp.MustCompile(`^(?:export )?[A-Z][A-Z\d_]*=["']?(.*?)["']?$`)
+	variable = regexp.MustCompile(`^(?:export )?[A-Z][A-Z\d_]*=["']?(.*?)["']?(?:[ \t]+#[^"']*)?$`)
 	// firstWord is where a password that has no quotes may end as well.
 	firstWord = regexp.MustCompile(`^[^\s"',;&{}[]{6,}`)
 )
@@ -72,14 +74,26 @@ func (m *Masker) within(text string) {
 		m.Passwords(*document)
 		return
 	}
+	if document := new(any); mayBeYAML(text) && yaml.Unmarshal([]byte(text), document) == nil {
+		if fields, isMap := (*document).(map[string]any); isMap {
+			m.Passwords(fields)
+		}
+	}
 	for found := spelledOut.FindStringSubmatch(text); found != nil; found = spelledOut.FindStringSubmatch(text) {
 		_, text, _ = strings.Cut(text, strings.TrimSuffix(found[0], found[4])) // The rest of its line may hold another.
 		password := strings.TrimSpace(strings.Join(found[1:], ""))
-		word := firstWord.FindString(found[4])
+		word := ""
+		if found[4] != "" {
+			word = firstWord.FindString(text) // It may be longer than what was found.
+		}
 		unescaped, _ := url.PathUnescape(cmp.Or(word, password)) // It is empty if that is no part of a URL.
 		unquoted, _ := strconv.Unquote(`"` + found[2] + `"`)
-		for _, form := range slices.Compact([]string{password, word, unescaped, unquoted}) {
+		for _, form := range slices.Compact([]string{password, word, unescaped, unquoted, strings.ReplaceAll(found[3], "''", "'")}) {
 			m.forms(form)
 		}
 	}
+}
+
+func mayBeYAML(text string) bool {
+	return strings.Contains(text, "\n") && strings.Contains(text, ":") && MayHoldPassword.MatchString(text)
 }

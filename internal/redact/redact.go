@@ -24,7 +24,7 @@ const (
 )
 
 // quotations are the places where libraries quote their input in part, or a whole document.
-var quotations = regexp.MustCompile("(?s)(cannot unmarshal !!\\w+ )`[^`]*`|(Invalid value: )\"(?:\\{|map\\[)(?:[^\"\\\\]|\\\\.)*\"|(map: )map\\[.*\\]")
+var quotations = regexp.MustCompile("(?s)(cannot unmarshal !!\\w+ )`[^`]*`|(Invalid value: )\"(?:\\{|map\\[)(?:[^\"\\\\]|\\\\.)*\"|(map: )map\\[.*\\]|(unknown anchor )'[^']*'")
 
 // Masker knows some values, and the names that must stay readable although
 // they were built from values. Its zero value is ready to use, and it is safe for concurrent use.
@@ -161,7 +161,7 @@ func (m *Masker) Message(text Text) string {
 	for i := 1; i < len(pieces); i++ {
 		quoted, own, _ := strings.Cut(pieces[i], closes)
 		quoted, torn := strings.CutPrefix(quoted, tear)
-		pieces[i] = m.mask(quotations.ReplaceAllString(quoted, "${1}${2}${3}"+Mask), torn) + own
+		pieces[i] = m.mask(quotations.ReplaceAllString(quoted, "${1}${2}${3}${4}"+Mask), torn) + own
 	}
 	return strings.Join(pieces, "")
 }

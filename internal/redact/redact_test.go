@@ -126,13 +126,19 @@ func TestAPasswordWithinAValueIsMaskedAlone(t *testing.T) {
 
 func TestAPasswordIsFoundInEachUsualLayout(t *testing.T) {
 	for password, tree := range map[string]any{
-		"Xy7,Comma9":    "db.password=Xy7,Comma9\n",
-		"correct horse": "password: correct horse\nuser: app",
-		"second-one":    "password=first-one;token=second-one;user=app",
-		"in-json":       `{"tokens": ["in-json"]}`,
-		"in-xml":        "<password>in-xml</password>",
-		"in-a-map":      map[string]any{"passwords": map[string]any{"admin": "in-a-map"}},
-		"after-a-flag":  map[string]any{"args": []any{"--password", "after-a-flag"}},
+		"Xy7,Comma9":                "db.password=Xy7,Comma9\n",
+		"correct horse":             "password: correct horse\nuser: app",
+		"second-one":                "password=first-one;token=second-one;user=app",
+		"in-json":                   `{"tokens": ["in-json"]}`,
+		"in-a-yaml-list":            "tokens:\n  - in-a-yaml-list\n",
+		"in-php-array":              "'password' => 'in-php-array',",
+		`with"a-quote`:              `x password: "with\"a-quote"`,
+		"it's-doubled":              "x password: 'it''s-doubled'",
+		"ghp_wholeLogin":            "url = https://ghp_wholeLogin@git.example.com/a.git",
+		strings.Repeat("eyJ0", 200): "token: " + strings.Repeat("eyJ0", 200),
+		"in-xml":                    "<password>in-xml</password>",
+		"in-a-map":                  map[string]any{"passwords": map[string]any{"admin": "in-a-map"}},
+		"after-a-flag":              map[string]any{"args": []any{"--password", "after-a-flag"}},
 	} {
 		var m Masker
 		m.Passwords(tree)
@@ -159,4 +165,11 @@ func TestPasswordsAreFoundInCommonLayouts(t *testing.T) {
 	if got, want := m.Apply("first@second, of a file, has$dollars, readable"), strings.Repeat(Mask+", ", 3)+"readable"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestAVariableIsMaskedBeforeItsCommentAndAnAnchorsNameAlways(t *testing.T) {
+	var m Masker
+	m.Text("export SALT=coarse-grained # for hashes\n")
+	require.Equal(t, Mask, m.Apply("coarse-grained"))
+	require.Equal(t, "unknown anchor "+Mask+" referenced", m.Message(Quote("unknown anchor 'k9mQ2vTz7' referenced")))
 }

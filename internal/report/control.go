@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -92,6 +93,9 @@ func Freezes(w io.Writer, findings []protocol.Finding) error {
 	}
 	if lines == nil {
 		lines = []string{"Nothing was frozen."}
+	}
+	for _, f := range findings {
+		lines = append(lines, labelled("Warning: ", strings.Join(f.Warnings, "; ")))
 	}
 	return Lines(w, joinSet("\n", lines...))
 }

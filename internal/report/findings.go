@@ -141,7 +141,7 @@ func reviewRelease(f protocol.Finding) reviewed {
 	case protocol.AnswerDrifted, protocol.AnswerCorrected:
 		// The reason only repeats the objects.
 	case protocol.AnswerOrphan:
-		r.remarks = remark(" ", "", "the stack no longer lists it; `helmflow deploy --prune` removes it", "")
+		r.remarks = remark(" ", "", "the stack no longer lists it; a deploy with --prune removes it", "")
 	default:
 		r.remarks = remark(" ", "", f.Reason, "")
 	}

@@ -65,7 +65,7 @@ func TestAPlanGoesReleaseByReleaseAndRepeatsWhatItDestroys(t *testing.T) {
   !        line 3
 
 ? shop/old: orphan
-    the stack no longer lists it; `+"`helmflow deploy --prune`"+` removes it
+    the stack no longer lists it; a deploy with --prune removes it
 
 Plan: 1 could not be checked, 1 to upgrade, 1 orphaned, 2 unchanged; 1 warning; 1 destructive deletion
   - DESTRUCTIVE: delete PersistentVolumeClaim shop/data (release shop/api)

@@ -36,18 +36,18 @@ func takesColour(w io.Writer) bool {
 	return ok && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && term.IsTerminal(int(file.Fd()))
 }
 
-func (r review) text(colour bool) string {
-	var out strings.Builder
-	write := func(margin string, lines ...signed) {
+func writerOf(out *strings.Builder, colour bool) func(margin string, lines ...signed) {
+	return func(margin string, lines ...signed) {
 		for _, line := range lines {
 			// Defused here, since an escape before it would hide a command's start from writeLog.
 			text := defuse(strings.TrimRight(joinSet(" ", line.sign, line.text), " "))
 			out.WriteString(strings.TrimRight(margin+frame{colour: colour && line.colour != ""}.paint(line.colour, text), " ") + "\n")
 		}
 	}
-	if r.legend != "" {
-		out.WriteString(r.legend + "\n\n")
-	}
+}
+
+func (r review) writeReleases(out *strings.Builder, colour bool) {
+	write := writerOf(out, colour)
 	for i, release := range r.releases {
 		l := lookOfAnswer(release.answer)
 		write("", signed{l.mark, release.name + ": " + joinSet(", ", release.action, release.detail), l.colour})
@@ -61,6 +61,15 @@ func (r review) text(colour bool) string {
 			out.WriteString("\n")
 		}
 	}
+}
+
+func (r review) text(colour bool) string {
+	var out strings.Builder
+	write := writerOf(&out, colour)
+	if r.legend != "" {
+		out.WriteString(r.legend + "\n\n")
+	}
+	r.writeReleases(&out, colour)
 	write("", signed{text: r.tally(), colour: "1"})
 	for _, object := range r.destroyed {
 		write("  ", signed{"-", "DESTRUCTIVE: " + object, inkAlarm})

@@ -40,14 +40,14 @@ func GitHubSummary(w io.Writer, run api.RunStatus, link string) error {
 		page.addWithin(maxSummary*2/3, "### "+markdownText(block.heading)+"\n\n"+codeBlock(block.text))
 	}
 	page.addTable(orderTable(run.Orders))
-	page.addTable(clusterTable(&run))
+	page.addTable(clusterTable(&run, new(told(problems(&run)))))
 	shown, rest := mostUrgent(run.Releases, markdownRows)
 	page.addTable(releaseTable(&run, shown, now))
 	if len(rest) > 0 {
 		page.add("… and " + markdownText(tally(rest)) + ".\n\n")
 	}
 	if page.cut {
-		page.WriteString("\nSome of this run did not fit. `helmflow status -o json` has all of it.\n")
+		page.WriteString("\nSome of this run did not fit. Its status as JSON has all of it.\n")
 	}
 	return writeLog(w, page.String())
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/gomarkdown/markdown/ast"
 	"pgregory.net/rapid"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/plaintext"
 )
@@ -85,12 +87,12 @@ shop/api   failed                               1m15s  wait
 shop/日本  failed                               12s    wait
 shop/web   blocked
 
+shop/web: blocked
+    needs shop/api
+
 shop/api, shop/日本: failed (wait)
     ImagePullBackOff:
       no such image
-
-shop/web: blocked
-    needs shop/api
 
 deploy shop on eu: failed in 1m18s: 2 failed, 1 blocked, 1 deployed
 run r1, by ci
@@ -263,4 +265,33 @@ func TestAFailureLeadsWithItsReasonAndNotWithTheStepThatMetIt(t *testing.T) {
 			t.Errorf("got\n%s", text)
 		}
 	}
+}
+
+func TestTheColumnsThatDoNotFitFollowTheirRowAndNoCommandIsBroken(t *testing.T) {
+	const advice = "helmflow remediate a-cluster-with-a-long-name:a-namespace/a-release --action uninstall"
+	text := table{
+		{"RELEASE", "CHART", "IMAGES", "DETAIL"},
+		{"shop/api", strings.Repeat("c", 40), strings.Repeat("i", 40), strings.Repeat("word ", 20) + "ends; to remove it: " + advice},
+	}.text()
+	require.Contains(t, text, "\n    images "+strings.Repeat("i", 40)+"\n")
+	require.Contains(t, text, "to remove it:\n    "+advice+"\n")
+	require.NotRegexp(t, `(?m)^.{81}`, strings.Replace(text, advice, "", 1))
+}
+
+func TestASummarySaysACauseOnceAndOnlyCountsWhatIsUnchanged(t *testing.T) {
+	const cause = "pre-upgrade hook: Job/api-migrate failed: it has reached its backoff limit"
+	run := api.RunStatus{
+		Phase: api.PhaseFailed, Message: "wave 1 ended failed: on eu, shop/api: " + cause,
+		Clusters: []api.ClusterStatus{{Name: "eu", Phase: api.PhaseFailed, Message: "shop/api: " + cause}},
+		Releases: []api.ReleaseStatus{
+			{Cluster: "eu", Namespace: "shop", Name: "api", Phase: api.PhaseFailed, Message: cause},
+			{Cluster: "eu", Namespace: "shop", Name: "quiet", Phase: api.PhaseUnchanged},
+		},
+	}
+	var out strings.Builder
+	require.NoError(t, Summary(&out, run))
+	require.Equal(t, 1, strings.Count(out.String(), "backoff limit"), out.String())
+	require.Contains(t, out.String(), "… and 1 unchanged")
+	require.Contains(t, out.String(), "wave 1 ended failed: on eu, shop/api\n")
+	require.NotContains(t, out.String(), "quiet")
 }

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,26 +17,35 @@ const (
 	blockedCauses = 10
 )
 
-// Summary writes a table of the run's releases, then each distinct problem with
-// its whole message, and last the outcome. It also suits a run that is open.
+// Summary writes a table of the run's releases, then each distinct problem with its whole message, the worst last,
+// and then the outcome. Beside a problem, unchanged releases are only counted. It also suits a run that is open.
 func Summary(w io.Writer, run api.RunStatus) error {
-	now := time.Now()
+	now, found := time.Now(), problems(&run)
 	shown, rest := mostUrgent(run.Releases, summaryRows)
+	if len(found) > 0 {
+		quiet := func(r *api.ReleaseStatus) bool { return r.Phase == api.PhaseUnchanged && r.Message == "" }
+		rest = append(rest, slices.DeleteFunc(slices.Clone(shown), func(r *api.ReleaseStatus) bool { return !quiet(r) })...)
+		shown = slices.DeleteFunc(shown, quiet)
+	}
 	releases := releaseTable(&run, shown, now).text()
 	if len(rest) > 0 {
 		releases += "… and " + tally(rest) + " (-o json lists all)\n"
 	}
-	sections := []string{clusterTable(&run).text(), releases, remarksText(&run), orderTable(run.Orders).text(), Approval(run.Approval)}
+	said := told(found)
+	sections := []string{clusterTable(&run, &said).text(), releases, remarksText(&run), orderTable(run.Orders).text(), Approval(run.Approval)}
+	var causes []string
 	blocked := 0
-	for _, p := range problems(&run) {
+	for _, p := range found {
 		if p.phase == api.PhaseBlocked {
 			if blocked++; blocked > blockedCauses {
 				continue
 			}
 		}
-		sections = append(sections, p.heading()+"\n"+indent(p.message))
+		causes = append(causes, p.heading()+"\n"+indent(p.message))
 	}
-	closing := title(&run) + ": " + outcome(&run, now) + "\n" + indent(fullText(run.Message))
+	slices.Reverse(causes)
+	sections = append(sections, causes...)
+	closing := title(&run) + ": " + outcome(&run, now) + "\n" + indent(fullText(said.without(run.Message)))
 	if source := provenance(&run); source != "" {
 		closing += source + "\n"
 	}
@@ -56,7 +66,7 @@ func indent(text string) string {
 // provenance reads like "run 7, by ada, commit 1a2b, https://ci.example/7".
 func provenance(run *api.RunStatus) string {
 	clean := func(value string) string { return oneLine(value, messageWidth) }
-	return joinSet(", ", labelled("run ", clean(run.ID)), labelled("by ", clean(run.Origin.Actor)), labelled("commit ", clean(run.Origin.Commit)), clean(run.Origin.Pipeline))
+	return joinSet(", ", labelled("run ", clean(run.ID)), labelled("by ", clean(run.Origin.Actor)), labelled("commit ", clean(run.Origin.Commit)), clean(run.Origin.Pipeline), labelled("why: ", clean(run.Origin.Reason)))
 }
 
 // selection reads like "selected tier=backend; from staging; with tag=1.4".
@@ -84,10 +94,14 @@ func releaseTable(run *api.RunStatus, releases []*api.ReleaseStatus, now time.Ti
 	return t
 }
 
-func clusterTable(run *api.RunStatus) table {
+func clusterTable(run *api.RunStatus, said *causesSaid) table {
 	t := table{{"CLUSTER", "WAVE", "PHASE", "DETAIL"}}
 	for _, c := range run.Clusters {
-		t = append(t, []string{oneLine(c.Name, nameWidth), strconv.Itoa(c.Wave), phaseName(c.Phase), oneLine(c.Message, messageWidth)})
+		detail := oneLine(said.without(c.Message), messageWidth)
+		if c.Phase.ExitCode() == api.PhaseFailed.ExitCode() {
+			said.add(detail)
+		}
+		t = append(t, []string{oneLine(c.Name, nameWidth), strconv.Itoa(c.Wave), phaseName(c.Phase), detail})
 	}
 	return t
 }

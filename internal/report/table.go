@@ -1,6 +1,7 @@
 package report
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/mattn/go-runewidth"
@@ -25,23 +26,99 @@ func (t table) compact() table {
 }
 
 // text aligns by cells on a terminal, which text/tabwriter does not do for wide characters.
+const (
+	// tableWidth is that of the narrowest terminal.
+	tableWidth = 80
+	gap        = "  "
+	margin     = "    "
+)
+
+// text aligns by cells on a terminal, which text/tabwriter does not do for wide characters. The columns that do not
+// fit follow each row on lines of their own.
 func (t table) text() string {
 	if len(t) < 2 {
 		return ""
 	}
 	t = t.compact()
-	widths := make([]int, len(t[0]))
-	for _, row := range t {
-		for column, cell := range row {
-			widths[column] = max(widths[column], runewidth.StringWidth(cell))
-		}
-	}
+	widths, used := t.fitting()
 	var out strings.Builder
-	for _, row := range t {
-		for column := range len(row) - 1 {
-			row[column] = runewidth.FillRight(row[column], widths[column])
+	for i, row := range t {
+		line := ""
+		for column, width := range widths {
+			line += runewidth.FillRight(row[column], width) + gap
 		}
-		out.WriteString(strings.TrimRight(strings.Join(row, "  "), " ") + "\n")
+		rest, heads := row[len(widths):], t[0][len(widths):]
+		if len(rest) == 1 && used+runewidth.StringWidth(rest[0]) <= tableWidth && used+len(heads[0]) <= tableWidth {
+			line, rest = line+rest[0], nil
+		}
+		out.WriteString(strings.TrimRight(line, " ") + "\n")
+		if i > 0 {
+			out.WriteString(overflow(heads, rest))
+		}
 	}
 	return out.String()
+}
+
+// fitting returns the widths of the first columns, as far as they fit, and the room that they take with their gaps.
+func (t table) fitting() (widths []int, used int) {
+	for column := range t[0] {
+		width := 0
+		for _, row := range t {
+			width = max(width, runewidth.StringWidth(row[column]))
+		}
+		if column > 0 && used+width > tableWidth {
+			break
+		}
+		widths, used = append(widths, width), used+width+len(gap)
+	}
+	return widths, used
+}
+
+// prose are the columns whose cells speak for themselves.
+var prose = []string{"DETAIL", "DESCRIPTION", "NOTE"}
+
+// overflow breaks lines between clauses where it can, and never within a command.
+func overflow(heads, cells []string) string {
+	var clauses, lines []string
+	for i, cell := range cells {
+		if cell != "" && !slices.Contains(prose, heads[i]) {
+			cell = strings.ToLower(heads[i]) + " " + cell
+		}
+		if cell != "" {
+			clauses = append(clauses, strings.Split(cell, "; ")...)
+		}
+	}
+	const room = tableWidth - len(margin) - len(";")
+	for _, clause := range clauses {
+		last := len(lines) - 1
+		if last >= 0 && runewidth.StringWidth(lines[last]+"; "+clause) <= room && !strings.Contains(lines[last], command) {
+			lines[last] += "; " + clause
+			continue
+		}
+		lead, rest, advises := strings.Cut(clause, command)
+		if advises && runewidth.StringWidth(clause) > room {
+			clause = strings.TrimSpace(lead)
+		} else {
+			advises = false
+		}
+		lines = append(lines, wrap(clause, room)...)
+		if advises {
+			lines = append(lines, command+rest)
+		}
+	}
+	return indent(strings.Join(lines, "\n"))
+}
+
+const command = "helmflow "
+
+// wrap breaks text at spaces. A word that is longer than a line stays whole.
+func wrap(text string, width int) (lines []string) {
+	for _, word := range strings.Fields(text) {
+		if last := len(lines) - 1; last >= 0 && runewidth.StringWidth(lines[last]+" "+word) <= width {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, word)
+		}
+	}
+	return lines
 }

@@ -74,7 +74,8 @@ type Options struct {
 	WithoutSecrets bool
 	PlainEnv       []string
 	// Notifies reads the receivers' addresses and credentials, and requires them.
-	Notifies bool
+	// With NotifiesIfItCan, each is optional.
+	Notifies, NotifiesIfItCan bool
 	// Only leaves out the receivers that would get no message about that event, unless it is empty.
 	Only api.Event
 }
@@ -86,7 +87,8 @@ type Resolved struct {
 	Approval    Approval
 	Budget      Budget
 	Windows     *api.Windows
-	Notify      []api.Receiver
+	// Lasting are those of Notify that may be left in the cluster.
+	Notify, Lasting []api.Receiver
 	// Clusters are sorted by wave. A stack without environments has one, with no name.
 	Clusters []Cluster
 	// Partial says that some releases or clusters are left out.
@@ -165,10 +167,15 @@ func Load(ctx context.Context, options Options) (*Resolved, error) {
 }
 
 // Environments returns the names of a stack's environments. It leaves all faults to Load.
-func Environments(options Options) (names []string) {
+func Environments(options Options) []string { return keysOf(options, "environments") }
+
+// Variables is Environments for the variables that the stack declares.
+func Variables(options Options) []string { return keysOf(options, "vars") }
+
+func keysOf(options Options, field string) (names []string) {
 	l := &loader{Options: options, reported: map[Fault]bool{}}
 	l.Path = cmp.Or(l.Path, DefaultPath)
-	for _, entry := range yamlfile.Entries(yamlfile.Get(l.readRoot(), "environments")) {
+	for _, entry := range yamlfile.Entries(yamlfile.Get(l.readRoot(), field)) {
 		names = append(names, entry.Key.Value)
 	}
 	return names

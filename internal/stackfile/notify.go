@@ -54,7 +54,8 @@ func (s githubSpec) check(d decoder) error {
 }
 
 // receivers returns the stack's and then the environment's. What the environment holds is needed only by a command that notifies.
-func (l *loader) receivers(specs ...[]field[notifySpec]) (all []api.Receiver) {
+// The lasting ones take no address and no token from there.
+func (l *loader) receivers(specs ...[]field[notifySpec]) (all, lasting []api.Receiver) {
 	for i, spec := range slices.Concat(specs...) {
 		if i == protocol.MaxReceivers {
 			l.fault(spec.at, "notify: there are more than the limit of %d receivers: have one webhook pass the messages on", protocol.MaxReceivers)
@@ -63,19 +64,31 @@ func (l *loader) receivers(specs ...[]field[notifySpec]) (all []api.Receiver) {
 		if !spec.usable() || l.Only != "" && !spec.value.takes(l.Only) {
 			continue
 		}
-		r := &receiving{loader: l, optional: spec.value.Optional}
+		r := &receiving{loader: l, optional: spec.value.Optional || l.NotifiesIfItCan}
 		if receiver := r.resolve(spec.value); r.lacks == "" || !l.Notifies {
 			all = append(all, receiver)
+			if !r.secretive {
+				lasting = append(lasting, withoutPipeline(receiver))
+			}
 		} else if kind, _ := protocol.KindOf(receiver); r.optional {
 			l.warnings = append(l.warnings, string(kind)+" is not notified, as the environment variable "+envName(r.lacks).String()+" is not set")
 		}
 	}
-	return all
+	return all, lasting
 }
+
+func withoutPipeline(receiver api.Receiver) api.Receiver {
+	if to := receiver.GitLab; to != nil {
+		receiver.GitLab = &api.Endpoint{URL: to.URL, Project: to.Project, Secret: to.Secret}
+	}
+	return receiver
+}
+
+var ofNoCommit = []api.Event{api.EventDrift, api.EventFrozen, api.EventUnfrozen}
 
 func (n notifySpec) takes(event api.Event) bool {
 	setsStatus := n.GitHub.isSet() || n.GitLab.isSet()
-	return (n.Events == nil || slices.Contains(n.Events, event)) && (event != api.EventDrift || !setsStatus)
+	return (n.Events == nil || slices.Contains(n.Events, event)) && (!setsStatus || !slices.Contains(ofNoCommit, event))
 }
 
 // receiving is one receiver in the making.
@@ -84,6 +97,8 @@ type receiving struct {
 	optional bool
 	// lacks is a variable that is not set.
 	lacks string
+	// secretive says that a variable holds its address or its token.
+	secretive bool
 }
 
 func (r *receiving) resolve(spec notifySpec) api.Receiver {
@@ -106,8 +121,19 @@ func (r *receiving) resolve(spec notifySpec) api.Receiver {
 		s := spec.GitLab.value
 		receiver.GitLab = r.forge(s.forgeSpec, "CI_API_V4_URL")
 		receiver.GitLab.Project = cmp.Or(s.Project, r.fallback(s.Project, spec.GitLab.at, "project", "CI_PROJECT_ID"))
+		receiver.GitLab.Pipeline = r.pipelineOf(receiver.GitLab.Project)
 	}
 	return receiver
+}
+
+// pipelineOf returns the job's own pipeline, if that is of the project and the commit which get the status.
+func (r *receiving) pipelineOf(project string) string {
+	env := func(name string) string { value, _ := r.LookupEnv(name); return value }
+	ownProject := project == env("CI_PROJECT_ID") || project == env("CI_PROJECT_PATH") || env("CI_PROJECT_ID") == ""
+	if commit := env("CI_COMMIT_SHA"); ownProject && (commit == "" || cmp.Or(env("HELMFLOW_COMMIT"), commit) == commit) {
+		return env("CI_PIPELINE_ID")
+	}
+	return ""
 }
 
 func (r *receiving) forge(s forgeSpec, urlVariable string) *api.Endpoint {
@@ -127,6 +153,7 @@ func (r *receiving) variable(key string, name field[envName]) string {
 	if !name.usable() {
 		return ""
 	}
+	r.secretive = true
 	return r.read(string(name.value), name.at, "%s: the environment variable %s is empty or not set: export it, or mark the receiver optional: true", key, name.value)
 }
 

@@ -49,12 +49,13 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 	if !ok || l.entries > maxEntries {
 		return nil
 	}
+	receivers, lasting := l.receivers(stack.Notify, env.Notify)
 	resolved := &Resolved{
 		Name:        string(stack.Name.value),
 		Environment: l.Environment,
 		Vars:        l.commonVars(), Given: l.givenVars(),
 		Approval: Approval{Waves: env.Approval.waves(), Timeout: api.Duration(env.Approval.Timeout), SkipUnchanged: env.Approval.SkipUnchanged},
-		Windows:  l.windows(env.Windows, true), Notify: l.receivers(stack.Notify, env.Notify),
+		Windows:  l.windows(env.Windows, true), Notify: receivers, Lasting: lasting,
 		Budget: l.budget(&env.Rollout),
 	}
 	if !l.spend(len(env.Clusters) * len(l.declared) * releaseEntries) {

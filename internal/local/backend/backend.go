@@ -22,6 +22,7 @@ import (
 	"github.com/helmflow/helmflow/internal/localworker"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/serve"
 	"github.com/helmflow/helmflow/internal/tuning"
@@ -97,12 +98,9 @@ func (b *Backend) Close() {
 	b.Connection.Close()
 }
 
-// inPod names a cluster that is reached with no kubeconfig context.
-const inPod = "(no context)"
-
 // Cluster implements control.Backend.
 func (b *Backend) Cluster(name, kubeContext string) (protocol.Cluster, error) {
-	if kubeContext = cmp.Or(kubeContext, name); kubeContext == "" || name == inPod {
+	if kubeContext = cmp.Or(kubeContext, name); kubeContext == "" || name == protocol.NoContext {
 		kubeContext = b.options.CurrentContext()
 	}
 	config, err := b.options.Kube(kubeContext)
@@ -110,7 +108,7 @@ func (b *Backend) Cluster(name, kubeContext string) (protocol.Cluster, error) {
 		return protocol.Cluster{}, err
 	}
 	return protocol.Cluster{
-		Name: cmp.Or(name, kubeContext, inPod), ID: b.dir.ClusterID(cmp.Or(kubeContext, inPod), config.Host), Queue: b.session.Queue(), Context: kubeContext,
+		Name: cmp.Or(name, kubeContext, protocol.NoContext), ID: b.dir.ClusterID(cmp.Or(kubeContext, protocol.NoContext), config.Host), Queue: b.session.Queue(), Context: kubeContext,
 		Login: b.dir.Login(login(config)),
 	}, nil
 }
@@ -147,8 +145,10 @@ func (b *Backend) Recipient(context.Context, protocol.Cluster) (string, error) {
 // RolloutQueue implements control.Backend.
 func (b *Backend) RolloutQueue() string { return b.session.Queue() }
 
-// Indexed implements control.Backend.
-func (b *Backend) Indexed(context.Context) bool { return true }
+// Indexed implements control.Backend. The server's host may be of an earlier release.
+func (b *Backend) Indexed(ctx context.Context) (some, more bool) {
+	return true, b.Hosting() || outcome.Registered(ctx, b.Client, protocol.MoreAttributes)
+}
 
 // Alive implements control.Backend.
 func (b *Backend) Alive(queue string) bool { return b.dir.Alive(queue) }

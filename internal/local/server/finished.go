@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"log/slog"
+	"strings"
 
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
@@ -22,9 +23,9 @@ import (
 	"github.com/helmflow/helmflow/workflows"
 )
 
-const noLastPage = "This workflow did not come to an end of its own: it was terminated, or it has continued as new. `helmflow status RUN` shows how far it got."
+const noLastPage = "This workflow did not come to an end of its own: it was terminated, or it has continued as new. The command in its details shows how far it got."
 
-const otherFormat = "Another release of helmflow has run this workflow. Its result and its timeline are here, and `helmflow status RUN` shows its table."
+const otherFormat = "Another release of helmflow has run this workflow. Its result and its timeline are here, and the command in its details shows its table."
 
 // answerForFinished stands in for the worker of a workflow that has ended, which
 // in local mode has gone with its command. A replay runs no activity.
@@ -59,7 +60,7 @@ func answerForFinished(ctx context.Context, method string, request, reply any, c
 type lastPage struct {
 	interceptor.WorkerInterceptorBase
 	interceptor.WorkflowInboundInterceptorBase
-	details string
+	details, namespace string
 }
 
 func (p *lastPage) replay(ctx context.Context, service workflowservice.WorkflowServiceClient, namespace string, execution workflow.Execution) error {
@@ -78,7 +79,11 @@ func (p *lastPage) replay(ctx context.Context, service workflowservice.WorkflowS
 		}
 		history.Events, request.NextPageToken = append(history.Events, page.GetHistory().GetEvents()...), page.GetNextPageToken()
 	}
-	return replayer.ReplayWorkflowHistoryWithOptions(sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler)), &history, worker.ReplayWorkflowHistoryOptions{OriginalExecution: execution})
+	logger := sdklog.NewStructuredLogger(slog.New(slog.DiscardHandler))
+	err = replayer.ReplayWorkflowHistoryWithOptions(logger, &history, worker.ReplayWorkflowHistoryOptions{OriginalExecution: execution})
+	// A replay has a namespace of its own, to which the page's links would lead.
+	p.details = strings.ReplaceAll(p.details, "](namespaces/"+p.namespace+"/", "](namespaces/"+namespace+"/")
+	return err
 }
 
 func (p *lastPage) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
@@ -88,6 +93,6 @@ func (p *lastPage) InterceptWorkflow(_ workflow.Context, next interceptor.Workfl
 
 func (p *lastPage) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
 	result, err := p.Next.ExecuteWorkflow(ctx, in)
-	p.details = workflow.GetCurrentDetails(ctx)
+	p.details, p.namespace = workflow.GetCurrentDetails(ctx), workflow.GetInfo(ctx).Namespace
 	return result, err
 }

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"time"
 
+	persistencespb "go.temporal.io/server/api/persistence/v1"
 	sqliteschema "go.temporal.io/server/schema/sqlite"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/helmflow/helmflow/internal/local/statedir"
@@ -15,8 +17,8 @@ import (
 )
 
 // schemaVersion is kept as SQLite's user_version, since Temporal neither checks
-// nor migrates a SQLite schema. It must grow when Temporal's schema, the
-// retention or the search attributes change.
+// nor migrates a SQLite schema. It must grow when Temporal's schema or the
+// retention change.
 const schemaVersion = 1
 
 const retention = 7 * 24 * time.Hour
@@ -28,6 +30,9 @@ var searchAttributes = map[string]string{
 	"Keyword03": "HelmflowNamespace",
 	"Keyword04": "HelmflowRelease",
 	phaseColumn: "HelmflowPhase",
+	"Keyword06": "HelmflowEnvironment",
+	"Keyword07": "HelmflowRun",
+	"Keyword08": "HelmflowKind",
 }
 
 const phaseColumn = "Keyword05"
@@ -68,12 +73,33 @@ func (db *store) transact(ctx context.Context, change func(*sql.Tx) error) error
 	return tx.Commit()
 }
 
-func (db *store) ensureNamespace(context.Context) error {
+func (db *store) ensureNamespace(ctx context.Context) error {
 	namespace, err := sqliteschema.NewNamespaceConfig(clusterName, statedir.Namespace, false, nil)
 	if err != nil {
 		return err
 	}
 	namespace.Detail.Config.Retention = durationpb.New(retention)
 	namespace.Detail.Config.CustomSearchAttributeAliases = searchAttributes
-	return sqliteschema.CreateNamespaces(db.config, namespace)
+	if err := sqliteschema.CreateNamespaces(db.config, namespace); err != nil {
+		return err
+	}
+	return db.addSearchAttributes(ctx)
+}
+
+// addSearchAttributes gives a namespace that an earlier release has made the names that it lacks.
+func (db *store) addSearchAttributes(ctx context.Context) error {
+	var data []byte
+	var detail persistencespb.NamespaceDetail
+	if err := db.QueryRowContext(ctx, "SELECT data FROM namespaces WHERE name = ?", statedir.Namespace).Scan(&data); err != nil {
+		return err
+	}
+	if err := proto.Unmarshal(data, &detail); err != nil || len(detail.GetConfig().GetCustomSearchAttributeAliases()) >= len(searchAttributes) {
+		return err
+	}
+	detail.Config.CustomSearchAttributeAliases = searchAttributes
+	data, err := proto.Marshal(&detail)
+	if err == nil {
+		_, err = db.ExecContext(ctx, "UPDATE namespaces SET data = ? WHERE name = ?", data, statedir.Namespace)
+	}
+	return err
 }

@@ -1,17 +1,14 @@
 package apply
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
 	"slices"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
@@ -28,7 +25,8 @@ type Displaced struct {
 	UID        types.UID `json:"uid"`
 	// Back is the merge patch that puts it back.
 	Back json.RawMessage `json:"back,omitempty"`
-	// Dropped has, in base64, the values of the keys that a Secret has lost.
+	// Values has those of a Secret that somebody else had set, and Dropped those of the keys that it has lost, in base64.
+	Values  map[string]string `json:"values,omitempty"`
 	Dropped map[string]string `json:"dropped,omitempty"`
 }
 
@@ -54,7 +52,7 @@ func (save Saver) save(ctx context.Context, live []*unstructured.Unstructured, f
 }
 
 // Empty reports whether it holds nothing.
-func (d Displaced) Empty() bool { return d.Back == nil && len(d.Dropped) == 0 }
+func (d Displaced) Empty() bool { return d.Back == nil && len(d.Values)+len(d.Dropped) == 0 }
 
 func displacedOf(live *unstructured.Unstructured, back map[string]any) (d Displaced, err error) {
 	d = Displaced{APIVersion: live.GetAPIVersion(), Kind: live.GetKind(), Namespace: live.GetNamespace(), Name: live.GetName(), UID: live.GetUID()}
@@ -108,90 +106,13 @@ func (c *Change) displaces(ctx context.Context, o kube.Object, live *unstructure
 			return Displaced{}, err
 		}
 		back = wayBack(before.Unstructured, after)
-	} else if values := merge.Unrecorded(in, after); len(values) > 0 {
-		back = map[string]any{"data": values}
 	}
 	displaced, err := displacedOf(live, back)
 	if o.Is(kube.SecretKind) {
+		displaced.Values = merge.SetByOthers(live)
+		maps.DeleteFunc(displaced.Values, func(key, value string) bool { return kube.Child(after.Object, "data", key) == value })
 		displaced.Dropped, _, _ = unstructured.NestedStringMap(live.Object, "data")
 		maps.DeleteFunc(displaced.Dropped, func(key, _ string) bool { return kube.Child(after.Object, "data", key) != nil })
 	}
 	return displaced, err
-}
-
-// undone returns a form of an object with what has been displaced from it. A Secret keeps what others have set since.
-func (c *Change) undone(ctx context.Context, o kube.Object, in merge.Input) (*unstructured.Unstructured, error) {
-	encoded, err := merge.Canonical(in.Target).MarshalJSON()
-	for _, displaced := range slices.Backward(c.Displaced) {
-		if err == nil && displaced.UID == in.Live.GetUID() && displaced.Back != nil {
-			encoded, err = jsonpatch.MergePatch(encoded, displaced.Back)
-		}
-	}
-	in.Target = &unstructured.Unstructured{}
-	if err = cmp.Or(err, in.Target.UnmarshalJSON(encoded)); err != nil || !o.Is(kube.SecretKind) {
-		return in.Target, err
-	}
-	target, keys := merge.WithRotated(in)
-	for _, key := range keys {
-		warn.Printf(ctx, "%s keeps its key %s as somebody else has set it", o, key)
-	}
-	return target, nil
-}
-
-// PutBack returns what has been displaced to the objects that are no targets: those that were adopted, and those of crds/.
-// It warns of each that stays as it is. tell may be nil.
-func (c *Change) PutBack(ctx context.Context, tell func(o kube.Object, before, after *unstructured.Unstructured)) error {
-	var stubs []*unstructured.Unstructured
-	for _, d := range c.Displaced {
-		if d.Back != nil {
-			stubs = append(stubs, kube.Stub(d.APIVersion, d.Kind, d.Namespace, d.Name))
-		}
-	}
-	objects, err := c.Cluster.ResolveEarlier(ctx, stubs, c.Release.Namespace)
-	if err != nil {
-		return err
-	}
-	objects, _ = kube.Distinct(objects)
-	for _, o := range objects {
-		if slices.ContainsFunc(c.Target, func(target kube.Object) bool { return target.Key() == o.Key() }) {
-			continue
-		}
-		refusal, err := kube.Try(ctx, func() error {
-			before, after, err := c.putBack(kube.About(ctx, o), o)
-			if after != nil && tell != nil {
-				tell(o, before, after)
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		} else if refusal != nil {
-			warn.Printf(ctx, "%s stays as it was changed: %v", o, refusal)
-		}
-	}
-	return nil
-}
-
-func (c *Change) putBack(ctx context.Context, o kube.Object) (before, after *unstructured.Unstructured, err error) {
-	before, err = c.Cluster.Get(ctx, o)
-	if before == nil || c.Release.OwnedByAnother(before) {
-		return nil, nil, err
-	}
-	after, err = patch(ctx, c.Cluster, o, before, c.DryRun, func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-		back, err := c.undone(ctx, o, merge.Input{Target: live, Live: live})
-		switch {
-		case err != nil:
-			return nil, err
-		case o.Is(kube.CRDKind) && !keepFields(back, live):
-			return nil, fault.Permanentf("it has another version now")
-		}
-		if status, has := live.Object["status"]; has {
-			back.Object["status"] = status
-		}
-		return back, nil
-	})
-	if err == nil && !c.DryRun {
-		_, err = c.writer().Unify(ctx, o, after)
-	}
-	return before, after, err
 }

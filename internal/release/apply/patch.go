@@ -68,9 +68,7 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 	}
 	in.Target = merge.WithInjected(in)
 	if c.Undoes && o.Is(kube.SecretKind) {
-		if in.Target, err = c.undone(ctx, o, in); err != nil {
-			return in, err
-		}
+		in.Target = c.undone(ctx, o, in)
 	}
 	if len(in.Earlier) > 0 && !slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { return !form.NameOnly }) {
 		in.Earlier = []merge.Form{merge.WrittenByHelm(live, in.Target)}

@@ -41,6 +41,10 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
 			return inspect.Owned(ctx, b.Engine, in.Call, namespacesOf(releases), releases)
 		}))
+	case protocol.QuestionInstalled, protocol.QuestionKnown:
+		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
+			return inspect.Known(ctx, b.Engine, in.Call, namespacesOf(releases), in.Question == protocol.QuestionKnown)
+		}))
 	case protocol.QuestionVet:
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
 			found, err := b.Vet(ctx, in.Call)
@@ -60,6 +64,11 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 	findings := b.ask(ctx, in.Call, releases[min(in.From, len(releases)):min(in.From+pageReleases, len(releases))], in.Question, in.Terms)
 	if in.Question == protocol.QuestionPlan || in.Question == protocol.QuestionList || in.Question == protocol.QuestionStatus {
 		b.showFreezes(ctx, in.Call, releases, in.Besides, findings)
+	}
+	if in.Question == protocol.QuestionHistory {
+		if err := b.addFreezeHistory(ctx, in, releases[min(in.From, len(releases)):], findings); err != nil {
+			return page, err
+		}
 	}
 	for ctx.Err() == nil {
 		if page.Sealed, err = bundle.SealJSON(in.Recipient, findings); err != nil || len(page.Sealed) <= pageBytes {

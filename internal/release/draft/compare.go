@@ -134,8 +134,7 @@ func (d *Drafter) renderedAs(ctx context.Context, history record.History, revisi
 	} else if err != nil {
 		return 0, false, err
 	}
-	source := 0
-	if _, err := fmt.Sscanf(body.Info.Description, rollbackTo, &source); err == nil && source < revision {
+	if source := body.RolledBackTo(); source > 0 && source < revision {
 		return d.renderedAs(ctx, history, source)
 	}
 	described := strings.HasPrefix(body.Info.Description, installComplete)

@@ -21,8 +21,8 @@ import (
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
-// Helm's descriptions of an install that has succeeded, and of a rollback.
-const installComplete, rollbackTo = "Install complete", "Rollback to %d"
+// installComplete is Helm's description of an install that has succeeded.
+const installComplete = "Install complete"
 
 // Revision is a revision that has not been stored.
 type Revision struct {
@@ -39,7 +39,7 @@ type Revision struct {
 func (d *Drafter) Revision(ctx context.Context, history record.History, step protocol.DecisionStep) (*Revision, error) {
 	decision := step.Decision
 	r := &Revision{Mark: record.Mark{Verb: decision.Verb, Source: decision.Source, Outlasting: decision.Outlasting}}
-	r.Mark.Origin = api.Origin{Actor: d.Run.Origin.Actor, Commit: d.Run.Origin.Commit}
+	r.Mark.Origin, r.Mark.Automatic = protocol.OnRecord(d.Run.Origin), decision.Automatic
 	var err error
 	if decision.Source > 0 {
 		err = d.copyInto(ctx, r, history)
@@ -59,7 +59,7 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 	case protocol.VerbUpgrade:
 		info.Status, info.Description, r.Mark.Description = release.StatusPendingUpgrade, "Preparing upgrade", "Upgrade complete"
 	default:
-		r.Mark.Description = fmt.Sprintf(rollbackTo, decision.Source)
+		r.Mark.Description = fmt.Sprintf(record.RollbackTo, decision.Source)
 		info.Status, info.Description = release.StatusPendingRollback, r.Mark.Description
 	}
 	if r.Mark.Verb != protocol.VerbRollback {

@@ -160,6 +160,7 @@ func (r *Release) Drafter(m *Memory, turn precedence.Turn, wait ready.Wait) *dra
 	v := &view.View{
 		Cluster: r.Cluster, Spec: r.Spec, Records: m.Store, Ledgers: m.Lock, Secrets: m.secrets, Pods: m.pods, WaveSoak: r.Stack.Soak,
 		Run: r.call.Run, Rules: r.call.Rules, Turn: turn, Now: time.Now, Entry: r.call.Cluster,
+		Receivers: r.Stack.Notify, Address: protocol.Cluster{Name: r.call.Cluster, Context: r.call.Context}.Address(r.Spec),
 	}
 	return &draft.Drafter{
 		Source:   draft.Source{View: v, Repositories: r.Stack.Repositories, Charts: r.engine.Charts, RunsPrograms: r.engine.RunsPrograms, Slow: wait.Slow},

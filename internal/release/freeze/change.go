@@ -85,14 +85,15 @@ func (c Choice) without(entries []entry) (left []entry) {
 		chosen[release.ID()] = true
 	}
 	for _, e := range entries {
-		if c.Selection == "" && e.Scope == c.Scope {
+		if c.Selection == "" && e.Scope == c.Scope || c.Selection == protocol.WholeCluster {
 			continue
 		}
+		everything := e.Selection == protocol.WholeCluster
 		// A command without a stack cannot know whose release it is.
-		if e.Selection == "" && (e.Scope == c.Scope || c.Scope == Scope{} || slices.ContainsFunc(e.Releases, func(id string) bool { return chosen[id] })) {
+		if everything || e.Selection == "" && (e.Scope == c.Scope || c.Scope == Scope{} || slices.ContainsFunc(e.Releases, func(id string) bool { return chosen[id] })) {
 			e.Except = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(e.Except, maps.Keys(chosen)))))
 		}
-		if e.Releases = slices.DeleteFunc(e.Releases, func(id string) bool { return chosen[id] }); len(e.Releases) > 0 || e.Selection == "" {
+		if e.Releases = slices.DeleteFunc(e.Releases, func(id string) bool { return chosen[id] }); len(e.Releases) > 0 || e.Selection == "" || everything {
 			left = append(left, e)
 		}
 	}

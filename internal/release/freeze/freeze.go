@@ -17,7 +17,10 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-const board lease.Note[[]entry] = "helmflow-freeze"
+// Board is the name of that Lease.
+const Board = "helmflow-freeze"
+
+const board lease.Note[[]entry] = Board
 
 // Scope is a stack on one cluster. Its zero value is that of a command without a stack.
 type Scope struct {
@@ -54,7 +57,8 @@ type Set map[string]*[]entry
 func (s Set) Over(scope Scope, release string) (freezes []protocol.Freeze) {
 	for _, namespace := range slices.Sorted(maps.Keys(s)) {
 		for _, e := range *s[namespace] {
-			if slices.Contains(e.Releases, release) || e.Selection == "" && e.Scope == scope && !slices.Contains(e.Except, release) {
+			whole := e.Selection == "" && e.Scope == scope || e.Selection == protocol.WholeCluster
+			if slices.Contains(e.Releases, release) || whole && !slices.Contains(e.Except, release) {
 				freezes = append(freezes, e.Freeze)
 			}
 		}

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -29,6 +27,7 @@ type Object struct {
 	// Workload says that it is of a kind that has Pods, and Stopped that somebody has scaled it to none.
 	Workload, Stopped bool
 	Pods              []corev1.Pod
+	MinReady          time.Duration
 	// Unreached says that the revision has changed its pods, and that none has that change.
 	Unreached bool
 	// Events tell of its pods that are gone. They are needed only if it is Unsettled.
@@ -77,7 +76,7 @@ func (l Look) Judge(o Object) Finding {
 		if found := l.judgePod(o, pod); Worse(found.Verdict, worst.Verdict) {
 			worst, worst.Pod = found, pod
 		}
-		template := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] + pod.Labels[appsv1.ControllerRevisionHashLabelKey]
+		template := pods.Template(pod)
 		if pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodFailed {
 			serves[template] = serves[template] || pods.Is(pod, corev1.PodReady)
 		}
@@ -98,12 +97,18 @@ func (l Look) Judge(o Object) Finding {
 	case o.State.Failed || !o.Workload:
 		return Finding{Verdict: protocol.VerdictFail, Text: "is no longer ready: " + o.State.Detail}
 	case worst.Verdict != protocol.VerdictPass:
+	case serving && missing == 0 && slices.ContainsFunc(o.Pods, func(pod corev1.Pod) bool { return l.settles(o, &pod) }):
+		return Finding{Verdict: protocol.VerdictStarting, Text: "waits for a new pod to have been ready for minReadySeconds"}
 	case serving && missing > 0:
 		worst.Text = redact.Sprintf("lacks %d of its pods, which is the cluster's doing", missing)
 	default:
 		return Finding{Verdict: protocol.VerdictUnknown, Text: "is not ready, though none of its pods is at fault: " + o.State.Detail}
 	}
 	return worst
+}
+
+func (l Look) settles(o Object, pod *corev1.Pod) bool {
+	return o.MinReady > 0 && l.Now.Sub(pods.Condition(pod, corev1.PodReady).LastTransitionTime.Time) <= o.MinReady+startUp
 }
 
 func (l Look) before(uid types.UID) protocol.PodSight {
@@ -126,6 +131,8 @@ func (l Look) judgeGone(o Object) Finding {
 			return Finding{Verdict: protocol.VerdictFail, Text: redact.Sprintf("has lost the pod %s: Evicted: %s", pod.Name, event.Message)}
 		case gone && !before.Ails && !before.Recovers && restarts[pod.UID] > before.Restarts:
 			return Finding{Verdict: protocol.VerdictFail, Text: redact.Sprintf("had a container that restarted, in the pod %s, which is gone", pod.Name)}
+		case gone && !before.Ails && before.ReadySince != 0 && lostReadiness(o, event, before):
+			return Finding{Verdict: protocol.VerdictFail, Text: redact.Sprintf("had the pod %s, which is gone: %s", pod.Name, event.Message)}
 		}
 	}
 	return Finding{Verdict: protocol.VerdictPass}
@@ -158,12 +165,23 @@ func (l Look) judgePod(o Object, pod *corev1.Pod) Finding {
 	// The cluster restarts containers when it resizes them, and when their node is back from a reboot.
 	disturbed := before.Recovers || known && now.Size != before.Size || now.Restarts > before.Restarts && rebooted(pod)
 	now.Recovers = pods.Lost(pod) || resizing(pod) || disturbed && now.ReadySince == 0
+	// A client may still be finding its way back to what has changed, for which each of its containers may restart once.
+	spare := before.Spare - (now.Restarts - before.Restarts)
+	if l.Before == nil && o.Dependent {
+		spare = containers(pod) + 1
+	}
+	reconnects := spare > 0 && (l.Before == nil || before.Spare > 0)
+	if disturbed = disturbed || reconnects; reconnects && now.ReadySince == 0 {
+		now.Spare = spare
+	}
 	if pod.Status.Phase != corev1.PodFailed {
 		l.Next.Pods[Key(pod.UID)] = now
 	}
 	fail := func(text redact.Text) Finding { return Finding{Verdict: protocol.VerdictFail, Text: text} }
 	unreadyFor := l.Now.Sub(pods.Condition(pod, corev1.ContainersReady).LastTransitionTime.Time)
 	switch {
+	case !now.Ails && !disturbed && before.ReadySince != 0 && unreadyBeforeDeletion(pod):
+		return fail("was no longer ready when somebody deleted it")
 	case now.Ails, pod.DeletionTimestamp != nil && (!known || now.Restarts == before.Restarts), pods.Is(pod, corev1.DisruptionTarget):
 	case pod.Status.Phase == corev1.PodFailed && before.ReadySince != 0:
 		return fail("has lost a pod")
@@ -174,6 +192,8 @@ func (l Look) judgePod(o Object, pod *corev1.Pod) Finding {
 	case pods.Blameless(pod, l.Now), o.State.Done && before.ReadySince == 0:
 	case now.Recovers && unreadyFor < l.Patience:
 		return Finding{Verdict: protocol.VerdictStarting, Text: redact.Sprintf("waits for the pod %s, which the cluster has restarted", pod.Name)}
+	case now.Spare > 0 && unreadyFor < l.Patience:
+		return Finding{Verdict: protocol.VerdictStarting, Text: redact.Sprintf("waits for the pod %s to get over the change", pod.Name)}
 	case before.ReadySince == 0 && neverReady(pod) && now.Restarts == 0 && l.Now.Sub(pod.CreationTimestamp.Time) < l.Patience:
 		return Finding{Verdict: protocol.VerdictStarting, Text: redact.Sprintf("waits for the new pod %s", pod.Name)}
 	default:

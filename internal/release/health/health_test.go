@@ -62,6 +62,9 @@ func TestASoakBlamesAVersionOnlyForWhatItsPodsHaveDone(t *testing.T) {
 	resized := func(pod *corev1.Pod) {
 		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{"memory": resource.MustParse("1Gi")}
 	}
+	deleted := func(pod *corev1.Pod) {
+		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(ago(-25*time.Second)), new(int64(30))
+	}
 	const pass, fail, starting = protocol.VerdictPass, protocol.VerdictFail, protocol.VerdictStarting
 	for name, c := range map[string]struct {
 		looks []change
@@ -77,9 +80,11 @@ func TestASoakBlamesAVersionOnlyForWhatItsPodsHaveDone(t *testing.T) {
 		"its node is lost, and reboots": {
 			[]change{all(), lost, all(restarts, unready), readyAgain, restarts}, []protocol.Verdict{pass, pass, starting, pass, fail},
 		},
-		"its successor finds no node": {[]change{all(), all(replaced(time.Hour), with(corev1.PodScheduled, "False"))}, []protocol.Verdict{pass, pass}},
-		"its successor starts":        {[]change{all(), replaced(time.Minute), readyAgain}, []protocol.Verdict{pass, starting, pass}},
-		"its successor never does":    {[]change{all(), replaced(time.Hour)}, []protocol.Verdict{pass, fail}},
+		"its successor finds no node":     {[]change{all(), all(replaced(time.Hour), with(corev1.PodScheduled, "False"))}, []protocol.Verdict{pass, pass}},
+		"its successor starts":            {[]change{all(), replaced(time.Minute), readyAgain}, []protocol.Verdict{pass, starting, pass}},
+		"its successor never does":        {[]change{all(), replaced(time.Hour)}, []protocol.Verdict{pass, fail}},
+		"it is unready, and then deleted": {[]change{all(), all(readiness(corev1.ConditionFalse, 9*time.Second), deleted)}, []protocol.Verdict{pass, fail}},
+		"it is deleted, and then unready": {[]change{all(), all(deleted, unready)}, []protocol.Verdict{pass, pass}},
 		"it is resized": {
 			[]change{all(), all(resized, restarts, unready), readyAgain, restarts}, []protocol.Verdict{pass, starting, pass, fail},
 		},
@@ -156,4 +161,47 @@ func TestAnOldPodThatServesProvesNoNewOneThatFindsNoNode(t *testing.T) {
 	all(replaced(time.Hour), with(corev1.PodScheduled, "False"))(&pending)
 	look := Look{Now: now, Next: &protocol.Sight{Pods: map[string]protocol.PodSight{}}}
 	require.Equal(t, protocol.VerdictUnknown, look.Judge(Object{Workload: true, Pods: []corev1.Pod{old, pending}}).Verdict)
+}
+
+func TestAClientGetsTimeAndOneRestartToFindItsWayBack(t *testing.T) {
+	restarts := func(pod *corev1.Pod) { pod.Status.ContainerStatuses[0].RestartCount++ }
+	back := readiness(corev1.ConditionTrue, time.Second)
+	const pass, fail, starting = protocol.VerdictPass, protocol.VerdictFail, protocol.VerdictStarting
+	for name, c := range map[string]struct {
+		looks []change
+		want  []protocol.Verdict
+	}{
+		"it reconnects":       {[]change{all(), all(), back, restarts}, []protocol.Verdict{starting, starting, pass, fail}},
+		"it restarts once":    {[]change{all(), restarts, back}, []protocol.Verdict{starting, starting, pass}},
+		"it keeps crashing":   {[]change{all(), restarts, all(), restarts}, []protocol.Verdict{starting, starting, starting, fail}},
+		"it never comes back": {[]change{all(), readiness(corev1.ConditionFalse, time.Hour)}, []protocol.Verdict{starting, fail}},
+	} {
+		pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "one", CreationTimestamp: ago(2 * time.Hour)}}
+		pod.Status.ContainerStatuses = make([]corev1.ContainerStatus, 1)
+		readiness(corev1.ConditionFalse, 5*time.Second)(&pod)
+		look := Look{Patience: 5 * time.Minute, Now: now}
+		var got []protocol.Verdict
+		for _, happen := range c.looks {
+			happen(&pod)
+			look.Before, look.Next = look.Next, &protocol.Sight{Pods: map[string]protocol.PodSight{}}
+			got = append(got, look.Judge(Object{Dependent: true, Workload: true, Pods: []corev1.Pod{pod}}).Verdict)
+		}
+		require.Equal(t, c.want, got, name)
+	}
+}
+
+func TestAPodThatIsGoneCountsIfItsProbeHadFailedBeforeItWasToldToStop(t *testing.T) {
+	successor := corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "new", CreationTimestamp: ago(20 * time.Second)}}
+	successor.Spec.Containers = []corev1.Container{{Name: "app", ReadinessProbe: &corev1.Probe{PeriodSeconds: 2, FailureThreshold: 3}}}
+	readiness(corev1.ConditionTrue, 10*time.Second)(&successor)
+	for first, want := range map[time.Duration]protocol.Verdict{28 * time.Second: protocol.VerdictFail, 21 * time.Second: protocol.VerdictPass} {
+		old := corev1.ObjectReference{UID: "old", FieldPath: "spec.containers{app}"}
+		look := Look{Now: now, Next: &protocol.Sight{Pods: map[string]protocol.PodSight{}}}
+		look.Before = &protocol.Sight{Pods: map[string]protocol.PodSight{"old": {ReadySince: ago(time.Hour).Unix()}}}
+		o := Object{State: ready.State{Done: true}, Workload: true, Pods: []corev1.Pod{successor}, Events: []corev1.Event{
+			{InvolvedObject: old, Reason: "Killing", FirstTimestamp: ago(20 * time.Second)},
+			{InvolvedObject: old, Reason: "Unhealthy", Message: "Readiness probe failed", Count: 5, FirstTimestamp: ago(first), LastTimestamp: ago(first - 8*time.Second)},
+		}}
+		require.Equal(t, want, look.Judge(o).Verdict, first)
+	}
 }

@@ -3,7 +3,6 @@ package inspect
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -96,39 +95,12 @@ func (p *planning) listShifts(ctx context.Context, next *record.Body) error {
 	}
 	after := next.Containers()
 	var was, is []string
-	for _, shift := range shifts(before, after) {
-		was, is = append(was, shift.From), append(is, shift.To)
+	for _, shift := range protocol.Shifts(before, after) {
+		was, is = append(was, p.masker.Apply(shift.From)), append(is, p.masker.Apply(shift.To))
 	}
-	p.found.Images = shifts(p.tags(was), p.tags(is))
+	p.found.Images = protocol.Shifts(protocol.Tags(was), protocol.Tags(is))
 	if p.wanted != nil {
-		p.found.Vars = shifts(head.MarkOrEmpty().Made.Vars, p.Spec.Provenance.Vars)
+		p.found.Vars = protocol.Shifts(head.MarkOrEmpty().Made.Vars, p.Spec.Provenance.Vars)
 	}
 	return nil
-}
-
-// tags returns those of each repository, masked. An image with none has "latest".
-func (p *planning) tags(images []string) map[string]string {
-	tags := map[string]string{}
-	for _, image := range slices.Compact(slices.Sorted(slices.Values(images))) {
-		if image == "" {
-			continue
-		}
-		image = p.masker.Apply(image)
-		name, tag := strings.LastIndex(image, "/")+1, "latest"
-		if at := strings.IndexAny(image[name:], ":@"); at >= 0 {
-			image, tag = image[:name+at], image[name+at+1:]
-		}
-		tags[image] = protocol.Joined(" and ", tags[image], tag)
-	}
-	return tags
-}
-
-func shifts(before, after map[string]string) (all []api.Shift) {
-	names := slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if before[name] != after[name] {
-			all = append(all, api.Shift{Name: name, From: before[name], To: after[name]})
-		}
-	}
-	return all
 }

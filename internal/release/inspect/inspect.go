@@ -58,6 +58,12 @@ func (s *Inspection) Ask(ctx context.Context, question protocol.Question, terms 
 		return s.drift(ctx)
 	case protocol.QuestionList:
 		return s.list(ctx)
+	case protocol.QuestionHistory:
+		return s.history(ctx)
+	case protocol.QuestionDiff:
+		return s.revisionDiff(ctx, terms.Revision)
+	case protocol.QuestionHome:
+		return s.home(ctx)
 	case protocol.QuestionVersions:
 		return s.versions(ctx)
 	case protocol.QuestionCompare:

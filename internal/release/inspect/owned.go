@@ -4,12 +4,14 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/release/freeze"
 	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
@@ -26,21 +28,13 @@ func Owned(
 	if err != nil {
 		return nil, err
 	}
-	var histories map[string]record.History
-	if allowed := cluster.AllowedNamespaces(); len(allowed) > 0 {
-		namespaces = allowed
-	} else if histories, err = record.All(ctx, cluster, e.Driver, ""); err != nil && !apierrors.IsForbidden(err) {
+	histories := map[string]record.History{}
+	if err := everywhere(cluster, namespaces, func(namespace string) error {
+		some, err := record.All(ctx, cluster, e.Driver, namespace)
+		maps.Copy(histories, some)
+		return err
+	}); err != nil {
 		return nil, err
-	}
-	if histories == nil {
-		histories = map[string]record.History{}
-		for _, namespace := range namespaces {
-			some, err := record.All(ctx, cluster, e.Driver, namespace)
-			if err != nil {
-				return nil, err
-			}
-			maps.Copy(histories, some)
-		}
 	}
 	for _, release := range listed {
 		delete(histories, release.RecordNamespace()+"/"+release.Name)
@@ -60,13 +54,71 @@ func Owned(
 		case !committed:
 			continue
 		}
-		finding := protocol.Finding{Name: newest.Name, Namespace: newest.Meta.Namespace, Revision: newest.Revision, Stack: claim.Stack, Needs: claim.Needs}
-		if claim.Namespace != "" {
-			finding.Namespace, finding.StorageNamespace = claim.Namespace, newest.Meta.Namespace
-		}
-		owned = append(owned, finding)
+		owned = append(owned, named(newest))
 	}
 	return owned, nil
+}
+
+// everywhere reads the whole cluster, as the empty namespace, or where it may not, some namespaces.
+func everywhere(cluster *kube.Cluster, namespaces []string, read func(namespace string) error) error {
+	if allowed := cluster.AllowedNamespaces(); len(allowed) > 0 {
+		namespaces = allowed
+	} else if err := read(""); !apierrors.IsForbidden(err) || len(namespaces) == 0 {
+		return err
+	}
+	for _, namespace := range namespaces {
+		if err := read(namespace); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// named returns the release that a record is the newest of.
+func named(newest record.Head) protocol.Finding {
+	claim := newest.MarkOrEmpty().Claim
+	finding := protocol.Finding{Name: newest.Name, Namespace: newest.Meta.Namespace, Revision: newest.Revision, Stack: claim.Stack, Needs: claim.Needs}
+	if claim.Namespace != "" {
+		finding.Namespace, finding.StorageNamespace = claim.Namespace, newest.Meta.Namespace
+	}
+	return finding
+}
+
+// Known answers protocol.QuestionInstalled, and with gone protocol.QuestionKnown.
+func Known(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces []string, gone bool) (known []protocol.Finding, _ error) {
+	ctx = kube.ReadOnly(ctx)
+	cluster, err := e.Cluster(call.Context)
+	if err != nil {
+		return nil, err
+	}
+	stack, found := record.Claim{Stack: call.Run.Stack, Environment: call.Run.Environment}.String(), map[string]protocol.Finding{}
+	err = everywhere(cluster, namespaces, func(namespace string) error {
+		histories, err := record.All(ctx, cluster, e.Driver, namespace)
+		if err != nil {
+			return err
+		}
+		books, frozen, err := lease.Ledgers(ctx, cluster, namespace, freeze.Board)
+		for _, namespace := range frozen {
+			found[namespace] = protocol.Finding{Namespace: namespace}
+		}
+		for id, stored := range books {
+			if gone && (stack == "" || slices.ContainsFunc(stored.Entries, func(e ledger.Entry) bool { return e.Stack == stack })) {
+				namespace, name, _ := strings.Cut(id, "/")
+				found[id] = protocol.Finding{Namespace: namespace, Name: name}
+			}
+		}
+		for id, history := range histories {
+			_, had := found[id]
+			if had || (gone || len(history.SinceUninstall()) > 0) && (stack == "" || history.Claim().String() == stack) {
+				found[id] = named(history.Newest())
+			}
+		}
+		return err
+	})
+	for _, id := range slices.Sorted(maps.Keys(found)) {
+		known = append(known, found[id])
+	}
+	return known, err
 }
 
 // ledgers reads those of any release, with one request for each namespace.

@@ -34,7 +34,7 @@ func (p *planning) rollback(ctx context.Context, target protocol.Target) error {
 		return err
 	}
 	decision := protocol.Decision{Verb: protocol.VerbRollback, Revision: newest.Revision + 1, Source: source}
-	decision.Undoes = target.Undoes.Run != "" || p.books.HasOpen()
+	decision.Undoes = target.Undoes.Run != "" || p.books.Unproven()
 	next, err := p.Revision(ctx, p.history, protocol.DecisionStep{Decision: decision})
 	if err != nil {
 		return err
@@ -72,7 +72,7 @@ func (s *Inspection) undoable(ctx context.Context, run string) (protocol.Finding
 	}
 	archive, err := s.lock.Archive(ctx)
 	for _, e := range archive {
-		if e.By(run) && e.State == ledger.Committed && e.Good() {
+		if !e.Aside() && e.By(run) && e.State == ledger.Committed && e.Good() {
 			undoable = protocol.Undoable{Release: s.Spec.ID(), Target: protocol.Target{Expect: e.Revision}, Moved: true}
 		}
 	}

@@ -69,9 +69,10 @@ type Listing struct {
 	byName map[string]*coordinationv1.Lease
 }
 
+var ours = metav1.ListOptions{LabelSelector: kube.ManagedByLabel + "=helmflow,!" + archiveLabel}
+
 // List reads the Leases of a namespace's releases, and its Notes.
 func List(ctx context.Context, cluster *kube.Cluster, namespace string) (Listing, error) {
-	ours := metav1.ListOptions{LabelSelector: kube.ManagedByLabel + "=helmflow,!" + archiveLabel}
 	list, err := cluster.Typed.CoordinationV1().Leases(namespace).List(ctx, ours)
 	if err != nil {
 		return Listing{}, redact.Errorf("list the locks: %w", err)

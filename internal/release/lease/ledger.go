@@ -1,29 +1,21 @@
 package lease
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
-	"encoding/json"
-	"io"
 	"reflect"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 )
 
-const (
-	ledgerAnnotation = "helmflow.io/ledger"
-	// archiveLabel keeps a release's archive, which may be large, out of the lists that runs make.
-	archivePrefix, archiveLabel = "helmflow-ledger.", "helmflow.io/archive"
-	// maxArchive leaves room for base64 within an object's annotations, and maxUnpacked bounds what one may unpack to.
-	maxArchive, maxUnpacked = 180 << 10, 32 << 20
-)
+const ledgerAnnotation, archivePrefix = "helmflow.io/ledger", "helmflow-ledger."
 
 // Edit changes a ledger. It is called again, with a newer one, if somebody else was quicker.
 type Edit func(*ledger.Ledger) error
@@ -113,7 +105,7 @@ func (l *Lock) editIn(ctx context.Context, lease *coordinationv1.Lease, edit Edi
 		return err
 	}
 	// Entries that cannot be archived now stay at hand.
-	if n := edited.Overflow(); n > 0 && l.archive(ctx, edited.Entries[:n]) == nil {
+	if n := edited.Overflow(); n > 0 && l.AddToArchive(ctx, edited.Entries[:n]...) == nil {
 		edited.Entries = edited.Entries[n:]
 	}
 	edited.Trim(time.Now())
@@ -124,37 +116,33 @@ func (l *Lock) editIn(ctx context.Context, lease *coordinationv1.Lease, edit Edi
 	return err
 }
 
-// Archive returns the entries that the ledger no longer has at hand, the oldest first.
-func (l *Lock) Archive(ctx context.Context) ([]ledger.Entry, error) {
-	packed, err := read[[]byte](ctx, l.client, archivePrefix+l.release)
-	return unpack(packed), err
+// Archive returns the entries that the ledger does not have at hand.
+func (l *Lock) Archive(ctx context.Context) ([]ledger.Entry, error) { return l.archived().Read(ctx) }
+
+// AddToArchive also drops those that are too many or too old.
+func (l *Lock) AddToArchive(ctx context.Context, entries ...ledger.Entry) error {
+	return l.archived().Edit(ctx, func(all []ledger.Entry) []ledger.Entry { return ledger.Archived(all, entries, time.Now()) })
 }
 
-func (l *Lock) archive(ctx context.Context, entries []ledger.Entry) error {
-	return editNote(ctx, l.client, archivePrefix+l.release, map[string]string{archiveLabel: "true"}, func(packed *[]byte) *[]byte {
-		all := ledger.Archived(unpack(packed), entries, time.Now())
-		for len(pack(all)) > maxArchive {
-			all = all[len(all)/10+1:]
+func (l *Lock) archived() Log[ledger.Entry] {
+	return Log[ledger.Entry]{l.client, archivePrefix + l.release}
+}
+
+// Ledgers returns those in a namespace, or in all, by NAMESPACE/NAME, and the namespaces that have a Note of some name.
+func Ledgers(ctx context.Context, cluster *kube.Cluster, namespace, note string) (_ map[string]*ledger.Ledger, noted []string, _ error) {
+	list, err := cluster.Typed.CoordinationV1().Leases(namespace).List(ctx, ours)
+	if err != nil {
+		return nil, nil, redact.Errorf("list the ledgers: %w", err)
+	}
+	all := map[string]*ledger.Ledger{}
+	for _, lease := range list.Items {
+		if release, is := strings.CutPrefix(lease.Name, prefix); is {
+			if stored, err := ledgerIn(&lease); err == nil && len(stored.Entries) > 0 {
+				all[lease.Namespace+"/"+release] = stored
+			}
+		} else if lease.Name == note {
+			noted = append(noted, lease.Namespace)
 		}
-		return new(pack(all))
-	})
-}
-
-func pack(entries []ledger.Entry) []byte {
-	var packed bytes.Buffer
-	writer := gzip.NewWriter(&packed)
-	_ = json.NewEncoder(writer).Encode(entries) // It is plain data, and goes to memory.
-	_ = writer.Close()
-	return packed.Bytes()
-}
-
-// unpack returns nothing of an archive that is damaged: no deploy rests on it.
-func unpack(packed *[]byte) (entries []ledger.Entry) {
-	if packed == nil {
-		return nil
 	}
-	if reader, err := gzip.NewReader(bytes.NewReader(*packed)); err == nil {
-		_ = json.NewDecoder(io.LimitReader(reader, maxUnpacked)).Decode(&entries)
-	}
-	return entries
+	return all, noted, nil
 }

@@ -4,17 +4,20 @@ import (
 	"encoding/json"
 	"slices"
 	"time"
+
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // The bounds of a ledger. docs/architecture.md states them.
 const (
 	maxEntries = 500
-	maxAge     = 400 * 24 * time.Hour
+	maxAge     = protocol.HistoryTime
 	// atHand is the number of entries that a ledger keeps with it. Once it has twice as many, the older ones are archived.
 	atHand = 10
 	// maxBytes leaves room within the 256 KiB that an object's annotations may have.
 	maxBytes = 200 << 10
 	maxKept  = 200
+	maxAside = 100
 )
 
 // Overflow returns how many of the oldest entries are to be archived now. Those that an undoing needs are not.
@@ -36,6 +39,15 @@ func Archived(archive, more []Entry, now time.Time) []Entry {
 		}
 	}
 	archive = slices.DeleteFunc(archive, func(e Entry) bool { return now.Sub(e.At) > maxAge })
+	// A schedule that corrects the same drift for ever must not push the revisions out.
+	aside := 0
+	for i, e := range slices.Backward(archive) {
+		if e.Aside() {
+			if aside++; aside > maxAside {
+				archive = slices.Delete(archive, i, i+1)
+			}
+		}
+	}
 	return archive[max(len(archive)-(maxEntries-atHand), 0):]
 }
 

@@ -133,6 +133,12 @@ func (l *Ledger) HasOpen() bool {
 	return len(entries) > 0 && entries[len(entries)-1].State == Open
 }
 
+// Unproven reports whether a rollback takes back what has not passed: that is open, or has failed.
+func (l *Ledger) Unproven() bool {
+	entries := l.settled()
+	return l.HasOpen() || len(entries) > 0 && !entries[len(entries)-1].Good() && !entries[len(entries)-1].uninstalls()
+}
+
 // Unsettled says why the newest entry is not one that has passed, or nothing.
 func (l *Ledger) Unsettled() string {
 	if last := l.Last(); last.State == Open && len(last.Runs) > 0 {

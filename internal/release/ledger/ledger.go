@@ -30,8 +30,9 @@ type Ledger struct {
 	Waits precedence.Turn `json:"waits,omitzero"`
 	// Taker is a run that takes the release over with no revision, and has yet to commit that.
 	Taker string `json:"taker,omitempty"`
-	// Windows are those of the release's stack, for the commands that have no stack file.
-	Windows *api.Windows `json:"windows,omitempty"`
+	// Windows and Receivers are those of the release's stack, for the commands that have no stack file.
+	Windows   *api.Windows   `json:"windows,omitempty"`
+	Receivers []api.Receiver `json:"receivers,omitempty"`
 
 	// Stamp is the cluster's count of writes when the ledger was last written, or 0 if it never was.
 	Stamp uint64 `json:"-"`
@@ -59,6 +60,11 @@ type Entry struct {
 	Vars   map[string]string `json:"vars,omitempty"`
 	Given  []string          `json:"given,omitempty"`
 
+	// Stack is the one that the release has had then, as Claim.String names it.
+	Stack string `json:"stack,omitempty"`
+	// Note says what was done, for a Verb that makes no revision.
+	Note string `json:"note,omitempty"`
+
 	// Runs has the one that has begun it, and then those that have inherited it. Orders has approvals and overrides.
 	Runs   []string    `json:"runs,omitempty"`
 	Origin api.Origin  `json:"origin,omitzero"`
@@ -67,8 +73,10 @@ type Entry struct {
 	Outcome Outcome `json:"outcome,omitempty"`
 	State   State   `json:"state,omitempty"`
 	// Undoes says that it is a rollback which takes back all since its source.
-	Undoes bool           `json:"undoes,omitempty"`
-	Proof  protocol.Proof `json:"proof,omitzero"`
+	Undoes bool `json:"undoes,omitempty"`
+	// Automatic is as in a mark.
+	Automatic bool           `json:"automatic,omitempty"`
+	Proof     protocol.Proof `json:"proof,omitzero"`
 	// Remedy is what is to follow its rejection.
 	Remedy protocol.Goal `json:"remedy,omitempty"`
 	// Adopted has the keys of the objects that were there before it.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"helm.sh/helm/v3/pkg/release"
 
@@ -67,7 +68,10 @@ func entryOf(head record.Head) Entry {
 		Revision: head.Revision, UID: string(head.Meta.UID), From: max(head.Revision-1, 0), Source: mark.Source,
 		Verb: mark.Verb, At: head.Meta.CreationTimestamp.UTC(), Outcome: outcomeOf(head), Undoes: mark.Undoes,
 		Digest: mark.Digest, Chart: mark.Chart, Images: mark.Images, Origin: mark.Origin, Orders: mark.Orders,
-		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted,
+		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted, Automatic: mark.Automatic, Stack: mark.Claim.String(),
+	}
+	if began := mark.Owner.RunStarted.UTC(); began.Truncate(time.Second).Equal(e.At) {
+		e.At = began // A record's own time has whole seconds.
 	}
 	if mark.Verb == protocol.VerbUninstall {
 		e.Verb = "" // The uninstall has overwritten it, and has an entry of its own.
@@ -166,11 +170,12 @@ func (l *Ledger) followUninstall(head record.Head, me Party) {
 	begun := last.uninstalls() && (last.Outcome == UnderWay || last.Outcome == Done && goes)
 	if goes && !begun {
 		e := Entry{Revision: head.Revision, UID: string(head.Meta.UID), From: head.Revision, Verb: protocol.VerbUninstall}
-		e.At, e.Digest = me.Now.UTC(), Absent
+		e.At, e.Digest, e.Stack = me.Now.UTC(), Absent, last.Stack
 		if head.Mark != nil {
 			e.Runs = []string{mark.Owner.Run}
 			l.Have(Party{Turn: mark.Owner.Turn, Now: me.Now})
 		}
+		e.Automatic = me.Remedies && e.By(me.Run)
 		if l.LeavesOpen(me) && e.By(me.Run) {
 			e.State = Open
 		}
@@ -193,7 +198,7 @@ func (l *Ledger) followUninstall(head record.Head, me Party) {
 func (l *Ledger) noteGone(me Party) {
 	if last := l.Last(); !last.uninstalls() {
 		gone := Entry{Revision: last.Revision, UID: last.UID, From: last.Revision, Verb: protocol.VerbUninstall}
-		gone.At, gone.Digest = me.Now.UTC(), Absent
+		gone.At, gone.Digest, gone.Stack = me.Now.UTC(), Absent, last.Stack
 		l.Entries = append(l.Entries, gone)
 	}
 	for i, e := range l.Entries {
@@ -207,7 +212,7 @@ func (l *Ledger) noteGone(me Party) {
 // Sign says who has asked for the newest entry, and why, unless it says so already.
 func (l *Ledger) Sign(run string, origin api.Origin, orders []api.Order) {
 	if last := l.Last(); last.By(run) && last.Origin == (api.Origin{}) {
-		last.Origin, last.Orders = api.Origin{Actor: origin.Actor, Commit: origin.Commit}, orders
+		last.Origin, last.Orders = protocol.OnRecord(origin), orders
 		l.Entries[len(l.Entries)-1] = last
 	}
 }

@@ -94,3 +94,8 @@ func Condition(pod *corev1.Pod, name corev1.PodConditionType) corev1.PodConditio
 func Is(pod *corev1.Pod, name corev1.PodConditionType) bool {
 	return Condition(pod, name).Status == corev1.ConditionTrue
 }
+
+// Template is equal for those pods of a workload that were made from the same template.
+func Template(pod *corev1.Pod) string {
+	return pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] + pod.Labels[appsv1.ControllerRevisionHashLabelKey]
+}

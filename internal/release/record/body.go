@@ -309,3 +309,12 @@ func findImages(images map[string]string, path string, node any) {
 		}
 	}
 }
+
+// RollbackTo is Helm's description of a rollback.
+const RollbackTo = "Rollback to %d"
+
+// RolledBackTo returns the revision that it is the copy of, by its description, or 0.
+func (b *Body) RolledBackTo() (source int) {
+	_, _ = fmt.Sscanf(b.Info.Description, RollbackTo, &source) // Any other description leaves it 0.
+	return source
+}

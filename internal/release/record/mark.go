@@ -52,6 +52,8 @@ type Mark struct {
 	Source int `json:"source,omitempty"`
 	// Undoes says that the rollback takes back a failure, or a whole run.
 	Undoes bool `json:"undoes,omitempty"`
+	// Automatic says that the run which has failed has made it, and no command of its own.
+	Automatic bool `json:"automatic,omitempty"`
 	// Recreates says that objects may be replaced to bring it about, and so to take it back.
 	Recreates bool `json:"recreates,omitempty"`
 	// Outlasting is the earlier revision whose hook still ran when this one was made.
@@ -105,9 +107,12 @@ func (v Verdicts) Awaited() bool { return v.Due && v.Proof == protocol.Proof{} }
 // maxOrders bounds a mark's. The first are kept, as they say why the revision was made, and so is the last.
 const maxOrders = 10
 
-// With returns the mark with those of the orders that it lacks.
+// With returns the mark with those of the orders that it lacks. Who has let a change through has not asked for its undoing.
 func (m Mark) With(orders []api.Order) Mark {
 	for _, order := range orders {
+		if m.Undoes && (order.Name == api.SignalApprove || order.Name == api.OrderOverride) {
+			continue
+		}
 		if !slices.ContainsFunc(m.Orders, func(o api.Order) bool {
 			return o.Name == order.Name && o.Signal == order.Signal && o.At.Equal(order.At)
 		}) {

@@ -74,6 +74,9 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		return result, err
 	}
 	written, err := change.Apply(ctx, absent)
+	if err == nil && len(change.Displaced) > 0 {
+		err = o.forgetReturned(ctx, o.history, written)
+	}
 	if err != nil {
 		return result, err
 	}

@@ -2,7 +2,10 @@ package steps
 
 import (
 	"context"
+	"maps"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -49,7 +52,7 @@ func (l keeper) saver(revision int) apply.Saver {
 	}
 }
 
-// editDisplaced also drops what no undoing can reach any more. The owner is a record that no pruning takes.
+// editDisplaced also drops what no undoing can reach any more. The owners are the records that pruning spares for now.
 func (l keeper) editDisplaced(
 	ctx context.Context, history record.History, edit func([]apply.Displaced) []apply.Displaced,
 ) (refusal, _ error) {
@@ -58,14 +61,16 @@ func (l keeper) editDisplaced(
 		return nil, err
 	}
 	var owners []metav1.OwnerReference
-	if base, found := history.Find(books.Base()); found {
-		owners = l.ownedBy(base)
+	for _, head := range history {
+		if head.Revision == books.Base() || head.Revision == history.Newest().Revision {
+			owners = append(owners, l.ownedBy(head)...)
+		}
 	}
 	return kube.Try(ctx, func() error {
 		return l.Displaced().Edit(ctx, owners, func(kept []apply.Displaced) []apply.Displaced {
 			for i := range kept {
 				if kept[i].Revision <= books.Base() {
-					kept[i].Back = nil
+					kept[i].Back, kept[i].Values = nil, nil
 				}
 			}
 			return edit(slices.DeleteFunc(kept, apply.Displaced.Empty))
@@ -93,6 +98,29 @@ func (l keeper) putBack(ctx context.Context, history record.History, after int) 
 	_, err = l.editDisplaced(ctx, history, func(kept []apply.Displaced) []apply.Displaced {
 		return slices.DeleteFunc(kept, func(d apply.Displaced) bool { return d.Revision > after })
 	})
+	return err
+}
+
+// forgetReturned follows an undoing's apply: a key that is back is no longer one that was dropped.
+func (l keeper) forgetReturned(ctx context.Context, history record.History, written []*unstructured.Unstructured) error {
+	_, err := l.editDisplaced(ctx, history, func(kept []apply.Displaced) []apply.Displaced {
+		for _, d := range kept {
+			for _, o := range written {
+				maps.DeleteFunc(d.Dropped, func(key, _ string) bool {
+					return o != nil && o.GetUID() == d.UID && kube.Child(o.Object, "data", key) != nil
+				})
+			}
+		}
+		return kept
+	})
+	return err
+}
+
+// outlivePruning gives what has been displaced owners that are not about to be deleted.
+func (l keeper) outlivePruning(ctx context.Context, history record.History, books *ledger.Ledger) (err error) {
+	if books.Displaced {
+		_, err = l.editDisplaced(ctx, history, func(kept []apply.Displaced) []apply.Displaced { return kept })
+	}
 	return err
 }
 

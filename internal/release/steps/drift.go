@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/diff"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -77,7 +78,10 @@ func (l keeper) correct(ctx context.Context) (record.Head, []diff.Drift, error) 
 			return head, nil, err
 		}
 	}
-	return head, drifts, nil
+	if len(drifts) == 0 {
+		return head, nil, nil
+	}
+	return head, drifts, l.putOnRecord(ctx, ledger.VerbCorrect, head, diff.Describe(drifts))
 }
 
 // CorrectUnlessBusy corrects drift for a schedule, which waits for nobody. It returns the

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
@@ -24,7 +25,7 @@ func (l keeper) edit(history record.History, then func(*ledger.Ledger)) lease.Ed
 			then(books)
 		}
 		if l.Rules.Deploys && books.Had.Run == l.Run.ID {
-			books.Windows = l.Rules.Windows
+			books.Windows, books.Receivers = l.Rules.Windows, l.Receivers
 		}
 		return nil
 	}
@@ -261,4 +262,18 @@ func Reject(ctx context.Context, a *Attempt, rejection ledger.Rejection, scope p
 		books.Reject(rejection, scope, remedy)
 		return nil
 	})
+}
+
+// putOnRecord notes a change that has made no revision. It has been made, so a refusal is only a warning.
+func (l keeper) putOnRecord(ctx context.Context, verb protocol.Verb, head record.Head, note string) error {
+	e := ledger.Entry{
+		Revision: head.Revision, UID: string(head.Meta.UID), Verb: verb, At: time.Now().UTC(), Outcome: ledger.Done,
+		Runs: []string{l.Run.ID}, Origin: protocol.OnRecord(l.Run.Origin), Stack: head.MarkOrEmpty().Claim.String(),
+		Note: protocol.OneLine(l.Mask(redact.Quote(note)), maxCause),
+	}
+	refusal, err := kube.Try(ctx, func() error { return l.lock.AddToArchive(ctx, e) })
+	if refusal != nil {
+		warn.Printf(ctx, "its history will not show this: %v", refusal)
+	}
+	return err
 }

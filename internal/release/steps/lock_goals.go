@@ -62,9 +62,19 @@ func (l *locking) forGoal(ctx context.Context) (protocol.Decision, error) {
 		return decision, err
 	}
 	decision := protocol.Decision{Work: protocol.WorkNone, Revision: newest.Revision}
-	if l.closed == 0 {
-		decision.Message = fmt.Sprintf("nothing was stuck: revision %d is %s", newest.Revision, newest.Status)
+	switch {
+	case l.in.ReplaceHooks:
+		decision.Message = fmt.Sprintf("no hook of revision %d runs any more", l.lastWithHooks().Revision)
+		if l.lastWithHooks().Revision == 0 {
+			return protocol.Decision{Work: protocol.WorkNone, Revision: newest.Revision, Message: "no hook runs"}, nil
+		} else if err := l.awaitEarlierHooks(ctx); err != nil {
+			return decision, err
+		}
+		return decision, l.putOnRecord(ctx, ledger.VerbUnblock, newest, "stopped the hooks that still ran")
+	case l.closed > 0:
+		return decision, l.putOnRecord(ctx, ledger.VerbUnblock, newest, "closed it as failed: "+l.closedFor)
 	}
+	decision.Message = fmt.Sprintf("nothing was stuck: revision %d is %s", newest.Revision, newest.Status)
 	return decision, nil
 }
 
@@ -182,7 +192,8 @@ func (l *locking) forRollback(ctx context.Context) (protocol.Decision, error) {
 
 func (l *locking) create(ctx context.Context, verb protocol.Verb, source int) (protocol.Decision, error) {
 	decision := protocol.Decision{Work: protocol.WorkCreate, Verb: verb, Revision: l.history.Newest().Revision + 1, Source: source}
-	decision.Undoes = verb == protocol.VerbRollback && (l.in.Remedies || l.in.Undoes.Run != "" || l.books.HasOpen())
+	decision.Undoes = verb == protocol.VerbRollback && (l.in.Remedies || l.in.Undoes.Run != "" || l.books.Unproven())
+	decision.Automatic = decision.Undoes && (l.in.Remedies || l.in.Undoes.Run == l.Run.ID)
 	err := l.awaitEarlierHooks(ctx)
 	if errors.Is(err, ready.ErrTimeout) && verb == protocol.VerbRollback && l.in.Remedies {
 		decision.Outlasting, err = l.lastWithHooks().Revision, l.despite(ctx, err, source)
@@ -244,7 +255,8 @@ func (l *locking) awaitEarlierHooks(ctx context.Context) error {
 	}
 	switch err := l.Hooks(body, l.wait.Within(l.Spec.Timeout)).AwaitEarlier(ctx, head, body, l.in.ReplaceHooks); {
 	case errors.Is(err, ready.ErrTimeout):
-		return fault.Failf(api.ReasonEarlierHook, "%w; to replace it: helmflow remediate %s --action retry", err, l.Spec.ID())
+		const wayOut = "%w; to stop it, before you run this again: helmflow remediate %s --action stop-hooks"
+		return fault.Failf(api.ReasonEarlierHook, wayOut, err, redact.Own(l.Address))
 	case err != nil:
 		return err
 	}

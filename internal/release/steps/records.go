@@ -53,6 +53,11 @@ func (l keeper) tidy(ctx context.Context, history record.History) (record.Histor
 	if err := l.enterBeforeLoss(ctx, history, pruned); err != nil {
 		return nil, err
 	}
+	if len(pruned) > 0 {
+		if err := l.outlivePruning(ctx, history, books); err != nil {
+			return nil, err
+		}
+	}
 	if err := kube.Each(len(pruned), func(i int) error { return l.store.Delete(ctx, pruned[i]) }); err != nil {
 		return nil, err
 	}

@@ -39,10 +39,13 @@ func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) 
 	if open {
 		o.SupposeUninstalled(a.stack) // What they hold back now will have gone when this run is committed.
 	}
-	if o.Rules.Remedies { // It leaves what the failed install has found, as it has found it.
-		if err := o.putBack(ctx, o.history, 0); err != nil {
-			return protocol.Remarks{}, err
-		}
+	// What a revision that has not passed has found, is left as it was found.
+	books, err := o.Ledger(ctx, o.history)
+	if err == nil {
+		err = o.putBack(ctx, o.history, books.Base())
+	}
+	if err != nil {
+		return protocol.Remarks{}, err
 	}
 	ever, err := o.EverHad(ctx, o.history)
 	if err != nil {

@@ -93,8 +93,8 @@ func (v *View) Undoable(
 	}
 	var err error
 	if found.Revision, err = v.LastGood(ctx, kept); found.Revision == 0 {
-		const installed = "it has no earlier good revision; to remove it: helmflow remediate %s --cluster %s --action uninstall"
-		found.Stays = fmt.Sprintf(installed, v.Spec.ID(), v.Entry)
+		const installed = "it has no earlier good revision; to remove it: helmflow remediate %s --action uninstall"
+		found.Stays = fmt.Sprintf(installed, v.Address)
 	}
 	target, _ := history.Find(found.Revision)
 	proof := books.Of(target).Proof

@@ -150,13 +150,13 @@ func (r *RunSecrets) readSources(ctx context.Context, spec api.Release) error {
 	return nil
 }
 
-// LearnOf is Learn for a container that has started at a time, or has yet to. It fails if that may hold what
-// a Secret no longer does.
+// LearnOf is Learn for a container that has started at a time, or has yet to, for which the kubelet may give 1970.
+// It fails if that may hold what a Secret no longer does.
 func (r *RunSecrets) LearnOf(ctx context.Context, started time.Time, uses []pods.SecretUse) error {
 	return kube.Together(func() error { return r.Learn(ctx) }, func() error {
 		return kube.Each(len(uses), func(i int) error {
 			secret, err := r.readSecret(ctx, uses[i].Namespace, uses[i].Name)
-			if started.IsZero() || ofTheRoad(err) != nil || fault.Absent(err) && uses[i].Optional {
+			if started.Unix() <= 0 || ofTheRoad(err) != nil || fault.Absent(err) && uses[i].Optional {
 				return ofTheRoad(err)
 			}
 			if err != nil || uses[i].ChangedSince(secret, started) {

@@ -51,6 +51,10 @@ type View struct {
 	GivesUp apply.GivesUp
 	// Entry is the cluster's name in the run's environment.
 	Entry string
+	// Address names the release to any command.
+	Address string
+	// Receivers are those of the run's stack that a ledger may keep.
+	Receivers []api.Receiver
 	// WaveSoak is the soak of the run's stack.
 	WaveSoak *api.Soak
 	// Leaving has the other releases that are supposed to be uninstalled.

@@ -57,8 +57,8 @@ type Backend interface {
 	// Recipient is the key that seals to a cluster's workers.
 	Recipient(ctx context.Context, cluster protocol.Cluster) (string, error)
 	RolloutQueue() string
-	// Indexed reports whether the search attributes are registered.
-	Indexed(ctx context.Context) bool
+	// Indexed reports whether protocol.Attributes are registered, and protocol.MoreAttributes.
+	Indexed(ctx context.Context) (some, more bool)
 	// Alive reports false for a task queue that will never be served again.
 	Alive(queue string) bool
 	// ReapOne ends an open workflow on such a queue, and reports whether it was one.

@@ -26,6 +26,7 @@ func (r Request) details(memo protocol.Memo) string {
 	} {
 		facts.Add(fact[0], fact[1])
 	}
+	facts.Add(markdown.IfEmpty, markdown.NoWorker)
 	if r.Override != nil {
 		facts.Add("Override", protocol.Asker(*r.Override))
 	}

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -49,6 +51,24 @@ func (r *Run) Awaited(ctx context.Context, previewing func()) (*api.Approval, er
 		}
 		previewing()
 	}
+}
+
+// lookAgainTime bounds the wait for a wave that has been approved to be planned again.
+const lookAgainTime = 30 * time.Second
+
+// AskedAgain returns what an approved wave asks now, if it has found that it would do something that was not shown.
+func (r *Run) AskedAgain(ctx context.Context, approved *api.Approval) *api.Approval {
+	ctx, cancel := context.WithTimeout(ctx, lookAgainTime)
+	defer cancel()
+	var again *api.Approval
+	_, _ = r.Follow(ctx, func(status api.RunStatus) bool { // The approval has been taken in any case.
+		if asked := status.Approval; asked != nil && asked.Wave == approved.Wave && asked.Preview > approved.Preview {
+			again = asked
+		}
+		undecided := status.Approval != nil && status.Approval.Wave == approved.Wave || strings.Contains(status.Message, model.Previewing)
+		return again == nil && undecided
+	})
+	return again
 }
 
 func (r *Run) snapshot(ctx context.Context) (*follower, error) {

@@ -72,7 +72,7 @@ func FindingError(finding protocol.Finding) error {
 // Names returns the stack without its charts and values.
 func (s *Stack) Names() *Stack {
 	names := *s
-	names.Repositories, names.Releases, names.Soak = nil, nil, nil
+	names.Repositories, names.Releases, names.Soak, names.Notify = nil, nil, nil, nil
 	for _, release := range s.Releases {
 		names.Releases = append(names.Releases, api.Release{Name: release.Name, Namespace: release.Namespace, StorageNamespace: release.StorageNamespace, Drift: release.Drift})
 	}
@@ -133,6 +133,25 @@ func (c *Client) AddOrphans(ctx context.Context, stack *Stack) error {
 	}
 	stack.Releases = slices.Concat(stack.Releases, orphans)
 	return nil
+}
+
+// AddKnown adds the releases that the cluster has answered to QuestionInstalled or QuestionKnown.
+func (c *Client) AddKnown(ctx context.Context, stack *Stack, question protocol.Question) error {
+	known, err := c.Inspect(ctx, stack.Names(), question)
+	listed := map[string]bool{}
+	for _, release := range stack.Releases {
+		listed[release.RecordNamespace()+"/"+release.Name] = true
+	}
+	stack.Releases = slices.Clone(stack.Releases)
+	for _, found := range known {
+		release := api.Release{Name: found.Name, Namespace: found.Namespace, StorageNamespace: found.StorageNamespace}
+		if found.Name == "" {
+			stack.Namespaces = append(slices.Clip(stack.Namespaces), found.Namespace)
+		} else if !listed[release.RecordNamespace()+"/"+release.Name] {
+			stack.Releases = append(stack.Releases, release)
+		}
+	}
+	return err
 }
 
 // Plan returns what a deploy would do, in the order in which it would.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"go.temporal.io/sdk/client"
+
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/run/outcome"
@@ -26,6 +28,9 @@ type Notify struct {
 	// Page and Partial are as in protocol.Audience.
 	Page    string
 	Partial bool
+	// About is as there too. Resends has the receivers also get what the workers of dead commands have not sent.
+	About   *protocol.About
+	Resends bool
 }
 
 // audience is nil if there are no receivers. It has no posts yet.
@@ -36,7 +41,7 @@ func (n Notify) audience() (*protocol.Audience, error) {
 	if len(n.Receivers) > protocol.MaxReceivers {
 		return nil, Inputf("a run may have %d receivers", protocol.MaxReceivers)
 	}
-	audience := &protocol.Audience{Partial: n.Partial}
+	audience := &protocol.Audience{Partial: n.Partial, About: n.About}
 	for _, receiver := range n.Receivers {
 		kind, endpoint := protocol.KindOf(receiver)
 		if endpoint == nil || slices.ContainsFunc(receiver.Events, func(event api.Event) bool { return !slices.Contains(protocol.Events, event) }) {
@@ -53,6 +58,9 @@ func (c *Client) address(ctx context.Context, audience *protocol.Audience, notif
 		return nil
 	}
 	audience.Page = notify.Page
+	if notify.About != nil {
+		run.Stack, run.Environment = notify.About.Stack, notify.About.Environment
+	}
 	for i, receiver := range notify.Receivers {
 		kind, to := protocol.KindOf(receiver)
 		audience.Listeners[i].Line = fmt.Sprintf("%.4x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{run.Stack, run.Environment, string(kind), to.URL, to.Project, to.Secret})))
@@ -82,6 +90,34 @@ func (c *Client) address(ctx context.Context, audience *protocol.Audience, notif
 	}
 	if len(audience.Posts) == 0 {
 		return Unreachablef("no cluster's workers can deliver notifications: %w", err)
+	}
+	if notify.Resends {
+		c.resend(ctx, audience, notify.Receivers)
+	}
+	return nil
+}
+
+// Announce tells of something that no run has done, and returns the ID by which to await that.
+func (c *Client) Announce(ctx context.Context, stacks []*Stack, notify Notify, origin api.Origin, news protocol.News) (string, error) {
+	audience, err := notify.audience()
+	run := protocol.Run{ID: newRunID(&Stack{Stack: api.Stack{Name: string(news.Event)}}), Origin: origin}
+	if err == nil {
+		err = c.address(ctx, audience, notify, run, stacks)
+	}
+	if err != nil || audience == nil {
+		return run.ID, err
+	}
+	news.At, news.Last = time.Now(), true
+	return run.ID, c.startNotify(ctx, protocol.NotifyInput{Version: protocol.Version, Audience: *audience, Run: run, First: []protocol.News{news}})
+}
+
+func (c *Client) startNotify(ctx context.Context, in protocol.NotifyInput) error {
+	_, err := c.Temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
+		ID: protocol.NotifyWorkflowID(in.Run.ID), TaskQueue: in.Audience.Posts[0].Cluster.Queue, StaticSummary: "notifications",
+		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Version: in.Version}},
+	}, protocol.NotifyWorkflow, in)
+	if err != nil {
+		return Unreachablef("start the notifications in Temporal: %w", err)
 	}
 	return nil
 }

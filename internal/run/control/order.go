@@ -22,7 +22,20 @@ var ErrEnded = errors.New("it has already ended")
 
 // Signal sends one of the signals of package api.
 func (r *Run) Signal(ctx context.Context, name string, signal api.Signal) error {
-	return r.signalled(r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, signal))
+	order, err := asOrder(signal)
+	if err != nil {
+		return err
+	}
+	return r.signalled(r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, order))
+}
+
+// asOrder gives a signal an ID, by which it counts once, and as a program's.
+func asOrder(signal api.Signal) (converter.RawValue, error) {
+	payload, err := converter.GetDefaultDataConverter().ToPayload(signal)
+	if err == nil {
+		payload.Metadata[protocol.OrderID] = []byte(rand.Text())
+	}
+	return converter.NewRawValue(payload), err
 }
 
 func (r *Run) signalled(err error) error {
@@ -44,12 +57,10 @@ type Answer struct {
 
 // Order is Signal with an answer. A refusal is an ErrInput.
 func (r *Run) Order(ctx context.Context, name string, signal api.Signal) (answer Answer, err error) {
-	payload, err := converter.GetDefaultDataConverter().ToPayload(signal)
+	order, err := asOrder(signal)
 	if err != nil {
 		return answer, err
 	}
-	payload.Metadata[protocol.OrderID] = []byte(rand.Text())
-	order := converter.NewRawValue(payload)
 	soon, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
 	update, err := r.client.Temporal.UpdateWorkflow(soon, client.UpdateWorkflowOptions{

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,7 +43,7 @@ func (c *Client) Run(ctx context.Context, id string) (*Run, error) {
 	info := described.GetWorkflowExecutionInfo()
 	switch kind := info.GetType().GetName(); {
 	case notFound(err), err == nil && kind != protocol.StackWorkflow && kind != protocol.RolloutWorkflow:
-		return nil, Inputf("there is no run %q; \"helmflow runs\" lists them", id)
+		return nil, Inputf("there is no run %q; to list them: helmflow runs", id)
 	case err != nil:
 		return nil, Unreachablef("look up the run: %w", err)
 	}
@@ -109,10 +110,47 @@ type Filter struct {
 	Phases []api.Phase
 	Open   bool
 	Limit  int
+	Since  time.Time
+	// Release is a NAMESPACE/NAME or a name, and Cluster a name or a context, that the run has selected.
+	Release, Cluster string
 }
 
-func (f Filter) admits(run protocol.Run, phase func() api.Phase) bool {
-	return (f.Stack == "" || f.Stack == run.Stack) && (f.Environment == "" || f.Environment == run.Environment) && (len(f.Phases) == 0 || slices.Contains(f.Phases, phase()))
+func (f Filter) admits(memo protocol.Memo, phase func() api.Phase) bool {
+	stack, environment := memo.Stack()
+	return cmp.Or(f.Stack, stack) == stack && cmp.Or(f.Environment, environment) == environment &&
+		!memo.Run.StartedAt.Before(f.Since) && (len(f.Phases) == 0 || slices.Contains(f.Phases, phase()))
+}
+
+// selects reads a run's input, if the filter names a release or a cluster. One that cannot be read is left in.
+func (c *Client) selects(ctx context.Context, f Filter, info *workflowpb.WorkflowExecutionInfo) bool {
+	if f.Release == "" && f.Cluster == "" {
+		return true
+	}
+	run := Run{ID: info.GetExecution().GetWorkflowId(), client: c, firstRunID: info.GetExecution().GetRunId()}
+	waves, err := run.Stacks(ctx)
+	return err != nil || slices.ContainsFunc(waves, func(wave protocol.Wave) bool {
+		return slices.ContainsFunc(wave.Stacks, func(stack protocol.StackInput) bool {
+			named := func(id string) bool {
+				return f.Release == "" || id == f.Release || strings.HasSuffix(id, "/"+f.Release)
+			}
+			there := f.Cluster == "" || f.Cluster == stack.Cluster.Name || f.Cluster == stack.Cluster.Context
+			return there && slices.ContainsFunc(stack.Selected(), named)
+		})
+	})
+}
+
+// recentStacks bounds those in which a cluster's name is looked for.
+const recentStacks = 200
+
+// ContextsOf returns the kubeconfig contexts that a cluster's name has stood for in recent runs.
+func (c *Client) ContextsOf(ctx context.Context, name string) (contexts []string) {
+	recent, _ := outcome.List(ctx, c.Temporal, outcome.RunsQuery, recentStacks, nil) // Then none is known.
+	for _, info := range recent {
+		if memo, _ := outcome.Memo(info); memo.Cluster.Name == name {
+			contexts = append(contexts, memo.Cluster.Context)
+		}
+	}
+	return contexts
 }
 
 // Runs lists runs, the open ones and then the newest first, without their releases.
@@ -120,6 +158,9 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 	query := outcome.RunsQuery + " AND ExecutionStatus != 'ContinuedAsNew'"
 	if filter.Open {
 		query = outcome.OpenRunsQuery
+	}
+	if !filter.Since.IsZero() {
+		query += " AND StartTime >= '" + filter.Since.UTC().Format(time.RFC3339) + "'"
 	}
 	listed := map[[2]string]bool{}
 	phaseOf := func(info *workflowpb.WorkflowExecutionInfo, ended api.Phase) api.Phase {
@@ -137,7 +178,8 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 		replaced := listed[key] // By a reset.
 		listed[key] = true
 		// A rollout's stacks carry the rollout's ID.
-		return !replaced && memo.Run.ID == key[0] && filter.admits(memo.Run, func() api.Phase { return phaseOf(info, phase) })
+		return !replaced && memo.Run.ID == key[0] && filter.admits(memo, func() api.Phase { return phaseOf(info, phase) }) &&
+			c.selects(ctx, filter, info)
 	})
 	if err != nil {
 		return nil, Unreachablef("%w", err)
@@ -146,9 +188,10 @@ func (c *Client) Runs(ctx context.Context, filter Filter) ([]api.RunStatus, erro
 	for _, info := range found {
 		memo, phase := outcome.Memo(info)
 		run := api.RunStatus{
-			ID: memo.Run.ID, Operation: memo.Operation, Stack: memo.Run.Stack, Environment: memo.Run.Environment, Cluster: memo.Cluster.Name,
+			ID: memo.Run.ID, Operation: memo.Operation, Cluster: memo.Cluster.Name,
 			Origin: memo.Run.Origin, StartedAt: memo.Run.StartedAt, Phase: phaseOf(info, phase),
 		}
+		run.Stack, run.Environment = memo.Stack()
 		if !outcome.Open(info) {
 			run.FinishedAt = info.GetCloseTime().AsTime()
 		} else if run.Phase.Final() {

@@ -105,7 +105,7 @@ func (d DriftSchedule) handle(ctx context.Context) client.ScheduleHandle {
 func (d DriftSchedule) explain(err error) error {
 	switch {
 	case notFound(err):
-		return Inputf("there is no schedule %s; \"helmflow drift --every 10m\" makes one", d.ID)
+		return Inputf("there is no schedule %s; --every makes one", d.ID)
 	case err != nil:
 		return Unreachablef("schedule %s: %w", d.ID, err)
 	}

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
-	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
@@ -65,10 +64,9 @@ func (s *shared) Alive(string) bool    { return true }
 
 func (s *shared) ReapOne(context.Context, *workflowpb.WorkflowExecutionInfo) bool { return false }
 
-func (s *shared) Indexed(ctx context.Context) bool {
-	attributes := []string{protocol.AttributeStack, protocol.AttributeCluster, protocol.AttributeNamespace, protocol.AttributeRelease, protocol.AttributePhase}
-	_, err := s.temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{PageSize: 1, Query: strings.Join(attributes, " = '-' AND ") + " = '-'"})
-	return err == nil
+func (s *shared) Indexed(ctx context.Context) (some, more bool) {
+	more = outcome.Registered(ctx, s.temporal, slices.Concat(protocol.Attributes, protocol.MoreAttributes))
+	return more || outcome.Registered(ctx, s.temporal, protocol.Attributes), more
 }
 
 func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte, run string) (none bundle.Stored, _ error) {

@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/plaintext"
 	"github.com/helmflow/helmflow/internal/run/hold"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/packing"
@@ -54,7 +55,16 @@ type Wave struct {
 // OverrideFor lets the run go through freezes and windows, in the name of its origin, unless the reason is empty.
 func (r *Request) OverrideFor(reason string) {
 	if reason != "" {
-		r.Override = &api.Signal{By: protocol.Brief(r.Origin.Actor), Reason: protocol.Brief(reason)}
+		r.Override = &api.Signal{By: Words(r.Origin.Actor), Reason: Words(reason)}
+	}
+}
+
+// Words returns a name or a reason as it goes on record, where Helm and others print it as it is.
+func Words(text string) string { return protocol.Brief(plaintext.Clean(text)) }
+
+func (r *Request) tidyWords() {
+	for _, text := range []*string{&r.Origin.Actor, &r.Origin.Reason, &r.Origin.Commit, &r.Asked.By, &r.Asked.Reason} {
+		*text = Words(*text)
 	}
 }
 
@@ -107,6 +117,7 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	if err := request.check(); err != nil {
 		return nil, err
 	}
+	request.tidyWords()
 	rollout, deliveries, err := inputs(request)
 	if err == nil {
 		err = checkSize(rollout)
@@ -130,6 +141,9 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 		return nil, err
 	}
 	memo := protocol.Memo{Version: protocol.Version, Operation: request.Operation, Run: protocol.Run{Stack: stacks[0].Name, Environment: stacks[0].Environment}}
+	if request.About != nil {
+		memo.About = *request.About
+	}
 	if !isRollout {
 		memo.Cluster, memo.Work = stacks[0].Target, rollout.Waves[0].Stacks[0].Work
 	}
@@ -144,7 +158,8 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	} else if run := c.attach(ctx, memo, stacks); run != nil {
 		return run, nil
 	}
-	memo.Run.ID, memo.Run.Origin, memo.Run.Indexed = id, request.Origin, c.Indexed(ctx)
+	memo.Run.ID, memo.Run.Origin = id, request.Origin
+	memo.Run.Indexed, memo.Run.IndexedMore = c.Indexed(ctx)
 
 	if err := c.address(ctx, rollout.Audience, request.Notify, memo.Run, stacks); err != nil {
 		return nil, err
@@ -237,7 +252,7 @@ func startOptions(memo protocol.Memo) client.StartWorkflowOptions {
 	summary := strings.Join([]string{string(memo.Operation), memo.Run.Stack, memo.Run.Environment}, " ")
 	return client.StartWorkflowOptions{
 		ID: memo.Run.ID, EnableEagerStart: true, WorkflowExecutionErrorWhenAlreadyStarted: true,
-		Memo: map[string]any{protocol.MemoRun: memo}, TypedSearchAttributes: outcome.Attributes(memo, api.Release{}),
+		Memo: map[string]any{protocol.MemoRun: memo}, TypedSearchAttributes: outcome.Attributes(memo.Run.ID, memo, api.Release{}),
 		StaticSummary: notInRunID.ReplaceAllString(summary, " "),
 	}
 }

@@ -81,6 +81,7 @@ func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 	case status.Operation != api.OperationDeploy:
 		return request, Inputf("the run %s was a %s; only a deploy can be rolled back", run.ID, status.Operation)
 	}
+	request.About = &protocol.About{Stack: status.Stack, Environment: status.Environment, Commit: status.Origin.Commit}
 	errs := sideBySide(parts, func(part *part) error {
 		part.undoing = &Stack{Stack: api.Stack{Name: status.Stack, Environment: status.Environment}}
 		return c.findUndoing(ctx, run.ID, part)

@@ -28,6 +28,12 @@ func Escape(text string) string {
 	return out.String()
 }
 
+// IfEmpty and NoWorker are the fact that explains a page without its table.
+const (
+	IfEmpty  = "If there is no table below:"
+	NoWorker = "press R. If it stays away, no worker is up. The run and any signal then wait for one, and the command above needs none."
+)
+
 // maxFacts bounds a list in bytes, whatever its characters take.
 const maxFacts = 15 << 10
 

@@ -131,6 +131,7 @@ func (r *Rollout) ask(members []*Member) {
 		approval.Preview = r.Approval.Preview + 1
 	}
 	r.Question.Asked++
+	r.Questions++
 	r.Question.AnswerBy, r.Notice, r.News = approval.Until, "", ""
 	delete(r.Verdicts, approval.Wave)
 	r.record(protocol.Journal{Approval: &approval})
@@ -140,8 +141,17 @@ func (r *Rollout) ask(members []*Member) {
 	if r.Question.Asked > 1 {
 		news.Summary = fmt.Sprintf("asks again for the approval of wave %d, which would now do something else", approval.Wave)
 	}
-	news.Next = fmt.Sprintf("helmflow approve %s, or helmflow reject %[1]s", r.Run.ID)
+	news.Next = fmt.Sprintf("helmflow approve %s", r.Run.ID)
 	r.notify(news)
+}
+
+// ApproveSignal is the name of the signal that approves just what a wave has shown.
+func ApproveSignal(shown *api.Approval) string {
+	name := fmt.Sprint("approve-wave-", shown.Wave)
+	if shown.Preview > 1 {
+		name += fmt.Sprint("-showing-", shown.Preview)
+	}
+	return name
 }
 
 // askMidWave asks for the Stacks that have waited, and would now do more than was shown. Only they wait for the answer.
@@ -206,6 +216,9 @@ func (r *Rollout) approve(o *Order) (string, error) {
 	if o.Wave == 0 && r.Now.Sub(r.ApprovedAt) < repeatWindow {
 		return `it counts as the last approval sent twice; for the next wave, write {"wave": NUMBER}`, nil
 	}
+	if o.Wave == 0 && o.Preview == 0 && o.ByHand && r.Questions > 1 && !r.Question.AnswerBy.IsZero() {
+		return "", fmt.Errorf("it may be meant for what the run has asked before: look again, and send %s", ApproveSignal(r.Approval))
+	}
 	begun, err := r.aimAtWave(o)
 	shows := o.Wave == r.wave().Number && !r.Question.AnswerBy.IsZero()
 	switch verdict := r.Verdicts[o.Wave].Name; {
@@ -217,6 +230,8 @@ func (r *Rollout) approve(o *Order) (string, error) {
 		return fmt.Sprintf("wave %d has been approved already", o.Wave), nil
 	case begun:
 		return fmt.Sprintf("wave %d waits for no approval any more", o.Wave), nil
+	case o.Preview != 0 && (r.Approval == nil || r.Approval.Wave != o.Wave):
+		return "", fmt.Errorf("wave %d has not asked yet", o.Wave)
 	case o.Preview != 0 && (!shows || o.Preview != r.Approval.Preview), !shows && r.Approval != nil && r.Approval.Wave == o.Wave:
 		return "", fmt.Errorf("wave %d would now do something that was not shown: look again", o.Wave)
 	}

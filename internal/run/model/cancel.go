@@ -126,7 +126,7 @@ func (r *Rollout) remediate(o *Order) (string, error) {
 	case o.Action == api.ActionSkip && len(soaking) > 0:
 		r.passOn(soaking, o.Order, 0)
 		return "the soaks under way are skipped", nil
-	case o.Action == api.ActionRollback && r.mayBeUndone():
+	case o.Action == api.ActionRollback && r.MayBeUndone():
 		return r.orderUndoing(o)
 	}
 	return r.orderRelease(o, members)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -86,7 +87,7 @@ func (r *Rollout) findWorker(m *Member) Job {
 }
 
 func (r *Rollout) launch(m *Member) {
-	m.State, m.Joined = MemberStarting, false
+	m.State, m.Joined, m.Heard = MemberStarting, false, false
 	r.move(m, api.PhaseProgressing, "")
 }
 
@@ -130,6 +131,7 @@ func (r *Rollout) ChildNoted(note protocol.ClusterNote) {
 	case note.Unshown != nil:
 		m.Preview = note.Unshown
 	default:
+		m.Heard = true
 		m.Standing, m.Soaked = note.Standing, m.Soaked && !note.Standing.Soaks()
 		r.Lingers = r.Lingers || note.Works || note.Standing != ""
 		r.move(m, note.Standing.Phase(), note.Message)
@@ -163,6 +165,8 @@ func (r *Rollout) takeResult(m *Member, result protocol.Result) {
 	if len(result.Troubles) > 0 && len(filter(r.Members, func(m *Member) bool { return m.Troubles != nil })) < protocol.MaxTroubles {
 		m.Troubles, m.More = result.Troubles, result.More
 	}
+	changed, cut := protocol.FewTroubles(slices.Concat(r.Changed, result.Changed))
+	r.Changed, r.MoreChanged = changed, r.MoreChanged+result.MoreChanged+cut
 	message := protocol.Joined("; ", result.Summary, result.Cause)
 	if Counts(result.Phase) {
 		message = cmp.Or(result.Cause, result.Summary)

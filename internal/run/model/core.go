@@ -41,6 +41,11 @@ type Core struct {
 	Unsettled []*Order
 	Taken     int
 	Notice    string
+	// NoticeAt is when that was. Below has the last few that were sent to a Rollout's clusters, or to their releases.
+	NoticeAt time.Time
+	Below    []protocol.Entered
+	// InForm is the data that the Web UI's form may still show, if it is for a part of the run.
+	InForm string
 	// ToldOfPause says that the audience knows of the pause at hand.
 	ToldOfPause bool
 	// Result is set once the run has ended.

@@ -23,6 +23,8 @@ type Child struct {
 	State ChildState
 	// Execution is the release's workflow, or that of another run which it is behind.
 	Execution protocol.Execution
+	// Ran is the RunID of its own workflow once that has ended, if a table may have room for it.
+	Ran string `json:",omitempty"`
 	// Idle says that the release only waits, and Deadline when the step that it has last told of gives up.
 	Idle     bool
 	Deadline time.Time
@@ -191,6 +193,9 @@ func (s *Stack) ended(c *Child, ending Ending) api.ReleaseStatus {
 }
 
 func (s *Stack) end(c *Child, status api.ReleaseStatus) {
+	if c.State == ChildRunning && s.Detailed[status.Phase] < MaxRows {
+		c.Ran = c.Execution.RunID
+	}
 	c.State, c.Finding, c.Execution = ChildDone, Finding{}, protocol.Execution{}
 	s.set(c, status)
 }

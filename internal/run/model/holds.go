@@ -121,7 +121,7 @@ func heldBy(hold protocol.Hold) string {
 		hold.Why = hold.Release + " is " + hold.Why
 	}
 	if hold.Frozen {
-		return hold.Why + "; helmflow unfreeze lifts it, and --override REASON goes through"
+		return hold.Why + "; it takes an unfreeze, or --override REASON"
 	}
 	return hold.Why + "; --override REASON goes through"
 }

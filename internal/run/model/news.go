@@ -2,6 +2,9 @@ package model
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/helmflow/helmflow/api"
@@ -68,7 +71,7 @@ func (c *Core) notifyOfPause(run protocol.Run, paused bool, why string, troubles
 }
 
 // LastNews tells how a run has ended. It takes an empty result for one that was ended from outside.
-func LastNews(run protocol.Run, operation api.Operation, result protocol.Result) protocol.News {
+func LastNews(run protocol.Run, result protocol.Result) protocol.News {
 	news := protocol.News{Last: true, Troubles: result.Troubles, More: result.More}
 	news.Cause, news.Next = cmp.Or(result.Cause, result.Summary, "its workflow was terminated"), "helmflow status "+run.ID
 	switch result.Phase {
@@ -79,14 +82,10 @@ func LastNews(run protocol.Run, operation api.Operation, result protocol.Result)
 	case api.PhaseCancelled, api.PhaseSuperseded:
 		news.Event, news.Summary = api.EventCancelled, "was "+string(result.Phase)
 	case api.PhaseInterrupted, "":
-		command := "helmflow deploy"
-		if operation == api.OperationUninstall {
-			command = "helmflow destroy"
-		}
-		news.Event, news.Summary = api.EventInterrupted, "was interrupted"
-		news.Next = command + protocol.Labelled(" -e ", run.Environment) + ", with the same flags as before, finishes it"
+		news.Event, news.Summary = api.EventInterrupted, "was interrupted, and the same command finishes it"
 	default:
-		news.Event, news.Summary, news.Cause, news.Next = api.EventSucceeded, "has succeeded", result.Summary, ""
+		news.Event, news.Summary, news.Cause, news.Next = api.EventSucceeded, "has succeeded", protocol.Joined("; ", result.Summary, result.Terms), ""
+		news.Changed, news.More = result.Changed, result.MoreChanged
 	}
 	return news
 }
@@ -94,4 +93,33 @@ func LastNews(run protocol.Run, operation api.Operation, result protocol.Result)
 // clause folds a message whose lines are sentences into one line.
 func clause(text string, limit int) string {
 	return protocol.OneLine(strings.ReplaceAll(text, "\n", "; "), limit)
+}
+
+// termsOf says with which variables a run has gone, and who has approved it.
+func termsOf(selection api.Selection, verdicts map[int]api.Order) string {
+	var terms []string
+	for _, name := range slices.Sorted(maps.Keys(selection.Vars)) { //workflowcheck:ignore They are sorted.
+		terms = append(terms, name+"="+selection.Vars[name])
+	}
+	terms = []string{protocol.Labelled("with ", protocol.OneLine(strings.Join(terms, " "), causeText))}
+	for _, wave := range slices.Sorted(maps.Keys(verdicts)) { //workflowcheck:ignore They are sorted.
+		if verdicts[wave].Name == api.SignalApprove {
+			terms = append(terms, approvedBy(verdicts[wave]))
+		}
+	}
+	return protocol.Joined("; ", terms...)
+}
+
+// changed returns the releases that the Stack has made a revision of, or has uninstalled.
+func (s *Stack) changed() (all []protocol.Trouble) {
+	for _, c := range s.Children {
+		if status := c.Status; status.Phase == api.PhaseDeployed || status.Phase == api.PhaseUninstalled {
+			change := protocol.Trouble{Cluster: s.name, Release: c.node.ID, State: string(status.Phase), Message: status.Chart}
+			if status.SourceRevision > 0 {
+				change.State, change.Message = string(api.PhaseRolledBack), fmt.Sprintf("%s, as in revision %d", status.Chart, status.SourceRevision)
+			}
+			all = append(all, change)
+		}
+	}
+	return all
 }

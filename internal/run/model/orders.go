@@ -65,6 +65,8 @@ type Order struct {
 	ParentNumber int
 	// Awaits names the children that have yet to answer.
 	Awaits []string
+	// ByHand says that no program has sent it, so its sender may have gone by a page that is out of date.
+	ByHand bool
 }
 
 // OrderState is how far an order has come.
@@ -92,8 +94,16 @@ func (c *Core) TakeRelayed(relay protocol.Entered) {
 	o.Relayed, o.ParentNumber = true, relay.Number
 }
 
+// forThePage is the number under which a Stack tells its Rollout of an order that has not come through that.
+const forThePage = -1
+
 // Replied is the event of a child's answer. Of several children, the first that does not refuse speaks for all.
 func (c *Core) Replied(reply protocol.Entered) {
+	if reply.Number == forThePage {
+		reply.Cluster = reply.From
+		c.Below = append(c.Below[max(len(c.Below)+1-KeptOrders, 0):], reply)
+		return
+	}
 	if reply.Number == 0 {
 		reply.Release = reply.From
 		c.settle(c.Take(reply.Order))
@@ -173,11 +183,13 @@ func (c *Core) settle(o *Order) {
 	c.enter(o)
 	if o.ParentNumber != 0 {
 		c.send(protocol.AnswerSignal.To(c.parent, protocol.Entered{Order: o.Order, Number: o.ParentNumber, From: c.name}))
+	} else if !o.Relayed {
+		c.send(protocol.AnswerSignal.To(c.parent, protocol.Entered{Order: OnRecord(o.Order), Number: forThePage, From: c.name}))
 	}
 }
 
 func (c *Core) enter(o *Order) {
-	c.Notice = Notice(o.Order, c.Now)
+	c.Notice, c.NoticeAt = Notice(o.Order, c.Now), c.Now
 	entry := o.Entered
 	entry.Order = OnRecord(entry.Order)
 	c.record(protocol.Journal{Order: &entry})

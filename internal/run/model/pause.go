@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -67,5 +68,5 @@ func (r *Rollout) pauseReason() string {
 		return r.Paused
 	}
 	return "paused until " + r.Budget.Until.UTC().Format(time.RFC3339) + ", as " + r.Budget.Cause +
-		"; helmflow resume|cancel " + r.Run.ID + ", or helmflow remediate " + r.Run.ID + " --action rollback"
+		fmt.Sprintf("; to go on: helmflow resume %s; to stop: helmflow cancel %[1]s; to undo it: helmflow remediate %[1]s --action rollback", r.Run.ID)
 }

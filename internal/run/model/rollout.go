@@ -128,9 +128,14 @@ type RolloutState struct {
 	Verdicts   map[int]api.Order
 	ApprovedAt time.Time
 	Question   Question
-	Budget     Budget
-	Undoing    Undoing
-	Probes     Probes
+	// Questions counts the times that any wave has asked.
+	Questions int
+	Budget    Budget
+	Undoing   Undoing
+	Probes    Probes
+	// Changed and MoreChanged are as in its Result.
+	Changed     []protocol.Trouble
+	MoreChanged int
 	// Ending is how the run will end once the visits under way have.
 	Ending Ending
 	// Confirming says that the commit is in its first round, which changes nothing.
@@ -231,9 +236,10 @@ func (r *Rollout) finish(ending Ending) {
 	for _, m := range r.WorthALook() {
 		result.Releases = append(result.Releases, fmt.Sprintf("%s %s: %s", m.Status.Name, m.Status.Phase, m.Status.Message))
 	}
+	result.Changed, result.MoreChanged, result.Terms = r.Changed, r.MoreChanged, termsOf(r.Selection, r.Verdicts)
 	r.Result, r.News, r.Question = &result, ending.Message, Question{}
 	r.goTo(StageEnding)
-	r.notify(LastNews(r.Run, r.Operation, result))
+	r.notify(LastNews(r.Run, result))
 }
 
 // IsName reports whether a word names one of the Rollout's clusters or releases.

@@ -43,12 +43,15 @@ func (r *Rollout) report() {
 	})
 }
 
+// Previewing begins the message of a Rollout that plans a wave.
+const Previewing = "finding out what wave"
+
 // news says what the wave under way is at.
 func (r *Rollout) news() string {
 	number := r.wave().Number
 	switch {
 	case r.Stage == StagePreviewing:
-		return fmt.Sprintf("finding out what wave %d would do", number)
+		return fmt.Sprintf("%s %d would do", Previewing, number)
 	case r.Stage == StageHeld:
 		return fmt.Sprintf("wave %d is approved, and waits: %s", number, heldBy(r.Question.Hold))
 	case r.Stage == StageCommitting:

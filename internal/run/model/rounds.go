@@ -113,7 +113,7 @@ func (r Rounds) count(lane *protocol.Lane, once bool, sample protocol.Sample, la
 	switch sample.Verdict {
 	case protocol.VerdictFail:
 		r.Failed++
-		if (r.Failed > r.Failures || once) && r.Verdict != protocol.VerdictFail {
+		if (r.Failed > r.Failures || once || sample.Check == "") && r.Verdict != protocol.VerdictFail {
 			r.Verdict, r.Cause = protocol.VerdictFail, sample
 		}
 	case protocol.VerdictUnknown:

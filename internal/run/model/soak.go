@@ -119,7 +119,8 @@ func (k *Soak) Resume() {
 func (k *Soak) Note(target string) protocol.Note {
 	note := protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep, Message: k.Samples, Waits: true}
 	if k.Stage == SoakPaused {
-		const pause = "%s\npaused until %s: helmflow resume %s, or helmflow remediate %s --action skip|rollback"
+		const pause = "%s\npaused until %s; to go on: helmflow resume %s; " +
+			"to do without the soak: helmflow remediate %s --action skip; to go back: helmflow remediate %[4]s --action rollback"
 		note.Phase = api.PhasePaused
 		note.Message = fmt.Sprintf(pause, k.rounds().cause(), k.Until.UTC().Format(time.RFC3339), k.Call.Run.ID, target)
 	}

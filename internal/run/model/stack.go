@@ -28,7 +28,7 @@ func (s *Stack) Advance(now time.Time) {
 	}
 	if s.Stage == StageEnding && s.Result == nil {
 		s.Result = new(s.result())
-		s.notify(LastNews(s.Run, s.Operation, *s.Result))
+		s.notify(LastNews(s.Run, *s.Result))
 	}
 	s.report()
 }

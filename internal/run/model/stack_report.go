@@ -200,6 +200,8 @@ func (s *Stack) result() protocol.Result {
 		}
 	}
 	result.Troubles, result.More = protocol.FewTroubles(troubles)
+	result.Changed, result.MoreChanged = protocol.FewTroubles(s.changed())
+	result.Terms = termsOf(s.Selection, nil)
 	if s.Undo != nil {
 		result = s.undone()
 	}

@@ -26,10 +26,12 @@ type Undoing struct {
 	// Rejects says that the input must not ship again. The Condemnation is set if an earlier run has found that out.
 	Rejects bool
 	protocol.Condemnation
+	// Orders has the one that has set it off, if a person has.
+	Orders []api.Order `json:",omitempty"`
 }
 
-// mayBeUndone reports whether a person may roll the run back: while it soaks or is paused.
-func (r *Rollout) mayBeUndone() bool {
+// MayBeUndone reports whether a person may roll the run back: while it soaks or is paused.
+func (r *Rollout) MayBeUndone() bool {
 	soaks := slices.ContainsFunc(r.Members, func(m *Member) bool { return m.Standing.Soaks() })
 	concludes := r.Stage == StageCommitting || r.Stage == StageRejecting
 	waits := r.Cancel == nil && !concludes && (soaks || r.pauseReason() != "")
@@ -46,6 +48,7 @@ func (r *Rollout) orderUndoing(o *Order) (string, error) {
 	asked := "rolled back " + protocol.Asker(o.Signal)
 	r.Budget.Cause = protocol.Joined("; ", asked, r.Budget.Cause)
 	r.Undoing.Rejects, r.Undoing.Asked, r.Undoing.Culprit = true, true, ""
+	r.Undoing.Orders = []api.Order{OnRecord(o.Order)}
 	// It counts as failed on the last wave that has had it. The others get a copy.
 	reached := filter(r.Members, func(m *Member) bool { return m.Touched || m.State == MemberRunning })
 	for _, m := range reached {
@@ -103,7 +106,8 @@ func (r *Rollout) admitUndoings() {
 			continue
 		}
 		undo := protocol.Undo{Phase: m.Status.Phase, Message: m.Status.Message, Scope: r.scope(m), Condemnation: r.condemnation(m)}
-		m.State, m.input.Undo, m.input.Orders, m.input.Shown = MemberPending, &undo, nil, nil
+		undo.Deploy = m.Execution
+		m.State, m.input.Undo, m.input.Orders, m.input.Shown = MemberPending, &undo, r.Undoing.Orders, nil
 		if m.input.Cancel != nil {
 			r.stop(m, *m.input.Cancel)
 		}
@@ -161,13 +165,13 @@ func (s *Stack) foundUndoable(found []protocol.Undoable, failure Ending) {
 // undone returns the result of an undoing, which stands for the cluster's whole part in the run.
 func (s *Stack) undone() protocol.Result {
 	result := protocol.Result{Phase: s.Undo.Phase, Undone: s.Outcome.Phase == ""}
-	taken, unproven := 0, ""
-	var left []string
+	var taken, left []string
+	unproven := ""
 	for _, c := range s.Children {
 		switch phase := cmp.Or(c.Status.Cause, c.Status.Phase); {
 		case c.Undo == nil || phase == api.PhaseUnchanged:
 		case phase == api.PhaseDeployed, phase == api.PhaseUninstalled:
-			taken++
+			taken = append(taken, c.node.ID)
 			if c.Undo.Unproven {
 				unproven = fmt.Sprintf(", %s to revision %d, which no soak has verified", c.node.ID, c.Undo.Revision)
 			}
@@ -182,13 +186,17 @@ func (s *Stack) undone() protocol.Result {
 	parts := []string{
 		protocol.Labelled("it could not be undone: ", s.Outcome.Message), protocol.Labelled("not undone: ", strings.Join(left, ", ")),
 	}
-	if taken > 0 {
-		result.Phase, parts = api.PhaseRolledBack, append(parts, fmt.Sprintf("%d taken back%s", taken, unproven))
+	if len(taken) > 0 {
+		names := strings.Join(taken[:min(len(taken), namedLeftovers)], ", ")
+		if len(taken) > namedLeftovers {
+			names += ", …"
+		}
+		result.Phase, parts = api.PhaseRolledBack, append(parts, fmt.Sprintf("%d taken back (%s)%s", len(taken), names, unproven))
 	}
 	if !result.Undone {
 		result.Phase = api.PhaseFailed
 	}
-	if taken == 0 || !s.Undo.Phase.Succeeded() {
+	if len(taken) == 0 || !s.Undo.Phase.Succeeded() {
 		parts = append(parts, s.Undo.Message)
 	}
 	result.Summary = protocol.Joined("; ", parts...)

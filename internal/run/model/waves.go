@@ -30,7 +30,9 @@ type Member struct {
 	Execution protocol.Execution
 	Joined    bool
 	// Standing is what the Stack has last told of itself.
+	// Heard says that it has told anything.
 	Standing protocol.Standing
+	Heard    bool `json:",omitempty"`
 	// Soaked says that its soak was under way when the run was restarted, and has not begun again yet.
 	Soaked bool
 	// Fresh says that it has started in this round of the ramp, and Due that a visit has yet to answer.

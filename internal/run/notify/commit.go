@@ -32,12 +32,17 @@ type commitStatus struct {
 	Context     string `json:"context"`
 	Description string `json:"description"`
 	Link        string `json:"target_url,omitempty"`
+	Pipeline    int64  `json:"pipeline_id,omitempty"`
 }
 
 // statusOf is green only if the commit is deployed, as far as anything is known against that. So a destroy has a status of its own.
 func statusOf(m protocol.Message, states map[api.Event]string, open string, limit int) commitStatus {
-	status := commitStatus{cmp.Or(states[m.Event], open), strings.TrimSuffix("helmflow/"+m.Run.Stack+"/"+m.Run.Environment, "/"), brief(m, limit), m.Link}
-	if m.Operation == api.OperationUninstall {
+	status := commitStatus{State: cmp.Or(states[m.Event], open), Description: brief(m, limit), Link: m.Link}
+	status.Context = protocol.Joined("/", "helmflow", m.Run.Stack, m.Run.Environment)
+	if m.TakesBack != "" {
+		asker := protocol.Asker(api.Signal{By: m.Run.Origin.Actor, Reason: m.Run.Origin.Reason})
+		status.State, status.Description = states[api.EventRolledBack], oneLine("taken back "+asker, limit)
+	} else if m.Operation == api.OperationUninstall {
 		status.Context += " (destroy)"
 	}
 	if m.Leaves != nil {
@@ -47,13 +52,14 @@ func statusOf(m protocol.Message, states map[api.Event]string, open string, limi
 }
 
 func postStatus(ctx context.Context, to api.Endpoint, project string, m protocol.Message, status commitStatus, headers map[string]string) (reply, *Failure) {
+	commit := cmp.Or(m.TakesBack, m.Run.Origin.Commit)
 	switch {
-	case m.Run.Origin.Commit == "":
+	case commit == "":
 		return reply{}, finalf("the run has no commit to set a status on: set HELMFLOW_COMMIT")
 	case to.Token == "":
 		return reply{}, finalf("it has no token")
 	}
-	return post(ctx, strings.TrimSuffix(to.URL, "/")+project+"/statuses/"+url.PathEscape(m.Run.Origin.Commit), encode(status), headers)
+	return post(ctx, strings.TrimSuffix(to.URL, "/")+project+"/statuses/"+url.PathEscape(commit), encode(status), headers)
 }
 
 func toGitHub(ctx context.Context, to api.Endpoint, m protocol.Message) *Failure {
@@ -85,6 +91,9 @@ func toGitLab(ctx context.Context, to api.Endpoint, m protocol.Message) *Failure
 	status := statusOf(m, gitLabStates, "running", gitLabText)
 	if len(status.Link) > gitLabText {
 		status.Link = ""
+	}
+	if m.TakesBack == "" {
+		status.Pipeline, _ = strconv.ParseInt(to.Pipeline, 10, 64) // Without one, GitLab chooses.
 	}
 	reply, failure := postStatus(ctx, to, "/projects/"+url.PathEscape(to.Project), m, status, map[string]string{"PRIVATE-TOKEN": to.Token})
 	switch {

@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// timeout bounds one try.
-	timeout = 10 * time.Second
+	// timeout bounds one try. The Standard Webhooks scheme asks for at least as much.
+	timeout = 15 * time.Second
 	// maxPause is how much of a Retry-After is heeded.
 	maxPause = time.Hour
 )

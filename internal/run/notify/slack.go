@@ -39,7 +39,7 @@ func toSlack(ctx context.Context, to api.Endpoint, m protocol.Message) *Failure 
 		footer = append(footer, "Next: "+oneLine(m.Next, 600))
 	}
 	if o := m.Run.Origin; m.Operation != "" {
-		footer = append(footer, oneLine(strings.TrimSuffix("Run "+m.Run.ID+", by "+o.Actor, ", by "), 600))
+		footer = append(footer, oneLine("Run "+m.Run.ID+protocol.Labelled(", by ", o.Actor)+protocol.Labelled(": ", o.Reason), 900))
 	}
 	add("plain_text", plain(footer...))
 	if link := slackMarkup.Replace(strings.ReplaceAll(m.Link, "|", "%7C")); link != "" && len(link) < slackSection/2 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,7 +56,7 @@ func toWebhook(ctx context.Context, to api.Endpoint, m protocol.Message) *Failur
 		SpecVersion: "1.0", ID: m.ID, Type: "io.helmflow." + string(m.Event), Subject: m.Run.ID, Time: m.At.UTC(), ContentType: "application/json",
 		Source: strings.TrimSuffix("/helmflow/"+url.PathEscape(m.Run.Stack)+"/"+url.PathEscape(m.Run.Environment), "/"),
 		Data: eventData{
-			m.Event, m.Run.ID, m.Operation, m.Run.Stack, m.Run.Environment, m.Run.Origin, headline(m), m.Cause, m.Troubles, m.More, m.Approval, m.Link, m.Next, m.Tracked,
+			m.Event, m.Run.ID, m.Operation, m.Run.Stack, m.Run.Environment, m.Run.Origin, headline(m), m.Cause, slices.Concat(m.Troubles, m.Changed), m.More, m.Approval, m.Link, m.Next, m.Tracked,
 		},
 	})
 	now := time.Now()

@@ -41,13 +41,14 @@ func details(m protocol.Message) (lines []string) {
 	}) {
 		lines = append(lines, m.Cause)
 	}
-	for i, t := range m.Troubles {
+	releases := slices.Concat(m.Troubles, m.Changed)
+	for i, t := range releases {
 		alike := func(other protocol.Trouble) bool { return other.State == t.State && other.Message == t.Message }
-		if slices.ContainsFunc(m.Troubles[:i], alike) {
+		if slices.ContainsFunc(releases[:i], alike) {
 			continue
 		}
 		var places []string
-		for _, other := range m.Troubles {
+		for _, other := range releases {
 			if alike(other) {
 				places = append(places, place(other))
 			}

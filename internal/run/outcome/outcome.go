@@ -8,6 +8,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
@@ -170,17 +172,33 @@ func OpenOn(queue string) string {
 	return isOpen + " AND (" + OnQueue(queue) + " OR " + onNoCluster + ")"
 }
 
-// Attributes returns the search attributes that a workflow starts with.
-func Attributes(memo protocol.Memo, release api.Release) temporal.SearchAttributes {
+// Attributes returns the search attributes that the workflow with that ID starts with.
+func Attributes(id string, memo protocol.Memo, release api.Release) temporal.SearchAttributes {
+	stack, environment := memo.Stack()
+	kind := "cluster"
+	if id == memo.Run.ID {
+		kind = "run"
+	} else if release.Name != "" {
+		kind = "release"
+	}
 	var set []temporal.SearchAttributeUpdate
 	for _, attribute := range [][2]string{
-		{protocol.AttributeStack, memo.Run.Stack}, {protocol.AttributeCluster, memo.Cluster.Name},
+		{protocol.AttributeStack, stack}, {protocol.AttributeCluster, memo.Cluster.Name},
 		{protocol.AttributeNamespace, release.Namespace}, {protocol.AttributeRelease, release.Name},
 		{protocol.AttributePhase, string(api.PhaseProgressing)},
+		{protocol.AttributeEnvironment, environment}, {protocol.AttributeRun, memo.Run.ID}, {protocol.AttributeKind, kind},
 	} {
-		if memo.Run.Indexed && attribute[1] != "" {
+		registered := memo.Run.Indexed && (memo.Run.IndexedMore || slices.Contains(protocol.Attributes, attribute[0]))
+		if registered && attribute[1] != "" {
 			set = append(set, temporal.NewSearchAttributeKeyKeyword(attribute[0]).ValueSet(attribute[1]))
 		}
 	}
 	return temporal.NewSearchAttributes(set...)
+}
+
+// Registered reports whether the client's namespace has some search attributes.
+func Registered(ctx context.Context, c client.Client, attributes []string) bool {
+	query := strings.Join(attributes, " = '-' AND ") + " = '-'"
+	_, err := c.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{PageSize: 1, Query: query})
+	return err == nil
 }

@@ -41,6 +41,15 @@ const (
 	QuestionCarry Question = "carry"
 	// QuestionOwned is asked of no release, and answered for each that the stack owns and does not list.
 	QuestionOwned Question = "owned"
+	// QuestionInstalled is like it, for all that are installed. QuestionKnown adds those that only a ledger knows, and
+	// for a stack has those that it has ever had. A finding with no name is of a namespace that has a freeze.
+	QuestionInstalled Question = "installed"
+	QuestionKnown     Question = "known"
+	// QuestionHistory asks what has changed within Terms.Period, and QuestionDiff what Terms.Revision has.
+	QuestionHistory Question = "history"
+	QuestionDiff    Question = "diff"
+	// QuestionHome asks whose the release is, and who is to hear of its changes.
+	QuestionHome Question = "home"
 	// QuestionAbandoned asks which claims and namespaces a destroy leaves, and QuestionPurge deletes them.
 	QuestionAbandoned Question = "abandoned"
 	QuestionPurge     Question = "purge"
@@ -73,14 +82,19 @@ type Terms struct {
 	// IfFrozen asks to carry charts only if a freeze may hold the run.
 	IfFrozen bool `json:"ifFrozen,omitempty"`
 	// Of is the run to undo, or to carry charts for, or whose logs are wanted if not all are. Seen has, by Log.ID, the time before which lines are left out.
-	Of   string               `json:"of,omitempty"`
-	Seen map[string]time.Time `json:"seen,omitempty"`
-	// Freeze is the one to set. Selection names the chosen releases, and is empty for the whole stack.
+	Of       string               `json:"of,omitempty"`
+	Seen     map[string]time.Time `json:"seen,omitempty"`
+	Period   Period               `json:"period,omitzero"`
+	Revision int                  `json:"revision,omitempty"`
+	// Freeze is the one to set, or says who lifts one. Selection names the chosen releases, and is empty for the whole stack.
 	Freeze    *Freeze `json:"freeze,omitempty"`
 	Selection string  `json:"selection,omitempty"`
 	// Besides is as in StackInput.
 	Besides []string `json:"besides,omitempty"`
 }
+
+// WholeCluster is the Selection of a freeze that covers every release in its namespaces, also a new one.
+const WholeCluster = "the whole cluster"
 
 // InspectPage holds the sealed Findings of as many releases as fit a payload.
 type InspectPage struct {
@@ -189,6 +203,8 @@ type Finding struct {
 	// Vetted answers QuestionVet, for all releases.
 	Vetted *Vetted `json:"vetted,omitempty"`
 	Logs   []Log   `json:"logs,omitempty"`
+	Past   []Past  `json:"past,omitempty"`
+	Home   *Home   `json:"home,omitempty"`
 
 	Objects  []ObjectChange `json:"objects,omitempty"`
 	Hooks    []string       `json:"hooks,omitempty"`

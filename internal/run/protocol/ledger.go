@@ -81,6 +81,8 @@ func (c Condemnation) Foresees() bool { return !c.Repeats && (c.Copy || c.Asked)
 
 // Undo turns a rollout's StackInput into that of the Stack which takes its work back.
 type Undo struct {
+	// Deploy is the Stack whose work it is.
+	Deploy Execution `json:"deploy,omitzero"`
 	// Phase and Message are how the cluster had ended.
 	Phase   api.Phase `json:"phase"`
 	Message string    `json:"message,omitempty"`

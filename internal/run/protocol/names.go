@@ -99,6 +99,17 @@ const (
 	AttributeNamespace = "HelmflowNamespace"
 	AttributeRelease   = "HelmflowRelease"
 	AttributePhase     = "HelmflowPhase"
+
+	AttributeEnvironment = "HelmflowEnvironment"
+	AttributeRun         = "HelmflowRun"
+	// AttributeKind is "run", "cluster" for a rollout's Stack, or "release".
+	AttributeKind = "HelmflowKind"
+)
+
+// A Temporal namespace has all of each of these sets, or none is used. One that was set up for an earlier release lacks the second.
+var (
+	Attributes     = []string{AttributeStack, AttributeCluster, AttributeNamespace, AttributeRelease, AttributePhase}
+	MoreAttributes = []string{AttributeEnvironment, AttributeRun, AttributeKind}
 )
 
 // The keys of a workflow's memo: a Memo, an api.Phase once the run is ending, and its api.Phase until then.

@@ -20,6 +20,22 @@ type Audience struct {
 	// Partial says that the run has only a part of its stack, and Covers then has some of those places.
 	Partial bool     `json:"partial,omitempty"`
 	Covers  []string `json:"covers,omitempty"`
+	// About is set unless the run is its stack's deploy or destroy, or a check for drift.
+	About *About `json:"about,omitempty"`
+}
+
+// Home is the stack that a release belongs to, as a command with no stack file learns it.
+type Home struct {
+	About
+	Receivers []api.Receiver `json:"receivers,omitempty"`
+}
+
+// About names the stack whose releases a run changes, though it is no deploy or destroy of that stack.
+type About struct {
+	Stack       string `json:"stack,omitempty"`
+	Environment string `json:"environment,omitempty"`
+	// Commit is the one whose work the run takes back, if it does.
+	Commit string `json:"commit,omitempty"`
 }
 
 // Listener is a receiver without its address and credentials.
@@ -64,13 +80,19 @@ const (
 	KindGitLab  Kind = "gitlab"
 )
 
+// SetsStatus reports whether the service gets a status on a commit, and no message.
+func (k Kind) SetsStatus() bool { return k == KindGitHub || k == KindGitLab }
+
+// DeliveryTime is how long a message is tried.
+const DeliveryTime = 24 * time.Hour
+
 // MaxReceivers bounds those of one run.
 const MaxReceivers = 20
 
 // Events are all that there are.
 var Events = []api.Event{
 	api.EventStarted, api.EventSucceeded, api.EventFailed, api.EventRolledBack, api.EventInterrupted,
-	api.EventCancelled, api.EventPaused, api.EventApproval, api.EventOverride, api.EventDrift,
+	api.EventCancelled, api.EventPaused, api.EventApproval, api.EventOverride, api.EventDrift, api.EventFrozen, api.EventUnfrozen,
 }
 
 // KindOf returns a receiver's kind and its endpoint, which is nil unless it has exactly one.
@@ -114,8 +136,9 @@ type News struct {
 	// Summary follows the run's title, as in "has failed". Cause has been masked.
 	Summary string `json:"summary"`
 	Cause   string `json:"cause,omitempty"`
-	// Troubles has some of the releases that it is about, and More counts the others.
+	// Troubles has some of the releases that it is about, or Changed if all is well. More counts the others.
 	Troubles []Trouble     `json:"troubles,omitempty"`
+	Changed  []Trouble     `json:"changed,omitempty"`
 	More     int           `json:"more,omitempty"`
 	Approval *api.Approval `json:"approval,omitempty"`
 	// Next is the command to run.
@@ -188,6 +211,8 @@ type Message struct {
 	Run       Run           `json:"run"`
 	Operation api.Operation `json:"operation,omitempty"`
 	Link      string        `json:"link,omitempty"`
+	// TakesBack is the commit whose work the run has taken back.
+	TakesBack string `json:"takesBack,omitempty"`
 	News
 	Tracked
 }

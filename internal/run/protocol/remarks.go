@@ -29,7 +29,7 @@ type Remarked interface{ Remarked() *Remarks }
 func (r *Remarks) Remarked() *Remarks { return r }
 
 // moreWarnings stands in for those beyond the bound.
-var moreWarnings = fmt.Sprintf("there are more than %d warnings; helmflow plan shows those that can be known beforehand", maxWarnings)
+var moreWarnings = fmt.Sprintf("there are more than %d warnings; a plan shows those that can be known beforehand", maxWarnings)
 
 // Add takes in what is new of more, as far as the bounds allow. Of hooks' output the last is kept.
 func (r *Remarks) Add(more Remarks) {

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"cmp"
+	"regexp"
 	"strings"
 	"time"
 
@@ -18,8 +19,9 @@ type Run struct {
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	// Stamp is the cluster's count of writes at the run's first look, which orders the runs of different Temporals.
 	Stamp uint64 `json:"stamp,omitempty"`
-	// Indexed says that the search attributes are registered.
-	Indexed bool `json:"indexed,omitempty"`
+	// Indexed says that Attributes are registered, and IndexedMore that MoreAttributes are.
+	Indexed     bool `json:"indexed,omitempty"`
+	IndexedMore bool `json:"indexedMore,omitempty"`
 }
 
 // Cluster is where a stack goes.
@@ -32,6 +34,23 @@ type Cluster struct {
 	Context string `json:"context,omitempty"`
 	// Login is equal for contexts that go to one server with the same credentials. The address alone would not do: some gateways choose the cluster by those.
 	Login string `json:"login,omitempty"`
+}
+
+// NoContext names a cluster that local mode reaches with no kubeconfig context.
+const NoContext = "(no context)"
+
+var plainWord = regexp.MustCompile(`^[\w@%+:./][\w@%+=:,./-]*$`)
+
+// Address names a release on the cluster as one word of a shell, which any command takes on any machine.
+func (c Cluster) Address(release api.Release) string {
+	address := release.RecordNamespace() + "/" + release.Name
+	if where := cmp.Or(c.Context, c.Name); where != "" && where != NoContext {
+		address = where + ":" + address
+	}
+	if plainWord.MatchString(address) {
+		return address
+	}
+	return "'" + strings.ReplaceAll(address, "'", `'\''`) + "'"
 }
 
 // Same reports whether the other is known to be this cluster.
@@ -52,6 +71,13 @@ type Memo struct {
 	Work string `json:"work,omitempty"`
 	// Input is equal for runs that were asked to do the same.
 	Input string `json:"input,omitempty"`
+	// About is for a run that has no stack of its own.
+	About About `json:"about,omitzero"`
+}
+
+// Stack returns the stack and the environment that the run is listed under.
+func (m Memo) Stack() (stack, environment string) {
+	return cmp.Or(m.Run.Stack, m.About.Stack), cmp.Or(m.Run.Environment, m.About.Environment)
 }
 
 // StackInput is the input of the Stack workflow.
@@ -180,6 +206,10 @@ type Result struct {
 	// Troubles and More are as in News.
 	Troubles []Trouble `json:"troubles,omitempty"`
 	More     int       `json:"more,omitempty"`
+	// Changed has some of the releases that it has changed, and Terms its variables and approvals in words.
+	Changed     []Trouble `json:"changed,omitempty"`
+	MoreChanged int       `json:"moreChanged,omitempty"`
+	Terms       string    `json:"terms,omitempty"`
 }
 
 // CheckInput asks which of some releases need no work.

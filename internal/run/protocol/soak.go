@@ -108,6 +108,8 @@ type PodSight struct {
 	// Recovers says that the cluster has disturbed it, and Ails that it was broken before the change.
 	Recovers bool `json:"c,omitempty"`
 	Ails     bool `json:"a,omitempty"`
+	// Spare is one more than the restarts that it may still have on its way back from the change, and 0 once it is back.
+	Spare int32 `json:"n,omitempty"`
 }
 
 // Dependent is watched for as long as it has that revision.

@@ -248,6 +248,8 @@ type Decision struct {
 	// Undoes says that a rollback takes back a failure or a run. Remedy is that of WorkRemedy.
 	Undoes bool `json:"undoes,omitempty"`
 	Remedy Goal `json:"remedy,omitempty"`
+	// Automatic says that the run which has failed takes itself back.
+	Automatic bool `json:"automatic,omitempty"`
 	// Previous is the last good revision.
 	Previous int `json:"previous,omitempty"`
 	// Outlasting is the earlier revision whose hook still runs, where the new one goes ahead all the same.

@@ -34,6 +34,8 @@ type Message struct {
 	Service, ID, Kind string
 	// Text is what a person would read, or a CloudEvent's data.
 	Text string
+	// Pipeline is the one that a status of GitLab's has named.
+	Pipeline int
 }
 
 // Server is all four.
@@ -143,16 +145,17 @@ func webhook(r *http.Request, body []byte) (Message, int, string) {
 	if err != nil || event.SpecVersion != "1.0" || event.ID == "" || event.Source == "" || event.Type == "" || !strings.HasPrefix(r.Header.Get("Content-Type"), "application/cloudevents+json") {
 		return Message{}, http.StatusBadRequest, ""
 	}
-	return Message{"webhook", id, event.Type, string(event.Data)}, http.StatusNoContent, ""
+	return Message{Service: "webhook", ID: id, Kind: event.Type, Text: string(event.Data)}, http.StatusNoContent, ""
 }
 
 type status struct {
 	State, Context, Description string
 	Link                        string `json:"target_url"`
+	Pipeline                    int    `json:"pipeline_id"`
 }
 
 func (s status) message(service string, r *http.Request) Message {
-	return Message{Service: service, Kind: s.State, Text: strings.Join([]string{r.PathValue("sha"), s.Context, s.Description, s.Link}, " ")}
+	return Message{Service: service, Kind: s.State, Pipeline: s.Pipeline, Text: strings.Join([]string{r.PathValue("sha"), s.Context, s.Description, s.Link}, " ")}
 }
 
 func github(r *http.Request, body []byte) (Message, int, string) {

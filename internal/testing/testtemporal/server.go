@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
@@ -145,7 +146,7 @@ func (s *Server) AddNamespace(name string, searchAttributes bool) error {
 
 func (s *Server) addSearchAttributes(namespace string) error {
 	attributes := map[string]enumspb.IndexedValueType{}
-	for _, name := range []string{protocol.AttributeStack, protocol.AttributeCluster, protocol.AttributeNamespace, protocol.AttributeRelease, protocol.AttributePhase} {
+	for _, name := range slices.Concat(protocol.Attributes, protocol.MoreAttributes) {
 		attributes[name] = enumspb.INDEXED_VALUE_TYPE_KEYWORD
 	}
 	return s.await("the search attributes", func(ctx context.Context) error {

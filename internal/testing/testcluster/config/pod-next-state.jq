@@ -15,7 +15,8 @@ def outcome:
     else "ready"
     end;
 
-if .metadata.deletionTimestamp then "deleted"
+# The apiserver itself removes a pod that has no grace left. KWOK deletes by name, and could hit its successor.
+if .metadata.deletionTimestamp then (if .metadata.deletionGracePeriodSeconds == 0 then null else "deleted" end)
 elif .status.phase == "Succeeded" or .status.phase == "Failed" then null
 elif .status.phase == "Pending" and unpullable then (if .status.containerStatuses then null else "unpullable" end)
 elif .status.phase == "Pending" and lingers then "running"

@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/report"
+	"github.com/helmflow/helmflow/internal/run/control"
+	"github.com/helmflow/helmflow/internal/run/hold"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/stackfile"
+)
+
+type historyOptions struct {
+	surveyFlags
+	since, until moment
+	diff         int
+}
+
+func newHistory(a *app) *cobra.Command {
+	o := historyOptions{until: moment{endOfDay: true}}
+	cmd := &cobra.Command{
+		Use:   "history [NAMESPACE/NAME]",
+		Short: "Show what has changed, when, and who has asked and approved",
+		Long: `List the changes of one release, of a stack's or of a whole cluster's, the newest
+first: revisions, uninstalls, repairs, corrections of drift and freezes. It asks
+the clusters, so it works from any machine, and after Temporal has forgotten.`,
+		Example: `  helmflow history -e production --since 2027-01-05 --until 2027-01-05
+  helmflow history -A --cluster prod-eu --since 48h
+  helmflow history prod-eu:shop/api --diff 7`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			release := strings.Join(args, "")
+			switch {
+			case release != "" && slices.ContainsFunc([]string{"all-namespaces", "selector"}, cmd.Flags().Changed):
+				return control.Inputf("name a release, or choose some with -l or -A, but not both")
+			case cmd.Flags().Changed("diff") && (release == "" || o.diff < 1):
+				return control.Inputf("--diff takes a revision of one release: write NAMESPACE/NAME --diff NUMBER")
+			}
+			inStack := slices.ContainsFunc([]string{"environment", "all-environments", "file"}, cmd.Flags().Changed)
+			return o.do(cmd.Context(), a, release, inStack || release == "" && !o.whole)
+		},
+	}
+	o.add(cmd)
+	addWhole(cmd, &o.whole)
+	cmd.Flags().Var(&o.since, "since", "only changes from then on: "+momentUsage)
+	cmd.Flags().Var(&o.until, "until", "only changes before then; a date includes its day")
+	cmd.Flags().IntVar(&o.diff, "diff", 0, "compare this `revision` with the one before")
+	return cmd
+}
+
+func (o *historyOptions) do(ctx context.Context, a *app, release string, inStack bool) (err error) {
+	var all []*stackfile.Resolved
+	if release, err = o.target.takeCluster(release); err == nil && inStack {
+		all, err = o.load(ctx, a)
+	}
+	if err != nil {
+		return err
+	}
+	s, err := a.connect(ctx, &o.target, true)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	stacks, err := o.stacks(ctx, s, release, all)
+	if err != nil {
+		return err
+	}
+	question, terms := protocol.QuestionHistory, protocol.Terms{Period: protocol.Period{Since: o.since.Time, Until: o.until.Time}, Revision: o.diff}
+	if o.diff > 0 {
+		question = protocol.QuestionDiff
+	}
+	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
+		// A stack's history goes on to those that it has pruned.
+		if inStack && len(o.stack.Selectors) == 0 {
+			if err := s.AddKnown(ctx, stack, protocol.QuestionKnown); err != nil {
+				return nil, err
+			}
+		}
+		stack.Releases = slices.DeleteFunc(stack.Releases, func(r api.Release) bool {
+			return inStack && release != "" && release != r.ID() && release != r.Name
+		})
+		return s.Ask(ctx, stack, question, terms)
+	})
+	if err != nil {
+		return err
+	}
+	return o.show(a, release, findings)
+}
+
+func (o *historyOptions) stacks(ctx context.Context, s *session, release string, all []*stackfile.Resolved) (stacks []*control.Stack, err error) {
+	for _, resolved := range all {
+		request, err := s.request(resolved, api.OperationDeploy)
+		if err != nil {
+			return nil, err
+		}
+		for _, stack := range request.Stacks() {
+			stacks = append(stacks, stack.Names())
+		}
+	}
+	if all != nil {
+		return stacks, nil
+	}
+	stacks = make([]*control.Stack, 1)
+	if o.whole {
+		stacks[0], err = s.wholeCluster(ctx, &o.target, protocol.QuestionKnown)
+	} else {
+		stacks[0], err = s.only(ctx, release, &o.target)
+	}
+	return stacks, err
+}
+
+func (o *historyOptions) show(a *app, release string, findings []protocol.Finding) error {
+	changes := report.Changes(findings)
+	unbounded, code := o.since.IsZero() && o.until.IsZero(), exitOfFindings(findings)
+	if release != "" && (len(findings) == 0 || o.diff == 0 && len(changes) == 0 && unbounded && code == 0) {
+		return control.Inputf("nothing is known of a release %s there", release)
+	}
+	for _, finding := range findings {
+		if finding.Failed() {
+			a.sayf("helmflow: %s%v", strings.TrimPrefix(finding.Cluster+":", ":"), control.FindingError(finding))
+		}
+	}
+	if o.diff > 0 {
+		return cmp.Or(a.print(o.output, findings, func() error { return report.RevisionDiffs(a.stdout, findings) }), exitWith(code))
+	}
+	return cmp.Or(a.print(o.output, changes, func() error { return report.History(a.stdout, changes) }), exitWith(code))
+}
+
+const momentUsage = `48h, 7d, 2027-01-05 or "2027-01-05 09:00"`
+
+// moment is a flag for a time that has passed. It reads a date in this machine's zone.
+type moment struct {
+	time.Time
+	endOfDay bool
+}
+
+func (m *moment) Type() string { return "time" }
+
+func (m *moment) String() string {
+	if m.IsZero() {
+		return ""
+	}
+	return m.Format(time.RFC3339)
+}
+
+func (m *moment) Set(text string) (err error) {
+	days, notDays := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16)
+	ago, notLength := time.ParseDuration(text)
+	switch {
+	case notDays == nil && strings.HasSuffix(text, "d"):
+		m.Time = time.Now().AddDate(0, 0, -int(days))
+	case notLength == nil:
+		m.Time = time.Now().Add(-ago.Abs())
+	default:
+		if m.Time, err = hold.Moment(text, time.Local); err != nil {
+			return fmt.Errorf("%w, or how long ago, such as 90m or 7d", err)
+		}
+		if m.endOfDay && len(text) == len(time.DateOnly) {
+			m.Time = m.AddDate(0, 0, 1)
+		}
+	}
+	return nil
+}

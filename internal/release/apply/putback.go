@@ -1,0 +1,141 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/merge"
+	"github.com/helmflow/helmflow/internal/warn"
+)
+
+// PutBack returns to each object what has been displaced from it, and warns of one that stays as it is. A target gets only
+// its values, as the rest is for its manifest to say. tell may be nil.
+func (c *Change) PutBack(ctx context.Context, tell func(o kube.Object, before, after *unstructured.Unstructured)) error {
+	var stubs []*unstructured.Unstructured
+	for _, d := range c.Displaced {
+		if d.Back != nil || len(d.Values) > 0 {
+			stubs = append(stubs, kube.Stub(d.APIVersion, d.Kind, d.Namespace, d.Name))
+		}
+	}
+	objects, err := c.Cluster.ResolveEarlier(ctx, stubs, c.Release.Namespace)
+	if err != nil {
+		return err
+	}
+	objects, _ = kube.Distinct(objects)
+	for _, o := range objects {
+		refusal, err := kube.Try(ctx, func() error { return c.putBack(kube.About(ctx, o), o, tell) })
+		if err != nil {
+			return err
+		} else if refusal != nil {
+			warn.Printf(ctx, "%s stays as it was changed: %v", o, refusal)
+		}
+	}
+	return nil
+}
+
+func (c *Change) putBack(ctx context.Context, o kube.Object, tell func(o kube.Object, before, after *unstructured.Unstructured)) error {
+	before, err := c.Cluster.Get(ctx, o)
+	if before == nil || c.Release.OwnedByAnother(before) {
+		return err
+	}
+	displaced := c.displacedFrom(before)
+	live, err := c.putValuesBack(ctx, o, before, displaced)
+	if err != nil || slices.ContainsFunc(c.Target, func(target kube.Object) bool { return target.Key() == o.Key() }) {
+		return err
+	}
+	after, err := patch(ctx, c.Cluster, o, live, c.DryRun, func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		return asBefore(ctx, o, live, displaced)
+	})
+	switch {
+	case err != nil:
+	case tell != nil:
+		tell(o, before, after)
+	default:
+		_, err = c.writer().Unify(ctx, o, after)
+	}
+	return err
+}
+
+// displacedFrom leaves out an object that somebody else has made anew. One that the release has recreated counts.
+func (c *Change) displacedFrom(live *unstructured.Unstructured) []Displaced {
+	return slices.DeleteFunc(slices.Clone(c.Displaced), func(d Displaced) bool {
+		named := d.Kind == live.GetKind() && d.Namespace == live.GetNamespace() && d.Name == live.GetName()
+		return d.UID != live.GetUID() && (!named || !c.Release.Owns(live))
+	})
+}
+
+// owedValues returns the last that somebody else has given to each key of a Secret, unless somebody has set it since.
+func owedValues(live *unstructured.Unstructured, displaced []Displaced) map[string]string {
+	values, since := map[string]string{}, merge.SetByOthers(live)
+	for _, d := range displaced {
+		maps.Copy(values, d.Values)
+	}
+	maps.DeleteFunc(values, func(key, _ string) bool { _, set := since[key]; return set })
+	return values
+}
+
+func (c *Change) putValuesBack(
+	ctx context.Context, o kube.Object, live *unstructured.Unstructured, displaced []Displaced,
+) (*unstructured.Unstructured, error) {
+	values := owedValues(live, displaced)
+	if len(values) == 0 {
+		return live, nil
+	}
+	body, err := json.Marshal(map[string]map[string]string{"metadata": {"resourceVersion": live.GetResourceVersion()}, "data": values})
+	if err != nil {
+		return nil, err
+	}
+	options := metav1.PatchOptions{FieldManager: merge.Restorer, DryRun: dryRunOption(c.DryRun)}
+	if live, err = c.Cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, body, options); err != nil {
+		return nil, redact.Errorf("patch %s: %w", o, err)
+	}
+	return live, nil
+}
+
+// asBefore returns a live object as it was before the first of some displacements.
+func asBefore(ctx context.Context, o kube.Object, live *unstructured.Unstructured, displaced []Displaced) (*unstructured.Unstructured, error) {
+	encoded, err := live.MarshalJSON()
+	for _, d := range slices.Backward(displaced) {
+		if err == nil && d.Back != nil {
+			encoded, err = jsonpatch.MergePatch(encoded, d.Back)
+		}
+	}
+	back := &unstructured.Unstructured{}
+	switch err = cmp.Or(err, back.UnmarshalJSON(encoded)); {
+	case err != nil:
+		return nil, err
+	case o.Is(kube.CRDKind) && !keepFields(back, live):
+		return nil, fault.Permanentf("it has another version now")
+	case o.Is(kube.SecretKind):
+		return keepingRotated(ctx, o, merge.Input{Target: back, Live: live, Earlier: []merge.Form{{Unstructured: live}}}), nil
+	}
+	return back, nil
+}
+
+func keepingRotated(ctx context.Context, o kube.Object, in merge.Input) *unstructured.Unstructured {
+	target, keys := merge.WithRotated(in)
+	for _, key := range keys {
+		warn.Printf(ctx, "%s keeps its key %s as somebody else has set it", o, key)
+	}
+	return target
+}
+
+// undone returns a Secret's target as an undoing has it. In a dry run, PutBack has not written its values.
+func (c *Change) undone(ctx context.Context, o kube.Object, in merge.Input) *unstructured.Unstructured {
+	target := keepingRotated(ctx, o, in)
+	for key, value := range owedValues(in.Live, c.displacedFrom(in.Live)) {
+		_ = unstructured.SetNestedField(target.Object, value, "data", key) // Where data is null, the diff lacks the key.
+	}
+	return target
+}

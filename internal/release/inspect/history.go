@@ -1,0 +1,136 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/diff"
+	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// history tells of all that the ledger and its archive have, and of the records that they lack.
+func (s *Inspection) history(ctx context.Context) (protocol.Finding, error) {
+	finding, history, _, err := s.survey(ctx)
+	if err != nil {
+		return finding, err
+	}
+	books, err := s.Ledger(ctx, history)
+	if err != nil {
+		return finding, err
+	}
+	archive, err := s.lock.Archive(ctx)
+	if err != nil {
+		return finding, err
+	}
+	entries := append(slices.DeleteFunc(archive, func(e ledger.Entry) bool { return slices.ContainsFunc(books.Entries, e.Same) }), books.Entries...)
+	err = kube.Each(len(entries), func(i int) error { return s.complete(ctx, &entries[i], history) })
+	finding.Past = ledger.History(entries)
+	return finding, err
+}
+
+// complete adds to the entry of another tool's revision what only its payload tells, if that is still there.
+func (s *Inspection) complete(ctx context.Context, e *ledger.Entry, history record.History) error {
+	head, found := history.Find(e.Revision)
+	if e.Chart != "" || !found || string(head.Meta.UID) != e.UID || e.Aside() || e.Verb == protocol.VerbUninstall {
+		return nil
+	}
+	body, err := s.Body(ctx, head)
+	if errors.Is(err, record.ErrCorrupt) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	e.Chart = body.Chart()
+	if len(head.MarkOrEmpty().SecretPaths) == 0 {
+		e.Images = body.Images()
+	}
+	if source := body.RolledBackTo(); source > 0 {
+		e.Verb, e.Source = protocol.VerbRollback, source
+	}
+	return nil
+}
+
+// revisionDiff compares a revision's manifest with that of the one before.
+func (s *Inspection) revisionDiff(ctx context.Context, revision int) (protocol.Finding, error) {
+	finding, history, _, err := s.survey(ctx)
+	if err != nil {
+		return finding, err
+	} else if len(history) == 0 {
+		return finding, s.NotInstalled()
+	}
+	var heads record.History
+	manifests := [2]map[string]*unstructured.Unstructured{{}, {}}
+	for number := max(revision-1, 1); number <= revision; number++ {
+		head, found := history.Find(number)
+		if !found {
+			const lacks = "the release has no record of revision %d; those that it has go from %d to %d"
+			return finding, fault.Failf(api.ReasonMissing, lacks, number, history[0].Revision, history.Newest().Revision)
+		}
+		body, err := s.Body(ctx, head)
+		if err != nil {
+			return finding, err
+		}
+		objects, _ := body.Objects() // A manifest that does not parse was never applied.
+		for _, o := range objects {
+			manifests[number-revision+1][protocol.Joined("/", o.GetKind(), o.GetNamespace(), o.GetName())] = o
+		}
+		heads, finding.DeployedChart = append(heads, head), protocol.Joined("-", finding.Chart, finding.ChartVersion)
+		finding.Chart, finding.ChartVersion = body.ChartMetadata().Name, body.ChartMetadata().Version
+	}
+	masker, err := s.diffMasker(ctx, nil, nil, heads...)
+	if err != nil {
+		return finding, err
+	}
+	all := maps.Clone(manifests[0])
+	maps.Copy(all, manifests[1])
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		before, after := manifests[0][key], manifests[1][key]
+		change := objectChange(kube.Object{Unstructured: all[key]}, protocol.ChangeUpdate)
+		switch {
+		case after == nil:
+			change.Change = protocol.ChangeDelete
+		case before == nil:
+			change.Change, change.Diff = protocol.ChangeCreate, diff.Text(nil, after, masker)
+		case diff.Same(before, after):
+			continue
+		default:
+			change.Diff = diff.Text(before, after, masker)
+		}
+		finding.Objects = append(finding.Objects, change)
+	}
+	finding.Revision = revision
+	return finding, nil
+}
+
+// home also names the commit of the newest revision.
+func (s *Inspection) home(ctx context.Context) (protocol.Finding, error) {
+	finding, history, _, err := s.survey(ctx)
+	if err != nil || len(history) == 0 {
+		return finding, err
+	}
+	books, err := s.Ledger(ctx, history)
+	claim := history.Claim()
+	if err != nil || claim.Stack == "" {
+		return finding, err
+	}
+	finding.Home = &protocol.Home{About: protocol.About{Stack: claim.Stack, Environment: claim.Environment}}
+	if last := books.Last(); last.Verb != protocol.VerbRollback {
+		finding.Home.Commit = last.Origin.Commit
+	}
+	// Whoever may write this ledger must not get another namespace's token sent to an address of their choice.
+	finding.Home.Receivers = slices.DeleteFunc(books.Receivers, func(receiver api.Receiver) bool {
+		_, to := protocol.KindOf(receiver)
+		return to == nil || to.URL != "" && to.Secret != "" && !strings.HasPrefix(to.Secret, s.Spec.RecordNamespace()+"/")
+	})
+	return finding, nil
+}

@@ -1,0 +1,101 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/protocol"
+)
+
+// The verbs of changes that make no revision. Their entries go straight to the archive, as no decision rests on them.
+const (
+	VerbCorrect protocol.Verb = "correct"
+	VerbUnblock protocol.Verb = "unblock"
+)
+
+// Aside reports whether the entry is of a change that has made no revision.
+func (e Entry) Aside() bool { return e.Verb == VerbCorrect || e.Verb == VerbUnblock }
+
+// History tells people of a release's entries: those of revisions and uninstalls in their order, and then the others.
+func History(entries []Entry) (history []protocol.Past) {
+	var live, last Entry
+	var aside []protocol.Past
+	for _, e := range entries {
+		past := protocol.Past{
+			At: e.At, Operation: string(e.Verb), Revision: e.Revision, Source: e.Source, Stack: e.Stack, Commit: e.Origin.Commit,
+			Run: cmp.Or(e.Runs...), OtherTool: len(e.Runs) == 0, Outcome: e.outcome(), Detail: cmp.Or(e.Note, e.Proof.Rejection),
+		}
+		if e.uninstalls() {
+			past.Operation = string(api.OperationUninstall)
+		}
+		if !e.Aside() && len(history) > 0 && past.At.Before(history[len(history)-1].At) { // Clocks differ, and the order is certain.
+			past.At = history[len(history)-1].At
+		}
+		e.credit(&past, last)
+		switch {
+		case e.Aside():
+			aside = append(aside, past)
+			continue
+		case e.uninstalls():
+			past.Revision, past.From, past.FromChart = 0, e.Revision, live.Chart
+		default:
+			past.From, past.FromChart, past.Chart = e.From, live.Chart, e.Chart
+			if e.Verb == "" {
+				past.Operation = string(protocol.VerbUpgrade)
+			}
+			if e.Verb == "" && (e.Revision == 1 || live.uninstalls()) {
+				past.Operation = string(protocol.VerbInstall)
+			}
+			if e.Chart != "" {
+				past.Images = protocol.Shifts(protocol.Tags(live.Images), protocol.Tags(e.Images))
+			}
+			if len(e.Vars) > 0 {
+				past.Vars = protocol.Shifts(live.Vars, e.Vars)
+			}
+		}
+		if last = e; e.Outcome != FailedEarly {
+			live = e
+		}
+		history = append(history, past)
+	}
+	return append(history, aside...)
+}
+
+// credit says who has made the entry, and why. before is the one that it has followed.
+func (e Entry) credit(past *protocol.Past, before Entry) {
+	past.By, past.Reason, past.Automatic = e.Origin.Actor, e.Origin.Reason, e.Automatic
+	if e.Automatic {
+		past.By, past.Reason = protocol.Nobody, cmp.Or(before.Proof.Rejection, fmt.Sprintf("revision %d has failed", before.Revision))
+	}
+	if e.Automatic && before.Proof.Rejection == "" && before.Outcome == Done {
+		past.Reason = "its run has failed elsewhere"
+	}
+	for _, order := range e.Orders {
+		switch {
+		case order.Refused:
+		case order.Name == api.SignalApprove && !e.Automatic:
+			past.Approvals = append(past.Approvals, protocol.Say{By: order.By, Reason: order.Reason})
+		case order.Name == api.OrderOverride && !e.Automatic:
+			past.Override = &protocol.Say{By: order.By, Reason: order.Reason}
+		case order.Name == api.SignalRemediate && string(order.Action) == past.Operation:
+			past.By, past.Reason, past.Automatic = order.By, order.Reason, false
+		}
+	}
+}
+
+func (e Entry) outcome() string {
+	switch {
+	case e.Outcome == UnderWay:
+		return "under way"
+	case e.Outcome != Done:
+		return string(Failed)
+	case e.State == Undone, e.State == Replaced:
+		return string(e.State)
+	case e.Proof.Rejection != "":
+		return "rejected"
+	case e.State == Open:
+		return "not final"
+	}
+	return "succeeded"
+}
