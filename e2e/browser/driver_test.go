@@ -39,7 +39,7 @@ func newBrowser(e *harness.Env) *browser {
 	if err != nil {
 		e.T.Fatalf("%v: install Debian's chromium and chromium-driver", err)
 	}
-	port := e.With("TZ=UTC", "LANG=en_US.UTF-8").Spawn(nil, driver, "--port=0").Await(`started successfully on port (\d+)`)
+	port := e.With("TZ=UTC", "LANG=en_US.UTF-8", "TMPDIR=").Spawn(nil, driver, "--port=0").Await(`started successfully on port (\d+)`)
 	b := &browser{e: e, session: "http://127.0.0.1:" + port + "/session"}
 	args := []string{"--headless", "--disable-gpu", "--disable-dev-shm-usage", "--window-size=1600,1020", "--disable-background-networking", "--no-proxy-server",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"}

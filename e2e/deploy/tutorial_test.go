@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testing/testtool"
 )
 
 // inCheckout returns the environment of a user whose folder has the examples, and the program in bin.
@@ -31,9 +32,9 @@ func checkedIn(t *testing.T, path string) string {
 	return string(text)
 }
 
-func tutorialBlocks(t *testing.T, language string) (blocks []string) {
+func blocksOf(t *testing.T, page, language string) (blocks []string) {
 	t.Helper()
-	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```$").FindAllStringSubmatch(checkedIn(t, "docs/tutorial.md"), -1) {
+	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```$").FindAllStringSubmatch(checkedIn(t, page), -1) {
 		blocks = append(blocks, match[1])
 	}
 	require.NotEmpty(t, blocks)
@@ -54,7 +55,12 @@ func shownOutput(shown string) *regexp.Regexp {
 	return regexp.MustCompile("^" + pattern + "$")
 }
 
-func TestTutorialsCommandsPrintWhatItShows(t *testing.T) {
+func TestTutorialsCommandsPrintWhatItShows(t *testing.T) { follow(t, "docs/tutorial.md") }
+
+func TestRecipesCommandsPrintWhatTheyShow(t *testing.T) { follow(t, "docs/recipes.md") }
+
+// follow runs the commands of a page.
+func follow(t *testing.T, page string) {
 	t.Parallel()
 	e := inCheckout(t)
 	var kubeconfigs []string
@@ -66,27 +72,28 @@ func TestTutorialsCommandsPrintWhatItShows(t *testing.T) {
 
 	// One shell runs them all, as they change its folder and its variables.
 	const divider = "-- end of a command --\n"
-	steps := strings.Split("\n"+strings.Join(tutorialBlocks(t, "console"), ""), "\n$ ")[1:]
+	steps := strings.Split("\n"+strings.Join(blocksOf(t, page, "console"), ""), "\n$ ")[1:]
 	script := ""
 	for _, step := range steps {
 		command, _, _ := strings.Cut(step, "\n")
 		script += fmt.Sprintf("{ %s\n} || exit\nprintf %%s '%s'\n", command, divider)
 	}
-	result := e.With("KUBECONFIG="+strings.Join(kubeconfigs, ":")).Spawn(nil, "sh", "-c", script).Wait().Exits(0)
+	tools := filepath.Dir(testtool.Path(t, "helm")) + ":" + os.Getenv("PATH")
+	result := e.With("KUBECONFIG="+strings.Join(kubeconfigs, ":"), "PATH="+tools).Spawn(nil, "sh", "-c", script).Wait().Exits(0)
 
 	printed := strings.Split(result.Stdout, divider)
 	require.Len(t, printed, len(steps)+1)
 	for i, step := range steps {
 		command, shown, _ := strings.Cut(strings.TrimSuffix(step, "\n")+"\n", "\n")
 		if !shownOutput(shown).MatchString(printed[i]) {
-			t.Errorf("for %s the tutorial shows\n%s\nbut it prints\n%s", command, shown, printed[i])
+			t.Errorf("for %s the page shows\n%s\nbut it prints\n%s", command, shown, printed[i])
 		}
 	}
 }
 
 func TestTutorialQuotesTheExampleAsItIs(t *testing.T) {
 	t.Parallel()
-	for _, block := range tutorialBlocks(t, "yaml") {
+	for _, block := range blocksOf(t, "docs/tutorial.md", "yaml") {
 		require.Contains(t, checkedIn(t, "examples/platform/helmflow.yaml"), block)
 	}
 }

@@ -213,11 +213,11 @@ func (r *Rollout) aimAtWave(o *Order) (begun bool, _ error) {
 }
 
 func (r *Rollout) approve(o *Order) (string, error) {
-	if o.Wave == 0 && r.Now.Sub(r.ApprovedAt) < repeatWindow {
-		return `it counts as the last approval sent twice; for the next wave, write {"wave": NUMBER}`, nil
-	}
 	if o.Wave == 0 && o.Preview == 0 && o.ByHand && r.Questions > 1 && !r.Question.AnswerBy.IsZero() {
 		return "", fmt.Errorf("it may be meant for what the run has asked before: look again, and send %s", ApproveSignal(r.Approval))
+	}
+	if o.Wave == 0 && r.Now.Sub(r.ApprovedAt) < repeatWindow {
+		return `it counts as the last approval sent twice; for the next wave, write {"wave": NUMBER}`, nil
 	}
 	begun, err := r.aimAtWave(o)
 	shows := o.Wave == r.wave().Number && !r.Question.AnswerBy.IsZero()
