@@ -78,8 +78,10 @@ func follow(t *testing.T, page string) {
 		command, _, _ := strings.Cut(step, "\n")
 		script += fmt.Sprintf("{ %s\n} || exit\nprintf %%s '%s'\n", command, divider)
 	}
-	tools := filepath.Dir(testtool.Path(t, "helm")) + ":" + os.Getenv("PATH")
-	result := e.With("KUBECONFIG="+strings.Join(kubeconfigs, ":"), "PATH="+tools).Spawn(nil, "sh", "-c", script).Wait().Exits(0)
+	for name, tool := range map[string]string{"helm": "helm3", "kubectl": "kubectl"} {
+		e.Check(os.Symlink(testtool.Path(t, tool), filepath.Join(e.Dir, "bin", name)))
+	}
+	result := e.With("KUBECONFIG="+strings.Join(kubeconfigs, ":")).Spawn(nil, "sh", "-c", script).Wait().Exits(0)
 
 	printed := strings.Split(result.Stdout, divider)
 	require.Len(t, printed, len(steps)+1)

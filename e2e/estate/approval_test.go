@@ -46,7 +46,7 @@ func TestAnApproverSeesWhatTheWaveWillDoAndIsAskedAgainIfThatChanges(t *testing.
 		s.Must("approve", run, "--diff").Says("Nothing is approved yet", "+ create ConfigMap", "message:").NeverSays("a-secret-greeting")
 
 		s.on["us"].Helm("upgrade", "web", "./app", "--namespace", s.Namespace, "--set", "message=by-hand")
-		s.Must("approve", run, "--by", "ada")
+		s.Run("approve", run, "--by", "ada").Exits(3).Says("NEW: this change", "has not started").NeverSays("Approved")
 		deploy.Await("asks again")
 		if got := changes(s.Must("status", run, "-o", "json").Status().Approval); !strings.Contains(got, "upgrade web app-1.0.0>app-1.0.0[] [us]") {
 			t.Fatalf("the wave now shows %s", got)
@@ -160,7 +160,7 @@ environments: {production: {%s clusters: [{name: eu}]}}`
 	for _, namespace := range namespaces {
 		s.Kubectl("patch", "service", "s", "-n", namespace, "--type=json", "-p", `[{"op":"replace","path":"/spec/ports/0/port","value":81}]`)
 	}
-	s.Must("approve", deploy.RunID())
+	s.Run("approve", deploy.RunID()).Exits(3)
 	deploy.Await("NEW: it changes Service/s")
 	s.Must("approve", deploy.RunID())
 	deploy.Wait().Exits(0)

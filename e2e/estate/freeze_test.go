@@ -55,7 +55,7 @@ func TestAFreezeBindsEveryMachineAndEveryWayToChangeARelease(t *testing.T) {
 			other.Must(command...).Says("frozen by ada with no end: an <incident>")
 		}
 		writes := s.Did("create", "leases")
-		if got := other.Run("deploy", "-o", "json").Exits(3).Phases("web:cancelled old:unchanged").Says("helmflow unfreeze").Release("web"); got.Reason != api.ReasonHeld {
+		if got := other.Run("deploy", "-o", "json").Exits(3).Phases("web:cancelled old:unchanged").Says("an unfreeze", "--override").Release("web"); got.Reason != api.ReasonHeld {
 			t.Errorf("the reason is %q", got.Reason)
 		}
 		other.Run("upgrade", "web", "./app", "--set", "message=three").Exits(3).Says("frozen by ada")

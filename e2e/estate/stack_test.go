@@ -53,7 +53,7 @@ func TestARemovedEntryIsAnOrphanUntilItIsPruned(t *testing.T) {
 
 	e.Stack(`releases: [{name: web, chart: ./app}]`)
 	e.Must("deploy", "-o", "json").Phases("web:unchanged")
-	t.Log(e.Must("plan").Says("db: orphan", "job: orphan", "deploy --prune").NeverSays("foreign").Stdout)
+	t.Log(e.Must("plan").Says("db: orphan", "job: orphan", "deploy with --prune").NeverSays("foreign").Stdout)
 	e.Run("plan", "--prune", "--exit-code").Exits(5).Says("2 to uninstall", "delete Deployment")
 	e.Run("deploy", "--prune", "-l", "name=web").Exits(2).Says("selector")
 	e.Run("deploy", "--prune", "--set", "web:migration.enabled=true,migration.outcome=fail", "-o", "json").Exits(1).Phases("web:failed db:blocked job:blocked")
