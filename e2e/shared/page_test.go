@@ -44,7 +44,7 @@ func TestALocalRunKeepsItsPageWhenItsCommandHasGone(t *testing.T) {
 	e.Must("status", killed.RunID())
 
 	for link, want := range map[string]string{
-		failed.Await(link): "/api | failed | hook pre-install Job/api-migrate",
+		failed.Await(link): "/user-metadata) | failed | hook pre-install Job/api-migrate",
 		list + "/release%2Ftest%2F" + e.Namespace + "%2Fdb": "/db deployed",
 		killed.Await(link): "terminated",
 	} {
