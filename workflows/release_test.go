@@ -55,8 +55,6 @@ func answer[In protocol.StepInput, Out any](s *script, a protocol.Activity[In, O
 	declare(s, a, func(in In) (Out, error) { return reply(in), s.fails[in.Common().Step] })
 }
 
-func nothing[In any](In) protocol.None { return protocol.None{} }
-
 // upgrade runs the upgrade of a release with one migration.
 func (s *script) upgrade(t *testing.T, policy api.Policy) api.ReleaseStatus {
 	t.Helper()

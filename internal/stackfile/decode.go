@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/helmflow/helmflow/internal/stackfile/vars"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
@@ -75,7 +76,9 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value) bool {
 		ok = d.decodeScalar(n, v)
 	}
 	if c, checks := target.(checker); ok && checks {
-		if problem := c.check(d); problem != nil {
+		if problem := c.check(d); problem != nil && d.scope == nil && vars.Mentioned(n.Value) {
+			return d.fail("%v; %s", problem, needsVars)
+		} else if problem != nil {
 			return !errors.Is(problem, errIncomplete) && d.fail("%v", problem)
 		}
 	}

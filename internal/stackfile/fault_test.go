@@ -41,6 +41,7 @@ func TestAllFaultsOfReleasesAreListedAtOnce(t *testing.T) {
 		{`needs: [twin]`, "write a/twin or b/twin"},
 		{`onUpgradeFailure: uninstall`, "keep or rollback or pause"},
 		{`namespace: Shop`, "not a valid name"},
+		{`namespace: shop-$(helmflow.cluster)`, "add vars: {}"},
 		{`namespace: {{ .Env }}`, "not templated"},
 		{`labels: {name: x}`, "already"},
 		{`version: latest`, "not a version or a range"},
