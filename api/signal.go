@@ -48,6 +48,6 @@ const (
 	ActionSkip Action = "skip"
 	// ActionExtend starts the current timeout anew.
 	ActionExtend Action = "extend"
-	// ActionStopHooks deletes the hooks of a failed revision that still run. Only a repair takes it.
+	// ActionStopHooks deletes the hooks of a failed revision that still run. It takes over no lock and no pending revision.
 	ActionStopHooks Action = "stop-hooks"
 )

@@ -91,6 +91,9 @@ func (n *notifier) compose(ctx workflow.Context, news protocol.News) protocol.Me
 	m.ID = fmt.Sprintf("msg_%.16x", sha256.Sum256(fmt.Appendf(nil, "%s %d %s", n.Run.ID, len(n.messages), news.Event))) //workflowcheck:ignore Hashing is deterministic.
 	if n.Audience.Page != "" {
 		m.Link = n.Audience.Page + "/" + url.PathEscape(n.Run.ID)
+		if run := workflow.GetInfo(ctx).ParentWorkflowExecution; run != nil && run.ID == n.Run.ID {
+			m.Link += "/" + run.RunID + "/user-metadata"
+		}
 	}
 	switch about := n.Audience.About; {
 	case about != nil:

@@ -70,9 +70,6 @@ func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 		options := workflow.UpdateHandlerOptions{Description: "For programs. The Web UI shows no answer: send the signal instead."}
 		_ = workflow.SetUpdateHandlerWithOptions(ctx, kind.Name, update, options)
 	}
-	for _, action := range actions {
-		offer(ctx, string(action.name), action.help)
-	}
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		for {
 			for _, signal := range awaitSignals(ctx) {
@@ -108,6 +105,7 @@ func (l listener) read(ctx workflow.Context, name string, payload json.RawMessag
 	}
 	if long != name {
 		signal.Action, signal.Wave, signal.Preview = cmp.Or(implied.Action, signal.Action), implied.Wave, implied.Preview
+		signal.Cluster = implied.Cluster
 	}
 	order.Name, order.Signal, order.Refused = long, signal, false
 	return order
@@ -119,7 +117,7 @@ func (l listener) readByHand(ctx workflow.Context, name string, payload json.Raw
 	order, data := l.read(ctx, name, payload), string(bytes.TrimSpace(payload))
 	switch bare := data == "" || data == "null"; {
 	case l.inForm == nil:
-	case bare && *l.inForm != "" && !order.Refused && order.Wave == 0:
+	case bare && *l.inForm != "" && !order.Refused && order.Wave == 0 && order.Cluster == "":
 		const stale = "%s came with no data, while the form may have shown %s: send it from the page of the one that is meant, " +
 			"or with the data {} for all of this one"
 		order.Answer, order.Refused = fmt.Sprintf(stale, name, *l.inForm), true

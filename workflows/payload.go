@@ -103,8 +103,8 @@ func completed(signal api.Signal) (api.Signal, error) {
 	signal.Action = cmp.Or(signal.Action, api.ActionUnblock)
 	//workflowcheck:ignore Cleaning a text is deterministic.
 	signal.Reason, signal.By = protocol.Brief(plaintext.Clean(signal.Reason)), protocol.Brief(plaintext.Clean(signal.By))
-	if !slices.Contains([]api.Action{api.ActionUnblock, api.ActionRetry, api.ActionRollback, api.ActionUninstall, api.ActionSkip, api.ActionExtend}, signal.Action) {
-		return signal, fmt.Errorf("unknown action %q: use unblock, retry, rollback, uninstall, skip or extend", protocol.OneLine(string(signal.Action), 40))
+	if signal.Action != api.ActionUnblock && !slices.ContainsFunc(actions, func(a action) bool { return a.name == signal.Action }) {
+		return signal, fmt.Errorf("unknown action %q: use unblock, retry, rollback, uninstall, skip, extend or stop-hooks", protocol.OneLine(string(signal.Action), 40))
 	}
 	return signal, nil
 }

@@ -89,7 +89,7 @@ func repairWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.Release
 	case api.ActionRetry:
 		lock.Goal, lock.ReplaceHooks = protocol.GoalRepeat, true
 	case api.ActionStopHooks:
-		lock.ReplaceHooks = true
+		lock.Force, lock.ReplaceHooks = false, true
 	case api.ActionRollback:
 		lock.Goal = protocol.GoalRollback
 	case api.ActionUninstall:

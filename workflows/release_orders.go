@@ -120,6 +120,9 @@ func (r *release) listen(root, ctx workflow.Context) {
 			r.display.note(ctx, note)
 		}
 	})
+	for _, action := range actions {
+		offer(ctx, string(action.name), action.help)
+	}
 	listener{releaseOrders, r.isName, take, func() bool { return true }, nil}.listen(root, ctx, r.resumed().Unread)
 }
 
@@ -186,6 +189,11 @@ func (r *release) remediate(sent api.Order) (string, error) {
 	case action == api.ActionExtend:
 		o.extend = true
 		return "starts its timeout anew", nil
+	case action == api.ActionStopHooks && working && r.display.status.Step == protocol.AcquireLock.Name:
+		r.intent.lock.ReplaceHooks, o.restart = true, true
+		return "deletes the hooks that it waits for", nil
+	case action == api.ActionStopHooks:
+		return "", fmt.Errorf("%s waits for no earlier hook: retry replaces its own, and after rollback this stops them", r.in.ID())
 	case o.pending != nil && (o.pending.cancel || o.pending.signal.Action != action):
 		const busy = "%s is still carrying out an earlier order (%s); send this one again afterwards"
 		return "", fmt.Errorf(busy, r.in.ID(), o.pending.ending().message)

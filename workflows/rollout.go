@@ -31,18 +31,15 @@ func rolloutPage(ctx workflow.Context, r *model.Rollout) page {
 	p := page{headline: r.Title(), columns: []string{"Wave", "Cluster", "Phase", "Detail"}}
 	p.links, p.linked = map[int]string{}, 1
 	if r.Awaited != 0 {
-		approve, reject := model.ApproveSignal(r.Approval), fmt.Sprint("reject-wave-", r.Awaited)
-		for _, signal := range [][2]string{{approve, "lets that wave do what is shown here"}, {reject, "ends the run before that wave"}} {
-			offer(ctx, signal[0], signal[1])
-			p.signals += teach(signal[0], signal[1])
-		}
+		p.signals += teachAndOffer(ctx, model.ApproveSignal(r.Approval), "lets that wave do what is shown here")
+		p.signals += teachAndOffer(ctx, fmt.Sprint("reject-wave-", r.Awaited), "ends the run before that wave")
 		p.approval = r.Approval
 	}
 	if r.MayBeUndone() && r.Undoing.Policy == "" {
-		p.signals += teach(string(api.ActionRollback), "undoes the run, and rejects its input")
+		p.signals += teachAndOffer(ctx, string(api.ActionRollback), "takes back what the run has changed on all clusters, and keeps that version from shipping again")
 	}
 	if slices.ContainsFunc(r.Members, func(m *model.Member) bool { return m.Standing.Soaks() }) {
-		p.signals += teach(string(api.ActionSkip), "goes on without the soaks under way")
+		p.signals += teachAndOffer(ctx, string(api.ActionSkip), "goes on without the soaks under way")
 	}
 	shown := r.Rows()
 	for i, m := range shown {
@@ -52,6 +49,9 @@ func rolloutPage(ctx workflow.Context, r *model.Rollout) page {
 		row := []string{strconv.Itoa(m.Status.Wave), m.Status.Name, string(m.Status.Phase), m.Status.Message}
 		if m.State == model.MemberRunning && !m.Heard {
 			row[2], row[3] = string(api.PhaseWaiting), "its turn has come, and its workers have not told of any work yet"
+		}
+		if m.MayBeSkipped() && m.Status.Phase == api.PhaseWaiting {
+			p.signals += teachAndOffer(ctx, skipCluster+m.Status.Name, "leaves that cluster as it is, and lets the later waves go on")
 		}
 		p.rows = append(p.rows, row)
 	}

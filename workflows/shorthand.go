@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -12,17 +13,22 @@ import (
 
 // The Web UI's form is a trap for data, so each order has a name that needs none.
 
-// actions are the signals that stand for a force-remediate.
-var actions = []struct {
+// action is a signal that stands for a force-remediate.
+type action struct {
 	name api.Action
 	help string
-}{
+}
+
+var actions = []action{
 	{api.ActionRetry, "gives the revision up, and makes a new one"},
-	{api.ActionRollback, "goes back to the last good revision"},
+	{api.ActionRollback, "goes back to the last good revision, once no hook of the failed one runs"},
+	{api.ActionStopHooks, "deletes the failed revision's hook that the release waits for"},
 	{api.ActionSkip, "gives the release up, and lets its dependents go on"},
 	{api.ActionExtend, "starts the timeout anew"},
 	{api.ActionUninstall, "removes the release, with its data"},
 }
+
+const skipCluster = "skip-cluster-"
 
 var ofWave = regexp.MustCompile(`^(approve|reject)-wave-([1-9]\d{0,8})(?:-showing-([1-9]\d{0,8}))?$`)
 
@@ -32,6 +38,9 @@ func spelledOut(name string) (string, api.Signal) {
 		if name == string(action.name) {
 			return api.SignalRemediate, api.Signal{Action: action.name}
 		}
+	}
+	if cluster, _ := strings.CutPrefix(name, skipCluster); cluster != name && cluster != "" {
+		return api.SignalRemediate, api.Signal{Action: api.ActionSkip, Cluster: cluster}
 	}
 	match := ofWave.FindStringSubmatch(name)
 	if match == nil {
@@ -48,4 +57,10 @@ func spelledOut(name string) (string, api.Signal) {
 // offer lists a signal in the Web UI's form.
 func offer(ctx workflow.Context, name, help string) {
 	workflow.GetSignalChannelWithOptions(ctx, name, workflow.SignalChannelOptions{Description: "It " + help + "."})
+}
+
+// teachAndOffer is for a signal that a page takes only now and then.
+func teachAndOffer(ctx workflow.Context, name, help string) string {
+	offer(ctx, name, help)
+	return teach(name, help)
 }

@@ -41,7 +41,7 @@ func stackPage(ctx workflow.Context, s *model.Stack) page {
 	}
 	p.more, p.signals = more, runSignals(stackOrders, "release")
 	if s.Stage == model.StageSoaking {
-		p.signals = teach(string(api.ActionSkip), "goes on without this soak") + p.signals
+		p.signals = teachAndOffer(ctx, string(api.ActionSkip), "goes on without this soak") + p.signals
 	}
 	return p
 }

@@ -80,7 +80,7 @@ environments: {production: {rollout: {soak: {for: 1s, checks: [smoke]}, onFailur
 
 		b := newBrowser(e)
 		b.open(deploy.Await(link))
-		b.reads("to production: rolled-back", "the check smoke has failed", "1 taken back ("+e.Namespace+"-eu/api)", "If there is no table below")
+		b.reads("to production: rolled-back", "the check smoke has failed", "1 taken back ("+e.Namespace+"-eu/api)", "If this tab has no table")
 		b.screenshot("undone")
 		seen, pages := map[string]bool{}, ""
 		for todo := b.links(); len(todo) > 0; todo = todo[1:] {

@@ -56,7 +56,7 @@ environments:
 		s.Eventually("Slack is told", func() bool { return len(to.Got("slack")) > 0 })
 		for _, message := range []string{to.Got("slack")[0].Text, to.Got("webhook")[1].Text} {
 			t.Log(message)
-			for _, text := range []string{"deploy of " + s.Namespace + " (production) has failed", s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7", "helmflow status " + run} {
+			for _, text := range []string{"deploy of " + s.Namespace + " (production) has failed", s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7", "helmflow status ", run} {
 				if !strings.Contains(message, text) || strings.Contains(message, "a-secret-greeting") {
 					t.Errorf("want %q and no value", text)
 				}

@@ -76,10 +76,6 @@ func (o *remediateOptions) do(ctx context.Context, a *app, target string) error 
 	if len(addressees) == 0 {
 		return o.repair(ctx, a, s, target)
 	}
-	if o.signal.Action == api.ActionStopHooks {
-		const busy = "the run %s is working on it, which deletes such hooks and goes on: helmflow remediate %s --action retry"
-		return control.Inputf(busy, addressees[0].run.ID, addressees[0].address(target))
-	}
 	// Of several runs, an action is for the one that is at work, not for those in line behind it.
 	atWork := slices.DeleteFunc(slices.Clone(addressees), func(to addressee) bool { return to.release.Phase == api.PhaseWaiting })
 	if len(atWork) > 0 && o.signal.Action != api.ActionUnblock {

@@ -30,7 +30,7 @@ func newRollback(a *app) *cobra.Command {
 		Long: `Roll a release back to a revision, by default the last good one before the newest.
 With --run, roll back each release that the run upgraded, dependents first and with
 the run's own settings. A release that has changed again since is left alone,
-and so are those that it needs.`,
+and so are those that it needs. --cluster leaves the other clusters alone.`,
 		Example: `  helmflow rollback shop/api
   helmflow rollback shop/api 7
   helmflow rollback --run shop-1225-101500-k3fx --dry-run`,
@@ -98,7 +98,11 @@ func (o *rollbackOptions) request(ctx context.Context, s *session, args []string
 		if err != nil {
 			return control.Request{}, err
 		}
-		return s.Undo(ctx, run)
+		cluster, err := o.target.clusterIn(ctx, run, false)
+		if err != nil {
+			return control.Request{}, err
+		}
+		return s.Undo(ctx, run, cluster)
 	}
 	stack, err := s.only(ctx, args[0], &o.target)
 	if err != nil {

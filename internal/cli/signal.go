@@ -87,7 +87,7 @@ func (f *signalFlags) addressees(ctx context.Context, s *session, target string)
 			return nil, control.Inputf("runs are working on %s in %s and in %s; pick one with --cluster", release.ID(), open[0].Cluster.Name, e.Cluster.Name)
 		}
 		signal := f.payload()
-		signal.Release, signal.Cluster = release.ID(), e.Release.Cluster
+		signal.Release, signal.Cluster = e.Release.ID(), e.Release.Cluster
 		all = append(all, addressee{e.Run, signal, e.Release, e.Cluster})
 	}
 	return all, err
@@ -104,10 +104,11 @@ func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, 
 	if err != nil || status.Phase.Final() {
 		return to, err
 	}
-	if len(status.Clusters) > 0 && f.target.cluster != "" {
-		if to.signal.Cluster = f.target.cluster; !slices.ContainsFunc(status.Clusters, func(c api.ClusterStatus) bool { return c.Name == to.signal.Cluster }) {
-			return to, control.Inputf("the run %s has no cluster %q", run.ID, to.signal.Cluster)
-		}
+	named, err := f.target.clusterIn(ctx, run, len(status.Clusters) > 0)
+	if err != nil {
+		return to, err
+	} else if len(status.Clusters) > 0 {
+		to.signal.Cluster = named
 	}
 	if action := to.signal.Action; to.signal.Release == "" {
 		ofRollout := len(status.Clusters) > 0 && (action == api.ActionSkip || action == api.ActionRollback) // It knows whether it soaks.
@@ -132,6 +133,29 @@ func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, 
 		}
 	}
 	return to, err
+}
+
+// clusterIn returns the run's name for the cluster that the command names, if it names one. A default from the settings
+// counts only for a rollout.
+func (t *targetFlags) clusterIn(ctx context.Context, run *control.Run, rollout bool) (string, error) {
+	if t.cluster == "" || !rollout && !t.prefixed && !t.flagged() {
+		return "", nil
+	}
+	waves, err := run.Stacks(ctx)
+	var byContext []string
+	for _, wave := range waves {
+		for _, stack := range wave.Stacks {
+			if stack.Cluster.Name == t.cluster {
+				return t.cluster, nil
+			} else if stack.Cluster.Context == t.cluster {
+				byContext = append(byContext, stack.Cluster.Name)
+			}
+		}
+	}
+	if len(byContext) == 1 {
+		return byContext[0], nil
+	}
+	return "", cmp.Or(err, control.Inputf("the run %s has no cluster %q", run.ID, t.cluster))
 }
 
 // sent is what -o json prints of a signal that was delivered.

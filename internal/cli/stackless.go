@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +21,9 @@ const homeTime = 3 * time.Second
 // takeCluster returns a release's name without the CLUSTER: that may stand before it. A context may hold colons and slashes.
 func (t *targetFlags) takeCluster(text string) (string, error) {
 	at := strings.LastIndex(text, ":")
-	if at < 0 {
+	if t.bare = t.bare || at < 0 && text != ""; t.bare && (t.prefixed || at >= 0) && !t.flagged() {
+		return "", control.Inputf("some releases are named with their cluster and some without: name it for all, or use --cluster")
+	} else if at < 0 {
 		return text, nil
 	}
 	if cluster := text[:at]; cluster == "" || cluster != t.cluster && (t.prefixed || t.flagged()) {
@@ -54,7 +57,7 @@ func releaseArgument(text string, t *targetFlags) (api.Release, error) {
 // environment does, which need not be the name of its context.
 func (s *session) target(ctx context.Context, t *targetFlags) (protocol.Cluster, error) {
 	cluster, err := s.Cluster(t.cluster, "")
-	if !s.local || t.cluster == "" || err == nil && !t.prefixed {
+	if !s.local || t.cluster == "" {
 		return cluster, err
 	}
 	contexts := s.ContextsOf(ctx, t.cluster)
@@ -70,7 +73,7 @@ func (s *session) target(ctx context.Context, t *targetFlags) (protocol.Cluster,
 	}
 	switch contexts = slices.Compact(slices.Sorted(slices.Values(contexts))); len(contexts) {
 	case 0:
-		return cluster, err
+		return cluster, fmt.Errorf("%w; where a stack file has its own name for a cluster, write the context's in its place", err)
 	case 1:
 		return s.Cluster(t.cluster, contexts[0])
 	}

@@ -43,7 +43,7 @@ func (s causesSaid) without(message string) string {
 		switch cut := strings.TrimSuffix(strings.TrimSpace(clause), "…"); {
 		case at >= 0:
 			lead, _, _ := strings.Cut(clause, s[at][:shortestCause])
-			left, repeats = append(left, strings.TrimRight(lead, ": (")), true
+			left, repeats = append(left, strings.TrimRight(lead, ":, (")), true
 		case !repeats || !slices.ContainsFunc(s, func(said string) bool { return strings.Contains(said, cut) }):
 			left = append(left, clause)
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/pods"
 	"github.com/helmflow/helmflow/internal/release/ready"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // AwaitEarlier waits until no hook of an unfinished revision has a running
@@ -57,6 +58,7 @@ func (r Runner) stop(ctx context.Context, o kube.Object, live *unstructured.Unst
 	if err != nil || item.Verdict.Fate != deletion.Delete {
 		return err
 	}
+	warn.Printf(ctx, "deleted the hook %s, which had not finished", o)
 	return r.delete(ctx, item, metav1.DeletePropagationForeground)
 }
 
@@ -82,7 +84,7 @@ func (r Runner) awaitStandstill(ctx context.Context, objects []kube.Object) erro
 		case late:
 			return fault.Permanentf("%w waiting for the earlier hook %s, which is still running and was left alone", ready.ErrTimeout, o)
 		}
-		r.Wait.Report("waiting for the earlier hook " + o.String() + ", which is still running")
+		r.Wait.Report("waiting for the earlier hook " + o.String() + ", which is still running; the action stop-hooks would delete it")
 		if err := kube.Sleep(ctx, time.Second); err != nil {
 			return err
 		}

@@ -33,7 +33,7 @@ func (p counts) state(toUpdate int64) State {
 	case p.updated < toUpdate:
 		return State{Detail: redact.Sprintf("Updated: %d/%d", p.updated, toUpdate)}
 	case p.present > p.wanted:
-		return State{Detail: redact.Sprintf("Pending termination: %d", p.present-p.wanted)}
+		return State{Detail: redact.Sprintf("old pods left: %d", p.present-p.wanted)}
 	case missing <= 0:
 		return State{Done: true}
 	}

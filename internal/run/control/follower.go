@@ -2,6 +2,8 @@ package control
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -90,4 +92,11 @@ func (f *follower) current() api.RunStatus {
 // clusterOf takes the name that a release has for its cluster.
 func (f *follower) clusterOf(name string) protocol.Cluster {
 	return cmp.Or(f.told.Stack(name), f.told.Stacks[0]).Cluster
+}
+
+// isCalled reports whether an ID names a release by its own namespace, or by that of its records.
+func (f *follower) isCalled(release api.ReleaseStatus, id string) bool {
+	stored := func(node protocol.Node) bool { return node.ID == release.ID() && node.Storage+"/"+release.Name == id }
+	return release.ID() == id ||
+		strings.HasSuffix(id, "/"+release.Name) && slices.ContainsFunc(cmp.Or(f.told.Stack(release.Cluster), f.told.Stacks[0]).Nodes, stored)
 }

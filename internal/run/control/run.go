@@ -43,7 +43,7 @@ func (c *Client) Run(ctx context.Context, id string) (*Run, error) {
 	info := described.GetWorkflowExecutionInfo()
 	switch kind := info.GetType().GetName(); {
 	case notFound(err), err == nil && kind != protocol.StackWorkflow && kind != protocol.RolloutWorkflow:
-		return nil, Inputf("there is no run %q; to list them: helmflow runs", id)
+		return nil, Inputf("there is no run %q here; to list them: helmflow runs; for what other machines have changed: helmflow history -A", id)
 	case err != nil:
 		return nil, Unreachablef("look up the run: %w", err)
 	}
@@ -226,7 +226,7 @@ func (c *Client) Engagements(ctx context.Context, clusterID, releaseID string) (
 			return nil, err
 		}
 		for _, release := range f.current().Releases {
-			if cluster := f.clusterOf(release.Cluster); release.ID() == releaseID && !release.Phase.Final() && (clusterID == "" || clusterID == cluster.ID) {
+			if cluster := f.clusterOf(release.Cluster); f.isCalled(release, releaseID) && !release.Phase.Final() && (clusterID == "" || clusterID == cluster.ID) {
 				found = append(found, Engagement{run, cluster, release})
 			}
 		}

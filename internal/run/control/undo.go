@@ -69,8 +69,8 @@ func (c *Client) clusterAgain(was protocol.Cluster) (protocol.Cluster, error) {
 }
 
 // Undo returns the request that takes back what the ledgers say that a finished run has done: last wave first,
-// dependents first. Of Temporal it needs only the run's input, which outlasts the histories of its clusters.
-func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
+// dependents first. Of Temporal it needs only the run's input, which outlasts the histories of its clusters. onlyOn may name one of those.
+func (c *Client) Undo(ctx context.Context, run *Run, onlyOn string) (Request, error) {
 	request := Request{Operation: api.OperationRollback}
 	status, parts, err := run.parts(ctx)
 	switch {
@@ -81,6 +81,7 @@ func (c *Client) Undo(ctx context.Context, run *Run) (Request, error) {
 	case status.Operation != api.OperationDeploy:
 		return request, Inputf("the run %s was a %s; only a deploy can be rolled back", run.ID, status.Operation)
 	}
+	parts = slices.DeleteFunc(parts, func(part *part) bool { return onlyOn != "" && part.Cluster.Name != onlyOn })
 	request.About = &protocol.About{Stack: status.Stack, Environment: status.Environment, Commit: status.Origin.Commit}
 	errs := sideBySide(parts, func(part *part) error {
 		part.undoing = &Stack{Stack: api.Stack{Name: status.Stack, Environment: status.Environment}}

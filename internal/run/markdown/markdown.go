@@ -30,7 +30,7 @@ func Escape(text string) string {
 
 // IfEmpty and NoWorker are the fact that explains a page without its table.
 const (
-	IfEmpty  = "If there is no table below:"
+	IfEmpty  = "If this tab has no table:"
 	NoWorker = "press R. If it stays away, no worker is up. The run and any signal then wait for one, and the command above needs none."
 )
 

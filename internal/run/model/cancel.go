@@ -128,8 +128,18 @@ func (r *Rollout) remediate(o *Order) (string, error) {
 		return "the soaks under way are skipped", nil
 	case o.Action == api.ActionRollback && r.MayBeUndone():
 		return r.orderUndoing(o)
+	case o.Action == api.ActionSkip && o.Cluster != "" && members[0].MayBeSkipped():
+		r.drop(members[0], Ending{Phase: api.PhaseSkipped, Message: "skipped " + protocol.Asker(o.Signal)})
+		return o.Cluster + " is skipped", nil
+	case len(members) > 1:
+		return "", fmt.Errorf("the action %s needs a release: send it from that one's page, or name it", o.Action)
 	}
 	return r.orderRelease(o, members)
+}
+
+// MayBeSkipped reports whether the cluster's turn has come, and it has neither answered nor anything to undo or to commit.
+func (m *Member) MayBeSkipped() bool {
+	return (m.State == MemberFindingWorker || m.State == MemberAwaitingInput) && m.input.Undo == nil && !m.Touched
 }
 
 // addressed returns the cluster that an order names, or all.

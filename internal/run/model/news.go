@@ -63,17 +63,25 @@ func (c *Core) notifyOfPause(run protocol.Run, paused bool, why string, troubles
 		news := protocol.News{Event: api.EventPaused, Summary: "is paused", Cause: why, Next: "helmflow resume " + run.ID}
 		news.Troubles, news.More = troubles()
 		if len(news.Troubles) > 0 {
-			news.Summary, news.Next = "waits for a person", "helmflow status "+run.ID
+			news.Summary, news.Next = "waits for a person", lookAt(run, news.Troubles)
 		}
 		c.notify(news)
 	}
 	c.ToldOfPause = paused
 }
 
+// lookAt returns the command that shows more. Only its own machine knows a local run.
+func lookAt(run protocol.Run, troubles []protocol.Trouble) string {
+	if at := slices.IndexFunc(troubles, func(t protocol.Trouble) bool { return t.Address != "" }); at >= 0 {
+		return "helmflow status " + troubles[at].Address
+	}
+	return "helmflow status " + run.ID
+}
+
 // LastNews tells how a run has ended. It takes an empty result for one that was ended from outside.
 func LastNews(run protocol.Run, result protocol.Result) protocol.News {
 	news := protocol.News{Last: true, Troubles: result.Troubles, More: result.More}
-	news.Cause, news.Next = cmp.Or(result.Cause, result.Summary, "its workflow was terminated"), "helmflow status "+run.ID
+	news.Cause, news.Next = cmp.Or(result.Cause, result.Summary, "its workflow was terminated"), lookAt(run, result.Troubles)
 	switch result.Phase {
 	case api.PhaseFailed:
 		news.Event, news.Summary = api.EventFailed, "has failed"
@@ -92,7 +100,7 @@ func LastNews(run protocol.Run, result protocol.Result) protocol.News {
 
 // clause folds a message whose lines are sentences into one line.
 func clause(text string, limit int) string {
-	return protocol.OneLine(strings.ReplaceAll(text, "\n", "; "), limit)
+	return protocol.OneLine(strings.ReplaceAll(strings.ReplaceAll(text, ":\n", ": "), "\n", "; "), limit)
 }
 
 // termsOf says with which variables a run has gone, and who has approved it.

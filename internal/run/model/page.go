@@ -10,17 +10,17 @@ import (
 
 // What the Web UI shows of a run.
 
-// plainRows is the size up to which a table keeps its order. A longer one has the worst first, and no more of what is well.
-const plainRows = 25
+// A table keeps its order up to a screen's size. A longer one has the worst first, and beyond plainRows no more of what is well.
+const screenRows, plainRows = 8, 25
 
 func rowsOf[T any](worthALook []T, phaseOf func(T) api.Phase) []T {
-	if len(worthALook) <= plainRows {
+	if len(worthALook) <= screenRows {
 		return worthALook
 	}
 	rank := func(one T) int { return slices.Index(protocol.Phases, phaseOf(one)) }
 	slices.SortStableFunc(worthALook, func(a, b T) int { return rank(b) - rank(a) })
 	calm := slices.IndexFunc(worthALook, func(one T) bool { return rank(one) <= slices.Index(protocol.Phases, api.PhaseWaiting) })
-	if calm < 0 {
+	if calm < 0 || len(worthALook) <= plainRows {
 		return worthALook
 	}
 	return worthALook[:max(calm, plainRows)]

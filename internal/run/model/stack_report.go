@@ -182,8 +182,11 @@ func (s *Stack) Detail(c *Child) string {
 func (s *Stack) troubles(phase api.Phase) (all []protocol.Trouble) {
 	for _, c := range s.Children {
 		if c.Status.Phase == phase {
-			message := clause(c.Status.Message, causeText)
-			all = append(all, protocol.Trouble{Cluster: s.name, Release: c.node.ID, State: string(phase), Message: message})
+			trouble := protocol.Trouble{Cluster: s.name, Release: c.node.ID, State: string(phase), Message: clause(c.Status.Message, causeText)}
+			if s.Cluster.Context != "" {
+				trouble.Address = s.Cluster.Address(c.node.Release()) //workflowcheck:ignore Matching a pattern is deterministic.
+			}
+			all = append(all, trouble)
 		}
 	}
 	return all

@@ -168,6 +168,8 @@ type Trouble struct {
 	// State is a phase, or the answer of a check for drift.
 	State   string `json:"state"`
 	Message string `json:"message,omitempty"`
+	// Address names the release to other machines, if they cannot know its run.
+	Address string `json:"address,omitempty"`
 }
 
 // Place names a release on a cluster as all machines do. Without an environment, a cluster's name is only a kubeconfig's.

@@ -1,0 +1,90 @@
+package estate_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const migrationHangs = "web:migration.enabled=true,migration.outcome=hold"
+
+func TestAnOrderForOneClusterTouchesNoOther(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	web := s.Namespace + "/web"
+	s.Stack("releases: [{name: web, chart: ./app}]\nenvironments: {production: {clusters: [{name: eu}, {name: us}]}, staging: {clusters: [{name: asia, kubeContext: eu}]}}")
+	s.Must("deploy", "-e", "production")
+	run := s.Must("deploy", "-e", "production", "--set", "web:message=two", "-o", "json").Status().ID
+	s.Must("rollback", "--run", run, "--cluster", "us")
+	s.Run("rollback", "--run", run, "--cluster", "asia").Exits(2).Says("has no cluster")
+	s.wantHistories("web", "1:superseded 2:deployed", "1:superseded 2:superseded 3:deployed", "")
+	s.Run("rollback", web, "--cluster", "asia").Exits(2).Says("may be any of the contexts asia, eu")
+	s.Run("freeze", web, "us:"+web).Exits(2).Says("name it for all")
+
+	one := s.Start("deploy", "-e", "production", "--cluster", "eu", "--set", migrationHangs)
+	s.AwaitRunning("hook=web-migrate")
+	s.Run("remediate", one.RunID(), "--release", "us:"+web, "--action", "uninstall").Exits(2).Says("has no cluster")
+	s.Run("cancel", one.RunID(), "--cluster", "us").Exits(2).Says("has no cluster")
+	s.Must("cancel", one.RunID(), "--cluster", "eu")
+	s.on["eu"].WantHistory("web", "1:superseded 2:deployed 3:failed")
+}
+
+func TestStopHooksSparesALiveMigrationAndFreesARollbackThatWaits(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	web := s.Namespace + "/web"
+	s.Stack("releases: [{name: web, chart: ./app}]")
+	s.Must("deploy")
+	deploy := s.Start("deploy", "--set", migrationHangs)
+	s.AwaitRunning("hook=web-migrate")
+	s.Run("remediate", web, "--action", "stop-hooks").Exits(2).Says("waits for no earlier hook")
+	other := s.NewMachine().Start("remediate", web, "--action", "stop-hooks")
+	other.Await("which holds the lock")
+	other.Kill()
+	s.WantDid("delete", "jobs", 0)
+
+	s.Must("remediate", web, "--action", "rollback")
+	deploy.Await("stop-hooks would delete it")
+	s.Must("remediate", web, "--action", "stop-hooks")
+	deploy.Wait().Exits(1).Says("rolled back to revision 1", "deleted the hook Job/web-migrate")
+	s.WantHistory("web", "1:superseded 2:failed 3:deployed")
+}
+
+func TestAnAlertsAdviceWorksOnAnotherMachineAndFindsTheRunByTheRecordsNamespace(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	to := s.notified()
+	s.on["us"].CreateNamespace(s.Namespace + "-records")
+	s.Stack(`notify: [{events: [paused], slack: {urlEnv: SLACK}}]
+releases: [{name: web, chart: ./app, storageNamespace: ` + s.Namespace + `-records, onInstallFailure: pause}]
+environments: {production: {clusters: [{name: prod-us, kubeContext: us}]}}`)
+	deploy := s.Start("deploy", "-e", "production", "--set", "web:migration.enabled=true,migration.outcome=fail")
+	deploy.Await("web: paused")
+	s.Eventually("Slack is told", func() bool { return len(to.Got("slack")) > 0 })
+	alert, onCall := to.Got("slack")[0].Text, *s
+	onCall.Env = s.NewMachine()
+	onCall.paste(alert, "Next:").Exits(0).Says("Job/web-migrate failed")
+	s.paste(deploy.Await(`(to try again: helmflow .*--action) retry`)+" skip", "to try again:").Exits(0)
+	deploy.Wait().Exits(0)
+}
+
+func TestAClusterWithNoWorkerCanBeSkippedAndABareActionIsRefusedForAll(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.share("eu", "us", "asia")
+	s.Stack("releases: [{name: web, chart: ./app}]\nenvironments: {production: {approval: {waves: [1]}, clusters: [{name: eu}, {name: asia, wave: 2}, {name: us, wave: 3}]}}")
+	deploy := s.Start("deploy", "-e", "production", "-o", "json")
+	deploy.Await("Wave 1 will do this")
+	send := func(signal string) {
+		require.NoError(t, s.client().SignalWorkflow(t.Context(), deploy.RunID(), "", signal, nil))
+	}
+	send("skip")
+	deploy.Await("skip needs a release")
+	s.workers["asia"].Kill()
+	send("approve-wave-1")
+	s.Eventually("asia's turn has come", func() bool {
+		return s.Must("status", deploy.RunID(), "-o", "json").Status().Clusters[1].Message == "waiting for a worker"
+	})
+	send("skip-cluster-asia")
+	s.wantClusters(deploy.Wait().Exits(0), "eu:deployed asia:skipped us:deployed")
+}
