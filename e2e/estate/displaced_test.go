@@ -165,6 +165,126 @@ func TestAnUndoingGivesBackWhatAnAdoptionHasWrittenOver(t *testing.T) {
 	}
 }
 
+func TestAnUndoingTellsItsOwnStringDataFromARotation(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/password.yaml", `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: {{ .Values.password }} }}`)
+	asks := func(password string) {
+		s.asks(undoes+", "+oneWave, "name: db, helmVersion: 4, set: [password="+password+"]")
+	}
+	asks("first")
+	s.deploy().Exits(0)
+	s.rotate(rotated)
+	asks("second")
+	s.deployUpTo("eu").Kill()
+	asks("third")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("rolled-back").NeverSays("keeps its key")
+	require.Equal(t, rotated, s.password())
+
+	asks("good")
+	s.answer("eu", healthy)
+	s.deploy().Exits(0)
+	asks("bad")
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("rolled-back")
+	require.Equal(t, "Z29vZA==", s.password())
+}
+
+func TestARotatedPasswordThatTheChartLooksUpIsNoDrift(t *testing.T) {
+	for _, version := range []string{"3", "4"} {
+		t.Run("Helm "+version, func(t *testing.T) {
+			s := newShop(t)
+			s.Write("app/templates/password.yaml", keptPassword)
+			s.asks(oneWave, "name: db, set: [claim=true], drift: {mode: correct}, helmVersion: "+version)
+			s.deploy().Exits(0)
+			s.rotate(rotated)
+			s.deploy().Exits(0).NeverSays("corrected")
+			s.Kubectl("patch", "secret", "db", "-p", `{"data": {"user": null}}`)
+			s.deploy().Exits(0).Says("corrected")
+			require.Equal(t, "YQ== "+rotated, s.Kubectl("get", "secret", "db", "-o", "jsonpath={.data.user} {.data.password}"))
+		})
+	}
+}
+
+func TestNoDiffShowsThePasswordsOfAdoptedObjects(t *testing.T) {
+	s := newShop(t)
+	s.asks(oneWave, "name: db")
+	s.deploy().Exits(0)
+	s.Kubectl("create", "secret", "generic", "db", "--from-literal=key=hidden-one")
+	s.Kubectl("create", "configmap", "settings", "--from-literal=note=is hidden-one", "--from-literal=url=pg://app:hidden-two@legacy/x")
+	s.Write("app/templates/adopts.yaml", `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {key: new}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {note: none, url: none}}`)
+	s.asks(oneWave, "name: db, takeOwnership: true, test: true, set: [test.enabled=true, test.outcome=fail]")
+	s.Must("plan").Says("@legacy").NeverSays("hidden-")
+	s.deploy().Exits(1)
+	s.Must("rollback", s.Namespace+"/db", "--dry-run").Says("@legacy").NeverSays("hidden-")
+}
+
+func TestAnUndoingGivesBackWhatAServerSideAdoptionHasReplacedWhole(t *testing.T) {
+	s := newShop(t)
+	const release = "name: db, helmVersion: 4, forceConflicts: true, takeOwnership: true"
+	s.asks(undoes+", "+oneWave, release)
+	s.deploy().Exits(0)
+	s.Kubectl("create", "service", "clusterip", "front", "--tcp=80")
+	before := s.Kubectl("get", "service", "front", "-o", "jsonpath={.spec}")
+	s.Write("app/templates/adopts.yaml", `{apiVersion: v1, kind: Service, metadata: {name: front},
+  spec: {type: NodePort, selector: {tier: db}, ports: [{name: web, port: 81}]}}`)
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("rolled-back")
+	require.JSONEq(t, before, s.Kubectl("get", "service", "front", "-o", "jsonpath={.spec}"))
+}
+
+func TestAListOfSecretsHasTheKeysThatWereDropped(t *testing.T) {
+	s := newShop(t)
+	_, secret, _ := strings.Cut(keptPassword, "\n")
+	s.Write("app/templates/password.yaml", `{{ $old := dict }}{{ range (lookup "v1" "Secret" .Release.Namespace "").items }}
+{{ if eq .metadata.name "db" }}{{ $old = . }}{{ end }}{{ end }}
+`+secret)
+	s.asks(oneWave, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	before := s.password()
+	s.asks(oneWave, "name: db, test: true, set: [test.enabled=true, test.outcome=fail]")
+	s.deploy().Exits(1)
+	s.asks(oneWave, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	require.Equal(t, before, s.password())
+}
+
+func TestAnUndoingLeavesWhatAConfigMapHasOnlyRepeated(t *testing.T) {
+	for _, version := range []string{"3", "4"} {
+		t.Run("Helm "+version, func(t *testing.T) {
+			s := newShop(t)
+			s.Write("app/templates/settings.yaml", `{{ $old := lookup "v1" "ConfigMap" .Release.Namespace "settings" }}
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings},
+  data: {mode: {{ dig "data" "mode" "first" $old }}, says: {{ .Values.message }} }}`)
+			s.asks(undoes+", "+oneWave, "name: db, set: [message=good], helmVersion: "+version)
+			s.deploy().Exits(0)
+			s.Kubectl("patch", "configmap", "settings", "-p", `{"data": {"mode": "tuned"}}`)
+			s.asks(undoes+", "+oneWave, "name: db, set: [message=bad], helmVersion: "+version)
+			s.answer("eu", broken)
+			s.deploy().Exits(1).Says("rolled-back")
+			require.Equal(t, "tuned good", s.Kubectl("get", "configmap", "settings", "-o", "jsonpath={.data.mode} {.data.says}"))
+		})
+	}
+}
+
+func TestAnUndoingLeavesASecretImmutable(t *testing.T) {
+	for _, more := range []string{"helmVersion: 3", "helmVersion: 4, onImmutableChange: recreate"} {
+		t.Run(more, func(t *testing.T) {
+			s := newShop(t)
+			s.Write("app/templates/password.yaml", keptPassword)
+			s.asks(undoes+", "+oneWave, "name: db, set: [claim=true], "+more)
+			s.deploy().Exits(0)
+			s.rotate(rotated)
+			s.Write("app/templates/password.yaml", strings.Replace(keptPassword, "kind: Secret,", "kind: Secret, immutable: true,", 1))
+			s.answer("eu", broken)
+			s.deploy().Exits(1).Says("rolled-back", "Secret/db stays immutable")
+			require.Equal(t, rotated, s.password())
+		})
+	}
+}
+
 // widgets is a shop with a subchart that has a CRD in crds/.
 type widgets struct{ *shop }
 

@@ -37,6 +37,7 @@ var (
 	ClaimKind     = schema.GroupKind{Kind: "PersistentVolumeClaim"}
 	VolumeKind    = schema.GroupKind{Kind: "PersistentVolume"}
 	SecretKind    = schema.GroupKind{Kind: "Secret"}
+	ConfigMapKind = schema.GroupKind{Kind: "ConfigMap"}
 	JobKind       = schema.GroupKind{Group: "batch", Kind: "Job"}
 	PodKind       = schema.GroupKind{Kind: "Pod"}
 )

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,8 @@ import (
 )
 
 const lookupTimeout = time.Minute
+
+var secretPath = regexp.MustCompile(`^/api/v1/namespaces/([^/]+)/secrets/([^/]+)$`)
 
 // lookup passes on only an object or the certainty that there is none. Helm
 // takes any 404 for "absent", and a chart would then make a new password.
@@ -36,6 +39,9 @@ func (s *session) lookup(ctx context.Context, uri string) (answer, error) {
 		refusal := statusError(reply, header)
 		if reply.Status != http.StatusNotFound || !discovery && !fault.Absent(refusal) {
 			return answer{}, redact.Errorf("lookup %s: %w", path, refusal)
+		}
+		if named := secretPath.FindStringSubmatch(path); named != nil {
+			s.noteSecret(named[1]+"/"+named[2], nil)
 		}
 		return reply, nil
 	}
@@ -102,15 +108,23 @@ func (s *session) noteSecrets(body []byte) {
 	if json.Unmarshal(body, &reply) != nil || reply.Kind != "Secret" && reply.Kind != "SecretList" {
 		return
 	}
+	for _, item := range append(reply.Items, reply.secret) {
+		if item.Metadata.Name != "" || len(item.Data) > 0 {
+			s.noteSecret(item.Metadata.Namespace+"/"+item.Metadata.Name, item.Data)
+		}
+	}
+}
+
+// noteSecret also serves one that is absent: an install looks up the Secret that it is about to make.
+func (s *session) noteSecret(name string, data map[string][]byte) {
 	if s.lookedUp == nil {
 		s.lookedUp = map[string][]string{}
 	}
-	for _, item := range append(reply.Items, reply.secret) {
-		name := item.Metadata.Namespace + "/" + item.Metadata.Name
-		for _, value := range item.Data {
-			if !slices.Contains(s.lookedUp[name], string(value)) {
-				s.lookedUp[name] = append(s.lookedUp[name], string(value))
-			}
+	texts := s.lookedUp[name]
+	for _, value := range data {
+		if !slices.Contains(texts, string(value)) {
+			texts = append(texts, string(value))
 		}
 	}
+	s.lookedUp[name] = texts
 }

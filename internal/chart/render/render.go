@@ -53,7 +53,7 @@ type Result struct {
 	// Release is the JSON that Helm would store. It has no status, times
 	// or description.
 	Release []byte
-	// LookedUp holds the decoded data of the Secrets that lookups returned, by NAMESPACE/NAME.
+	// LookedUp holds the decoded data of the Secrets that lookups returned or missed, by NAMESPACE/NAME.
 	// An error may quote it.
 	LookedUp map[string][]string
 	// Warnings are about patches and images, and have not been masked.

@@ -46,6 +46,8 @@ type Change struct {
 	Recreates bool
 	// Foreseen is told of each object that a dry run would not simply change. It may be nil.
 	Foreseen func(kube.Object, Way)
+	// WouldAdopt is told of each live object that a dry run meets, and that no earlier revision has. It may be nil.
+	WouldAdopt func(live *unstructured.Unstructured)
 
 	TakeOwnership bool
 	// CreatesNamespace lets the chart have a namespace that createNamespace has made.

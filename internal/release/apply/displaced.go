@@ -28,6 +28,9 @@ type Displaced struct {
 	// Values has those of a Secret that somebody else had set, and Dropped those of the keys that it has lost, in base64.
 	Values  map[string]string `json:"values,omitempty"`
 	Dropped map[string]string `json:"dropped,omitempty"`
+	// Wrote has what the revision has put in the place of Values. The field managers do not tell: a write
+	// to stringData leaves a key to its manager in data, and the other way round.
+	Wrote map[string]string `json:"wrote,omitempty"`
 }
 
 // Saver keeps what is about to be displaced.
@@ -106,13 +109,52 @@ func (c *Change) displaces(ctx context.Context, o kube.Object, live *unstructure
 			return Displaced{}, err
 		}
 		back = wayBack(before.Unstructured, after)
+		applied, err := c.tryApply(ctx, o, in)
+		if err != nil {
+			return Displaced{}, err
+		}
+		if applied != nil {
+			addPatch(back, wayBack(before.Unstructured, applied))
+		}
 	}
 	displaced, err := displacedOf(live, back)
 	if o.Is(kube.SecretKind) {
 		displaced.Values = merge.SetByOthers(live)
 		maps.DeleteFunc(displaced.Values, func(key, value string) bool { return kube.Child(after.Object, "data", key) == value })
+		displaced.Wrote, _, _ = unstructured.NestedStringMap(after.Object, "data")
+		maps.DeleteFunc(displaced.Wrote, func(key, _ string) bool { _, over := displaced.Values[key]; return !over })
 		displaced.Dropped, _, _ = unstructured.NestedStringMap(live.Object, "data")
 		maps.DeleteFunc(displaced.Dropped, func(key, _ string) bool { return kube.Child(after.Object, "data", key) != nil })
 	}
 	return displaced, err
+}
+
+// tryApply returns what a server-side change makes of an object: only the apiserver knows which maps and lists it
+// replaces whole. It returns nil for a client-side change, and where the apiserver does not take the object yet.
+func (c *Change) tryApply(ctx context.Context, o kube.Object, in merge.Input) (*unstructured.Unstructured, error) {
+	if !c.ServerSide {
+		return nil, nil
+	}
+	applied, err := Writer{Cluster: c.Cluster, DryRun: true}.apply(kube.About(ctx, o), o, merge.Configuration(in), true)
+	if err == nil {
+		return applied, nil
+	}
+	if unanswered(err) {
+		return nil, redact.Errorf("apply %s: %w", o, err)
+	}
+	return nil, nil
+}
+
+// addPatch adds a merge patch to another that leads to the same object.
+func addPatch(patch, more map[string]any) {
+	for key, value := range more {
+		have, hasMap := patch[key].(map[string]any)
+		below, isMap := value.(map[string]any)
+		if hasMap && isMap {
+			have = maps.Clone(have) // It may be a part of the object.
+			addPatch(have, below)
+			value = have
+		}
+		patch[key] = value
+	}
 }

@@ -50,10 +50,10 @@ func (c *Change) foresee(ctx context.Context, live []*unstructured.Unstructured)
 		if err == nil {
 			return nil
 		}
-		switch treatment := fault.Classify(err); {
+		switch {
 		case Refused(err) && c.Certain(o, err):
 			refusals[i] = err
-		case treatment.OfTheRoad() && treatment.Cause != fault.CauseWebhook && treatment.Cause != fault.CauseTerminating:
+		case unanswered(err):
 			return err
 		}
 		return nil
@@ -64,6 +64,12 @@ func (c *Change) foresee(ctx context.Context, live []*unstructured.Unstructured)
 		return fault.Mark(errors.Join(refusals...), treatment)
 	}
 	return err
+}
+
+// unanswered reports whether a dry run has failed on its way, and not for what the revision may yet mend.
+func unanswered(err error) bool {
+	treatment := fault.Classify(err)
+	return treatment.OfTheRoad() && treatment.Cause != fault.CauseWebhook && treatment.Cause != fault.CauseTerminating
 }
 
 // redefines reports whether a CRD's schemas change. A dry run would judge its objects by the old ones.

@@ -58,6 +58,9 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 		return merge.Input{}, err
 	}
 	in := merge.Input{Target: o.Unstructured, Live: live, Earlier: slices.Concat(c.formsOf(o), asHook), ServerSide: c.ServerSide}
+	if len(in.Earlier) == 0 && c.DryRun && c.WouldAdopt != nil {
+		c.WouldAdopt(live)
+	}
 	if len(in.Earlier) == 0 && c.GivesUp != nil && c.Release.OwnedByAnother(live) {
 		_, form, err := c.GivesUp(ctx, OwnerOf(live), o.Key())
 		if err != nil {
@@ -67,8 +70,10 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 		}
 	}
 	in.Target = merge.WithInjected(in)
-	if c.Undoes && o.Is(kube.SecretKind) {
-		in.Target = c.undone(ctx, o, in)
+	if c.Undoes && o.Is(kube.SecretKind, kube.ConfigMapKind) {
+		if in.Target, err = c.undone(ctx, o, in); err != nil {
+			return in, err
+		}
 	}
 	if len(in.Earlier) > 0 && !slices.ContainsFunc(in.Earlier, func(form merge.Form) bool { return !form.NameOnly }) {
 		in.Earlier = []merge.Form{merge.WrittenByHelm(live, in.Target)}

@@ -77,11 +77,21 @@ func (c *Change) displacedFrom(live *unstructured.Unstructured) []Displaced {
 
 // owedValues returns the last that somebody else has given to each key of a Secret, unless somebody has set it since.
 func owedValues(live *unstructured.Unstructured, displaced []Displaced) map[string]string {
-	values, since := map[string]string{}, merge.SetByOthers(live)
+	values, wrote := map[string]string{}, map[string]string{}
+	own := func(key, value string) bool { written, has := wrote[key]; return has && written == value }
 	for _, d := range displaced {
-		maps.Copy(values, d.Values)
+		for key, value := range d.Values {
+			if !own(key, value) {
+				values[key] = value
+			}
+		}
+		maps.Copy(wrote, d.Wrote)
 	}
-	maps.DeleteFunc(values, func(key, _ string) bool { _, set := since[key]; return set })
+	for key, value := range merge.SetByOthers(live) {
+		if !own(key, value) {
+			delete(values, key)
+		}
+	}
 	return values
 }
 
@@ -118,24 +128,53 @@ func asBefore(ctx context.Context, o kube.Object, live *unstructured.Unstructure
 	case o.Is(kube.CRDKind) && !keepFields(back, live):
 		return nil, fault.Permanentf("it has another version now")
 	case o.Is(kube.SecretKind):
-		return keepingRotated(ctx, o, merge.Input{Target: back, Live: live, Earlier: []merge.Form{{Unstructured: live}}}), nil
+		return keepingRotated(ctx, o, merge.Input{Target: back, Live: live, Earlier: []merge.Form{{Unstructured: live}}}, nil), nil
 	}
 	return back, nil
 }
 
-func keepingRotated(ctx context.Context, o kube.Object, in merge.Input) *unstructured.Unstructured {
+// keepingRotated returns a Secret's target with the values that others have set, and with those that they are owed.
+func keepingRotated(ctx context.Context, o kube.Object, in merge.Input, owed map[string]string) *unstructured.Unstructured {
 	target, keys := merge.WithRotated(in)
 	for _, key := range keys {
-		warn.Printf(ctx, "%s keeps its key %s as somebody else has set it", o, key)
+		if _, returns := owed[key]; !returns {
+			warn.Printf(ctx, "%s keeps its key %s as somebody else has set it", o, key)
+		}
+	}
+	for key, value := range owed {
+		_ = unstructured.SetNestedField(target.Object, value, "data", key) // Where data is null, the diff lacks the key.
 	}
 	return target
 }
 
-// undone returns a Secret's target as an undoing has it. In a dry run, PutBack has not written its values.
-func (c *Change) undone(ctx context.Context, o kube.Object, in merge.Input) *unstructured.Unstructured {
-	target := keepingRotated(ctx, o, in)
-	for key, value := range owedValues(in.Live, c.displacedFrom(in.Live)) {
-		_ = unstructured.SetNestedField(target.Object, value, "data", key) // Where data is null, the diff lacks the key.
+// undone returns the target of a Secret or a ConfigMap as an undoing has it. In a dry run, PutBack has not written its values.
+func (c *Change) undone(ctx context.Context, o kube.Object, in merge.Input) (*unstructured.Unstructured, error) {
+	if o.Is(kube.SecretKind) {
+		in.Target = keepingRotated(ctx, o, in, owedValues(in.Live, c.displacedFrom(in.Live)))
+	} else {
+		in.Target = merge.WithCopied(in)
 	}
-	return target
+	stays, err := c.staysImmutable(ctx, o, in)
+	if stays {
+		in.Target.Object["immutable"] = true
+		warn.Printf(ctx, "%s stays immutable, as Kubernetes never takes that back", o)
+	}
+	return in.Target, err
+}
+
+// staysImmutable reports whether being immutable is all that keeps an object from its target, and no recreation ends that.
+func (c *Change) staysImmutable(ctx context.Context, o kube.Object, in merge.Input) (bool, error) {
+	if in.Live.Object["immutable"] != true {
+		return false, nil
+	}
+	changes, _ := difference(in.Live.Object, merge.Object(in).Object)
+	changed := func(field string) bool { _, is := changes[field]; return is }
+	if !changed("immutable") || slices.ContainsFunc([]string{"data", "binaryData", "type"}, changed) {
+		return false, nil
+	}
+	if !c.Recreates || c.Recreator == nil {
+		return true, nil
+	}
+	way, err := c.Recreator.Way(ctx, o, in.Live)
+	return way.Never != "", err
 }

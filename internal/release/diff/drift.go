@@ -37,12 +37,15 @@ type Drift struct {
 
 // Drifts compares each of a release's objects with its live state. One without
 // a resource is of a kind that the cluster no longer serves, and so is missing.
-func Drifts(ctx context.Context, writer apply.Writer, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
+// lookedUp names the Secrets that the chart reads, as NAMESPACE/NAME. What others have set in those is no drift.
+func Drifts(
+	ctx context.Context, writer apply.Writer, owner apply.Release, objects []kube.Object, ignore []api.DriftIgnore, lookedUp []string,
+) ([]Drift, error) {
 	change := &apply.Change{Cluster: writer.Cluster, Release: owner, ServerSide: writer.ServerSide, ForceConflicts: true, DryRun: true}
-	return drifts(ctx, change, objects, ignore)
+	return drifts(ctx, change, objects, ignore, lookedUp...)
 }
 
-func drifts(ctx context.Context, change *apply.Change, objects []kube.Object, ignore []api.DriftIgnore) ([]Drift, error) {
+func drifts(ctx context.Context, change *apply.Change, objects []kube.Object, ignore []api.DriftIgnore, lookedUp ...string) ([]Drift, error) {
 	objects, _ = kube.Distinct(objects)
 	for i, o := range objects {
 		var err error
@@ -57,7 +60,7 @@ func drifts(ctx context.Context, change *apply.Change, objects []kube.Object, ig
 	}
 	found := make([]*Drift, len(objects))
 	if err := kube.Each(len(objects), func(i int) (err error) {
-		found[i], err = drift(ctx, change, objects[i], change.Target[i], ignore)
+		found[i], err = drift(ctx, change, objects[i], change.Target[i], ignore, lookedUp)
 		return err
 	}); err != nil {
 		return nil, err
@@ -83,7 +86,7 @@ func whatIsSet(object *unstructured.Unstructured) *unstructured.Unstructured {
 }
 
 // drift compares the live object with set, which is the part of o that can drift.
-func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore []api.DriftIgnore) (*Drift, error) {
+func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore []api.DriftIgnore, lookedUp []string) (*Drift, error) {
 	ignored, whole, err := ignoredPaths(o, ignore)
 	if err != nil || whole || mayDrift(o.Unstructured) {
 		return nil, err
@@ -102,6 +105,11 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 	}
 	if mayDrift(live) {
 		return nil, nil
+	}
+	if o.Is(kube.SecretKind) && slices.Contains(lookedUp, o.GetNamespace()+"/"+o.GetName()) {
+		for key := range merge.SetByOthers(live) {
+			ignored = append(ignored, path{"data", key}.pointer())
+		}
 	}
 	wanted, err := change.Update(ctx, set, live)
 	if apierrors.IsForbidden(err) || err != nil && fault.Classify(err).Class == fault.ClassPermanent {

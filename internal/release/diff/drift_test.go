@@ -50,7 +50,7 @@ func TestAnObjectWithFluxsMarkMayDrift(t *testing.T) {
 			if !c.missing {
 				o.Resource = schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
 			}
-			drifts, err := Drifts(t.Context(), apply.Writer{Cluster: cluster}, apply.Release{Name: "a", Namespace: "shop"}, []kube.Object{o}, nil)
+			drifts, err := Drifts(t.Context(), apply.Writer{Cluster: cluster}, apply.Release{Name: "a", Namespace: "shop"}, []kube.Object{o}, nil, nil)
 			require.NoError(t, err)
 			require.Equal(t, c.drifts, len(drifts) > 0)
 		})

@@ -6,9 +6,8 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"path"
+	"regexp"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -52,12 +51,15 @@ func (w withoutOwn) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
+// secretsPath matches that of one Secret, and those of a namespace's and of all.
+var secretsPath = regexp.MustCompile(`^/api/v1/(namespaces/[^/]+/)?secrets(/|$)`)
+
 // withDropped answers lookups of a Secret with the keys that it has lost since the release's last success.
 // So a revert finds the password that goes with the data.
 type withDropped struct{ *Drafter }
 
 func (w withDropped) RoundTrip(request *http.Request) (*http.Response, error) {
-	if !strings.HasPrefix(request.URL.Path, "/api/v1/namespaces/") || path.Base(path.Dir(request.URL.Path)) != "secrets" {
+	if !secretsPath.MatchString(request.URL.Path) {
 		return w.Cluster.RoundTrip(request)
 	}
 	displaced, err := w.DisplacedAfter(request.Context(), 0)
@@ -72,17 +74,25 @@ func (w withDropped) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err = cmp.Or(err, response.Body.Close()); err != nil {
 		return nil, err
 	}
-	var secret unstructured.Unstructured
-	if secret.UnmarshalJSON(body) == nil {
-		for _, d := range slices.Backward(displaced) {
-			for key, value := range d.Dropped {
-				if d.UID == secret.GetUID() && kube.Child(secret.Object, "data", key) == nil {
-					_ = unstructured.SetNestedField(secret.Object, value, "data", key) // A Secret's data is a map.
-				}
-			}
+	var reply unstructured.Unstructured
+	if reply.UnmarshalJSON(body) == nil {
+		items, _ := reply.Object["items"].([]any)
+		for _, item := range append(items, reply.Object) {
+			secret, _ := item.(map[string]any)
+			addDropped(secret, displaced)
 		}
-		body, err = secret.MarshalJSON()
+		body, err = reply.MarshalJSON()
 	}
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	return response, err
+}
+
+func addDropped(secret map[string]any, displaced []apply.Displaced) {
+	for _, d := range slices.Backward(displaced) {
+		for key, value := range d.Dropped {
+			if kube.Child(secret, "metadata", "uid") == string(d.UID) && kube.Child(secret, "data", key) == nil {
+				_ = unstructured.SetNestedField(secret, value, "data", key) // A Secret's data is a map.
+			}
+		}
+	}
 }

@@ -46,6 +46,27 @@ func WithRotated(in Input) (_ *unstructured.Unstructured, keys []string) {
 	return target, keys
 }
 
+// WithCopied returns a ConfigMap's target with the live values that somebody else has set, and that an earlier
+// revision has only repeated, as a lookup does. Had it changed one, that would have no other manager.
+func WithCopied(in Input) *unstructured.Unstructured {
+	target := Canonical(in.Target)
+	other := func(entry metav1.ManagedFieldsEntry) bool { return !ActsForHelm(in.Live, entry.Manager) }
+	for _, field := range []string{"data", "binaryData"} {
+		values, _, _ := unstructured.NestedStringMap(in.Live.Object, field)
+		for key, value := range values {
+			repeats := func(form Form) bool { return kube.Child(form.Object, field, key) == value }
+			if !slices.ContainsFunc(in.Earlier, repeats) || !slices.ContainsFunc(writers(in.Live, []string{field, key}), other) {
+				continue
+			}
+			if target.Object[field] == nil {
+				delete(target.Object, field)
+			}
+			_ = unstructured.SetNestedField(target.Object, value, field, key) // A target that has been stored has a map there.
+		}
+	}
+	return target
+}
+
 // Canonical returns an object as the apiserver would have it, without defaults.
 func Canonical(object *unstructured.Unstructured) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: canonical(object)}

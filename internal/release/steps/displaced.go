@@ -70,7 +70,7 @@ func (l keeper) editDisplaced(
 		return l.Displaced().Edit(ctx, owners, func(kept []apply.Displaced) []apply.Displaced {
 			for i := range kept {
 				if kept[i].Revision <= books.Base() {
-					kept[i].Back, kept[i].Values = nil, nil
+					kept[i].Back, kept[i].Values, kept[i].Wrote = nil, nil, nil
 				}
 			}
 			return edit(slices.DeleteFunc(kept, apply.Displaced.Empty))

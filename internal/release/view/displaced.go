@@ -37,5 +37,8 @@ func (v *View) Undo(ctx context.Context, change *apply.Change, mark record.Mark)
 	if change.Undoes = mark.Undoes; mark.Undoes {
 		change.Displaced, err = v.DisplacedAfter(ctx, mark.Source)
 	}
+	for i := 0; change.DryRun && i < len(change.Displaced); i++ {
+		v.Secrets.addDisplaced(change.Displaced[i])
+	}
 	return err
 }

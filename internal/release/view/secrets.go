@@ -6,9 +6,12 @@ import (
 	"strings"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/values"
 )
@@ -27,6 +30,8 @@ type Secrets struct {
 	lookedUp []string
 	records  map[int]*record.Body
 	built    *redact.Masker
+	// foreign has the secrets in what the release adopts or has written over, which no revision has.
+	foreign redact.Masker
 }
 
 // SetLayers takes note of the values.
@@ -66,6 +71,18 @@ func (s *Secrets) AddRecord(body *record.Body) {
 	}
 }
 
+// addDisplaced takes note of what an undoing puts back.
+func (s *Secrets) addDisplaced(d apply.Displaced) {
+	back := &unstructured.Unstructured{Object: map[string]any{}}
+	_ = json.Unmarshal(d.Back, &back.Object) // There may be only values.
+	back.SetKind(d.Kind)
+	s.foreign.Object(back)
+	for _, data := range []map[string]string{d.Values, d.Dropped} {
+		_ = unstructured.SetNestedStringMap(back.Object, data, "data") // That is at the top.
+		s.foreign.Object(back)
+	}
+}
+
 func (s *Secrets) masker(spec api.Release) *redact.Masker {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -89,11 +106,11 @@ func (s *Secrets) masker(spec api.Release) *redact.Masker {
 }
 
 // Sensitive returns a masker of only what came from a secret source, for diffs,
-// which exist to show the other values.
+// which exist to show the other values. It also knows the foreign secrets, even those that are found later.
 func (s *Secrets) Sensitive() *redact.Masker {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	masker := &redact.Masker{}
+	masker := &redact.Masker{Also: &s.foreign}
 	s.addFetched(masker, func(layer api.Values) bool { return layer.Sensitive })
 	return masker
 }

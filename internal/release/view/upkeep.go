@@ -89,5 +89,5 @@ func (v *View) Drift(ctx context.Context, head record.Head) ([]diff.Drift, error
 	if err != nil {
 		return nil, err
 	}
-	return diff.Drifts(ctx, v.Writer(body), v.Release(body), append(known, unknown...), v.Spec.Drift.Ignore)
+	return diff.Drifts(ctx, v.Writer(body), v.Release(body), append(known, unknown...), v.Spec.Drift.Ignore, head.MarkOrEmpty().LookedUp)
 }
