@@ -41,6 +41,7 @@ func TestStopHooksSparesALiveMigrationAndFreesARollbackThatWaits(t *testing.T) {
 	other := s.NewMachine().Start("remediate", web, "--action", "stop-hooks")
 	other.Await("which holds the lock")
 	other.Kill()
+	s.NewMachine().Must("status", web).Says("held by run "+deploy.RunID(), "last alive at")
 	s.WantDid("delete", "jobs", 0)
 
 	s.Must("remediate", web, "--action", "rollback")

@@ -92,6 +92,9 @@ func Release(w io.Writer, finding protocol.Finding) error {
 	holder := "free"
 	if finding.LockedBy != "" {
 		holder = "held by run " + oneLine(finding.LockedBy, messageWidth)
+		if !finding.LockRenewed.IsZero() {
+			holder += ", last alive at " + finding.LockRenewed.Local().Format(time.DateTime)
+		}
 	}
 	head += "Stack:   " + cmp.Or(oneLine(finding.Stack, nameWidth), "none") + "\nLock:    " + holder + "\n"
 	if finding.Freeze != nil {

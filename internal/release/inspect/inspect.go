@@ -104,7 +104,7 @@ func (s *Inspection) survey(ctx context.Context) (finding protocol.Finding, hist
 	finding = s.finding()
 	finding.Revision, finding.Stack = history.Newest().Revision, history.Claim().Stack
 	if holder != nil {
-		finding.LockedBy = holder.Run
+		finding.LockedBy, finding.LockRenewed = holder.Run, holder.Renewed()
 	}
 	return finding, history, holder, err
 }

@@ -49,6 +49,11 @@ func (p *planning) rollback(ctx context.Context, target protocol.Target) error {
 	if p.masker, err = p.diffMasker(ctx, nil, p.history, head); err != nil {
 		return err
 	}
+	if decision.Undoes {
+		if err := p.WarnOfHooks(ctx, p.history, source, next.Body.Hooks); err != nil {
+			return err
+		}
+	}
 	if err := p.listHooks(ctx, record.Head{}, next.Body, protocol.VerbRollback); err != nil {
 		return err
 	}

@@ -132,6 +132,11 @@ type Holder struct {
 	since time.Time
 }
 
+// Renewed is the holder's last sign of life, by its own clock.
+func (h *Holder) Renewed() time.Time {
+	return ptr.Deref(h.lease.Spec.RenewTime, metav1.MicroTime{}).Time
+}
+
 // holderOf returns nil for a Lease that nobody holds, and for none.
 func holderOf(lease *coordinationv1.Lease) *Holder {
 	if lease == nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" {

@@ -16,7 +16,6 @@ import (
 	"github.com/helmflow/helmflow/internal/release/hook"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // RecordPending makes the planned revision this workflow's: it renders and
@@ -62,7 +61,7 @@ func RecordPending(ctx context.Context, a *Attempt, step protocol.DecisionStep) 
 	}
 	body, err := a.drafter.Body(ctx, head)
 	if err == nil && head.Mark.Undoes && head.Open() {
-		err = a.keeper().warnOfHooks(ctx, earlier, head.Mark.Source, body.Hooks)
+		err = a.drafter.WarnOfHooks(ctx, earlier, head.Mark.Source, body.Hooks)
 	}
 	if err != nil {
 		return protocol.Revision{}, err
@@ -114,25 +113,6 @@ func createRecord(ctx context.Context, a *Attempt, owner record.Owner, history r
 	}
 	revision.Mark.Owner = owner
 	return a.Store.Create(ctx, revision.Body, revision.Labels, revision.Mark.With(step.Orders))
-}
-
-// warnOfHooks names those that have left a trace in what a rollback takes back. The source has its own.
-func (l keeper) warnOfHooks(ctx context.Context, history record.History, source int, own []release.Hook) error {
-	for _, head := range history {
-		if head.Revision <= source && head.Status != release.StatusUninstalled {
-			continue
-		}
-		body, err := l.Body(ctx, head)
-		if errors.Is(err, record.ErrCorrupt) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		for _, title := range hook.HaveRun(head, body, head.Revision > source, own) {
-			warn.Printf(ctx, "the hook %s of revision %d has run, and no rollback takes back what it has done", title, head.Revision)
-		}
-	}
-	return nil
 }
 
 // remaining says what is left to do for a record.

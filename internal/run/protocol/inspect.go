@@ -214,6 +214,7 @@ type Finding struct {
 
 	History          []RevisionInfo `json:"history,omitempty"`
 	LockedBy         string         `json:"lockedBy,omitempty"`
+	LockRenewed      time.Time      `json:"lockRenewed,omitzero"`
 	Stack            string         `json:"stack,omitempty"`
 	Needs            []string       `json:"needs,omitempty"`
 	StorageNamespace string         `json:"storageNamespace,omitempty"`
