@@ -138,6 +138,9 @@ func (r *receiving) pipelineOf(project string) string {
 
 func (r *receiving) forge(s forgeSpec, urlVariable string) *api.Endpoint {
 	ofCI, _ := r.LookupEnv(urlVariable)
+	if s.URL == "" && strings.ContainsAny(ofCI, "@?#") { // A user, a query or a fragment may be a credential.
+		r.secretive = true
+	}
 	return &api.Endpoint{URL: cmp.Or(string(s.URL), ofCI), Token: r.variable("tokenEnv", s.TokenEnv), Secret: string(s.Secret)}
 }
 
