@@ -79,7 +79,7 @@ func (e Entry) credit(past *protocol.Past, before Entry) {
 		case order.Name == api.OrderOverride && !e.Automatic:
 			past.Override = &protocol.Say{By: order.By, Reason: order.Reason}
 		case order.Name == api.SignalRemediate && string(order.Action) == past.Operation:
-			past.By, past.Reason, past.Automatic = order.By, order.Reason, false
+			past.By, past.Reason, past.Automatic = cmp.Or(order.By, "an operator"), order.Reason, false
 		}
 	}
 }

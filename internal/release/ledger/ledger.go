@@ -49,7 +49,7 @@ type Entry struct {
 	UID      string `json:"uid,omitempty"`
 	From     int    `json:"from,omitempty"`
 	Source   int    `json:"source,omitempty"`
-	// Verb is empty for a revision that another tool has made.
+	// Verb is empty for a revision that another tool has made, or that an uninstall has reached before it had an entry.
 	Verb protocol.Verb `json:"operation,omitempty"`
 	At   time.Time     `json:"at,omitzero"`
 

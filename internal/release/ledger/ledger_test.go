@@ -11,6 +11,7 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/precedence"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -306,4 +307,22 @@ func TestALedgerAndItsArchiveAreBounded(t *testing.T) {
 	require.LessOrEqual(t, size(k.Ledger), maxBytes)
 	require.Len(t, k.Against("499"), 1)
 	require.Len(t, k.Entries, 1)
+}
+
+func TestHistoryCreditsARevisionThatAnUninstallHasReachedFirst(t *testing.T) {
+	for run, otherTool := range map[string]bool{"maker": false, "": true} {
+		mark := &record.Mark{Run: run, Verb: protocol.VerbUninstall}
+		mark.Owner.Run = "remover"
+		past := History(new(kept).write(plain("remover"), mark).Entries)[0]
+		if past.Run != run || past.OtherTool != otherTool {
+			t.Errorf("the revision of %q is told as %+v", run, past)
+		}
+	}
+}
+
+func TestHistoryCreditsAnOrderWithNoNameToAnOperator(t *testing.T) {
+	order := api.Order{Name: api.SignalRemediate, Signal: api.Signal{Action: api.ActionRollback}}
+	if past := History([]Entry{{Verb: protocol.VerbRollback, Orders: []api.Order{order}}})[0]; past.By != "an operator" {
+		t.Errorf("it is by %q", past.By)
+	}
 }

@@ -73,10 +73,11 @@ func entryOf(head record.Head) Entry {
 	if began := mark.Owner.RunStarted.UTC(); began.Truncate(time.Second).Equal(e.At) {
 		e.At = began // A record's own time has whole seconds.
 	}
+	run := cmp.Or(mark.Run, mark.Owner.Run)
 	if mark.Verb == protocol.VerbUninstall {
-		e.Verb = "" // The uninstall has overwritten it, and has an entry of its own.
+		e.Verb, run = "", mark.Run // The uninstall has overwritten the verb and the owner, and has an entry of its own.
 	}
-	if run := cmp.Or(mark.Run, mark.Owner.Run); run != "" && e.Verb != "" {
+	if run != "" && mark.Verb != "" {
 		e.Runs = []string{run}
 	}
 	e.noteVars(mark.Made.Provenance)
