@@ -112,9 +112,13 @@ func (c *Client) Announce(ctx context.Context, stacks []*Stack, notify Notify, o
 }
 
 func (c *Client) startNotify(ctx context.Context, in protocol.NotifyInput) error {
+	memo := map[string]any{protocol.MemoRun: protocol.Memo{Version: in.Version}}
+	if slices.ContainsFunc(in.Audience.Listeners, func(l protocol.Listener) bool { return l.Owed != nil }) {
+		memo[memoOwes] = true
+	}
 	_, err := c.Temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
 		ID: protocol.NotifyWorkflowID(in.Run.ID), TaskQueue: in.Audience.Posts[0].Cluster.Queue, StaticSummary: "notifications",
-		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Version: in.Version}},
+		Memo: memo,
 	}, protocol.NotifyWorkflow, in)
 	if err != nil {
 		return Unreachablef("start the notifications in Temporal: %w", err)

@@ -18,8 +18,11 @@ import (
 // resendTime is how long a run lets the messages of earlier ones go first.
 const resendTime = 3 * time.Second
 
+// memoOwes marks a Notify workflow that leaves some listeners to a later command.
+const memoOwes = "owes"
+
 // resend starts the notifications of the last day again that have ended with their command. Their receivers were sealed
-// to that one, so only those get them that this command has too. It does its best, as they fail no run.
+// to that one, so only those get them that this command has too, and the others stay owed. It does its best, as they fail no run.
 func (c *Client) resend(ctx context.Context, audience *protocol.Audience, receivers []api.Receiver) {
 	seen := map[string]bool{}
 	since := time.Now().Add(-protocol.DeliveryTime).UTC().Format(time.RFC3339)
@@ -28,17 +31,22 @@ func (c *Client) resend(ctx context.Context, audience *protocol.Audience, receiv
 		id := info.GetExecution().GetWorkflowId()
 		newest := !seen[id]
 		seen[id] = true
-		return newest && !c.Alive(info.GetTaskQueue()) && (outcome.Open(info) || info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_TERMINATED)
+		unfinished := outcome.Open(info) || info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_TERMINATED
+		return newest && !c.Alive(info.GetTaskQueue()) && (unfinished || outcome.Remembered[bool](info, memoOwes))
 	})
 	recipient, err := c.Recipient(ctx, audience.Posts[0].Cluster)
 	for _, info := range slices.Backward(lost) {
 		c.ReapOne(ctx, info)
 		history, _ := c.events(ctx, info.GetExecution())
-		if err != nil || len(history) == 0 || history[len(history)-1].GetEventType() != enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED {
+		if err != nil || len(history) == 0 {
+			continue
+		}
+		finished := history[len(history)-1].GetEventType() != enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED
+		if finished && outcome.Open(info) {
 			continue
 		}
 		in, post := history.notifyInput(), audience.Posts[0]
-		same := readdress(in.Audience.Listeners, audience.Listeners, receivers)
+		same := readdress(in.Audience.Listeners, audience.Listeners, receivers, finished)
 		if same == nil {
 			continue
 		}
@@ -55,18 +63,24 @@ func (c *Client) resend(ctx context.Context, audience *protocol.Audience, receiv
 }
 
 // readdress returns, in the place of each of some listeners, the receiver of the one among others that is on its line.
-// It silences those that have none, and returns nil if that is all.
-func readdress(listeners, others []protocol.Listener, receivers []api.Receiver) []api.Receiver {
+// It silences those that have none as owed, and returns nil if that is all. With finished, only the owed ones are due.
+func readdress(listeners, others []protocol.Listener, receivers []api.Receiver, finished bool) []api.Receiver {
 	same, some := make([]api.Receiver, len(listeners)), false
 	for i, listener := range listeners {
+		listeners[i] = protocol.Listener{Events: []api.Event{"none"}}
+		if listener.Owed != nil {
+			listener = *listener.Owed
+		} else if finished || listener.Line == "" {
+			continue
+		}
 		if at := slices.IndexFunc(others, func(other protocol.Listener) bool { return other.Line == listener.Line }); at >= 0 {
-			same[i], some = receivers[at], true
+			listeners[i], same[i], some = listener, receivers[at], true
 			if gitLab := same[i].GitLab; gitLab != nil { // This job's pipeline may be of another commit.
 				same[i].GitLab = new(*gitLab)
 				same[i].GitLab.Pipeline = ""
 			}
 		} else {
-			listeners[i] = protocol.Listener{Events: []api.Event{"none"}}
+			listeners[i].Owed = &listener
 		}
 	}
 	if !some {

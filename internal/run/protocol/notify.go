@@ -44,6 +44,8 @@ type Listener struct {
 	Events []api.Event `json:"events,omitempty"`
 	// Line is equal for all runs of a stack and environment that tell the same receiver.
 	Line string `json:"line,omitempty"`
+	// Owed is the listener that a silent one stands in for, until a command comes that has its receiver.
+	Owed *Listener `json:"owed,omitempty"`
 }
 
 // Name tells a receiver from the others of its kind, by their order in the stack file.
