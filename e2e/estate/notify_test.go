@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 	"github.com/helmflow/helmflow/internal/testing/testreceiver"
@@ -203,4 +204,73 @@ func TestAfterAnOutageOldNewsDoesNotOvertakeNew(t *testing.T) {
 	s.Run("deploy", "--set", "web:broken=true").Exits(1)
 	s.Must("deploy")
 	s.awaitKinds(to, "webhook", "started failed started succeeded")
+}
+
+func TestALeaseKeepsNoCredentialFromTheAddressOfACISystem(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	to := s.notified()
+	s.Kubectl("create", "secret", "generic", "forge", "--from-literal=token="+testreceiver.Token)
+	s.Stack("notify: [{github: {secret: " + s.Namespace + "/forge}}, {gitlab: {secret: " + s.Namespace + "/forge}}]\nreleases: [{name: web, chart: ./app}]\n" + onEU)
+	address := strings.Replace(to.URL, "//", "//ci:a-password@", 1)
+	s.With("GITHUB_API_URL="+address+"/github", "CI_API_V4_URL="+address+"/gitlab").Must("deploy")
+	s.awaitKinds(to, "github", "pending success")
+	require.NotContains(t, s.Kubectl("get", "leases", "-o", "yaml"), "a-password")
+}
+
+func TestARollbackIsToldAfterHelmAndOnASlowCluster(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	to, web := s.notified(), "eu:"+s.Namespace+"/web"
+	s.Stack(toHook + "releases: [{name: web, chart: ./app}]\n" + onEU)
+	s.Must("deploy")
+	s.Helm("upgrade", "web", "./app", "--set", "message=by-hand")
+	var slowed atomic.Bool
+	s.Proxy.Intercept(func(faultproxy.Request) (none faultproxy.Fault) {
+		if slowed.CompareAndSwap(false, true) {
+			time.Sleep(3500 * time.Millisecond)
+		}
+		return none
+	})
+	s.Must("rollback", web).NeverSays("Warning")
+	s.awaitKinds(to, "webhook", "started succeeded started succeeded")
+	s.Must("runs", "-e", "production").Says("rollback")
+
+	s.Proxy.Intercept(func(faultproxy.Request) faultproxy.Fault {
+		return faultproxy.Reject(metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: "forbidden"})
+	})
+	s.Run("rollback", web).Says("a notification may be missing")
+}
+
+func TestARollbackToTheNewestRevisionLeavesItsCommitGreen(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	to, web := s.notified(), "eu:"+s.Namespace+"/web"
+	s.Stack("notify: [{github: {tokenEnv: TOKEN}}]\nreleases: [{name: web, chart: ./app}]\n" + onEU)
+	s.Must("deploy")
+	s.Must("rollback", web, "1")
+	s.Must("deploy", "--set", "web:message=two")
+	s.Must("rollback", web, "1")
+	s.awaitKinds(to, "github", "pending success pending success failure")
+}
+
+func TestAFreezeLeavesWhatIsOwedToOtherReceiversToTheNextCommand(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	to := s.notified()
+	s.Stack(toHook + "  - github: {tokenEnv: TOKEN}\nreleases: [{name: web, chart: ./app}]\n" + onEU)
+	to.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return true
+	})
+	killed := s.Start("deploy")
+	killed.Await("1 deployed")
+	killed.Kill()
+	to.Intercept(nil)
+	s.Must("freeze", "--reason", "an incident")
+	s.Must("unfreeze")
+	s.Must("deploy")
+	s.Must("deploy")
+	s.awaitKinds(to, "github", "pending success pending success pending success")
+	s.awaitKinds(to, "webhook", "started succeeded frozen unfrozen started succeeded started succeeded")
 }

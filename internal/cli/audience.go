@@ -13,7 +13,7 @@ import (
 )
 
 // homeTime bounds the wait of a command for a cluster to say who is to be told of it.
-const homeTime = 3 * time.Second
+const homeTime = 15 * time.Second
 
 func (s *session) notify(receivers []api.Receiver, about *protocol.About) control.Notify {
 	notify := control.Notify{Receivers: receivers, About: about, Resends: s.local}
@@ -32,13 +32,13 @@ type audience struct {
 // audiences returns who is to be told of a change to some releases, for each stack that has one of them. Those are the
 // receivers of the stack file at hand, if it is that stack's, and else those that its last deploy has left in the cluster.
 func (a *app) audiences(ctx context.Context, s *session, stack *control.Stack) (all []audience) {
-	soon, cancel := context.WithTimeout(ctx, homeTime)
-	defer cancel()
-	findings, _ := s.Inspect(soon, stack.Names(), protocol.QuestionHome) // The command itself says what is wrong with the cluster.
-	for _, finding := range findings {
+	for _, finding := range a.homes(ctx, s, stack) {
 		home := finding.Home
 		if home == nil {
 			continue
+		}
+		if stack.Rollbacks[finding.ID()].Revision == finding.Revision {
+			home.Commit = "" // A rollback to the newest revision takes nothing back.
 		}
 		sameStack := func(other audience) bool {
 			return other.About.Stack == home.Stack && other.About.Environment == home.Environment
@@ -55,6 +55,17 @@ func (a *app) audiences(ctx context.Context, s *session, stack *control.Stack) (
 		all = append(all, audience{s.notify(home.Receivers, &home.About), []string{finding.ID()}})
 	}
 	return all
+}
+
+// homes asks whose the releases are, and warns if that stays unknown.
+func (a *app) homes(ctx context.Context, s *session, stack *control.Stack) []protocol.Finding {
+	soon, cancel := context.WithTimeout(ctx, homeTime)
+	defer cancel()
+	findings, err := s.Inspect(soon, stack.Names(), protocol.QuestionHome)
+	if (err != nil || slices.ContainsFunc(findings, protocol.Finding.Failed)) && ctx.Err() == nil {
+		a.sayf("Warning: the cluster has not said who is to be told of this, so a notification may be missing")
+	}
+	return findings
 }
 
 // addAudience has a run with no stack file tell the receivers of its releases' stack. With takesBack, the commit that has

@@ -119,9 +119,15 @@ func (s *Inspection) home(ctx context.Context) (protocol.Finding, error) {
 		return finding, err
 	}
 	books, err := s.Ledger(ctx, history)
-	claim := history.Claim()
-	if err != nil || claim.Stack == "" {
+	if err != nil {
 		return finding, err
+	}
+	claim := history.Claim()
+	if claim.Stack == "" {
+		claim = books.LastStack()
+	}
+	if claim.Stack == "" {
+		return finding, nil
 	}
 	finding.Home = &protocol.Home{About: protocol.About{Stack: claim.Stack, Environment: claim.Environment}}
 	if last := books.Last(); last.Verb != protocol.VerbRollback {

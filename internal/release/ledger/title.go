@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/helmflow/helmflow/internal/release/record"
 )
@@ -53,4 +54,20 @@ func (l *Ledger) Owner(history record.History) record.Claim {
 		return own // It may be uninstalled.
 	}
 	return settled.Claim()
+}
+
+// LastStack returns the stack and environment that the release has last had since it was installed. Helm wipes a
+// mark's claim, but not this.
+func (l *Ledger) LastStack() record.Claim {
+	for _, e := range slices.Backward(l.Entries) {
+		switch {
+		case e.State == Undone:
+		case e.uninstalls() && e.Outcome == Done:
+			return record.Claim{}
+		case e.Stack != "":
+			stack, environment, _ := strings.Cut(e.Stack, " (environment ")
+			return record.Claim{Stack: stack, Environment: strings.TrimSuffix(environment, ")")}
+		}
+	}
+	return record.Claim{}
 }
