@@ -80,7 +80,7 @@ func TestAFreezeBindsEveryMachineAndEveryWayToChangeARelease(t *testing.T) {
 		other.Must("unfreeze").Says("/old", "no longer frozen")
 		other.Must("deploy", "--prune")
 		other.Must("unfreeze").Says("Nothing was frozen")
-		if left := s.Kubectl("get", "leases", "-o", "name"); strings.Contains(left, "freeze") || s.Locks() != nil {
+		if left := s.Kubectl("get", "leases", "-o", "name"); slices.Contains(strings.Fields(left), "lease.coordination.k8s.io/helmflow-freeze") || s.Locks() != nil {
 			t.Errorf("these are left: %s", left)
 		}
 	})
@@ -152,6 +152,8 @@ func TestAFreezeNeedsNoRightBeyondTheReleasesNamespace(t *testing.T) {
 	s.Run("deploy", "-l", "name=mine").Exits(3).Says("ours alone")
 	s.Must("unfreeze", "-l", "name=mine")
 	s.Must("deploy", "-l", "name=mine")
+	s.Dir = t.TempDir()
+	s.Must("freeze", "-n", s.Namespace, "--reason", "ours alone").Says("/mine: frozen")
 }
 
 func TestAWaveWaitsForItsWindowUnlessItChangesNothing(t *testing.T) {
@@ -209,4 +211,24 @@ func TestAFreezeSaysOnlyWhatHolds(t *testing.T) {
 	s.on["eu"].CreateNamespace(s.Namespace + "-eu")
 	s.Stack("releases: [{name: web, chart: ./app, namespace: $(vars.ns)}]\nenvironments: {wide: {clusters: [{name: eu, vars: {ns: " + s.Namespace + "-eu}}, {name: us, vars: {ns: absent}}]}}")
 	s.Run("freeze", "-e", "wide", "--reason", "half").Exits(1).Says("frozen by tester", "NOT done", "has nowhere to lie")
+}
+
+func TestANamespaceIsListedAndFrozenWithNoStackFile(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	other, bare := s.Namespace+"-other", s.With()
+	bare.Dir = t.TempDir()
+	s.CreateNamespace(other)
+	s.Stack("defaults: {chart: ./app}\nreleases: [{name: web}, {name: db, namespace: " + other + "}]")
+	s.Must("deploy")
+	bare.Run("list").Exits(2).Says("-A")
+	bare.Must("list", "-n", s.Namespace).Says("/web").NeverSays("/db")
+	bare.Run("freeze", "-n", "absent", "--reason", "a typo").Exits(1).Says("does not exist")
+	bare.Must("freeze", "-n", s.Namespace, "--reason", "a restore").Says("/web: frozen").NeverSays("/db")
+	s.Must("deploy", "--set", "db:message=two")
+	bare.Must("unfreeze", s.Namespace+"/web")
+	s.Must("deploy", "--set", "web:message=two")
+	s.Run("upgrade", "--install", "new", "./app").Exits(3).Says("a restore")
+	bare.Must("unfreeze", "-n", s.Namespace).Says(s.Namespace + "/*: no longer frozen")
+	s.Must("upgrade", "--install", "new", "./app")
 }

@@ -85,13 +85,36 @@ func TestAWholeClusterIsFrozenWithNoStackFile(t *testing.T) {
 	t.Cleanup(func() { require.NoError(t, cluster.Stop()) })
 	e := harness.On(t, cluster)
 	e.Helm("install", "web", "./app")
-	e.Must("freeze", "-A", "--reason", "a restore").Says(e.Namespace + "/web: frozen")
+	empty, later := e.Namespace+"-empty", e.Namespace+"-later"
+	e.CreateNamespace(empty)
+	e.Must("freeze", "-A", "--reason", "a restore").Says(e.Namespace+"/web", "created later is not covered")
+	e.Run("upgrade", "--install", "new", "./app", "-n", empty).Exits(3).Says("a restore")
+	e.Must("upgrade", "--install", "free", "./app", "-n", later, "--create-namespace")
 	for _, name := range []string{"web", "new"} {
 		e.Run("upgrade", "--install", name, "./app", "--set", "message=later").Exits(3).Says("a restore")
 	}
 	e.Must("unfreeze", e.Namespace+"/web")
 	e.Must("upgrade", "web", "./app", "--set", "message=later")
 	e.Run("upgrade", "--install", "new", "./app").Exits(3)
-	e.Must("unfreeze", "-A")
+	lifted := e.Must("unfreeze", "-A", "--reason", "restored", "-o", "json")
+	var freed []string
+	for _, finding := range decode[struct{ Releases []protocol.Finding }](t, lifted).Releases {
+		if finding.Answer == protocol.AnswerUnfrozen {
+			freed = append(freed, finding.ID())
+		}
+	}
+	require.Subset(t, freed, []string{e.Namespace + "/*", empty + "/*"})
+	require.NotContains(t, freed, later+"/free")
+	require.NotContains(t, freed, e.Namespace+"/web")
+	e.Must("history", "-A").Says("restored")
+	e.Must("unfreeze", "-A").Says("Nothing was frozen")
 	e.Must("upgrade", "--install", "new", "./app")
+}
+
+func TestHistorySaysWhereItHasNoRecord(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	s.Stack("releases: [{name: web, chart: ./app, namespace: gone}]")
+	s.Must("history", "--since", "1h").Says("No history is on record there for gone/web").NeverSays("Nothing has changed")
+	s.Run("history", "gone/web", "--since", "1h").Exits(2).Says("no history of a release gone/web")
 }

@@ -62,6 +62,11 @@ func (o *freezeOptions) command(a *app, question protocol.Question, cmd *cobra.C
 		if len(args) > 0 && slices.ContainsFunc([]string{"environment", "selector", "file", "all-namespaces"}, cmd.Flags().Changed) {
 			return control.Inputf("name releases, or choose them with -A, or from a stack file with -f, -e and -l, but not both")
 		}
+		if len(args) == 0 {
+			if err := impliesWhole(cmd, &o.target, &o.whole); err != nil {
+				return err
+			}
+		}
 		return o.do(cmd.Context(), a, question, args)
 	}
 	o.stack.add(cmd)
@@ -105,13 +110,18 @@ func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Questi
 		Releases []protocol.Finding `json:"releases"`
 	}{findings}
 	err = a.print(o.output, result, func() error { return report.Freezes(a.stdout, findings) })
+	if terms.Selection == protocol.WholeCluster && question == protocol.QuestionFreeze {
+		a.sayf("A namespace that is created later is not covered; to cover it, run this again")
+	}
 	a.announceFreeze(ctx, s, resolved, stacks, freezeNews(question, *terms.Freeze, findings))
 	return cmp.Or(err, exitWith(exitOfFindings(findings)))
 }
 
 // selection is as in protocol.Terms.
 func (o *freezeOptions) selection(resolved *stackfile.Resolved) string {
-	if o.whole {
+	if namespace := o.target.kube.namespace; o.whole && namespace != "" {
+		return namespace + "/" + protocol.AnyRelease
+	} else if o.whole {
 		return protocol.WholeCluster
 	}
 	chosen := slices.Clone(o.stack.Selectors)
@@ -128,9 +138,6 @@ func (o *freezeOptions) stacks(ctx context.Context, s *session, question protoco
 	}
 	if o.whole {
 		stack, err := s.wholeCluster(ctx, &o.target, protocol.QuestionInstalled)
-		if err == nil && len(stack.Releases) == 0 && question == protocol.QuestionFreeze {
-			err = control.Inputf("the cluster has no release to freeze")
-		}
 		return []*control.Stack{stack}, err
 	}
 	cluster, err := s.target(ctx, &o.target)

@@ -44,6 +44,10 @@ the clusters, so it works from any machine, and after Temporal has forgotten.`,
 				return control.Inputf("name a release, or choose some with -l or -A, but not both")
 			case cmd.Flags().Changed("diff") && (release == "" || o.diff < 1):
 				return control.Inputf("--diff takes a revision of one release: write NAMESPACE/NAME --diff NUMBER")
+			case release == "":
+				if err := impliesWhole(cmd, &o.target, &o.whole); err != nil {
+					return err
+				}
 			}
 			inStack := slices.ContainsFunc([]string{"environment", "all-environments", "file"}, cmd.Flags().Changed)
 			return o.do(cmd.Context(), a, release, inStack || release == "" && !o.whole)
@@ -119,20 +123,43 @@ func (o *historyOptions) stacks(ctx context.Context, s *session, release string,
 }
 
 func (o *historyOptions) show(a *app, release string, findings []protocol.Finding) error {
-	changes := report.Changes(findings)
-	unbounded, code := o.since.IsZero() && o.until.IsZero(), exitOfFindings(findings)
-	if release != "" && (len(findings) == 0 || o.diff == 0 && len(changes) == 0 && unbounded && code == 0) {
-		return control.Inputf("nothing is known of a release %s there", release)
-	}
+	changes, code := report.Changes(findings), exitOfFindings(findings)
+	var unrecorded []string
+	recorded := false
 	for _, finding := range findings {
-		if finding.Failed() {
+		switch {
+		case finding.Failed():
 			a.sayf("helmflow: %s%v", strings.TrimPrefix(finding.Cluster+":", ":"), control.FindingError(finding))
+		case finding.Answer == protocol.AnswerUnrecorded:
+			unrecorded = append(unrecorded, protocol.Joined(":", finding.Cluster, finding.ID()))
+		default:
+			recorded = true
 		}
+	}
+	if release != "" && len(unrecorded) == len(findings) {
+		return control.Inputf("no history of a release %s is on record there", release)
 	}
 	if o.diff > 0 {
 		return cmp.Or(a.print(o.output, findings, func() error { return report.RevisionDiffs(a.stdout, findings) }), exitWith(code))
 	}
-	return cmp.Or(a.print(o.output, changes, func() error { return report.History(a.stdout, changes) }), exitWith(code))
+	return cmp.Or(a.print(o.output, changes, func() (err error) {
+		if recorded {
+			err = report.History(a.stdout, changes)
+		}
+		if len(unrecorded) > 0 || len(findings) == 0 {
+			err = cmp.Or(err, report.Lines(a.stdout, noHistory(unrecorded)))
+		}
+		return err
+	}), exitWith(code))
+}
+
+func noHistory(releases []string) string {
+	const most = 3
+	names := strings.Join(releases[:min(len(releases), most)], ", ")
+	if len(releases) > most {
+		names += fmt.Sprintf(" and %d more", len(releases)-most)
+	}
+	return "No history is on record there" + protocol.Labelled(" for ", names) + "."
 }
 
 const momentUsage = `48h, 7d, 2027-01-05 or "2027-01-05 09:00"`

@@ -2,6 +2,9 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -33,14 +36,37 @@ func addWhole(cmd *cobra.Command, whole *bool) {
 	}
 }
 
-// wholeCluster returns the stack of all that a cluster answers to a question.
+// impliesWhole has -n stand for -A, narrowed to that namespace, where the command has no stack file to read.
+func impliesWhole(cmd *cobra.Command, t *targetFlags, whole *bool) error {
+	_, err := os.Stat(stackfile.DefaultPath)
+	ofStack := []string{"file", "environment", "selector", "all-environments"}
+	if *whole || !errors.Is(err, fs.ErrNotExist) || slices.ContainsFunc(ofStack, cmd.Flags().Changed) {
+		return nil
+	}
+	if t.kube.namespace == "" {
+		return control.Inputf("there is no %s here: name a stack file with -f, a namespace with -n, or the whole cluster with -A", stackfile.DefaultPath)
+	}
+	*whole = true
+	_, err = releaseArgument(t.kube.namespace+"/any", new(targetFlags))
+	return err
+}
+
+// wholeCluster returns the stack of all that a cluster answers to a question, or with -n of that namespace's part.
 func (s *session) wholeCluster(ctx context.Context, t *targetFlags, question protocol.Question) (*control.Stack, error) {
 	cluster, err := s.target(ctx, t)
 	if err != nil {
 		return nil, err
 	}
 	stack := &control.Stack{Target: cluster}
-	return stack, s.AddKnown(ctx, stack, question)
+	only := t.kube.namespace
+	if only == "" {
+		return stack, s.AddKnown(ctx, stack, question)
+	}
+	stack.Namespaces = []string{only}
+	err = s.AddKnown(ctx, stack, question)
+	stack.Namespaces = []string{only}
+	stack.Releases = slices.DeleteFunc(stack.Releases, func(r api.Release) bool { return r.Namespace != only && r.RecordNamespace() != only })
+	return stack, err
 }
 
 // load reads the structure of each environment to look at.
@@ -128,7 +154,12 @@ needs no charts, values or keys.`,
   helmflow list --all-environments -l name=api -o json
   helmflow list -A --cluster prod-eu`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.list(cmd.Context(), &o) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := impliesWhole(cmd, &o.target, &o.whole); err != nil {
+				return err
+			}
+			return a.list(cmd.Context(), &o)
+		},
 	}
 	o.add(cmd)
 	addWhole(cmd, &o.whole)

@@ -3,8 +3,11 @@ package freeze
 import (
 	"context"
 	"maps"
+	"path"
 	"slices"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
@@ -19,6 +22,8 @@ type Choice struct {
 	Releases  []api.Release
 	// Besides is as in Find.
 	Besides []string
+	// Namespaces are chosen as a whole, with what is installed there later. They are among Besides.
+	Namespaces []string
 }
 
 // Impose freezes the releases, in place of the same person's earlier freeze of that choice. At no moment is one of them free in between.
@@ -30,7 +35,10 @@ func Impose(ctx context.Context, cluster *kube.Cluster, choice Choice, freeze pr
 	same := func(e entry) bool {
 		return e.Scope == choice.Scope && e.Selection == choice.Selection && e.By == freeze.By
 	}
-	ids := byNamespace(choice.Releases)
+	ids, own := byNamespace(choice.Releases), byNamespace(choice.Releases)
+	for _, namespace := range choice.Namespaces {
+		ids[namespace] = append(ids[namespace], anyIn(namespace))
+	}
 	put := func(namespace string) (bool, error) {
 		return rewrite(ctx, cluster, namespace, func(entries []entry) []entry {
 			return append(slices.DeleteFunc(entries, same), entry{Freeze: freeze, Scope: choice.Scope, Selection: choice.Selection, Releases: ids[namespace]})
@@ -39,6 +47,7 @@ func Impose(ctx context.Context, cluster *kube.Cluster, choice Choice, freeze pr
 	var homes, homeless []string
 	for _, namespace := range slices.Sorted(maps.Keys(ids)) {
 		switch exists, err := put(namespace); {
+		case own[namespace] == nil && (apierrors.IsForbidden(err) || err == nil && !exists): // Find shows that it is not covered.
 		case err != nil:
 			return err
 		case exists:
@@ -79,16 +88,39 @@ func Lift(ctx context.Context, cluster *kube.Cluster, choice Choice, found Set) 
 	return nil
 }
 
+// Named returns what the freezes in the chosen namespaces name, which need not be installed.
+func (c Choice) Named(found Set) (named []api.Release) {
+	whole := c.Selection == protocol.WholeCluster
+	for _, namespace := range c.Namespaces {
+		if found[namespace] == nil {
+			continue
+		}
+		for _, e := range *found[namespace] {
+			ids := e.Releases
+			if len(ids) == 0 && whole {
+				ids = []string{anyIn(namespace)} // It holds only what is yet to come.
+			}
+			for _, id := range ids {
+				if e.Lasts(time.Now()) && (whole || path.Dir(id) == namespace) {
+					named = append(named, api.Release{Namespace: path.Dir(id), Name: path.Base(id), StorageNamespace: namespace})
+				}
+			}
+		}
+	}
+	return named
+}
+
 func (c Choice) without(entries []entry) (left []entry) {
 	chosen := map[string]bool{}
 	for _, release := range c.Releases {
 		chosen[release.ID()] = true
 	}
 	for _, e := range entries {
-		if c.Selection == "" && e.Scope == c.Scope || c.Selection == protocol.WholeCluster {
+		everything := e.Selection == protocol.WholeCluster || path.Base(e.Selection) == protocol.AnyRelease
+		ofChosenNamespace := everything && c.Namespaces != nil && slices.Contains(e.Releases, c.Selection)
+		if c.Selection == "" && e.Scope == c.Scope || c.Selection == protocol.WholeCluster || ofChosenNamespace {
 			continue
 		}
-		everything := e.Selection == protocol.WholeCluster
 		// A command without a stack cannot know whose release it is.
 		if everything || e.Selection == "" && (e.Scope == c.Scope || c.Scope == Scope{} || slices.ContainsFunc(e.Releases, func(id string) bool { return chosen[id] })) {
 			e.Except = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(e.Except, maps.Keys(chosen)))))

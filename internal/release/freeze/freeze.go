@@ -4,6 +4,7 @@ package freeze
 import (
 	"context"
 	"maps"
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -57,7 +58,7 @@ type Set map[string]*[]entry
 func (s Set) Over(scope Scope, release string) (freezes []protocol.Freeze) {
 	for _, namespace := range slices.Sorted(maps.Keys(s)) {
 		for _, e := range *s[namespace] {
-			whole := e.Selection == "" && e.Scope == scope || e.Selection == protocol.WholeCluster
+			whole := e.Selection == "" && e.Scope == scope || e.Selection == protocol.WholeCluster || e.Selection == anyIn(path.Dir(release))
 			if slices.Contains(e.Releases, release) || whole && !slices.Contains(e.Except, release) {
 				freezes = append(freezes, e.Freeze)
 			}
@@ -65,6 +66,16 @@ func (s Set) Over(scope Scope, release string) (freezes []protocol.Freeze) {
 	}
 	return freezes
 }
+
+// In returns the part that lies in one namespace.
+func (s Set) In(namespace string) Set {
+	if s[namespace] == nil {
+		return nil
+	}
+	return Set{namespace: s[namespace]}
+}
+
+func anyIn(namespace string) string { return namespace + "/" + protocol.AnyRelease }
 
 // Longest returns the freeze that holds a release longest, or nil if none does now.
 func (s Set) Longest(scope Scope, release string) *protocol.Freeze {

@@ -51,7 +51,8 @@ func PutOnRecord(ctx context.Context, cluster *kube.Cluster, choice Choice, free
 	})
 }
 
-// History returns, by release, the freezes that were set and lifted in a namespace.
+// History returns, by release, the freezes that were set and lifted in a namespace. Those that have named no single
+// release are under protocol.AnyRelease.
 func History(ctx context.Context, cluster *kube.Cluster, namespace string) (map[string][]protocol.Past, error) {
 	events, err := logOf(cluster, namespace).Read(ctx)
 	history := map[string][]protocol.Past{}
@@ -61,6 +62,9 @@ func History(ctx context.Context, cluster *kube.Cluster, namespace string) (map[
 			past.Operation = string(protocol.QuestionUnfreeze)
 		} else if !e.Until.IsZero() {
 			past.Detail = "until " + e.Until.UTC().Format(time.RFC3339)
+		}
+		if slices.Equal(e.Releases, []string{anyIn(namespace)}) {
+			e.Releases = []string{protocol.AnyRelease}
 		}
 		for _, release := range e.Releases {
 			history[release] = append(history[release], past)

@@ -96,6 +96,9 @@ type Terms struct {
 // WholeCluster is the Selection of a freeze that covers every release in its namespaces, also a new one.
 const WholeCluster = "the whole cluster"
 
+// AnyRelease is the name that stands for all of a namespace's releases, also a new one. NAMESPACE/* is also a Selection.
+const AnyRelease = "*"
+
 // InspectPage holds the sealed Findings of as many releases as fit a payload.
 type InspectPage struct {
 	Sealed []byte `json:"sealed"`
@@ -317,3 +320,6 @@ type RevisionInfo struct {
 	// Orders are those that have led to the revision, or have reached it.
 	Orders []api.Order `json:"orders,omitempty"`
 }
+
+// AnswerUnrecorded answers QuestionHistory for a release that has none, in any period.
+const AnswerUnrecorded Answer = "unrecorded"
