@@ -52,9 +52,9 @@ type targetFlags struct {
 	kube                         kubeFlags
 	cluster                      string
 	workerTimeout, leaseDuration api.Duration
-	// prefixed says that the cluster stood before a release's name, and bare that none did. flagged reports whether --cluster was given.
-	prefixed, bare bool
-	flagged        func() bool
+	// prefixed says that the cluster stood before a release's name, and flagged reports whether --cluster was given.
+	prefixed bool
+	flagged  func() bool
 }
 
 func (t *targetFlags) add(cmd *cobra.Command) {

@@ -180,6 +180,9 @@ func (o *freezeOptions) choose(ctx context.Context, a *app, question protocol.Qu
 	}
 	var cluster stackfile.Cluster
 	for _, name := range names {
+		if strings.Contains(name, ":") != strings.Contains(names[0], ":") && !o.target.flagged() {
+			return nil, control.Inputf("only one of %s and %s names its cluster: name it for all, or use --cluster", names[0], name)
+		}
 		release, err := releaseArgument(name, &o.target)
 		if err != nil {
 			return nil, err

@@ -17,9 +17,7 @@ import (
 // takeCluster returns a release's name without the CLUSTER: that may stand before it. A context may hold colons and slashes.
 func (t *targetFlags) takeCluster(text string) (string, error) {
 	at := strings.LastIndex(text, ":")
-	if t.bare = t.bare || at < 0 && text != ""; t.bare && (t.prefixed || at >= 0) && !t.flagged() {
-		return "", control.Inputf("some releases are named with their cluster and some without: name it for all, or use --cluster")
-	} else if at < 0 {
+	if at < 0 {
 		return text, nil
 	}
 	if cluster := text[:at]; cluster == "" || cluster != t.cluster && (t.prefixed || t.flagged()) {

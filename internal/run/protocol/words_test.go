@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/helmflow/helmflow/api"
 )
 
 func TestAnExcerptKeepsTheEndOfALogAndFitsItsLimit(t *testing.T) {
@@ -17,5 +19,12 @@ func TestAnExcerptKeepsTheEndOfALogAndFitsItsLimit(t *testing.T) {
 				t.Fatalf("at %d: %q", limit, got)
 			}
 		}
+	}
+}
+
+func TestAnImageThatReplacesAnotherIsOneShift(t *testing.T) {
+	lines := ShiftsOf([]api.Shift{{Name: "crm", To: "2"}, {Name: "app", From: "1"}}, []api.Shift{{Name: "tag", To: "2"}})
+	if got, want := strings.Join(lines, "; "), "image app 1 → crm 2; variable tag (none) → 2"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
