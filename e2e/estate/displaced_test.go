@@ -2,15 +2,20 @@ package estate_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 	"github.com/stretchr/testify/require"
 )
 
 const (
 	// keptPassword has its password only while the release has its claim.
-	keptPassword = `{{ $old := lookup "v1" "Secret" .Release.Namespace "db" }}
+	keptPassword   = `{{ $old := lookup "v1" "Secret" .Release.Namespace "db" }}` + secretOfOld
+	listedPassword = `{{ $old := dict }}{{ range (lookup "v1" "Secret" .Release.Namespace "").items }}
+{{ if eq .metadata.name "db" }}{{ $old = . }}{{ end }}{{ end }}` + secretOfOld
+	secretOfOld = `
 {apiVersion: v1, kind: Secret, metadata: {name: db},
   data: {user: YQ== {{ if .Values.claim }},
     password: "{{ .Values.password | default (dig "data" "password" (randAlphaNum 12 | b64enc) $old) }}"{{ end }} }}`
@@ -46,6 +51,54 @@ func TestARevertFindsAPasswordThatAFailedRevisionHasDropped(t *testing.T) {
 	s.asks("rollout: {"+soaked+"}, "+oneWave, "name: db")
 	s.deploy().Exits(0)
 	require.False(t, s.keepsDisplaced(), "the commit makes it final")
+}
+
+func TestARevertGivesBackWhatAnUndoingWould(t *testing.T) {
+	for _, installer := range []string{"helmflow", "helm"} {
+		t.Run(installer, func(t *testing.T) {
+			s := newShop(t)
+			s.Write("app/templates/password.yaml", keptPassword)
+			s.Write("app/templates/adopts.yaml", `{{ if .Values.password }}
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {mode: new}}
+{{ end }}`)
+			s.Kubectl("create", "configmap", "settings", "--from-literal=mode=old")
+			const good, fails = "name: db, set: [claim=true]", "test.enabled=true, test.outcome=fail"
+			if installer == "helm" {
+				s.Helm("install", "db", "./app", "--set", "claim=true")
+			} else {
+				s.asks(oneWave, good)
+				s.deploy().Exits(0)
+				s.rotate(rotated)
+			}
+			before := s.password()
+			s.asks(oneWave, "name: db, test: true, takeOwnership: true, set: [claim=true, password=bmV3, "+fails+"]")
+			s.deploy().Exits(1)
+			s.asks(oneWave, good)
+			s.Must("plan").Says("mode: old").NeverSays(before)
+			s.deploy().Exits(0)
+			require.Equal(t, before, s.password())
+			require.Equal(t, "old", s.Kubectl("get", "configmap", "settings", "-o", "jsonpath={.data.mode}"))
+
+			s.asks(oneWave, "name: db, test: true, takeOwnership: true, set: [claim=true, password=bmV3, "+fails+"]")
+			s.deploy().Exits(1)
+			s.asks(oneWave, "name: db, set: [claim=true, message=onwards]")
+			s.deploy().Exits(0)
+			require.Equal(t, "bmV3", s.password(), "other input may build on the new password")
+		})
+	}
+}
+
+func TestNoCorrectionWritesOverAPasswordThatTheChartMayKeep(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/password.yaml", listedPassword)
+	s.asks(oneWave, "name: db, set: [claim=true], drift: {mode: correct}")
+	s.deploy().Exits(0)
+	s.rotate(rotated)
+	s.Run("plan").Exits(1).Says("may keep by lookup")
+	s.deploy().Exits(1).Says("--redeploy")
+	s.deploy("--redeploy").Exits(0)
+	s.deploy().Exits(0)
+	require.Equal(t, rotated, s.password())
 }
 
 func TestAnUndoingLeavesARotatedPasswordAsItWas(t *testing.T) {
@@ -210,8 +263,8 @@ func TestNoDiffShowsThePasswordsOfAdoptedObjects(t *testing.T) {
 	s := newShop(t)
 	s.asks(oneWave, "name: db")
 	s.deploy().Exits(0)
-	s.Kubectl("create", "secret", "generic", "db", "--from-literal=key=hidden-one")
-	s.Kubectl("create", "configmap", "settings", "--from-literal=note=is hidden-one", "--from-literal=url=pg://app:hidden-two@legacy/x")
+	s.Kubectl("create", "secret", "generic", "db", "--from-literal=key=hidden-one", "--from-literal=stays=hidden-three")
+	s.Kubectl("create", "configmap", "settings", "--from-literal=note=is hidden-one or hidden-three", "--from-literal=url=pg://app:hidden-two@legacy/x")
 	s.Write("app/templates/adopts.yaml", `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {key: new}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {note: none, url: none}}`)
@@ -235,12 +288,21 @@ func TestAnUndoingGivesBackWhatAServerSideAdoptionHasReplacedWhole(t *testing.T)
 	require.JSONEq(t, before, s.Kubectl("get", "service", "front", "-o", "jsonpath={.spec}"))
 }
 
+func TestAnUndoingGivesBackAnAdoptedObjectThatWasRecreated(t *testing.T) {
+	s := newShop(t)
+	s.asks(undoes+", "+oneWave, "name: db, takeOwnership: true, onImmutableChange: recreate")
+	s.deploy().Exits(0)
+	s.Kubectl("create", "service", "clusterip", "front", "--clusterip=None", "--tcp=80")
+	s.Write("app/templates/adopts.yaml", `{apiVersion: v1, kind: Service, metadata: {name: front},
+  spec: {selector: {app: other}, ports: [{name: "80", port: 80}]}}`)
+	s.answer("eu", broken)
+	s.deploy().Exits(1).Says("rolled-back")
+	require.Equal(t, "front", s.Kubectl("get", "service", "front", "-o", "jsonpath={.spec.selector.app}"))
+}
+
 func TestAListOfSecretsHasTheKeysThatWereDropped(t *testing.T) {
 	s := newShop(t)
-	_, secret, _ := strings.Cut(keptPassword, "\n")
-	s.Write("app/templates/password.yaml", `{{ $old := dict }}{{ range (lookup "v1" "Secret" .Release.Namespace "").items }}
-{{ if eq .metadata.name "db" }}{{ $old = . }}{{ end }}{{ end }}
-`+secret)
+	s.Write("app/templates/password.yaml", listedPassword)
 	s.asks(oneWave, "name: db, set: [claim=true]")
 	s.deploy().Exits(0)
 	before := s.password()
@@ -315,19 +377,38 @@ func TestAnUpdatedCRDGetsItsFieldsBackHoweverTheRevisionFails(t *testing.T) {
 	}
 	version("good", "")
 	w.deploy().Exits(0)
+	version("killed", "")
+	w.Proxy.Intercept(func(r faultproxy.Request) faultproxy.Fault {
+		if r.Verb == "create" && strings.HasPrefix(r.Name, "sh.helm.release") {
+			return faultproxy.Unavailable()
+		}
+		return faultproxy.Pass()
+	})
+	deploy := w.startDeploy()
+	w.Eventually("it has come to its record", func() bool {
+		return slices.ContainsFunc(w.Proxy.Requests(), func(r faultproxy.Request) bool { return r.Faulted })
+	})
+	deploy.Kill()
+	w.fail("eu", faultproxy.Pass())
+	w.wantFields("killed")
+	version("good", "")
+	w.Must("plan").Says("put back")
+	w.deploy().Exits(0)
+	w.wantFields("good", "killed")
+
 	version("unrendered", "fails=true")
 	w.deploy().Exits(1)
-	w.wantFields("good", "unrendered")
+	w.wantFields("good", "killed", "unrendered")
 	version("unmigrated", "migration.enabled=true, migration.outcome=fail")
 	w.deploy().Exits(1)
-	w.wantFields("good", "unrendered", "unmigrated")
+	w.wantFields("good", "killed", "unrendered", "unmigrated")
 
 	version("bad", "")
 	w.deployUpTo("eu").Kill()
 	w.Helm("test", "db")
 	w.answer("eu", broken)
 	w.deploy().Exits(1).Says("rolled-back")
-	w.wantFields("good", "unrendered", "unmigrated", "bad")
+	w.wantFields("good", "killed", "unrendered", "unmigrated", "bad")
 
 	version("versioned", "", "v2")
 	w.deploy().Exits(1).Says("rolled-back", "stays as it was changed: it has another version now")

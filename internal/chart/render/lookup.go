@@ -21,6 +21,9 @@ import (
 
 const lookupTimeout = time.Minute
 
+// AnySecret stands among the names of looked-up Secrets for those that are not known, such as the ones that a list will have.
+const AnySecret = "*"
+
 var secretPath = regexp.MustCompile(`^/api/v1/namespaces/([^/]+)/secrets/([^/]+)$`)
 
 // lookup passes on only an object or the certainty that there is none. Helm
@@ -107,6 +110,9 @@ func (s *session) noteSecrets(body []byte) {
 	}
 	if json.Unmarshal(body, &reply) != nil || reply.Kind != "Secret" && reply.Kind != "SecretList" {
 		return
+	}
+	if reply.Kind == "SecretList" {
+		s.noteSecret(AnySecret, nil)
 	}
 	for _, item := range append(reply.Items, reply.secret) {
 		if item.Metadata.Name != "" || len(item.Data) > 0 {

@@ -57,6 +57,11 @@ func (save Saver) save(ctx context.Context, live []*unstructured.Unstructured, f
 // Empty reports whether it holds nothing.
 func (d Displaced) Empty() bool { return d.Back == nil && len(d.Values)+len(d.Dropped) == 0 }
 
+// Names reports whether it is of an object with that kind and name.
+func (d Displaced) Names(o *unstructured.Unstructured) bool {
+	return d.Kind == o.GetKind() && d.Namespace == o.GetNamespace() && d.Name == o.GetName()
+}
+
 func displacedOf(live *unstructured.Unstructured, back map[string]any) (d Displaced, err error) {
 	d = Displaced{APIVersion: live.GetAPIVersion(), Kind: live.GetKind(), Namespace: live.GetNamespace(), Name: live.GetName(), UID: live.GetUID()}
 	if len(back) > 0 {

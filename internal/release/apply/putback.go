@@ -70,8 +70,7 @@ func (c *Change) putBack(ctx context.Context, o kube.Object, tell func(o kube.Ob
 // displacedFrom leaves out an object that somebody else has made anew. One that the release has recreated counts.
 func (c *Change) displacedFrom(live *unstructured.Unstructured) []Displaced {
 	return slices.DeleteFunc(slices.Clone(c.Displaced), func(d Displaced) bool {
-		named := d.Kind == live.GetKind() && d.Namespace == live.GetNamespace() && d.Name == live.GetName()
-		return d.UID != live.GetUID() && (!named || !c.Release.Owns(live))
+		return d.UID != live.GetUID() && (!d.Names(live) || !c.Release.Owns(live))
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/render"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
@@ -31,6 +32,8 @@ type Drift struct {
 	// Live is nil if the object is missing. Wanted is what correcting it would store.
 	Live, Wanted *unstructured.Unstructured
 	Fields       []protocol.FieldChange
+	// Refusal says why it must not be corrected, if it must not.
+	Refusal error
 	// reapplied is the dry run of a forced apply that would correct this, and would touch nothing that is ignored.
 	reapplied *apply.Change
 }
@@ -106,10 +109,9 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 	if mayDrift(live) {
 		return nil, nil
 	}
-	if o.Is(kube.SecretKind) && slices.Contains(lookedUp, o.GetNamespace()+"/"+o.GetName()) {
-		for key := range merge.SetByOthers(live) {
-			ignored = append(ignored, path{"data", key}.pointer())
-		}
+	rotated := rotatedPaths(o, live)
+	if slices.Contains(lookedUp, o.GetNamespace()+"/"+o.GetName()) {
+		ignored = append(ignored, rotated...)
 	}
 	wanted, err := change.Update(ctx, set, live)
 	if apierrors.IsForbidden(err) || err != nil && fault.Classify(err).Class == fault.ClassPermanent {
@@ -139,7 +141,27 @@ func drift(ctx context.Context, change *apply.Change, o, set kube.Object, ignore
 	if len(d.Fields) == 0 {
 		return nil, nil
 	}
+	isRotated := func(field protocol.FieldChange) bool { return slices.Contains(rotated, field.Path) }
+	switch {
+	case change.Release.OwnedByAnother(live):
+		d.Refusal = fault.Failf(api.ReasonOwner, "%s belongs to another release now, and is left alone", o)
+	case slices.Contains(lookedUp, render.AnySecret) && slices.ContainsFunc(d.Fields, isRotated):
+		const unsure = "%s is left alone, as somebody has set a value in it that the chart may keep by lookup; " +
+			"to render the chart again, deploy with --redeploy"
+		d.Refusal = fault.Failf(api.ReasonOwner, unsure, o)
+	}
 	return d, nil
+}
+
+// rotatedPaths leads to the values that somebody else has set, if the object is a Secret.
+func rotatedPaths(o kube.Object, live *unstructured.Unstructured) (paths []string) {
+	if !o.Is(kube.SecretKind) {
+		return nil
+	}
+	for key := range merge.SetByOthers(live) {
+		paths = append(paths, path{"data", key}.pointer())
+	}
+	return paths
 }
 
 // mayDrift follows Flux, which heeds the mark in the manifest and on the live object, in any case of letters.

@@ -110,7 +110,7 @@ func (d *Drafter) request(ctx context.Context, in *Input, history record.History
 	request := Request(d.Spec, in.Chart.Archive, in.Layers)
 	request.Lookup, request.AsHelm = cmp.Or[http.RoundTripper](d.lookups, d.Cluster), d.asHelm
 	if d.lookups == nil && len(history) > 0 {
-		request.Lookup = withDropped{d}
+		request.Lookup = d.reverting(ctx, in, history)
 	}
 	head, ok := history.Deployed()
 	if !ok {

@@ -16,6 +16,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/record"
+	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/values"
 	"github.com/helmflow/helmflow/internal/warn"
@@ -124,7 +125,7 @@ func (d *Drafter) copyInto(ctx context.Context, r *Revision, history record.Hist
 	} else if newest := history.Newest(); newest.MarkOrEmpty().ServerSide && !r.Body.ServerSide() {
 		warn.Printf(ctx, "revision %d was applied server-side, and this copy of revision %d is applied client-side, as that was; serverSideApply: true goes back", newest.Revision, source.Revision)
 	}
-	r.Mark.Images, r.Mark.LookedUp = source.MarkOrEmpty().Images, source.MarkOrEmpty().LookedUp
+	r.Mark.Images, r.Mark.LookedUp = source.MarkOrEmpty().Images, view.LookedUp(source, body)
 	if source.MarkOrEmpty().Tests == record.TestsPassed {
 		r.Mark.Tests = record.TestsPassed
 	}

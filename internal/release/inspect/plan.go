@@ -233,6 +233,9 @@ func (p *planning) planUpkeep(ctx context.Context, stored *record.Body) error {
 		p.found.Answer, p.found.Reason = protocol.AnswerRepair, fmt.Sprintf("delete what revision %d has dropped", p.found.Revision)
 		err = p.previewLeftovers(ctx)
 	}
+	if err == nil {
+		err = p.previewCRDsBack(ctx)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -251,6 +254,9 @@ func (p *planning) planUpkeep(ctx context.Context, stored *record.Body) error {
 	p.found.Answer, p.found.Reason = protocol.AnswerRepair, "correct drift"
 	for _, d := range upkeep.Drifts {
 		p.list(d.Object, d.Live, d.Wanted)
+		if d.Refusal != nil {
+			p.fail("%v", d.Refusal)
+		}
 	}
 	return nil
 }

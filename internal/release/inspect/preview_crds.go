@@ -93,6 +93,16 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 	return served, nil
 }
 
+// previewCRDsBack covers those that were updated for a revision which was never made.
+func (p *planning) previewCRDsBack(ctx context.Context) error {
+	change, err := p.WayBack(ctx, p.history, p.found.Revision)
+	if err != nil || len(change.Displaced) == 0 {
+		return err
+	}
+	change.DryRun, p.found.Answer, p.found.Reason = true, protocol.AnswerRepair, "put back what an unfinished run has changed in its CRDs"
+	return change.PutBack(ctx, p.list)
+}
+
 // comparedCRD is a CRD as it is and as an update would leave it, or why the cluster would not say.
 type comparedCRD struct {
 	live, after *unstructured.Unstructured

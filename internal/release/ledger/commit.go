@@ -146,3 +146,11 @@ func (l *Ledger) Unsettled() string {
 	}
 	return ""
 }
+
+// Revertible returns the last committed state, if all that has followed it has failed or is still open.
+func (l *Ledger) Revertible() (Entry, bool) {
+	if l.Base() == 0 || !l.Unproven() {
+		return Entry{}, false
+	}
+	return l.Entries[l.base()], true
+}

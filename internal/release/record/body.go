@@ -118,6 +118,16 @@ func (b *Body) CRDs() (manifest string, hasSubcharts bool) {
 	return manifest, len(stored.Metadata.Dependencies) > 0
 }
 
+// MayLookUp reports whether the chart's templates may read from the cluster. Those of subcharts are not on record.
+func (b *Body) MayLookUp() bool {
+	var stored chart.Chart
+	if field(b, "chart", &stored) != nil || stored.Metadata == nil {
+		return true
+	}
+	looksUp := func(template *chart.File) bool { return bytes.Contains(template.Data, []byte("lookup")) }
+	return len(stored.Metadata.Dependencies) > 0 || slices.ContainsFunc(stored.Templates, looksUp)
+}
+
 // Clone returns a copy that may be changed.
 func (b *Body) Clone() *Body {
 	clone := *b

@@ -64,19 +64,7 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		result.Leaves = true
 		return o.saver(o.head.Revision)(ctx, displaced)
 	}
-	if mark.Undoes {
-		o.lock.Doubt() // Another worker may have saved something.
-	}
-	if err := o.Undo(ctx, change, *mark); err != nil {
-		return result, err
-	}
-	if err := change.PutBack(ctx, nil); err != nil {
-		return result, err
-	}
-	written, err := change.Apply(ctx, absent)
-	if err == nil && len(change.Displaced) > 0 {
-		err = o.forgetReturned(ctx, o.history, written)
-	}
+	written, err := o.applyAndPutBack(ctx, change, absent)
 	if err != nil {
 		return result, err
 	}

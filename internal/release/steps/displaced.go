@@ -84,13 +84,9 @@ func (l keeper) ownedBy(head record.Head) []metav1.OwnerReference {
 
 // putBack returns what the revisions after one have displaced, where no rollback does.
 func (l keeper) putBack(ctx context.Context, history record.History, after int) error {
-	displaced, err := l.DisplacedAfter(ctx, after)
-	if err != nil || len(displaced) == 0 {
+	change, err := l.WayBack(ctx, history, after)
+	if err != nil || len(change.Displaced) == 0 {
 		return err
-	}
-	change := &apply.Change{
-		Cluster: l.Cluster, Release: apply.Release{Name: l.Spec.Name, Namespace: l.Spec.Namespace},
-		ServerSide: history.Newest().MarkOrEmpty().ServerSide, Displaced: displaced,
 	}
 	if err := change.PutBack(ctx, nil); err != nil {
 		return err
@@ -99,6 +95,29 @@ func (l keeper) putBack(ctx context.Context, history record.History, after int) 
 		return slices.DeleteFunc(kept, func(d apply.Displaced) bool { return d.Revision > after })
 	})
 	return err
+}
+
+// applyAndPutBack writes a revision's objects. An undoing puts values back first, so that they remain somebody else's.
+// Any other change does so last, as it writes nothing if it foresees a refusal.
+func (o *owned) applyAndPutBack(ctx context.Context, change *apply.Change, absent map[kube.Key]bool) ([]*unstructured.Unstructured, error) {
+	if o.head.Mark.Undoes {
+		o.lock.Doubt() // Another worker may have saved something.
+	}
+	err := o.Undo(ctx, change, *o.head.Mark)
+	if err == nil && change.Undoes {
+		err = change.PutBack(ctx, nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	written, err := change.Apply(ctx, absent)
+	switch {
+	case err != nil || len(change.Displaced) == 0:
+		return written, err
+	case change.Undoes:
+		return written, o.forgetReturned(ctx, o.history, written)
+	}
+	return written, change.PutBack(ctx, nil)
 }
 
 // forgetReturned follows an undoing's apply: a key that is back is no longer one that was dropped.

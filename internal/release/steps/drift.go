@@ -69,8 +69,8 @@ func (l keeper) correct(ctx context.Context) (record.Head, []diff.Drift, error) 
 		return head, nil, err
 	}
 	for _, d := range drifts {
-		if d.Live != nil && l.Release(body).OwnedByAnother(d.Live) {
-			return head, nil, fault.Failf(api.ReasonOwner, "%s belongs to another release now, and is left alone", d.Object)
+		if d.Refusal != nil {
+			return head, nil, d.Refusal
 		}
 	}
 	for _, d := range drifts {

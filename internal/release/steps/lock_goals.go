@@ -119,6 +119,9 @@ func (l *locking) forDeploy(ctx context.Context) (protocol.Decision, error) {
 func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
 	newest := l.history.Newest()
 	upkeep, err := l.Upkeep(ctx, l.history)
+	if err == nil {
+		err = l.putBack(ctx, l.history, newest.Revision) // A run may have died between its crds/ and its record.
+	}
 	if err != nil {
 		return protocol.Decision{}, err
 	}

@@ -179,7 +179,7 @@ func (v *View) ChangeFrom(ctx context.Context, body *record.Body, history record
 		Cluster: v.Cluster, Release: v.Release(body), Earlier: earlier, Hooks: v.formerHooks(ctx, body, history),
 		TakeOwnership: v.Spec.TakeOwnership, CreatesNamespace: v.Spec.CreateNamespace, Replace: v.Spec.ForceReplace && !body.ServerSide(),
 		ServerSide: body.ServerSide(), ForceConflicts: v.Spec.ForceConflicts, TitleOf: v.titleOf, Returns: returns,
-		GivesUp: givesUp, Recreator: v.Recreator(body), Recreates: v.Recreates(history, 0), WouldAdopt: v.Secrets.foreign.Object,
+		GivesUp: givesUp, Recreator: v.Recreator(body), Recreates: v.Recreates(history, 0), WouldAdopt: v.Secrets.AddForeign,
 	}, err
 }
 

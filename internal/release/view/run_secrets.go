@@ -169,7 +169,10 @@ func (r *RunSecrets) LearnOf(ctx context.Context, started time.Time, uses []pods
 
 func (r *RunSecrets) readLookedUp(ctx context.Context, names []string) error {
 	return kube.Each(len(names), func(i int) error {
-		namespace, name, _ := strings.Cut(names[i], "/")
+		namespace, name, named := strings.Cut(names[i], "/")
+		if !named {
+			return nil
+		}
 		_, err := r.readSecret(ctx, namespace, name)
 		return ofTheRoad(err)
 	})

@@ -71,6 +71,9 @@ func (s *Secrets) AddRecord(body *record.Body) {
 	}
 }
 
+// AddForeign takes note of the secrets in a live object.
+func (s *Secrets) AddForeign(live *unstructured.Unstructured) { s.foreign.Object(live) }
+
 // addDisplaced takes note of what an undoing puts back.
 func (s *Secrets) addDisplaced(d apply.Displaced) {
 	back := &unstructured.Unstructured{Object: map[string]any{}}

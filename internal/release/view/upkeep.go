@@ -9,6 +9,7 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/render"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/diff"
 	"github.com/helmflow/helmflow/internal/release/ledger"
@@ -89,5 +90,14 @@ func (v *View) Drift(ctx context.Context, head record.Head) ([]diff.Drift, error
 	if err != nil {
 		return nil, err
 	}
-	return diff.Drifts(ctx, v.Writer(body), v.Release(body), append(known, unknown...), v.Spec.Drift.Ignore, head.MarkOrEmpty().LookedUp)
+	return diff.Drifts(ctx, v.Writer(body), v.Release(body), append(known, unknown...), v.Spec.Drift.Ignore, LookedUp(head, body))
+}
+
+// LookedUp names the Secrets that a revision's templates have read. Helm's revisions do not say, nor do those older than the ledger.
+func LookedUp(head record.Head, body *record.Body) []string {
+	mark := head.MarkOrEmpty()
+	if mark.Chart == "" && body.MayLookUp() {
+		return []string{render.AnySecret}
+	}
+	return mark.LookedUp
 }
