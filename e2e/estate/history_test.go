@@ -85,14 +85,24 @@ func TestAWholeClusterIsFrozenWithNoStackFile(t *testing.T) {
 	t.Cleanup(func() { require.NoError(t, cluster.Stop()) })
 	e := harness.On(t, cluster)
 	e.Helm("install", "web", "./app")
+	bare := e.With()
+	bare.Dir = t.TempDir()
 	empty, later := e.Namespace+"-empty", e.Namespace+"-later"
 	e.CreateNamespace(empty)
-	e.Must("freeze", "-A", "--reason", "a restore").Says(e.Namespace+"/web", "created later is not covered")
+	e.Must("freeze", "-A", "--reason", "a restore").Says(e.Namespace + "/web").NeverSays("may not be written")
 	e.Run("upgrade", "--install", "new", "./app", "-n", empty).Exits(3).Says("a restore")
-	e.Must("upgrade", "--install", "free", "./app", "-n", later, "--create-namespace")
+	install := []string{"upgrade", "--install", "late", "./app", "-n", later, "--create-namespace"}
+	e.Run(install...).Exits(3).Says("a restore")
+	require.NotContains(t, e.Kubectl("get", "namespaces"), later)
+	e.Must(append(install, "--override", "it is urgent")...)
+	e.Run(append(install, "--set", "message=later")...).Exits(3).Says("a restore")
+	bare.Must("unfreeze", "-n", "kube-system")
+	bare.Must("unfreeze", "-n", empty)
+	e.Must("upgrade", "--install", "new", "./app", "-n", empty)
 	for _, name := range []string{"web", "new"} {
 		e.Run("upgrade", "--install", name, "./app", "--set", "message=later").Exits(3).Says("a restore")
 	}
+	e.Run(append(install, "--set", "message=later")...).Exits(3)
 	e.Must("unfreeze", e.Namespace+"/web")
 	e.Must("upgrade", "web", "./app", "--set", "message=later")
 	e.Run("upgrade", "--install", "new", "./app").Exits(3)
@@ -103,12 +113,13 @@ func TestAWholeClusterIsFrozenWithNoStackFile(t *testing.T) {
 			freed = append(freed, finding.ID())
 		}
 	}
-	require.Subset(t, freed, []string{e.Namespace + "/*", empty + "/*"})
-	require.NotContains(t, freed, later+"/free")
+	require.Subset(t, freed, []string{e.Namespace + "/*", later + "/late"})
+	require.NotContains(t, freed, empty+"/new")
 	require.NotContains(t, freed, e.Namespace+"/web")
 	e.Must("history", "-A").Says("restored")
 	e.Must("unfreeze", "-A").Says("Nothing was frozen")
 	e.Must("upgrade", "--install", "new", "./app")
+	e.Must(append(install, "--set", "message=later")...)
 }
 
 func TestHistorySaysWhereItHasNoRecord(t *testing.T) {

@@ -110,9 +110,6 @@ func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Questi
 		Releases []protocol.Finding `json:"releases"`
 	}{findings}
 	err = a.print(o.output, result, func() error { return report.Freezes(a.stdout, findings) })
-	if terms.Selection == protocol.WholeCluster && question == protocol.QuestionFreeze {
-		a.sayf("A namespace that is created later is not covered; to cover it, run this again")
-	}
 	a.announceFreeze(ctx, s, resolved, stacks, freezeNews(question, *terms.Freeze, findings))
 	return cmp.Or(err, exitWith(exitOfFindings(findings)))
 }

@@ -22,7 +22,6 @@ func (b *Batch) setFreeze(ctx context.Context, in protocol.InspectInput, release
 		return nil, err
 	}
 	choice := freeze.Choice{Scope: freeze.ScopeOf(in.Call), Selection: in.Selection, Releases: releases, Besides: in.Besides}
-	var warnings []string
 	if namespace, narrowed := strings.CutSuffix(in.Selection, "/"+protocol.AnyRelease); narrowed {
 		choice.Namespaces = []string{namespace}
 	} else if in.Selection == protocol.WholeCluster {
@@ -31,7 +30,6 @@ func (b *Batch) setFreeze(ctx context.Context, in protocol.InspectInput, release
 			return nil, err
 		}
 		if choice.Namespaces == nil {
-			warnings = []string{"namespaces may not be listed, so only those that have a release or a freeze are covered"}
 			choice.Namespaces = slices.Concat(namespacesOf(releases), in.Besides)
 		}
 	}
@@ -60,6 +58,10 @@ func (b *Batch) setFreeze(ctx context.Context, in protocol.InspectInput, release
 	})
 	if err != nil {
 		return nil, err
+	}
+	var warnings []string
+	if !lifts && in.Selection == protocol.WholeCluster && !after.Anchored() {
+		warnings = []string{"Leases in " + freeze.Anchor + " may not be written, so only the namespaces that are named here are covered"}
 	}
 	var findings []protocol.Finding
 	findings, choice.Releases = standings(choice, named, before, after, lifts)

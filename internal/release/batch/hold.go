@@ -34,7 +34,8 @@ func (b *Batch) freezes(ctx context.Context, kubeContext string, releases []api.
 	return freeze.Find(ctx, cluster, releases, besides)
 }
 
-// unfrozen reports whether none of a stack's namespaces has a freeze. Some are known not to, and the others are worth a request only if there may be work.
+// unfrozen reports whether neither a stack's namespaces nor freeze.Anchor have a freeze. Some are known not to, and the others
+// are worth a request only if there may be work.
 func (b *Batch) unfrozen(ctx context.Context, in protocol.CheckInput, known []string, work bool) bool {
 	loaded, err := b.Engine.Bundles.Load(ctx, in.Call.Bundle)
 	if err != nil {
@@ -43,8 +44,11 @@ func (b *Batch) unfrozen(ctx context.Context, in protocol.CheckInput, known []st
 	others := slices.DeleteFunc(slices.Clone(loaded.Stack.Releases), func(r api.Release) bool {
 		return r.State == api.StateIgnored || slices.Contains(known, r.RecordNamespace())
 	})
-	if !work {
-		return len(others)+len(in.Besides) == 0
+	switch {
+	case !work && len(others)+len(in.Besides) > 0:
+		return false
+	case !work && len(in.Releases) == len(loaded.Stack.Releases):
+		return true
 	}
 	found, err := b.freezes(ctx, in.Call.Context, others, in.Besides)
 	return err == nil && len(found) == 0

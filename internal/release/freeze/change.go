@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
@@ -39,6 +37,9 @@ func Impose(ctx context.Context, cluster *kube.Cluster, choice Choice, freeze pr
 	for _, namespace := range choice.Namespaces {
 		ids[namespace] = append(ids[namespace], anyIn(namespace))
 	}
+	if choice.Selection == protocol.WholeCluster && ids[Anchor] == nil {
+		ids[Anchor] = []string{anyIn(Anchor)}
+	}
 	put := func(namespace string) (bool, error) {
 		return rewrite(ctx, cluster, namespace, func(entries []entry) []entry {
 			return append(slices.DeleteFunc(entries, same), entry{Freeze: freeze, Scope: choice.Scope, Selection: choice.Selection, Releases: ids[namespace]})
@@ -47,7 +48,7 @@ func Impose(ctx context.Context, cluster *kube.Cluster, choice Choice, freeze pr
 	var homes, homeless []string
 	for _, namespace := range slices.Sorted(maps.Keys(ids)) {
 		switch exists, err := put(namespace); {
-		case own[namespace] == nil && (apierrors.IsForbidden(err) || err == nil && !exists): // Find shows that it is not covered.
+		case own[namespace] == nil && !exists && (err == nil || outOfBounds(cluster, namespace, err)): // Find shows that it is not covered.
 		case err != nil:
 			return err
 		case exists:
@@ -115,10 +116,14 @@ func (c Choice) without(entries []entry) (left []entry) {
 	for _, release := range c.Releases {
 		chosen[release.ID()] = true
 	}
+	if c.Namespaces != nil {
+		chosen[c.Selection] = true
+	}
 	for _, e := range entries {
 		everything := e.Selection == protocol.WholeCluster || path.Base(e.Selection) == protocol.AnyRelease
 		ofChosenNamespace := everything && c.Namespaces != nil && slices.Contains(e.Releases, c.Selection)
-		if c.Selection == "" && e.Scope == c.Scope || c.Selection == protocol.WholeCluster || ofChosenNamespace {
+		anchors := e.Selection == protocol.WholeCluster && c.Selection == anyIn(Anchor)
+		if c.Selection == "" && e.Scope == c.Scope || c.Selection == protocol.WholeCluster || ofChosenNamespace && !anchors {
 			continue
 		}
 		// A command without a stack cannot know whose release it is.

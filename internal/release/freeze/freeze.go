@@ -10,8 +10,10 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/run/hold"
@@ -22,6 +24,10 @@ import (
 const Board = "helmflow-freeze"
 
 const board lease.Note[[]entry] = Board
+
+// Anchor is a namespace that every cluster has and no tenant may write. A freeze of the whole cluster that lies there
+// also covers the namespaces that are created later, for each run that may read it.
+const Anchor = metav1.NamespaceSystem
 
 // Scope is a stack on one cluster. Its zero value is that of a command without a stack.
 type Scope struct {
@@ -46,7 +52,7 @@ type entry struct {
 	Scope
 	// Selection is what chose the releases. Empty means the whole stack, with whatever it gains later.
 	Selection string `json:"selection,omitempty"`
-	// Releases are frozen for every run, and Except have been taken out of the whole stack.
+	// Releases are frozen for every run, and Except have been taken out of the whole, singly or as NAMESPACE/*.
 	Releases []string `json:"releases,omitempty"`
 	Except   []string `json:"except,omitempty"`
 }
@@ -59,7 +65,8 @@ func (s Set) Over(scope Scope, release string) (freezes []protocol.Freeze) {
 	for _, namespace := range slices.Sorted(maps.Keys(s)) {
 		for _, e := range *s[namespace] {
 			whole := e.Selection == "" && e.Scope == scope || e.Selection == protocol.WholeCluster || e.Selection == anyIn(path.Dir(release))
-			if slices.Contains(e.Releases, release) || whole && !slices.Contains(e.Except, release) {
+			freed := slices.Contains(e.Except, release) || slices.Contains(e.Except, anyIn(path.Dir(release)))
+			if slices.Contains(e.Releases, release) || whole && !freed {
 				freezes = append(freezes, e.Freeze)
 			}
 		}
@@ -67,12 +74,16 @@ func (s Set) Over(scope Scope, release string) (freezes []protocol.Freeze) {
 	return freezes
 }
 
-// In returns the part that lies in one namespace.
+// In returns the part that every run in a namespace heeds.
 func (s Set) In(namespace string) Set {
-	if s[namespace] == nil {
-		return nil
-	}
-	return Set{namespace: s[namespace]}
+	part := Set{namespace: s[namespace], Anchor: s[Anchor]}
+	maps.DeleteFunc(part, func(_ string, entries *[]entry) bool { return entries == nil })
+	return part
+}
+
+// Anchored reports whether a freeze covers the namespaces that are yet to be created.
+func (s Set) Anchored() bool {
+	return s[Anchor] != nil && slices.ContainsFunc(*s[Anchor], func(e entry) bool { return e.Selection == protocol.WholeCluster })
 }
 
 func anyIn(namespace string) string { return namespace + "/" + protocol.AnyRelease }
@@ -86,8 +97,18 @@ func (s Set) Longest(scope Scope, release string) *protocol.Freeze {
 const manyNamespaces = 8
 
 // Find reads the freezes in the releases' namespaces, and in those that their stack has besides: a stack's freeze also covers
-// a release in a namespace that it did not have then. It heeds no other namespace, so that no tenant can freeze another's releases.
+// a release in a namespace that it did not have then. It heeds no other namespace but the Anchor, so that no tenant
+// can freeze another's releases.
 func Find(ctx context.Context, cluster *kube.Cluster, releases []api.Release, besides []string) (Set, error) {
+	return find(ctx, cluster, releases, append(slices.Clip(besides), Anchor))
+}
+
+// FindBeside reads only the freezes in a release's own namespace, with one request.
+func FindBeside(ctx context.Context, cluster *kube.Cluster, release api.Release) (Set, error) {
+	return find(ctx, cluster, []api.Release{release}, nil)
+}
+
+func find(ctx context.Context, cluster *kube.Cluster, releases []api.Release, besides []string) (Set, error) {
 	own := byNamespace(releases)
 	namespaces := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(besides), maps.Keys(own)))))
 	if len(namespaces) > manyNamespaces && cluster.Admit("") == nil {
@@ -103,11 +124,16 @@ func Find(ctx context.Context, cluster *kube.Cluster, releases []api.Release, be
 			mu.Lock()
 			defer mu.Unlock()
 			set[namespaces[i]] = entries
-		} else if own[namespaces[i]] == nil && (apierrors.IsForbidden(err) || cluster.Admit(namespaces[i]) != nil) {
+		} else if err != nil && own[namespaces[i]] == nil && outOfBounds(cluster, namespaces[i], err) {
 			return nil // Whoever deploys a part of a stack may have rights to that part alone.
 		}
 		return err
 	})
+}
+
+// outOfBounds reports whether an error says that the namespace is not the caller's. A gateway may say so of the Anchor.
+func outOfBounds(cluster *kube.Cluster, namespace string, err error) bool {
+	return apierrors.IsForbidden(err) || cluster.Admit(namespace) != nil || namespace == Anchor && fault.Classify(err).Barred
 }
 
 // Among reports whether a namespace may have a freeze, from what lease.List has found there.

@@ -34,7 +34,7 @@ func Held(ctx context.Context, a *Attempt, call protocol.Call, heed protocol.Hee
 // holding is what the lock's step knows of freezes.
 type holding struct {
 	stack api.Stack
-	// wide says that it looks in all the stack's namespaces, whatever the Heed says.
+	// wide says that it looks in all the stack's namespaces and in freeze.Anchor, whatever the Heed says.
 	wide    bool
 	freezes []protocol.Freeze
 	at      time.Time
@@ -49,23 +49,24 @@ func (h *holding) others(heed *protocol.Heed, spec api.Release) []string {
 }
 
 // widen is for a release that is not installed. A freeze that was set before its namespace was made lies in another.
-func (h *holding) widen(heed *protocol.Heed, spec api.Release) {
-	if heed != nil && heed.Near && !h.wide && len(h.others(heed, spec)) > 0 {
+func (h *holding) widen(heed *protocol.Heed, _ api.Release) {
+	if heed != nil && heed.Near && !h.wide {
 		h.wide, h.at = true, time.Time{}
 	}
 }
 
-func (l *locking) lookForHold(ctx context.Context) error {
+func (l *locking) lookForHold(ctx context.Context) (err error) {
 	h, heed := &l.holding, l.in.Heed
 	if heed == nil || record.Fresh(h.at, freezeAge) {
 		return nil
 	}
-	var besides []string
-	if h.wide || !heed.Near {
-		besides = h.others(heed, l.Spec)
-	}
+	var found freeze.Set
 	asked := time.Now()
-	found, err := freeze.Find(ctx, l.Cluster, []api.Release{l.Spec}, besides)
+	if h.wide || !heed.Near {
+		found, err = freeze.Find(ctx, l.Cluster, []api.Release{l.Spec}, h.others(heed, l.Spec))
+	} else {
+		found, err = freeze.FindBeside(ctx, l.Cluster, l.Spec)
+	}
 	if err == nil {
 		h.freezes, h.at = found.Over(freeze.ScopeOf(l.in.Call), l.Spec.ID()), asked
 	}
