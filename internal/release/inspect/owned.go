@@ -102,7 +102,7 @@ func Known(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces
 			found[namespace] = protocol.Finding{Namespace: namespace}
 		}
 		for id, stored := range books {
-			if gone && (stack == "" || slices.ContainsFunc(stored.Entries, func(e ledger.Entry) bool { return e.Stack == stack })) {
+			if gone && (stack == "" || slices.ContainsFunc(stored.Entries, func(e ledger.Entry) bool { return e.Claim().String() == stack })) {
 				namespace, name, _ := strings.Cut(id, "/")
 				found[id] = protocol.Finding{Namespace: namespace, Name: name}
 			}

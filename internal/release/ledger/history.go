@@ -23,7 +23,7 @@ func History(entries []Entry) (history []protocol.Past) {
 	var aside []protocol.Past
 	for _, e := range entries {
 		past := protocol.Past{
-			At: e.At, Operation: string(e.Verb), Revision: e.Revision, Source: e.Source, Stack: e.Stack, Commit: e.Origin.Commit,
+			At: e.At, Operation: string(e.Verb), Revision: e.Revision, Source: e.Source, Stack: e.Claim().String(), Commit: e.Origin.Commit,
 			Run: cmp.Or(e.Runs...), OtherTool: len(e.Runs) == 0, Outcome: e.outcome(), Detail: cmp.Or(e.Note, e.Proof.Rejection),
 		}
 		if e.uninstalls() {

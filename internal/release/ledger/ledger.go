@@ -60,8 +60,9 @@ type Entry struct {
 	Vars   map[string]string `json:"vars,omitempty"`
 	Given  []string          `json:"given,omitempty"`
 
-	// Stack is the one that the release has had then, as Claim.String names it.
-	Stack string `json:"stack,omitempty"`
+	// Stack and Environment are those that the release has had then.
+	Stack       string `json:"stack,omitempty"`
+	Environment string `json:"environment,omitempty"`
 	// Note says what was done, for a Verb that makes no revision.
 	Note string `json:"note,omitempty"`
 
@@ -140,6 +141,9 @@ type Party struct {
 	// Now is by the clock of the run's Temporal.
 	Now time.Time
 }
+
+// Claim returns the entry's stack and environment.
+func (e Entry) Claim() record.Claim { return record.Claim{Stack: e.Stack, Environment: e.Environment} }
 
 // Good reports whether the entry has worked, and nothing has spoken against it since.
 func (e Entry) Good() bool { return e.Outcome == Done && e.Proof.Rejection == "" && e.State != Undone }

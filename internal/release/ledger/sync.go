@@ -68,7 +68,8 @@ func entryOf(head record.Head) Entry {
 		Revision: head.Revision, UID: string(head.Meta.UID), From: max(head.Revision-1, 0), Source: mark.Source,
 		Verb: mark.Verb, At: head.Meta.CreationTimestamp.UTC(), Outcome: outcomeOf(head), Undoes: mark.Undoes,
 		Digest: mark.Digest, Chart: mark.Chart, Images: mark.Images, Origin: mark.Origin, Orders: mark.Orders,
-		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted, Automatic: mark.Automatic, Stack: mark.Claim.String(),
+		Proof: mark.Verdicts.Proof, Adopted: mark.Adopted, Automatic: mark.Automatic,
+		Stack: mark.Claim.Stack, Environment: mark.Claim.Environment,
 	}
 	if began := mark.Owner.RunStarted.UTC(); began.Truncate(time.Second).Equal(e.At) {
 		e.At = began // A record's own time has whole seconds.
@@ -171,7 +172,7 @@ func (l *Ledger) followUninstall(head record.Head, me Party) {
 	begun := last.uninstalls() && (last.Outcome == UnderWay || last.Outcome == Done && goes)
 	if goes && !begun {
 		e := Entry{Revision: head.Revision, UID: string(head.Meta.UID), From: head.Revision, Verb: protocol.VerbUninstall}
-		e.At, e.Digest, e.Stack = me.Now.UTC(), Absent, last.Stack
+		e.At, e.Digest, e.Stack, e.Environment = me.Now.UTC(), Absent, last.Stack, last.Environment
 		if head.Mark != nil {
 			e.Runs = []string{mark.Owner.Run}
 			l.Have(Party{Turn: mark.Owner.Turn, Now: me.Now})
@@ -199,7 +200,7 @@ func (l *Ledger) followUninstall(head record.Head, me Party) {
 func (l *Ledger) noteGone(me Party) {
 	if last := l.Last(); !last.uninstalls() {
 		gone := Entry{Revision: last.Revision, UID: last.UID, From: last.Revision, Verb: protocol.VerbUninstall}
-		gone.At, gone.Digest, gone.Stack = me.Now.UTC(), Absent, last.Stack
+		gone.At, gone.Digest, gone.Stack, gone.Environment = me.Now.UTC(), Absent, last.Stack, last.Environment
 		l.Entries = append(l.Entries, gone)
 	}
 	for i, e := range l.Entries {

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/helmflow/helmflow/internal/release/record"
 )
@@ -65,8 +64,7 @@ func (l *Ledger) LastStack() record.Claim {
 		case e.uninstalls() && e.Outcome == Done:
 			return record.Claim{}
 		case e.Stack != "":
-			stack, environment, _ := strings.Cut(e.Stack, " (environment ")
-			return record.Claim{Stack: stack, Environment: strings.TrimSuffix(environment, ")")}
+			return e.Claim()
 		}
 	}
 	return record.Claim{}
