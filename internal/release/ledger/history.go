@@ -14,6 +14,9 @@ const (
 	VerbUnblock protocol.Verb = "unblock"
 )
 
+// applied is the outcome of a change that has worked and stands, while its run goes on or has ended before its last wave.
+const applied = "applied"
+
 // Aside reports whether the entry is of a change that has made no revision.
 func (e Entry) Aside() bool { return e.Verb == VerbCorrect || e.Verb == VerbUnblock }
 
@@ -25,6 +28,9 @@ func History(entries []Entry) (history []protocol.Past) {
 		past := protocol.Past{
 			At: e.At, Operation: string(e.Verb), Revision: e.Revision, Source: e.Source, Stack: e.Claim().String(), Commit: e.Origin.Commit,
 			Run: cmp.Or(e.Runs...), OtherTool: len(e.Runs) == 0, Outcome: e.outcome(), Detail: cmp.Or(e.Note, e.Proof.Rejection),
+		}
+		if past.Outcome == applied {
+			past.Detail = "its run has not succeeded everywhere"
 		}
 		if e.uninstalls() {
 			past.Operation = string(api.OperationUninstall)
@@ -95,7 +101,7 @@ func (e Entry) outcome() string {
 	case e.Proof.Rejection != "":
 		return "rejected"
 	case e.State == Open:
-		return "not final"
+		return applied
 	}
 	return "succeeded"
 }
