@@ -77,4 +77,6 @@ type Shift struct {
 	Name string `json:"name"`
 	From string `json:"from,omitempty"`
 	To   string `json:"to,omitempty"`
+	// NewName is the repository that takes the place of Name, if another does. To is then its tag.
+	NewName string `json:"newName,omitempty"`
 }

@@ -154,6 +154,7 @@ func fewShifts(all []api.Shift) (few []api.Shift) {
 	for _, shift := range all[:min(len(all), most)] {
 		few = append(few, api.Shift{
 			Name: protocol.OneLine(shift.Name, longest), From: protocol.OneLine(shift.From, longest), To: protocol.OneLine(shift.To, longest),
+			NewName: protocol.OneLine(shift.NewName, longest),
 		})
 	}
 	if len(all) > most {

@@ -98,7 +98,7 @@ func (p *planning) listShifts(ctx context.Context, next *record.Body) error {
 	for _, shift := range protocol.Shifts(before, after) {
 		was, is = append(was, p.masker.Apply(shift.From)), append(is, p.masker.Apply(shift.To))
 	}
-	p.found.Images = protocol.Shifts(protocol.Tags(was), protocol.Tags(is))
+	p.found.Images = protocol.ImageShifts(was, is)
 	if p.wanted != nil {
 		p.found.Vars = protocol.Shifts(head.MarkOrEmpty().Made.Vars, p.Spec.Provenance.Vars)
 	}

@@ -54,7 +54,7 @@ func History(entries []Entry) (history []protocol.Past) {
 				past.Operation = string(protocol.VerbInstall)
 			}
 			if e.Chart != "" {
-				past.Images = protocol.Shifts(protocol.Tags(live.Images), protocol.Tags(e.Images))
+				past.Images = protocol.ImageShifts(live.Images, e.Images)
 			}
 			if len(e.Vars) > 0 {
 				past.Vars = protocol.Shifts(live.Vars, e.Vars)

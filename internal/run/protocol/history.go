@@ -70,8 +70,26 @@ func OnRecord(origin api.Origin) api.Origin {
 	return origin
 }
 
-// Tags returns those of each image's repository. An image with none has "latest".
-func Tags(images []string) map[string]string {
+// ImageShifts returns the repositories whose tags differ. Where just one goes and just one comes, those are one shift.
+func ImageShifts(before, after []string) []api.Shift {
+	all := Shifts(tagsOf(before), tagsOf(after))
+	var gone, come []int
+	for i, shift := range all {
+		if shift.To == "" {
+			gone = append(gone, i)
+		} else if shift.From == "" {
+			come = append(come, i)
+		}
+	}
+	if len(gone) != 1 || len(come) != 1 {
+		return all
+	}
+	all[gone[0]].NewName, all[gone[0]].To = all[come[0]].Name, all[come[0]].To
+	return slices.Delete(all, come[0], come[0]+1)
+}
+
+// tagsOf returns those of each image's repository. An image with none has "latest".
+func tagsOf(images []string) map[string]string {
 	tags := map[string]string{}
 	for _, image := range slices.Compact(slices.Sorted(slices.Values(images))) {
 		if image == "" {

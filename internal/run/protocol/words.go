@@ -48,17 +48,8 @@ func DetailOf(c api.Change) string {
 		strings.Join(ShiftsOf(c.Images, c.Vars), ", "), c.Note)
 }
 
-// ShiftsOf reads like "image shop/api 1.4 → 1.5" and "variable tag (none) → 1.5". An image that replaces another is one line.
+// ShiftsOf reads like "image shop/api 1.4 → 1.5" and "variable tag (none) → 1.5".
 func ShiftsOf(images, vars []api.Shift) (lines []string) {
-	if len(images) == 2 {
-		gone, come := images[0], images[1]
-		if gone.From == "" {
-			gone, come = come, gone
-		}
-		if gone.From != "" && gone.To+come.From == "" && come.To != "" {
-			lines, images = []string{fmt.Sprintf("image %s %s → %s %s", gone.Name, gone.From, come.Name, come.To)}, nil
-		}
-	}
 	for i, shift := range slices.Concat(images, vars) {
 		line := "image " + shift.Name
 		if i >= len(images) {
@@ -67,7 +58,7 @@ func ShiftsOf(images, vars []api.Shift) (lines []string) {
 		if shift.From+shift.To == "" {
 			line = "and " + shift.Name
 		} else {
-			line += " " + cmp.Or(shift.From, "(none)") + " → " + cmp.Or(shift.To, "(none)")
+			line += " " + cmp.Or(shift.From, "(none)") + " → " + Joined(" ", shift.NewName, cmp.Or(shift.To, "(none)"))
 		}
 		lines = append(lines, line)
 	}

@@ -23,8 +23,14 @@ func TestAnExcerptKeepsTheEndOfALogAndFitsItsLimit(t *testing.T) {
 }
 
 func TestAnImageThatReplacesAnotherIsOneShift(t *testing.T) {
-	lines := ShiftsOf([]api.Shift{{Name: "crm", To: "2"}, {Name: "app", From: "1"}}, []api.Shift{{Name: "tag", To: "2"}})
-	if got, want := strings.Join(lines, "; "), "image app 1 → crm 2; variable tag (none) → 2"; got != want {
-		t.Errorf("got %q, want %q", got, want)
+	for want, after := range map[string][]string{
+		"image app 1 → crm 2; variable tag (none) → 2":                                             {"crm:2", "db:1"},
+		"image app 1 → crm 2; image db 1 → 3; variable tag (none) → 2":                             {"crm:2", "db:3"},
+		"image app 1 → (none); image crm (none) → 2; image db 1 → (none); variable tag (none) → 2": {"crm:2"},
+	} {
+		lines := ShiftsOf(ImageShifts([]string{"app:1", "db:1"}, after), []api.Shift{{Name: "tag", To: "2"}})
+		if got := strings.Join(lines, "; "); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }
