@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/helmflow/helmflow/internal/report"
 )
 
 const migrationHangs = "web:migration.enabled=true,migration.outcome=hold"
@@ -27,6 +29,17 @@ func TestAnOrderForOneClusterTouchesNoOther(t *testing.T) {
 	s.Run("cancel", one.RunID(), "--cluster", "us").Exits(2).Says("has no cluster")
 	s.Must("cancel", one.RunID(), "--cluster", "eu")
 	s.on["eu"].WantHistory("web", "1:superseded 2:deployed 3:failed")
+
+	listed := func() report.Listed {
+		rows := s.Must("list", "-e", "production", "--cluster", "eu", "-o", "json")
+		return decode[struct{ Releases []report.Listed }](t, rows).Releases[0]
+	}
+	running := listed().Images
+	require.NotEmpty(t, running)
+	s.Finish("hook=web-migrate", true)
+	s.Run("upgrade", "web", "./app", "--cluster", "eu", "--set", "image=does-not-exist", "--wait", "--timeout", "1s").Exits(1)
+	row := listed()
+	require.Equal(t, [][]string{running, {"does-not-exist"}}, [][]string{row.Images, row.FailedImages})
 }
 
 func TestStopHooksSparesALiveMigrationAndFreesARollbackThatWaits(t *testing.T) {

@@ -76,6 +76,8 @@ type Listed struct {
 	Updated    time.Time         `json:"updated,omitzero"`
 	Run        string            `json:"run,omitempty"`
 	Origin     api.Origin        `json:"origin,omitzero"`
+	// FailedImages are as in protocol.Listing.
+	FailedImages []string `json:"failedImages,omitempty"`
 	// TestsFailed says that the revision has failed its chart's tests, whatever its status.
 	TestsFailed bool `json:"testsFailed,omitempty"`
 	// Verified says that it has passed a soak, and Rejection why it has failed one.
@@ -94,7 +96,7 @@ func NewListed(stack, environment string, f protocol.Finding) Listed {
 	} else if l != nil {
 		row.Status, row.Chart, row.Version, row.AppVersion, row.Digest = l.Status, l.Chart, l.Version, l.AppVersion, cmp.Or(l.Made.Archive, l.Made.Content)
 		row.Images, row.Vars, row.Updated, row.Run, row.Origin, row.TestsFailed = l.Images, l.Made.Vars, l.Updated, l.Run, l.Origin, l.TestsFailed
-		row.Rejection = l.Proof.Rejection
+		row.Rejection, row.FailedImages = l.Proof.Rejection, l.FailedImages
 		row.Verified = (l.Proof.Own || l.Proof.Wave) && row.Rejection == ""
 		if f.Stack != "" && (f.Stack != stack || l.Environment != environment) {
 			row.Owner = joinSet("/", f.Stack, l.Environment)
@@ -124,7 +126,8 @@ func List(w io.Writer, rows []Listed) error {
 		if held.add(row.name(), row.Freeze); row.Freeze != nil {
 			row.Status += ", frozen"
 		}
-		t = append(t, row.cells(row.Status, revision, joinSet("-", row.Chart, row.Version), updated, row.Origin.Actor, row.Owner, assignments(row.Vars), fewOf(row.Images)))
+		chart, images := joinSet("-", row.Chart, row.Version), joinSet("; ", fewOf(row.Images), labelled("failed: ", fewOf(row.FailedImages)))
+		t = append(t, row.cells(row.Status, revision, chart, updated, row.Origin.Actor, row.Owner, assignments(row.Vars), images))
 	}
 	if err := writeTable(w, t, "No releases.\n", problems); err != nil || held == nil {
 		return err

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"helm.sh/helm/v3/pkg/release"
+
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -48,19 +50,40 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	}
 	chart := body.ChartMetadata()
 	listing.Chart, listing.Version, listing.AppVersion, listing.Updated = chart.Name, chart.Version, chart.AppVersion, body.Info.LastDeployed.Time
-	listing.Images = body.Images()
+	listing.Images, err = s.images(ctx, head)
+	if err != nil || head.Status != release.StatusFailed {
+		return finding, err
+	}
+	tried := listing.Images
+	deployed, _ := history.Deployed()
+	listing.Images, err = s.images(ctx, deployed)
+	listing.FailedImages = slices.DeleteFunc(tried, func(image string) bool { return slices.Contains(listing.Images, image) })
+	return finding, err
+}
+
+// images returns a revision's, masked. It has none for revision 0, or for a corrupt record.
+func (s *Inspection) images(ctx context.Context, head record.Head) ([]string, error) {
+	if head.Revision == 0 {
+		return nil, nil
+	}
+	body, err := s.Body(ctx, head)
+	if errors.Is(err, record.ErrCorrupt) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	images := body.Images()
 	// Another tool's record would have every value masked, and whoever may see its pods sees its images.
-	if len(mark.SecretPaths) > 0 {
+	if len(head.MarkOrEmpty().SecretPaths) > 0 {
 		masker, err := s.diffMasker(ctx, nil, record.History{head})
 		if err != nil {
-			return finding, err
+			return nil, err
 		}
-		for i, image := range listing.Images {
-			listing.Images[i] = masker.Apply(image)
+		for i, image := range images {
+			images[i] = masker.Apply(image)
 		}
 	}
-	listing.Images = slices.Compact(slices.Sorted(slices.Values(listing.Images)))
-	return finding, nil
+	return slices.Compact(slices.Sorted(slices.Values(images))), nil
 }
 
 func (s *Inspection) versions(ctx context.Context) (protocol.Finding, error) {

@@ -28,6 +28,8 @@ type Listing struct {
 	AppVersion string    `json:"appVersion,omitempty"`
 	Images     []string  `json:"images,omitempty"`
 	Updated    time.Time `json:"updated,omitzero"`
+	// FailedImages are those that only the newest revision has, if that has failed. Images are then the deployed one's.
+	FailedImages []string `json:"failedImages,omitempty"`
 	// The rest is known only of a revision that helmflow has written last.
 	Run         string     `json:"run,omitempty"`
 	Origin      api.Origin `json:"origin,omitzero"`
