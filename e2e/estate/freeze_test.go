@@ -222,6 +222,7 @@ func TestANamespaceIsListedAndFrozenWithNoStackFile(t *testing.T) {
 	s.Stack("defaults: {chart: ./app}\nreleases: [{name: web}, {name: db, namespace: " + other + "}]")
 	s.Must("deploy")
 	bare.Run("list").Exits(2).Says("-A")
+	bare.Run("list", "-n", "eu:shop").Exits(2).Says(`"eu:shop" is not a namespace`)
 	bare.Must("list", "-n", s.Namespace).Says("/web").NeverSays("/db")
 	bare.Run("freeze", "-n", "absent", "--reason", "a typo").Exits(1).Says("does not exist")
 	bare.Must("freeze", "-n", s.Namespace, "--reason", "a restore").Says("/web: frozen").NeverSays("/db")

@@ -85,7 +85,7 @@ func (o *historyOptions) do(ctx context.Context, a *app, release string, inStack
 	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
 		// A stack's history goes on to those that it has pruned.
 		if inStack && len(o.stack.Selectors) == 0 {
-			if err := s.AddKnown(ctx, stack, protocol.QuestionKnown); err != nil {
+			if err := s.AddKnown(ctx, stack, protocol.QuestionKnown, ""); err != nil {
 				return nil, err
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/report"
@@ -46,9 +47,11 @@ func impliesWhole(cmd *cobra.Command, t *targetFlags, whole *bool) error {
 	if t.kube.namespace == "" {
 		return control.Inputf("there is no %s here: name a stack file with -f, a namespace with -n, or the whole cluster with -A", stackfile.DefaultPath)
 	}
+	if len(validation.IsDNS1123Label(t.kube.namespace)) > 0 {
+		return control.Inputf("%q is not a namespace: use at most 63 lower-case letters, digits and '-'", t.kube.namespace)
+	}
 	*whole = true
-	_, err = releaseArgument(t.kube.namespace+"/any", new(targetFlags))
-	return err
+	return nil
 }
 
 // wholeCluster returns the stack of all that a cluster answers to a question, or with -n of that namespace's part.
@@ -58,15 +61,7 @@ func (s *session) wholeCluster(ctx context.Context, t *targetFlags, question pro
 		return nil, err
 	}
 	stack := &control.Stack{Target: cluster}
-	only := t.kube.namespace
-	if only == "" {
-		return stack, s.AddKnown(ctx, stack, question)
-	}
-	stack.Namespaces = []string{only}
-	err = s.AddKnown(ctx, stack, question)
-	stack.Namespaces = []string{only}
-	stack.Releases = slices.DeleteFunc(stack.Releases, func(r api.Release) bool { return r.Namespace != only && r.RecordNamespace() != only })
-	return stack, err
+	return stack, s.AddKnown(ctx, stack, question, t.kube.namespace)
 }
 
 // load reads the structure of each environment to look at.

@@ -42,12 +42,8 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 			return inspect.Owned(ctx, b.Engine, in.Call, namespacesOf(releases), releases)
 		}))
 	case protocol.QuestionInstalled, protocol.QuestionKnown:
-		namespaces := namespacesOf(releases)
-		if len(releases) == 0 {
-			namespaces = in.Besides
-		}
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
-			return inspect.Known(ctx, b.Engine, in.Call, namespaces, in.Question == protocol.QuestionKnown)
+			return inspect.Known(ctx, b.Engine, in, namespacesOf(releases))
 		}))
 	case protocol.QuestionVet:
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {

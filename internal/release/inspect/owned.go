@@ -84,19 +84,17 @@ func named(newest record.Head) protocol.Finding {
 	return finding
 }
 
-// Known answers protocol.QuestionInstalled, and with gone protocol.QuestionKnown.
-func Known(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces []string, gone bool) (known []protocol.Finding, _ error) {
+// Known answers protocol.QuestionInstalled and protocol.QuestionKnown. namespaces are as in Owned. For a single namespace it reads
+// only that one's ledgers, but still lists all records: a release's may lie in another.
+func Known(ctx context.Context, e *engine.Engine, in protocol.InspectInput, namespaces []string) (known []protocol.Finding, _ error) {
 	ctx = kube.ReadOnly(ctx)
-	cluster, err := e.Cluster(call.Context)
+	cluster, err := e.Cluster(in.Call.Context)
 	if err != nil {
 		return nil, err
 	}
-	stack, found := record.Claim{Stack: call.Run.Stack, Environment: call.Run.Environment}.String(), map[string]protocol.Finding{}
-	err = everywhere(cluster, namespaces, func(namespace string) error {
-		histories, err := record.All(ctx, cluster, e.Driver, namespace)
-		if err != nil {
-			return err
-		}
+	stack := record.Claim{Stack: in.Call.Run.Stack, Environment: in.Call.Run.Environment}.String()
+	gone, found := in.Question == protocol.QuestionKnown, map[string]protocol.Finding{}
+	readLedgers := func(namespace string) error {
 		books, frozen, err := lease.Ledgers(ctx, cluster, namespace, freeze.Board)
 		for _, namespace := range frozen {
 			found[namespace] = protocol.Finding{Namespace: namespace}
@@ -107,10 +105,24 @@ func Known(ctx context.Context, e *engine.Engine, call protocol.Call, namespaces
 				found[id] = protocol.Finding{Namespace: namespace, Name: name}
 			}
 		}
+		return err
+	}
+	if in.Namespace != "" {
+		namespaces, err = []string{in.Namespace}, readLedgers(in.Namespace)
+	} else {
+		err = everywhere(cluster, namespaces, readLedgers)
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = everywhere(cluster, namespaces, func(namespace string) error {
+		histories, err := record.All(ctx, cluster, e.Driver, namespace)
 		for id, history := range histories {
+			release := named(history.Newest())
 			_, had := found[id]
-			if had || (gone || len(history.SinceUninstall()) > 0) && (stack == "" || history.Claim().String() == stack) {
-				found[id] = named(history.Newest())
+			within := slices.Contains([]string{"", release.Namespace, history.Newest().Meta.Namespace}, in.Namespace)
+			if had || within && (gone || len(history.SinceUninstall()) > 0) && (stack == "" || history.Claim().String() == stack) {
+				found[id] = release
 			}
 		}
 		return err

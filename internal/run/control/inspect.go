@@ -135,9 +135,9 @@ func (c *Client) AddOrphans(ctx context.Context, stack *Stack) error {
 	return nil
 }
 
-// AddKnown adds the releases that the cluster has answered to QuestionInstalled or QuestionKnown.
-func (c *Client) AddKnown(ctx context.Context, stack *Stack, question protocol.Question) error {
-	known, err := c.Inspect(ctx, stack.Names(), question)
+// AddKnown adds the releases that the cluster has answered to QuestionInstalled or QuestionKnown: all, or those of a namespace.
+func (c *Client) AddKnown(ctx context.Context, stack *Stack, question protocol.Question, namespace string) error {
+	known, err := c.Ask(ctx, stack.Names(), question, protocol.Terms{Namespace: namespace})
 	listed := map[string]bool{}
 	for _, release := range stack.Releases {
 		listed[release.RecordNamespace()+"/"+release.Name] = true

@@ -89,6 +89,8 @@ type Terms struct {
 	// Freeze is the one to set, or says who lifts one. Selection names the chosen releases, and is empty for the whole stack.
 	Freeze    *Freeze `json:"freeze,omitempty"`
 	Selection string  `json:"selection,omitempty"`
+	// Namespace narrows QuestionInstalled and QuestionKnown to the releases that have their objects or their records there.
+	Namespace string `json:"namespace,omitempty"`
 	// Besides is as in StackInput.
 	Besides []string `json:"besides,omitempty"`
 }
