@@ -87,7 +87,7 @@ func (o *remediateOptions) do(ctx context.Context, a *app, target string) error 
 		undoable := to.release.Cluster != "" && o.signal.Action == api.ActionSkip
 		if to.release.Phase.Final() && to.signal.Cluster == to.release.Cluster && !undoable {
 			const ended = "%s has already ended %s in that run; to repair it: helmflow remediate %s --action %s"
-			return control.Inputf(ended, to.release.ID(), to.release.Phase, to.address(target), o.signal.Action)
+			return control.Inputf(ended, to.release.ID(), to.release.Phase, cmp.Or(to.address, target), o.signal.Action)
 		}
 		if err := a.order(ctx, &result, to.run, to.signal); err != nil {
 			return err

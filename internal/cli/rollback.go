@@ -98,7 +98,11 @@ func (o *rollbackOptions) request(ctx context.Context, s *session, args []string
 		if err != nil {
 			return control.Request{}, err
 		}
-		cluster, err := o.target.clusterIn(ctx, run, false)
+		stacks, err := stacksIn(ctx, run)
+		if err != nil {
+			return control.Request{}, err
+		}
+		cluster, err := o.target.clusterIn(run.ID, stacks, false)
 		if err != nil {
 			return control.Request{}, err
 		}

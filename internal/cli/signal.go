@@ -38,16 +38,8 @@ type addressee struct {
 	signal api.Signal
 	// release is where the addressed release stands, if there is one.
 	release api.ReleaseStatus
-	// cluster is the release's.
-	cluster protocol.Cluster
-}
-
-// address names the release to any command, or is what the user has named if there is none.
-func (to addressee) address(named string) string {
-	if to.release.Name == "" {
-		return named
-	}
-	return to.cluster.Address(api.Release{Namespace: to.release.Namespace, Name: to.release.Name})
+	// address names that release to any command. It is set only where a run was named.
+	address string
 }
 
 // String names what the signal is for.
@@ -88,7 +80,7 @@ func (f *signalFlags) addressees(ctx context.Context, s *session, target string)
 		}
 		signal := f.payload()
 		signal.Release, signal.Cluster = e.Release.ID(), e.Release.Cluster
-		all = append(all, addressee{e.Run, signal, e.Release, e.Cluster})
+		all = append(all, addressee{run: e.Run, signal: signal, release: e.Release})
 	}
 	return all, err
 }
@@ -104,7 +96,11 @@ func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, 
 	if err != nil || status.Phase.Final() {
 		return to, err
 	}
-	named, err := f.target.clusterIn(ctx, run, len(status.Clusters) > 0)
+	stacks, err := stacksIn(ctx, run)
+	if err != nil {
+		return to, err
+	}
+	named, err := f.target.clusterIn(run.ID, stacks, len(status.Clusters) > 0)
 	if err != nil {
 		return to, err
 	} else if len(status.Clusters) > 0 {
@@ -124,38 +120,42 @@ func (f *signalFlags) within(ctx context.Context, run *control.Run) (addressee, 
 		return to, control.Inputf("the run %s has no release %q, or several; write NAMESPACE/NAME", run.ID, to.signal.Release)
 	}
 	to.signal.Release, to.release = matches[0].ID(), matches[0]
-	waves, err := run.Stacks(ctx)
-	for _, wave := range waves {
-		for _, stack := range wave.Stacks {
-			if stack.Cluster.Name == cmp.Or(to.release.Cluster, stack.Cluster.Name) {
-				to.cluster = stack.Cluster
-			}
+	for _, stack := range stacks {
+		at := slices.IndexFunc(stack.Nodes, func(node protocol.Node) bool { return node.ID == to.release.ID() })
+		if at >= 0 && stack.Cluster.Name == cmp.Or(to.release.Cluster, stack.Cluster.Name) {
+			to.address = stack.Cluster.Address(stack.Nodes[at].Release())
 		}
 	}
-	return to, err
+	return to, nil
+}
+
+// stacksIn returns those of all the run's waves.
+func stacksIn(ctx context.Context, run *control.Run) (stacks []protocol.StackInput, _ error) {
+	waves, err := run.Stacks(ctx)
+	for _, wave := range waves {
+		stacks = append(stacks, wave.Stacks...)
+	}
+	return stacks, err
 }
 
 // clusterIn returns the run's name for the cluster that the command names, if it names one. A default from the settings
 // counts only for a rollout.
-func (t *targetFlags) clusterIn(ctx context.Context, run *control.Run, rollout bool) (string, error) {
+func (t *targetFlags) clusterIn(run string, stacks []protocol.StackInput, rollout bool) (string, error) {
 	if t.cluster == "" || !rollout && !t.prefixed && !t.flagged() {
 		return "", nil
 	}
-	waves, err := run.Stacks(ctx)
 	var byContext []string
-	for _, wave := range waves {
-		for _, stack := range wave.Stacks {
-			if stack.Cluster.Name == t.cluster {
-				return t.cluster, nil
-			} else if stack.Cluster.Context == t.cluster {
-				byContext = append(byContext, stack.Cluster.Name)
-			}
+	for _, stack := range stacks {
+		if stack.Cluster.Name == t.cluster {
+			return t.cluster, nil
+		} else if stack.Cluster.Context == t.cluster {
+			byContext = append(byContext, stack.Cluster.Name)
 		}
 	}
 	if len(byContext) == 1 {
 		return byContext[0], nil
 	}
-	return "", cmp.Or(err, control.Inputf("the run %s has no cluster %q", run.ID, t.cluster))
+	return "", control.Inputf("the run %s has no cluster %q", run, t.cluster)
 }
 
 // sent is what -o json prints of a signal that was delivered.
