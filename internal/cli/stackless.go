@@ -54,16 +54,9 @@ func (s *session) target(ctx context.Context, t *targetFlags) (protocol.Cluster,
 	if !s.local || t.cluster == "" {
 		return cluster, err
 	}
-	contexts := s.ContextsOf(ctx, t.cluster)
+	contexts := append(s.ContextsOf(ctx, t.cluster), stackfile.Contexts(stackfile.Options{}, t.cluster)...)
 	if err == nil {
 		contexts = append(contexts, t.cluster)
-	}
-	for _, environment := range stackfile.Environments(stackfile.Options{}) {
-		for _, entry := range cmp.Or(nearby(ctx, stackfile.Options{Environment: environment}), &stackfile.Resolved{}).Clusters {
-			if entry.Name == t.cluster {
-				contexts = append(contexts, cmp.Or(entry.KubeContext, entry.Name))
-			}
-		}
 	}
 	switch contexts = slices.Compact(slices.Sorted(slices.Values(contexts))); len(contexts) {
 	case 0:

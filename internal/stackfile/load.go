@@ -172,10 +172,27 @@ func Environments(options Options) []string { return keysOf(options, "environmen
 // Variables is Environments for the variables that the stack declares.
 func Variables(options Options) []string { return keysOf(options, "vars") }
 
-func keysOf(options Options, field string) (names []string) {
+// Contexts is Environments for the kubeconfig contexts that they have for a cluster's name.
+func Contexts(options Options, name string) (contexts []string) {
+	for _, environment := range rootEntries(options, "environments") {
+		clusters := yamlfile.Get(environment.Value, "clusters")
+		for i := 0; clusters != nil && i < len(clusters.Content); i++ {
+			if yamlfile.Text(clusters.Content[i], "name") == name {
+				contexts = append(contexts, cmp.Or(yamlfile.Text(clusters.Content[i], "kubeContext"), name))
+			}
+		}
+	}
+	return contexts
+}
+
+func rootEntries(options Options, field string) []yamlfile.Entry {
 	l := &loader{Options: options, reported: map[Fault]bool{}}
 	l.Path = cmp.Or(l.Path, DefaultPath)
-	for _, entry := range yamlfile.Entries(yamlfile.Get(l.readRoot(), field)) {
+	return yamlfile.Entries(yamlfile.Get(l.readRoot(), field))
+}
+
+func keysOf(options Options, field string) (names []string) {
+	for _, entry := range rootEntries(options, field) {
 		names = append(names, entry.Key.Value)
 	}
 	return names
