@@ -144,7 +144,7 @@ func TestRemediateRepairsAStuckReleaseWithNoRunAndNoStackFile(t *testing.T) {
 
 	// A new revision waits for the migration, and at its timeout says how to replace it.
 	one(e, "timeout: 2s, values: [{message: three}]")
-	e.Run("deploy").Exits(1).Says("still running", "helmflow remediate test:"+app+" --action stop-hooks")
+	e.Run("deploy").Exits(1).Says("still running", "helmflow remediate "+app+" --kube-context test --action stop-hooks")
 	e.WantHistory("app", "1:deployed 2:failed")
 	e.WantDid("delete", "jobs", 0)
 

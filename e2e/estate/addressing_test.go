@@ -72,14 +72,34 @@ func TestAnAlertsAdviceWorksOnAnotherMachineAndFindsTheRunByTheRecordsNamespace(
 	s.Stack(`notify: [{events: [paused], slack: {urlEnv: SLACK}}]
 releases: [{name: web, chart: ./app, storageNamespace: ` + s.Namespace + `-records, onInstallFailure: pause}]
 environments: {production: {clusters: [{name: prod-us, kubeContext: us}]}}`)
+	web := s.Namespace + "/web"
 	deploy := s.Start("deploy", "-e", "production", "--set", "web:migration.enabled=true,migration.outcome=fail")
 	deploy.Await("web: paused")
 	s.Eventually("Slack is told", func() bool { return len(to.Got("slack")) > 0 })
 	alert, onCall := to.Got("slack")[0].Text, *s
-	onCall.Env = s.NewMachine()
+	onCall.Env = s.NewMachine().With("HELMFLOW_CLUSTER=eu")
 	onCall.paste(alert, "Next:").Exits(0).Says("Job/web-migrate failed")
+	s.Run("cancel", "us:"+web).Exits(2).Says("the context us is the cluster prod-us")
 	s.paste(deploy.Await(`(to try again: helmflow .*--action) retry`)+" skip", "to try again:").Exits(0)
 	deploy.Wait().Exits(0)
+
+	// The name that tables print has the namespace of the objects.
+	printed := "prod-us:" + web
+	s.Must("deploy", "-e", "production").Says(web)
+	s.Must("deploy", "-e", "production", "--set", "web:message=two")
+	s.Must("status", printed).Says("superseded")
+	s.Must("logs", printed, "--revision", "1").Says("Job/web-migrate")
+	s.Must("freeze", printed, "--reason", "a sale")
+	s.Run("deploy", "-e", "production").Exits(3)
+	s.Must("rollback", printed)
+	require.Equal(t, "hello", s.on["us"].Message("web"))
+	s.Must("history", printed).Says("rollback 3 → 4")
+
+	// With no checkout, us: could be what another stack file has printed for another context.
+	onCall.Dir = t.TempDir()
+	refused := onCall.Run("rollback", "us:"+web).Exits(2).Says("the context us is the cluster prod-us")
+	onCall.paste(refused.Stderr, "as in:").Exits(0).Says("Rollback to 2")
+	onCall.Must("list", "-n", s.Namespace, "--cluster", "us").Says(web)
 }
 
 func TestAClusterWithNoWorkerCanBeSkippedAndABareActionIsRefusedForAll(t *testing.T) {

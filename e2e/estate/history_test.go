@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 // told returns a history, the oldest first, as in "upgrade db 2 by ada: why".
@@ -128,4 +130,7 @@ func TestHistorySaysWhereItHasNoRecord(t *testing.T) {
 	s.Stack("releases: [{name: web, chart: ./app, namespace: gone}]")
 	s.Must("history", "--since", "1h").Says("No history is on record there for gone/web").NeverSays("Nothing has changed")
 	s.Run("history", "gone/web", "--since", "1h").Exits(2).Says("no history of a release gone/web")
+
+	s.fail("eu", faultproxy.LeaderChanged())
+	s.Start("history").WaitFor(25 * time.Second).Exits(4) // Other questions are retried for 30 s.
 }

@@ -239,7 +239,7 @@ func TestARollbackIsToldAfterHelmAndOnASlowCluster(t *testing.T) {
 	s.Proxy.Intercept(func(faultproxy.Request) faultproxy.Fault {
 		return faultproxy.Reject(metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: "forbidden"})
 	})
-	s.Run("rollback", web).Says("a notification may be missing")
+	s.Run("rollback", s.Namespace+"/web", "--cluster", "eu").Says("a notification may be missing")
 }
 
 func TestARollbackToTheNewestRevisionLeavesItsCommitGreen(t *testing.T) {

@@ -40,7 +40,7 @@ environments: {prod: {clusters: [{name: prod-us, kubeContext: us}, {name: prod-e
 	s.paste(blocked.Stdout, "before you run this again:").Exits(0)
 	us.WantHistory("orders", "1:deployed 2:failed")
 	us.WantDid("create", "jobs", 1)
-	s.Must("rollback", "us:"+s.Namespace+"/orders", "--dry-run").Says("Job/orders-migrate of revision 2 has run")
+	s.Must("rollback", "prod-us:"+s.Namespace+"/orders", "--dry-run").Says("Job/orders-migrate of revision 2 has run")
 	s.Must("deploy", "-e", "prod")
 
 	// What a table prints is a name to every command, also without the stack file.

@@ -12,7 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/stackfile"
 )
 
-// homeTime bounds the wait of a command for a cluster to say who is to be told of it.
+// homeTime bounds the wait of a command for a slow cluster to say who is to be told of it.
 const homeTime = 15 * time.Second
 
 func (s *session) notify(receivers []api.Receiver, about *protocol.About) control.Notify {
@@ -59,13 +59,20 @@ func (a *app) audiences(ctx context.Context, s *session, stack *control.Stack) (
 
 // homes asks whose the releases are, and warns if that stays unknown.
 func (a *app) homes(ctx context.Context, s *session, stack *control.Stack) []protocol.Finding {
-	soon, cancel := context.WithTimeout(ctx, homeTime)
-	defer cancel()
-	findings, err := s.Inspect(soon, stack.Names(), protocol.QuestionHome)
-	if (err != nil || slices.ContainsFunc(findings, protocol.Finding.Failed)) && ctx.Err() == nil {
+	findings := stack.Homes
+	if findings == nil {
+		findings, _ = s.askSoon(ctx, stack, protocol.QuestionHome)
+	}
+	if (len(findings) < len(stack.Releases) || slices.ContainsFunc(findings, protocol.Finding.Failed)) && ctx.Err() == nil {
 		a.sayf("Warning: the cluster has not said who is to be told of this, so a notification may be missing")
 	}
 	return findings
+}
+
+func (s *session) askSoon(ctx context.Context, stack *control.Stack, question protocol.Question) ([]protocol.Finding, error) {
+	ctx, cancel := context.WithTimeout(ctx, homeTime)
+	defer cancel()
+	return s.Inspect(ctx, stack.Names(), question)
 }
 
 // addAudience has a run with no stack file tell the receivers of its releases' stack. With takesBack, the commit that has

@@ -142,6 +142,9 @@ func (o *freezeOptions) stacks(ctx context.Context, s *session, question protoco
 		return nil, err
 	}
 	stack := &control.Stack{Target: cluster, Stack: resolved.Clusters[0].Stack}
+	if err := s.locate(ctx, stack, &o.target); err != nil {
+		return nil, err
+	}
 	return []*control.Stack{stack}, s.wantInstalled(ctx, stack, question)
 }
 
@@ -160,7 +163,7 @@ func (s *session) wantInstalled(ctx context.Context, stack *control.Stack, quest
 	findings, err := s.Inspect(ctx, stack.Names(), protocol.QuestionStatus)
 	for _, f := range findings {
 		if f.Revision == 0 && !f.Failed() && (f.Freeze == nil || question == protocol.QuestionFreeze) {
-			return control.Inputf("there is no release %s in the namespace %s; choose one that is yet to come, or has a storageNamespace, from its stack file with -l", f.Name, f.Namespace)
+			return control.Inputf("there is no release %s in the namespace %s; choose one that is yet to come from its stack file with -l", f.Name, f.Namespace)
 		}
 	}
 	return err

@@ -78,6 +78,9 @@ func (f *signalFlags) addressees(ctx context.Context, s *session, target string)
 		if e.Cluster.ID != open[0].Cluster.ID {
 			return nil, control.Inputf("runs are working on %s in %s and in %s; pick one with --cluster", release.ID(), open[0].Cluster.Name, e.Cluster.Name)
 		}
+		if f.target.mistakes(e.Cluster, e.Cluster.Name) {
+			return nil, otherCluster(e.Cluster, e.Cluster.Name, release)
+		}
 		signal := f.payload()
 		signal.Release, signal.Cluster = e.Release.ID(), e.Release.Cluster
 		all = append(all, addressee{run: e.Run, signal: signal, release: e.Release})

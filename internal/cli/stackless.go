@@ -50,6 +50,9 @@ func releaseArgument(text string, t *targetFlags) (api.Release, error) {
 // target resolves the one cluster of a command that has no stack file. In local mode, tables name a cluster as its
 // environment does, which need not be the name of its context.
 func (s *session) target(ctx context.Context, t *targetFlags) (protocol.Cluster, error) {
+	if t.kube.context != "" && !t.prefixed && !t.flagged() {
+		t.cluster = "" // The flag wins over the setting.
+	}
 	cluster, err := s.Cluster(t.cluster, "")
 	if !s.local || t.cluster == "" {
 		return cluster, err
@@ -85,7 +88,45 @@ func (s *session) only(ctx context.Context, argument string, t *targetFlags) (*c
 		return nil, err
 	}
 	cluster, err := s.target(ctx, t)
-	return &control.Stack{Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}}, err
+	if err != nil {
+		return nil, err
+	}
+	stack := &control.Stack{Target: cluster, Stack: api.Stack{Releases: []api.Release{release}}}
+	return stack, s.locate(ctx, stack, t)
+}
+
+// locate gives releases that a person has named both their namespaces, and refuses those of another cluster. If the cluster
+// does not answer, the names stand as they are, unless their CLUSTER: is in doubt.
+func (s *session) locate(ctx context.Context, stack *control.Stack, t *targetFlags) error {
+	findings, err := s.askSoon(ctx, stack, protocol.QuestionFind)
+	stack.Homes = append([]protocol.Finding{}, findings...)
+	for i, found := range findings {
+		err = cmp.Or(err, control.FindingError(found))
+		release := &stack.Releases[i]
+		release.Namespace, release.StorageNamespace = found.Namespace, found.StorageNamespace
+		if found.Home != nil && t.mistakes(stack.Target, found.Home.Cluster) {
+			return otherCluster(stack.Target, found.Home.Cluster, *release)
+		}
+	}
+	if !t.tookContext(stack.Target) {
+		return nil
+	}
+	return err
+}
+
+// tookContext reports whether a CLUSTER: has led to the context of that name, which a stack file may have meant for another.
+func (t *targetFlags) tookContext(cluster protocol.Cluster) bool {
+	return t.prefixed && cluster.Context == t.cluster
+}
+
+// mistakes reports whether such a context holds a release whose stack has another name for it.
+func (t *targetFlags) mistakes(cluster protocol.Cluster, name string) bool {
+	return t.tookContext(cluster) && name != "" && name != t.cluster
+}
+
+func otherCluster(cluster protocol.Cluster, name string, release api.Release) error {
+	const other = "the context %s is the cluster %s to %s, so %[1]s: may mean another; choose the context, as in: helmflow status %[4]s"
+	return control.Inputf(other, cluster.Context, name, release.ID(), cluster.Address(release))
 }
 
 // single returns the request to do an operation to one release, with no stack file.

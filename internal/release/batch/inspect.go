@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
@@ -21,6 +22,9 @@ const (
 
 // Answer answers for a page of the bundle's releases, sealed to the asker.
 func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page protocol.InspectPage, err error) {
+	if in.Question.Patience() > 0 {
+		b.GiveUp = time.Now().Add(in.Question.Patience())
+	}
 	loaded, err := b.bundle(ctx, in.Call)
 	if err != nil {
 		return page, err
@@ -45,6 +49,8 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
 			return inspect.Known(ctx, b.Engine, in, namespacesOf(releases))
 		}))
+	case protocol.QuestionFind:
+		return whole(b.find(ctx, in.Call, releases))
 	case protocol.QuestionVet:
 		return whole(Persist(ctx, b, func() ([]protocol.Finding, error) {
 			found, err := b.Vet(ctx, in.Call)
@@ -88,6 +94,24 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 
 func (b *Batch) bundle(ctx context.Context, call protocol.Call) (*bundle.Bundle, error) {
 	return Persist(ctx, b, func() (*bundle.Bundle, error) { return b.Engine.Bundles.Load(ctx, call.Bundle) })
+}
+
+// find answers protocol.QuestionFind.
+func (b *Batch) find(ctx context.Context, call protocol.Call, names []api.Release) ([]protocol.Finding, error) {
+	releases := make([]api.Release, len(names))
+	err := kube.Each(len(names), func(i int) (err error) {
+		releases[i], err = Persist(ctx, b, func() (api.Release, error) { return inspect.Locate(ctx, b.Engine, call, names[i]) })
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	call.Bundle = "" // It has only the names.
+	findings := b.ask(ctx, call, releases, protocol.QuestionHome, protocol.Terms{})
+	for i := range findings {
+		findings[i].StorageNamespace = releases[i].StorageNamespace
+	}
+	return findings, nil
 }
 
 // abridged leaves out first the diffs and then everything, so that a finding fits a payload.

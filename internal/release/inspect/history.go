@@ -129,7 +129,7 @@ func (s *Inspection) home(ctx context.Context) (protocol.Finding, error) {
 	if claim.Stack == "" {
 		return finding, nil
 	}
-	finding.Home = &protocol.Home{About: protocol.About{Stack: claim.Stack, Environment: claim.Environment}}
+	finding.Home = &protocol.Home{About: protocol.About{Stack: claim.Stack, Environment: claim.Environment}, Cluster: claim.Cluster}
 	if last := books.Last(); last.Verb != protocol.VerbRollback {
 		finding.Home.Commit = last.Origin.Commit
 	}

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -82,6 +83,36 @@ func named(newest record.Head) protocol.Finding {
 		finding.Namespace, finding.StorageNamespace = claim.Namespace, newest.Meta.Namespace
 	}
 	return finding
+}
+
+// Locate returns the release that has its records in the namespace of a name, or else the one that has its objects there.
+// If it finds neither, or several, it returns the name.
+func Locate(ctx context.Context, e *engine.Engine, call protocol.Call, name api.Release) (api.Release, error) {
+	ctx = kube.ReadOnly(ctx)
+	cluster, err := e.Cluster(call.Context)
+	if err != nil {
+		return name, err
+	}
+	var found []api.Release
+	search := func(namespace string) error {
+		histories, err := record.All(ctx, cluster, e.Driver, namespace, name.Name)
+		for _, history := range histories {
+			records := history.Newest().Meta.Namespace
+			objects := cmp.Or(history.Claim().Namespace, history.Newest().MarkOrEmpty().Claim.Namespace, records)
+			if records == name.Namespace || objects == name.Namespace {
+				found = append(found, api.Release{Name: name.Name, Namespace: objects, StorageNamespace: records})
+			}
+		}
+		return err
+	}
+	err = search(name.Namespace)
+	if err == nil && found == nil {
+		err = everywhere(cluster, []string{name.Namespace}, search)
+	}
+	if len(found) != 1 || found[0].Namespace == found[0].StorageNamespace {
+		return name, err
+	}
+	return found[0], err
 }
 
 // Known answers protocol.QuestionInstalled and protocol.QuestionKnown. namespaces are as in Owned. For a single namespace it reads

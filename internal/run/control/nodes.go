@@ -28,6 +28,8 @@ type Stack struct {
 	Adopters, Purges bool
 	// Mended names rejected sets that are mended on clusters which the request does not go to.
 	Mended []string
+	// Homes has the answers to protocol.QuestionFind, once that has been asked. It is empty if there were none.
+	Homes []protocol.Finding
 	// outage is set once the cluster has been found out of reach, so that it is waited for only once.
 	outage error
 	// contact is the first request to the cluster's workers, and late says that the outage is only that they have yet to answer it.

@@ -50,6 +50,9 @@ const (
 	QuestionDiff    Question = "diff"
 	// QuestionHome asks whose the release is, and who is to hear of its changes.
 	QuestionHome Question = "home"
+	// QuestionFind is QuestionHome for a name that may have the namespace of the release's objects, or that of its records.
+	// The finding has both.
+	QuestionFind Question = "find"
 	// QuestionAbandoned asks which claims and namespaces a destroy leaves, and QuestionPurge deletes them.
 	QuestionAbandoned Question = "abandoned"
 	QuestionPurge     Question = "purge"
@@ -57,6 +60,17 @@ const (
 	QuestionFreeze   Question = "freeze"
 	QuestionUnfreeze Question = "unfreeze"
 )
+
+// Patience returns how long the question is retried in an outage, or zero if it is for as long as Inspect says.
+func (q Question) Patience() time.Duration {
+	switch q {
+	case QuestionHome, QuestionFind:
+		return 2 * time.Second // A command's own work is still to come.
+	case QuestionKnown, QuestionHistory, QuestionDiff:
+		return brief.Limit
+	}
+	return 0
+}
 
 // FormatRecorded marks, for QuestionCompare, a layer without content. It stands for what the revision has at its
 // TargetPath, or without one for all of the revision's values.

@@ -28,6 +28,8 @@ type Audience struct {
 type Home struct {
 	About
 	Receivers []api.Receiver `json:"receivers,omitempty"`
+	// Cluster is the name that the environment has for the release's cluster, if that is known.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 // About names the stack whose releases a run changes, though it is no deploy or destroy of that stack.

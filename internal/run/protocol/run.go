@@ -41,16 +41,24 @@ const NoContext = "(no context)"
 
 var plainWord = regexp.MustCompile(`^[\w@%+:./][\w@%+=:,./-]*$`)
 
-// Address names a release on the cluster as one word of a shell, which any command takes on any machine.
+// Address names a release on the cluster in words of a shell, which any command takes on any machine. It gives a context
+// by its flag, since a context's name may also be one that a stack file has for another cluster.
 func (c Cluster) Address(release api.Release) string {
 	address := release.RecordNamespace() + "/" + release.Name
-	if where := cmp.Or(c.Context, c.Name); where != "" && where != NoContext {
-		address = where + ":" + address
+	switch {
+	case c.Context != "":
+		return address + " --kube-context " + shellWord(c.Context)
+	case c.Name != "" && c.Name != NoContext:
+		return shellWord(c.Name + ":" + address)
 	}
-	if plainWord.MatchString(address) {
-		return address
+	return address
+}
+
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
 	}
-	return "'" + strings.ReplaceAll(address, "'", `'\''`) + "'"
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // Same reports whether the other is known to be this cluster.
