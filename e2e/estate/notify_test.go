@@ -55,9 +55,14 @@ environments:
 		s.awaitKinds(to, "github", "pending failure")
 		s.awaitKinds(to, "gitlab", "running failed")
 		s.Eventually("Slack is told", func() bool { return len(to.Got("slack")) > 0 })
+		next := "helmflow status " + s.Namespace + "/a --kube-context eu"
+		if s.temporal != nil {
+			next = "helmflow status " + run
+		}
 		for _, message := range []string{to.Got("slack")[0].Text, to.Got("webhook")[1].Text} {
 			t.Log(message)
-			for _, text := range []string{"deploy of " + s.Namespace + " (production) has failed", s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7", "helmflow status ", run} {
+			require.Regexp(t, regexp.QuoteMeta(next)+`("|\n|$)`, message)
+			for _, text := range []string{"deploy of " + s.Namespace + " (production) has failed", s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7"} {
 				if !strings.Contains(message, text) || strings.Contains(message, "a-secret-greeting") {
 					t.Errorf("want %q and no value", text)
 				}

@@ -65,7 +65,7 @@ func TestEveryCommandThatAMessageAdvisesCanBePasted(t *testing.T) {
 	for _, text := range messages(t) {
 		for _, match := range advised.FindAllStringSubmatch(text, -1) {
 			cmd, _, err := newRoot(&app{}).Find(match[1:2])
-			if err != nil || strings.HasSuffix(match[2], ".") {
+			if err != nil || text == "helmflow template replaces the .yaml files under this folder.\n" {
 				continue // It is a sentence about helmflow.
 			}
 			if match[1] == "runs" && !strings.HasSuffix(text, match[0]) || strings.HasPrefix(match[2], " no ") || strings.HasPrefix(match[2], " all ") {
