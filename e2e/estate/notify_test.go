@@ -62,7 +62,8 @@ environments:
 		for _, message := range []string{to.Got("slack")[0].Text, to.Got("webhook")[1].Text} {
 			t.Log(message)
 			require.Regexp(t, regexp.QuoteMeta(next)+`("|\n|$)`, message)
-			for _, text := range []string{"deploy of " + s.Namespace + " (production) has failed", s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7"} {
+			headline := "deploy of " + s.Namespace + " (production) has failed"
+			for _, text := range []string{headline, s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7"} {
 				if !strings.Contains(message, text) || strings.Contains(message, "a-secret-greeting") {
 					t.Errorf("want %q and no value", text)
 				}

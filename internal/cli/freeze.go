@@ -163,7 +163,8 @@ func (s *session) wantInstalled(ctx context.Context, stack *control.Stack, quest
 	findings, err := s.Inspect(ctx, stack.Names(), protocol.QuestionStatus)
 	for _, f := range findings {
 		if f.Revision == 0 && !f.Failed() && (f.Freeze == nil || question == protocol.QuestionFreeze) {
-			return control.Inputf("there is no release %s in the namespace %s; choose one that is yet to come from its stack file with -l", f.Name, f.Namespace)
+			const none = "there is no release %s in the namespace %s; choose one that is yet to come from its stack file with -l"
+			return control.Inputf(none, f.Name, f.Namespace)
 		}
 	}
 	return err

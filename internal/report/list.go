@@ -126,7 +126,8 @@ func List(w io.Writer, rows []Listed) error {
 		if held.add(row.name(), row.Freeze); row.Freeze != nil {
 			row.Status += ", frozen"
 		}
-		chart, images := joinSet("-", row.Chart, row.Version), joinSet("; ", fewOf(row.Images), labelled("failed: ", fewOf(row.FailedImages)))
+		chart := joinSet("-", row.Chart, row.Version)
+		images := joinSet("; ", fewOf(row.Images), labelled("failed: ", fewOf(row.FailedImages)))
 		t = append(t, row.cells(row.Status, revision, chart, updated, row.Origin.Actor, row.Owner, assignments(row.Vars), images))
 	}
 	if err := writeTable(w, t, "No releases.\n", problems); err != nil || held == nil {

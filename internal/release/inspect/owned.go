@@ -125,13 +125,14 @@ func Known(ctx context.Context, e *engine.Engine, in protocol.InspectInput, name
 	}
 	stack := record.Claim{Stack: in.Call.Run.Stack, Environment: in.Call.Run.Environment}.String()
 	gone, found := in.Question == protocol.QuestionKnown, map[string]protocol.Finding{}
+	ofStack := func(e ledger.Entry) bool { return e.Claim().String() == stack }
 	readLedgers := func(namespace string) error {
 		books, frozen, err := lease.Ledgers(ctx, cluster, namespace, freeze.Board)
 		for _, namespace := range frozen {
 			found[namespace] = protocol.Finding{Namespace: namespace}
 		}
 		for id, stored := range books {
-			if gone && (stack == "" || slices.ContainsFunc(stored.Entries, func(e ledger.Entry) bool { return e.Claim().String() == stack })) {
+			if gone && (stack == "" || slices.ContainsFunc(stored.Entries, ofStack)) {
 				namespace, name, _ := strings.Cut(id, "/")
 				found[id] = protocol.Finding{Namespace: namespace, Name: name}
 			}
