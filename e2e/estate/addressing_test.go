@@ -70,7 +70,8 @@ func TestAnAlertsAdviceWorksOnAnotherMachineAndFindsTheRunByTheRecordsNamespace(
 	to := s.notified()
 	s.on["us"].CreateNamespace(s.Namespace + "-records")
 	s.Stack(`notify: [{events: [paused], slack: {urlEnv: SLACK}}]
-releases: [{name: web, chart: ./app, storageNamespace: ` + s.Namespace + `-records, onInstallFailure: pause}]
+defaults: {chart: ./app, storageNamespace: ` + s.Namespace + `-records}
+releases: [{name: db}, {name: web, needs: [db], onInstallFailure: pause}]
 environments: {production: {clusters: [{name: prod-us, kubeContext: us}]}}`)
 	web := s.Namespace + "/web"
 	deploy := s.Start("deploy", "-e", "production", "--set", "web:migration.enabled=true,migration.outcome=fail")
@@ -79,6 +80,8 @@ environments: {production: {clusters: [{name: prod-us, kubeContext: us}]}}`)
 	alert, onCall := to.Got("slack")[0].Text, *s
 	onCall.Env = s.NewMachine().With("HELMFLOW_CLUSTER=eu")
 	onCall.paste(alert, "Next:").Exits(0).Says("Job/web-migrate failed")
+	ended := s.Run("remediate", deploy.RunID(), "--release", "db", "--action", "retry").Exits(2)
+	ended.Says("helmflow remediate " + s.Namespace + "-records/db --kube-context us --action retry")
 	s.Run("cancel", "us:"+web).Exits(2).Says("the context us is the cluster prod-us")
 	s.paste(deploy.Await(`(to try again: helmflow .*--action) retry`)+" skip", "to try again:").Exits(0)
 	deploy.Wait().Exits(0)

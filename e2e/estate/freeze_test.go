@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 const onEU = "environments: {production: {clusters: [{name: eu}]}}"
@@ -232,4 +233,11 @@ func TestANamespaceIsListedAndFrozenWithNoStackFile(t *testing.T) {
 	s.Run("upgrade", "--install", "new", "./app").Exits(3).Says("a restore")
 	bare.Must("unfreeze", "-n", s.Namespace).Says(s.Namespace + "/*: no longer frozen")
 	s.Must("upgrade", "--install", "new", "./app")
+
+	before := len(s.Proxy.Requests())
+	s.Must("deploy", "--set", "web:message=one", "--set", "db:message=one")
+	looks := slices.DeleteFunc(s.Proxy.Requests()[before:], func(r faultproxy.Request) bool { return r.Namespace != "kube-system" })
+	if len(looks) != 1 {
+		t.Errorf("an upgrade of two releases has looked for the whole cluster's freeze %d times", len(looks))
+	}
 }
