@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 // told returns a history, the oldest first, as in "upgrade db 2 by ada: why".
@@ -85,14 +87,24 @@ func TestAWholeClusterIsFrozenWithNoStackFile(t *testing.T) {
 	t.Cleanup(func() { require.NoError(t, cluster.Stop()) })
 	e := harness.On(t, cluster)
 	e.Helm("install", "web", "./app")
+	bare := e.With()
+	bare.Dir = t.TempDir()
 	empty, later := e.Namespace+"-empty", e.Namespace+"-later"
 	e.CreateNamespace(empty)
-	e.Must("freeze", "-A", "--reason", "a restore").Says(e.Namespace+"/web", "created later is not covered")
+	e.Must("freeze", "-A", "--reason", "a restore").Says(e.Namespace + "/web").NeverSays("may not be written")
 	e.Run("upgrade", "--install", "new", "./app", "-n", empty).Exits(3).Says("a restore")
-	e.Must("upgrade", "--install", "free", "./app", "-n", later, "--create-namespace")
+	install := []string{"upgrade", "--install", "late", "./app", "-n", later, "--create-namespace"}
+	e.Run(install...).Exits(3).Says("a restore")
+	require.NotContains(t, e.Kubectl("get", "namespaces"), later)
+	e.Must(append(install, "--override", "it is urgent")...)
+	e.Run(append(install, "--set", "message=later")...).Exits(3).Says("a restore")
+	bare.Must("unfreeze", "-n", "kube-system")
+	bare.Must("unfreeze", "-n", empty)
+	e.Must("upgrade", "--install", "new", "./app", "-n", empty)
 	for _, name := range []string{"web", "new"} {
 		e.Run("upgrade", "--install", name, "./app", "--set", "message=later").Exits(3).Says("a restore")
 	}
+	e.Run(append(install, "--set", "message=later")...).Exits(3)
 	e.Must("unfreeze", e.Namespace+"/web")
 	e.Must("upgrade", "web", "./app", "--set", "message=later")
 	e.Run("upgrade", "--install", "new", "./app").Exits(3)
@@ -103,12 +115,13 @@ func TestAWholeClusterIsFrozenWithNoStackFile(t *testing.T) {
 			freed = append(freed, finding.ID())
 		}
 	}
-	require.Subset(t, freed, []string{e.Namespace + "/*", empty + "/*"})
-	require.NotContains(t, freed, later+"/free")
+	require.Subset(t, freed, []string{e.Namespace + "/*", later + "/late"})
+	require.NotContains(t, freed, empty+"/new")
 	require.NotContains(t, freed, e.Namespace+"/web")
 	e.Must("history", "-A").Says("restored")
 	e.Must("unfreeze", "-A").Says("Nothing was frozen")
 	e.Must("upgrade", "--install", "new", "./app")
+	e.Must(append(install, "--set", "message=later")...)
 }
 
 func TestHistorySaysWhereItHasNoRecord(t *testing.T) {
@@ -117,4 +130,7 @@ func TestHistorySaysWhereItHasNoRecord(t *testing.T) {
 	s.Stack("releases: [{name: web, chart: ./app, namespace: gone}]")
 	s.Must("history", "--since", "1h").Says("No history is on record there for gone/web").NeverSays("Nothing has changed")
 	s.Run("history", "gone/web", "--since", "1h").Exits(2).Says("no history of a release gone/web")
+
+	s.fail("eu", faultproxy.LeaderChanged())
+	s.Start("history").WaitFor(25 * time.Second).Exits(4) // Other questions are retried for 30 s.
 }

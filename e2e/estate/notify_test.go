@@ -55,9 +55,15 @@ environments:
 		s.awaitKinds(to, "github", "pending failure")
 		s.awaitKinds(to, "gitlab", "running failed")
 		s.Eventually("Slack is told", func() bool { return len(to.Got("slack")) > 0 })
+		next := "helmflow status " + s.Namespace + "/a --kube-context eu"
+		if s.temporal != nil {
+			next = "helmflow status " + run
+		}
 		for _, message := range []string{to.Got("slack")[0].Text, to.Got("webhook")[1].Text} {
 			t.Log(message)
-			for _, text := range []string{"deploy of " + s.Namespace + " (production) has failed", s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7", "helmflow status ", run} {
+			require.Regexp(t, regexp.QuoteMeta(next)+`("|\n|$)`, message)
+			headline := "deploy of " + s.Namespace + " (production) has failed"
+			for _, text := range []string{headline, s.Namespace + "/a", s.Namespace + "/b", "!channel", "https://ci.example.com/7"} {
 				if !strings.Contains(message, text) || strings.Contains(message, "a-secret-greeting") {
 					t.Errorf("want %q and no value", text)
 				}
@@ -239,7 +245,7 @@ func TestARollbackIsToldAfterHelmAndOnASlowCluster(t *testing.T) {
 	s.Proxy.Intercept(func(faultproxy.Request) faultproxy.Fault {
 		return faultproxy.Reject(metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: "forbidden"})
 	})
-	s.Run("rollback", web).Says("a notification may be missing")
+	s.Run("rollback", s.Namespace+"/web", "--cluster", "eu").Says("a notification may be missing")
 }
 
 func TestARollbackToTheNewestRevisionLeavesItsCommitGreen(t *testing.T) {

@@ -110,9 +110,6 @@ func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Questi
 		Releases []protocol.Finding `json:"releases"`
 	}{findings}
 	err = a.print(o.output, result, func() error { return report.Freezes(a.stdout, findings) })
-	if terms.Selection == protocol.WholeCluster && question == protocol.QuestionFreeze {
-		a.sayf("A namespace that is created later is not covered; to cover it, run this again")
-	}
 	a.announceFreeze(ctx, s, resolved, stacks, freezeNews(question, *terms.Freeze, findings))
 	return cmp.Or(err, exitWith(exitOfFindings(findings)))
 }
@@ -145,6 +142,9 @@ func (o *freezeOptions) stacks(ctx context.Context, s *session, question protoco
 		return nil, err
 	}
 	stack := &control.Stack{Target: cluster, Stack: resolved.Clusters[0].Stack}
+	if err := s.locate(ctx, stack, &o.target); err != nil {
+		return nil, err
+	}
 	return []*control.Stack{stack}, s.wantInstalled(ctx, stack, question)
 }
 
@@ -163,7 +163,8 @@ func (s *session) wantInstalled(ctx context.Context, stack *control.Stack, quest
 	findings, err := s.Inspect(ctx, stack.Names(), protocol.QuestionStatus)
 	for _, f := range findings {
 		if f.Revision == 0 && !f.Failed() && (f.Freeze == nil || question == protocol.QuestionFreeze) {
-			return control.Inputf("there is no release %s in the namespace %s; choose one that is yet to come, or has a storageNamespace, from its stack file with -l", f.Name, f.Namespace)
+			const none = "there is no release %s in the namespace %s; choose one that is yet to come from its stack file with -l"
+			return control.Inputf(none, f.Name, f.Namespace)
 		}
 	}
 	return err

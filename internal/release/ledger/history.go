@@ -14,6 +14,9 @@ const (
 	VerbUnblock protocol.Verb = "unblock"
 )
 
+// applied is the outcome of a change that has worked and stands, while its run goes on or has ended before its last wave.
+const applied = "applied"
+
 // Aside reports whether the entry is of a change that has made no revision.
 func (e Entry) Aside() bool { return e.Verb == VerbCorrect || e.Verb == VerbUnblock }
 
@@ -23,8 +26,11 @@ func History(entries []Entry) (history []protocol.Past) {
 	var aside []protocol.Past
 	for _, e := range entries {
 		past := protocol.Past{
-			At: e.At, Operation: string(e.Verb), Revision: e.Revision, Source: e.Source, Stack: e.Stack, Commit: e.Origin.Commit,
+			At: e.At, Operation: string(e.Verb), Revision: e.Revision, Source: e.Source, Stack: e.Claim().String(), Commit: e.Origin.Commit,
 			Run: cmp.Or(e.Runs...), OtherTool: len(e.Runs) == 0, Outcome: e.outcome(), Detail: cmp.Or(e.Note, e.Proof.Rejection),
+		}
+		if past.Outcome == applied {
+			past.Detail = "its run has not succeeded everywhere"
 		}
 		if e.uninstalls() {
 			past.Operation = string(api.OperationUninstall)
@@ -48,7 +54,7 @@ func History(entries []Entry) (history []protocol.Past) {
 				past.Operation = string(protocol.VerbInstall)
 			}
 			if e.Chart != "" {
-				past.Images = protocol.Shifts(protocol.Tags(live.Images), protocol.Tags(e.Images))
+				past.Images = protocol.ImageShifts(live.Images, e.Images)
 			}
 			if len(e.Vars) > 0 {
 				past.Vars = protocol.Shifts(live.Vars, e.Vars)
@@ -95,7 +101,7 @@ func (e Entry) outcome() string {
 	case e.Proof.Rejection != "":
 		return "rejected"
 	case e.State == Open:
-		return "not final"
+		return applied
 	}
 	return "succeeded"
 }
