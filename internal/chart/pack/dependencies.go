@@ -44,11 +44,12 @@ func (c *Contents) Missing(update bool) ([]Dependency, error) {
 		if base != "Chart.yaml" || !strings.HasSuffix(folder, packedSuffix+"/") {
 			continue
 		}
-		subchart, err := loader.LoadFiles(filesUnder(c.Files, folder))
+		files := filesUnder(c.Files, folder)
+		subchart, err := loader.LoadFiles(files)
 		if err != nil {
 			return nil, err
 		}
-		inner, err := missing(subchart, c.Files, folder, update)
+		inner, err := missing(subchart, files, folder, update)
 		if err != nil {
 			return nil, redact.Errorf("dependency %s: %w", subchart.Name(), err)
 		}
@@ -69,18 +70,8 @@ func filesUnder(files []*File, folder string) []*File {
 
 func missing(c *chart.Chart, files []*File, folder string, update bool) ([]Dependency, error) {
 	var deps []Dependency
-	lacking := unbuilt(c)
-	for _, dep := range c.Metadata.Dependencies {
-		local := dep.Repository == "" || strings.HasPrefix(dep.Repository, "file://")
-		// A namesake that was packed in shows that charts/ had none of that name.
-		packed := func(built *chart.Chart) bool {
-			name := folder + packedFolder(built) + "Chart.yaml"
-			return built.Name() == dep.Name && slices.ContainsFunc(files, func(file *File) bool { return file.Name == name })
-		}
-		if !slices.Contains(lacking, dep) && (local || !slices.ContainsFunc(c.Dependencies(), packed)) {
-			continue
-		}
-		if local {
+	for _, dep := range unbuilt(c, files) {
+		if isLocal(dep) {
 			return nil, redact.Errorf("dependency %s is not in charts/, and Chart.yaml names no repository to fetch it from", dep.Name)
 		}
 		wanted := api.Chart{Ref: dep.Name, Repo: dep.Repository, Version: dep.Version}
@@ -98,11 +89,18 @@ func missing(c *chart.Chart, files []*File, folder string, update bool) ([]Depen
 	return deps, nil
 }
 
-// unbuilt goes by name alone, as Helm's check before an install does.
-func unbuilt(c *chart.Chart) []*chart.Dependency {
+// unbuilt returns the entries that no subchart among the chart's files serves. It goes by name, as Helm's check before
+// an install does, but a subchart that was packed in serves no remote entry.
+func unbuilt(c *chart.Chart, files []*File) []*chart.Dependency {
 	return slices.DeleteFunc(slices.Clone(c.Metadata.Dependencies), func(dep *chart.Dependency) bool {
-		return slices.ContainsFunc(c.Dependencies(), func(built *chart.Chart) bool { return built.Name() == dep.Name })
+		return slices.ContainsFunc(c.Dependencies(), func(built *chart.Chart) bool {
+			return built.Name() == dep.Name && (isLocal(dep) || len(filesUnder(files, packedFolder(built))) == 0)
+		})
 	})
+}
+
+func isLocal(dep *chart.Dependency) bool {
+	return dep.Repository == "" || strings.HasPrefix(dep.Repository, "file://")
 }
 
 func repositoryAlias(dep *chart.Dependency) (string, bool) {

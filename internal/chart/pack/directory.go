@@ -51,7 +51,7 @@ func (p *packer) chart(dir string, dependents []fs.FileInfo) (*chart.Chart, []*F
 		return nil, nil, err
 	}
 	added := map[string]bool{}
-	for _, dep := range unbuilt(contents.Chart) {
+	for _, dep := range unbuilt(contents.Chart, files) {
 		target, local := strings.CutPrefix(dep.Repository, "file://")
 		if !local {
 			continue
