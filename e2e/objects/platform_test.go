@@ -29,14 +29,15 @@ func inBothWays(t *testing.T, test func(l *lab)) {
 	}
 }
 
-func TestWhatFluxHasAppliedGoesWhenTheManifestDropsIt(t *testing.T) {
+func TestWhatFluxHasAppliedFollowsTheManifest(t *testing.T) {
 	inBothWays(t, func(l *lab) {
 		before := []string{configMap("c", "data: {a: one, b: two}"), deployment("minReadySeconds: 5", "env: [{name: A, value: a}]", "")}
 		l.Write("flux.yaml", l.manifest(before...))
 		l.as("kustomize-controller", "apply", "--server-side", "-f", "flux.yaml")
+		l.as("helm-controller", "apply", "--server-side", "-f", "flux.yaml")
 		l.deploy(before...)
-		l.deploy(configMap("c", "data: {a: one}"), deployment("", "", ""))
-		l.want("cm/c", ".data", `{"a":"one"}`)
+		l.deploy(configMap("c", "data: {a: changed}"), deployment("", "", ""))
+		l.want("cm/c", ".data", `{"a":"changed"}`)
 		l.want("deployment/w", ".spec.minReadySeconds}{..env", "")
 	})
 }

@@ -59,10 +59,13 @@ var ownership = []string{
 	".metadata.annotations." + namespaceAnnotation,
 }
 
-// standing leaves out the conflicts over ownership, with the release's own past, with AKS, whose part is kept, and with an autoscaler that has gone.
+// standing leaves out the conflicts over ownership, with the release's own past, with the tool that it has moved in from,
+// with AKS, whose part is kept, and with an autoscaler that has gone.
 func (c *Change) standing(ctx context.Context, o kube.Object, live *unstructured.Unstructured, conflicts []conflict) (standing []conflict, err error) {
 	for _, found := range conflicts {
-		stands := !slices.Contains(ownership, found.field) && !merge.ActsForHelm(live, found.with.Manager) && found.with.Manager != merge.Enforcer
+		manager := found.with.Manager
+		yields := merge.ActsForHelm(live, manager) || merge.Deployer(manager) || manager == merge.Enforcer
+		stands := !yields && !slices.Contains(ownership, found.field)
 		if stands && merge.Scales(found.with) {
 			if stands, err = c.stillScales(ctx, workloadOf(o.Key()), found.with); err != nil {
 				return nil, err

@@ -124,15 +124,18 @@ func holdsEmptyList(node any) bool {
 	return isList && len(items) == 0 || slices.ContainsFunc(slices.AppendSeq(slices.Clip(items), maps.Values(fields)), holdsEmptyList)
 }
 
-// deployers are the field managers of Flux and Argo CD. Theirs is what they applied before the release took the object over.
-// One that is still at work puts back what it wants.
-var deployers = []string{"kustomize-controller", "argocd-controller"}
+// Deployer reports whether a field manager is Flux's or Argo CD's. It has no claim to what it applied before the release
+// took the object over. One that is still at work puts back what it wants.
+func Deployer(manager string) bool {
+	return slices.Contains([]string{"kustomize-controller", "helm-controller", "argocd-controller"}, manager)
+}
 
 // shared reports whether, under server-side apply, another manager has a claim to the place. A person's edit
 // is none, though a person's apply is: that is how a field is handed over. An autoscaler's is judged elsewhere.
 func (m merger) shared(p place) bool {
 	return m.ServerSide && m.writtenBy(p, func(entry metav1.ManagedFieldsEntry) bool {
-		return !m.actsForHelm(entry) && !Scales(entry) && !slices.Contains(deployers, entry.Manager) && (!ByHand(entry) || entry.Operation == metav1.ManagedFieldsOperationApply)
+		edited := ByHand(entry) && entry.Operation != metav1.ManagedFieldsOperationApply
+		return !m.actsForHelm(entry) && !Scales(entry) && !Deployer(entry.Manager) && !edited
 	})
 }
 
