@@ -1,13 +1,16 @@
 package values
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"math"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/helmflow/helmflow/api"
 )
@@ -17,16 +20,10 @@ const inexact, firstStandIn = 1 << 53, 1_000_000_000_000_000
 
 var longNumber = regexp.MustCompile(`\b[1-9]\d{15,}\b`)
 
-// WithAllDigits returns merged values in which each number that is too long for a float64 is what --set makes of its
-// text: an int64, or beyond that a string. It changes nothing in merged.
+// WithAllDigits returns merged values in which each number that is too long for a float64 has the digits that the
+// layers give it: as an int64, or beyond that as a json.Number. It changes nothing in merged.
 func WithAllDigits(helm api.HelmVersion, layers []api.Values, merged map[string]any) map[string]any {
-	rounded := false
-	eachLeaf(merged, nil, func(leaf, _ any) any {
-		number, _ := leaf.(float64)
-		rounded = rounded || math.Abs(number) >= inexact
-		return leaf
-	})
-	if !rounded {
+	if !hasRounded(merged) {
 		return merged
 	}
 	// Helm's parsers keep no text. So they read the layers again, with a number that fits in the place of each.
@@ -50,10 +47,52 @@ func WithAllDigits(helm api.HelmVersion, layers []api.Values, merged map[string]
 		if number < 0 {
 			text = "-" + text
 		}
+		if near, _ := strconv.ParseFloat(text, 64); near != number {
+			return leaf // It has come from elsewhere.
+		}
 		if exact, err := strconv.ParseInt(text, 10, 64); err == nil {
 			return exact
 		}
-		return text
+		return json.Number(text)
+	}).(map[string]any)
+}
+
+func hasRounded(merged map[string]any) (found bool) {
+	eachLeaf(merged, nil, func(leaf, _ any) any {
+		number, _ := leaf.(float64)
+		found = found || math.Abs(number) >= inexact
+		return leaf
+	})
+	return found
+}
+
+// ForRecord returns exact values as a record holds them. A number that Helm has rounded has all its digits and ends
+// in ".0", so that it can be told from an integer of --set: an input's digest is of the rounded values.
+func ForRecord(exact, rounded map[string]any) map[string]any {
+	if !hasRounded(rounded) {
+		return exact
+	}
+	return eachLeaf(exact, rounded, func(leaf, twin any) any {
+		if number, was := twin.(float64); was && leaf != any(number) {
+			return json.Number(fmt.Sprint(leaf, ".0"))
+		}
+		return leaf
+	}).(map[string]any)
+}
+
+// FromRecord reads the JSON of values so that they encode as Merge's result did. What is no JSON has no values.
+func FromRecord(encoded []byte) map[string]any {
+	var tree map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(encoded))
+	decoder.UseNumber()
+	_ = decoder.Decode(&tree)
+	return eachLeaf(tree, nil, func(leaf, _ any) any {
+		if number, is := leaf.(json.Number); is && strings.HasSuffix(number.String(), ".0") {
+			rounded, _ := number.Float64()
+			text, _ := json.Marshal(rounded)
+			return json.Number(text)
+		}
+		return leaf
 	}).(map[string]any)
 }
 

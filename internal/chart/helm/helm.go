@@ -57,6 +57,7 @@ type Outline struct {
 
 	templates [][]byte
 	files     map[string][]byte
+	defaults  map[string]any
 }
 
 // Scope is what templates see beside the values.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"math"
 	"regexp"
@@ -17,16 +18,29 @@ import (
 // compare and convert it as a float, so no chart breaks, but it prints its digits.
 type whole float64
 
-// Go prints an exponent from firstWhole on, and from inexact on a float64 has lost digits.
-const firstWhole, inexact = 1e6, 1 << 53
+// Go prints an exponent from firstWhole on, and from inexact on a float64 holds only exactDigits for certain.
+const firstWhole, inexact, exactDigits = 1e6, 1 << 53, 15
 
-func (w whole) String() string { return strconv.FormatInt(int64(w), 10) }
+// asWhole reports whether a value is such a number, fits an int64, and has lost no digit.
+func asWhole(value any) (whole, bool) {
+	number, _ := value.(float64)
+	size := math.Abs(number)
+	exact := size < inexact || len(strings.TrimRight(whole(size).String(), "0")) <= exactDigits
+	return whole(number), size >= firstWhole && size < math.MaxInt64 && size == math.Trunc(size) && exact
+}
+
+func (w whole) String() string { return strconv.FormatFloat(float64(w), 'f', -1, 64) }
+
+func (w whole) integer() int64 {
+	integer, _ := strconv.ParseInt(w.String(), 10, 64) // It fits.
+	return integer
+}
 
 // Format implements fmt.Formatter.
 func (w whole) Format(out fmt.State, verb rune) {
 	switch format := fmt.FormatString(out, verb); verb {
 	case 'v', 'd':
-		_, _ = fmt.Fprintf(out, format, int64(w))
+		_, _ = fmt.Fprintf(out, format, w.integer())
 	case 's', 'q':
 		_, _ = fmt.Fprintf(out, format, w.String())
 	default:
@@ -35,27 +49,45 @@ func (w whole) Format(out fmt.State, verb rune) {
 }
 
 // MarshalYAML serves toYamlPretty.
-func (w whole) MarshalYAML() (any, error) { return int64(w), nil }
+func (w whole) MarshalYAML() (any, error) { return w.integer(), nil }
 
-// eachWhole replaces each such number in a tree of values by what a function makes of it.
-func eachWhole(node any, replace func(whole) any) any {
+// eachLeaf replaces each single value in a tree by what a function makes of it.
+func eachLeaf(node any, replace func(any) any) any {
 	switch value := node.(type) {
-	case float64:
-		if size := math.Abs(value); size >= firstWhole && size < inexact && value == math.Trunc(value) {
-			return replace(whole(value))
-		}
 	case []any:
 		for i, item := range value {
-			value[i] = eachWhole(item, replace)
+			value[i] = eachLeaf(item, replace)
 		}
 	case map[string]any:
 		for key, item := range value {
-			value[key] = eachWhole(item, replace)
+			value[key] = eachLeaf(item, replace)
 		}
 	case interface{ AsMap() map[string]any }:
-		eachWhole(value.AsMap(), replace)
+		eachLeaf(value.AsMap(), replace)
+	default:
+		return replace(node)
 	}
 	return node
+}
+
+// digitsIn returns the digits of the whole numbers in a tree, by how a float prints them.
+func digitsIn(values any) map[string]string {
+	digits := map[string]string{}
+	eachLeaf(values, func(leaf any) any {
+		integer, _ := leaf.(int64)
+		if w, is := asWhole(leaf); is {
+			integer = w.integer()
+		} else if math.Abs(float64(integer)) < inexact {
+			return leaf
+		}
+		printed, text := fmt.Sprint(math.Abs(float64(integer))), strings.TrimPrefix(fmt.Sprint(integer), "-")
+		if cmp.Or(digits[printed], text) != text {
+			text = printed // Nothing tells which of the two it is.
+		}
+		digits[printed] = text
+		return leaf
+	})
+	return digits
 }
 
 var (
@@ -64,22 +96,28 @@ var (
 )
 
 // withDigits renders so that whole numbers keep their digits. values is the templates' own copy.
+//
+// The type whole serves a template that goes on with a number's text, as to hash or cut it. Mending the output serves
+// one that gets a plain float all the same: it asks for the type, or takes the number through YAML or JSON.
 func (s Scope) withDigits(outline Outline, values any, render func() (map[string]string, error)) (map[string]string, error) {
-	digits := map[string]string{}
-	eachWhole(values, func(w whole) any {
-		digits[fmt.Sprint(math.Abs(float64(w)))] = strings.TrimPrefix(w.String(), "-")
-		return float64(w)
-	})
-	outline.noteLongDefaults(digits)
-	if s.AsHelm || len(digits) == 0 {
+	if s.AsHelm {
 		return render()
 	}
-	floats := outline.seesTypes() || seesTypes(fmt.Append(nil, values)) // A value may be a template.
-	if !floats {
-		eachWhole(values, func(w whole) any { return w })
+	digits := digitsIn(values)
+	floats := len(digits) > 0 && (outline.seesTypes() || seesTypes(fmt.Append(nil, values))) // A value may be a template.
+	eachLeaf(values, func(leaf any) any {
+		if long, is := leaf.(json.Number); is {
+			return long.String() // That is what --set makes of a number beyond an int64.
+		}
+		if w, is := asWhole(leaf); is && !floats {
+			return w
+		}
+		return leaf
+	})
+	if len(digits) == 0 {
+		return render()
 	}
 	files, err := render()
-	// What has been printed as a float all the same is mended afterwards.
 	mend := func(text string) string {
 		return exponent.ReplaceAllStringFunc(text, func(number string) string { return cmp.Or(digits[number], number) })
 	}
@@ -112,21 +150,10 @@ func (o Outline) seesTypes() bool {
 	return slices.ContainsFunc(o.templates, seesTypes) || slices.ContainsFunc(o.Subcharts, Outline.seesTypes)
 }
 
-var longDefault = regexp.MustCompile(`[:,\[-] *-?([1-9]\d{15,})\b`)
-
-// noteLongDefaults adds, by how a float prints, the numbers of the charts' own values that are too long for one.
-func (o Outline) noteLongDefaults(digits map[string]string) {
-	for _, match := range longDefault.FindAllSubmatch(o.files["values.yaml"], -1) {
-		if number, err := strconv.ParseFloat(string(match[1]), 64); err == nil && number >= inexact {
-			printed := fmt.Sprint(number)
-			if other, taken := digits[printed]; taken && other != string(match[1]) {
-				digits[printed] = printed // Nothing tells which of the two it is.
-			} else {
-				digits[printed] = string(match[1])
-			}
-		}
-	}
+// EachDefaults visits the default values of the chart and of its subcharts, which it may change, each with their file.
+func (o Outline) EachDefaults(visit func(defaults map[string]any, file []byte)) {
+	visit(o.defaults, o.files["values.yaml"])
 	for _, subchart := range o.Subcharts {
-		subchart.noteLongDefaults(digits)
+		subchart.EachDefaults(visit)
 	}
 }

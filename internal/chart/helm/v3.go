@@ -44,7 +44,7 @@ func (c chart3) MarshalJSON() ([]byte, error) { return json.Marshal(c.loaded) }
 func (c chart3) Outline() Outline {
 	metadata := c.loaded.Metadata
 	outline := Outline{Name: metadata.Name, Type: metadata.Type, KubeVersion: metadata.KubeVersion, Schema: c.loaded.Schema}
-	outline.Version, outline.files = metadata.Version, map[string][]byte{}
+	outline.Version, outline.files, outline.defaults = metadata.Version, map[string][]byte{}, c.loaded.Values
 	for _, dependency := range metadata.Dependencies {
 		outline.Requires = append(outline.Requires, Dependency{dependency.Name, dependency.Alias, &dependency.Version})
 	}

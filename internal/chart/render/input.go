@@ -2,6 +2,7 @@ package render
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
@@ -61,6 +62,24 @@ func (in *input) reuse(record []byte, how api.ValuesReuse) error {
 		in.values = base.Config
 	}
 	return nil
+}
+
+// restoreDigits undoes Helm's rounding of long numbers: in the given values, the reused ones, and the charts' defaults.
+func (in *input) restoreDigits(r Request) {
+	restore := func(tree map[string]any, layers ...api.Values) {
+		maps.Copy(tree, values.WithAllDigits(r.HelmVersion, layers, tree))
+	}
+	var base struct {
+		Chart  struct{ Values json.RawMessage }
+		Config json.RawMessage
+	}
+	_ = json.Unmarshal(r.Base, &base) // There may be none.
+	restore(in.values, r.Values...)
+	restore(in.values, api.Values{Data: base.Config})
+	in.chart.Outline().EachDefaults(func(defaults map[string]any, file []byte) {
+		restore(defaults, api.Values{Data: file})
+		restore(defaults, api.Values{Data: base.Chart.Values})
+	})
 }
 
 // given returns the values that the record holds, and drops the subcharts that they disable.

@@ -110,11 +110,37 @@ func TestAPatchTellsAnObjectWithNoNamespaceFromOneInDefault(t *testing.T) {
 	}
 }
 
-func TestALongNumberAmongAChartsDefaultsKeepsItsDigits(t *testing.T) {
+func TestALongNumberKeepsItsDigitsAmongDefaultsAndReusedValues(t *testing.T) {
+	const long, next, longer = "1234567890123456789", "1234567890123456788", "123456789012345678901234"
+	const template = `{{ range list .Values.default .Values.next .Values.db.id .Values.file .Values.set .Values.round .Values.longer -}}
+{{ . }} {{ toYaml . }} {{ toJson . }},{{ end }}{{ (toYaml .Values | fromYaml).lone }}`
+	thrice := func(text string) string { return text + " " + text + " " + text + "," }
+	want := thrice(long) + thrice(next) + thrice("-"+long) + thrice(next) + thrice(long) + thrice("1500000000000000000") +
+		fmt.Sprintf("%s %[1]q %[1]q,9007199254740993", longer)
+	chart := func(defaults string) Request {
+		return notes(t, template, "values.yaml", defaults,
+			"charts/db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}", "charts/db/values.yaml", "id: -"+long)
+	}
+	const defaults = "{default: " + long + ", next: " + next + ", lone: 9007199254740993}"
 	inEachHelm(t, func(t *testing.T, helm api.HelmVersion) {
-		request := notes(t, "", "values.yaml", "channel: 1234567890123456789",
-			"templates/id.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: id}, data: {id: {{ quote .Values.channel }} }}")
+		request := chart(defaults)
 		request.HelmVersion = helm
-		require.Contains(t, rendered(t, shared, request).Manifest, `"1234567890123456789"`)
+		request.Values = append(set("set="+long), api.Values{Data: []byte("{file: " + next + ", round: 1.5e+18, longer: " + longer + "}")})
+		require.Equal(t, want, rendered(t, shared, request).Info.Notes)
+		first, err := shared.Render(t.Context(), request)
+		require.NoError(t, err)
+		var stored struct{ Config json.RawMessage }
+		require.NoError(t, json.Unmarshal(first.Release, &stored))
+		merged, _ := values.Merge(helm, request.Values)
+		digested, _ := json.Marshal(merged)
+		recorded, _ := json.Marshal(values.FromRecord(stored.Config))
+		require.Equal(t, string(digested), string(recorded), "a promotion computes the input's digest from the record")
+		for how, defaults := range map[api.ValuesReuse]string{
+			api.ReuseAll: "default: 9999999999999999", api.ReuseOverrides: defaults, api.ReuseIfEmpty: defaults,
+		} {
+			request := chart(defaults)
+			request.HelmVersion, request.Helm.Reuse, request.Base, request.Values = helm, how, first.Release, nil
+			require.Equal(t, want, rendered(t, shared, request).Info.Notes, how)
+		}
 	})
 }

@@ -21,6 +21,10 @@ const notesFile = "NOTES.txt"
 // It calls Helm's engine rather than its install action, which shows templates revision 1 whatever the real one is.
 func execute(j *job, in *input, worker *parent) (*revision, error) {
 	r := j.Request
+	rounded := maps.Clone(in.values)
+	if !r.AsHelm {
+		in.restoreDigits(r)
+	}
 	given, err := in.given()
 	if err != nil {
 		return nil, err
@@ -34,16 +38,12 @@ func execute(j *job, in *input, worker *parent) (*revision, error) {
 	if j.CanLookup {
 		scope.Cluster = &rest.Config{Host: "https://" + LookupHost, Transport: worker, QPS: -1}
 	}
-	shown := given
-	if !r.AsHelm {
-		shown = values.WithAllDigits(r.HelmVersion, r.Values, given)
-	}
-	files, err := in.chart.Execute(shown, scope)
+	files, err := in.chart.Execute(given, scope)
 	if err != nil {
 		return nil, err
 	}
 	rendered := &revision{Chart: in.chart, Release: release.Release{
-		Name: r.Name, Namespace: r.Namespace, Version: r.Revision, Config: given,
+		Name: r.Name, Namespace: r.Namespace, Version: r.Revision, Config: values.ForRecord(given, rounded),
 		Info: &release.Info{Notes: takeNotes(files, path.Join(outline.Name, "templates", notesFile), r.Helm.SubNotes)},
 	}}
 	return rendered, rendered.take(files)

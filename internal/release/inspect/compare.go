@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -25,7 +24,7 @@ func (s *Inspection) compare(ctx context.Context) (protocol.Finding, error) {
 	if err != nil {
 		return finding, err
 	}
-	mark, recorded := head.MarkOrEmpty(), decodeValues(body.Config())
+	mark, recorded := head.MarkOrEmpty(), values.FromRecord(body.Config())
 	chartDigest := cmp.Or(mark.Made.Complete, mark.Made.Content)
 	if s.Spec.Chart.Ref != "" || len(s.Spec.Chart.Archive) > 0 {
 		fetched, err := s.Fetch(ctx, protocol.Chart{})
@@ -81,13 +80,5 @@ func (s *Inspection) valuesWith(ctx context.Context, recorded map[string]any) (_
 		shape = values.Shape(s.Spec.HelmVersion, layers, merged)
 	}
 	encoded, err := json.Marshal(merged)
-	return decodeValues(encoded), shape, err
-}
-
-// decodeValues keeps numbers as they are written, so that they encode to the same text again.
-func decodeValues(encoded []byte) (tree map[string]any) {
-	decoder := json.NewDecoder(bytes.NewReader(encoded))
-	decoder.UseNumber()
-	_ = decoder.Decode(&tree) // A record may have no values.
-	return tree
+	return values.FromRecord(encoded), shape, err
 }
