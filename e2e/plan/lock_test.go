@@ -35,6 +35,16 @@ releases: [{name: db, chart: corp/db, version: 1.x}, {name: web, chart: ./app}, 
 			e.Write("app/templates/more.yaml", "# unreviewed")
 			e.Run("deploy", "--lock", "helmflow.lock").Exits(2).Says("web", "has changed since")
 			e.WantHistory("web", "1:deployed")
+
+			// On a registry, a range passes over a tag with a v unless that is deployed.
+			repo.Publish(testrepo.Files("db", "v1.3.0"))
+			for _, version := range []string{"v1.3.0", "1.x", "~1.3"} {
+				e.Stack(`repositories: [{name: corp, url: "` + repo.URL + `", plainHttp: true}]
+releases: [{name: db, chart: corp/db, version: "` + version + `"}]`)
+				e.Must("deploy")
+				e.Must("plan", "--write-lock", "helmflow.lock", "--exit-code")
+			}
+			e.WantHistory("db", "1:superseded 2:superseded 3:deployed")
 		})
 	}
 }

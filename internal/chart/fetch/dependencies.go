@@ -106,7 +106,7 @@ func (f *Fetcher) dependencies(
 
 // dependency gives every step of a run the same answer, whatever is published meanwhile.
 func (f *Fetcher) dependency(ctx context.Context, request Request, wanted api.Chart) (*archive, string, error) {
-	request.Chart = wanted
+	request.Chart, request.Deployed = wanted, nil
 	if wanted.Digest != "" {
 		return f.remote(ctx, request)
 	}

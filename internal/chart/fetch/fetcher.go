@@ -60,6 +60,9 @@ type Request struct {
 	// NotBefore is the start of the run. An index or a tag list read since then
 	// is reused, and a dependency's range resolves once for each NotBefore.
 	NotBefore time.Time
+	// Deployed returns the version that the release has, which stays a candidate on a registry. It is called only
+	// where Helm's choice passes over some tags, and is given them by version. It may be nil.
+	Deployed func(ctx context.Context, passedOver map[string]string) (string, error)
 }
 
 // Fetched is a chart that is ready to render.

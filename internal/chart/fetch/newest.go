@@ -47,7 +47,7 @@ func (f *Fetcher) Newest(ctx context.Context, request Request) (Newest, error) {
 	return found, nil
 }
 
-// available also returns the tag that the chart names, if a registry has it.
+// available also returns the tag that the chart resolves to, if a registry has it.
 func (f *Fetcher) available(ctx context.Context, request Request) (versions []string, tag string, _ error) {
 	source, err := new(pack.UserConfig).Locate(ctx, request.Chart, request.Repositories)
 	if err != nil {
@@ -64,8 +64,8 @@ func (f *Fetcher) available(ctx context.Context, request Request) (versions []st
 		}
 		err = f.tags.search(ctx, a.key, request.NotBefore, a.versions, func(listed []string) error { versions = listed; return nil })
 		tag = strings.ReplaceAll(a.Reference.Reference, "_", "+")
-		if tag == "" && isTag(request.Chart.Version) {
-			tag = request.Chart.Version
+		if tag == "" {
+			tag, _ = request.chooseAmong(ctx, versions, "") // None leaves it empty.
 		}
 		if !slices.Contains(versions, tag) {
 			tag = ""

@@ -1,6 +1,7 @@
 package fetch_test
 
 import (
+	"context"
 	"flag"
 	"net/http"
 	"os"
@@ -82,6 +83,33 @@ func TestARegistrysShortVersionIsATagAndItsErrorNamesTheRange(t *testing.T) {
 	repo = testrepo.OCI(t, testrepo.Options{})
 	publish(repo, "v1.2.7", "v1.3.0")
 	require.Equal(t, "v1.3.0", mustFetch(t, fetcher(), app(repo, "^1")).Version)
+}
+
+func TestADeployedTagThatHelmPassesOverStaysACandidate(t *testing.T) {
+	testrepo.Home(t)
+	repo := testrepo.OCI(t, testrepo.Options{})
+	publish(repo, "1.2.0", "1.2.7", "v1.1.0", "v1.3.0", "v1.4.0", "2.0.0", "v2.0.0", "v3.0.0", "0.5", "0.5.0")
+	for _, c := range []struct{ wanted, deployed, want string }{
+		{"^1", "", "1.2.7"},
+		{"^1", "v1.3.0", "v1.3.0"},
+		{"^1", "1.3.0", "v1.3.0"},
+		{"^1", "v1.1.0", "1.2.7"},
+		{"^1", "v1.9.0", "1.2.7"},
+		{"~1.2", "v1.3.0", "1.2.7"},
+		{"^2", "v2.0.0", "v2.0.0"},
+		{"^2", "2.0.0", "2.0.0"},
+		{"^3", "v3.0.0", "v3.0.0"},
+		{"", "v3.0.0", "v3.0.0"},
+		{"1.2", "1.2.7", "1.2.7"},
+		{"0.5", "0.5.0", "0.5"},
+	} {
+		request := app(repo, c.wanted)
+		request.Deployed = func(context.Context, map[string]string) (string, error) { return c.deployed, nil }
+		require.Equal(t, c.want, mustFetch(t, fetcher(), request).Version, c)
+		newest, err := fetcher().Newest(t.Context(), request)
+		require.NoError(t, err)
+		require.Equal(t, c.want, newest.InRange, c)
+	}
 }
 
 func TestAChartIsFoundInsideAnImageIndex(t *testing.T) {

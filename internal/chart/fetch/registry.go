@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -102,14 +103,67 @@ func newArtifact(c *client, target *url.URL) (*artifact, error) {
 }
 
 func (f *Fetcher) chooseTag(ctx context.Context, a *artifact, request Request) (version string, err error) {
-	if isTag(request.Chart.Version) {
-		return request.Chart.Version, nil
+	wanted := request.Chart.Version
+	if isTag(wanted) && (isFull(wanted) || request.Deployed == nil) {
+		return wanted, nil
 	}
-	err = f.tags.search(ctx, a.key, request.NotBefore, a.versions, func(versions []string) (err error) {
-		version, err = choose(forRanges(versions), request.Chart.Version, a.where)
+	listed := false
+	err = f.tags.search(ctx, a.key, request.NotBefore, a.versions, func(tags []string) (err error) {
+		listed = true
+		version, err = request.chooseAmong(ctx, tags, a.where)
 		return err
 	})
+	if isTag(wanted) && !listed {
+		return wanted, nil // A registry may serve a tag, and no list.
+	}
 	return version, err
+}
+
+// chooseAmong picks a tag as Helm does, unless that passes over the one that is deployed.
+func (r Request) chooseAmong(ctx context.Context, tags []string, where string) (string, error) {
+	wanted := r.Chart.Version
+	chosen, missing := wanted, error(nil)
+	if !isTag(wanted) {
+		chosen, missing = choose(forRanges(tags), wanted, where)
+	}
+	passed := passedOver(tags, wanted, chosen)
+	if len(passed) == 0 || r.Deployed == nil {
+		return chosen, missing
+	}
+	deployed, err := r.Deployed(ctx, passed)
+	if err != nil || passed[deployed] != "" {
+		return passed[deployed], err
+	}
+	return chosen, missing
+}
+
+// passedOver returns the full versions that fit wanted as a range, that Helm does not consider, and that its choice does not outrank.
+// They are keyed by how a record may name them: a chart's own version may lack its tag's v.
+func passedOver(tags []string, wanted, chosen string) map[string]string {
+	exists := slices.Contains(tags, chosen)
+	if exists && isTag(wanted) {
+		return nil
+	}
+	passed, seen := map[string]string{}, forRanges(tags)
+	for _, tag := range tags {
+		if tag == chosen || !isFull(tag) || !pack.Satisfies(tag, cmp.Or(wanted, "*")) {
+			continue
+		}
+		if exists && (semver.MustParse(tag).LessThan(semver.MustParse(chosen)) || slices.Contains(seen, tag)) {
+			continue
+		}
+		passed[tag] = tag
+		if bare := strings.TrimPrefix(tag, "v"); !slices.Contains(tags, bare) {
+			passed[bare] = tag
+		}
+	}
+	return passed
+}
+
+// isFull reports whether a version has all three numbers, with or without a v.
+func isFull(version string) bool {
+	_, err := semver.StrictNewVersion(strings.TrimPrefix(version, "v"))
+	return err == nil
 }
 
 // isTag reports whether Helm takes a version for the tag itself, as it does with 1.2 and v1, and not for a range.

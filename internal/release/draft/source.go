@@ -72,22 +72,60 @@ func (s Source) Resolved(fetched *fetch.Fetched) protocol.Chart {
 
 // Fetch returns the chart, which is the pinned one if pin has a digest.
 func (s Source) Fetch(ctx context.Context, pin protocol.Chart) (*fetch.Fetched, error) {
-	source := s.Spec.Chart
+	return s.fetch(ctx, pin, s.chartRequest())
+}
+
+// Resolve fetches the chart for a release that has no record. It also returns the tags that one with a record might keep.
+func (s Source) Resolve(ctx context.Context) (fetched *fetch.Fetched, passedOver map[string]string, err error) {
+	request := s.chartRequest()
+	request.Deployed = func(_ context.Context, passed map[string]string) (string, error) {
+		passedOver = passed
+		return "", nil
+	}
+	fetched, err = s.fetch(ctx, protocol.Chart{}, request)
+	return fetched, passedOver, err
+}
+
+func (s Source) chartRequest() fetch.Request {
+	return fetch.Request{
+		Chart: s.Spec.Chart, Repositories: s.Repositories, ReadSecret: s.readSecret, NotBefore: s.Run.StartedAt, Deployed: s.deployedVersion,
+	}
+}
+
+// deployedVersion returns that of the newest revision's chart, if there is one.
+func (s Source) deployedVersion(ctx context.Context, _ map[string]string) (string, error) {
+	history, err := s.Records.History(ctx)
+	head := history.SinceUninstall().Newest()
+	if tag := head.MarkOrEmpty().Made.Version; err != nil || head.Revision == 0 || tag != "" {
+		return tag, err
+	}
+	switch body, err := s.Body(ctx, head); {
+	case errors.Is(err, record.ErrCorrupt):
+		return "", nil
+	case err != nil:
+		return "", err
+	default:
+		return body.ChartMetadata().Version, nil
+	}
+}
+
+func (s Source) fetch(ctx context.Context, pin protocol.Chart, request fetch.Request) (*fetch.Fetched, error) {
+	source := &request.Chart
 	if source.Path != "" || source.Ref == "" && len(source.Archive) == 0 {
 		return nil, fault.Failf(api.ReasonChart, "the release has no chart that a worker can fetch: set chart.ref")
 	}
 	if pin.Digest != "" {
 		source.Version, source.Digest = pin.Version, pin.Digest
 	}
-	slow := time.AfterFunc(slowFetch, func() { s.Slow("waiting for the chart " + pack.Describe(source)) })
+	slow := time.AfterFunc(slowFetch, func() { s.Slow("waiting for the chart " + pack.Describe(*source)) })
 	defer slow.Stop()
-	fetched, err := s.Charts.Fetch(ctx, fetch.Request{Chart: source, Repositories: s.Repositories, ReadSecret: s.readSecret, NotBefore: s.Run.StartedAt})
+	fetched, err := s.Charts.Fetch(ctx, request)
 	return fetched, fault.Because(api.ReasonChart, err)
 }
 
 // Newest returns the newest versions that the chart's source has.
 func (s Source) Newest(ctx context.Context) (fetch.Newest, error) {
-	newest, err := s.Charts.Newest(ctx, fetch.Request{Chart: s.Spec.Chart, Repositories: s.Repositories, ReadSecret: s.readSecret, NotBefore: s.Run.StartedAt})
+	newest, err := s.Charts.Newest(ctx, s.chartRequest())
 	return newest, fault.Because(api.ReasonChart, err)
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/draft"
@@ -81,7 +82,12 @@ func (s *Inspection) Ask(ctx context.Context, question protocol.Question, terms 
 		return protocol.Finding{Answer: answer}, err
 	case protocol.QuestionResolve:
 		finding := s.finding()
-		fetched, err := s.Fetch(ctx, protocol.Chart{})
+		fetched, passedOver, err := s.Resolve(ctx)
+		finding.PassedOver = passedOver
+		if len(passedOver) > 0 && err != nil && fault.Classify(err).Cause == fault.CauseChartMissing {
+			finding.Error = err.Error() // It is not waited for, since the releases may have one of the others.
+			return finding, nil
+		}
 		if err == nil {
 			finding.Chart, finding.ChartVersion, finding.ChartDigest = fetched.Name, fetched.Version, fetched.Digest
 			finding.Dependencies = fetched.Dependencies

@@ -1,10 +1,14 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+
+	"github.com/Masterminds/semver/v3"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/chart/pack"
@@ -28,19 +32,74 @@ func unpinned(c api.Chart) bool {
 }
 
 // Pin resolves each remote chart and dependency once, on the first cluster that answers, and
-// gives every stack that version and digest.
+// gives every stack that version and digest. A tag that some cluster has deployed stays a candidate.
 func (c *Client) Pin(ctx context.Context, stacks []*Stack) error {
-	return c.resolve(ctx, stacks, unpinned, func(release *api.Release, answer protocol.Finding) error {
-		if answer.Failed() {
-			return errors.New(answer.Error)
+	undecided := map[*api.Release]protocol.Finding{}
+	err := c.resolve(ctx, stacks, unpinned, func(release *api.Release, answer protocol.Finding) error {
+		if len(answer.PassedOver) == 0 {
+			return pin(release, answer)
 		}
-		chart := &release.Chart
-		chart.Dependencies = answer.Dependencies
-		if chart.Ref != "" {
-			chart.Version, chart.Digest = answer.ChartVersion, answer.ChartDigest
-		}
+		undecided[release] = answer
 		return nil
 	})
+	if err != nil || len(undecided) == 0 {
+		return err
+	}
+	kept, err := c.keptTags(ctx, stacks, undecided)
+	if err != nil {
+		return err
+	}
+	for release, answer := range undecided {
+		if tags := kept[usageOf(*release)]; len(tags) > 0 {
+			release.Chart.Version = slices.MaxFunc(tags, (*semver.Version).Compare).Original()
+		} else if err := pin(release, answer); err != nil {
+			return err
+		}
+	}
+	return c.resolve(ctx, stacks, unpinned, pin)
+}
+
+func pin(release *api.Release, answer protocol.Finding) error {
+	if answer.Failed() {
+		return errors.New(answer.Error)
+	}
+	chart := &release.Chart
+	chart.Dependencies = answer.Dependencies
+	if chart.Ref != "" {
+		chart.Version, chart.Digest = answer.ChartVersion, answer.ChartDigest
+	}
+	return nil
+}
+
+// chartUsage stands for a release on all the clusters where it asks for its chart alike.
+type chartUsage struct {
+	release string
+	chartSource
+}
+
+func usageOf(r api.Release) chartUsage { return chartUsage{r.ID(), sourceOf(r.Chart)} }
+
+// keptTags returns those of the tags that answers have passed over which are deployed, on the clusters that are in reach.
+func (c *Client) keptTags(
+	ctx context.Context, stacks []*Stack, answers map[*api.Release]protocol.Finding,
+) (map[chartUsage][]*semver.Version, error) {
+	var mu sync.Mutex
+	kept := map[chartUsage][]*semver.Version{}
+	return kept, errors.Join(sideBySide(stacks, func(stack *Stack) error {
+		findings, err := c.Inspect(ctx, stack.Names(), protocol.QuestionList)
+		if errors.Is(err, ErrUnreachable) {
+			return nil
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for i, finding := range findings {
+			release, listing := &stack.Releases[i], cmp.Or(finding.Listing, &protocol.Listing{})
+			if tag, err := semver.NewVersion(answers[release].PassedOver[cmp.Or(listing.Made.Version, listing.Version)]); err == nil {
+				kept[usageOf(*release)] = append(kept[usageOf(*release)], tag)
+			}
+		}
+		return err
+	})...)
 }
 
 // CheckDependencies calls lost for each release whose pinned dependencies cannot be had, and which it may change.

@@ -182,6 +182,8 @@ type Finding struct {
 	Chart         string `json:"chart,omitempty"`
 	ChartVersion  string `json:"chartVersion,omitempty"`
 	ChartDigest   string `json:"chartDigest,omitempty"`
+	// PassedOver has the tags that a release keeps in place of ChartVersion, by the version that it has deployed.
+	PassedOver map[string]string `json:"passedOver,omitempty"`
 	// Dependencies are those that the chart was completed with.
 	Dependencies []api.Dependency `json:"dependencies,omitempty"`
 
@@ -195,6 +197,8 @@ type Finding struct {
 	// Source is the revision that a rollback goes back to.
 	Source int `json:"sourceRevision,omitempty"`
 
+	// Removed says that a release which has no Listing was uninstalled on request.
+	Removed bool `json:"removed,omitempty"`
 	// Freeze is the one that holds the release longest.
 	Freeze *Freeze `json:"freeze,omitempty"`
 	// Input is the digest of what a plan was made from. It never leaves the worker.
