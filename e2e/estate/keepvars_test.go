@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testing/testcluster"
 )
 
 // twoPipelines is a stack in which each app has a tag of its own.
@@ -37,7 +38,7 @@ func TestAVariableThatIsNotGivenKeepsWhatEachReleaseRuns(t *testing.T) {
 		require.Equal(t, "1.10.b 1.10.b, 1 2, 1 2", messages("api")+", "+messages("web")+", "+messages("new"))
 
 		s.on["eu"].Helm("upgrade", "web", "./app", "--set", "message=hotfix")
-		s.Run("deploy", "--keep-vars").Exits(2).Says("$(vars.web) cannot be kept, as the last change of web is not final, or was made without the stack file")
+		s.Run("deploy", "--keep-vars").Exits(2).Says("$(vars.web) cannot be kept, as the last change of web", "made without the stack file")
 		s.Must("deploy", "--keep-vars", "-l", "name=api")
 	})
 }
@@ -62,6 +63,10 @@ func TestAKeptVariableNeverFallsBackToTheFile(t *testing.T) {
 	})
 	story("in a state", `{name: db, state: $(vars.v)}`, func(e *harness.Env) {
 		e.Must("deploy")
+		e.Must("deploy", "--var", "v=absent", "-l", "name=db")
+		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot, "db has been uninstalled")
+		e.Must("deploy", "--keep-vars", "-l", "name=other")
+		e.Must("deploy", "--keep-vars", "--var", "v=present")
 		e.Must("deploy", "--var", "v=absent")
 		e.Must("deploy", "--keep-vars")
 		e.Must("plan", "--keep-vars", "--exit-code")
@@ -76,7 +81,17 @@ func TestAKeptVariableNeverFallsBackToTheFile(t *testing.T) {
 		e.Helm("install", "db", "./app", "--set", "message=a1")
 		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot)
 		e.Must("deploy", "--var", "v=a1")
-		e.Must("deploy", "--keep-vars")
+		searches := func() (n int) {
+			for _, event := range e.Cluster.Audit(testcluster.AuditFilter{User: e.User.Name, Verb: "list", Resource: "secrets"}) {
+				if event.Namespace == "" {
+					n++
+				}
+			}
+			return n
+		}
+		before := searches()
+		e.Must("deploy", "--keep-vars", "--prune")
+		require.Equal(e.T, before+1, searches(), "the searches for orphans")
 		e.Stack("releases: [{name: other, chart: ./app}]")
 		e.Must("deploy", "--prune")
 		e.WantHistory("db", "1:deployed")
@@ -118,7 +133,7 @@ environments: {production: {` + twoWaves + `}}`)
 	s.answer("us", broken)
 	s.Run("deploy", "--keep-vars", "--var", "api=bad").Exits(1)
 	s.answer("us", healthy)
-	s.Run("deploy", "--keep-vars", "--var", "web=2").Exits(2).Says("the last change of api is not final")
+	s.Run("deploy", "--keep-vars", "--var", "web=2").Exits(2).Says("the last change of api has failed, is not final")
 	s.Must("deploy", "--keep-vars", "--var", "web=2", "-l", "name=web")
 }
 

@@ -18,6 +18,7 @@ func (f *intentFlags) runningVars(ctx context.Context, a *app, s *session) (map[
 	if err != nil {
 		return nil, err
 	}
+	s.RememberOrphans()
 	findings, err := s.askClusters(resolved, func(stack *control.Stack) ([]protocol.Finding, error) {
 		if err := s.AddOrphans(ctx, stack); err != nil {
 			return nil, err
@@ -28,7 +29,8 @@ func (f *intentFlags) runningVars(ctx context.Context, a *app, s *session) (map[
 	for i := 0; err == nil && i < len(findings); i++ {
 		releases, name := map[string]stackfile.Running{}, ""
 		for _, finding := range findings[i] {
-			runs := stackfile.Running{Provenance: cmp.Or(finding.Listing, &protocol.Listing{}).Running, Unknown: finding.Error}
+			runs := stackfile.Running{Provenance: cmp.Or(finding.Listing, &protocol.Listing{}).Running}
+			runs.Unknown, runs.Removed = finding.Error, finding.Removed
 			if finding.Listing != nil && finding.Stack == "" && len(runs.Vars)+len(runs.Given) == 0 {
 				runs.Unknown = finding.Name + " was last changed without the stack file"
 			}

@@ -13,9 +13,11 @@ import (
 type Running struct {
 	api.Provenance
 	Unknown string
+	// Removed says that it has been uninstalled, which leaves no variable on record.
+	Removed bool
 }
 
-const unsettled = " is not final, or was made without the stack file"
+const unsettled = " has failed, is not final, or was made without the stack file"
 
 // keeps returns a variable's running value, if that stands in for a flag: it was given, or it must be.
 func (r Running) keeps(name string, mustBeGiven bool) (value string, kept bool) {
@@ -26,11 +28,7 @@ func (r Running) keeps(name string, mustBeGiven bool) (value string, kept bool) 
 // kept returns the value that a variable which is not given keeps in a scope. A release keeps its own. A new one, and
 // what is the same for all, gets the one that the cluster's releases agree on, or else all of the environment's.
 func (s *scope) kept(name string, mustBeGiven bool) (value string, kept bool, _ error) {
-	cluster := ""
-	if s.cluster != nil {
-		cluster = string(s.cluster.Name)
-	}
-	own, installed := s.Running[cluster][s.namespace+"/"+s.release]
+	own, installed := s.runningHere()[s.namespace+"/"+s.release]
 	value, kept = own.keeps(name, mustBeGiven)
 	_, uses := own.Vars[name]
 	switch {
@@ -41,12 +39,30 @@ func (s *scope) kept(name string, mustBeGiven bool) (value string, kept bool, _ 
 	case slices.Contains(own.Given, name):
 		return "", false, cannotKeep(name, "the last change of "+s.release+unsettled)
 	}
-	for _, clusters := range [][]map[string]Running{{s.Running[cluster]}, slices.Collect(maps.Values(s.Running))} {
+	for _, clusters := range [][]map[string]Running{{s.runningHere()}, slices.Collect(maps.Values(s.Running))} {
 		if value, kept, used, err := agreed(name, mustBeGiven, clusters); used {
 			return value, kept, err
 		}
 	}
 	return "", false, nil
+}
+
+func (s *scope) runningHere() map[string]Running {
+	if s.cluster == nil {
+		return s.Running[""]
+	}
+	return s.Running[string(s.cluster.Name)]
+}
+
+// checkReinstall refuses to bring a release back by variables that were left to what runs: one may have made it absent.
+func (l *loader) checkReinstall(d *draft) {
+	if d.State.filling == nil || !d.scope.runningHere()[d.id()].Removed {
+		return
+	}
+	uses := d.State.filling.uses
+	if len(uses) > 0 && !slices.ContainsFunc(uses, func(name string) bool { _, given := l.variables.given[name]; return given }) {
+		l.fault(d.State.at, "%v", cannotKeep(uses[0], d.name+" has been uninstalled, and its state would now install it"))
+	}
 }
 
 // agreed returns the value that all releases run which use a variable, unless it comes from the file for each.

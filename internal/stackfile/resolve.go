@@ -209,6 +209,7 @@ func (l *loader) readContent(ctx context.Context, release *api.Release, d *draft
 		}
 	}
 	l.reportMissing(&d.filling)
+	l.checkReinstall(d)
 	release.Provenance = l.provenance(d, len(flags) > 0)
 	release.KeptVars = l.keptVars(release.Provenance)
 }

@@ -15,7 +15,7 @@ import (
 func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	finding := s.finding()
 	_, history, _, err := s.survey(ctx)
-	if err != nil || len(history) == 0 {
+	if err != nil {
 		return finding, err
 	}
 	books, err := s.Ledger(ctx, history)
@@ -24,7 +24,10 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	}
 	head := history.SinceUninstall().Newest()
 	if head.Revision == 0 {
-		finding.Reason = books.Unsettled()
+		if len(history) > 0 {
+			finding.Reason = books.Unsettled()
+		}
+		finding.Removed = books.Removed()
 		return finding, nil
 	}
 	mark, claim := head.MarkOrEmpty(), history.Claim()

@@ -326,3 +326,19 @@ func TestHistoryCreditsAnOrderWithNoNameToAnOperator(t *testing.T) {
 		t.Errorf("it is by %q", past.By)
 	}
 }
+
+func TestAFailedUpgradeThatMayHaveChangedObjectsLeavesItsGivenVariablesUnknown(t *testing.T) {
+	made := func(tag string) protocol.Made {
+		return protocol.Made{Provenance: api.Provenance{Vars: map[string]string{"tag": tag, "same": "x"}, Given: []string{"same", "tag"}}}
+	}
+	for reach, want := range map[record.Reach]map[string]string{
+		record.ReachNothing: {"tag": "1", "same": "x"}, record.ReachAll: {"same": "x"}, "": {"same": "x"},
+	} {
+		k := (&kept{}).write(plain("first"), &record.Mark{Run: "first", Verb: protocol.VerbInstall, Made: made("1")})
+		failed := record.Head{Revision: 2, Status: release.StatusFailed}
+		failed.Meta.UID, failed.Mark = "failed", &record.Mark{Run: "next", Verb: protocol.VerbUpgrade, Made: made("2"), Reach: reach}
+		history := append(k.history, failed)
+		k.Sync(history, plain("next"))
+		require.Equal(t, want, k.Running(history).Vars, reach)
+	}
+}

@@ -9,14 +9,14 @@ import (
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// Running returns the variables of the revision that is under way, or else of the one that is deployed.
+// Running returns the variables of the newest revision that is under way, or may have changed the release's objects.
 // A given one has no value if it is unknown, or if only a revision that has failed or awaits its verdict has it.
 func (l *Ledger) Running(history record.History) api.Provenance {
 	history = history.SinceUninstall()
-	head, deployed := history.Deployed()
-	if !deployed || history.Newest().Open() {
-		head = history.Newest()
+	for history.EverDeployed() && l.Of(history.Newest()).Outcome == FailedEarly {
+		history = history[:len(history)-1]
 	}
+	head := history.Newest()
 	if head.Revision == 0 {
 		return api.Provenance{}
 	}
@@ -41,6 +41,9 @@ func (l *Ledger) Running(history record.History) api.Provenance {
 	}
 	return running
 }
+
+// Removed reports whether the last change was an uninstall that somebody has asked for.
+func (l *Ledger) Removed() bool { return l.Last().uninstalls() && !l.Last().Automatic }
 
 // earlierVars is for a revision that no stack file has led to. Only those that were never given are known.
 func (l *Ledger) earlierVars() api.Provenance {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
@@ -69,4 +70,6 @@ type Backend interface {
 type Client struct {
 	Temporal client.Client
 	Backend
+	// orphans has the answers to protocol.QuestionOwned, if they are to be remembered.
+	orphans *sync.Map
 }

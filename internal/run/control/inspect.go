@@ -1,10 +1,13 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/bundle"
@@ -105,7 +108,7 @@ func (c *Client) Prune(ctx context.Context, stacks []*Stack) error {
 
 // AddOrphans adds, to be uninstalled, the releases that the stack has deployed and no longer lists.
 func (c *Client) AddOrphans(ctx context.Context, stack *Stack) error {
-	owned, err := c.Inspect(ctx, stack.Names(), protocol.QuestionOwned)
+	owned, err := c.owned(ctx, stack)
 	if err != nil {
 		return err
 	}
@@ -117,7 +120,8 @@ func (c *Client) AddOrphans(ctx context.Context, stack *Stack) error {
 	stack.Orphans = map[string]bool{}
 	var orphans []api.Release
 	for _, found := range owned {
-		orphan := api.Release{Name: found.Name, Namespace: found.Namespace, StorageNamespace: found.StorageNamespace, Needs: found.Needs, State: api.StateAbsent}
+		orphan := api.Release{Name: found.Name, Namespace: found.Namespace, StorageNamespace: found.StorageNamespace}
+		orphan.Needs, orphan.State = slices.Clone(found.Needs), api.StateAbsent
 		if !listed[orphan.ID()] && !listed[orphan.RecordNamespace()+"/"+orphan.Name] {
 			orphans, stack.Orphans[orphan.ID()] = append(orphans, orphan), true
 		}
@@ -133,6 +137,26 @@ func (c *Client) AddOrphans(ctx context.Context, stack *Stack) error {
 	}
 	stack.Releases = slices.Concat(stack.Releases, orphans)
 	return nil
+}
+
+// RememberOrphans has each cluster asked only once for the orphans of the same releases. It suits a client that serves one command.
+func (c *Client) RememberOrphans() { c.orphans = &sync.Map{} }
+
+func (c *Client) owned(ctx context.Context, stack *Stack) ([]protocol.Finding, error) {
+	remembered := cmp.Or(c.orphans, &sync.Map{})
+	question := []string{stack.Target.ID, stack.Target.Name, stack.Name, stack.Environment}
+	for _, release := range stack.Releases {
+		question = append(question, release.RecordNamespace(), release.Name)
+	}
+	key := strings.Join(question, " ")
+	if known, asked := remembered.Load(key); asked {
+		return known.([]protocol.Finding), nil
+	}
+	owned, err := c.Inspect(ctx, stack.Names(), protocol.QuestionOwned)
+	if err == nil {
+		remembered.Store(key, owned)
+	}
+	return owned, err
 }
 
 // AddKnown adds the releases that the cluster has answered to QuestionInstalled or QuestionKnown.
