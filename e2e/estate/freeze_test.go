@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
 	"github.com/helmflow/helmflow/internal/testing/testcluster"
+	"github.com/helmflow/helmflow/internal/testing/testcluster/faultproxy"
 )
 
 const onEU = "environments: {production: {clusters: [{name: eu}]}}"
@@ -222,6 +223,7 @@ func TestANamespaceIsListedAndFrozenWithNoStackFile(t *testing.T) {
 	s.Stack("defaults: {chart: ./app}\nreleases: [{name: web}, {name: db, namespace: " + other + "}]")
 	s.Must("deploy")
 	bare.Run("list").Exits(2).Says("-A")
+	bare.Run("list", "-n", "eu:shop").Exits(2).Says(`"eu:shop" is not a namespace`)
 	bare.Must("list", "-n", s.Namespace).Says("/web").NeverSays("/db")
 	bare.Run("freeze", "-n", "absent", "--reason", "a typo").Exits(1).Says("does not exist")
 	bare.Must("freeze", "-n", s.Namespace, "--reason", "a restore").Says("/web: frozen").NeverSays("/db")
@@ -231,4 +233,11 @@ func TestANamespaceIsListedAndFrozenWithNoStackFile(t *testing.T) {
 	s.Run("upgrade", "--install", "new", "./app").Exits(3).Says("a restore")
 	bare.Must("unfreeze", "-n", s.Namespace).Says(s.Namespace + "/*: no longer frozen")
 	s.Must("upgrade", "--install", "new", "./app")
+
+	before := len(s.Proxy.Requests())
+	s.Must("deploy", "--set", "web:message=one", "--set", "db:message=one")
+	looks := slices.DeleteFunc(s.Proxy.Requests()[before:], func(r faultproxy.Request) bool { return r.Namespace != "kube-system" })
+	if len(looks) != 1 {
+		t.Errorf("an upgrade of two releases has looked for the whole cluster's freeze %d times", len(looks))
+	}
 }
