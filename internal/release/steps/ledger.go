@@ -266,9 +266,10 @@ func Reject(ctx context.Context, a *Attempt, rejection ledger.Rejection, scope p
 
 // putOnRecord notes a change that has made no revision. It has been made, so a refusal is only a warning.
 func (l keeper) putOnRecord(ctx context.Context, verb protocol.Verb, head record.Head, note string) error {
+	claim := head.MarkOrEmpty().Claim
 	e := ledger.Entry{
 		Revision: head.Revision, UID: string(head.Meta.UID), Verb: verb, At: time.Now().UTC(), Outcome: ledger.Done,
-		Runs: []string{l.Run.ID}, Origin: protocol.OnRecord(l.Run.Origin), Stack: head.MarkOrEmpty().Claim.String(),
+		Runs: []string{l.Run.ID}, Origin: protocol.OnRecord(l.Run.Origin), Stack: claim.Stack, Environment: claim.Environment,
 		Note: protocol.OneLine(l.Mask(redact.Quote(note)), maxCause),
 	}
 	refusal, err := kube.Try(ctx, func() error { return l.lock.AddToArchive(ctx, e) })

@@ -177,7 +177,7 @@ func (l *locking) take(ctx context.Context, holder *lease.Holder) error {
 		if free {
 			taken, err := l.lock.Take(ctx, holder)
 			if fault.Absent(err) {
-				l.holding.widen(l.in.Heed, l.Spec)
+				l.holding.widen(l.in.Heed)
 				if err = l.unlessHeld(ctx); err == nil {
 					err = l.createNamespace(ctx, l.Spec.RecordNamespace())
 				}
@@ -238,7 +238,7 @@ func (l *locking) clear(ctx context.Context) (protocol.Decision, error) {
 			return *cmp.Or(remedy, &protocol.Decision{}), err
 		}
 		if len(l.history) == 0 {
-			l.holding.widen(l.in.Heed, l.Spec)
+			l.holding.widen(l.in.Heed)
 		}
 		for _, check := range []func(context.Context) error{l.unlessHeld, l.unlessUnshown, l.unlessBorrowed, l.checkExpected, l.checkKeptVars, l.reconcileStatus} {
 			if err := check(ctx); err != nil {

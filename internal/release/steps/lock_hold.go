@@ -49,7 +49,7 @@ func (h *holding) others(heed *protocol.Heed, spec api.Release) []string {
 }
 
 // widen is for a release that is not installed. A freeze that was set before its namespace was made lies in another.
-func (h *holding) widen(heed *protocol.Heed, _ api.Release) {
+func (h *holding) widen(heed *protocol.Heed) {
 	if heed != nil && heed.Near && !h.wide {
 		h.wide, h.at = true, time.Time{}
 	}
