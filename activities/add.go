@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"slices"
 	"context"
 	"errors"
 	"time"
@@ -29,6 +30,11 @@ func add[In, Out any](a *activities, name protocol.Activity[In, Out], do func(co
 		}
 		ctx, attempt := a.begin(ctx, name.Policy, call)
 		defer attempt.end()
+		if a.guard != nil && !slices.Contains(unguarded, name.Name) {
+			if err := a.guard.admit(ctx, &in); err != nil {
+				return none, attempt.fail(ctx, err)
+			}
+		}
 		out, err := do(ctx, in)
 		if errors.Is(context.Cause(ctx), errPassedOn) {
 			return none, errPassedOn

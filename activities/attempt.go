@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/access/grant"
 )
 
 const (
@@ -24,6 +25,9 @@ const (
 // attempt keeps one attempt's heartbeat going, and with it the clocks that outlive the attempt.
 type attempt struct {
 	*activities
+	tenant
+	// grant is nil without a policy.
+	grant *grant.Grant
 	call   protocol.Call
 	policy protocol.Policy
 	// clock is Temporal's, which all workers share. started and heard are by it, as are the times in progress.
@@ -44,7 +48,7 @@ func (a *activities) begin(ctx context.Context, policy protocol.Policy, call pro
 	info := activity.GetInfo(ctx)
 	call.Step = cmp.Or(call.Step, info.ActivityType.Name)
 	call.RetryFor = cmp.Or(call.RetryFor, api.Duration(policy.RetryFor(call.Release)))
-	t := &attempt{activities: a, call: call, policy: policy}
+	t := &attempt{activities: a, tenant: a.unadmitted, call: call, policy: policy}
 	t.clock, t.started, t.heard = clockAt(info.StartedTime), info.StartedTime, info.StartedTime
 	t.progress = protocol.Progress{Step: call.Step, Queued: api.Duration(info.StartedTime.Sub(info.ScheduledTime))}
 	if activity.HasHeartbeatDetails(ctx) {

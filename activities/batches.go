@@ -59,10 +59,14 @@ func (a *activities) upload(ctx context.Context, in protocol.UploadInput) (proto
 		switch {
 		case a.store == nil:
 			return result, fault.Permanentf("local mode takes no uploads")
-		case in.Upload == "":
-			result.Driver, result.Namespace = a.engine.Driver.Kind(), activity.GetInfo(ctx).Namespace
+		case in.Upload == "" && in.Request == nil:
+			result.Driver, result.Namespace, result.Guarded = a.driver.Kind(), activity.GetInfo(ctx).Namespace, a.guard != nil
 			result.Recipient, err = a.store.Recipient(ctx)
 			return result, err
+		case a.guard != nil:
+			return a.guard.upload(ctx, in)
+		case in.Request != nil:
+			return result, fault.Permanentf("some of its workers have a policy, and some have none: give all of them the same")
 		}
 		err = a.store.PutChunk(ctx, in.Upload, in.Index, in.Sealed)
 		if err != nil || !in.Last {
@@ -78,6 +82,14 @@ func (a *activities) upload(ctx context.Context, in protocol.UploadInput) (proto
 
 func (a *activities) inspect(ctx context.Context, in protocol.InspectInput) (protocol.InspectPage, error) {
 	b := batchOf(ctx)
+	if granted := attemptOf(ctx).grant; granted != nil && in.Question == protocol.QuestionPreview {
+		seen, err := a.preview(ctx, granted.Preview(in.Call))
+		if err != nil {
+			return protocol.InspectPage{}, err
+		}
+		sealed, err := bundle.SealJSON(in.Recipient, []protocol.Finding{{Preview: &seen}})
+		return protocol.InspectPage{Sealed: sealed}, err
+	}
 	page, err := b.Answer(ctx, in)
 	if err != nil || page.Bundle == "" || a.store == nil {
 		return page, err

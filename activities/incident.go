@@ -18,7 +18,7 @@ import (
 // trackIncident does its best, briefly: a message that comes twice is better than one that comes late.
 func (a *activities) trackIncident(ctx context.Context, in protocol.TrackInput) (tracked protocol.Tracked, _ error) {
 	var known time.Time
-	if cluster, err := a.engine.Cluster(in.Call.Context); err == nil {
+	if cluster, err := attemptOf(ctx).engine.Cluster(in.Call.Context); err == nil {
 		ctx, cancel := context.WithTimeout(ctx, batch.CheckTime)
 		defer cancel()
 		tracked, known, _ = incident.Track(ctx, cluster, in)

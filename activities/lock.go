@@ -20,7 +20,13 @@ func (a *activities) acquireLock(ctx context.Context, step *steps.Attempt, in pr
 			return protocol.Decision{}, err
 		}
 	}
-	decision, err := steps.AcquireLock(ctx, step, in)
+	var decision protocol.Decision
+	var err error
+	if a.guard != nil {
+		decision, err = a.guard.lock(ctx, step, &in)
+	} else {
+		decision, err = steps.AcquireLock(ctx, step, in)
+	}
 	if err == nil && decision.Work == protocol.WorkCreate && !decision.NeedsCRDs(in.Release.Policy) && a.undisturbed(ctx) {
 		attemptOf(ctx).moveOn(protocol.RecordPending.Name)
 		decision.Recorded = steps.FollowThrough(ctx, step, protocol.DecisionStep{Call: in.Call, Chart: decision.Chart, Decision: decision, Asked: in.Asked})

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/batch"
 	"github.com/helmflow/helmflow/internal/run/notify"
@@ -80,14 +79,10 @@ func (a *activities) receiver(ctx context.Context, in protocol.DeliverInput) (ki
 	ctx, cancel := context.WithTimeout(ctx, batch.CheckTime)
 	defer cancel()
 	var receivers []api.Receiver
-	for _, afresh := range []bool{false, true} {
-		var identity *bundle.Identity
-		if identity, err = a.identity(ctx, afresh); err != nil {
-			return kind, to, err
-		}
-		if receivers, err = bundle.OpenJSON[[]api.Receiver](identity, in.Post.Sealed); err == nil {
-			break
-		}
+	if granted := attemptOf(ctx).grant; granted != nil {
+		receivers = granted.Receivers
+	} else {
+		receivers, err = opened[[]api.Receiver](ctx, a, in.Post.Sealed)
 	}
 	if err != nil {
 		return kind, to, err

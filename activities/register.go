@@ -3,6 +3,7 @@
 package activities
 
 import (
+	"sync"
 	"cmp"
 	"context"
 	"errors"
@@ -20,10 +21,8 @@ import (
 
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
-	"github.com/helmflow/helmflow/internal/chart/fetch"
 	"github.com/helmflow/helmflow/internal/chart/render"
 	"github.com/helmflow/helmflow/internal/fault"
-	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/localworker"
 	"github.com/helmflow/helmflow/internal/release/batch"
 	"github.com/helmflow/helmflow/internal/release/engine"
@@ -51,6 +50,9 @@ type Config struct {
 	CacheDir string
 	// LeaseDuration is how long a dead worker's lock outlives it. Zero means 15 seconds.
 	LeaseDuration time.Duration
+	// PolicyFile says who may do what, and is read again when it changes. Without one, whoever can write to the
+	// Temporal namespace has all of the worker's rights.
+	PolicyFile string
 	// Logger is slog's default when nil.
 	Logger *slog.Logger
 
@@ -61,10 +63,16 @@ type Config struct {
 type activities struct {
 	config   Config
 	registry worker.ActivityRegistry
-	engine   *engine.Engine
-	sessions *steps.Sessions
-	// store is nil in local mode.
+	driver   record.Driver
+	bundles  bundle.Store
+	renderer *render.Pool
+	// store is nil in local mode, and guard without a policy.
 	store *clusterstore.Store
+	guard *guard
+	// unadmitted is the tenant that each attempt begins with.
+	unadmitted tenant
+	tenantsMu  sync.Mutex
+	tenants    map[string]tenant
 	// running counts the activities under way.
 	running atomic.Int64
 	reach   reach
@@ -84,41 +92,52 @@ func Register(registry worker.ActivityRegistry, config Config) (stop func(), err
 	if config.LeaseDuration != 0 && config.LeaseDuration < 2*time.Second {
 		return nil, errors.New("the lease duration must be at least 2s")
 	}
-	a := &activities{config: config, registry: registry, checks: make(chan struct{}, checksAtOnce)}
-	children := render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1))
-	a.engine = &engine.Engine{
-		Driver: driver, Secret: a.secret, RunsPrograms: config.Local != nil,
-		Charts: fetch.NewFetcher(fetch.Options{Parser: children, CacheDir: config.CacheDir}), Renderer: children,
+	a := &activities{config: config, registry: registry, driver: driver, checks: make(chan struct{}, checksAtOnce)}
+	a.renderer = render.NewPool(max(runtime.GOMAXPROCS(0)/2, 1))
+	ctx, cancel := context.WithCancel(context.Background())
+	stop = func() {
+		cancel()
+		a.renderer.Close()
 	}
-	a.sessions = &steps.Sessions{Engine: a.engine, LeaseDuration: config.LeaseDuration}
 	if config.Local != nil {
-		a.engine.Bundles, a.engine.Cluster = config.Local.Bundles, engine.Clusters(config.Local.Kube, config.AllowedNamespaces)
+		a.bundles = config.Local.Bundles
+		a.unadmitted = a.newTenant(engine.Clusters(config.Local.Kube, config.AllowedNamespaces), config.CacheDir)
 		a.realm.Store(&config.Local.Realm)
-	} else {
-		if config.Kube == nil || config.Cluster == "" || config.Namespace == "" {
-			return nil, errors.New("a worker needs its cluster's name, credentials and a namespace of its own")
-		}
-		if a.store, err = clusterstore.Open(config.Kube, config.Namespace, config.Cluster); err != nil {
-			return nil, err
-		}
-		only := engine.Clusters(func(string) (*rest.Config, error) { return config.Kube, nil }, config.AllowedNamespaces)
-		a.engine.Bundles, a.engine.Cluster = a.store, func(string) (*kube.Cluster, error) { return only("") }
-		go func() { _, _ = a.store.Identity(context.Background()) }() // Whatever needs it asks again.
+	} else if err := a.share(ctx); err != nil {
+		stop()
+		return nil, err
 	}
 	a.register()
-	go a.engine.Renderer.Warm()
-	ctx, cancel := context.WithCancel(context.Background())
-	if config.Local == nil {
-		go control.NewShared(config.Client, 0).KeepRestarting(ctx, config.Cluster, cmp.Or(config.Logger, slog.Default()))
+	go a.renderer.Warm()
+	return stop, nil
+}
+
+// share prepares a worker of shared mode, and starts what it does besides activities.
+func (a *activities) share(ctx context.Context) (err error) {
+	config, logger := a.config, cmp.Or(a.config.Logger, slog.Default())
+	if config.Kube == nil || config.Cluster == "" || config.Namespace == "" {
+		return errors.New("a worker needs its cluster's name, credentials and a namespace of its own")
 	}
-	return func() {
-		cancel()
-		a.engine.Renderer.Close()
-	}, nil
+	if a.store, err = clusterstore.Open(config.Kube, config.Namespace, config.Cluster); err != nil {
+		return err
+	}
+	a.bundles, a.tenants = a.store, map[string]tenant{}
+	if config.PolicyFile == "" {
+		a.unadmitted = a.tenantFor("")
+	} else {
+		if a.guard, err = newGuard(a); err != nil {
+			return err
+		}
+		a.unadmitted = a.newTenant(noCluster, "")
+		go a.guard.policy.follow(ctx, logger)
+	}
+	go func() { _, _ = a.store.Identity(context.Background()) }() // Whatever needs it asks again.
+	go control.NewShared(config.Client, 0).KeepRestarting(ctx, config.Cluster, logger)
+	return nil
 }
 
 func (a *activities) register() {
-	addStep(a, protocol.FetchChart, steps.FetchChart)
+	addStep(a, protocol.FetchChart, fetchChart)
 	addStep(a, protocol.AcquireLock, a.acquireLock)
 	addStep(a, protocol.InstallCRDs, steps.InstallCRDs)
 	addStep(a, protocol.RecordPending, steps.RecordPending)
@@ -169,6 +188,20 @@ func (a *activities) identity(ctx context.Context, afresh bool) (*bundle.Identit
 		return last, nil
 	}
 	return a.store.Identity(ctx)
+}
+
+// opened returns what was sealed to this worker. It asks the apiserver only if its key may have been replaced.
+func opened[T any](ctx context.Context, a *activities, sealed []byte) (value T, err error) {
+	for _, afresh := range []bool{false, true} {
+		var identity *bundle.Identity
+		if identity, err = a.identity(ctx, afresh); err != nil {
+			break
+		}
+		if value, err = bundle.OpenJSON[T](identity, sealed); err == nil {
+			break
+		}
+	}
+	return value, err
 }
 
 func (a *activities) secret(ctx context.Context) (string, error) {

@@ -29,6 +29,8 @@ type Order struct {
 	Signal
 	Answer  string `json:"answer,omitempty"`
 	Refused bool   `json:"refused,omitempty"`
+	// Verified says that a cluster's policy has found who it is By.
+	Verified bool `json:"verified,omitempty"`
 }
 
 // OrderOverride is the name of the order to go through freezes and closed windows.
@@ -40,6 +42,8 @@ type Approval struct {
 	// Preview counts the times that the wave has asked. It asks again if it would do something that it has not shown.
 	Preview int       `json:"preview"`
 	Until   time.Time `json:"until"`
+	// Approvers is how many people must approve, where a cluster's policy says so.
+	Approvers int `json:"approvers,omitempty"`
 	// Changes has the destructive ones first, and More counts those that are left out, once for each cluster.
 	Changes []Change `json:"changes"`
 	More    int      `json:"more,omitempty"`

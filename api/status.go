@@ -189,6 +189,8 @@ type Origin struct {
 	Actor    string `json:"actor,omitempty"`
 	Commit   string `json:"commit,omitempty"`
 	Pipeline string `json:"pipeline,omitempty"`
+	// Verified says that a cluster's policy has found who the Actor is. A starter cannot set it.
+	Verified bool `json:"verified,omitempty"`
 	// Reason is why, in the starter's own words.
 	Reason string `json:"reason,omitempty"`
 }

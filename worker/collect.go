@@ -50,5 +50,13 @@ func collectOnce(ctx context.Context, c client.Client, store *clusterstore.Store
 		}
 		return outcome.Open(described.GetWorkflowExecutionInfo()), err
 	}
-	return store.Collect(ctx, clusterstore.Uses{Listed: func(id string) bool { return inUse[id] }, Open: isOpen}, ttl)
+	isScheduled := func(ctx context.Context, id string) (bool, error) {
+		_, err := c.ScheduleClient().GetHandle(ctx, id).Describe(ctx)
+		if _, unknown := errors.AsType[*serviceerror.NotFound](err); unknown {
+			return false, nil
+		}
+		return true, err
+	}
+	uses := clusterstore.Uses{Listed: func(id string) bool { return inUse[id] }, Open: isOpen, Scheduled: isScheduled}
+	return store.Collect(ctx, uses, ttl)
 }

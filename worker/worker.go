@@ -47,6 +47,9 @@ type Options struct {
 	LeaseDuration time.Duration
 	// BundleTTL is how long a bundle that no open run uses is kept. Zero means an hour.
 	BundleTTL time.Duration
+	// PolicyFile says who may do what, and is read again when it changes. Without one, whoever can write to the
+	// Temporal namespace has all of the worker's rights.
+	PolicyFile string
 	// Listen is the address of /healthz, /readyz and /metrics. Empty serves none.
 	Listen string
 	// Logger is slog's default when nil.
@@ -78,6 +81,9 @@ func Run(ctx context.Context, options Options) error {
 	logger := cmp.Or(options.Logger, slog.Default()).With("cluster", options.Cluster)
 	if slices.Contains(options.AllowedNamespaces, options.Namespace) {
 		logger.Warn("runs may read the key that protects every run's values: give the workers a namespace that is not among the allowed ones", "namespace", options.Namespace)
+	}
+	if options.PolicyFile == "" {
+		logger.Warn("there is no policy, so whoever can write to the Temporal namespace has all of this worker's rights: give it one with --policy")
 	}
 	monitor := newMonitor(logger)
 	defer monitor.close()
@@ -139,7 +145,7 @@ func newShift(c client.Client, options Options, identity string) (*shift, error)
 	main, release, err := serve.Queue(protocol.Queue(options.Cluster), settings, activities.Config{
 		Client: c, Cluster: options.Cluster, Kube: options.Kube, Namespace: options.Namespace, AllowedNamespaces: options.AllowedNamespaces,
 		StorageDriver: options.StorageDriver, CacheDir: options.CacheDir, LeaseDuration: options.LeaseDuration,
-		Logger: options.Logger,
+		PolicyFile: options.PolicyFile, Logger: options.Logger,
 	})
 	if err != nil {
 		return nil, control.Inputf("%w", err)

@@ -149,12 +149,13 @@ func summaryOf(entry protocol.Journal) string {
 }
 
 // listen makes events of orders, and of the children's answers to them.
-func (d *driver) listen(root, ctx workflow.Context, kinds []model.OrderKind, unread []protocol.Unread) {
+func (d *driver) listen(root, ctx workflow.Context, run protocol.Run, kinds []model.OrderKind, unread []protocol.Unread) {
 	take := func(ctx workflow.Context, order api.Order) (taken *model.Order) {
 		d.happen(ctx, func() { taken = d.core.Take(order) })
 		return taken
 	}
-	listener{kinds, d.state.IsName, take, func() bool { return d.leaving && !d.changed }, &d.core.InForm}.listen(root, ctx, unread)
+	leaving := func() bool { return d.leaving && !d.changed }
+	listener{kinds, d.state.IsName, take, leaving, &d.core.InForm, run}.listen(root, ctx, unread)
 	onEvent(ctx, d, protocol.AnswerSignal, d.core.Replied)
 }
 

@@ -39,10 +39,13 @@ type listener struct {
 	leaving func() bool
 	// inForm is the last data that was sent by hand, if it has narrowed its order. It is nil in a release's workflow.
 	inForm *string
+	run    protocol.Run
 }
 
 // listen begins with the signals that were unread at a restart. Temporal's own cancellation, of root, counts as a cancel.
 func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
+	admitted := l.take
+	l.take = func(ctx workflow.Context, order api.Order) *model.Order { return admitted(ctx, model.Unsigned(l.run, order)) }
 	for _, signal := range unread {
 		l.take(ctx, l.read(ctx, signal.Name, signal.Payload))
 	}
@@ -52,7 +55,13 @@ func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 	})
 	taken := map[string]*model.Order{}
 	once := func(ctx workflow.Context, name string, raw converter.RawValue) *model.Order {
-		id := string(raw.Payload().GetMetadata()[protocol.OrderID])
+		id, receipt := string(raw.Payload().GetMetadata()[protocol.OrderID]), raw.Payload().GetMetadata()[protocol.OrderReceipt]
+		if signed, ok := l.run.Admitted(receipt, workflow.Now(ctx)); ok { //workflowcheck:ignore Verifying is deterministic.
+			if taken[string(receipt)] == nil {
+				taken[string(receipt)] = admitted(ctx, l.readSigned(ctx, signed))
+			}
+			return taken[string(receipt)]
+		}
 		if id == "" {
 			return l.readByHand(ctx, name, jsonOf(raw))
 		}
@@ -108,6 +117,14 @@ func (l listener) read(ctx workflow.Context, name string, payload json.RawMessag
 		signal.Cluster = implied.Cluster
 	}
 	order.Name, order.Signal, order.Refused = long, signal, false
+	return order
+}
+
+// readSigned goes by an order's receipt, whatever name and data it has come with.
+func (l listener) readSigned(ctx workflow.Context, signed api.Order) api.Order {
+	payload, _ := json.Marshal(signed.Signal) //workflowcheck:ignore Encoding plain data is deterministic.
+	order := l.read(ctx, signed.Name, payload)
+	order.Verified = true
 	return order
 }
 

@@ -84,17 +84,9 @@ func uninstallWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.Rele
 
 // repairWorkflow does what force-remediate would, for a release that no run is working on.
 func repairWorkflow(ctx workflow.Context, in protocol.ReleaseInput) (api.ReleaseStatus, error) {
-	lock := forced(protocol.GoalUnblock, in.Asked)
-	switch in.Asked.Action {
-	case api.ActionRetry:
-		lock.Goal, lock.ReplaceHooks = protocol.GoalRepeat, true
-	case api.ActionStopHooks:
-		lock.Force, lock.ReplaceHooks = false, true
-	case api.ActionRollback:
-		lock.Goal = protocol.GoalRollback
-	case api.ActionUninstall:
-		lock.Goal = protocol.GoalUninstall
-	}
+	action := in.Asked.Action
+	lock := forced(protocol.RepairGoal(action), in.Asked)
+	lock.Force, lock.ReplaceHooks = action != api.ActionStopHooks, action == api.ActionRetry || action == api.ActionStopHooks
 	return runRelease(ctx, in, lock)
 }
 

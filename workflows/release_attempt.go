@@ -58,7 +58,7 @@ func (a *attempt) acquireLock(ctx workflow.Context) (err error) {
 }
 
 func (a *attempt) correctDrift(ctx workflow.Context) error {
-	correction, err := step(ctx, a.release, protocol.CorrectDrift, "", nothingMore)
+	correction, err := step(ctx, a.release, protocol.CorrectDrift, "", a.decisionStep)
 	a.decision.Message = correction.Message
 	return err
 }

@@ -123,7 +123,7 @@ func (r *release) listen(root, ctx workflow.Context) {
 	for _, action := range actions {
 		offer(ctx, string(action.name), action.help)
 	}
-	listener{releaseOrders, r.isName, take, func() bool { return true }, nil}.listen(root, ctx, r.resumed().Unread)
+	listener{releaseOrders, r.isName, take, func() bool { return true }, nil, r.in.Run}.listen(root, ctx, r.resumed().Unread)
 }
 
 func (r *release) isName(word string) bool { return word == r.in.ID() || word == r.in.Name }

@@ -20,7 +20,7 @@ func rolloutWorkflow(root workflow.Context, input json.RawMessage) (protocol.Res
 		return protocol.Result{}, err
 	}
 	d := newDriver(ctx, r, &r.Core, r.Run, func() page { return rolloutPage(ctx, r) })
-	d.listen(root, ctx, rolloutOrders, r.Unread)
+	d.listen(root, ctx, r.Run, rolloutOrders, r.Unread)
 	r.Unread = nil
 	onEvent(ctx, d, protocol.ClusterSignal, r.ChildNoted)
 	onEvent(ctx, d, protocol.HandOverSignal, r.HandedOver)

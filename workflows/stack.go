@@ -18,7 +18,7 @@ func stackWorkflow(root workflow.Context, input json.RawMessage) (protocol.Resul
 	}
 	s.Reset = wasReset(ctx)
 	d := newDriver(ctx, s, &s.Core, s.Run, func() page { return stackPage(ctx, s) })
-	d.listen(root, ctx, stackOrders, s.Unread)
+	d.listen(root, ctx, s.Run, stackOrders, s.Unread)
 	s.Unread = nil
 	onEvent(ctx, d, protocol.OrderSignal, s.TakeRelayed)
 	onEvent(ctx, d, protocol.NoteSignal, s.ChildNoted)

@@ -3,6 +3,7 @@
 package fault
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -110,3 +111,11 @@ func Catch(do func() error) (err error) {
 	}()
 	return do()
 }
+
+// Refusedf is the error of what a cluster's policy does not allow.
+func Refusedf(format string, args ...any) error {
+	return Failf(api.ReasonAccess, "%s", redact.Own(Refusal+fmt.Sprintf(format, args...)))
+}
+
+// Refusal begins the message of such an error.
+const Refusal = "no access: "

@@ -3,6 +3,8 @@
 package kube
 
 import (
+	"strings"
+	"maps"
 	"context"
 	"net/http"
 	"net/url"
@@ -92,5 +94,7 @@ func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	req.URL, req.Host = parsed, ""
+	// The client would take a check's header of that name in place of the account that it is to act as.
+	maps.DeleteFunc(req.Header, func(name string, _ []string) bool { return strings.HasPrefix(strings.ToLower(name), "impersonate-") })
 	return c.transport.RoundTrip(req)
 }

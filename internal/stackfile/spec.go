@@ -5,6 +5,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/access/policy"
 )
 
 // These types are the format: the decoder and the JSON Schema both follow them.
@@ -316,6 +317,8 @@ var choices = map[reflect.Type][]string{
 	reflect.TypeFor[installFailure]():        {"keep", "uninstall", "pause"},
 	reflect.TypeFor[api.RolloutFailure]():    {"stop", "pause", "rollback-wave", "rollback"},
 	reflect.TypeFor[api.Event]():             convert(protocol.Events, func(event api.Event) string { return string(event) }),
+	reflect.TypeFor[policyWord](): {"Policy"},
+	reflect.TypeFor[policy.Right](): {"read", "deploy", "operate", "approve", "override"},
 	reflect.TypeFor[api.CRDPolicy]():         {"create", "update", "skip"},
 	reflect.TypeFor[api.DriftMode]():         {"off", "warn", "correct"},
 }

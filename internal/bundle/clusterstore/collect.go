@@ -27,6 +27,8 @@ type Uses struct {
 	Listed func(id string) bool
 	// Open reports whether a run is, by a consistent call.
 	Open func(ctx context.Context, run string) (bool, error)
+	// Scheduled reports whether a schedule exists.
+	Scheduled func(ctx context.Context, id string) (bool, error)
 }
 
 // Collect removes the bundles that are not in use and were last committed more
@@ -62,7 +64,7 @@ func (s *Store) Collect(ctx context.Context, uses Uses, olderThan time.Duration)
 			}
 		}
 	}
-	return nil
+	return s.collectGrants(ctx, uses)
 }
 
 func (s *Store) collectOne(ctx context.Context, index metav1.ObjectMeta, uses Uses, cutoff time.Time) (removed bool, _ error) {

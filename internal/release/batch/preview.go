@@ -62,9 +62,7 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 		if finding.Answer == protocol.AnswerNothing {
 			continue
 		}
-		if in.Passes && passes(alone[i], slices.Contains(in.Refused, finding.ID())) {
-			seen.Passes[finding.ID()] = engine.Pass(identity.Secret(), finding.ID(), finding.Revision, finding.Input)
-		}
+		before := len(seen.Marks)
 		change, facts := changeOf(finding)
 		for _, fact := range facts {
 			marked := mark(fmt.Appendf(nil, "%q %q %q %q", change.Release, change.Action, fact.news, fact.content))
@@ -72,6 +70,10 @@ func (b *Batch) Preview(ctx context.Context, in protocol.PreviewInput, identity 
 			if compares && change.Unshown == "" && !slices.Contains(in.Marks, marked) {
 				change.Unshown = fact.news
 			}
+		}
+		approved := in.Approves == nil || in.Approves(seen.Marks[before:])
+		if in.Passes && approved && passes(alone[i], slices.Contains(in.Refused, finding.ID())) {
+			seen.Passes[finding.ID()] = engine.Pass(identity.Secret()+in.Call.Leave.Secret, finding.ID(), finding.Revision, finding.Input)
 		}
 		seen.Changes = append(seen.Changes, change)
 		if change.Action == protocol.ActionUnknown || finding.Answer == protocol.AnswerRepair {

@@ -74,6 +74,11 @@ func (e *Engine) Find(ctx context.Context, call protocol.Call) (r *Release, err 
 			return nil, fault.Permanentf("the run's bundle has no release %s", call.Release.ID())
 		}
 		r.Stack = b.Stack
+	} else if listed := call.Leave.Release; listed != nil {
+		var found bool
+		if r.Spec, found = listed(call.Release.ID()); !found {
+			return nil, fault.Refusedf("the run's request has no release %.200q", call.Release.ID())
+		}
 	}
 	if err := cmp.Or(r.Spec.Validate(), r.Stack.Soak.Validate()); err != nil {
 		return nil, fault.Permanentf("%w", err)
@@ -138,7 +143,7 @@ type Contents struct {
 
 // Run returns the memory of the release's run.
 func (r *Release) Run() *RunMemory {
-	e, stack, key := r.engine, r.Stack, [3]string{r.call.Run.ID + r.call.Run.StartedAt.String(), r.call.Context, r.call.Bundle}
+	e, stack, key := r.engine, r.Stack, [3]string{r.call.Run.ID + r.call.Run.StartedAt.String() + r.call.Leave.Secret, r.call.Context, r.call.Bundle}
 	if r.call.Bundle == "" {
 		stack.Releases, key[2] = []api.Release{r.Spec}, r.Spec.ID()
 	}

@@ -60,6 +60,29 @@ func Owned(
 	return owned, nil
 }
 
+// Owners returns the stack of each release. It is empty for one that has none, or whose records may not be read.
+func Owners(ctx context.Context, e *engine.Engine, releases []api.Release) ([]string, error) {
+	cluster, err := e.Cluster("")
+	if err != nil {
+		return nil, err
+	}
+	byNamespace := map[string][]int{}
+	for i, release := range releases {
+		byNamespace[release.RecordNamespace()] = append(byNamespace[release.RecordNamespace()], i)
+	}
+	owners, namespaces := make([]string, len(releases)), slices.Collect(maps.Keys(byNamespace))
+	return owners, kube.Each(len(namespaces), func(n int) error {
+		histories, err := record.All(ctx, cluster, e.Driver, namespaces[n])
+		if apierrors.IsForbidden(err) || cluster.Admit(namespaces[n]) != nil {
+			return nil
+		}
+		for _, i := range byNamespace[namespaces[n]] {
+			owners[i] = histories[namespaces[n]+"/"+releases[i].Name].Reinstated().Claim().Stack
+		}
+		return err
+	})
+}
+
 // everywhere reads the whole cluster, as the empty namespace, or where it may not, some namespaces.
 func everywhere(cluster *kube.Cluster, namespaces []string, read func(namespace string) error) error {
 	if allowed := cluster.AllowedNamespaces(); len(allowed) > 0 {

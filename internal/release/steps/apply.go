@@ -29,6 +29,9 @@ func Apply(ctx context.Context, a *Attempt, step protocol.ApplyStep) (result pro
 		how = byHead
 	}
 	ctx, o, err := a.own(ctx, step.Revision, how)
+	if err == nil {
+		err = o.isPartOf(o.head.Status.IsPending())
+	}
 	if err != nil {
 		return result, err
 	}

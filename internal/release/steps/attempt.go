@@ -21,6 +21,7 @@ import (
 	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/warn"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 )
 
 // sessionIdle is how long a session outlives its last step on this worker.
@@ -76,7 +77,7 @@ func (s *Sessions) Begin(ctx context.Context, call protocol.Call, owner record.O
 	if err != nil {
 		return nil, err
 	}
-	key := owner.Token + "/" + call.Cluster + "/" + r.Spec.ID() // A rollout looks at one release on several clusters.
+	key := owner.Token + "/" + call.Cluster + "/" + r.Spec.ID() + call.Leave.Secret // A rollout looks at one release on several clusters.
 	a := &Attempt{engine: s.Engine, wait: wait, stack: r.Stack, forget: func() { s.forget(key) }}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -143,6 +144,22 @@ func (a *Attempt) last() { a.onEnd = append(a.onEnd, a.forget) }
 // View is the release as the attempt sees it.
 func (a *Attempt) View() *view.View { return a.drafter.View }
 
+// Records returns the release's history and its ledger. With decided, they are those that AcquireLock has gone by.
+func (a *Attempt) Records(ctx context.Context, decided bool) (history record.History, _ *ledger.Ledger, err error) {
+	a.mu.Lock()
+	history = a.decidedOn
+	a.mu.Unlock()
+	if !decided {
+		a.Lock.Doubt()
+		history, err = a.Store.History(ctx)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	books, err := a.drafter.Ledger(ctx, history)
+	return history, books, err
+}
+
 func (a *Attempt) keeper() keeper { return keeper{a.drafter.View, a.Store, a.Lock} }
 
 // underLock keeps the Lease alive, and returns a context whose writes need it.
@@ -206,6 +223,14 @@ func (a *Attempt) own(ctx context.Context, ref protocol.Ref, how look) (_ contex
 	}
 	o.body, err = o.Body(ctx, o.head)
 	return kube.WithGuard(ctx, func(ctx context.Context) error { return o.fence.Unmoved(ctx, o.head) }), o, err
+}
+
+// isPartOf refuses a step that is no part of what the revision is for. The record says what that is, and no workflow.
+func (o *owned) isPartOf(fits bool) error {
+	if fits {
+		return nil
+	}
+	return fault.Permanentf("this step is no part of the %s of revision %d", o.head.Mark.Verb, o.head.Revision)
 }
 
 // historyOf spares a list where it can, which costs an apiserver far more than reading by name. Only a newer

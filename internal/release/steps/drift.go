@@ -19,7 +19,7 @@ import (
 
 // CorrectDrift puts back what has drifted from the deployed revision, with no
 // hooks and no new revision, and waits until it is ready.
-func CorrectDrift(ctx context.Context, a *Attempt, _ protocol.Call) (protocol.Correction, error) {
+func CorrectDrift(ctx context.Context, a *Attempt, _ protocol.DecisionStep) (protocol.Correction, error) {
 	ctx = a.underLock(ctx)
 	head, drifts, err := a.keeper().correct(ctx)
 	if err != nil {

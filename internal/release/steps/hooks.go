@@ -17,7 +17,7 @@ import (
 
 // RunHook creates or adopts one hook, waits for it and records its outcome.
 func RunHook(ctx context.Context, a *Attempt, step protocol.HookStep) (protocol.HookResult, error) {
-	ctx, o, err := a.own(ctx, step.Revision, byHead)
+	ctx, o, err := a.ownForHooks(ctx, step)
 	if err != nil {
 		return protocol.HookResult{}, err
 	}
@@ -37,6 +37,16 @@ func RunHook(ctx context.Context, a *Attempt, step protocol.HookStep) (protocol.
 		result.Output = []api.HookOutput{{Hook: step.Event + " " + h.Title(), Log: o.Mask(log)}}
 	}
 	return result, err
+}
+
+func (a *Attempt) ownForHooks(ctx context.Context, step protocol.HookStep) (context.Context, *owned, error) {
+	ctx, o, err := a.own(ctx, step.Revision, byHead)
+	if err != nil {
+		return nil, nil, err
+	}
+	pre, post := hook.Events(o.head.Mark.Verb)
+	event := release.HookEvent(step.Event)
+	return ctx, o, o.isPartOf((event == pre || event == post) && !o.Spec.DisableHooks || event == release.HookTest && o.Spec.Test)
 }
 
 func (o *owned) runHook(ctx context.Context, h hook.Hook) (record.HookRun, error) {
@@ -81,7 +91,7 @@ func (o *owned) noteHook(ctx context.Context, h hook.Hook, run record.HookRun) e
 // CleanUpHooks follows an event whose hooks have all succeeded. It records what
 // could not be recorded before, and only then carries out the delete policies.
 func CleanUpHooks(ctx context.Context, a *Attempt, step protocol.HookStep) (protocol.Remarks, error) {
-	ctx, o, err := a.own(ctx, step.Revision, byHead)
+	ctx, o, err := a.ownForHooks(ctx, step)
 	if err != nil {
 		return protocol.Remarks{}, err
 	}

@@ -178,9 +178,7 @@ func (l *locking) take(ctx context.Context, holder *lease.Holder) error {
 			taken, err := l.lock.Take(ctx, holder)
 			if fault.Absent(err) {
 				l.holding.widen(l.in.Heed)
-				if err = l.unlessHeld(ctx); err == nil {
-					err = l.createNamespace(ctx, l.Spec.RecordNamespace())
-				}
+				err = l.createRecordNamespace(ctx)
 			}
 			if err != nil {
 				return err
@@ -210,6 +208,21 @@ func (l *locking) mayTake(ctx context.Context, holder *lease.Holder) (bool, erro
 	}
 	history, err := l.store.History(ctx)
 	return err == nil && (l.wanted == nil || !l.wanted.Made(history.Newest().MarkOrEmpty())), err
+}
+
+// createRecordNamespace is the first write of an install, and so comes after what may turn that away.
+func (l *locking) createRecordNamespace(ctx context.Context) error {
+	err := l.unlessHeld(ctx)
+	if err == nil && l.in.Approved != nil {
+		err = l.readHistory(ctx)
+	}
+	if err == nil {
+		err = l.unlessUnshown(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return l.createNamespace(ctx, l.Spec.RecordNamespace())
 }
 
 func (l *locking) createNamespace(ctx context.Context, name string) error {

@@ -29,6 +29,9 @@ const operatorTime = time.Minute
 // what could not be brought back.
 func DeleteObjects(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protocol.Remarks, error) {
 	ctx, o, err := a.own(ctx, step.Revision, byHistory)
+	if err == nil {
+		err = o.isPartOf(o.head.Status == release.StatusUninstalling)
+	}
 	if err != nil {
 		return protocol.Remarks{}, err
 	}
@@ -149,6 +152,9 @@ func Purge(ctx context.Context, a *Attempt, step protocol.RevisionStep) (protoco
 		return protocol.StatusResult{}, err
 	}
 	guarded, o, err := a.own(ctx, step.Revision, byHead)
+	if err == nil {
+		err = o.isPartOf(o.head.Status == release.StatusUninstalling)
+	}
 	if err != nil {
 		return protocol.StatusResult{}, err
 	}

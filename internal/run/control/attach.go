@@ -33,14 +33,21 @@ func (c *Client) attach(ctx context.Context, memo protocol.Memo, stacks []*Stack
 	described, err := c.Temporal.DescribeWorkflowExecution(ctx, newest.GetExecution().GetWorkflowId(), "")
 	info := described.GetWorkflowExecutionInfo()
 	other, phase := outcome.Memo(info)
-	if err != nil || !outcome.Open(info) || phase != "" || other.Input != memo.Input {
+	if err != nil || !outcome.Open(info) || phase != "" || other.Input != memo.Input || memo.Run.Guarded && !sameStarter(other.Run, memo.Run) {
 		return nil
 	}
-	run := &Run{ID: other.Run.ID, Attached: true, client: c, firstRunID: info.GetFirstRunId()}
+	run := &Run{ID: other.Run.ID, Attached: true, client: c, firstRunID: info.GetFirstRunId(), grant: other.Run.Grant}
 	if pasts, err := run.pasts(ctx, stacks); err != nil || !precedence.Attaches(pasts) {
 		return nil
 	}
 	return run
+}
+
+// sameStarter reports whether one identity has started two runs. Another's may act as another account.
+func sameStarter(a, b protocol.Run) bool {
+	first, _, _ := strings.Cut(a.Origin.Actor, " ")
+	second, _, _ := strings.Cut(b.Origin.Actor, " ")
+	return a.Guarded && first == second
 }
 
 func startOf(run *workflowpb.WorkflowExecutionInfo) time.Time {

@@ -70,6 +70,9 @@ type Backend interface {
 type Client struct {
 	Temporal client.Client
 	Backend
+	Access Access
+	// shared is the Backend, unless that is local mode's.
+	shared *shared
 	// orphans has the answers to protocol.QuestionOwned, if they are to be remembered.
 	orphans *sync.Map
 }

@@ -99,11 +99,14 @@ type delivery struct {
 	input *protocol.StackInput
 	// uploads is false if the run needs no bundle, and carries true if it will use it only later.
 	uploads, carries bool
-	run              string
+	// request is what a cluster that has a policy is asked to admit.
+	request protocol.Request
+	// admission has a name only where it has.
+	admission protocol.Admission
 }
 
 // inputs checks every stack. The deliveries point into the input.
-func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delivery, _ error) {
+func inputs(request Request) (rollout protocol.RolloutInput, deliveries []*delivery, _ error) {
 	rollout = protocol.RolloutInput{
 		Version: protocol.Version, Operation: request.Operation, Rollout: request.Settings, Restraint: request.Restraint,
 		Selection: request.Selection, Waves: make([]protocol.Wave, len(request.Waves)),
@@ -120,7 +123,7 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 	// A person can roll a run back between its waves.
 	undoable := deploys && (rollout.OnFailure != "" || len(request.Waves) > 1 || slices.ContainsFunc(request.Stacks(), (*Stack).Soaks))
 	for w, wave := range request.Waves {
-		rollout.Waves[w] = protocol.Wave{Number: wave.Number, MaxParallel: wave.MaxParallel, NeedsApproval: wave.NeedsApproval, Unreachable: map[string]string{}, Stacks: make([]protocol.StackInput, len(wave.Stacks))}
+		rollout.Waves[w] = protocol.Wave{Number: wave.Number, MaxParallel: wave.MaxParallel, NeedsApproval: wave.NeedsApproval, Approvers: wave.approvers, Unreachable: map[string]string{}, Stacks: make([]protocol.StackInput, len(wave.Stacks))}
 		for i, stack := range wave.Stacks {
 			in, err := stack.input(request.Operation)
 			if err != nil {
@@ -131,12 +134,16 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 			in.Undoable, in.Whole, in.Mended = undoable, stack.whole(), stack.Mended
 			in.Adopters, in.Purges = stack.Adopters, stack.Purges
 			rollout.Waves[w].Stacks[i] = in
-			d := delivery{Stack: stack, wave: &rollout.Waves[w], input: &rollout.Waves[w].Stacks[i], uploads: deploys}
+			d := &delivery{Stack: stack, wave: &rollout.Waves[w], input: &rollout.Waves[w].Stacks[i], uploads: deploys}
 			d.carries = w > 0 || wave.NeedsApproval || wave.MaxParallel > 0 || rollout.Windows != nil ||
 				slices.ContainsFunc(stack.Releases, func(r api.Release) bool { return r.Soak != nil })
 			if request.Operation == api.OperationUninstall && wave.NeedsApproval {
 				d.uploads = true // For its preview.
 			}
+			d.request = protocol.Request{Receivers: request.Receivers, NeedsApproval: wave.NeedsApproval}
+			in.Restraint, in.Windows = rollout.Restraint, rollout.Windows
+			d.request.Input = &in
+			d.request.Undoes = rollout.OnFailure == api.RolloutRollback || rollout.OnFailure == api.RolloutRollbackWave
 			deliveries = append(deliveries, d)
 		}
 	}
@@ -144,10 +151,10 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []delive
 }
 
 // handOver gives each cluster's workers their bundle, and returns the deliveries that are late. One cluster being down does not hold up the others.
-func (c *Client) handOver(ctx context.Context, deliveries []delivery) (late []delivery, _ error) {
-	errs := sideBySide(deliveries, func(d delivery) error {
-		stored, err := c.deliver(ctx, d)
-		d.input.Bundle, d.input.Work = stored.ID, stored.Work
+func (c *Client) handOver(ctx context.Context, deliveries []*delivery) (late []*delivery, _ error) {
+	errs := sideBySide(deliveries, func(d *delivery) (err error) {
+		d.admission, err = c.deliver(ctx, *d)
+		d.input.Bundle, d.input.Work = d.admission.Bundle, d.admission.Work
 		return err
 	})
 	down := func(err error) bool { return errors.Is(err, ErrUnreachable) }
@@ -171,7 +178,7 @@ func (r *Run) handOverLate(ctx context.Context, d delivery) {
 	stack := *d.Stack
 	d.Stack, stack.outage = &stack, stack.contact.err
 	stored, err := r.client.deliver(ctx, d)
-	sent := protocol.HandOver{Cluster: d.Target.Name, Bundle: stored.ID, Work: stored.Work}
+	sent := protocol.HandOver{Cluster: d.Target.Name, Bundle: stored.Bundle, Work: stored.Work}
 	if ctx.Err() != nil {
 		sent.GaveUp = new("its workers had not answered when the command that started the run was stopped")
 	} else if err != nil {
@@ -182,33 +189,39 @@ func (r *Run) handOverLate(ctx context.Context, d delivery) {
 	_ = r.client.Temporal.SignalWorkflow(ctx, r.ID, "", string(protocol.HandOverSignal), sent)
 }
 
-func (c *Client) deliver(ctx context.Context, d delivery) (bundle.Stored, error) {
+// deliver uploads the stack if the run needs it, and otherwise only makes sure of a worker.
+func (c *Client) deliver(ctx context.Context, d delivery) (none protocol.Admission, _ error) {
 	if d.input.Operation == api.OperationUninstall {
 		d.Stack = d.Absent()
 	}
-	stored, err := c.put(ctx, d.Stack, d.uploads, d.run)
-	logsIn := slices.ContainsFunc(d.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" })
-	if err == nil && d.input.Operation == api.OperationDeploy && stored.Work != "" && logsIn {
-		// The charts are fetched into the bundle now, while the passwords and tokens in it still work.
-		var page protocol.InspectPage
-		terms := protocol.Terms{Of: d.run, IfFrozen: !d.carries, Besides: d.input.Besides}
-		page, err = c.inspectPage(ctx, d.Stack, stored.ID, protocol.InspectInput{Question: protocol.QuestionCarry, Terms: terms})
-		stored.ID = cmp.Or(page.Bundle, stored.ID)
-	}
-	return stored, err
-}
-
-// put uploads the stack if it is needed, and otherwise only makes sure of a worker.
-func (c *Client) put(ctx context.Context, stack *Stack, needed bool, run string) (none bundle.Stored, _ error) {
-	if stack.outage != nil {
-		return none, stack.outage
+	guarded, err := c.guarded(ctx, d.Stack)
+	if err != nil {
+		return none, err
 	}
 	var encoded []byte
-	if needed {
-		var err error
-		if encoded, err = bundle.Encode(stack.Stack); err != nil {
+	if d.uploads {
+		if encoded, err = bundle.Encode(d.Stack.Stack); err != nil {
 			return none, Inputf("%w", err)
 		}
 	}
-	return c.Put(ctx, stack.Target, encoded, run)
+	// The charts are fetched into the bundle now, while the passwords and tokens in it still work.
+	var carry *protocol.Terms
+	logsIn := slices.ContainsFunc(d.Repositories, func(r api.Repository) bool { return r.Password != "" || r.Token != "" })
+	if logsIn && d.input.Operation == api.OperationDeploy {
+		carry = &protocol.Terms{Of: d.request.Run.ID, IfFrozen: !d.carries, Besides: d.input.Besides}
+	}
+	if guarded {
+		d.request.Carry = carry
+		return c.admit(ctx, d.Target, d.request, encoded)
+	}
+	stored, err := c.Put(ctx, d.Target, encoded, d.request.Run.ID)
+	if err == nil && carry != nil && stored.Work != "" {
+		in := d.question(protocol.QuestionCarry, "", *carry)
+		in.Call.Bundle = stored.ID
+		short := shortRun{workflow: protocol.InspectWorkflow, bundles: []string{stored.ID}}
+		var page protocol.InspectPage
+		page, err = runShort[protocol.InspectPage](ctx, c.Temporal, d.Target, short, restartTimeout, in)
+		stored.ID = cmp.Or(page.Bundle, stored.ID)
+	}
+	return protocol.Admission{Bundle: stored.ID, Work: stored.Work}, err
 }

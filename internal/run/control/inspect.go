@@ -23,24 +23,33 @@ func (c *Client) Inspect(ctx context.Context, stack *Stack, question protocol.Qu
 
 // Ask is Inspect for a question that has terms.
 func (c *Client) Ask(ctx context.Context, stack *Stack, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
-	stored, err := c.put(ctx, stack, true, "")
+	encoded, err := bundle.Encode(stack.Stack)
 	if err != nil {
-		return nil, err
+		return nil, Inputf("%w", err)
 	}
-	return c.askOf(ctx, stack, stored.ID, question, terms)
+	return c.askOf(ctx, stack, &input{encoded: encoded}, question, terms)
 }
 
-// askOf is Ask for a bundle that the workers have.
-func (c *Client) askOf(ctx context.Context, stack *Stack, bundleID string, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
+// input is what a question is about: a bundle that is yet to be sent, or one that the workers have.
+type input struct {
+	encoded []byte
+	id      string
+}
+
+// askOf is Ask for an input. Under a policy that may be nil, for the one of the run that the stack is Of.
+func (c *Client) askOf(ctx context.Context, stack *Stack, of *input, question protocol.Question, terms protocol.Terms) ([]protocol.Finding, error) {
 	identity, err := bundle.NewIdentity()
 	if err != nil {
 		return nil, err
 	}
 	terms.Besides = stack.besides()
-	in := protocol.InspectInput{Question: question, Recipient: identity.Recipient(), Terms: terms}
+	in, short, err := c.prepare(ctx, stack, cmp.Or(of, &input{}), stack.question(question, identity.Recipient(), terms))
+	if err != nil {
+		return nil, err
+	}
 	findings := []protocol.Finding{}
 	for {
-		page, err := c.inspectPage(ctx, stack, bundleID, in)
+		page, err := runShort[protocol.InspectPage](ctx, c.Temporal, stack.Target, short, restartTimeout, in)
 		if err != nil {
 			return nil, err
 		}
@@ -51,14 +60,33 @@ func (c *Client) askOf(ctx context.Context, stack *Stack, bundleID string, quest
 		if findings, in.From = append(findings, some...), page.Next; page.Next == 0 {
 			return findings, nil
 		}
+		short.id = ""
 	}
 }
 
-func (c *Client) inspectPage(ctx context.Context, s *Stack, bundleID string, in protocol.InspectInput) (protocol.InspectPage, error) {
-	run := protocol.Run{ID: string(in.Question), Stack: s.Name, Environment: s.Environment}
-	in.Version, in.Call = protocol.Version, protocol.Call{Bundle: bundleID, Cluster: s.Target.Name, Context: s.Target.Context, Run: run}
+func (s *Stack) question(question protocol.Question, recipient string, terms protocol.Terms) protocol.InspectInput {
+	in := protocol.InspectInput{Version: protocol.Version, Question: question, Recipient: recipient, Terms: terms}
+	run := protocol.Run{ID: string(question), Stack: s.Name, Environment: s.Environment}
+	in.Call = protocol.Call{Cluster: s.Target.Name, Context: s.Target.Context, Run: run}
 	in.Call.Rules.Whole, in.Call.Rules.Adopters, in.Call.Rules.Purges = s.whole(), s.Adopters, s.Purges
-	return runShort[protocol.InspectPage](ctx, c.Temporal, s.Target, protocol.InspectWorkflow, []string{bundleID}, restartTimeout, in)
+	return in
+}
+
+// prepare hands the workers what a question needs, and returns the workflow that asks it.
+func (c *Client) prepare(ctx context.Context, s *Stack, of *input, in protocol.InspectInput) (protocol.InspectInput, shortRun, error) {
+	short := shortRun{workflow: protocol.InspectWorkflow, id: shortID(protocol.InspectWorkflow, s.Target)}
+	stored := bundle.Stored{ID: of.id}
+	guarded, err := c.guarded(ctx, s)
+	if guarded {
+		in.Call.Run.Grant, _ = protocol.NewGrant()
+		var admission protocol.Admission
+		admission, err = c.admit(ctx, s.Target, protocol.Request{Run: in.Call.Run, Workflow: short.id, Question: &in, Of: s.Of}, of.encoded)
+		stored.ID, in.Recipient, in.Terms = admission.Bundle, "", protocol.Terms{} // Whoever knew the key could answer.
+	} else if err == nil && of.encoded != nil {
+		stored, err = c.Put(ctx, s.Target, of.encoded, "")
+	}
+	in.Call.Bundle, short.bundles = stored.ID, []string{stored.ID}
+	return in, short, err
 }
 
 // FindingError returns the error that a finding holds, or nil.

@@ -30,6 +30,8 @@ type Stack struct {
 	Mended []string
 	// Homes has the answers to protocol.QuestionFind, once that has been asked. It is empty if there were none.
 	Homes []protocol.Finding
+	// Of is the grant of the run whose input a question is about, or that a purge follows.
+	Of string
 	// outage is set once the cluster has been found out of reach, so that it is waited for only once.
 	outage error
 	// contact is the first request to the cluster's workers, and late says that the outage is only that they have yet to answer it.

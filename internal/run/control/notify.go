@@ -1,6 +1,7 @@
 package control
 
 import (
+	"errors"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -107,8 +108,27 @@ func (c *Client) Announce(ctx context.Context, stacks []*Stack, notify Notify, o
 	if err != nil || audience == nil {
 		return run.ID, err
 	}
+	if notify.About != nil {
+		run.Stack, run.Environment = notify.About.Stack, notify.About.Environment
+	}
+	if err := c.admitNews(ctx, &run, audience, notify.Receivers); err != nil {
+		return run.ID, err
+	}
 	news.At, news.Last = time.Now(), true
 	return run.ID, c.startNotify(ctx, protocol.NotifyInput{Version: protocol.Version, Audience: *audience, Run: run, First: []protocol.News{news}})
+}
+
+// admitNews has those of an audience's clusters that have a policy admit messages which belong to no run.
+func (c *Client) admitNews(ctx context.Context, run *protocol.Run, audience *protocol.Audience, receivers []api.Receiver) error {
+	run.Grant, _ = protocol.NewGrant()
+	request := protocol.Request{Run: *run, Workflow: protocol.NotifyWorkflowID(run.ID), Announces: true, Receivers: receivers}
+	return errors.Join(sideBySide(audience.Posts, func(post protocol.Post) error {
+		guarded, err := c.guarded(ctx, &Stack{Target: post.Cluster})
+		if guarded {
+			_, err = c.admit(ctx, post.Cluster, request, nil)
+		}
+		return err
+	})...)
 }
 
 func (c *Client) startNotify(ctx context.Context, in protocol.NotifyInput) error {

@@ -22,20 +22,28 @@ var ErrEnded = errors.New("it has already ended")
 
 // Signal sends one of the signals of package api.
 func (r *Run) Signal(ctx context.Context, name string, signal api.Signal) error {
-	order, err := asOrder(signal)
+	order, err := r.asOrder(ctx, name, signal)
 	if err != nil {
 		return err
 	}
 	return r.signalled(r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, order))
 }
 
-// asOrder gives a signal an ID, by which it counts once, and as a program's.
-func asOrder(signal api.Signal) (converter.RawValue, error) {
-	payload, err := converter.GetDefaultDataConverter().ToPayload(signal)
-	if err == nil {
-		payload.Metadata[protocol.OrderID] = []byte(rand.Text())
+// asOrder gives a signal an ID, by which it counts once, and as a program's. Under a policy it also gets its receipt.
+func (r *Run) asOrder(ctx context.Context, name string, signal api.Signal) (none converter.RawValue, _ error) {
+	receipt, err := r.receipt(ctx, name, signal)
+	if err != nil {
+		return none, err
 	}
-	return converter.NewRawValue(payload), err
+	payload, err := converter.GetDefaultDataConverter().ToPayload(signal)
+	if err != nil {
+		return none, err
+	}
+	payload.Metadata[protocol.OrderID] = []byte(rand.Text())
+	if receipt != nil {
+		payload.Metadata[protocol.OrderReceipt] = receipt
+	}
+	return converter.NewRawValue(payload), nil
 }
 
 func (r *Run) signalled(err error) error {
@@ -57,7 +65,7 @@ type Answer struct {
 
 // Order is Signal with an answer. A refusal is an ErrInput.
 func (r *Run) Order(ctx context.Context, name string, signal api.Signal) (answer Answer, err error) {
-	order, err := asOrder(signal)
+	order, err := r.asOrder(ctx, name, signal)
 	if err != nil {
 		return answer, err
 	}

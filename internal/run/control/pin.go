@@ -168,6 +168,7 @@ func (c *Client) askFirst(
 	c.reach(ctx, stacks)
 	for _, stack := range stacks {
 		asked := &Stack{Target: stack.Target, outage: stack.outage, Stack: questions}
+		asked.Name = stack.Name // A policy may go by it.
 		answers, err = c.Inspect(ctx, asked, protocol.QuestionResolve)
 		for _, answer := range answers {
 			if answer.Unreachable {

@@ -29,7 +29,13 @@ type Run struct {
 	firstRunID  string
 	terminated  atomic.Bool
 	handingOver sync.WaitGroup
+	// grant is set for a run that Start has returned, and shown has, by cluster, what Showing has last found.
+	grant string
+	shown map[string]protocol.ClusterPreview
 }
+
+// Grant names what the clusters have admitted for a run that Start has returned.
+func (r *Run) Grant() string { return r.grant }
 
 // AwaitHandOver returns once the run needs nothing more of this process. Start does not wait for clusters that are slow to answer.
 func (r *Run) AwaitHandOver() { r.handingOver.Wait() }

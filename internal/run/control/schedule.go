@@ -32,7 +32,14 @@ func (d DriftSchedule) Keep(ctx context.Context, every time.Duration, notify Not
 	in := protocol.DriftInput{Version: protocol.Version, Releases: stack.Releases, Call: protocol.Call{
 		Cluster: stack.Target.Name, Run: protocol.Run{Stack: stack.Name, Environment: stack.Environment},
 	}}
-	var err error
+	guarded, err := d.client.guarded(ctx, stack)
+	if guarded {
+		in.Call.Run.Grant = d.ID
+		_, err = d.client.admit(ctx, stack.Target, protocol.Request{Run: in.Call.Run, Workflow: d.ID, Schedule: &in, Receivers: notify.Receivers}, nil)
+	}
+	if err != nil && !errors.Is(err, ErrUnreachable) || guarded && err != nil {
+		return err
+	}
 	if in.Audience, err = notify.audience(); err == nil {
 		err = d.client.address(ctx, in.Audience, notify, in.Call.Run, []*Stack{stack})
 	}

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"os"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -19,6 +20,7 @@ import (
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
+	"github.com/helmflow/helmflow/internal/access/proof"
 )
 
 // DefaultWorkerTimeout is how long a cluster's queue may go unserved before that is an error.
@@ -45,14 +47,20 @@ func CheckClusterName(name string) error {
 
 // NewShared returns a client of a shared Temporal, whose workers hold the clusters' credentials.
 func NewShared(c client.Client, workerTimeout time.Duration) *Client {
-	return &Client{Temporal: c, Backend: &shared{temporal: c, workerTimeout: cmp.Or(workerTimeout, DefaultWorkerTimeout)}}
+	client := &Client{Temporal: c, Access: Access{Signer: sync.OnceValues(func() (proof.Signer, error) {
+		return proof.Find(os.Getenv("HELMFLOW_IDENTITY"))
+	})}}
+	client.shared = &shared{temporal: c, workerTimeout: cmp.Or(workerTimeout, DefaultWorkerTimeout), access: &client.Access}
+	client.Backend = client.shared
+	return client
 }
 
 type shared struct {
 	temporal      client.Client
 	workerTimeout time.Duration
-	// recipients holds each cluster's public key.
-	recipients sync.Map
+	access        *Access
+	// workers holds what each cluster's have said of themselves.
+	workers sync.Map
 }
 
 func (s *shared) Cluster(name, _ string) (protocol.Cluster, error) {
@@ -69,50 +77,75 @@ func (s *shared) Indexed(ctx context.Context) (some, more bool) {
 	return more || outcome.Registered(ctx, s.temporal, protocol.Attributes), more
 }
 
-func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte, run string) (none bundle.Stored, _ error) {
-	recipient, err := s.Recipient(ctx, cluster)
-	if err != nil || len(encoded) == 0 {
-		return none, err
+func (s *shared) Put(ctx context.Context, cluster protocol.Cluster, encoded []byte, run string) (bundle.Stored, error) {
+	if _, err := s.Recipient(ctx, cluster); err != nil || len(encoded) == 0 {
+		return bundle.Stored{}, err
 	}
-	in := protocol.UploadInput{Version: protocol.Version, Upload: rand.Text(), Run: run}
-	var result protocol.UploadResult
-	for chunk := range slices.Chunk(encoded, bundle.ChunkSize) {
-		if in.Sealed, err = bundle.Seal(recipient, chunk); err != nil {
-			return none, err
-		}
-		in.Last = (in.Index+1)*bundle.ChunkSize >= len(encoded)
-		if result, err = runShort[protocol.UploadResult](ctx, s.temporal, cluster, protocol.UploadWorkflow, nil, restartTimeout, in); err != nil {
-			return none, err
-		}
-		in.Index++
-	}
-	return bundle.Stored{ID: result.Bundle, Work: result.Work}, nil
+	result, err := s.upload(ctx, cluster, protocol.UploadInput{Upload: rand.Text(), Run: run}, encoded)
+	return bundle.Stored{ID: result.Bundle, Work: result.Work}, err
 }
 
-// Recipient is also the test for a worker: one that has died stays listed as a poller for minutes.
+// upload sends an input with each chunk of a bundle, or once if there is none.
+func (s *shared) upload(ctx context.Context, cluster protocol.Cluster, in protocol.UploadInput, encoded []byte) (result protocol.UploadResult, _ error) {
+	recipient, err := s.Recipient(ctx, cluster)
+	for in.Version = protocol.Version; err == nil && !in.Last; in.Index++ {
+		size := min(len(encoded), bundle.ChunkSize)
+		in.Sealed, err = bundle.Seal(recipient, encoded[:size])
+		in.Last, encoded = size == len(encoded), encoded[size:]
+		if err == nil {
+			result, err = runShort[protocol.UploadResult](ctx, s.temporal, cluster, shortRun{workflow: protocol.UploadWorkflow}, restartTimeout, in)
+		}
+	}
+	if err != nil {
+		s.workers.Delete(cluster.Name) // They may have another key by now, or a policy.
+	}
+	return result, err
+}
+
 func (s *shared) Recipient(ctx context.Context, cluster protocol.Cluster) (string, error) {
-	if recipient, ok := s.recipients.Load(cluster.Name); ok {
-		return recipient.(string), nil
+	workers, err := s.workersOf(ctx, cluster)
+	return workers.Recipient, err
+}
+
+// workersOf is also the test for a worker: one that has died stays listed as a poller for minutes.
+func (s *shared) workersOf(ctx context.Context, cluster protocol.Cluster) (workers protocol.UploadResult, err error) {
+	if known, ok := s.workers.Load(cluster.Name); ok {
+		workers = known.(protocol.UploadResult)
+	} else if workers, err = AskWorkers(ctx, s.temporal, cluster.Name, protocol.Version, s.workerTimeout); err != nil {
+		return workers, err
 	}
-	result, err := AskWorkers(ctx, s.temporal, cluster.Name, protocol.Version, s.workerTimeout)
-	if err == nil {
-		s.recipients.Store(cluster.Name, result.Recipient)
+	if pinned := s.access.pinned(cluster.Name); pinned != "" && pinned != workers.Recipient {
+		const other = "cluster %s: no access: a worker offers the key %.70q, which is not the pinned one, and nothing was sent to it; " +
+			"if the workers' key has been replaced, pin what helmflow worker-key prints"
+		return protocol.UploadResult{}, kindOf{fmt.Errorf(other, cluster.Name, workers.Recipient), ErrAccess}
 	}
-	return result.Recipient, err
+	s.workers.Store(cluster.Name, workers)
+	return workers, nil
 }
 
 // AskWorkers returns the public key and the storage driver of whichever of a cluster's workers answers within timeout.
 // One of another format than the version refuses, unless that is 0.
 func AskWorkers(ctx context.Context, c client.Client, name string, version int, timeout time.Duration) (protocol.UploadResult, error) {
 	cluster := protocol.Cluster{Name: name, ID: name, Queue: protocol.Queue(name)}
-	return runShort[protocol.UploadResult](ctx, c, cluster, protocol.UploadWorkflow, nil, timeout, protocol.UploadInput{Version: version})
+	return runShort[protocol.UploadResult](ctx, c, cluster, shortRun{workflow: protocol.UploadWorkflow}, timeout, protocol.UploadInput{Version: version})
 }
 
-// runShort runs a short workflow on a cluster's workers.
-func runShort[Out, In any](ctx context.Context, c client.Client, cluster protocol.Cluster, workflow string, bundles []string, timeout time.Duration, in In) (out Out, _ error) {
+// shortRun is a short workflow. It gets an ID if it has none.
+type shortRun struct {
+	workflow, id string
+	bundles      []string
+}
+
+func shortID(workflow string, cluster protocol.Cluster) string {
 	kind := strings.ToLower(strings.TrimPrefix(workflow, "helmflow."))
+	return fmt.Sprintf("%s/%s/%s", kind, cluster.ID, strings.ToLower(rand.Text()[:12]))
+}
+
+// runShort runs one on a cluster's workers.
+func runShort[Out, In any](ctx context.Context, c client.Client, cluster protocol.Cluster, short shortRun, timeout time.Duration, in In) (out Out, _ error) {
+	workflow, bundles := short.workflow, short.bundles
 	run, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
-		ID: fmt.Sprintf("%s/%s/%s", kind, cluster.ID, strings.ToLower(rand.Text()[:12])), TaskQueue: cluster.Queue,
+		ID: cmp.Or(short.id, shortID(workflow, cluster)), TaskQueue: cluster.Queue,
 		WorkflowExecutionTimeout: shortTimeout, EnableEagerStart: workflow != protocol.UploadWorkflow, // A worker must not answer its own question.
 		Memo: map[string]any{protocol.MemoRun: protocol.Memo{Cluster: cluster, Bundles: bundles}},
 	}, workflow, in)
@@ -155,6 +188,8 @@ func shortError(cluster protocol.Cluster, err error) error {
 	switch {
 	case !ok:
 		return Unreachablef("cluster %s: %w", cluster.Name, err)
+	case failure.Type() == protocol.ErrorPermanent && strings.HasPrefix(failure.Message(), ErrAccess.Error()):
+		return kindOf{fmt.Errorf("cluster %s: %s", cluster.Name, failure.Message()), ErrAccess}
 	case failure.Type() == protocol.ErrorPermanent:
 		return fmt.Errorf("cluster %s: %s", cluster.Name, failure.Message())
 	}

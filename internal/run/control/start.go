@@ -50,6 +50,8 @@ type Wave struct {
 	NeedsApproval bool
 	MaxParallel   int
 	Stacks        []*Stack
+	// approvers is how many people a cluster's policy wants.
+	approvers int
 }
 
 // OverrideFor lets the run go through freezes and windows, in the name of its origin, unless the reason is empty.
@@ -63,6 +65,7 @@ func (r *Request) OverrideFor(reason string) {
 func Words(text string) string { return protocol.Brief(plaintext.Clean(text)) }
 
 func (r *Request) tidyWords() {
+	r.Origin.Verified = false
 	for _, text := range []*string{&r.Origin.Actor, &r.Origin.Reason, &r.Origin.Commit, &r.Asked.By, &r.Asked.Reason} {
 		*text = Words(*text)
 	}
@@ -132,15 +135,29 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 			return nil, err
 		}
 	}
-	id := newRunID(stacks[0])
-	for i := range deliveries {
-		deliveries[i].run = id
+	run := protocol.Run{ID: newRunID(stacks[0]), Stack: stacks[0].Name, Environment: stacks[0].Environment, Origin: request.Origin}
+	grant, orderKey := protocol.NewGrant()
+	for _, d := range deliveries {
+		d.request.Run, d.request.Workflow, d.request.OrderKey = run, run.ID, orderKey
+		d.request.Run.Grant = grant
 	}
 	late, err := c.handOver(ctx, deliveries)
 	if err != nil {
 		return nil, err
 	}
-	memo := protocol.Memo{Version: protocol.Version, Operation: request.Operation, Run: protocol.Run{Stack: stacks[0].Name, Environment: stacks[0].Environment}}
+	if request.takeDemands(deliveries) {
+		return c.Start(ctx, request)
+	}
+	for _, d := range deliveries {
+		if name := d.admission.Name; name != "" && !run.Guarded {
+			run.Guarded, run.Origin.Actor, run.Origin.Verified = true, name, true
+			signWith(&rollout, name)
+		}
+	}
+	if run.Guarded || len(late) > 0 {
+		run.Grant = grant
+	}
+	memo := protocol.Memo{Version: protocol.Version, Operation: request.Operation, Run: run}
 	if request.About != nil {
 		memo.About = *request.About
 	}
@@ -155,10 +172,9 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	}
 	if len(late) > 0 {
 		memo.Input = rand.Text() // What the late clusters are to get is not in it.
-	} else if run := c.attach(ctx, memo, stacks); run != nil {
-		return run, nil
+	} else if open := c.attach(ctx, memo, stacks); open != nil {
+		return open, nil
 	}
-	memo.Run.ID, memo.Run.Origin = id, request.Origin
 	memo.Run.Indexed, memo.Run.IndexedMore = c.Indexed(ctx)
 
 	if err := c.address(ctx, rollout.Audience, request.Notify, memo.Run, stacks); err != nil {
@@ -185,11 +201,35 @@ func (c *Client) Start(ctx context.Context, request Request) (*Run, error) {
 	if err != nil {
 		return nil, Unreachablef("start the run in Temporal: %w", err)
 	}
-	run := &Run{ID: memo.Run.ID, client: c, firstRunID: started.GetRunID()}
+	handle := &Run{ID: run.ID, client: c, firstRunID: started.GetRunID(), grant: run.Grant}
 	for _, d := range late {
-		run.handingOver.Go(func() { run.handOverLate(ctx, d) })
+		handle.handingOver.Go(func() { handle.handOverLate(ctx, *d) })
 	}
-	return run, nil
+	return handle, nil
+}
+
+// takeDemands gives the waves the approvals that their clusters' policies have asked for, and reports whether any lacked them.
+func (r *Request) takeDemands(deliveries []*delivery) (changed bool) {
+	r.Waves = slices.Clone(r.Waves)
+	for _, d := range deliveries {
+		wave := &r.Waves[slices.IndexFunc(r.Waves, func(w Wave) bool { return w.Number == d.wave.Number })]
+		if d.admission.Approvers > wave.approvers {
+			wave.NeedsApproval, wave.approvers, r.Settings.SkipUnchanged, changed = true, d.admission.Approvers, false, true
+		}
+	}
+	return changed
+}
+
+// signWith puts a verified name wherever a run's input has a claim.
+func signWith(rollout *protocol.RolloutInput, name string) {
+	if rollout.Override != nil {
+		rollout.Override = &api.Signal{By: name, Reason: rollout.Override.Reason}
+	}
+	for _, wave := range rollout.Waves {
+		for i := range wave.Stacks {
+			wave.Stacks[i].Asked.By = name
+		}
+	}
 }
 
 // checkSize says which limit a run is beyond, if any.

@@ -26,7 +26,8 @@ func (r *Run) PlanWave(ctx context.Context, number int) ([]protocol.Finding, err
 	plans := make([][]protocol.Finding, len(stacks))
 	errs := sideBySide(stacks, func(s protocol.StackInput) error {
 		stack := &Stack{Stack: api.Stack{Name: in.Run.Stack, Environment: in.Run.Environment}, Target: s.Cluster, Namespaces: s.Besides}
-		findings, err := r.client.askOf(ctx, stack, s.Bundle, protocol.QuestionPlan, protocol.Terms{})
+		stack.Of = in.Run.Grant
+		findings, err := r.client.askOf(ctx, stack, &input{id: s.Bundle}, protocol.QuestionPlan, protocol.Terms{})
 		for i := range findings {
 			findings[i].Cluster = s.Cluster.Name
 		}

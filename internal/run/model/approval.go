@@ -1,6 +1,7 @@
 package model
 
 import (
+	"strings"
 	"cmp"
 	"errors"
 	"fmt"
@@ -19,11 +20,16 @@ const (
 	gatherTime = 2 * time.Second
 )
 
+// AwaitsMore is in the answer to an approval that is not the last which its wave needs.
+const AwaitsMore = "waits for more approvals"
+
 // Question is how the wave under way stands with its approver. Each cluster's input has what was shown of it.
 type Question struct {
 	// Asked counts the times that it has asked. AnswerBy is set while it waits for the answer.
 	Asked    int
 	AnswerBy time.Time
+	// Approvers are those who have approved what it shows now.
+	Approvers []string `json:",omitempty"`
 	// Hold keeps the approved wave from starting, on the cluster at the position HeldOn.
 	Hold   protocol.Hold
 	HeldOn int
@@ -130,6 +136,7 @@ func (r *Rollout) ask(members []*Member) {
 	if r.Approval != nil && r.Approval.Wave == approval.Wave {
 		approval.Preview = r.Approval.Preview + 1
 	}
+	approval.Approvers, r.Question.Approvers = r.wave().Approvers, nil
 	r.Question.Asked++
 	r.Questions++
 	r.Question.AnswerBy, r.Notice, r.News = approval.Until, "", ""
@@ -234,12 +241,25 @@ func (r *Rollout) approve(o *Order) (string, error) {
 		return "", fmt.Errorf("wave %d has not asked yet", o.Wave)
 	case o.Preview != 0 && (!shows || o.Preview != r.Approval.Preview), !shows && r.Approval != nil && r.Approval.Wave == o.Wave:
 		return "", fmt.Errorf("wave %d would now do something that was not shown: look again", o.Wave)
+	case !shows && r.Run.Guarded:
+		return "", fmt.Errorf("wave %d has not asked yet, and under a policy an approval holds only for what was shown", o.Wave)
+	}
+	verdict := OnRecord(o.Order)
+	if wanted := r.wave().Approvers; wanted > 1 {
+		if !slices.Contains(r.Question.Approvers, o.By) {
+			r.Question.Approvers = append(r.Question.Approvers, o.By)
+		}
+		if has := len(r.Question.Approvers); has < wanted {
+			return fmt.Sprintf("wave %d %s: it has %d of %d", o.Wave, AwaitsMore, has, wanted), nil
+		}
+		verdict.By = strings.Join(r.Question.Approvers, " and ")
 	}
 	o.Answer = fmt.Sprintf("wave %d may go on", o.Wave)
 	if !shows {
 		o.Answer += ", whatever it will do"
 	}
-	r.Verdicts[o.Wave], r.ApprovedAt = OnRecord(o.Order), r.Now
+	verdict.Answer = o.Answer
+	r.Verdicts[o.Wave], r.ApprovedAt = verdict, r.Now
 	return o.Answer, nil
 }
 

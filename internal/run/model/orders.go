@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -86,6 +87,19 @@ func (c *Core) Take(order api.Order) *Order {
 	o := &Order{Entered: protocol.Entered{Order: order, Number: c.Taken}, State: OrderQueued}
 	c.Unsettled = append(c.Unsettled, o)
 	return o
+}
+
+// Unsigned returns an order that has come with no receipt, as a run takes it. Under a policy, it may only stop the run.
+func Unsigned(run protocol.Run, order api.Order) api.Order {
+	if !run.Guarded {
+		return order
+	}
+	order.By = protocol.Unverified(cmp.Or(order.By, "an operator"))
+	if !order.Refused && !protocol.OnlyStops(order.Name) {
+		const unsigned = "no access: the cluster's policy wants %s to be signed: send it with the helmflow command"
+		order.Answer, order.Refused = fmt.Sprintf(unsigned, order.Name), true
+	}
+	return order
 }
 
 // TakeRelayed is the event of an order that the parent has passed on.

@@ -75,25 +75,35 @@ func (r *Rollout) watchHold(m *Member) Job {
 
 // show notes what an approval would hold for, and returns one table of the clusters' changes.
 func (r *Rollout) show(members []*Member) api.Approval {
-	table, alike := api.Approval{Changes: []api.Change{}}, map[string]int{}
+	var clusters []string
+	var previews []protocol.ClusterPreview
 	for _, m := range members {
 		m.input.Shown = &protocol.Shown{Listed: m.listed(), Marks: m.Preview.Marks}
-		table.More += m.Preview.More
-		for _, c := range m.Preview.Changes {
+		clusters, previews = append(clusters, m.Status.Name), append(previews, *m.Preview)
+	}
+	return Table(clusters, previews, MaxRows)
+}
+
+// Table returns the changes of some clusters, with one row for those that are alike, and no more than most rows.
+func Table(clusters []string, previews []protocol.ClusterPreview, most int) api.Approval {
+	table, alike := api.Approval{Changes: []api.Change{}}, map[string]int{}
+	for i, preview := range previews {
+		table.More += preview.More
+		for _, c := range preview.Changes {
 			key := fmt.Sprintf("%#v", c)
 			if _, known := alike[key]; !known {
 				alike[key], table.Changes = len(table.Changes), append(table.Changes, c)
 			}
 			row := &table.Changes[alike[key]]
 			if len(row.Clusters) < namedClusters {
-				row.Clusters = append(row.Clusters, m.Status.Name)
+				row.Clusters = append(row.Clusters, clusters[i])
 			} else {
 				row.MoreClusters++
 			}
 		}
 	}
 	protocol.SortChanges(table.Changes)
-	rows := min(len(table.Changes), MaxRows)
+	rows := min(len(table.Changes), most)
 	for _, cut := range table.Changes[rows:] {
 		table.More += len(cut.Clusters) + cut.MoreClusters
 	}

@@ -18,6 +18,7 @@ type Rivalry struct {
 // announce tells older runs of this one, and learns of newer ones. If it fails, the records and the releases' IDs keep order.
 func (s *Stack) announce() Job {
 	in := protocol.Announcement{Since: s.Run.StartedAt, RunAge: api.Duration(max(s.Now.Sub(s.Run.StartedAt), 0))}
+	in.Call.Run.Grant = s.Run.Grant
 	return newJob(protocol.Announce, "look for other runs on this cluster", in, func(met protocol.Overtaken, _ Ending) {
 		s.Announcing = false
 		for _, id := range met.Contested {

@@ -155,12 +155,7 @@ func (s *Stack) IsName(word string) bool {
 // call returns what every activity of the Stack is told.
 func (s *Stack) call() protocol.Call {
 	call := protocol.Call{Bundle: s.Bundle, Cluster: s.Cluster.Name, Context: s.Cluster.Context, Run: s.Run}
-	call.Run.Stamp = s.Stamp
-	call.Rules = protocol.Rules{
-		Provisional: s.Undoable, Whole: s.Whole, Mended: s.Mended, Windows: s.Windows, Adopters: s.Adopters, Purges: s.Purges,
-		Deploys: s.Run.Stack != "" && s.Operation == api.OperationDeploy && s.Undo == nil, HeedsRecord: s.Run.Stack == "",
-		Upgrades: s.Run.Stack == "" && s.Operation == api.OperationDeploy,
-	}
+	call.Run.Stamp, call.Rules = s.Stamp, s.Rules()
 	return call
 }
 

@@ -55,7 +55,7 @@ var (
 	RecordStatus  = Activity[StatusStep, StatusResult]{"record status", Policy{Stretch: 4, Timed: true, Uninterruptible: true}}
 	DeleteObjects = Activity[RevisionStep, Remarks]{"delete objects", Policy{Timed: true}}
 	Purge         = Activity[RevisionStep, StatusResult]{"delete records", Policy{Stretch: 4, Uninterruptible: true}}
-	CorrectDrift  = Activity[Call, Correction]{"correct drift", Policy{Timed: true, Yields: true}}
+	CorrectDrift  = Activity[DecisionStep, Correction]{"correct drift", Policy{Timed: true, Yields: true}}
 	Unlock        = Activity[UnlockStep, Remarks]{"unlock", Policy{Limit: 15 * time.Second, Uninterruptible: true}}
 )
 

@@ -16,6 +16,8 @@ func Brief(text string) string { return OneLine(text, MaxReason) }
 // Freeze is what people see of one.
 type Freeze struct {
 	By     string    `json:"by,omitempty"`
+	// Verified says that a policy has found who that is.
+	Verified bool `json:"verified,omitempty"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
 	// Until is zero if it has no end.
@@ -102,6 +104,8 @@ type PreviewInput struct {
 	Passes  bool     `json:"passes,omitempty"`
 	Refused []string `json:"refused,omitempty"`
 	Shown
+	// Approves is set by a worker that has a policy. A change gets its pass only if that is true of its marks.
+	Approves func(marks []string) bool `json:"-"`
 }
 
 // Shown is what an approver has seen of one cluster.

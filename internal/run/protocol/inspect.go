@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"strings"
 	"time"
 
 	"github.com/helmflow/helmflow/api"
@@ -37,6 +38,8 @@ const (
 	// QuestionUndo asks what taking the run Terms.Of back would need, and QuestionVet what stands against the input.
 	QuestionUndo Question = "undo"
 	QuestionVet  Question = "vet"
+	// QuestionPreview asks, of a run that a policy has admitted, what its approver is to see. It has one answer.
+	QuestionPreview Question = "preview"
 	// QuestionCarry is asked of no release. It is answered with a bundle that holds the charts in place of their credentials.
 	QuestionCarry Question = "carry"
 	// QuestionOwned is asked of no release, and answered for each that the stack owns and does not list.
@@ -89,10 +92,18 @@ type InspectInput struct {
 	Terms
 }
 
+// GoesBeyondItsReleases reports whether the question, of a stack or of none, is about a whole cluster or namespace.
+func (in InspectInput) GoesBeyondItsReleases(stack string) bool {
+	lists := in.Question == QuestionInstalled || in.Question == QuestionKnown && stack == ""
+	return lists || in.Selection == WholeCluster || strings.HasSuffix(in.Selection, "/"+AnyRelease)
+}
+
 // Terms narrow a question.
 type Terms struct {
 	// Rollbacks are by release.
 	Rollbacks map[string]Target `json:"rollbacks,omitempty"`
+	// Redeploy is that of the run which QuestionPreview is about.
+	Redeploy bool `json:"redeploy,omitempty"`
 	// IfFrozen asks to carry charts only if a freeze may hold the run.
 	IfFrozen bool `json:"ifFrozen,omitempty"`
 	// Of is the run to undo, or to carry charts for, or whose logs are wanted if not all are. Seen has, by Log.ID, the time before which lines are left out.
@@ -135,6 +146,8 @@ type UploadInput struct {
 	Last bool `json:"last,omitempty"`
 	// Run is the one that the bundle is kept for, if it is for one.
 	Run string `json:"run,omitempty"`
+	// Request is signed and sealed. It comes with each chunk, and stands in for Upload and Run.
+	Request []byte `json:"request,omitempty"`
 }
 
 // UploadResult answers an UploadInput.
@@ -147,6 +160,10 @@ type UploadResult struct {
 	Bundle    string `json:"bundle,omitempty"`
 	// Work is as in StackInput.
 	Work string `json:"work,omitempty"`
+	// Guarded comes with Recipient, and says that the workers have a policy.
+	Guarded bool `json:"guarded,omitempty"`
+	// Admission is sealed, and answers a Request's last chunk.
+	Admission []byte `json:"admission,omitempty"`
 }
 
 // DriftInput is the input of the Drift workflow and of its activity.
@@ -225,6 +242,7 @@ type Finding struct {
 	Undoable *Undoable `json:"undoable,omitempty"`
 	// Vetted answers QuestionVet, for all releases.
 	Vetted *Vetted `json:"vetted,omitempty"`
+	Preview *ClusterPreview `json:"preview,omitempty"`
 	Logs   []Log   `json:"logs,omitempty"`
 	Past   []Past  `json:"past,omitempty"`
 	Home   *Home   `json:"home,omitempty"`

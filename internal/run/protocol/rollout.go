@@ -20,6 +20,8 @@ type RolloutInput struct {
 type Wave struct {
 	Number        int          `json:"number"`
 	NeedsApproval bool         `json:"needsApproval,omitempty"`
+	// Approvers is how many people must give it, where a policy says so.
+	Approvers int `json:"approvers,omitempty"`
 	Stacks        []StackInput `json:"stacks"`
 	MaxParallel   int          `json:"maxParallel,omitempty"`
 	// Unreachable says, by cluster, why the starter could not hand a stack over.

@@ -19,6 +19,9 @@ type Run struct {
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	// Stamp is the cluster's count of writes at the run's first look, which orders the runs of different Temporals.
 	Stamp uint64 `json:"stamp,omitempty"`
+	// Grant names what each cluster that has a policy has admitted. Guarded says that some cluster has one.
+	Grant   string `json:"grant,omitempty"`
+	Guarded bool   `json:"guarded,omitempty"`
 	// Indexed says that Attributes are registered, and IndexedMore that MoreAttributes are.
 	Indexed     bool `json:"indexed,omitempty"`
 	IndexedMore bool `json:"indexedMore,omitempty"`
@@ -153,6 +156,15 @@ func (in StackInput) Memo(operation api.Operation) Memo {
 	return memo
 }
 
+// Rules returns how the Stack stands to the ledgers.
+func (in StackInput) Rules() Rules {
+	deploys := in.Operation == api.OperationDeploy
+	return Rules{
+		Provisional: in.Undoable, Whole: in.Whole, Mended: in.Mended, Windows: in.Windows, Adopters: in.Adopters, Purges: in.Purges,
+		Deploys: in.Run.Stack != "" && deploys && in.Undo == nil, HeedsRecord: in.Run.Stack == "", Upgrades: in.Run.Stack == "" && deploys,
+	}
+}
+
 // Selected returns the releases that the Stack is to work on.
 func (in StackInput) Selected() (releases []string) {
 	for _, node := range in.Nodes {
@@ -254,6 +266,8 @@ type CheckResult struct {
 
 // Announcement is the input of Announce.
 type Announcement struct {
+	// Call has only the run.
+	Call Call `json:"job,omitzero"`
 	// Since is the start of the run, which for a rollout's Stack may be long ago. RunAge is how long.
 	Since  time.Time    `json:"since,omitzero"`
 	RunAge api.Duration `json:"runAge,omitempty"`

@@ -48,6 +48,8 @@ type Call struct {
 	Unselected bool        `json:"-"`
 	Release    api.Release `json:"release"`
 	Bundle     string      `json:"bundle,omitempty"`
+	// Leave is set by a worker that has a policy.
+	Leave Leave `json:"-"`
 	// Cluster and Context are the Name and the Context of the stack's Cluster.
 	Cluster string `json:"cluster,omitempty"`
 	Context string `json:"context,omitempty"`
@@ -168,6 +170,8 @@ type Chart struct {
 	Version string `json:"version"`
 	Digest  string `json:"digest,omitempty"`
 	HasCRDs bool   `json:"hasCrds,omitempty"`
+	// Seal shows a worker with a policy that one of its kind has resolved it for this run.
+	Seal string `json:"seal,omitempty"`
 }
 
 func (c Chart) String() string { return c.Name + "-" + c.Version }

@@ -18,6 +18,19 @@ const (
 	GoalRepeat Goal = "repeat"
 )
 
+// RepairGoal returns that of an action for a release that no run is working on.
+func RepairGoal(action api.Action) Goal {
+	switch action {
+	case api.ActionRetry:
+		return GoalRepeat
+	case api.ActionRollback:
+		return GoalRollback
+	case api.ActionUninstall:
+		return GoalUninstall
+	}
+	return GoalUnblock
+}
+
 // LockStep is the input of AcquireLock.
 type LockStep struct {
 	Call
@@ -94,6 +107,8 @@ type Decision struct {
 	Chart Chart `json:"chart,omitzero"`
 	// Trial is the soak that must follow, if one must.
 	Trial *Trial `json:"trial,omitempty"`
+	// Seal is as in Chart.
+	Seal string `json:"seal,omitempty"`
 	// Recorded is the output of RecordPending, if that has been done in the same round trip.
 	Recorded *Revision `json:"recorded,omitempty"`
 }
