@@ -11,6 +11,9 @@ type Stack struct {
 	// Dependents are releases that the run leaves alone, but that need some of its own, at any remove. A soak
 	// watches them. They have no charts or values.
 	Dependents []Release `json:"dependents,omitempty"`
+	// Unselected are all the releases that the run leaves alone, with only their names and namespaces. What their
+	// records hold is masked too.
+	Unselected []Release `json:"unselected,omitempty"`
 	// Soak follows the last release, and covers all that have not been verified by one yet.
 	Soak *Soak `json:"soak,omitempty"`
 	// Notify is left with the releases, for commands that have no stack file. Whoever may read Leases sees it, so it

@@ -57,4 +57,14 @@ environments: {production: {clusters: [{name: eu}]}}`)
 	s.wantHistories("api", "", "", "")
 	s.NewMachine().Must("logs", s.Namespace+"/api", "--cluster", "eu").Says("Deployment/api", clusters[0].LogLines()[2])
 	s.Must("logs", s.Namespace+"/other", "--cluster", "eu").Says("No such logs")
+
+	// A selector does not narrow what is masked.
+	lines := clusters[0].LogLines()
+	s.Stack(`releases:
+  - {name: db, chart: ./app, namespace: ` + s.Namespace + `-db, createNamespace: true, wait: false,
+     values: [{password: "` + lines[1] + `"}]}
+  - {name: web, chart: ./app, values: [{migration: {enabled: true, outcome: fail}}]}
+environments: {production: {clusters: [{name: eu}]}}`)
+	s.Must("deploy", "-e", "production", "-l", "name=db")
+	s.Run("deploy", "-e", "production", "-l", "name=web").Exits(1).Says(lines[2], "[redacted]").NeverSays(lines[1])
 }

@@ -186,6 +186,10 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 		}
 		if chosen[i] {
 			cluster.Stack.Releases, cluster.Sources[release.ID()] = append(cluster.Stack.Releases, release), drafts[i].source()
+		} else {
+			named := api.Release{Name: release.Name, Namespace: release.Namespace}
+			named.StorageNamespace = release.StorageNamespace
+			cluster.Stack.Unselected = append(cluster.Stack.Unselected, named)
 		}
 	}
 	l.noteUnused(drafts, cluster.Stack.Releases)

@@ -153,6 +153,15 @@ func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Fetched, error) 
 	}, nil
 }
 
+// Describe returns what is known of a packed chart. It needs no network.
+func (f *Fetcher) Describe(ctx context.Context, packed []byte) (pack.Summary, error) {
+	opened, err := f.open(ctx, pack.Digest(packed), packed)
+	if err != nil {
+		return pack.Summary{}, err
+	}
+	return opened.Summary, nil
+}
+
 func (f *Fetcher) local(ctx context.Context, request Request) (*archive, string, error) {
 	if request.Chart.Verify {
 		return nil, "", fault.Permanentf("a packed chart has no provenance file: verify it by its path")

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 
 	"go.yaml.in/yaml/v3"
+	"helm.sh/helm/v3/pkg/chart"
 
 	"github.com/helmflow/helmflow/internal/redact"
 )
@@ -26,6 +27,9 @@ type Summary struct {
 	ContentDigest string
 	// HasCRDs is whether the chart or any subchart, enabled or not, has crds/.
 	HasCRDs bool
+	// SubchartDefaults has the JSON of each subchart's values, if Chart.yaml lists no dependency. Otherwise Helm merges
+	// them into the chart's own, which a record holds.
+	SubchartDefaults []string
 	// Locked and Newest are the dependencies that it lacks, by Chart.lock and by the ranges in Chart.yaml.
 	Locked, Newest Lacks
 }
@@ -86,10 +90,22 @@ func (Here) Describe(_ context.Context, archive []byte) (Summary, error) {
 		return Lacks{Dependencies: missing}
 	}
 	metadata := contents.Chart.Metadata
+	var defaults []string
+	if len(metadata.Dependencies) == 0 {
+		defaults = subchartDefaults(contents.Chart)
+	}
 	return Summary{
 		Name: metadata.Name, Version: metadata.Version, AppVersion: metadata.AppVersion, ContentDigest: contents.Digest,
-		HasCRDs: len(contents.Chart.CRDObjects()) > 0, Locked: lacks(false), Newest: lacks(true),
+		HasCRDs: len(contents.Chart.CRDObjects()) > 0, Locked: lacks(false), Newest: lacks(true), SubchartDefaults: defaults,
 	}, nil
+}
+
+func subchartDefaults(c *chart.Chart) (all []string) {
+	for _, subchart := range c.Dependencies() {
+		values, _ := json.Marshal(subchart.Values) // They were read through JSON.
+		all = append(append(all, string(values)), subchartDefaults(subchart)...)
+	}
+	return all
 }
 
 // Add implements Parser.

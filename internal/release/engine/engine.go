@@ -150,7 +150,7 @@ func (r *Release) Run() *RunMemory {
 	if known, found := e.runs.Get(key); found {
 		return known.(*RunMemory)
 	}
-	memory := &RunMemory{secrets: &view.RunSecrets{Cluster: r.Cluster, Driver: e.Driver, Stack: stack}}
+	memory := &RunMemory{secrets: &view.RunSecrets{Cluster: r.Cluster, Driver: e.Driver, Charts: e.Charts, Stack: stack}}
 	e.runs.Add(key, memory)
 	return memory
 }

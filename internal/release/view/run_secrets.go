@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/chart/fetch"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
@@ -25,11 +27,12 @@ import (
 // freshPerNamespace is how long a look at a run's records serves, for each request that it takes.
 const freshPerNamespace = 100 * time.Millisecond
 
-// RunSecrets is all that a run's releases hold on one cluster, now and in the revisions that they replace.
-// It comes from the bundle and the cluster, so every worker finds the same. It is safe for concurrent use.
+// RunSecrets is all that the releases of a run's stack, selected or not, hold on one cluster, now and in the revisions
+// that they replace. It comes from the bundle and the cluster, so every worker finds the same. It is safe for concurrent use.
 type RunSecrets struct {
 	Cluster *kube.Cluster
 	Driver  record.Driver
+	Charts  *fetch.Fetcher
 	Stack   api.Stack
 
 	known      redact.Masker
@@ -37,14 +40,18 @@ type RunSecrets struct {
 	// learning is held for a look at the cluster. The last one has begun at lookedAt.
 	learning sync.Mutex
 	lookedAt time.Time
-	// read has the UIDs of records, and the names of sources, that are known.
+	// read has the UIDs of records, the names of sources, the IDs of releases and the digests of charts that are known.
 	read sync.Map
+}
+
+func (r *RunSecrets) releases() []api.Release {
+	return slices.Concat(r.Stack.Releases, r.Stack.Unselected)
 }
 
 func (r *RunSecrets) masker() *redact.Masker {
 	r.fromBundle.Do(func() {
 		soaks := []*api.Soak{r.Stack.Soak}
-		for _, spec := range r.Stack.Releases {
+		for _, spec := range r.releases() {
 			soaks = append(soaks, spec.Soak)
 			r.known.Name(spec.Name)
 			r.known.Name(spec.Namespace)
@@ -75,7 +82,7 @@ func (r *RunSecrets) masker() *redact.Masker {
 // shown. What the run may not read, it does not hold.
 func (r *RunSecrets) Learn(ctx context.Context) error {
 	asked, namespaces := time.Now(), map[string][]api.Release{}
-	for _, spec := range r.Stack.Releases {
+	for _, spec := range r.releases() {
 		namespaces[spec.RecordNamespace()] = append(namespaces[spec.RecordNamespace()], spec)
 	}
 	r.learning.Lock()
@@ -91,7 +98,8 @@ func (r *RunSecrets) Learn(ctx context.Context) error {
 			return ofTheRoad(err)
 		}
 		return kube.Each(len(specs), func(j int) error {
-			return cmp.Or(r.readRecords(ctx, histories[names[i]+"/"+specs[j].Name]), r.readSources(ctx, specs[j]))
+			history := histories[names[i]+"/"+specs[j].Name]
+			return cmp.Or(r.readRecords(ctx, history), r.readSources(ctx, specs[j]), r.readPackedChart(ctx, specs[j]))
 		})
 	})
 	if err == nil {
@@ -105,6 +113,27 @@ func ofTheRoad(err error) error {
 		return nil
 	}
 	return err
+}
+
+// readPackedChart covers those defaults of the bundle's charts that no record holds.
+func (r *RunSecrets) readPackedChart(ctx context.Context, spec api.Release) error {
+	if _, known := r.read.Load(spec.ID()); known || len(spec.Chart.Archive) == 0 {
+		return nil
+	}
+	chart, err := r.Charts.Describe(ctx, spec.Chart.Archive)
+	if ofTheRoad(err) != nil {
+		return err
+	}
+	if _, known := r.read.Load(chart.ContentDigest); !known {
+		for _, defaults := range chart.SubchartDefaults {
+			var tree any
+			_ = json.Unmarshal([]byte(defaults), &tree) // It has been encoded from a tree.
+			r.known.Passwords(tree)
+		}
+	}
+	r.read.Store(chart.ContentDigest, true)
+	r.read.Store(spec.ID(), true)
+	return nil
 }
 
 // readRecords goes back to the last revision that has been replaced after it had worked.
