@@ -2,9 +2,15 @@ package check
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/view"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -46,6 +52,37 @@ func TestAnAnswerWithAPartOfItsDataIsUnknown(t *testing.T) {
 	} {
 		body := `{"status":"success",` + field + `,"data":{"resultType":"scalar","result":[1,"0"]}}`
 		require.Equal(t, want, judgeAnswer("result < 1", 200, []byte(body)).Verdict, field)
+	}
+}
+
+func TestAnAnswerWithAStatusOutside2xxIsUnknownWhateverItsBodySays(t *testing.T) {
+	const body = `{"status":"success","data":{"resultType":"scalar","result":[1,"0"]}}`
+	for _, status := range []int{302, 404, 503} {
+		for _, pass := range []string{"result < 1", "result > 1"} {
+			require.Equal(t, protocol.VerdictUnknown, judgeAnswer(pass, status, []byte(body)).Verdict, status)
+		}
+	}
+}
+
+func TestAJobWhoseTimeIsUpHasFailedIfItsPodsKeepFailing(t *testing.T) {
+	sampler := Sampler{draft.Source{View: &view.View{}}}
+	sampler.Spec.Timeout = api.Duration(time.Minute)
+	for name, c := range map[string]struct {
+		age            time.Duration
+		failed, active int64
+		fails          bool
+	}{
+		"it may yet succeed":        {time.Second, 3, 0, false},
+		"it backs off":              {time.Hour, 1, 0, true},
+		"it is at another try":      {time.Hour, 4, 1, true},
+		"it is slow":                {time.Hour, 0, 1, false},
+		"it has lost one pod since": {time.Hour, 1, 1, false},
+	} {
+		job, now := kube.Stub("batch/v1", "Job", "shop", "journey"), time.Now()
+		job.SetCreationTimestamp(metav1.NewTime(now.Add(-c.age)))
+		job.Object["status"] = map[string]any{"failed": c.failed, "active": c.active}
+		state, _ := sampler.stateOf(job, now)
+		require.Equal(t, c.fails, state.Failed, name)
 	}
 }
 

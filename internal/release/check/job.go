@@ -68,18 +68,30 @@ func (s Sampler) RunJob(ctx context.Context, c api.Check, soak string) (protocol
 		sample.Text = "its Job cannot be run: " + protocol.Excerpt(s.Mask(redact.Of(err)), 300)
 		return sample, nil
 	}
-	switch state := ready.Finished(live); {
+	switch state, late := s.stateOf(live, time.Now()); {
 	case state.Done:
 		sample.Verdict, sample.Text = protocol.VerdictPass, job.String()+" has completed"
 	case state.Failed:
 		sample.Verdict, sample.Text = protocol.VerdictFail, s.Mask(redact.Sprintf("%s: %s", job, ready.Explain(ctx, s.Pods, state, live, true)))
-	case time.Since(live.GetCreationTimestamp().Time) > s.patience():
+	case late:
 		sample.Text = s.Mask(redact.Sprintf("%s has not ended within %s; %s", job, s.patience(), s.Pods.Explain(ctx, live, false)))
 	default:
 		sample.Verdict, sample.Text = protocol.VerdictRunning, job.String()
 	}
 	sample.Text = protocol.Excerpt(strings.TrimSuffix(sample.Text, "; "), protocol.MaxSample)
 	return sample, nil
+}
+
+// stateOf counts a Job as failed whose time is up while it retries pods that fail: by default Kubernetes does so for ten minutes.
+func (s Sampler) stateOf(live *unstructured.Unstructured, now time.Time) (_ ready.State, late bool) {
+	state := ready.Finished(live)
+	late = now.Sub(live.GetCreationTimestamp().Time) > s.patience()
+	failed, _ := kube.Child(live.Object, "status", "failed").(int64)
+	active, _ := kube.Child(live.Object, "status", "active").(int64)
+	if late && !state.Done && !state.Failed && failed > active {
+		state.Failed, state.Detail = true, redact.Sprintf("it has not completed within %s, and %d of its pods failed", s.patience(), failed)
+	}
+	return state, late
 }
 
 // patience is how long a Job may run: for the longer of the soaks, and then for the release's timeout.

@@ -57,6 +57,8 @@ func judgeAnswer(expr string, status int, body []byte) Sample {
 		return unknown(fmt.Sprintf("status %d, and no answer of Prometheus", status), nil)
 	} else if answer.Status != "success" {
 		return unknown(fmt.Sprintf("Prometheus refuses the query with status %d", status), errors.New(answer.Error))
+	} else if status/100 != 2 {
+		return unknown(fmt.Sprintf("status %d, though the answer claims success", status), nil)
 	}
 	// Before version 3, Prometheus has its hints on a query's style among the warnings.
 	warnings := slices.DeleteFunc(answer.Warnings, func(warning string) bool { return strings.HasPrefix(warning, "PromQL info") })
