@@ -55,6 +55,8 @@ func perform(ctx workflow.Context, job model.Job) error {
 		ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
 			WorkflowID:    fmt.Sprintf("soak/%s/%d", workflow.GetInfo(ctx).WorkflowExecution.ID, workflow.Now(ctx).UnixMilli()),
 			StaticSummary: "soak for " + in.Trial.For.String(),
+			// A sample that is still under way would create a Job again that has been removed.
+			WaitForCancellation: in.Trial.RunsJobs(),
 		})
 		return workflow.ExecuteChildWorkflow(ctx, protocol.SoakWorkflow, in).Get(ctx, job.Output)
 	}

@@ -45,6 +45,8 @@ type driver struct {
 	listed, stopping api.Phase
 	// changed says that there has been an event since the last Advance, and leaving that the execution is about to end.
 	changed, leaving bool
+	// sampling says that a Soak workflow has yet to end, even if its task has been dropped.
+	sampling bool
 }
 
 func newDriver(ctx workflow.Context, s state, core *model.Core, run protocol.Run, page func() page) *driver {

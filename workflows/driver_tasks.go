@@ -56,6 +56,13 @@ func (d *driver) perform(ctx workflow.Context, of int, job model.Job) error {
 	case awaits && child != nil:
 		delete(d.children, of)
 		outcome.Of(child.Get(ctx, job.Output), job.Output)
+	case job.Name == model.RunSoak.Name:
+		d.sampling = true
+		defer func() { d.sampling = false }()
+		return perform(ctx, job)
+	case job.Name == protocol.RemoveJobs.Name:
+		await(ctx, func() bool { return !d.sampling })
+		return perform(ctx, job)
 	default:
 		return perform(ctx, job)
 	}

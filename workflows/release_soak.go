@@ -31,6 +31,10 @@ func (r *release) soak(ctx workflow.Context, done result) result {
 	case stopped():
 		after.order, r.orders.pending = ordered(), nil
 		after = r.soakStopped(ctx, after)
+		r.trial.Stop(model.Ending{})
+		if r.trial.Stage != model.SoakEnded {
+			r.soakOn(ctx, stopped)
+		}
 	case end.Phase == "":
 		done.decision.Message = protocol.Joined("; ", done.decision.Message, r.trial.Verified())
 		return done
@@ -41,9 +45,10 @@ func (r *release) soak(ctx workflow.Context, done result) result {
 
 // soakOn takes the soak through the stage that it is at.
 func (r *release) soakOn(ctx workflow.Context, stopped func() bool) {
+	rejects := r.trial.Stage == model.SoakRecording && r.trial.Outcome.Phase != ""
 	if r.trial.Stoppable() {
 		r.display.note(ctx, r.trial.Note(r.in.Cluster.Address(r.in.Release)))
-	} else if r.trial.Outcome.Phase != "" && r.request.isLast(r.intent, r.trial.Trial.Subjects[0].Verb) {
+	} else if rejects && r.request.isLast(r.intent, r.trial.Trial.Subjects[0].Verb) {
 		r.display.note(ctx, protocol.Note{Phase: api.PhaseProgressing, Step: protocol.SoakStep, Message: r.trial.Outcome.Message, Rejected: true})
 	}
 	var ended *model.Ending
@@ -54,6 +59,9 @@ func (r *release) soakOn(ctx workflow.Context, stopped func() bool) {
 	await(ctx, func() bool { return ended != nil || r.trial.Stage != stage || stopped() })
 	if ended != nil {
 		job.End(*ended)
+	} else if r.trial.Trial.RunsJobs() {
+		stop()
+		await(ctx, func() bool { return ended != nil })
 	}
 }
 

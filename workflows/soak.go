@@ -23,7 +23,8 @@ func soakWorkflow(ctx workflow.Context, in protocol.SoakInput) (protocol.SoakSta
 	r, info := model.NewRounds(in.Trial, &in.State), workflow.GetInfo(ctx)
 	onInternal(ctx, protocol.NoteSignal, func(protocol.Note) {}) // Followers read those in the heartbeat.
 	for r.Verdict == "" {
-		if info.GetCurrentHistoryLength() > soakHistory || info.GetCurrentHistorySize() > soakHistorySize {
+		full := info.GetCurrentHistoryLength() > soakHistory || info.GetCurrentHistorySize() > soakHistorySize
+		if full && ctx.Err() == nil { // The next execution would not know of a cancellation.
 			return in.State, workflow.NewContinueAsNewError(ctx, protocol.SoakWorkflow, in)
 		}
 		round, began := r.Next(), workflow.Now(ctx)

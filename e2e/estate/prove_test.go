@@ -160,11 +160,28 @@ releases: [{name: api, chart: ./app, values: [{message: ` + message + `}], soak:
 	deploy.Wait().Exits(1).Says("the check journey has failed", clusters[0].LogLines()[2])
 	eu.Run("deploy").Exits(1).Says("was rejected")
 
+	noJobIsLeft := func() { require.Empty(t, eu.Kubectl("get", "jobs", "-o", "name")) }
+	noJobIsLeft()
+	stack("overtaken", "{for: 1s, checks: [journey]}")
+	overtaken := eu.Start("deploy")
+	eu.Eventually("the Job is there", func() bool { return eu.Kubectl("get", "jobs", "-o", "name") != "" })
+
 	stack("three", "{for: 20s}")
 	deploy = eu.Start("deploy")
+	overtaken.Wait().Says("superseded")
+	noJobIsLeft()
 	deploy.Await(`soak.*1\ds left`)
 	eu.Kubectl("annotate", "pods", "-l", "app=api", "sim.helmflow.io/outcome=crash-loop")
 	deploy.Wait().Exits(1).Says("Deployment/api has a container that has restarted")
+
+	s.Stack(`checks: {journey: {job: journey.yaml}}
+releases: [{name: web, chart: ./app}]
+environments: {production: {rollout: {soak: {for: 1s, checks: [journey]}}, clusters: [{name: eu}]}}`)
+	deploy = s.Start("deploy", "-e", "production")
+	eu.Eventually("the wave's Job is there", func() bool { return eu.Kubectl("get", "jobs", "-o", "name") != "" })
+	s.Must("cancel", deploy.RunID())
+	deploy.Wait().Says("cancelled")
+	noJobIsLeft()
 }
 
 func TestAPausedRunLetsStartedWorkFinishAndStartsNoMore(t *testing.T) {

@@ -98,9 +98,11 @@ func (b *Batch) RecordVerdict(ctx context.Context, in protocol.VerdictInput) (no
 		rejection.Call, rejection.Rejection = in.Call, in.Rejection
 		_, err = b.RecordRejection(ctx, rejection)
 	}
-	if err != nil {
-		return none, err
-	}
+	return none, err
+}
+
+// RemoveJobs deletes the Jobs of a soak's checks.
+func (b *Batch) RemoveJobs(ctx context.Context, in protocol.VerdictInput) (protocol.None, error) {
 	return onHost(ctx, b, in.Call, in.Wave, in.Subjects, func(step *steps.Attempt) (protocol.None, error) {
 		steps.RemoveJobs(ctx, step, in)
 		return protocol.None{}, nil

@@ -28,6 +28,8 @@ type Object struct {
 	Workload, Stopped bool
 	Pods              []corev1.Pod
 	MinReady          time.Duration
+	// Outgoing are the pods of an earlier template. One counts only if the soak has counted it before, as when somebody restarts it.
+	Outgoing []corev1.Pod
 	// Unreached says that the revision has changed its pods, and that none has that change.
 	Unreached bool
 	// Events tell of its pods that are gone. They are needed only if it is Unsettled.
@@ -65,6 +67,16 @@ func Key(uid types.UID) string { return fmt.Sprintf("%.8s", uid) }
 
 // Judge returns the worst that an object and its pods have done since the last look.
 func (l Look) Judge(o Object) Finding {
+	for _, pod := range o.Outgoing {
+		before, known := cmp.Or(l.Before, &protocol.Sight{}).Pods[Key(pod.UID)]
+		if known && !before.Outgoing {
+			o.Pods = append(slices.Clip(o.Pods), pod)
+		} else if known || pod.Status.Phase != corev1.PodFailed {
+			sight := sightOf(&pod)
+			sight.Outgoing = true
+			l.Next.Pods[Key(pod.UID)] = sight
+		}
+	}
 	worst, missing := l.judgeGone(o), 0
 	// serves says, for each template that some pods have, whether one of them is ready.
 	serves := map[string]bool{}
@@ -127,6 +139,8 @@ func (l Look) judgeGone(o Object) Finding {
 			restarts[pod.UID] += event.Count - 1
 		}
 		switch {
+		case before.Outgoing && gone:
+			l.Next.Pods[Key(pod.UID)] = before // Its events outlast it.
 		case event.Reason == "Evicted" && ownUse && l.counts(o, event):
 			return Finding{Verdict: protocol.VerdictFail, Text: redact.Sprintf("has lost the pod %s: Evicted: %s", pod.Name, event.Message)}
 		case gone && !before.Ails && !before.Recovers && restarts[pod.UID] > before.Restarts:

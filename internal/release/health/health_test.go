@@ -205,3 +205,32 @@ func TestAPodThatIsGoneCountsIfItsProbeHadFailedBeforeItWasToldToStop(t *testing
 		require.Equal(t, want, look.Judge(o).Verdict, first)
 	}
 }
+
+func TestAPodOfAnEarlierTemplateIsBlamedOnlyIfTheSoakHasCountedIt(t *testing.T) {
+	pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "old"}}
+	pod.Status.ContainerStatuses = make([]corev1.ContainerStatus, 1)
+	readiness(corev1.ConditionTrue, time.Hour)(&pod)
+	crashed := pod.DeepCopy()
+	crashed.Status.ContainerStatuses[0].RestartCount++
+	eviction := corev1.Event{Reason: "Evicted", Message: "exceeds", LastTimestamp: ago(0)}
+	eviction.InvolvedObject.UID = pod.UID
+	old, counted := Object{Outgoing: []corev1.Pod{pod}}, Object{Pods: []corev1.Pod{pod}}
+	crashes, evicted := Object{Outgoing: []corev1.Pod{*crashed}}, Object{Events: []corev1.Event{eviction}}
+	for name, c := range map[string]struct {
+		looks []Object
+		want  protocol.Verdict
+	}{
+		"it crashes":                  {[]Object{old, crashes}, protocol.VerdictPass},
+		"it is evicted":               {[]Object{old, evicted, evicted}, protocol.VerdictPass},
+		"it crashes during a restart": {[]Object{counted, crashes}, protocol.VerdictFail},
+	} {
+		look, verdict := Look{Now: now}, protocol.VerdictPass
+		for _, o := range c.looks {
+			require.Equal(t, protocol.VerdictPass, verdict, name)
+			look.Before, look.Next = look.Next, &protocol.Sight{Pods: map[string]protocol.PodSight{}}
+			o.Workload, o.State.Done = true, true
+			verdict = look.Judge(o).Verdict
+		}
+		require.Equal(t, c.want, verdict, name)
+	}
+}

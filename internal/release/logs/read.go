@@ -33,12 +33,14 @@ type Reader struct {
 
 // OfHook returns those of a hook's Job or Pod.
 func (r Reader) OfHook(ctx context.Context, event string, live *unstructured.Unstructured) []protocol.Log {
-	return r.read(ctx, event, live, pods.RunsOf)
+	found, _ := r.Pods.Of(ctx, live) // What cannot be read is left out.
+	return r.read(ctx, event, live, found, pods.RunsOf)
 }
 
 // OfTrouble returns those of an object's containers that have failed or are not ready.
 func (r Reader) OfTrouble(ctx context.Context, live *unstructured.Unstructured) []protocol.Log {
-	return r.read(ctx, "", live, func(pod *corev1.Pod, c corev1.ContainerStatus) []pods.Run {
+	found, _ := r.Pods.Suspects(ctx, live)
+	return r.read(ctx, "", live, found, func(pod *corev1.Pod, c corev1.ContainerStatus) []pods.Run {
 		if trouble := pods.ContainerTrouble(pod, c); trouble.Tells() {
 			return []pods.Run{trouble.Run}
 		}
@@ -47,9 +49,9 @@ func (r Reader) OfTrouble(ctx context.Context, live *unstructured.Unstructured) 
 }
 
 func (r Reader) read(
-	ctx context.Context, event string, live *unstructured.Unstructured, choose func(*corev1.Pod, corev1.ContainerStatus) []pods.Run,
+	ctx context.Context, event string, live *unstructured.Unstructured, found []corev1.Pod,
+	choose func(*corev1.Pod, corev1.ContainerStatus) []pods.Run,
 ) (all []protocol.Log) {
-	found, _ := r.Pods.Of(ctx, live) // What cannot be read is left out.
 	var byPod [][]pods.Run
 	for _, pod := range found {
 		var runs []pods.Run

@@ -29,23 +29,29 @@ const (
 func (r *Reader) Explain(ctx context.Context, live *unstructured.Unstructured, final bool) redact.Text {
 	ctx, cancel := context.WithTimeout(ctx, explainTime)
 	defer cancel()
-	all, _ := r.Of(ctx, live)
+	var all []corev1.Pod
 	var worst *corev1.Pod
-	least := busy
+	least, areOld := busy, false
 	if final {
 		least = fine
+		all, areOld = r.Suspects(ctx, live)
+	} else {
+		all, _ = r.Of(ctx, live) // A wait that may yet end well is not worth another request.
 	}
 	for i, pod := range slices.Backward(all) {
 		if rank := TroubleOf(&pod).rank; rank > least {
 			worst, least = &all[i], rank
 		}
 	}
-	if worst != nil {
+	if worst != nil && !areOld {
 		return r.ExplainPod(ctx, worst, final)
 	}
 	warning := telling(r.Events(ctx, live), Trouble{})
 	if (final || warning != "") && r.Learn(ctx, time.Time{}, nil) != nil {
 		return ""
+	}
+	if worst != nil {
+		return redact.Join("; ", warning, "from an earlier revision, "+r.ExplainPod(ctx, worst, final))
 	}
 	return warning
 }

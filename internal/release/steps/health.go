@@ -127,28 +127,17 @@ func (w watching) read(
 	}
 	minReady, _ := kube.Child(live.Object, "spec", "minReadySeconds").(int64)
 	found.MinReady = time.Duration(minReady) * time.Second
-	if found.Pods, err = w.withoutOutgoing(ctx, body, object, found); err != nil {
+	if found.Pods, found.Outgoing, err = pods.ByTemplate(ctx, w.Cluster, live, found.Pods); err != nil {
 		return found, err
 	}
 	found.Stopped = kube.Child(object.Object, "spec", "replicas") != int64(0) && kube.Child(live.Object, "spec", "replicas") == int64(0)
 	if found.Unreached, err = w.unreached(ctx, body, object, found.Pods); err != nil {
 		return found, err
 	}
-	return found, w.unlessReplaced(ctx, body, object, live)
-}
-
-// withoutOutgoing leaves out the pods that a rollout has yet to replace, as it may when nothing has waited for it.
-func (w watching) withoutOutgoing(ctx context.Context, body *record.Body, object kube.Object, found health.Object) ([]corev1.Pod, error) {
-	isOld := func(pod corev1.Pod) bool { return pod.CreationTimestamp.Unix() < body.Info.LastDeployed.Unix() }
-	if found.State.Done || !slices.ContainsFunc(found.Pods, isOld) {
-		return found.Pods, nil
+	if found.Unreached {
+		found.Pods, found.Outgoing = nil, append(found.Outgoing, found.Pods...)
 	}
-	changed, err := w.changes(ctx, body, object, [][]string{nil})
-	// A pod of an earlier revision may have this one's template. The newest pod has that, once one has been made.
-	newest := slices.MaxFunc(found.Pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	return slices.DeleteFunc(found.Pods, func(pod corev1.Pod) bool {
-		return changed && isOld(pod) && (isOld(newest) || pods.Template(&pod) != pods.Template(&newest))
-	}), err
+	return found, w.unlessReplaced(ctx, body, object, live)
 }
 
 // unreached reports whether the revision has changed a workload that is ready without a pod of it: a DaemonSet that

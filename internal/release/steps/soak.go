@@ -59,7 +59,7 @@ func Sample(ctx context.Context, a *Attempt, in protocol.SampleInput) ([]protoco
 	})
 }
 
-// RemoveJobs follows a verdict, so that another soak runs them anew. What it cannot delete expires.
+// RemoveJobs follows a soak's end, so that another soak runs them anew. What it cannot delete expires.
 func RemoveJobs(ctx context.Context, a *Attempt, in protocol.VerdictInput) {
 	for _, c := range a.checks(in.Wave) {
 		if c.Job != "" {

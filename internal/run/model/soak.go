@@ -31,7 +31,9 @@ const (
 	// SoakPaused waits for a person, after too many unknown samples.
 	SoakPaused    SoakStage = "paused"
 	SoakRecording SoakStage = "recording its verdict"
-	SoakEnded     SoakStage = "ended"
+	// SoakRemovingJobs follows any outcome of a soak that runs Jobs.
+	SoakRemovingJobs SoakStage = "removing its Jobs"
+	SoakEnded        SoakStage = "ended"
 )
 
 // NewSoak begins a soak.
@@ -49,6 +51,8 @@ func (k *Soak) Task() Task {
 		return newTask(RunSoak.Name, func() Job { return newJob(RunSoak, "", k.SoakInput, k.sampled) })
 	case SoakPaused:
 		return sleepUntil(k.Until)
+	case SoakRemovingJobs:
+		return newTask(protocol.RemoveJobs.Name, k.removeJobs)
 	}
 	return newTask(protocol.RecordVerdict.Name, k.recordVerdict)
 }
@@ -101,11 +105,21 @@ func (k *Soak) recordVerdict() Job {
 	})
 }
 
+// removeJobs changes no outcome if it fails.
+func (k *Soak) removeJobs() Job {
+	return newJob(protocol.RemoveJobs, "", k.VerdictInput(), func(protocol.None, Ending) { k.Stage = SoakEnded })
+}
+
 // Stoppable reports whether an order can still end the soak.
 func (k *Soak) Stoppable() bool { return k.Stage == SoakSampling || k.Stage == SoakPaused }
 
-// Stop ends the soak.
-func (k *Soak) Stop(outcome Ending) { k.Stage, k.Outcome = SoakEnded, outcome }
+// Stop gives the soak its outcome. It has ended once its Jobs are removed.
+func (k *Soak) Stop(outcome Ending) {
+	k.Stage, k.Outcome = SoakEnded, outcome
+	if k.Trial.RunsJobs() {
+		k.Stage = SoakRemovingJobs
+	}
+}
 
 // Resume has a paused soak take new samples.
 func (k *Soak) Resume() {
@@ -196,7 +210,7 @@ func (s *Stack) failure() string {
 			return status.ID() + ": " + status.Message
 		}
 	}
-	if s.Soak.Stage == SoakRecording {
+	if s.Soak.Stage == SoakRecording || s.Soak.Stage == SoakRemovingJobs && s.Soak.Outcome.Phase == api.PhaseFailed {
 		return s.Soak.Outcome.Message
 	}
 	return s.Rejected

@@ -85,6 +85,7 @@ var (
 	FindUnverified  = Activity[CheckInput, Trial]{"find unverified", Policy{}}
 	TakeSamples     = Activity[SampleInput, Samples]{"sample", Policy{Yields: true}}
 	RecordVerdict   = Activity[VerdictInput, None]{"record verdict", Policy{Stretch: 4, Uninterruptible: true}}
+	RemoveJobs      = Activity[VerdictInput, None]{"remove jobs", Policy{Limit: brief.Limit, Within: 15 * time.Second}}
 	Vet             = Activity[Call, Vetted]{"read ledgers", brief}
 	Reserve         = Activity[CheckInput, Reserved]{"reserve", Policy{}}
 	RecordRejection = Activity[UndoInput, None]{"record rejection", brief}

@@ -22,6 +22,11 @@ type Trial struct {
 	Subjects []Subject `json:"subjects,omitempty"`
 }
 
+// RunsJobs reports whether one of its checks is a Job.
+func (t Trial) RunsJobs() bool {
+	return slices.ContainsFunc(t.Checks, func(pace Pace) bool { return pace.Once })
+}
+
 // Pace is how often a check is sampled. One that runs Once is only looked at until it has ended.
 type Pace struct {
 	Check string       `json:"check"`
@@ -108,6 +113,8 @@ type PodSight struct {
 	// Recovers says that the cluster has disturbed it, and Ails that it was broken before the change.
 	Recovers bool `json:"c,omitempty"`
 	Ails     bool `json:"a,omitempty"`
+	// Outgoing says that it is of an earlier revision.
+	Outgoing bool `json:"o,omitempty"`
 	// Spare is one more than the restarts that it may still have on its way back from the change, and 0 once it is back.
 	Spare int32 `json:"n,omitempty"`
 }
@@ -156,7 +163,7 @@ type Lane struct {
 	Done bool `json:"done,omitempty"`
 }
 
-// VerdictInput is the input of RecordVerdict.
+// VerdictInput is the input of RecordVerdict and RemoveJobs.
 type VerdictInput struct {
 	Call
 	Wave     bool      `json:"wave,omitempty"`
