@@ -46,6 +46,8 @@ func TestADestroyNamesWhatItLeavesAndPurgesItIfAsked(t *testing.T) {
 	preview := e.Namespace + "-preview"
 	e.Chart("c", workload("StatefulSet",
 		"volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]"))
+	const hook = "{apiVersion: v1, kind: Secret, metadata: {name: %s, namespace: %s, annotations: {helm.sh/hook: pre-install}}}"
+	e.Write("c/templates/hook.yaml", fmt.Sprintf(hook, "ours", `"{{ .Release.Namespace }}"`))
 	e.Stack(`defaults: {createNamespace: true, set: [selector=db]}
 releases: [{name: own, chart: ./c, namespace: ` + preview + `}, {name: guest, chart: ./c}]`)
 	e.Must("deploy")
@@ -56,6 +58,10 @@ releases: [{name: own, chart: ./c, namespace: ` + preview + `}, {name: guest, ch
 
 	e.Must("destroy", "--yes").Says("data-app-0 stays", "Namespace "+preview+" stays", "--purge")
 	require.NotEmpty(t, uidOf(e, "pvc/data-app-0"))
+	e.Chart("other", fmt.Sprintf(hook, "theirs", preview))
+	e.Must("upgrade", "--install", "other", "./other")
+	e.Must("destroy", "--yes", "--purge").Says("Secret " + preview + "/theirs").NeverSays("Deleted Namespace")
+	e.Kubectl("delete", "secret/theirs", "--namespace", preview)
 	e.NewMachine().Must("destroy", "--yes", "--purge").Says("Deleted Namespace " + preview).NeverSays("Deleted Namespace " + e.Namespace + "\n")
 	e.Eventually("both are gone", func() bool { return uidOf(e, "pvc/data-app-0")+uidOf(e, "namespace/"+preview) == "" })
 }

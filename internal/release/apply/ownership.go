@@ -94,6 +94,13 @@ func MadeByHook(live metav1.Object) bool {
 	return ok
 }
 
+// HookRecord returns the UID of the record whose hook has last had the live object, with which a HookToken begins.
+// It is empty for a hook that Helm has run.
+func HookRecord(live metav1.Object) string {
+	uid, _, _ := strings.Cut(live.GetAnnotations()[HookToken], "/")
+	return uid
+}
+
 // errBorrowed says that a change is to go on without an object that it has had. Taking it back would let this release delete what
 // the other one uses.
 var errBorrowed = redact.Errorf("another release has adopted it")

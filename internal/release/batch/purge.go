@@ -25,7 +25,7 @@ func (b *Batch) abandoned(ctx context.Context, call protocol.Call, releases []ap
 	if err != nil || len(all) == 0 {
 		return nil, err
 	}
-	judge := deletion.Judge{Cluster: all[0].Cluster, Leaving: map[apply.Release]bool{}}
+	judge := deletion.Judge{Cluster: all[0].Cluster, Leaving: map[apply.Release]bool{}, Purged: map[string]bool{}}
 	var claims, namespaces []kube.Object
 	findings, of := make([]protocol.Finding, len(all)), map[kube.Key]int{}
 	for i, one := range all {
@@ -35,6 +35,9 @@ func (b *Batch) abandoned(ctx context.Context, call protocol.Call, releases []ap
 			continue
 		}
 		own, err := claimsOf(ctx, one)
+		if err == nil && call.Rules.Purges {
+			err = addRecords(ctx, one, judge.Purged)
+		}
 		if err != nil {
 			return nil, masked(ctx, err, one.View)
 		}
@@ -62,6 +65,15 @@ func (b *Batch) abandoned(ctx context.Context, call protocol.Call, releases []ap
 		findings[of[item.Key()]].Objects = append(findings[of[item.Key()]].Objects, change)
 	}
 	return findings, err
+}
+
+// addRecords adds the UIDs of all the records that a release is known to have had.
+func addRecords(ctx context.Context, one listed, uids map[string]bool) error {
+	entries, err := one.AllEntries(ctx, one.books)
+	for _, entry := range entries {
+		uids[entry.UID] = entry.UID != ""
+	}
+	return err
 }
 
 // claimsOf asks the revisions of a release that is installed, and else the ledger.

@@ -111,7 +111,7 @@ func (s *search) goes(ctx context.Context, f found, depth int) (bool, error) {
 		return true, nil
 	case s.Leaving[releaseOf(f)]:
 		return !keeps, nil
-	case apply.MadeByHook(f) && !keeps && !Holder(f.kind) && (s.purges || slices.ContainsFunc(s.Hooks, isIt)):
+	case apply.MadeByHook(f) && !keeps && !Holder(f.kind) && (s.Purged[apply.HookRecord(f)] || slices.ContainsFunc(s.Hooks, isIt)):
 		return true, nil
 	case len(f.GetOwnerReferences()) == 0, depth == 0:
 		return false, nil

@@ -31,8 +31,8 @@ type Judge struct {
 	Leaving map[apply.Release]bool
 	// Heir names another release of the stack that is to have an object. It may be nil.
 	Heir func(_ context.Context, _ kube.Key, offered string) (Heir, error)
-	// purges says that whatever hooks have left goes too.
-	purges bool
+	// Purged has the UIDs of the records that the Leaving releases have ever had, where what their hooks have left goes too.
+	Purged map[string]bool
 }
 
 // Has reports whether the release goes on having an object.

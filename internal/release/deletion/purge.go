@@ -80,7 +80,6 @@ func Namespace(name string) kube.Object {
 // Of namespaces it takes only such as createNamespace has made. With purges it judges them: each goes unless
 // something uses it, besides the Leaving releases.
 func (j Judge) Abandoned(ctx context.Context, objects []kube.Object, purges bool) (items []Item, _ error) {
-	j.purges = true
 	fates := map[types.UID]Fate{}
 	for _, o := range objects {
 		item := Item{Object: o, Verdict: keepAsUsual}

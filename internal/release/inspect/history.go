@@ -28,14 +28,20 @@ func (s *Inspection) history(ctx context.Context) (protocol.Finding, error) {
 	if err != nil {
 		return finding, err
 	}
-	archive, err := s.lock.Archive(ctx)
+	entries, err := s.AllEntries(ctx, books)
 	if err != nil {
 		return finding, err
 	}
-	entries := append(slices.DeleteFunc(archive, func(e ledger.Entry) bool { return slices.ContainsFunc(books.Entries, e.Same) }), books.Entries...)
 	err = kube.Each(len(entries), func(i int) error { return s.complete(ctx, &entries[i], history) })
 	finding.Past = ledger.History(entries)
 	return finding, err
+}
+
+// AllEntries returns those of the release's archive, and then those of its ledger.
+func (s *Inspection) AllEntries(ctx context.Context, books *ledger.Ledger) ([]ledger.Entry, error) {
+	archive, err := s.lock.Archive(ctx)
+	archive = slices.DeleteFunc(archive, func(e ledger.Entry) bool { return slices.ContainsFunc(books.Entries, e.Same) })
+	return append(archive, books.Entries...), err
 }
 
 // complete adds to the entry of another tool's revision what only its payload tells, if that is still there.
