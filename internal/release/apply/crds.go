@@ -9,17 +9,22 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 )
 
-// CRDs creates the objects of a chart's crds/ directory that are missing, and
-// with update patches the others. As in Helm they belong to no release.
-func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool, save Saver) error {
+// CRDs creates the objects of a chart's crds/ directory that are missing, and with update patches the others. As in Helm
+// they belong to no release. If any is to be written, foresee is told which, and its error comes before the first write.
+func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool, save Saver, foresee func([]kube.Object) error) error {
 	// Reading first serves a user who may see CRDs but not create them.
 	lives, err := w.Cluster.GetAll(ctx, objects)
 	if err == nil && update {
-		trial := Writer{Cluster: w.Cluster, DryRun: true}
-		err = kube.Each(len(objects), func(i int) error {
-			_, err := trial.MigrateStored(ctx, objects[i], lives[i])
-			return err
-		})
+		err = kube.Each(len(objects), func(i int) error { return w.tryUpdate(ctx, objects[i], lives[i]) })
+	}
+	var changing []kube.Object
+	for i := 0; err == nil && i < len(objects); i++ {
+		if lives[i] == nil || update && differs(objects[i], lives[i]) {
+			changing = append(changing, objects[i])
+		}
+	}
+	if len(changing) > 0 {
+		err = foresee(changing)
 	}
 	if err == nil && update {
 		err = save.save(ctx, lives, func(i int) (Displaced, error) {
@@ -48,6 +53,23 @@ func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool, sa
 		}
 		return nil
 	})
+}
+
+// tryUpdate returns the refusal that a CRD's update would meet. One that does not change costs no request.
+func (w Writer) tryUpdate(ctx context.Context, o kube.Object, live *unstructured.Unstructured) error {
+	way, err := Writer{Cluster: w.Cluster, DryRun: true}.MigrateStored(ctx, o, live)
+	if err != nil || live == nil || way.Note != "" || !differs(o, live) {
+		return err
+	}
+	_, err = PatchUnrecorded(ctx, w.Cluster, o, live, true)
+	return err
+}
+
+// differs reports whether an update sets something in a CRD, or takes something from its versions. What else the live
+// one has may be the apiserver's defaults.
+func differs(o kube.Object, live *unstructured.Unstructured) bool {
+	after := GuessUnrecorded(o, live).Object
+	return !within(after, live.Object) || !within(kube.Child(live.Object, "spec", "versions"), kube.Child(after, "spec", "versions"))
 }
 
 // DefinedKinds returns the kinds that a CRD has the cluster serve.

@@ -22,6 +22,24 @@ import (
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
+// ForeseeBefore returns the refusal that Apply is sure to meet once some CRDs have been written. It leaves out the
+// objects of their kinds, and those of hooks, which may yet make room.
+func (c *Change) ForeseeBefore(ctx context.Context, crds []kube.Object) error {
+	live, err := c.Cluster.GetAll(ctx, c.Target)
+	if err != nil {
+		return err
+	}
+	for i, o := range c.Target {
+		defines := func(crd kube.Object) bool {
+			return crd.Key() == o.Key() || slices.Contains(DefinedKinds(crd.Unstructured), o.GroupVersionKind())
+		}
+		if live[i] != nil && (MadeByHook(live[i]) || slices.ContainsFunc(crds, defines)) {
+			live[i] = nil
+		}
+	}
+	return c.foresee(ctx, live)
+}
+
 // foresee returns the refusal that the targets are sure to meet, if there is one. It has the apiserver judge only
 // those that it suspects, so an ordinary upgrade costs no request. A rollback goes on, to undo all that it can.
 func (c *Change) foresee(ctx context.Context, live []*unstructured.Unstructured) error {
