@@ -308,7 +308,9 @@ func (w widgets) wantFields(want ...string) {
 func TestAnUpdatedCRDGetsItsFieldsBackHoweverTheRevisionFails(t *testing.T) {
 	w := widgets{newShop(t)}
 	w.Write("app/charts/operator/Chart.yaml", "{apiVersion: v2, name: operator, version: 1.0.0}")
-	w.Write("app/templates/fails.yaml", `{{ if .Values.fails }}{{ fail "no" }}{{ end }}`)
+	// The lookup keeps this failure from being foreseen before crds/ is written.
+	w.Write("app/templates/fails.yaml", `{{ if and .Values.fails (not (lookup "v1" "ConfigMap" .Release.Namespace "none")) }}
+{{ fail "no" }}{{ end }}`)
 	version := func(field, values string, versions ...string) {
 		w.define(field, versions...)
 		w.asks(undoes+", "+oneWave, "name: db, crds: update, set: ["+values+"]")
