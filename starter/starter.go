@@ -10,9 +10,11 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/access/proof"
 	"github.com/helmflow/helmflow/internal/chart/pack"
 	"github.com/helmflow/helmflow/internal/ci"
 	"github.com/helmflow/helmflow/internal/run/control"
+	"golang.org/x/crypto/ssh"
 )
 
 // Errors wrap one of these where it applies. A release that fails is no error: it is in the status.
@@ -21,6 +23,8 @@ var (
 	ErrInput = control.ErrInput
 	// ErrUnreachable means that Temporal, a worker or the cluster was out of reach.
 	ErrUnreachable = control.ErrUnreachable
+	// ErrAccess means that a cluster's policy has refused the request.
+	ErrAccess = control.ErrAccess
 )
 
 // Client starts and finds runs. It is safe for concurrent use.
@@ -29,6 +33,26 @@ type Client struct{ control *control.Client }
 // New returns a client on a connection that stays the caller's to close. The
 // connection must use Temporal's default data converter, as the workers do.
 func New(temporal client.Client) *Client { return &Client{control.NewShared(temporal, 0)} }
+
+// Access says how a client stands to the clusters that have a policy.
+type Access struct {
+	// Key signs its requests. Without one, Token returns an ID token for a cluster. With neither, the client signs as the
+	// command does: with HELMFLOW_IDENTITY, HELMFLOW_ID_TOKEN or a GitHub job's own token.
+	Key   ssh.Signer
+	Token func(ctx context.Context, cluster string) (string, error)
+	// WorkerKeys has, by cluster, the only key to seal to. A token goes to no cluster that has none.
+	WorkerKeys map[string]string
+}
+
+// WithAccess returns a client on the same connection that signs and seals so.
+func (c *Client) WithAccess(access Access) *Client {
+	other := New(c.control.Temporal)
+	other.control.Access.WorkerKey = func(cluster string) string { return access.WorkerKeys[cluster] }
+	if access.Key != nil || access.Token != nil {
+		other.control.Access.Signer = func() (proof.Signer, error) { return proof.Signer{Key: access.Key, Token: access.Token}, nil }
+	}
+	return other
+}
 
 // Options adjust a run. The zero value is the default.
 type Options struct {

@@ -38,7 +38,11 @@ temporal:
     # A Secret with tls.crt and tls.key, for mutual TLS.
     clientSecret: ""
 
-# Set either clusterWide or namespaces. Whoever can start workflows in the Temporal namespace gets these rights.
+# Who may do what: the identities and approvals of a policy, as in docs/teams.md. Quote a claim that is a number.
+# Without one, whoever can write to the Temporal namespace has all of the workers' rights.
+policy: {}
+
+# The workers' own rights. Set either clusterWide or namespaces, unless each of the policy's identities acts as a service account.
 rbac:
   clusterWide: false
   # Namespaces that exist. The workers refuse all others, and cluster-scoped objects such as CRDs.

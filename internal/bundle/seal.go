@@ -43,6 +43,12 @@ func (i *Identity) Recipient() string { return i.key.Recipient().String() }
 
 func (i *Identity) String() string { return i.Recipient() }
 
+// IsRecipient reports whether a text is a public key.
+func IsRecipient(text string) bool {
+	_, err := age.ParseX25519Recipient(text)
+	return err == nil
+}
+
 // Seal encrypts data so that only the recipient's identity can read it.
 func Seal(recipient string, data []byte) ([]byte, error) {
 	key, err := age.ParseX25519Recipient(recipient)

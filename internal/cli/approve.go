@@ -67,6 +67,9 @@ func (o *approveOptions) approve(ctx context.Context, a *app, id string) error {
 	}
 	defer s.close()
 	signal, shown, err := o.address(ctx, a, run)
+	if err == nil {
+		shown, err = run.Showing(ctx, shown)
+	}
 	if err != nil {
 		return err
 	}
@@ -76,6 +79,9 @@ func (o *approveOptions) approve(ctx context.Context, a *app, id string) error {
 	result := sent{Signal: api.SignalApprove, Approval: shown}
 	if err := a.order(ctx, &result, run, signal); err != nil {
 		return err
+	}
+	if result.AwaitsMore {
+		return a.printSent(o.output, result, "The approval is on record, and "+result.Answers[0])
 	}
 	if shown != nil && len(result.Answers) > 0 {
 		if again := run.AskedAgain(ctx, shown); again != nil {

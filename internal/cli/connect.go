@@ -24,6 +24,7 @@ import (
 type temporalFlags struct {
 	profile, stateDir, uiURL string
 	uiPort                   int
+	accessFlags
 }
 
 func (t *temporalFlags) add(cmd *cobra.Command) {
@@ -32,6 +33,7 @@ func (t *temporalFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&t.stateDir, "state-dir", "", "state directory of local mode (default: helmflow in the user's state directory)")
 	flags.IntVar(&t.uiPort, "ui-port", 0, "port of the Web UI in local mode (default: any free one)")
 	flags.StringVar(&t.uiURL, "ui-url", "", "address of the Web UI in shared mode, for links")
+	t.accessFlags.add(cmd)
 }
 
 // shared returns the options for a shared Temporal, if an address or a profile is set.
@@ -81,6 +83,8 @@ type session struct {
 	// ui returns the address of the Web UI's list of workflows, or nothing.
 	ui    func() string
 	close func()
+	// grant is that of the last run that the command has started.
+	grant string
 	// wiped reports whether local mode's database has been replaced since it was last asked.
 	wiped func() bool
 	// hosts is set in local mode, and reports whether the Web UI ends with this command.
@@ -113,6 +117,10 @@ func (a *app) connect(ctx context.Context, t *targetFlags, work bool) (*session,
 	case t.kube.given():
 		return nil, control.Inputf("the --kube flags do nothing in shared mode, where the workers hold the credentials: use --cluster, or unset TEMPORAL_ADDRESS")
 	}
+	access, err := a.access(t.accessFlags)
+	if err != nil {
+		return nil, err
+	}
 	options.Logger = sdklog.NewStructuredLogger(a.logger())
 	dialCtx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
@@ -121,7 +129,10 @@ func (a *app) connect(ctx context.Context, t *targetFlags, work bool) (*session,
 		return nil, control.Unreachablef("connect to Temporal at %s: %w", cmp.Or(options.HostPort, client.DefaultHostPort), err)
 	}
 	page := workflowsPage(t.uiURL, cmp.Or(options.Namespace, client.DefaultNamespace))
-	return &session{Client: control.NewShared(c, time.Duration(t.workerTimeout)), ui: func() string { return page }, close: c.Close, wiped: func() bool { return false }}, nil
+	s := &session{ui: func() string { return page }, close: c.Close, wiped: func() bool { return false }}
+	s.Client = control.NewShared(c, time.Duration(t.workerTimeout))
+	s.Access = access
+	return s, nil
 }
 
 func (a *app) connectLocal(ctx context.Context, t *targetFlags, work bool) (*session, error) {

@@ -43,7 +43,7 @@ command again finishes whatever a killed one left.`,
 }
 
 func (o *deployOptions) do(ctx context.Context, a *app) error {
-	o.stack.Notifies, o.override = true, o.restraint.override
+	o.deploys, o.stack.Notifies, o.override = true, true, o.restraint.override
 	return o.with(ctx, a, func(s *session, request control.Request) error {
 		if err := o.unlessRejectedElsewhere(ctx, a, s, request); err != nil {
 			return err

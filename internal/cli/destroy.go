@@ -62,6 +62,9 @@ func (o *destroyOptions) do(ctx context.Context, a *app) error {
 	if !o.yes && !o.dryRun && (o.stack.Path == "-" || !term.IsTerminal(int(os.Stdin.Fd()))) {
 		return control.Inputf("destroy asks before it uninstalls, and there is no terminal to ask on; add --yes")
 	}
+	if err := o.target.mayChange(resolved); err != nil && !o.dryRun {
+		return err
+	}
 	s, request, err := a.connectFor(ctx, &o.target, resolved, api.OperationUninstall)
 	if err != nil {
 		return err

@@ -12,7 +12,11 @@ import (
 func (o *destroyOptions) finish(ctx context.Context, a *app, s *session, request control.Request) error {
 	ask := func(question protocol.Question) ([]protocol.Finding, error) {
 		return askEach(request.Stacks(), func(stack *control.Stack) ([]protocol.Finding, error) {
-			return s.Inspect(ctx, stack.Absent(), question)
+			gone := stack.Absent()
+			if question == protocol.QuestionPurge {
+				gone.Of = s.grant
+			}
+			return s.Inspect(ctx, gone, question)
 		})
 	}
 	left, err := ask(protocol.QuestionAbandoned)

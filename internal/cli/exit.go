@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/report"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/stackfile"
@@ -37,6 +38,7 @@ func exitWith(code int) error {
 type failure struct {
 	Error    string           `json:"error"`
 	ExitCode int              `json:"exitCode"`
+	Reason   api.Reason       `json:"reason,omitempty"`
 	Faults   stackfile.Faults `json:"faults,omitempty"`
 }
 
@@ -52,6 +54,8 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 		f.Error, f.ExitCode = "interrupted", exitCancelled
 	case f.Faults != nil, errors.Is(err, control.ErrInput):
 		f.ExitCode = exitBadInput
+	case errors.Is(err, control.ErrAccess):
+		f.Reason = api.ReasonAccess
 	case errors.Is(err, control.ErrUnreachable):
 		f.ExitCode = exitUnreachable
 	}

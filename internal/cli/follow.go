@@ -114,6 +114,7 @@ func (a *app) run(ctx context.Context, s *session, request control.Request, f ru
 			return api.RunStatus{}, err
 		}
 		a.introduce(s, run)
+		s.grant = run.Grant()
 		if f.detach {
 			run.AwaitHandOver()
 			return api.RunStatus{}, cmp.Or(a.print(f.output, struct {

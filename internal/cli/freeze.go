@@ -80,6 +80,9 @@ func (o *freezeOptions) command(a *app, question protocol.Question, cmd *cobra.C
 
 func (o *freezeOptions) do(ctx context.Context, a *app, question protocol.Question, names []string) error {
 	resolved, err := o.choose(ctx, a, question, names)
+	if err == nil {
+		err = o.target.mayChange(resolved)
+	}
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,8 @@ import (
 
 // intentFlags say what is to be deployed. Deploy and plan share them, so that one shows what the other does.
 type intentFlags struct {
+	// deploys says that the command changes what it reads.
+	deploys                   bool
 	stack                     stackFlags
 	target                    targetFlags
 	lock, writeLock, from     string
@@ -80,6 +82,9 @@ func (f *intentFlags) with(ctx context.Context, a *app, do func(*session, contro
 		}
 	}
 	resolved, charts, err := a.loadLocked(ctx, f.stack, &f.target, f.lock)
+	if err == nil && f.deploys {
+		err = f.target.mayChange(resolved)
+	}
 	if err != nil {
 		return err
 	}

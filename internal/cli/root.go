@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -36,6 +37,8 @@ type app struct {
 	stackText bytes.Buffer
 	// releases counts those of the command's run.
 	releases atomic.Int64
+	// workerKeys has, by cluster, those that stack files pin.
+	workerKeys sync.Map
 }
 
 // Main runs the command line and returns its exit code.
@@ -112,7 +115,7 @@ Exit codes: 0 done, 1 failed, 2 bad input, 3 cancelled or superseded,
 		{"Look, with no cluster:", []*cobra.Command{newValidate(a), newTemplate(a), newGraph(a)}},
 		{"Steer a run:", []*cobra.Command{newCancel(a), newRemediate(a), newApprove(a), newReject(a), newPause(a), newResume(a)}},
 		{"Stop changes:", []*cobra.Command{newFreeze(a), newUnfreeze(a)}},
-		{"Set up:", []*cobra.Command{newImport(a), newWorker(a), newUI(a), newVersion(a)}},
+		{"Set up:", []*cobra.Command{newImport(a), newWorker(a), newWorkerKey(a), newUI(a), newVersion(a)}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

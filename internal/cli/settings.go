@@ -17,8 +17,9 @@ import (
 // settings are the flags that HELMFLOW_* variables and the settings file may
 // also give. None of them says what to deploy or permits a deletion.
 var settings = []string{
-	"allowed-namespaces", "bundle-ttl", "cache-dir", "cluster", "concurrency", "debug", "environment", "helm-version", "lease-duration", "listen",
-	"log-format", "log-level", "on-interrupt", "profile", "state-dir", "ui-port", "ui-url", "worker-timeout",
+	"allowed-namespaces", "bundle-ttl", "cache-dir", "cluster", "concurrency", "debug", "environment", "helm-version", "identity",
+	"lease-duration", "listen", "log-format", "log-level", "on-interrupt", "profile", "state-dir", "ui-port", "ui-url", "worker-key",
+	"worker-timeout",
 }
 
 // applySettings fills the command's unset flags from the environment, and then from the settings file.

@@ -170,6 +170,8 @@ type sent struct {
 	// Approval is what has been approved, or with AsksAgain what the wave would now do.
 	Approval  *api.Approval `json:"approval,omitempty"`
 	AsksAgain bool          `json:"asksAgain,omitempty"`
+	// AwaitsMore says that the wave needs more people to approve it.
+	AwaitsMore bool `json:"awaitsMore,omitempty"`
 }
 
 // order sends a signal to a run, and notes that it has and what came of it.
@@ -179,7 +181,7 @@ func (a *app) order(ctx context.Context, result *sent, run *control.Run, signal 
 	case err != nil:
 		return err
 	case answer.Given:
-		result.Answers = append(result.Answers, answer.Text)
+		result.Answers, result.AwaitsMore = append(result.Answers, answer.Text), answer.AwaitsMore
 	default:
 		a.sayf("The run %s has not answered: its worker is suspended or down. It has the order, and obeys it when it can", run.ID)
 	}

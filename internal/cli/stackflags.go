@@ -52,6 +52,11 @@ func (a *app) load(ctx context.Context, f stackFlags, t *targetFlags) (*stackfil
 		return nil, err
 	}
 	a.warnOf(resolved)
+	for _, cluster := range resolved.Clusters {
+		if _, known := a.workerKeys.LoadOrStore(cluster.Name, cluster.WorkerKey); known && cluster.WorkerKey != "" {
+			a.workerKeys.Store(cluster.Name, cluster.WorkerKey)
+		}
+	}
 	switch {
 	case resolved.Environment == "":
 		resolved.Clusters[0].Name = t.cluster

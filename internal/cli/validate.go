@@ -22,6 +22,7 @@ type validateOptions struct {
 	stack  stackFlags
 	target targetFlags
 	output choice
+	policy string
 }
 
 func newValidate(a *app) *cobra.Command {
@@ -41,11 +42,15 @@ With -o yaml or -o json it prints the resolved stack, with secrets masked.`,
 	o.stack.add(cmd)
 	o.stack.addOverrides(cmd)
 	o.output.addOutput(cmd)
+	cmd.Flags().StringVar(&o.policy, "policy", "", "check this policy of a worker, and no stack file")
 	cmd.Flags().StringVarP(&o.target.kube.namespace, "namespace", "n", "", "namespace of releases that name none")
 	return cmd
 }
 
 func (o *validateOptions) do(ctx context.Context, a *app) error {
+	if o.policy != "" {
+		return a.validatePolicy(o.policy, o.output)
+	}
 	o.stack.Offline = true
 	resolved, err := a.load(ctx, o.stack, &o.target)
 	if err != nil {

@@ -40,6 +40,9 @@ Temporal is named by TEMPORAL_ADDRESS and its siblings, or by --profile.`,
 			if cmd.Flags().Changed("allowed-namespaces") && len(o.AllowedNamespaces) == 0 {
 				return control.Inputf("--allowed-namespaces is empty: name some, or leave the flag out to allow the whole cluster")
 			}
+			if cmd.Flags().Changed("policy") && o.PolicyFile == "" {
+				return control.Inputf("--policy is empty: name a file, or leave the flag out to have no policy")
+			}
 			return o.do(cmd.Context(), a)
 		},
 	}
@@ -49,6 +52,7 @@ Temporal is named by TEMPORAL_ADDRESS and its siblings, or by --profile.`,
 	flags.StringVar(&o.temporal.profile, "profile", "", "Temporal profile to use")
 	flags.StringVarP(&o.kube.namespace, "namespace", "n", "", "where the workers keep their key and the sealed bundles (default: the pod's or the context's)")
 	flags.StringSliceVar(&o.AllowedNamespaces, "allowed-namespaces", nil, "the only namespaces that runs may read or write; nothing cluster-wide")
+	flags.StringVar(&o.PolicyFile, "policy", "", "file that says who may do what; without one, whoever can write to Temporal may do all")
 	flags.StringVar(&o.Listen, "listen", "127.0.0.1:9090", `address of /healthz, /readyz and /metrics; "" serves none`)
 	flags.StringVar(&o.CacheDir, "cache-dir", "", "where to keep fetched charts (default: in memory only)")
 	flags.Var(duration{&o.leaseDuration}, "lease-duration", "how long a lock outlives its last worker (default 15s)")

@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/values"
 	"github.com/helmflow/helmflow/internal/values/yamlfile"
+	"go.yaml.in/yaml/v3"
 )
 
 // DefaultPath is the stack file that an empty Options.Path means.
@@ -91,6 +92,8 @@ type Resolved struct {
 	Notify, Lasting []api.Receiver
 	// Clusters are sorted by wave. A stack without environments has one, with no name.
 	Clusters []Cluster
+	// Shared says that local mode must not change the environment.
+	Shared bool
 	// Partial says that some releases or clusters are left out.
 	Partial bool
 	// Vars are those that have one value for all clusters, and Given those that came from outside the file.
@@ -114,6 +117,8 @@ type Cluster struct {
 	Wave int
 	// KubeContext is Name unless the file gives another.
 	KubeContext string
+	// WorkerKey is the only one that its input may be sealed to, if it is set.
+	WorkerKey string
 	// Stack holds the selected releases, in the order of the files.
 	Stack api.Stack
 	// Declared holds the IDs of all releases, selected or not.
@@ -174,15 +179,30 @@ func Variables(options Options) []string { return keysOf(options, "vars") }
 
 // Contexts is Environments for the kubeconfig contexts that they have for a cluster's name.
 func Contexts(options Options, name string) (contexts []string) {
+	for _, cluster := range clustersNamed(options, name) {
+		contexts = append(contexts, cmp.Or(yamlfile.Text(cluster, "kubeContext"), name))
+	}
+	return contexts
+}
+
+// WorkerKey is Contexts for the first key that is pinned.
+func WorkerKey(options Options, name string) (key string) {
+	for _, cluster := range clustersNamed(options, name) {
+		key = cmp.Or(key, yamlfile.Text(cluster, "workerKey"))
+	}
+	return key
+}
+
+func clustersNamed(options Options, name string) (found []*yaml.Node) {
 	for _, environment := range rootEntries(options, "environments") {
 		clusters := yamlfile.Get(environment.Value, "clusters")
 		for i := 0; clusters != nil && i < len(clusters.Content); i++ {
 			if yamlfile.Text(clusters.Content[i], "name") == name {
-				contexts = append(contexts, cmp.Or(yamlfile.Text(clusters.Content[i], "kubeContext"), name))
+				found = append(found, clusters.Content[i])
 			}
 		}
 	}
-	return contexts
+	return found
 }
 
 func rootEntries(options Options, field string) []yamlfile.Entry {

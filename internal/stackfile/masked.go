@@ -29,6 +29,7 @@ type MaskedCluster struct {
 	Name         string             `json:"name,omitempty"`
 	Wave         int                `json:"wave"`
 	KubeContext  string             `json:"kubeContext,omitempty"`
+	WorkerKey    string             `json:"workerKey,omitempty"`
 	Repositories []MaskedRepository `json:"repositories,omitempty"`
 	Soak         *api.Soak          `json:"soak,omitempty"`
 	Releases     []MaskedRelease    `json:"releases"`
@@ -66,7 +67,7 @@ func (r *Resolved) Masked() MaskedStack {
 	stack := MaskedStack{Name: r.Name, Environment: r.Environment, Vars: r.Vars, Approval: r.Approval, Rollout: r.Budget, Windows: r.Windows, Notify: convert(r.Notify, maskReceiver)}
 	for _, c := range r.Clusters {
 		stack.Clusters = append(stack.Clusters, MaskedCluster{
-			Name: c.Name, Wave: c.Wave, KubeContext: c.KubeContext, Soak: maskSoak(c.Stack.Soak),
+			Name: c.Name, Wave: c.Wave, KubeContext: c.KubeContext, WorkerKey: c.WorkerKey, Soak: maskSoak(c.Stack.Soak),
 			Repositories: convert(c.Stack.Repositories, maskRepository),
 			Releases:     append([]MaskedRelease{}, convert(c.Stack.Releases, m.release)...),
 		})

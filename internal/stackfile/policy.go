@@ -11,6 +11,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/helmflow/helmflow/internal/access/policy"
+	"github.com/helmflow/helmflow/internal/bundle"
 )
 
 var policyKind = FileKind{Name: "policy", Key: "identities", MaxSize: 1 << 20}
@@ -52,6 +53,7 @@ type (
 	publicKey    string
 	issuerURL    string
 	accountName  string
+	workerKey    string
 	stackNames   []placeName
 )
 
@@ -154,4 +156,8 @@ func (s issuerURL) check(decoder) error {
 
 func (s accountName) check(d decoder) error {
 	return unless(strings.Contains(string(s), "/") && objectName(s).check(d) == nil, "%q is not a NAMESPACE/NAME", s)
+}
+
+func (s workerKey) check(decoder) error {
+	return unless(bundle.IsRecipient(string(s)), "it is not a key such as helmflow worker-key prints, which begins with age1")
 }

@@ -56,7 +56,7 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 		Vars:        l.commonVars(), Given: l.givenVars(),
 		Approval: Approval{Waves: env.Approval.waves(), Timeout: api.Duration(env.Approval.Timeout), SkipUnchanged: env.Approval.SkipUnchanged},
 		Windows:  l.windows(env.Windows, true), Notify: receivers, Lasting: lasting,
-		Budget: l.budget(&env.Rollout),
+		Budget: l.budget(&env.Rollout), Shared: env.Shared,
 	}
 	if !l.spend(len(env.Clusters) * len(l.declared) * releaseEntries) {
 		return nil
@@ -69,6 +69,7 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 			return nil
 		}
 		cluster := Cluster{Name: string(spec.value.Name), Wave: int(spec.value.wave()), KubeContext: spec.value.context()}
+		cluster.WorkerKey = string(spec.value.WorkerKey)
 		cluster.Stack = api.Stack{Name: resolved.Name, Environment: l.Environment, Cluster: cluster.Name, Soak: l.waveSoak(&env.Rollout, &spec.value)}
 		l.releases(ctx, &cluster, drafts, l.repositoriesOn(&spec.value))
 		resolved.Clusters, resolved.Partial = append(resolved.Clusters, cluster), resolved.Partial || len(cluster.Stack.Releases) < len(cluster.Declared)

@@ -4,8 +4,8 @@ import (
 	"reflect"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/access/policy"
+	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
 // These types are the format: the decoder and the JSON Schema both follow them.
@@ -197,6 +197,7 @@ type environmentSpec struct {
 	Rollout  rolloutSpec                `yaml:"rollout"`
 	Windows  field[windowsSpec]         `yaml:"windows"`
 	Notify   []field[notifySpec]        `yaml:"notify"`
+	Shared   bool                       `yaml:"shared"`
 	Clusters []field[clusterSpec]       `yaml:"clusters,required"`
 }
 
@@ -298,6 +299,7 @@ type clusterSpec struct {
 	Name        placeName                  `yaml:"name,required"`
 	Wave        wave                       `yaml:"wave"`
 	KubeContext string                     `yaml:"kubeContext"`
+	WorkerKey   workerKey                  `yaml:"workerKey"`
 	Vars        variablesSpec              `yaml:"vars"`
 	Releases    map[string]field[settings] `yaml:"releases"`
 }
@@ -317,8 +319,8 @@ var choices = map[reflect.Type][]string{
 	reflect.TypeFor[installFailure]():        {"keep", "uninstall", "pause"},
 	reflect.TypeFor[api.RolloutFailure]():    {"stop", "pause", "rollback-wave", "rollback"},
 	reflect.TypeFor[api.Event]():             convert(protocol.Events, func(event api.Event) string { return string(event) }),
-	reflect.TypeFor[policyWord](): {"Policy"},
-	reflect.TypeFor[policy.Right](): {"read", "deploy", "operate", "approve", "override"},
+	reflect.TypeFor[policyWord]():            {"Policy"},
+	reflect.TypeFor[policy.Right]():          {"read", "deploy", "operate", "approve", "override"},
 	reflect.TypeFor[api.CRDPolicy]():         {"create", "update", "skip"},
 	reflect.TypeFor[api.DriftMode]():         {"off", "warn", "correct"},
 }

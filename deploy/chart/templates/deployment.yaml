@@ -55,6 +55,9 @@ spec:
             {{- with .Values.rbac.namespaces }}
             - --allowed-namespaces={{ join "," . }}
             {{- end }}
+            {{- if .Values.policy }}
+            - --policy=/etc/helmflow/policy/policy.yaml
+            {{- end }}
             - --listen=:{{ .Values.port }}
             - --cache-dir=/var/cache/helmflow
             - --log-format={{ .Values.log.format }}
@@ -90,12 +93,18 @@ spec:
           volumeMounts:
             - {name: cache, mountPath: /var/cache/helmflow}
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.policy }}
+            - {name: policy, mountPath: /etc/helmflow/policy, readOnly: true}
+            {{- end }}
             {{- if or $tls.ca.secret $tls.clientSecret }}
             - {name: temporal, mountPath: /etc/helmflow/temporal, readOnly: true}
             {{- end }}
       volumes:
         - {name: cache, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
+        {{- if .Values.policy }}
+        - {name: policy, configMap: {name: {{ .Release.Name }}-policy}}
+        {{- end }}
         {{- if or $tls.ca.secret $tls.clientSecret }}
         - name: temporal
           projected:

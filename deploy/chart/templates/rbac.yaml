@@ -1,4 +1,16 @@
-{{- if eq .Values.rbac.clusterWide (not (empty .Values.rbac.namespaces)) }}
+{{- $accounts := dict }}
+{{- $actsAsItself := not .Values.policy }}
+{{- range .Values.policy.identities }}
+{{- $account := dig "as" "serviceAccount" "" . }}
+{{- if $account }}
+{{- $_ := set $accounts (dir $account) (append (get $accounts (dir $account) | default list) (base $account)) }}
+{{- else }}
+{{- $actsAsItself = true }}
+{{- end }}
+{{- end }}
+{{- $both := and .Values.rbac.clusterWide .Values.rbac.namespaces }}
+{{- $either := or .Values.rbac.clusterWide .Values.rbac.namespaces }}
+{{- if or $both (and $actsAsItself (not $either)) }}
 {{- fail "set either rbac.clusterWide=true or rbac.namespaces, to say where the workers may deploy" }}
 {{- end -}}
 apiVersion: v1
@@ -34,7 +46,34 @@ roleRef:
   kind: Role
   name: {{ .Release.Name }}-bundles
 {{ include "worker.subjects" . }}
-{{- range .Values.rbac.namespaces | default (list "") }}
+{{- range $namespace, $names := $accounts }}
+{{- $name := list $.Release.Namespace $.Release.Name "impersonates" | join ":" | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace | quote }}
+  labels: {{- include "worker.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [impersonate]
+    resourceNames: {{ $names | uniq | sortAlpha | toJson }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace | quote }}
+  labels: {{- include "worker.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}
+{{ include "worker.subjects" $ }}
+{{- end }}
+{{- range ternary (.Values.rbac.namespaces | default (list "")) list $actsAsItself }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ if . }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}

@@ -113,7 +113,10 @@ func ofNews(run *protocol.Run) Claim {
 		if len(g.Receivers) == 0 {
 			return ErrNone
 		}
-		run.Stack, run.Environment, run.Origin = g.Run.Stack, g.Run.Environment, g.Run.Origin
+		run.Origin = g.Run.Origin
+		if g.Run.Stack != "" { // A run that has none tells of its releases'.
+			run.Stack, run.Environment = g.Run.Stack, g.Run.Environment
+		}
 		return nil
 	}}
 }

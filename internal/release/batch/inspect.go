@@ -76,6 +76,9 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 			return page, err
 		}
 	}
+	if in.Call.Leave.Secret != "" {
+		markClaims(findings)
+	}
 	for ctx.Err() == nil {
 		if page.Sealed, err = bundle.SealJSON(in.Recipient, findings); err != nil || len(page.Sealed) <= pageBytes {
 			break

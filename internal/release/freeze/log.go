@@ -58,6 +58,7 @@ func History(ctx context.Context, cluster *kube.Cluster, namespace string) (map[
 	history := map[string][]protocol.Past{}
 	for _, e := range events {
 		past := protocol.Past{At: e.At, Operation: string(protocol.QuestionFreeze), By: e.By, Reason: e.Reason, Stack: e.Stack, Outcome: "succeeded"}
+		past.Verified = e.Verified
 		if e.Lifts {
 			past.Operation = string(protocol.QuestionUnfreeze)
 		} else if !e.Until.IsZero() {

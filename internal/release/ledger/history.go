@@ -71,6 +71,7 @@ func History(entries []Entry) (history []protocol.Past) {
 // credit says who has made the entry, and why. before is the one that it has followed.
 func (e Entry) credit(past *protocol.Past, before Entry) {
 	past.By, past.Reason, past.Automatic = e.Origin.Actor, e.Origin.Reason, e.Automatic
+	past.Verified = e.Origin.Verified && !e.Automatic
 	if e.Automatic {
 		past.By, past.Reason = protocol.Nobody, cmp.Or(before.Proof.Rejection, fmt.Sprintf("revision %d has failed", before.Revision))
 	}
@@ -81,11 +82,12 @@ func (e Entry) credit(past *protocol.Past, before Entry) {
 		switch {
 		case order.Refused:
 		case order.Name == api.SignalApprove && !e.Automatic:
-			past.Approvals = append(past.Approvals, protocol.Say{By: order.By, Reason: order.Reason})
+			past.Approvals = append(past.Approvals, protocol.Say{By: order.By, Verified: order.Verified, Reason: order.Reason})
 		case order.Name == api.OrderOverride && !e.Automatic:
-			past.Override = &protocol.Say{By: order.By, Reason: order.Reason}
+			past.Override = &protocol.Say{By: order.By, Verified: order.Verified, Reason: order.Reason}
 		case order.Name == api.SignalRemediate && string(order.Action) == past.Operation:
 			past.By, past.Reason, past.Automatic = cmp.Or(order.By, "an operator"), order.Reason, false
+			past.Verified = order.Verified
 		}
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/helmflow/helmflow/internal/access/proof"
@@ -22,24 +21,15 @@ var ErrAccess = errors.New("no access")
 type Access struct {
 	// Signer is called once such a cluster is met.
 	Signer func() (proof.Signer, error)
-	// keys has, by cluster, the only key that may be sealed to. That of "" holds for all others.
-	keys sync.Map
-}
-
-// PinKey has a cluster's values and tokens sealed to no other key. With no cluster it holds for all that have none of their own.
-func (a *Access) PinKey(cluster, key string) {
-	if key != "" {
-		a.keys.Store(cluster, key)
-	}
+	// WorkerKey returns the only key that a cluster's values and tokens may be sealed to, or nothing. It may be nil.
+	WorkerKey func(cluster string) string
 }
 
 func (a *Access) pinned(cluster string) string {
-	for _, name := range []string{cluster, ""} {
-		if key, found := a.keys.Load(name); found {
-			return key.(string)
-		}
+	if a.WorkerKey == nil {
+		return ""
 	}
-	return ""
+	return a.WorkerKey(cluster)
 }
 
 // guarded reports whether a stack's cluster has a policy.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"strings"
 	"time"
 
 	"go.temporal.io/sdk/client"
@@ -11,6 +12,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -61,6 +63,8 @@ type Answer struct {
 	// Given is false if no worker has answered. The order then waits in the run's history, as a signal.
 	Given bool
 	Text  string
+	// AwaitsMore says that an approval is not the last which its wave needs.
+	AwaitsMore bool
 }
 
 // Order is Signal with an answer. A refusal is an ErrInput.
@@ -84,6 +88,6 @@ func (r *Run) Order(ctx context.Context, name string, signal api.Signal) (answer
 		// Temporal may have Updates turned off, or no worker is up.
 		return answer, r.signalled(r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, order))
 	}
-	answer.Given = true
+	answer.Given, answer.AwaitsMore = true, name == api.SignalApprove && strings.Contains(answer.Text, model.AwaitsMore)
 	return answer, nil
 }

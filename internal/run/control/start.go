@@ -227,7 +227,9 @@ func signWith(rollout *protocol.RolloutInput, name string) {
 	}
 	for _, wave := range rollout.Waves {
 		for i := range wave.Stacks {
-			wave.Stacks[i].Asked.By = name
+			if asked := &wave.Stacks[i].Asked; asked.By != "" {
+				asked.By = name
+			}
 		}
 	}
 }

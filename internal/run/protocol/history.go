@@ -32,8 +32,10 @@ type Past struct {
 	Images []api.Shift `json:"images,omitempty"`
 	Vars   []api.Shift `json:"vars,omitempty"`
 
-	By     string `json:"by"`
-	Reason string `json:"reason"`
+	By string `json:"by"`
+	// Verified says that a policy has found who that is.
+	Verified bool   `json:"verified,omitempty"`
+	Reason   string `json:"reason"`
 	// Automatic says that a failure has led to it, and OtherTool that helmflow has not made it.
 	Automatic bool  `json:"automatic,omitempty"`
 	OtherTool bool  `json:"otherTool,omitempty"`
@@ -49,8 +51,9 @@ type Past struct {
 
 // Say is what a person has said to a change.
 type Say struct {
-	By     string `json:"by"`
-	Reason string `json:"reason,omitempty"`
+	By       string `json:"by"`
+	Verified bool   `json:"verified,omitempty"`
+	Reason   string `json:"reason,omitempty"`
 }
 
 // Period is the time from Since up to Until. Either may be zero, for no bound.

@@ -17,6 +17,7 @@ import (
 // AuditEvent is one request as the apiserver saw it.
 type AuditEvent struct {
 	User        string
+	As          string // whom the user has impersonated, if anybody
 	Verb        string // get, list, watch, create, update, patch, delete or deletecollection; an apply that has created is a create
 	Group       string
 	Resource    string // plural; empty for discovery and other paths that name no resource
@@ -108,7 +109,7 @@ func (l *auditLog) readNew() error {
 func parseAuditEvent(line []byte) (AuditEvent, error) {
 	var raw struct {
 		Verb, RequestURI         string
-		User                     struct{ Username string }
+		User, ImpersonatedUser   struct{ Username string }
 		ObjectRef                struct{ APIGroup, Resource, Subresource, Namespace, Name string }
 		ResponseStatus           struct{ Code int }
 		RequestObject            struct{ DryRun []string }
@@ -126,6 +127,7 @@ func parseAuditEvent(line []byte) (AuditEvent, error) {
 	}
 	return AuditEvent{
 		User:        raw.User.Username,
+		As:          raw.ImpersonatedUser.Username,
 		Verb:        raw.Verb,
 		Group:       raw.ObjectRef.APIGroup,
 		Resource:    raw.ObjectRef.Resource,
