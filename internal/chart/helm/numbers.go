@@ -90,6 +90,36 @@ func digitsIn(values any) map[string]string {
 	return digits
 }
 
+// spelledOut returns what looks like a float with an exponent in the templates, and in the texts among the values.
+func spelledOut(outline Outline, values any) (found []string) {
+	note := func(text string) string {
+		if strings.Contains(text, "e+") {
+			found = append(found, exponent.FindAllString(text, -1)...)
+		}
+		return text
+	}
+	eachLeaf(values, func(leaf any) any {
+		if text, is := leaf.(string); is {
+			alsoInBase64(text, note)
+		}
+		return leaf
+	})
+	for _, template := range outline.allTemplates() {
+		note(string(template))
+	}
+	return found
+}
+
+// alsoInBase64 applies a change to a text, and to the texts that it holds in base64.
+func alsoInBase64(text string, change func(string) string) string {
+	return encoded.ReplaceAllStringFunc(change(text), func(word string) string {
+		if plain, err := base64.StdEncoding.Strict().DecodeString(word); err == nil && utf8.Valid(plain) {
+			return base64.StdEncoding.EncodeToString([]byte(change(string(plain))))
+		}
+		return word
+	})
+}
+
 var (
 	exponent = regexp.MustCompile(`\d(\.\d+)?e\+\d\d\b`)
 	encoded  = regexp.MustCompile(`[A-Za-z0-9+/]{7,}=*`)
@@ -99,12 +129,14 @@ var (
 //
 // The type whole serves a template that goes on with a number's text, as to hash or cut it. Mending the output serves
 // one that gets a plain float all the same: it asks for the type, or takes the number through YAML or JSON.
+// It passes over a number that a text spells out too, as nothing in the output tells the two apart.
 func (s Scope) withDigits(outline Outline, values any, render func() (map[string]string, error)) (map[string]string, error) {
 	if s.AsHelm {
 		return render()
 	}
 	digits := digitsIn(values)
-	floats := len(digits) > 0 && (outline.seesTypes() || seesTypes(fmt.Append(nil, values))) // A value may be a template.
+	// A value may be a template.
+	floats := len(digits) > 0 && slices.ContainsFunc(append(outline.allTemplates(), fmt.Append(nil, values)), seesTypes)
 	eachLeaf(values, func(leaf any) any {
 		if long, is := leaf.(json.Number); is {
 			return long.String() // That is what --set makes of a number beyond an int64.
@@ -117,20 +149,17 @@ func (s Scope) withDigits(outline Outline, values any, render func() (map[string
 	if len(digits) == 0 {
 		return render()
 	}
+	for _, number := range spelledOut(outline, values) {
+		delete(digits, number)
+	}
 	files, err := render()
 	mend := func(text string) string {
 		return exponent.ReplaceAllStringFunc(text, func(number string) string { return cmp.Or(digits[number], number) })
 	}
 	for name, text := range files {
-		if !floats && !strings.Contains(text, "e+") {
-			continue
+		if floats || strings.Contains(text, "e+") {
+			files[name] = alsoInBase64(text, mend)
 		}
-		files[name] = encoded.ReplaceAllStringFunc(mend(text), func(word string) string {
-			if plain, err := base64.StdEncoding.Strict().DecodeString(word); err == nil && utf8.Valid(plain) {
-				return base64.StdEncoding.EncodeToString([]byte(mend(string(plain))))
-			}
-			return word
-		})
 	}
 	return files, err
 }
@@ -146,8 +175,13 @@ func seesTypes(template []byte) bool {
 		(bytes.Contains(template, []byte("romJson")) || bytes.Contains(template, []byte("romYaml"))) && sameFunction.Match(template)
 }
 
-func (o Outline) seesTypes() bool {
-	return slices.ContainsFunc(o.templates, seesTypes) || slices.ContainsFunc(o.Subcharts, Outline.seesTypes)
+// allTemplates returns those of the chart and of its subcharts.
+func (o Outline) allTemplates() [][]byte {
+	all := slices.Clone(o.templates)
+	for _, subchart := range o.Subcharts {
+		all = append(all, subchart.allTemplates()...)
+	}
+	return all
 }
 
 // EachDefaults visits the default values of the chart and of its subcharts, which it may change, each with their file.

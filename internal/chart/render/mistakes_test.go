@@ -42,6 +42,12 @@ func TestAWholeNumberKeepsItsDigitsAndBreaksNoChart(t *testing.T) {
 	})
 }
 
+func TestATextThatLooksLikeAWholeNumberStaysAsItIs(t *testing.T) {
+	const template = `{{ .Values.ids }} {{ .Values.text }} {{ b64enc .Values.text }} {{ .Values.encoded }} 3e+06`
+	request := notes(t, template, "values.yaml", `{ids: [1000000, 2000000, 3000000], text: "pw1e+06!", encoded: cHcyZSswNiE=}`)
+	require.Equal(t, "[1000000 2000000 3000000] pw1e+06! cHcxZSswNiE= cHcyZSswNiE= 3e+06", rendered(t, shared, request).Info.Notes)
+}
+
 func TestValuesThatRenderDifferentlyHaveAnotherJSONOrAnotherShape(t *testing.T) {
 	request := notes(t, `{{ kindOf .Values.x }} {{ toString .Values.x | b64enc }} {{ range toStrings .Values.x }}{{ b64enc . }}{{ end }}`)
 	texts := rapid.SampledFrom([]string{"3", "3.0", "1234567", "1234567890123456789", "1234567890123456788", "true", "null", `"3"`, "\xfe", "\xff"})
