@@ -35,6 +35,9 @@ func convertHelm(c *conversion) {
 		}
 		c.addSource(r, found)
 		c.addValuesFile(r, found)
+		for _, argument := range found.Sets {
+			r.add("set", text(argument))
+		}
 	}
 	if len(c.releases) > 1 {
 		c.warn("Helm's records say nothing of order: add needs where a release must follow another")
@@ -80,9 +83,6 @@ func (c *conversion) addValuesFile(r *release, found installed.Release) {
 	file := &generatedFile{File: File{Path: path, Content: content, Private: len(found.Secrets) > 0}, entry: text(path)}
 	c.files = append(c.files, file)
 	r.add("values", file.entry)
-	for _, argument := range found.Sets {
-		r.add("set", text(argument))
-	}
 	if named := found.Secrets; file.Private {
 		if len(named) > namedSecrets {
 			named = append(named[:namedSecrets:namedSecrets], fmt.Sprintf("%d more", len(named)-namedSecrets))

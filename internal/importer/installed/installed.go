@@ -13,7 +13,7 @@ type Release struct {
 	// Sources are the repositories whose chart renders to its revision. If there is none, Unsourced says why.
 	Sources   []api.Repository
 	Unsourced string
-	// Values are those that it was given, and Sets the arguments of --set that must follow, as their numbers were integers.
+	// Values are those that it was given, but for the numbers that its chart needs as integers: Sets has those, as arguments of --set.
 	Values map[string]any
 	Sets   []string
 	// Secrets are the paths of the values that look secret.

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -117,11 +116,19 @@ func (s *survey) read(ctx context.Context, history record.History) (installed.Re
 	decoder.UseNumber()
 	_ = decoder.Decode(&found.Values) // A record may have no values.
 	integers := noteValues(&found, body)
-	return found, s.findSources(ctx, &found, history, store, integers)
+	err = s.findSources(ctx, &found, history, store, guesses(integers))
+	for _, one := range integers {
+		if slices.Contains(found.Sets, one.argument) {
+			one.remove() // An edit of it would have no effect.
+		}
+	}
+	return found, err
 }
 
 // findSources tries each repository that may have the chart.
-func (s *survey) findSources(ctx context.Context, found *installed.Release, history record.History, store *record.Store, integers []string) error {
+func (s *survey) findSources(
+	ctx context.Context, found *installed.Release, history record.History, store *record.Store, guesses [][]string,
+) error {
 	var others []string
 	for i, repository := range s.Repositories {
 		catalog, err := s.catalogs[i]()
@@ -131,7 +138,7 @@ func (s *survey) findSources(ctx context.Context, found *installed.Release, hist
 		why, name := "", cmp.Or(repository.Name, pack.Redact(repository.URL))
 		if err != nil {
 			why = "could not be read: " + err.Error()
-		} else if why, err = s.try(ctx, found, repository, history, store, integers); err != nil {
+		} else if why, err = s.try(ctx, found, repository, history, store, guesses); err != nil {
 			return err
 		}
 		if why == "" {
@@ -146,37 +153,34 @@ func (s *survey) findSources(ctx context.Context, found *installed.Release, hist
 	return nil
 }
 
-const lacksIt = "lacks it"
-
-// large matches an argument of --set whose number Helm prints otherwise if it comes from a file.
-var large = regexp.MustCompile(`\d{7}$`)
+const (
+	lacksIt          = "lacks it"
+	rendersOtherwise = "has one that renders otherwise or not at all, as after --post-renderer, --reuse-values or --skip-schema-validation"
+)
 
 // try says why a repository's chart is not the release's. A record tells neither which numbers came from --set, nor
 // for certain which Helm has rendered it, so until a source is found it tries each way.
 func (s *survey) try(
-	ctx context.Context, found *installed.Release, repository api.Repository, history record.History, store *record.Store, integers []string,
+	ctx context.Context, found *installed.Release, repository api.Repository, history record.History, store *record.Store,
+	guesses [][]string,
 ) (why string, _ error) {
 	helms, sets := []api.HelmVersion{found.HelmVersion}, [][]string{found.Sets}
 	if len(found.Sources) == 0 {
-		helms = append(helms, api.Helm3+api.Helm4-found.HelmVersion)
-		small := slices.DeleteFunc(slices.Clone(integers), large.MatchString)
-		sets = slices.CompactFunc([][]string{nil, small, integers}, slices.Equal)
+		helms, sets = append(helms, api.Helm3+api.Helm4-found.HelmVersion), guesses
 	}
-	given, _ := json.Marshal(found.Values) // They have been JSON.
 	for _, helm := range helms {
 		for _, set := range sets {
-			spec := api.Release{Name: found.Name, Namespace: found.Namespace, StorageNamespace: found.StorageNamespace}
-			spec.Chart, spec.HelmVersion = api.Chart{Ref: found.Chart, Repo: repository.URL, Version: found.Version}, helm
-			spec.Values = []api.Values{{Name: "its values", Data: given, Sensitive: true}}
-			for _, argument := range set {
-				spec.Values = append(spec.Values, api.Values{Format: api.FormatSet, Data: []byte(argument)})
-			}
-			same, message, err := s.renders(ctx, spec, repository, history, store)
+			same, message, err := s.renders(ctx, specOf(found, repository, helm, set), repository, history, store)
 			if same {
-				found.HelmVersion, found.Sets = helm, set
+				if len(found.Sources) == 0 {
+					found.HelmVersion, found.Sets = helm, fewest(set, func(fewer []string) bool {
+						same, _, _ := s.renders(ctx, specOf(found, repository, helm, fewer), repository, history, store)
+						return same
+					})
+				}
 				return "", nil
 			} else if err == nil {
-				why = cmp.Or(why, "has one that renders otherwise, as after a post-renderer")
+				why = cmp.Or(why, rendersOtherwise)
 				continue
 			}
 			switch treatment := fault.Classify(err); {
@@ -192,6 +196,17 @@ func (s *survey) try(
 		}
 	}
 	return why, nil
+}
+
+// specOf returns a release as a stack would have it, with those arguments of --set.
+func specOf(found *installed.Release, repository api.Repository, helm api.HelmVersion, set []string) api.Release {
+	spec := api.Release{Name: found.Name, Namespace: found.Namespace, StorageNamespace: found.StorageNamespace}
+	spec.Chart, spec.HelmVersion = api.Chart{Ref: found.Chart, Repo: repository.URL, Version: found.Version}, helm
+	spec.Values = []api.Values{{Name: "its values", Data: valuesFile(found.Values), Sensitive: true}}
+	for _, argument := range set {
+		spec.Values = append(spec.Values, api.Values{Format: api.FormatSet, Data: []byte(argument)})
+	}
+	return spec
 }
 
 // renders asks what a deploy would, and returns the error's message masked.

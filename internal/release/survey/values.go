@@ -1,10 +1,12 @@
 package survey
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,38 +19,101 @@ import (
 // minPart is the length from which a value counts if it is only a part of what a Secret holds.
 const minPart = 6
 
+// bearer matches the keys, headers and URLs that let in whoever has them.
+var bearer = regexp.MustCompile(`PRIVATE KEY|^(Bearer|Basic) [\w.~+/=-]{8,}$|` +
+	`://hooks\.slack\.com/.|\.webhook\.office\.com/.|/api/webhooks/.`)
+
+// integer is a whole number among the values, which --set may have given.
+type integer struct {
+	// argument gives it to --set, and remove takes it out of the values.
+	argument string
+	remove   func()
+	// small ones print alike as floats. floated says that the revision shows it as one.
+	small, floated bool
+}
+
 // noteValues finds the values that look secret: by their keys, or as one of the release's Secrets has them. It returns
-// an argument of --set for each of the others that is a whole number.
-func noteValues(r *installed.Release, body *record.Body) (integers []string) {
+// those of the others that are whole numbers.
+func noteValues(r *installed.Release, body *record.Body) (integers []integer) {
 	var secrets redact.Masker
-	secrets.Passwords(r.Values)
+	var withFloats any // A Masker knows no json.Number.
+	_ = json.Unmarshal(body.Config(), &withFloats)
+	secrets.Passwords(withFloats)
 	held := secretsOf(body)
-	inSecret := func(text string) bool {
-		return slices.ContainsFunc(held, func(entry string) bool { return entry == text || len(text) >= minPart && strings.Contains(entry, text) })
+	looksSecret := func(path, name, text string) bool {
+		inSecret := func(entry string) bool { return entry == text || len(text) >= minPart && strings.Contains(entry, text) }
+		return slices.ContainsFunc(append(strings.FieldsFunc(path, endsKey), name), secretKey) ||
+			slices.ContainsFunc(held, inSecret) || secrets.Apply(text) != text || bearer.MatchString(text)
 	}
-	var visit func(path string, node any)
-	visit = func(path string, node any) {
+	// name is that of a container's variable, if node is its value.
+	var visit func(path, name string, node any, remove func())
+	visit = func(path, name string, node any, remove func()) {
 		switch node := node.(type) {
 		case map[string]any:
 			for _, field := range slices.Sorted(maps.Keys(node)) {
-				visit(strings.TrimPrefix(path+"."+escaped.Replace(field), "."), node[field])
+				name := ""
+				if field == "value" {
+					name, _ = node["name"].(string)
+				}
+				visit(strings.TrimPrefix(path+"."+escaped.Replace(field), "."), name, node[field], func() { delete(node, field) })
 			}
 		case []any:
 			for i, item := range node {
-				visit(fmt.Sprintf("%s[%d]", path, i), item)
+				visit(fmt.Sprintf("%s[%d]", path, i), "", item, func() { node[i] = nil })
 			}
 		case string, json.Number:
 			text := fmt.Sprint(node)
 			number, _ := node.(json.Number)
-			if text != "" && (slices.ContainsFunc(strings.FieldsFunc(path, endsKey), secretKey) || inSecret(text) || secrets.Apply(text) != text || strings.Contains(text, "PRIVATE KEY")) {
+			if text != "" && looksSecret(path, name, text) {
 				r.Secrets = append(r.Secrets, path)
-			} else if _, err := number.Int64(); err == nil {
-				integers = append(integers, path+"="+text)
+			} else if whole, err := number.Int64(); err == nil {
+				asFloat := fmt.Sprint(float64(whole))
+				small := asFloat == text
+				integers = append(integers, integer{path + "=" + text, remove, small, !small && strings.Contains(body.Manifest, asFloat)})
 			}
 		}
 	}
-	visit("", r.Values)
+	visit("", "", r.Values, nil)
 	return integers
+}
+
+// guesses returns which integers may have come from --set, the likeliest first.
+func guesses(integers []integer) [][]string {
+	var small, unfloated, all []string
+	for _, one := range integers {
+		all = append(all, one.argument)
+		if !one.floated {
+			unfloated = append(unfloated, one.argument)
+		}
+		if one.small {
+			small = append(small, one.argument)
+		}
+	}
+	return slices.CompactFunc([][]string{nil, small, unfloated, all}, slices.Equal)
+}
+
+// fewest drops from a list that will do whatever it will do without, in ever smaller parts.
+func fewest(list []string, willDo func([]string) bool) []string {
+	for size := len(list) / 2; size > 0; size /= 2 {
+		for at := 0; at < len(list); {
+			rest := slices.Concat(list[:at], list[min(at+size, len(list)):])
+			if willDo(rest) {
+				list = rest
+			} else {
+				at += size
+			}
+		}
+	}
+	return list
+}
+
+// notForYAML matches what JSON leaves as it is, and YAML refuses or takes for the end of a line.
+var notForYAML = regexp.MustCompile(`[\x{7f}-\x{9f}\x{fffe}\x{ffff}]`)
+
+// valuesFile writes values that have been JSON.
+func valuesFile(values map[string]any) []byte {
+	encoded, _ := json.Marshal(values)
+	return notForYAML.ReplaceAllFunc(encoded, func(found []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(found)[0]) })
 }
 
 func endsKey(r rune) bool { return r == '.' || r == '[' }
