@@ -98,7 +98,7 @@ func (c Choice) Named(found Set) (named []api.Release) {
 		}
 		for _, e := range *found[namespace] {
 			ids := e.Releases
-			if len(ids) == 0 && whole {
+			if len(ids) == 0 && whole && (namespace == Anchor || !e.excepts(anyIn(namespace))) {
 				ids = []string{anyIn(namespace)} // It holds only what is yet to come.
 			}
 			for _, id := range ids {
@@ -121,9 +121,8 @@ func (c Choice) without(entries []entry) (left []entry) {
 	}
 	for _, e := range entries {
 		everything := e.Selection == protocol.WholeCluster || path.Base(e.Selection) == protocol.AnyRelease
-		ofChosenNamespace := everything && c.Namespaces != nil && slices.Contains(e.Releases, c.Selection)
-		anchors := e.Selection == protocol.WholeCluster && c.Selection == anyIn(Anchor)
-		if c.Selection == "" && e.Scope == c.Scope || c.Selection == protocol.WholeCluster || ofChosenNamespace && !anchors {
+		ofChosenNamespace := c.Namespaces != nil && e.Selection == c.Selection
+		if c.Selection == "" && e.Scope == c.Scope || c.Selection == protocol.WholeCluster || ofChosenNamespace {
 			continue
 		}
 		// A command without a stack cannot know whose release it is.

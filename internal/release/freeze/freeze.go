@@ -65,13 +65,31 @@ func (s Set) Over(scope Scope, release string) (freezes []protocol.Freeze) {
 	for _, namespace := range slices.Sorted(maps.Keys(s)) {
 		for _, e := range *s[namespace] {
 			whole := e.Selection == "" && e.Scope == scope || e.Selection == protocol.WholeCluster || e.Selection == anyIn(path.Dir(release))
-			freed := slices.Contains(e.Except, release) || slices.Contains(e.Except, anyIn(path.Dir(release)))
-			if slices.Contains(e.Releases, release) || whole && !freed {
+			if slices.Contains(e.Releases, release) || whole && !s.frees(e, release) {
 				freezes = append(freezes, e.Freeze)
 			}
 		}
 	}
 	return freezes
+}
+
+// frees reports whether a release has been taken out of a freeze. One of the whole cluster has a copy in each namespace,
+// and whoever frees a release may be able to write only the one beside it.
+func (s Set) frees(e entry, release string) bool {
+	copies := []entry{e}
+	if e.Selection == protocol.WholeCluster {
+		for _, entries := range s.In(path.Dir(release)) {
+			copies = append(copies, *entries...)
+		}
+	}
+	return slices.ContainsFunc(copies, func(other entry) bool {
+		same := other.Selection == e.Selection && other.By == e.By && other.Since.Equal(e.Since)
+		return same && other.excepts(release)
+	})
+}
+
+func (e entry) excepts(release string) bool {
+	return slices.Contains(e.Except, release) || slices.Contains(e.Except, anyIn(path.Dir(release)))
 }
 
 // In returns the part that every run in a namespace heeds.
