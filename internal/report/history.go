@@ -22,33 +22,36 @@ func Changes(findings []protocol.Finding) []protocol.Past {
 			all = append(all, past)
 		}
 	}
-	slices.SortStableFunc(all, func(a, b protocol.Past) int { return b.At.Compare(a.At) })
+	// A freeze's row is named by its first change, where a release says more than a namespace's asterisk.
+	slices.SortStableFunc(all, func(a, b protocol.Past) int {
+		return cmp.Or(b.At.Compare(a.At), strings.Count(a.Release, protocol.AnyRelease)-strings.Count(b.Release, protocol.AnyRelease))
+	})
 	return all
+}
+
+// sharing counts the first changes that one freeze or unfreeze has made, each to another release. It is 1 for any other change.
+func sharing(changes []protocol.Past) int {
+	first, seen := changes[0], map[string]bool{}
+	for i, past := range changes {
+		place := past.Cluster + ":" + past.Release
+		same := past.Operation == first.Operation && past.By == first.By && detailOf(past) == detailOf(first)
+		if past.Revision > 0 || past.From > 0 || !same || seen[place] || first.At.Sub(past.At) > time.Minute {
+			return max(i, 1)
+		}
+		seen[place] = true
+	}
+	return len(changes)
 }
 
 // History writes a row for each change. A freeze has one, however many releases it has covered.
 func History(w io.Writer, changes []protocol.Past) error {
 	t := table{{"TIME", "RELEASE", "CHANGE", "OUTCOME", "BY", "DETAIL"}}
-	type freeze struct {
-		at                    time.Time
-		operation, by, reason string
-	}
-	covered := map[freeze]map[string]bool{}
-	keyOf := func(p protocol.Past) freeze { return freeze{p.At.Truncate(time.Minute), p.Operation, p.By, p.Reason} }
-	for _, past := range changes {
-		if covered[keyOf(past)] == nil {
-			covered[keyOf(past)] = map[string]bool{}
-		}
-		covered[keyOf(past)][past.Cluster+":"+past.Release] = true
-	}
-	for _, past := range changes {
+	for len(changes) > 0 {
+		past, count := changes[0], sharing(changes)
+		changes = changes[count:]
 		detail := detailOf(past)
-		if others := len(covered[keyOf(past)]) - 1; past.Revision == 0 && past.From == 0 {
-			if delete(covered, keyOf(past)); others < 0 {
-				continue
-			} else if others > 0 {
-				detail = joinSet("; ", "also "+countOf(others, "other release"), detail)
-			}
+		if count > 1 {
+			detail = joinSet("; ", "also "+countOf(count-1, "other release"), detail)
 		}
 		by := past.By
 		if past.OtherTool {
