@@ -155,8 +155,11 @@ func (b *Batch) addFreezeHistory(ctx context.Context, in protocol.InspectInput, 
 		return err
 	}
 	byNamespace := map[string]map[string][]protocol.Past{}
-	for i, finding := range findings {
-		namespace := releases[i].RecordNamespace()
+	for i := range findings {
+		if findings[i].Name == protocol.AnyRelease { // It is no release, and has only its namespace's freezes.
+			findings[i] = protocol.Finding{Name: protocol.AnyRelease, Namespace: findings[i].Namespace}
+		}
+		finding, namespace := findings[i], releases[i].RecordNamespace()
 		if byNamespace[namespace] == nil && !finding.Failed() {
 			read := func() (map[string][]protocol.Past, error) { return freeze.History(ctx, cluster, namespace) }
 			if byNamespace[namespace], err = Persist(ctx, b, read); err != nil {
@@ -164,7 +167,7 @@ func (b *Batch) addFreezeHistory(ctx context.Context, in protocol.InspectInput, 
 			}
 		}
 		all := slices.Concat(finding.Past, byNamespace[namespace][finding.ID()])
-		if len(all) == 0 && !finding.Failed() {
+		if len(all) == 0 && !finding.Failed() && finding.Name != protocol.AnyRelease {
 			findings[i].Answer = protocol.AnswerUnrecorded
 			continue
 		}

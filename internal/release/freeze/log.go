@@ -6,12 +6,18 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
+
+// logName is that of the Lease that has the history of a namespace's freezes.
+const logName = Board + "-log"
 
 // maxEvents bounds those of one namespace.
 const maxEvents = 500
@@ -27,7 +33,19 @@ type event struct {
 }
 
 func logOf(cluster *kube.Cluster, namespace string) lease.Log[event] {
-	return lease.NewLog[event](cluster, namespace, Board+"-log")
+	return lease.NewLog[event](cluster, namespace, logName)
+}
+
+// Logged returns the namespaces in which a freeze is on record: of all, or of one.
+func Logged(ctx context.Context, cluster *kube.Cluster, namespace string) (namespaces []string, _ error) {
+	list, err := cluster.Typed.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + logName})
+	if err != nil {
+		return nil, redact.Errorf("list the freezes on record: %w", err)
+	}
+	for _, log := range list.Items {
+		namespaces = append(namespaces, log.Namespace)
+	}
+	return namespaces, nil
 }
 
 // PutOnRecord notes that some releases were frozen or freed. It leaves out those whose namespace does not exist.

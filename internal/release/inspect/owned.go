@@ -117,6 +117,7 @@ func Locate(ctx context.Context, e *engine.Engine, call protocol.Call, name api.
 
 // Known answers protocol.QuestionInstalled and protocol.QuestionKnown. namespaces are as in Owned. For a single namespace it reads
 // only that one's ledgers, but still lists all records: a release's may lie in another.
+// With no stack, what is known includes protocol.AnyRelease of each namespace that has had a freeze.
 func Known(ctx context.Context, e *engine.Engine, in protocol.InspectInput, namespaces []string) (known []protocol.Finding, _ error) {
 	ctx = kube.ReadOnly(ctx)
 	cluster, err := e.Cluster(in.Call.Context)
@@ -136,6 +137,13 @@ func Known(ctx context.Context, e *engine.Engine, in protocol.InspectInput, name
 				namespace, name, _ := strings.Cut(id, "/")
 				found[id] = protocol.Finding{Namespace: namespace, Name: name}
 			}
+		}
+		if err != nil || !gone || stack != "" {
+			return err
+		}
+		logged, err := freeze.Logged(ctx, cluster, namespace)
+		for _, namespace := range logged {
+			found[namespace+"/"+protocol.AnyRelease] = protocol.Finding{Namespace: namespace, Name: protocol.AnyRelease}
 		}
 		return err
 	}
