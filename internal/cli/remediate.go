@@ -101,7 +101,7 @@ func (o *remediateOptions) repair(ctx context.Context, a *app, s *session, targe
 	if action := o.signal.Action; action == api.ActionSkip || action == api.ActionExtend {
 		return control.Inputf("no run is working on %s, so there is nothing to %s", target, action)
 	}
-	stack, err := s.only(ctx, target, &o.target)
+	stack, err := s.onlyToChange(ctx, target, &o.target)
 	if err != nil {
 		return err
 	}

@@ -108,7 +108,7 @@ func (o *rollbackOptions) request(ctx context.Context, s *session, args []string
 		}
 		return s.Undo(ctx, run, cluster)
 	}
-	stack, err := s.only(ctx, args[0], &o.target)
+	stack, err := s.onlyToChange(ctx, args[0], &o.target)
 	if err != nil {
 		return control.Request{}, err
 	}

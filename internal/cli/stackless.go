@@ -95,6 +95,21 @@ func (s *session) only(ctx context.Context, argument string, t *targetFlags) (*c
 	return stack, s.locate(ctx, stack, t)
 }
 
+// onlyToChange is only, but also refuses a CLUSTER: of which nothing shows that it means the context of that name.
+func (s *session) onlyToChange(ctx context.Context, argument string, t *targetFlags) (*control.Stack, error) {
+	stack, err := s.only(ctx, argument, t)
+	if err != nil || !t.tookContext(stack.Target) || len(stackfile.Contexts(stackfile.Options{}, t.cluster)) > 0 {
+		return stack, err
+	}
+	found := stack.Homes[0]
+	if found.Revision == 0 || found.Home != nil && found.Home.Cluster != "" {
+		return stack, nil
+	}
+	const unsure = "no stack calls the context %s by that name in the records of %s, so %[1]s: may mean another; " +
+		"choose the context, as in: helmflow status %[3]s"
+	return nil, control.Inputf(unsure, t.cluster, found.ID(), stack.Target.Address(stack.Releases[0]))
+}
+
 // locate gives releases that a person has named both their namespaces, and refuses those of another cluster. If the cluster
 // does not answer, the names stand as they are, unless their CLUSTER: is in doubt.
 func (s *session) locate(ctx context.Context, stack *control.Stack, t *targetFlags) error {
