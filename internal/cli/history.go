@@ -44,6 +44,8 @@ the clusters, so it works from any machine, and after Temporal has forgotten.`,
 				return control.Inputf("name a release, or choose some with -l or -A, but not both")
 			case cmd.Flags().Changed("diff") && (release == "" || o.diff < 1):
 				return control.Inputf("--diff takes a revision of one release: write NAMESPACE/NAME --diff NUMBER")
+			case !o.until.IsZero() && o.until.Before(o.since.Time):
+				return control.Inputf("--until lies before --since")
 			case release == "":
 				if err := impliesWhole(cmd, &o.target, &o.whole); err != nil {
 					return err
@@ -82,7 +84,7 @@ func (o *historyOptions) do(ctx context.Context, a *app, release string, inStack
 	if o.diff > 0 {
 		question = protocol.QuestionDiff
 	}
-	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
+	ask := func(stack *control.Stack) ([]protocol.Finding, error) {
 		// A stack's history goes on to those that it has pruned.
 		if inStack && len(o.stack.Selectors) == 0 {
 			if err := s.AddKnown(ctx, stack, protocol.QuestionKnown, ""); err != nil {
@@ -93,6 +95,13 @@ func (o *historyOptions) do(ctx context.Context, a *app, release string, inStack
 			return inStack && release != "" && release != r.ID() && release != r.Name
 		})
 		return s.Ask(ctx, stack, question, terms)
+	}
+	findings, err := askEach(stacks, func(stack *control.Stack) ([]protocol.Finding, error) {
+		findings, err := ask(stack)
+		if err != nil && len(stacks) > 1 && len(stack.Releases) > 0 { // The other clusters' history is still wanted.
+			return unanswered(stack, err), nil
+		}
+		return findings, err
 	})
 	if err != nil {
 		return err
@@ -143,7 +152,7 @@ func (o *historyOptions) show(a *app, release string, findings []protocol.Findin
 		return cmp.Or(a.print(o.output, findings, func() error { return report.RevisionDiffs(a.stdout, findings) }), exitWith(code))
 	}
 	return cmp.Or(a.print(o.output, changes, func() (err error) {
-		if recorded {
+		if len(changes) > 0 || recorded && code == 0 { // Else "nothing has changed" is not known.
 			err = report.History(a.stdout, changes)
 		}
 		if len(unrecorded) > 0 || len(findings) == 0 {
