@@ -119,9 +119,26 @@ func TestAWholeClusterIsFrozenWithNoStackFile(t *testing.T) {
 	require.NotContains(t, freed, empty+"/new")
 	require.NotContains(t, freed, e.Namespace+"/web")
 	e.Must("history", "-A").Says("restored")
+	e.Must("history", "-A", "-o", "json").Says("kube-public/*")
+	bare.Must("history", "-n", "kube-public").Says("a restore", "restored")
 	e.Must("unfreeze", "-A").Says("Nothing was frozen")
 	e.Must("upgrade", "--install", "new", "./app")
 	e.Must(append(install, "--set", "message=later")...)
+}
+
+func TestASecretInAnImageStaysMaskedInHelmsRevisionsAndADiffHasTheHooks(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	web := s.Namespace + "/web"
+	s.Stack("releases: [{name: web, chart: ./app, valuesFrom: [{env: IMAGE, targetPath: image}]}]")
+	s.With("IMAGE=example.com/app:" + harness.Marker).Must("deploy")
+	s.Helm("upgrade", "web", "./app", "--reuse-values", "--set", "migration.enabled=true", "--no-hooks")
+	s.Must("list").NeverSays(harness.Marker)
+	s.NewMachine().Run("rollback", "eu:"+web).Exits(2).Says("eu: may mean another", "--kube-context eu")
+	s.Must("rollback", web)
+	s.Must("list").NeverSays(harness.Marker)
+	s.Must("history").NeverSays(harness.Marker, "→ (none)")
+	s.Must("history", web, "--diff", "2").Says("Job web-migrate").NeverSays(harness.Marker)
 }
 
 func TestHistorySaysWhereItHasNoRecord(t *testing.T) {
@@ -130,6 +147,8 @@ func TestHistorySaysWhereItHasNoRecord(t *testing.T) {
 	s.Stack("releases: [{name: web, chart: ./app, namespace: gone}]")
 	s.Must("history", "--since", "1h").Says("No history is on record there for gone/web").NeverSays("Nothing has changed")
 	s.Run("history", "gone/web", "--since", "1h").Exits(2).Says("no history of a release gone/web")
+
+	s.Run("history", "--since", "1h", "--until", "2h").Exits(2)
 
 	s.fail("eu", faultproxy.LeaderChanged())
 	s.Start("history").WaitFor(25 * time.Second).Exits(4) // Other questions are retried for 30 s.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/run/control"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 	"github.com/helmflow/helmflow/internal/stackfile"
@@ -36,9 +37,6 @@ func (a *app) audiences(ctx context.Context, s *session, stack *control.Stack) (
 		home := finding.Home
 		if home == nil {
 			continue
-		}
-		if stack.Rollbacks[finding.ID()].Revision == finding.Revision {
-			home.Commit = "" // A rollback to the newest revision takes nothing back.
 		}
 		sameStack := func(other audience) bool {
 			return other.About.Stack == home.Stack && other.About.Environment == home.Environment
@@ -75,13 +73,22 @@ func (s *session) askSoon(ctx context.Context, stack *control.Stack, question pr
 	return s.Inspect(ctx, stack.Names(), question)
 }
 
-// addAudience has a run with no stack file tell the receivers of its releases' stack. With takesBack, the commit that has
-// deployed them last gets a status that says so.
+// takenBack returns the commit that a rollback or an uninstall of one located release takes back.
+func takenBack(request *control.Request, stack *control.Stack) string {
+	release := stack.Homes[0]
+	if request.Asked.Action == api.ActionUninstall {
+		return ledger.TakenBack(release.Past, -1)
+	}
+	return ledger.TakenBack(release.Past, stack.Rollbacks[release.ID()].Revision)
+}
+
+// addAudience has a run with no stack file tell the receivers of its releases' stack. With takesBack, the commit whose
+// revision it ends gets a status that says so.
 func (a *app) addAudience(ctx context.Context, s *session, request *control.Request, takesBack bool) {
-	about := request.About
-	for _, notify := range a.audiences(ctx, s, request.Stacks()[0]) {
-		if !takesBack {
-			notify.About.Commit = ""
+	about, stack := request.About, request.Stacks()[0]
+	for _, notify := range a.audiences(ctx, s, stack) {
+		if takesBack && about == nil {
+			notify.About.Commit = takenBack(request, stack)
 		}
 		if about == nil || about.Stack == notify.About.Stack {
 			request.Notify = notify.Notify

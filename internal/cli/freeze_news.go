@@ -40,7 +40,7 @@ func (a *app) announceFreeze(ctx context.Context, s *session, resolved *stackfil
 		own.Changed, own.More = protocol.FewTroubles(slices.DeleteFunc(slices.Clone(news.Changed), func(t protocol.Trouble) bool {
 			return to.releases != nil && !slices.Contains(to.releases, t.Release)
 		}))
-		if to.About.Commit = ""; len(own.Changed) == 0 || len(to.Receivers) == 0 {
+		if len(own.Changed) == 0 || len(to.Receivers) == 0 {
 			continue
 		}
 		if id, err := s.Announce(ctx, stacks, to.Notify, ci.Origin(), own); err != nil {

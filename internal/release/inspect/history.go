@@ -33,15 +33,16 @@ func (s *Inspection) history(ctx context.Context) (protocol.Finding, error) {
 		return finding, err
 	}
 	entries := append(slices.DeleteFunc(archive, func(e ledger.Entry) bool { return slices.ContainsFunc(books.Entries, e.Same) }), books.Entries...)
-	err = kube.Each(len(entries), func(i int) error { return s.complete(ctx, &entries[i], history) })
-	finding.Past = ledger.History(entries)
+	completed := slices.Clone(entries)
+	err = kube.Each(len(entries), func(i int) error { return s.complete(ctx, &completed[i], history, entries) })
+	finding.Past = ledger.History(completed)
 	return finding, err
 }
 
-// complete adds to the entry of another tool's revision what only its payload tells, if that is still there.
-func (s *Inspection) complete(ctx context.Context, e *ledger.Entry, history record.History) error {
+// complete adds to the entry of another tool's revision, or of a copy of one, what only its payload tells, if that is still there.
+func (s *Inspection) complete(ctx context.Context, e *ledger.Entry, history record.History, entries []ledger.Entry) error {
 	head, found := history.Find(e.Revision)
-	if e.Chart != "" || !found || string(head.Meta.UID) != e.UID || e.Aside() || e.Verb == protocol.VerbUninstall {
+	if e.KnowsImages() || !found || string(head.Meta.UID) != e.UID || e.Aside() || e.Verb == protocol.VerbUninstall {
 		return nil
 	}
 	body, err := s.Body(ctx, head)
@@ -51,16 +52,14 @@ func (s *Inspection) complete(ctx context.Context, e *ledger.Entry, history reco
 		return err
 	}
 	e.Chart = body.Chart()
-	if len(head.MarkOrEmpty().SecretPaths) == 0 {
-		e.Images = body.Images()
-	}
-	if source := body.RolledBackTo(); source > 0 {
+	if source := body.RolledBackTo(); source > 0 && e.Source == 0 {
 		e.Verb, e.Source = protocol.VerbRollback, source
 	}
-	return nil
+	e.Images, err = s.images(ctx, head, entries)
+	return err
 }
 
-// revisionDiff compares a revision's manifest with that of the one before.
+// revisionDiff compares a revision's manifest and hooks with those of the one before.
 func (s *Inspection) revisionDiff(ctx context.Context, revision int) (protocol.Finding, error) {
 	finding, history, _, err := s.survey(ctx)
 	if err != nil {
@@ -73,14 +72,18 @@ func (s *Inspection) revisionDiff(ctx context.Context, revision int) (protocol.F
 	for number := max(revision-1, 1); number <= revision; number++ {
 		head, found := history.Find(number)
 		if !found {
-			const lacks = "the release has no record of revision %d; those that it has go from %d to %d"
-			return finding, fault.Failf(api.ReasonMissing, lacks, number, history[0].Revision, history.Newest().Revision)
+			const lacks = "the diff of revision %d needs the record of revision %d; those that the release has go from %d to %d"
+			return finding, fault.Failf(api.ReasonMissing, lacks, revision, number, history[0].Revision, history.Newest().Revision)
 		}
 		body, err := s.Body(ctx, head)
 		if err != nil {
 			return finding, err
 		}
 		objects, _ := body.Objects() // A manifest that does not parse was never applied.
+		for _, hook := range body.Hooks {
+			parsed, _ := kube.Parse(hook.Manifest) // Nor was such a hook.
+			objects = slices.Concat(objects, parsed)
+		}
 		for _, o := range objects {
 			manifests[number-revision+1][protocol.Joined("/", o.GetKind(), o.GetNamespace(), o.GetName())] = o
 		}
@@ -112,7 +115,7 @@ func (s *Inspection) revisionDiff(ctx context.Context, revision int) (protocol.F
 	return finding, nil
 }
 
-// home also names the commit of the newest revision.
+// home also has the newest changes, which tell whose commit a rollback takes back.
 func (s *Inspection) home(ctx context.Context) (protocol.Finding, error) {
 	finding, history, _, err := s.survey(ctx)
 	if err != nil || len(history) == 0 {
@@ -130,9 +133,7 @@ func (s *Inspection) home(ctx context.Context) (protocol.Finding, error) {
 		return finding, nil
 	}
 	finding.Home = &protocol.Home{About: protocol.About{Stack: claim.Stack, Environment: claim.Environment}, Cluster: claim.Cluster}
-	if last := books.Last(); last.Verb != protocol.VerbRollback {
-		finding.Home.Commit = last.Origin.Commit
-	}
+	finding.Past = ledger.History(books.Entries)
 	// Whoever may write this ledger must not get another namespace's token sent to an address of their choice.
 	finding.Home.Receivers = slices.DeleteFunc(books.Receivers, func(receiver api.Receiver) bool {
 		_, to := protocol.KindOf(receiver)

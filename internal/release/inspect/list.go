@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
 
+	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -53,19 +56,19 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	}
 	chart := body.ChartMetadata()
 	listing.Chart, listing.Version, listing.AppVersion, listing.Updated = chart.Name, chart.Version, chart.AppVersion, body.Info.LastDeployed.Time
-	listing.Images, err = s.images(ctx, head)
+	listing.Images, err = s.images(ctx, head, books.Entries)
 	if err != nil || head.Status != release.StatusFailed {
 		return finding, err
 	}
 	tried := listing.Images
 	deployed, _ := history.Deployed()
-	listing.Images, err = s.images(ctx, deployed)
+	listing.Images, err = s.images(ctx, deployed, books.Entries)
 	listing.FailedImages = slices.DeleteFunc(tried, func(image string) bool { return slices.Contains(listing.Images, image) })
 	return finding, err
 }
 
 // images returns a revision's, masked. It has none for revision 0, or for a corrupt record.
-func (s *Inspection) images(ctx context.Context, head record.Head) ([]string, error) {
+func (s *Inspection) images(ctx context.Context, head record.Head, entries []ledger.Entry) ([]string, error) {
 	if head.Revision == 0 {
 		return nil, nil
 	}
@@ -76,8 +79,9 @@ func (s *Inspection) images(ctx context.Context, head record.Head) ([]string, er
 		return nil, err
 	}
 	images := body.Images()
-	// Another tool's record would have every value masked, and whoever may see its pods sees its images.
-	if len(head.MarkOrEmpty().SecretPaths) > 0 {
+	// Another tool's record, or a copy of one, has every value masked. That is worth it only where images have held a secret.
+	mark := head.MarkOrEmpty()
+	if len(mark.SecretPaths) > 0 || mark.Digest == "" && slices.ContainsFunc(entries, hasMaskedImage) {
 		masker, err := s.diffMasker(ctx, nil, record.History{head})
 		if err != nil {
 			return nil, err
@@ -87,6 +91,10 @@ func (s *Inspection) images(ctx context.Context, head record.Head) ([]string, er
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(images))), nil
+}
+
+func hasMaskedImage(e ledger.Entry) bool {
+	return slices.ContainsFunc(e.Images, func(image string) bool { return strings.Contains(image, redact.Mask) })
 }
 
 func (s *Inspection) versions(ctx context.Context) (protocol.Finding, error) {

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -17,8 +18,13 @@ const (
 // applied is the outcome of a change that has worked and stands, while its run goes on or has ended before its last wave.
 const applied = "applied"
 
+const succeeded = "succeeded"
+
 // Aside reports whether the entry is of a change that has made no revision.
 func (e Entry) Aside() bool { return e.Verb == VerbCorrect || e.Verb == VerbUnblock }
+
+// KnowsImages reports whether Images is what the revision has. Of another tool's revision, only the record tells that.
+func (e Entry) KnowsImages() bool { return e.Digest != "" || len(e.Images) > 0 }
 
 // History tells people of a release's entries: those of revisions and uninstalls in their order, and then the others.
 func History(entries []Entry) (history []protocol.Past) {
@@ -53,7 +59,7 @@ func History(entries []Entry) (history []protocol.Past) {
 			if e.Verb == "" && (e.Revision == 1 || live.uninstalls()) {
 				past.Operation = string(protocol.VerbInstall)
 			}
-			if e.Chart != "" {
+			if e.KnowsImages() && (live.Revision == 0 || live.KnowsImages()) {
 				past.Images = protocol.ImageShifts(live.Images, e.Images)
 			}
 			if len(e.Vars) > 0 {
@@ -66,6 +72,49 @@ func History(entries []Entry) (history []protocol.Past) {
 		history = append(history, past)
 	}
 	return append(history, aside...)
+}
+
+// TakenBack returns the commit whose revision no longer runs after a rollback, if a history shows one. to is the
+// rollback's target: 0 for the last good revision before the newest, and negative for an uninstall.
+func TakenBack(history []protocol.Past, to int) (commit string) {
+	newest := lastChange(history, func(protocol.Past) bool { return true })
+	running := lastChange(history, stands)
+	target := lastChange(history, func(p protocol.Past) bool { return to > 0 && p.Revision == to })
+	if to == 0 {
+		target = lastChange(history[:max(newest, 0)], stands)
+	}
+	taken := original(history, running)
+	if taken < 0 || taken == original(history, target) {
+		taken = original(history, newest)
+	}
+	if taken < 0 || taken == original(history, target) {
+		return ""
+	}
+	return history[taken].Commit
+}
+
+func stands(p protocol.Past) bool { return p.Outcome == succeeded || p.Outcome == applied }
+
+// original follows copies back to the revision that was rendered. It returns -1 if the history lacks that.
+func original(history []protocol.Past, at int) int {
+	for at >= 0 && history[at].Source > 0 {
+		source := history[at].Source
+		at = lastChange(history[:at], func(p protocol.Past) bool { return p.Revision == source })
+	}
+	return at
+}
+
+// lastChange returns the position of the last match since the last uninstall that stands, or -1.
+func lastChange(history []protocol.Past, matches func(protocol.Past) bool) int {
+	for i, past := range slices.Backward(history) {
+		if past.Revision == 0 && stands(past) {
+			break
+		}
+		if past.Revision > 0 && matches(past) {
+			return i
+		}
+	}
+	return -1
 }
 
 // credit says who has made the entry, and why. before is the one that it has followed.
@@ -103,5 +152,5 @@ func (e Entry) outcome() string {
 	case e.State == Open:
 		return applied
 	}
-	return "succeeded"
+	return succeeded
 }
