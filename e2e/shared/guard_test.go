@@ -251,6 +251,7 @@ func TestAnOpenRunTakesOnlyStopsUnsigned(t *testing.T) {
 		o.Check(err)
 		require.ErrorContains(t, update.Get(t.Context(), nil), "wants resume to be signed")
 	}
+	o.Eventually("the run has said that it waits", func() bool { return o.Did("create", "leases") == 1 })
 	before := o.releaseWrites()
 	refuses(run, "approve", "approve-wave-0", "approve-wave-1", "resume", "force-remediate")
 	o.WantHistory("app", "")
@@ -317,6 +318,7 @@ func TestAWorkerOfAnOutsidersOwnGetsNoValueAndNoApproval(t *testing.T) {
 	o.Check(err)
 	call := protocol.Call{Release: api.Release{Name: "app", Namespace: o.Namespace}, Run: signed.Run}
 	preview := calling(t, protocol.Preview, protocol.PreviewInput{Call: call, Passes: true, Shown: protocol.Shown{Listed: 9}})
+	o.Eventually("the run has said that it waits", func() bool { return o.Did("create", "leases") == 1 })
 	o.look()
 	answers := o.call(preview, calling(t, protocol.AcquireLock, protocol.LockStep{Call: call, Goal: protocol.GoalDeploy}))
 	require.NotContains(t, answers[0], "passes")

@@ -111,7 +111,7 @@ func TestEachCommandTakesItsRight(t *testing.T) {
 	refused(g.as("operator"), "lacks the right override", "unfreeze")
 	g.as("boss").Must("deploy", "--set", "app:message=three", "--override", "hotfix")
 	g.as("boss").Must("unfreeze")
-	g.With("USER=laptop").Must("upgrade", "app", "./app")
+	g.With("USER=laptop").Must("upgrade", "app", "./app", "--set", "message=aside")
 	g.as("reader").Must("history", "-o", "json").NeverSays("somebody-else").
 		Says(`"by": "deployer"`, `"by": "operator"`, `"by": "boss"`, `"by": "laptop (unverified)"`, `"verified": true`)
 	for _, reads := range [][]string{{"list"}, {"list", "-A"}, {"drift"}, {"logs", app}, {"status", app}} {
