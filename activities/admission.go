@@ -145,7 +145,9 @@ func (a *admission) putChunk(ctx context.Context, in protocol.UploadInput) (last
 }
 
 // uploadName stands for the content, so that nobody else's chunk can be among the request's.
-func (a *admission) uploadName() string { return bundle.ID([]byte(a.Recipient), slices.Concat(a.Chunks...)) }
+func (a *admission) uploadName() string {
+	return bundle.ID([]byte(a.Recipient), slices.Concat(a.Chunks...))
+}
 
 // decide admits the request on all the stacks that it touches, which it looks for as an account.
 func (a *admission) decide(ctx context.Context, account string, stored bundle.Stored) (*grant.Grant, error) {
@@ -172,7 +174,7 @@ func (a *admission) decide(ctx context.Context, account string, stored bundle.St
 	case purges:
 		return granted, granted.Follows(a.policy, run)
 	case run != nil:
-		return granted, granted.About(run)
+		return granted, granted.About(a.policy, run)
 	}
 	return granted, nil
 }

@@ -35,8 +35,8 @@ type guard struct {
 type heldGrant struct {
 	mu    sync.Mutex
 	grant *grant.Grant
-	// open is when its workflow was last seen to be, and closed when that has ended.
-	open, closed time.Time
+	// read is when it was last asked for, open when its workflow was last seen to be, and closed when that has ended.
+	read, open, closed time.Time
 }
 
 func newGuard(a *activities) (*guard, error) {
@@ -92,15 +92,16 @@ func ordersMatter(input any) bool {
 // living returns a grant that still serves the activity's workflow.
 func (g *guard) living(ctx context.Context, claim grant.Claim, afresh bool) (_ *grant.Grant, err error) {
 	item, _ := g.held.GetOrSet(claim.Grant, &heldGrant{})
-	held := item.Value()
+	held, asked := item.Value(), time.Now()
 	held.mu.Lock()
 	defer held.mu.Unlock()
-	if held.grant == nil || afresh {
+	if held.grant == nil || afresh && held.read.Before(asked) { // Those that have queued for one read share the next.
+		now := time.Now()
 		read, err := g.readGrant(ctx, claim.Grant)
 		if err != nil {
 			return nil, err
 		}
-		held.grant = read
+		held.grant, held.read = read, now
 	}
 	if held.grant == nil {
 		return nil, grant.ErrNone

@@ -125,7 +125,7 @@ func TestTwoTenantsShareWorkersAndCannotReachEachOther(t *testing.T) {
 	t.Parallel()
 	g := newGuarded(t, temporal, "",
 		"shop, may: [deploy, operate], stacks: [shop], as: {serviceAccount: $NS-shop/deployer}",
-		"bank, may: [deploy], as: {serviceAccount: $NS-bank/deployer}")
+		"bank, may: [deploy, operate], as: {serviceAccount: $NS-bank/deployer}")
 	stack := func(name, namespace, more string) {
 		g.Write("helmflow.yaml", fmt.Sprintf("apiVersion: helmflow/v1\nname: %s\nreleases: [{name: app, namespace: %s-%s, chart: ./app%s}]",
 			name, g.Namespace, namespace, more))
@@ -151,7 +151,13 @@ func TestTwoTenantsShareWorkersAndCannotReachEachOther(t *testing.T) {
 	g.as("shop").Run("rollback", bank+"/app").Exits(1).Says("no access")
 	stack("shop", "bank", ", takeOwnership: true")
 	g.as("shop").Run("plan").Exits(1).Says("forbidden")
-	stack("shop", "shop", "")
+	require.Equal(t, before, g.releaseWrites())
+	stack("shop", "shop", ", set: [outcome=hold]")
+	open := g.as("shop").Start("deploy")
+	g.as("bank").Run("remediate", open.RunID(), "--action", "uninstall").Exits(1).Says("acts as another account")
+	g.job.Must("cancel", open.RunID())
+	open.Wait()
+	before = g.releaseWrites()
 	g.Write("app/templates/peek.yaml", `{apiVersion: v1, kind: ConfigMap, metadata: {name: peek},
   data: {all: {{ lookup "v1" "Secret" "`+bank+`" "key" | toJson | b32enc | quote }} }}`)
 	g.as("shop").Run("plan").Exits(1).Says("forbidden")

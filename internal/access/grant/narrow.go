@@ -15,6 +15,8 @@ import (
 // ErrNone refuses an input that no grant covers.
 var ErrNone = fault.Refusedf("this cluster has a policy, and has admitted no signed request for this: start it with the helmflow command")
 
+var errOtherAccount = fault.Refusedf("the run acts as another account: name its stack under the identity's stacks")
+
 // Claim is an activity's input, which a grant can narrow in place.
 type Claim struct {
 	// Grant names the one that it goes by. It is empty for an input of an unknown kind.
@@ -191,10 +193,13 @@ func (g *Grant) Preview(call protocol.Call) protocol.PreviewInput {
 }
 
 // About has a question put to the input of a run, as that run would.
-func (g *Grant) About(run *Grant) error {
+func (g *Grant) About(p *policy.Policy, run *Grant) error {
 	asked := g.Question.Question
 	if run.Input == nil || asked != protocol.QuestionPlan && asked != protocol.QuestionPreview {
 		return ErrNone
+	}
+	if !p.Reaches(g.Who, run.Account) {
+		return errOtherAccount
 	}
 	g.Bundle, g.Account, g.Question.Besides, g.Question.Redeploy = run.Bundle, run.Account, run.Input.Besides, run.Input.Redeploy
 	g.Run.ID, g.Run.Stack, g.Run.Environment, g.Run.StartedAt = run.Run.ID, run.Run.Stack, run.Run.Environment, run.Started

@@ -1,8 +1,8 @@
 package grant
 
 import (
-	"crypto/ed25519"
 	"cmp"
+	"crypto/ed25519"
 	"slices"
 	"time"
 
@@ -36,6 +36,8 @@ func (g *Grant) With(p *policy.Policy, asked *Grant, signers []policy.Who, now t
 	switch approves := order.Name == api.SignalApprove; {
 	case g.Input == nil || len(g.OrderKey) != ed25519.SeedSize:
 		return nil, order.Order, fault.Refusedf("the order is for no run")
+	case !p.Reaches(asked.Who, g.Account):
+		return nil, order.Order, errOtherAccount
 	case len(g.Orders) >= maxOrders:
 		return nil, order.Order, fault.Refusedf("the run has had %d orders, and takes no more: start it again", maxOrders)
 	case approves && g.demanded(p) > 0 && slices.ContainsFunc(signers, g.Who.Is):

@@ -84,11 +84,10 @@ func (w Who) Is(other Who) bool {
 
 // Refusal says why somebody lacks a right on all of some stacks. It is empty if they have it.
 func (p *Policy) Refusal(who Who, right Right, stacks []string) string {
-	at := slices.IndexFunc(p.Identities, func(i Identity) bool { return i.Who(who.Actor) == who })
-	if at < 0 {
+	identity, found := p.find(who)
+	if !found {
 		return who.Name + " is no longer in the policy, or has changed there"
 	}
-	identity := p.Identities[at]
 	if !slices.Contains(identity.May, right) && (right != Read || len(identity.May) == 0) {
 		return fmt.Sprintf("%s lacks the right %s", who.Name, right)
 	}
@@ -104,6 +103,21 @@ func (p *Policy) Refusal(who Who, right Right, stacks []string) string {
 		}
 	}
 	return ""
+}
+
+func (p *Policy) find(who Who) (Identity, bool) {
+	at := slices.IndexFunc(p.Identities, func(i Identity) bool { return i.Who(who.Actor) == who })
+	if at < 0 {
+		return Identity{}, false
+	}
+	return p.Identities[at], true
+}
+
+// Reaches reports whether somebody may have to do with a run that acts as an account. An identity that only its own
+// account confines has nothing to do with another's.
+func (p *Policy) Reaches(who Who, account string) bool {
+	identity, found := p.find(who)
+	return found && (identity.As == "" || identity.As == account || identity.Stacks != nil)
 }
 
 // Approvers returns how many people must approve a change of some stacks.
