@@ -100,6 +100,30 @@ func TestTheNextRunDeletesWhatAKilledOneHasLeft(t *testing.T) {
 	s.wantHistories("db", upgraded, upgraded, "")
 }
 
+func TestWhatWaitsStaysIfItIsUsedAgainOrMadeAnew(t *testing.T) {
+	s := newShop(t)
+	s.Write("app/templates/store.yaml", `{apiVersion: apps/v1, kind: Deployment, metadata: {name: store}, spec: {
+  selector: {matchLabels: {a: store}}, template: {metadata: {labels: {a: store}}, spec: {containers: [{name: a, image: a}],
+  volumes: [{{ if .Values.claim }}{name: d, persistentVolumeClaim: {claimName: db-data}},
+    {name: s, secret: {secretName: used}}{{ end }}]}}}}
+{{ if .Values.claim }}{{ range list "used" "anew" "unused" }}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: {{ . }}, labels: {dropped: "yes"}}}
+{{ end }}{{ end }}`)
+	s.asks(undoes+", "+twoWaves, "name: db, set: [claim=true]")
+	s.deploy().Exits(0)
+	claim := s.claimOn("eu", "db")
+	s.asks(undoes+", "+twoWaves, "name: db")
+	deploy := s.deployUpTo("us")
+	s.Kubectl("rollout", "undo", "deployment/store")
+	s.Write("anew.yaml", s.Kubectl("get", "secret", "anew", "-o", "yaml"))
+	s.Kubectl("replace", "--force", "-f", "anew.yaml")
+	s.answer("us", healthy)
+	deploy.Wait().Exits(0).Says("Secret/used stays: it is used by Deployment", "Secret/anew stays: somebody has made it anew")
+	require.Equal(t, claim, s.claimOn("eu", "db"))
+	require.Equal(t, "anew used", s.Kubectl("get", "secrets", "-l", "dropped", "-o", "jsonpath={.items[*].metadata.name}"))
+}
+
 func TestARunThatOnlyUninstallsIsSoaked(t *testing.T) {
 	s := newShop(t)
 	s.asks(undoes+", "+oneWave, "name: db, set: [claim=true]")
@@ -252,24 +276,29 @@ metadata: {name: password}
 
 func TestWhatAControllerHasFilledInOutlastsAnUndoing(t *testing.T) {
 	s := newShop(t)
-	s.Write("app/templates/token.yaml", `{{ if .Values.token }}{apiVersion: v1, kind: Secret, metadata: {name: token}, data: {key: ""}}{{ end }}`)
-	key := func() string { return s.Kubectl("get", "secret", "token", "-o", "jsonpath={.data.key}") }
+	s.Write("app/templates/token.yaml", `{{ if .Values.token }}{apiVersion: v1, kind: Secret, metadata: {name: token}, data: {key: ""}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: token}}{{ end }}`)
+	key := func() string {
+		return s.Kubectl("get", "secret/token", "configmap/token", "-o", "jsonpath={.items[*].data.key}")
+	}
 	s.asks(undoes+", "+oneWave, "name: api")
 	s.deploy().Exits(0)
 
 	s.asks(undoes+", "+oneWave, "name: api, set: [token=true]")
 	adding := s.deployUpTo("eu")
 	s.Kubectl("patch", "secret", "token", "--field-manager", "key-controller", "-p", `{"data": {"key": "b25seQ=="}}`)
+	s.Kubectl("patch", "configmap", "token", "--field-manager", "key-controller", "-p", `{"data": {"key": "only"}}`)
 	s.answer("eu", broken)
 	adding.Wait().Exits(1)
-	require.Equal(t, "b25seQ==", key())
+	require.Equal(t, "b25seQ== only", key())
 	s.answer("eu", healthy)
 	s.deploy("--redeploy").Exits(0)
 
 	s.asks(undoes+", "+oneWave, "name: api, set: [message=bad]")
 	s.answer("eu", broken)
 	s.deploy().Exits(1)
-	require.Equal(t, "b25seQ==", key())
+	require.Equal(t, "b25seQ== only", key())
 }
 
 func TestAnUpgradeThatChangesNothingCommitsNothing(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,7 +29,9 @@ type search struct {
 	Judge
 	// fates has those of the objects that are judged along with the holder.
 	fates map[types.UID]Fate
-	api   *kube.API
+	// workloads has the live ones that have been read, by namespace.
+	workloads map[string][]*unstructured.Unstructured
+	api       *kube.API
 }
 
 // found is an object inside a holder.
@@ -133,7 +136,7 @@ func (s *search) goes(ctx context.Context, f found, depth int) (bool, error) {
 }
 
 // rollsOn reports whether a pod's owner is one of the release's workloads. Such a pod
-// is on its way out, or else the manifest would have shown that the claim is needed.
+// is on its way out, or else its manifest or its live template would show that the claim is needed.
 // A Deployment hands its annotations on to its ReplicaSets.
 func (s *search) rollsOn(owner found) bool {
 	afterApply := s.fates != nil

@@ -51,6 +51,8 @@ type Item struct {
 	Verdict Verdict
 	// Left is as in apply.Earlier.
 	Left bool
+	// WaitsAs is the UID with which it waits for its deletion, if it does and that is known.
+	WaitsAs types.UID
 }
 
 // Items returns the items for objects of earlier revisions.
@@ -92,15 +94,16 @@ func (j Judge) All(ctx context.Context, items []Item, written []*unstructured.Un
 		stays[object.GetUID()] = object.GetUID() != ""
 	}
 	items = slices.DeleteFunc(items, func(item Item) bool { return item.Live == nil || stays[item.Live.GetUID()] })
+	dependent := slices.Concat(mountable, holders)
 	slices.SortStableFunc(items, func(a, b Item) int {
-		return cmp.Compare(slices.Index(holders, a.Key().GroupKind), slices.Index(holders, b.Key().GroupKind))
+		return cmp.Compare(slices.Index(dependent, a.Key().GroupKind), slices.Index(dependent, b.Key().GroupKind))
 	})
-	fates := map[types.UID]Fate{}
+	s := &search{Judge: j, fates: map[types.UID]Fate{}, workloads: map[string][]*unstructured.Unstructured{}}
 	for i := range items {
-		if err := j.judge(ctx, &items[i], fates); err != nil {
+		if err := j.judge(ctx, &items[i], s); err != nil {
 			return nil, err
 		}
-		fates[items[i].Live.GetUID()] = items[i].Verdict.Fate
+		s.fates[items[i].Live.GetUID()] = items[i].Verdict.Fate
 	}
 	slices.SortStableFunc(items, func(a, b Item) int {
 		return cmp.Or(cmp.Compare(uninstallRank(a), uninstallRank(b)), cmp.Compare(a.GetKind(), b.GetKind()))
@@ -110,15 +113,15 @@ func (j Judge) All(ctx context.Context, items []Item, written []*unstructured.Un
 
 // One judges an item whose live state is known.
 func (j Judge) One(ctx context.Context, item Item) (Item, error) {
-	err := j.judge(ctx, &item, nil)
+	err := j.judge(ctx, &item, &search{Judge: j})
 	return item, err
 }
 
-// judge looks inside a holder only if nothing else keeps it. fates has those of the items before it.
-func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) (err error) {
+// judge looks inside a holder only if nothing else keeps it. The search has the fates of the items before it.
+func (j Judge) judge(ctx context.Context, item *Item, s *search) (err error) {
 	c := &item.Case
 	c.Kind, c.Keep = item.Key().GroupKind, c.Keep || apply.Keeps(item.Live)
-	c.Filled = item.Is(kube.SecretKind) && filledIn(item.Live)
+	c.Filled = filledIn(*item)
 	c.Owner, c.OwnerName = j.ownerOf(*item)
 	c.Needed, c.Written = j.needs(*item), apply.WrittenByHelm(item.Live)
 	c.Hook.Found = item.Live.GetAnnotations()[apply.HookAdopted] != ""
@@ -131,10 +134,23 @@ func (j Judge) judge(ctx context.Context, item *Item, fates map[types.UID]Fate) 
 			c.Heir = Heir{}
 		}
 	}
-	if item.Verdict = Rule(*c); item.Verdict.Fate != Delete || !Holder(c.Kind) || item.Live.GetDeletionTimestamp() != nil {
+	if item.Verdict = Rule(*c); item.Verdict.Fate != Delete || item.Live.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	refusal, err := kube.Try(ctx, func() (err error) { c.Holds, err = (&search{Judge: j, fates: fates}).holds(ctx, *item); return err })
+	if item.WaitsAs != "" && item.WaitsAs != item.Live.GetUID() {
+		item.Verdict = keep("somebody has made it anew since it was dropped")
+		return nil
+	}
+	refusal, err := kube.Try(ctx, func() (err error) {
+		if Holder(c.Kind) {
+			c.Holds, err = s.holds(ctx, *item)
+		}
+		// While it has waited, a workload may have come to use it, whatever the manifests say.
+		if waits := item.Left || item.WaitsAs != ""; waits && c.Holds == nil && err == nil && item.Is(mountable...) {
+			c.Holds, err = s.usedBy(ctx, *item)
+		}
+		return err
+	})
 	if refusal != nil {
 		c.Holds = &Ground{fmt.Sprintf("what it holds cannot be looked up: %v", refusal)}
 	}

@@ -59,11 +59,11 @@ func (j Judge) Last(ctx context.Context, items []Item, undoes bool) (now, last [
 		}
 	}
 	withData = withData || len(last) > 0
-	secret := func(item Item) bool {
-		return item.Verdict.Fate == Delete && item.Is(kube.SecretKind) && (!undoes || withData || filledIn(item.Live))
+	onlyCopy := func(item Item) bool {
+		return item.Verdict.Fate == Delete && (item.Is(kube.SecretKind) && (!undoes || withData) || filledIn(item))
 	}
-	last = append(last, slices.DeleteFunc(slices.Clone(now), func(item Item) bool { return !secret(item) })...)
-	now = slices.DeleteFunc(now, secret)
+	last = append(last, slices.DeleteFunc(slices.Clone(now), func(item Item) bool { return !onlyCopy(item) })...)
+	now = slices.DeleteFunc(now, onlyCopy)
 	return now, last, nil
 }
 
@@ -80,7 +80,7 @@ func (j Judge) Precious(ctx context.Context, o kube.Object, live *unstructured.U
 		return keptByPolicy, nil
 	case Finalized(item):
 		return "its operator acts on its deletion", nil
-	case o.Is(kube.SecretKind) && filledIn(live):
+	case filledIn(item):
 		return "somebody has filled it in", nil
 	case o.Is(kube.SecretKind):
 		return "", nil
@@ -92,17 +92,22 @@ func (j Judge) Precious(ctx context.Context, o kube.Object, live *unstructured.U
 	return "", err
 }
 
-// SpareFilled keeps those of some judged items that are Secrets which somebody has filled in.
+// SpareFilled keeps those of some judged items that somebody has filled in.
 func SpareFilled(items []Item) {
 	for i, item := range items {
-		if item.Verdict.Fate == Delete && item.Is(kube.SecretKind) && filledIn(item.Live) {
+		if item.Verdict.Fate == Delete && filledIn(item) {
 			items[i].Verdict = spare("somebody has filled it in")
 		}
 	}
 }
 
-func filledIn(secret *unstructured.Unstructured) bool {
-	return slices.ContainsFunc(kube.Managers(secret, "data"), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager })
+// filledIn reports whether an item is a Secret or a ConfigMap in which somebody else has set a value.
+func filledIn(item Item) bool {
+	if !item.Is(kube.SecretKind, kube.ConfigMapKind) {
+		return false
+	}
+	writers := slices.Concat(kube.Managers(item.Live, "data"), kube.Managers(item.Live, "binaryData"))
+	return slices.ContainsFunc(writers, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager })
 }
 
 // findOwners notes the objects whose deletion would take one of a namespace's claims along, and if asked one of its Secrets.

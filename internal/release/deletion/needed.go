@@ -18,6 +18,11 @@ func (j Judge) needs(item Item) *Ground {
 	if key.GroupKind == kube.NamespaceKind && (key.Name == j.Release.Namespace || key.Name == j.RecordNamespace) {
 		return &Ground{"it holds the release itself"}
 	}
+	if waits := item.Is(kube.SecretKind) || item.Case.Filled; waits && item.Case.Occasion == Dropped && item.Case.Applied {
+		if at := slices.IndexFunc(j.Stays, func(o kube.Object) bool { return templateUses(o, key) }); at >= 0 {
+			return &Ground{"the release's " + j.Stays[at].String() + " needs it"}
+		}
+	}
 	if !Holder(key.GroupKind) {
 		return nil
 	}

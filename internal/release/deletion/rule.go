@@ -49,7 +49,7 @@ type Case struct {
 	OwnerName string
 	// Keep says that it has helm.sh/resource-policy: keep, and Policy that its manifest has that annotation with any value.
 	Keep, Policy bool
-	// Filled says that it is a Secret which somebody has filled in.
+	// Filled says that it is a Secret or a ConfigMap which somebody has filled in.
 	Filled bool
 	// Applied says that a revision is known to have written it.
 	Applied bool

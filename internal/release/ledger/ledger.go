@@ -121,7 +121,7 @@ type Object struct {
 	Name       string `json:"name"`
 	// Kept says that it stays for good. It is listed so that a revision which brings it back knows it.
 	Kept bool `json:"kept,omitempty"`
-	// UID is that of a StatefulSet's claim.
+	// UID is that of a StatefulSet's claim, or of what waits for its deletion.
 	UID string `json:"uid,omitempty"`
 	// Offered names the release that it stays for. It then waits for no deletion.
 	Offered string `json:"for,omitempty"`

@@ -103,6 +103,7 @@ func (l keeper) leave(ctx context.Context, judge deletion.Judge, judged, last []
 			}
 			switch left := name(item, false); {
 			case item.Case.Heir.Unsure: // It waits, and is judged again.
+				left.UID = string(cmp.Or(item.WaitsAs, item.Live.GetUID()))
 				books.Left = append(books.Left, left)
 			case item.Case.Heir.Release != "" && item.Case.Owner != deletion.AnotherRelease:
 				left.Offered, left.Finalized = item.Case.Heir.Release, false
@@ -110,7 +111,9 @@ func (l keeper) leave(ctx context.Context, judge deletion.Judge, judged, last []
 			}
 		}
 		for _, item := range last {
-			books.Left = append(books.Left, name(item, false))
+			left := name(item, false)
+			left.UID = string(item.Live.GetUID())
+			books.Left = append(books.Left, left)
 		}
 		return nil
 	})

@@ -7,6 +7,7 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 	"helm.sh/helm/v3/pkg/releaseutil"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
 	"github.com/helmflow/helmflow/api"
@@ -66,9 +67,28 @@ func (v *View) Dropped(ctx context.Context, body *record.Body, shipped []string,
 	if err != nil {
 		return judge, nil, err
 	}
-	items, err := judge.All(ctx, deletion.Items(deletion.Dropped, objects), written)
-	deletion.Warn(ctx, items...)
+	items, err := v.judgeAll(ctx, judge, deletion.Items(deletion.Dropped, objects), written)
 	return judge, items, err
+}
+
+// judgeAll judges items with what the ledger knows of those that wait, and warns of those that stay.
+func (v *View) judgeAll(
+	ctx context.Context, judge deletion.Judge, items []deletion.Item, written []*unstructured.Unstructured,
+) ([]deletion.Item, error) {
+	stored, err := v.Ledgers.Ledger(ctx)
+	if err != nil {
+		return nil, err
+	}
+	waiting := map[kube.Key]types.UID{}
+	for _, o := range stored.Left {
+		waiting[kube.Object{Unstructured: kube.Stub(o.APIVersion, o.Kind, o.Namespace, o.Name)}.Key()] = types.UID(o.UID)
+	}
+	for i, item := range items {
+		items[i].WaitsAs = waiting[item.Key()]
+	}
+	items, err = judge.All(ctx, items, written)
+	deletion.Warn(ctx, items...)
+	return items, err
 }
 
 // Leftovers judges what waits for the commit of a release's newest record.
@@ -128,8 +148,7 @@ func (v *View) Uninstalls(ctx context.Context, body *record.Body, history record
 		}
 	}
 	judge.Stays = nil
-	items, err = judge.All(ctx, items, nil)
-	deletion.Warn(ctx, items...)
+	items, err = v.judgeAll(ctx, judge, items, nil)
 	return judge, items, err
 }
 
