@@ -108,6 +108,31 @@ func TestRecordsThatAreRestoredFromABackupCommitNothing(t *testing.T) {
 	require.Equal(t, Undoing{Keeps: 1, Last: 2}, k.Undoing(protocol.Scope{Run: me.Run, Open: true}, me))
 }
 
+func TestRestoredRecordsAreKnownWithoutTheirMarks(t *testing.T) {
+	me, later := provisional("me"), now.Add(time.Hour)
+	for name, c := range map[string]struct {
+		// wiped has the time at which Helm has last written each record, if it has.
+		wiped [2]time.Time
+		same  bool
+	}{
+		"the newest was tested":               {[2]time.Time{1: now}, true},
+		"it was tested after the restore":     {[2]time.Time{now, later}, true},
+		"each was tested":                     {[2]time.Time{now, now}, true},
+		"Helm has made other revisions since": {[2]time.Time{later, later}, false},
+	} {
+		k := installed().deploy(provisional("killed"), "v2")
+		for i, written := range c.wiped {
+			head := &k.history[i]
+			head.Meta.UID, head.Meta.CreationTimestamp.Time = head.Meta.UID+"-restored", later
+			if !written.IsZero() {
+				head.Mark, head.Meta.Labels = nil, map[string]string{"modifiedAt": fmt.Sprint(written.Unix())}
+			}
+		}
+		k.Sync(k.history, me)
+		require.Equal(t, c.same, k.HasOpen(), name)
+	}
+}
+
 func TestNothingIsDueForDeletionBeforeTheCommitOrAfterAnUndoing(t *testing.T) {
 	me := provisional("me")
 	dropped := func() *kept {

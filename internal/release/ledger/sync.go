@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -15,6 +16,9 @@ import (
 
 // What one entry keeps of the variables, so that a ledger has room for many.
 const maxVars, maxVar = 20, 100
+
+// clockSkew is how far the clock of whoever writes a record may be from the apiserver's.
+const clockSkew = time.Minute
 
 // Sync brings the entries up to a release's records, which must have been read after the ledger. Every entry comes
 // about in this way: so nothing is lost if a run dies, other tools' work is on record, and a release that is older
@@ -40,17 +44,19 @@ func (l *Ledger) Sync(history record.History, me Party) {
 	l.Untidy = history.Untidy()
 }
 
-// noteRestored follows records that have been made anew, as from a backup. A mark's run shows that one is the same.
+// noteRestored follows records that have been made anew, as from a backup. One that is the same vouches for all before it.
+// A superseded one also does for the next, if that has lost its mark: had Helm made that one since, it would have rewritten both.
 func (l *Ledger) noteRestored(history record.History) {
 	restored := false
-	for _, head := range slices.Backward(history) {
+	for i, head := range slices.Backward(history) {
 		at := positionOf(l.Entries, head.Revision)
 		if at < 0 || l.find(head) != nil {
 			continue
 		}
-		was, mark := l.Entries[at], head.MarkOrEmpty()
+		was := l.Entries[at]
+		follows := i > 0 && head.MarkOrEmpty().Run == "" && history[i-1].Status == release.StatusSuperseded && l.isCopy(history[i-1])
 		gone := l.Last().uninstalls() && history.Newest().MarkOrEmpty().Verb != protocol.VerbUninstall
-		if restored = restored || !gone && was.By(mark.Run) && was.Digest == mark.Digest; !restored {
+		if restored = restored || !gone && (follows || l.isCopy(head)); !restored {
 			continue
 		}
 		for i, e := range l.Entries {
@@ -59,6 +65,22 @@ func (l *Ledger) noteRestored(history record.History) {
 			}
 		}
 	}
+}
+
+// isCopy reports whether a record is an entry's under another UID. Its mark's run shows that. Without one, its label
+// does, if it was last written since the entry began, and well before it was created.
+func (l *Ledger) isCopy(head record.Head) bool {
+	at := positionOf(l.Entries, head.Revision)
+	if at < 0 || l.find(head) != nil {
+		return false
+	}
+	was, mark := l.Entries[at], head.MarkOrEmpty()
+	if mark.Run != "" {
+		return was.By(mark.Run) && was.Digest == mark.Digest
+	}
+	seconds, err := strconv.ParseInt(head.Meta.Labels["modifiedAt"], 10, 64)
+	written := time.Unix(seconds, 0)
+	return err == nil && written.After(was.At.Add(-clockSkew)) && written.Before(head.Meta.CreationTimestamp.Add(-clockSkew))
 }
 
 // entryOf returns all that a record's metadata says.
