@@ -1,11 +1,14 @@
 package view
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
 	"strings"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
@@ -108,14 +111,58 @@ func (s *Secrets) masker(spec api.Release) *redact.Masker {
 	return s.built
 }
 
-// Sensitive returns a masker of only what came from a secret source, for diffs,
-// which exist to show the other values. It also knows the foreign secrets, even those that are found later.
+// Sensitive returns a masker of only what came from a secret source, for output
+// that exists to show the other values. It also knows the foreign secrets, even those that are found later.
 func (s *Secrets) Sensitive() *redact.Masker {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	masker := &redact.Masker{Also: &s.foreign}
 	s.addFetched(masker, func(layer api.Values) bool { return layer.Sensitive })
 	return masker
+}
+
+// ForDiffs is Sensitive with the Secrets of all revisions that have been read or rendered, as other objects may repeat their values.
+func (s *Secrets) ForDiffs() *redact.Masker {
+	masker := s.Sensitive()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, body := range s.records {
+		for _, object := range objectsIn(body, func(document string) bool { return strings.Contains(document, "Secret") }) {
+			if object.GetKind() == "Secret" {
+				masker.Object(object)
+			}
+		}
+	}
+	return masker
+}
+
+// MaskLookedUp reads the live Secrets that LookedUp has named. Where the names are not known, it reads those of the
+// release's namespace. What may not be read is left out.
+func (v *View) MaskLookedUp(ctx context.Context, names []string) error {
+	return kube.Each(len(names), func(i int) error {
+		namespace, name, named := strings.Cut(names[i], "/")
+		list := &corev1.SecretList{}
+		var err error
+		switch secrets := v.Cluster.Typed.CoreV1().Secrets; {
+		case !named:
+			list, err = secrets(v.Spec.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type!=helm.sh/release.v1"})
+		case !strings.HasPrefix(name, "sh.helm.release."):
+			var secret *corev1.Secret
+			if secret, err = secrets(namespace).Get(ctx, name, metav1.GetOptions{}); err == nil {
+				list.Items = append(list.Items, *secret)
+			}
+		}
+		if err != nil {
+			return ofTheRoad(err)
+		}
+		for _, secret := range list.Items {
+			for _, value := range secret.Data {
+				v.Secrets.foreign.Text(string(value))
+				v.Secrets.foreign.Text(strings.TrimSpace(string(value)))
+			}
+		}
+		return nil
+	})
 }
 
 func (s *Secrets) addFetched(masker *redact.Masker, wanted func(api.Values) bool) {
@@ -140,6 +187,13 @@ func addRecord(masker *redact.Masker, body *record.Body, wanted func(document st
 	_ = json.Unmarshal(body.Config(), &config) // A record may have no values.
 	masker.Tree(config)
 	masker.Passwords(body.Defaults())
+	for _, object := range objectsIn(body, wanted) {
+		masker.Object(object)
+	}
+}
+
+// objectsIn returns the objects in those documents of a revision's manifest and hooks that are wanted.
+func objectsIn(body *record.Body, wanted func(document string) bool) (all []*unstructured.Unstructured) {
 	documents := strings.Split(body.Manifest, "\n---\n")
 	for _, hook := range body.Hooks {
 		documents = append(documents, hook.Manifest)
@@ -149,8 +203,7 @@ func addRecord(masker *redact.Masker, body *record.Body, wanted func(document st
 			continue
 		}
 		objects, _ := kube.Parse(document) // What does not parse is never sent, and so never quoted.
-		for _, object := range objects {
-			masker.Object(object)
-		}
+		all = append(all, objects...)
 	}
+	return all
 }
