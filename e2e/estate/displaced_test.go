@@ -83,9 +83,94 @@ func TestARevertGivesBackWhatAnUndoingWould(t *testing.T) {
 			s.deploy().Exits(1)
 			s.asks(oneWave, "name: db, set: [claim=true, message=onwards]")
 			s.deploy().Exits(0)
-			require.Equal(t, "bmV3", s.password(), "other input may build on the new password")
+			require.Equal(t, "bmV3", s.password(), "other input may build on what has replaced the chart's own password")
 		})
 	}
+}
+
+func TestAnyInputFindsARotatedPasswordThatWasWrittenOver(t *testing.T) {
+	for name, template := range map[string]string{"by name": keptPassword, "in a list": listedPassword} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			s.Write("app/templates/password.yaml", template)
+			asks := func(values string) { s.asks(undoes+", "+oneWave, "name: db, set: [claim=true, "+values+"]") }
+			asks("message=good")
+			s.deploy().Exits(0)
+			s.rotate(rotated)
+			asks("password=bmV3")
+			s.deployUpTo("eu").Kill()
+			s.Helm("test", "db")
+			s.deployUpTo("eu").Kill()
+			s.WantHistory("db", upgraded)
+
+			if template == listedPassword {
+				s.Kubectl("delete", "secret", "db")
+			}
+			asks("message=other")
+			deploy := s.deployUpTo("eu")
+			require.Equal(t, rotated, s.password())
+			s.answer("eu", broken)
+			deploy.Wait().Exits(1)
+			asks("password=b3RoZXI=")
+			s.deployUpTo("eu").Kill()
+			s.Kubectl("delete", "secret", "db")
+			asks("message=mended")
+			s.answer("eu", healthy)
+			s.deploy().Exits(0)
+			require.Equal(t, rotated, s.password(), "it is still somebody else's after an undoing")
+		})
+	}
+}
+
+func TestAnUndoingKeepsOthersKeysWhereObjectsAreWrittenWhole(t *testing.T) {
+	for _, how := range []string{"forceReplace: true", "helmVersion: 3", "helmVersion: 4, forceConflicts: true"} {
+		t.Run(how, func(t *testing.T) {
+			s := newShop(t)
+			template := keptPassword + "\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: keys}, data: {a: {{ .Values.message }} }}"
+			s.Write("app/templates/password.yaml", template)
+			s.asks(undoes+", "+oneWave, "name: db, set: [claim=true], "+how)
+			s.deploy().Exits(0)
+			s.rotate(rotated)
+			s.Kubectl("patch", "secret/db", "configmap/keys", "-p", `{"data": {"token": "dG9r"}}`)
+			if how != "forceReplace: true" {
+				s.Write("app/templates/password.yaml", strings.ReplaceAll(template, "{apiVersion: v1,", "{apiVersion: v1, immutable: true,"))
+			}
+			s.asks(undoes+", "+oneWave, "name: db, set: [claim=true, password=bmV3, message=bad], "+how)
+			if how == "helmVersion: 3" {
+				s.answer("eu", broken)
+				s.Proxy.Intercept(func(r faultproxy.Request) faultproxy.Fault {
+					if r.Verb == "create" && r.Resource == "secrets" && r.Name == "db" && !r.DryRun {
+						return faultproxy.Unavailable()
+					}
+					return faultproxy.Pass()
+				})
+				deploy := s.startDeploy()
+				s.Eventually("the Secret has gone", func() bool { return s.Kubectl("get", "secret", "db", "--ignore-not-found") == "" })
+				deploy.Kill()
+				s.fail("eu", faultproxy.Pass())
+			}
+			s.answer("eu", broken)
+			s.deploy().Exits(1).Says("rolled-back").NeverSays("stays as it was changed")
+			const fields = "jsonpath={.items[*].data.password} {.items[*].data.token} {.items[*].data.a}{.items[*].immutable}"
+			require.Equal(t, rotated+" dG9r dG9r hello", s.Kubectl("get", "secret/db", "configmap/keys", "-o", fields))
+		})
+	}
+}
+
+func TestNoDiffShowsASecretsValueThatAnotherObjectRepeats(t *testing.T) {
+	s := newShop(t)
+	s.Kubectl("create", "secret", "generic", "theirs", "--from-literal=key=hidden-theirs")
+	s.Write("app/templates/password.yaml", `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {key: {{ .Values.key }} }}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {own: "auth {{ .Values.key }}",
+  theirs: "auth {{ dig "data" "key" "" (lookup "v1" "Secret" .Release.Namespace "theirs") | b64dec }}"}}`)
+	s.asks(oneWave, "name: db, set: [key=hidden-one]")
+	s.deploy().Exits(0)
+	s.asks(oneWave, "name: db, set: [key=hidden-two]")
+	s.Must("plan").Says("own: auth").NeverSays("hidden-")
+	s.deploy().Exits(0)
+	s.Must("rollback", s.Namespace+"/db", "--dry-run").Says("theirs: auth").NeverSays("hidden-")
+	s.Must("history", "eu:"+s.Namespace+"/db", "--diff", "2").Says("theirs: auth").NeverSays("hidden-")
 }
 
 func TestNoCorrectionWritesOverAPasswordThatTheChartMayKeep(t *testing.T) {

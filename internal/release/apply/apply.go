@@ -193,8 +193,11 @@ func (c *Change) Converge(ctx context.Context, o kube.Object, live *unstructured
 	return changed, err
 }
 
+// replaces reports whether a target is written whole. An undoing leaves others' keys in a Secret or a ConfigMap.
+func (c *Change) replaces(o kube.Object) bool { return c.Replace && !c.restores(o) }
+
 func (c *Change) change(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	if c.Replace {
+	if c.replaces(o) {
 		return c.replace(ctx, o, live)
 	}
 	patched, err := c.Update(ctx, o, live)

@@ -25,7 +25,7 @@ type Displaced struct {
 	UID        types.UID `json:"uid"`
 	// Back is the merge patch that puts it back.
 	Back json.RawMessage `json:"back,omitempty"`
-	// Values has those of a Secret that somebody else had set, and Dropped those of the keys that it has lost, in base64.
+	// Values has those of a Secret or a ConfigMap that somebody else had set, and Dropped those of the keys that it has lost, in base64.
 	Values  map[string]string `json:"values,omitempty"`
 	Dropped map[string]string `json:"dropped,omitempty"`
 	// Wrote has what the revision has put in the place of Values. The field managers do not tell: a write
@@ -88,10 +88,11 @@ func wayBack(before, after *unstructured.Unstructured) map[string]any {
 	return back
 }
 
-// displaces finds what a target takes from an object that it adopts, or from a Secret.
+// displaces finds what a target takes from an object that it adopts, from a Secret, or from a ConfigMap that it replaces.
 func (c *Change) displaces(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (Displaced, error) {
 	adopted := slices.Contains(c.Adopted, o.Key().String())
-	if !adopted && !o.Is(kube.SecretKind) {
+	wipes := o.Is(kube.ConfigMapKind) && c.replaces(o)
+	if !adopted && !wipes && !o.Is(kube.SecretKind) && !c.mayRemake(o, live) {
 		return Displaced{}, nil
 	}
 	o, err := c.Release.Stamp(o)
@@ -103,7 +104,7 @@ func (c *Change) displaces(ctx context.Context, o kube.Object, live *unstructure
 		return Displaced{}, err
 	}
 	after := merge.Object(in)
-	if c.Replace {
+	if c.replaces(o) {
 		after = merge.Canonical(in.Target)
 	}
 	var back map[string]any
@@ -130,6 +131,13 @@ func (c *Change) displaces(ctx context.Context, o kube.Object, live *unstructure
 		maps.DeleteFunc(displaced.Wrote, func(key, _ string) bool { _, over := displaced.Values[key]; return !over })
 		displaced.Dropped, _, _ = unstructured.NestedStringMap(live.Object, "data")
 		maps.DeleteFunc(displaced.Dropped, func(key, _ string) bool { return kube.Child(after.Object, "data", key) != nil })
+	}
+	switch changes, _ := difference(live.Object, after.Object); {
+	case wipes:
+		displaced.Values = merge.SetByOthers(live)
+		maps.DeleteFunc(displaced.Values, func(key, _ string) bool { return kube.Child(after.Object, "data", key) != nil })
+	case c.mayRemake(o, live) && len(changes) > 0: // The run may die while the object is gone.
+		displaced.Values, displaced.Wrote = c.othersValues(live, after), nil
 	}
 	return displaced, err
 }

@@ -70,7 +70,7 @@ func (c *Change) input(ctx context.Context, o kube.Object, live *unstructured.Un
 		}
 	}
 	in.Target = merge.WithInjected(in)
-	if c.Undoes && o.Is(kube.SecretKind, kube.ConfigMapKind) {
+	if c.restores(o) {
 		if in.Target, err = c.undone(ctx, o, in); err != nil {
 			return in, err
 		}

@@ -49,9 +49,13 @@ func (c *Change) putBack(ctx context.Context, o kube.Object, tell func(o kube.Ob
 	if before == nil || c.Release.OwnedByAnother(before) {
 		return err
 	}
-	displaced := c.displacedFrom(before)
-	live, err := c.putValuesBack(ctx, o, before, displaced)
-	if err != nil || slices.ContainsFunc(c.Target, func(target kube.Object) bool { return target.Key() == o.Key() }) {
+	displaced, owed := c.DisplacedFrom(before), c.Owed(before)
+	isTarget := slices.ContainsFunc(c.Target, func(target kube.Object) bool { return target.Key() == o.Key() })
+	if isTarget && c.mayRemake(o, before) { // It gets any other value when it is made anew.
+		maps.DeleteFunc(owed, func(key, value string) bool { return kube.Child(before.Object, "data", key) != value })
+	}
+	live, err := c.putValuesBack(ctx, o, before, owed)
+	if err != nil || isTarget {
 		return err
 	}
 	after, err := patch(ctx, c.Cluster, o, live, c.DryRun, func(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
@@ -67,18 +71,18 @@ func (c *Change) putBack(ctx context.Context, o kube.Object, tell func(o kube.Ob
 	return err
 }
 
-// displacedFrom leaves out an object that somebody else has made anew. One that the release has recreated counts.
-func (c *Change) displacedFrom(live *unstructured.Unstructured) []Displaced {
+// DisplacedFrom returns what is saved of an object, unless somebody else has made that anew. One that the release has recreated counts.
+func (c *Change) DisplacedFrom(live *unstructured.Unstructured) []Displaced {
 	return slices.DeleteFunc(slices.Clone(c.Displaced), func(d Displaced) bool {
 		return d.UID != live.GetUID() && (!d.Names(live) || !c.Release.Owns(live))
 	})
 }
 
-// owedValues returns the last that somebody else has given to each key of a Secret, unless somebody has set it since.
-func owedValues(live *unstructured.Unstructured, displaced []Displaced) map[string]string {
+// Owed returns the last value that somebody else has given to each key that was written over, unless somebody has set it since.
+func (c *Change) Owed(live *unstructured.Unstructured) map[string]string {
 	values, wrote := map[string]string{}, map[string]string{}
 	own := func(key, value string) bool { written, has := wrote[key]; return has && written == value }
-	for _, d := range displaced {
+	for _, d := range c.DisplacedFrom(live) {
 		for key, value := range d.Values {
 			if !own(key, value) {
 				values[key] = value
@@ -95,9 +99,8 @@ func owedValues(live *unstructured.Unstructured, displaced []Displaced) map[stri
 }
 
 func (c *Change) putValuesBack(
-	ctx context.Context, o kube.Object, live *unstructured.Unstructured, displaced []Displaced,
+	ctx context.Context, o kube.Object, live *unstructured.Unstructured, values map[string]string,
 ) (*unstructured.Unstructured, error) {
-	values := owedValues(live, displaced)
 	if len(values) == 0 {
 		return live, nil
 	}
@@ -109,7 +112,7 @@ func (c *Change) putValuesBack(
 	if live, err = c.Cluster.Client(o).Patch(ctx, o.GetName(), types.MergePatchType, body, options); err != nil {
 		return nil, redact.Errorf("patch %s: %w", o, err)
 	}
-	return live, nil
+	return c.markAsOthers(ctx, o, live, values)
 }
 
 // asBefore returns a live object as it was before the first of some displacements.
@@ -146,12 +149,17 @@ func keepingRotated(ctx context.Context, o kube.Object, in merge.Input, owed map
 	return target
 }
 
+// restores reports whether a target is a Secret or a ConfigMap of an undoing.
+func (c *Change) restores(o kube.Object) bool {
+	return c.Undoes && o.Is(kube.SecretKind, kube.ConfigMapKind)
+}
+
 // undone returns the target of a Secret or a ConfigMap as an undoing has it. In a dry run, PutBack has not written its values.
 func (c *Change) undone(ctx context.Context, o kube.Object, in merge.Input) (*unstructured.Unstructured, error) {
 	if o.Is(kube.SecretKind) {
-		in.Target = keepingRotated(ctx, o, in, owedValues(in.Live, c.displacedFrom(in.Live)))
+		in.Target = keepingRotated(ctx, o, in, c.Owed(in.Live))
 	} else {
-		in.Target = merge.WithCopied(in)
+		in.Target = merge.WithValues(merge.WithCopied(in), c.Owed(in.Live))
 	}
 	stays, err := c.staysImmutable(ctx, o, in)
 	if stays {

@@ -58,7 +58,10 @@ func (c *Change) recreate(ctx context.Context, o kube.Object, live *unstructured
 	refuse := func(wayOut redact.Text) (*unstructured.Unstructured, error) {
 		return nil, immutableError{fault.Failf(api.ReasonRefused, "%s cannot be changed in place (%s); %s", o, cause, wayOut), byWebhook}
 	}
+	remakes := c.mayRemake(o, live)
 	switch {
+	case remakes:
+		way = Way{Note: "it gets its earlier values back, and keeps those that others have set"}
 	case way.Never != "":
 		return refuse("it is never recreated, as " + way.Never + ": put the field back, or give the object another name")
 	case !c.Recreates:
@@ -75,6 +78,9 @@ func (c *Change) recreate(ctx context.Context, o kube.Object, live *unstructured
 		return c.wanted(ctx, o, false)(live)
 	}
 	warn.Printf(ctx, "%s is recreated (%s)", o, redact.Join("; ", cause, way.Note))
+	if remakes {
+		return c.remake(ctx, o, live)
+	}
 	if err := c.Recreator.Clear(ctx, o, live); err != nil {
 		return nil, err
 	}
@@ -87,6 +93,9 @@ var usedUp = regexp.MustCompile(`already allocated|exceeded quota`)
 // create makes an object. A workload that takes the place of another, which may be nil, goes on with that one's
 // pods. A run may have died in between, so it looks for them whenever it has expected to find the workload.
 func (c *Change) create(ctx context.Context, o kube.Object, replaced *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if c.restores(o) {
+		return c.createWith(ctx, o, c.Owed(o.Unstructured))
+	}
 	if c.DryRun || c.Recreator == nil || c.absent[o.Key()] && replaced == nil {
 		return c.writer().Create(ctx, o)
 	}

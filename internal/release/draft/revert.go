@@ -17,31 +17,79 @@ import (
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/apply"
+	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // secretsPath matches that of one Secret, and those of a namespace's and of all.
-var secretsPath = regexp.MustCompile(`^/api/v1/(namespaces/[^/]+/)?secrets(/|$)`)
+var secretsPath = regexp.MustCompile(`^/api/v1/(?:namespaces/([^/]+)/)?secrets(?:/([^/]*))?$`)
 
-// reverting answers lookups of Secrets so that a revert finds the password that goes with the data. A Secret has
-// the keys that it has lost since the release's last success. For the input of that success, it also has the values
-// that an undoing would give it: any other input may build on what has followed.
+// reverting answers lookups of Secrets so that a revert finds the password that goes with the data. A Secret, even one
+// that has gone, has the keys that it has lost since the release's last success, and others' values that were written
+// over since. For the input of that success it also has the chart's own: any other input may build on what has followed.
 type reverting struct {
 	*Drafter
-	// undoing returns nil for any other input.
-	undoing func() (*apply.Change, error)
+	// saved returns nil if lookups are to find only what the cluster has.
+	saved func() (*savedValues, error)
+}
+
+// savedValues is what lookups find besides.
+type savedValues struct {
+	// Change has what has been displaced, and no target.
+	*apply.Change
+	// undoing leads back to the last success. It is nil for any other input.
+	undoing *apply.Change
+	// secrets are those of which something is to be found, as the release has last had them.
+	secrets []*unstructured.Unstructured
 }
 
 func (d *Drafter) reverting(ctx context.Context, in *Input, history record.History) reverting {
-	return reverting{d, sync.OnceValues(func() (*apply.Change, error) { return d.undoingFor(ctx, in, history) })}
+	return reverting{d, sync.OnceValues(func() (*savedValues, error) { return d.savedFor(ctx, in, history) })}
 }
 
-func (d *Drafter) undoingFor(ctx context.Context, in *Input, history record.History) (*apply.Change, error) {
+func (d *Drafter) savedFor(ctx context.Context, in *Input, history record.History) (*savedValues, error) {
 	books, err := d.Ledger(ctx, history)
 	if err != nil {
 		return nil, err
 	}
+	saved := &savedValues{}
+	if saved.Change, err = d.WayBack(ctx, history, 0); err != nil {
+		return nil, err
+	}
+	saved.undoing, err = d.undoingFor(ctx, in, history, books)
+	if err != nil || len(saved.Displaced) == 0 && saved.undoing == nil {
+		return nil, err
+	}
+	// A retried job must find the release as it has left it, or it would not be unchanged.
+	retries := history.Newest().Deployed() && record.SameInput(books.Last().Digest, in.Digest)
+	for i := range saved.Displaced {
+		if retries || saved.Displaced[i].Revision <= books.Base() {
+			saved.Displaced[i].Values = nil
+		}
+	}
+	earlier, err := d.Earlier(ctx, history, false)
+	if err != nil {
+		return nil, err
+	}
+	for _, last := range (&apply.Change{Earlier: earlier}).Dropped() {
+		holds := func(d apply.Displaced) bool { return d.Names(last.Unstructured) && len(d.Values)+len(d.Dropped) > 0 }
+		if !last.Is(kube.SecretKind) || !slices.ContainsFunc(saved.Displaced, holds) && saved.targetOf(last.Unstructured) < 0 {
+			continue
+		}
+		stamped, err := saved.Release.Stamp(last.Object)
+		if err != nil {
+			return nil, err
+		}
+		secret := merge.WithValues(stamped.Unstructured, nil)
+		delete(secret.Object, "immutable")
+		saved.secrets = append(saved.secrets, secret)
+	}
+	return saved, nil
+}
+
+func (d *Drafter) undoingFor(ctx context.Context, in *Input, history record.History, books *ledger.Ledger) (*apply.Change, error) {
 	base, revertible := books.Revertible()
 	head, found := history.Find(base.Revision)
 	if !revertible || !found {
@@ -78,19 +126,16 @@ func (in *Input) resembles(body *record.Body) bool {
 }
 
 func (r reverting) RoundTrip(request *http.Request) (*http.Response, error) {
-	if !secretsPath.MatchString(request.URL.Path) {
+	path := secretsPath.FindStringSubmatch(request.URL.Path)
+	if path == nil {
 		return r.Cluster.RoundTrip(request)
 	}
-	displaced, err := r.DisplacedAfter(request.Context(), 0)
-	if err != nil {
-		return nil, err
-	}
-	undoing, err := r.undoing()
+	saved, err := r.saved()
 	if err != nil {
 		return nil, err
 	}
 	response, err := r.Cluster.RoundTrip(request)
-	if err != nil || response.StatusCode != http.StatusOK || len(displaced) == 0 && undoing == nil {
+	if err != nil || saved == nil || response.StatusCode != http.StatusOK && response.StatusCode != http.StatusNotFound {
 		return response, err
 	}
 	body, err := io.ReadAll(response.Body)
@@ -99,13 +144,15 @@ func (r reverting) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	var reply unstructured.Unstructured
 	if reply.UnmarshalJSON(body) == nil {
+		if saved.addGone(&reply, path[1], path[2]) {
+			response.StatusCode = http.StatusOK
+		}
 		items, _ := reply.Object["items"].([]any)
 		for _, item := range append(items, reply.Object) {
 			secret, _ := item.(map[string]any)
-			if err := r.addUndone(request.Context(), secret, undoing); err != nil {
+			if err := r.addValues(request.Context(), &unstructured.Unstructured{Object: secret}, saved); err != nil {
 				return nil, err
 			}
-			addDropped(secret, displaced)
 		}
 		body, err = reply.MarshalJSON()
 	}
@@ -113,36 +160,63 @@ func (r reverting) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-func (r reverting) addUndone(ctx context.Context, secret map[string]any, undoing *apply.Change) error {
-	live := &unstructured.Unstructured{Object: secret}
-	if undoing == nil || !undoing.Release.Owns(live) {
+// addGone adds the Secrets that have gone to the reply for a namespace and a name, which may be empty.
+// It reports whether the reply is no longer that there is none.
+func (s *savedValues) addGone(reply *unstructured.Unstructured, namespace, name string) bool {
+	absent := reply.GetKind() == "Status" && kube.Child(reply.Object, "details", "name") == name
+	for _, last := range s.secrets {
+		items, _ := reply.Object["items"].([]any)
+		listed := slices.ContainsFunc(items, func(item any) bool {
+			return kube.Child(item, "metadata", "namespace") == last.GetNamespace() && kube.Child(item, "metadata", "name") == last.GetName()
+		})
+		switch {
+		case namespace != "" && namespace != last.GetNamespace():
+		case absent && name == last.GetName():
+			reply.Object = last.DeepCopy().Object
+			return true
+		case reply.GetKind() == "SecretList" && !listed:
+			reply.Object["items"] = append(items, last.DeepCopy().Object)
+		}
+	}
+	return false
+}
+
+func (r reverting) addValues(ctx context.Context, live *unstructured.Unstructured, saved *savedValues) error {
+	if live.GetName() == "" {
 		return nil
 	}
-	at := slices.IndexFunc(undoing.Target, func(o kube.Object) bool {
-		return o.Is(kube.SecretKind) && o.GetNamespace() == live.GetNamespace() && o.GetName() == live.GetName()
-	})
-	if at < 0 {
-		return nil
+	live.SetGroupVersionKind(kube.SecretKind.WithVersion("v1")) // A list's items have none.
+	values := map[string]string{}
+	if !saved.Release.OwnedByAnother(live) {
+		values = saved.Owed(live)
 	}
-	live.SetGroupVersionKind(undoing.Target[at].GroupVersionKind()) // A list's items have none.
-	r.Secrets.AddForeign(live.DeepCopy())                           // The templates will not see these values.
-	undone, err := undoing.Guess(warn.To(ctx, func(redact.Text) {}), undoing.Target[at], live)
-	if err != nil {
-		return err
+	if at := saved.targetOf(live); at >= 0 && saved.Release.Owns(live) {
+		undone, err := saved.undoing.Guess(warn.To(ctx, func(redact.Text) {}), saved.undoing.Target[at], live)
+		if err != nil {
+			return err
+		}
+		values, _, _ = unstructured.NestedStringMap(undone.Object, "data")
 	}
-	values, _, _ := unstructured.NestedStringMap(undone.Object, "data")
+	if len(values) > 0 {
+		r.Secrets.AddForeign(live.DeepCopy()) // The templates will not see these values.
+	}
 	for key, value := range values {
-		_ = unstructured.SetNestedField(secret, value, "data", key) // A Secret's data is a map.
+		_ = unstructured.SetNestedField(live.Object, value, "data", key) // A Secret's data is a map.
+	}
+	for _, d := range slices.Backward(saved.DisplacedFrom(live)) {
+		for key, value := range d.Dropped {
+			if kube.Child(live.Object, "data", key) == nil {
+				_ = unstructured.SetNestedField(live.Object, value, "data", key) // A Secret's data is a map.
+			}
+		}
 	}
 	return nil
 }
 
-func addDropped(secret map[string]any, displaced []apply.Displaced) {
-	for _, d := range slices.Backward(displaced) {
-		for key, value := range d.Dropped {
-			if kube.Child(secret, "metadata", "uid") == string(d.UID) && kube.Child(secret, "data", key) == nil {
-				_ = unstructured.SetNestedField(secret, value, "data", key) // A Secret's data is a map.
-			}
-		}
+// targetOf returns a Secret's position among the targets of an exact revert, or -1.
+func (s *savedValues) targetOf(secret *unstructured.Unstructured) int {
+	if s.undoing == nil {
+		return -1
 	}
+	return slices.IndexFunc(s.undoing.Target, func(o kube.Object) bool { return o.Key() == kube.Object{Unstructured: secret}.Key() })
 }

@@ -21,6 +21,29 @@ func SetByOthers(live *unstructured.Unstructured) map[string]string {
 	return values
 }
 
+// Restored returns those of them that an undoing has put back.
+func Restored(live *unstructured.Unstructured) map[string]string {
+	values := SetByOthers(live)
+	maps.DeleteFunc(values, func(key, _ string) bool {
+		return !slices.ContainsFunc(writers(live, []string{"data", key}), isRestorer)
+	})
+	return values
+}
+
+func isRestorer(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == Restorer }
+
+// WithValues returns a Secret or a ConfigMap with some values in its data.
+func WithValues(object *unstructured.Unstructured, values map[string]string) *unstructured.Unstructured {
+	with := Canonical(object)
+	if with.Object["data"] == nil {
+		delete(with.Object, "data")
+	}
+	for key, value := range values {
+		_ = unstructured.SetNestedField(with.Object, value, "data", key) // The apiserver refuses data that is no map.
+	}
+	return with
+}
+
 // WithRotated returns a Secret's target with the live values that somebody else has given to the release's keys.
 // It names those keys, unless an undoing has put them back.
 func WithRotated(in Input) (_ *unstructured.Unstructured, keys []string) {
@@ -37,8 +60,7 @@ func WithRotated(in Input) (_ *unstructured.Unstructured, keys []string) {
 			target.Object["data"] = map[string]any{}
 		}
 		target.Object["data"].(map[string]any)[key] = value
-		restored := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == Restorer }
-		if !slices.ContainsFunc(writers(in.Live, []string{"data", key}), restored) {
+		if !slices.ContainsFunc(writers(in.Live, []string{"data", key}), isRestorer) {
 			keys = append(keys, key)
 		}
 	}

@@ -126,7 +126,7 @@ func (l keeper) forgetReturned(ctx context.Context, history record.History, writ
 		for _, d := range kept {
 			for _, o := range written {
 				maps.DeleteFunc(d.Dropped, func(key, _ string) bool {
-					return o != nil && o.GetUID() == d.UID && kube.Child(o.Object, "data", key) != nil
+					return o != nil && d.Names(o) && kube.Child(o.Object, "data", key) != nil
 				})
 			}
 		}
