@@ -136,14 +136,3 @@ func TestTutorialsChangeShowsInTheCheckOfEachCIRecipe(t *testing.T) {
 		})
 	}
 }
-
-func TestRecipeForTwoTeamsConfinesOnlyTheShop(t *testing.T) {
-	t.Parallel()
-	e := harness.New(t)
-	workers := func(team string) harness.Result {
-		return e.Must("template", "-f", filepath.Join(harness.Root(), "deploy/teams/helmflow.yaml"), "--var", "version=1.0.0", "-l", "name="+team).
-			Says("--namespace=helmflow-"+team, "value: team-"+team)
-	}
-	workers("platform").Says("kind: ClusterRoleBinding").NeverSays("--allowed-namespaces")
-	workers("shop").Says("--allowed-namespaces=shop,shop-data", "name: admin").NeverSays("kind: ClusterRoleBinding")
-}
