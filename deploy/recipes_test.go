@@ -54,6 +54,25 @@ func TestTheGitHubRecipeGivesAPullRequestNoSecret(t *testing.T) {
 	require.NotRegexp(t, `secrets\.|TEMPORAL_|:write|environment:`, fmt.Sprint(recipe))
 }
 
+func TestOnlyTheJobsThatDeployGetAToken(t *testing.T) {
+	var github, gitlab []string
+	for name, job := range decode[struct {
+		Jobs map[string]struct{ Permissions map[string]string }
+	}](t, "ci/github-actions.yaml").Jobs {
+		if job.Permissions != nil {
+			require.Equal(t, map[string]string{"contents": "read", "id-token": "write"}, job.Permissions)
+			github = append(github, name)
+		}
+	}
+	for name, job := range decode[map[string]map[string]any](t, "ci/gitlab-ci.yaml") {
+		if job["id_tokens"] != nil {
+			gitlab = append(gitlab, name)
+		}
+	}
+	sameSet(t, github, "staging", "production")
+	sameSet(t, gitlab, "staging", "production")
+}
+
 func TestTheGitLabRecipePromotesAfterStagingAndKeepsBothReports(t *testing.T) {
 	jobs := decode[map[string]struct {
 		Extends       any

@@ -7,8 +7,16 @@
 # Make TEMPORAL_API_KEY a secret of the environments staging and production, and limit both to the
 # branch main. As a secret of the repository, any branch could use it.
 #
-# The stack is ./helmflow.yaml, and declares the variable tag. With SOPS files, the two jobs that
-# deploy also need the sops program and its key.
+# The two jobs that deploy sign with their own token. Add this to each cluster's policy (docs/teams.md):
+#   - name: github
+#     may: [deploy]
+#     oidc:
+#       issuer: https://token.actions.githubusercontent.com
+#       audience: helmflow-CLUSTER
+#       claims: {repository: OWNER/NAME, ref: refs/heads/main}
+#
+# The stack is ./helmflow.yaml. It declares the variable tag, and gives each cluster its workerKey.
+# With SOPS files, the two jobs that deploy also need the sops program and its key.
 name: helmflow
 
 on:
@@ -69,6 +77,9 @@ jobs:
     # Add the job that builds and pushes your images here, under needs.
     runs-on: ubuntu-latest
     environment: staging
+    permissions:
+      contents: read
+      id-token: write
     steps:
       - &checkout
         uses: actions/checkout@v5
@@ -99,6 +110,9 @@ jobs:
     runs-on: ubuntu-latest
     # Give this environment required reviewers to have a person approve.
     environment: production
+    permissions:
+      contents: read
+      id-token: write
     steps:
       - *checkout
       - *install

@@ -6,8 +6,16 @@
 #   HELMFLOW_UI_URL (optional), and TEMPORAL_API_KEY
 # Mask the key and protect it, so that only protected branches get it.
 #
-# The stack is ./helmflow.yaml, and declares the variable tag. With SOPS files, the two jobs that
-# deploy also need the sops program and its key.
+# The two jobs that deploy sign with their own token. Add this to each cluster's policy (docs/teams.md):
+#   - name: gitlab
+#     may: [deploy]
+#     oidc:
+#       issuer: https://gitlab.com
+#       audience: helmflow-CLUSTER
+#       claims: {project_path: OWNER/NAME, ref_type: branch, ref: main, ref_protected: "true"}
+#
+# The stack is ./helmflow.yaml. It declares the variable tag, and gives each cluster its workerKey.
+# With SOPS files, the two jobs that deploy also need the sops program and its key.
 .helmflow:
   image:
     name: $HELMFLOW_IMAGE
@@ -72,6 +80,10 @@ check:
 staging:
   extends: .deploy
   environment: staging
+  id_tokens:
+    HELMFLOW_ID_TOKEN:
+      # One helmflow-CLUSTER for each of the environment's clusters.
+      aud: [helmflow-staging]
   script:
     - helmflow deploy -e staging --var "tag=$CI_COMMIT_SHA" --junit helmflow.xml
 
@@ -80,5 +92,9 @@ production:
   extends: .deploy
   needs: [staging]
   environment: production
+  id_tokens:
+    HELMFLOW_ID_TOKEN:
+      # --from also reads staging's clusters, whose workers so get a token that production takes.
+      aud: [helmflow-production, helmflow-staging]
   script:
     - helmflow deploy -e production --from staging --junit helmflow.xml
