@@ -5,22 +5,25 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"reflect"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/crypto/ssh"
 
 	"github.com/helmflow/helmflow/internal/access/policy"
 	"github.com/helmflow/helmflow/internal/bundle"
+	"github.com/helmflow/helmflow/internal/values/yamlfile"
 )
 
 var policyKind = FileKind{Name: "policy", Key: "identities", MaxSize: 1 << 20}
 
 type policySpec struct {
-	APIVersion formatVersion         `yaml:"apiVersion,required"`
-	Kind       policyWord            `yaml:"kind,required"`
-	Identities []field[identitySpec] `yaml:"identities"`
-	Approvals  []field[demandSpec]   `yaml:"approvals"`
+	APIVersion formatVersion          `yaml:"apiVersion,required"`
+	Kind       policyWord             `yaml:"kind,required"`
+	Identities []field[identityEntry] `yaml:"identities"`
+	Approvals  []field[demandSpec]    `yaml:"approvals"`
 }
 
 type identitySpec struct {
@@ -30,6 +33,20 @@ type identitySpec struct {
 	May    []policy.Right     `yaml:"may,required"`
 	Stacks field[stackNames]  `yaml:"stacks"`
 	As     field[accountSpec] `yaml:"as"`
+}
+
+// identityEntry refuses a limit that is empty. Elsewhere that counts as left out, which here would allow the most.
+type identityEntry struct{ identitySpec }
+
+func (e *identityEntry) decode(d decoder, n *yaml.Node) bool {
+	ok := d.decode(n, reflect.ValueOf(&e.identitySpec).Elem())
+	without := map[string]string{"stacks": "all stacks", "as": "the worker's own account"}
+	for _, entry := range yamlfile.Entries(n) {
+		if meaning := without[entry.Key.Value]; meaning != "" && yamlfile.IsNull(entry.Value) {
+			ok = d.under(entry.Key).fail("it is empty: fill it in, or leave it out for %s", meaning)
+		}
+	}
+	return ok
 }
 
 type oidcSpec struct {
