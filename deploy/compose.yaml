@@ -1,7 +1,8 @@
 # A Temporal for helmflow, on PostgreSQL:
 #   POSTGRES_PASSWORD=... docker compose -f deploy/compose.yaml up --detach
 #   export TEMPORAL_ADDRESS=127.0.0.1:7233 HELMFLOW_UI_URL=http://127.0.0.1:8233
-# It asks for no credentials, and whoever reaches it has the workers' rights.
+# It asks for no credentials, so give every worker a policy (docs/teams.md): without one, whoever
+# reaches it has that worker's rights. With one they can still see and stop runs (docs/security.md).
 # Set up TLS and authorization before you publish a port beyond 127.0.0.1.
 name: helmflow
 

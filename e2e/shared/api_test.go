@@ -13,6 +13,7 @@ import (
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/e2e/harness"
+	"github.com/helmflow/helmflow/internal/testing/testidentity"
 	"github.com/helmflow/helmflow/internal/testing/testrepo"
 )
 
@@ -69,8 +70,10 @@ func TestTheDocumentedProgramsBuildInAnotherModuleAndDeploy(t *testing.T) {
 	}
 
 	e.CreateNamespace("helmflow")
+	key := testidentity.NewKey(t)
+	e.Write("policy.yaml", "{apiVersion: helmflow/v1, kind: Policy, identities: [{name: ship, may: [deploy], sshKey: "+key.Public+"}]}")
 	e.job.With("KUBECONFIG="+e.Proxy.Kubeconfig).Spawn(nil, filepath.Join(e.Dir, "bin", "serve")).Await("serving")
-	e.job.Spawn(nil, filepath.Join(e.Dir, "bin", "ship")).Wait().Exits(0).Says("shop/web deployed")
+	e.job.With("HELMFLOW_IDENTITY="+key.File).Spawn(nil, filepath.Join(e.Dir, "bin", "ship")).Wait().Exits(0).Says("shop/web deployed")
 	if e.Namespace = "shop"; e.Message("web") != "from Go" {
 		t.Errorf("the message is %q", e.Message("web"))
 	}

@@ -32,8 +32,8 @@ func newWorker(a *app) *cobra.Command {
 		Long: `Do the work of the runs for one cluster, with the pod's own credentials or a
 kubeconfig. Run two or more: when one dies, the others take its steps over.
 Temporal is named by TEMPORAL_ADDRESS and its siblings, or by --profile.`,
-		Example: `  TEMPORAL_ADDRESS=temporal.example.com:7233 helmflow worker --cluster production
-  helmflow worker --profile cloud --cluster team-a --allowed-namespaces shop,shop-data`,
+		Example: `  TEMPORAL_ADDRESS=temporal.example.com:7233 helmflow worker --cluster production --policy policy.yaml
+  helmflow worker --profile cloud --cluster team-a --policy policy.yaml --allowed-namespaces shop,shop-data`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// A script's unset variable must not lift the confinement.
