@@ -54,6 +54,7 @@ releases:
                 claims: {repository: $(vars.owner)/platform, ref: refs/heads/main}
               may: [deploy]
               as: {serviceAccount: platform/deployer}
+            # To approve or steer the shop's runs, which act as another account, he would need stacks: [platform, shop].
             - name: bob
               sshKey: $(vars.bobKey)
               may: [deploy, operate, approve, override]
