@@ -88,7 +88,8 @@ func TestEachCIRecipeStagesAndPromotesWithItsJobsOwnToken(t *testing.T) {
 	policy := "apiVersion: helmflow/v1\nkind: Policy\nidentities:\n" + advisedIdentity(github) + advisedIdentity(gitlab)
 
 	stack := `vars: {tag: null}
-releases: [{name: app, namespace: ` + e.Namespace + `-$(helmflow.environment), createNamespace: true, chart: ./app, set: [message=$(vars.tag)]}]
+defaults: {namespace: ` + e.Namespace + `-$(helmflow.environment), createNamespace: true}
+releases: [{name: app, chart: ./app, set: [message=$(vars.tag)]}]
 environments:
 `
 	for _, environment := range []string{"staging", "production"} {
