@@ -28,6 +28,8 @@ type Object struct {
 	Workload, Stopped bool
 	Pods              []corev1.Pod
 	MinReady          time.Duration
+	// Paused says that its State is done whatever its pods do, and Rewritten that it has had a spec that no look has seen.
+	Paused, Rewritten bool
 	// Outgoing are the pods of an earlier template. One counts only if the soak has counted it before, as when somebody restarts it.
 	Outgoing []corev1.Pod
 	// Unreached says that the revision has changed its pods, and that none has that change.
@@ -80,8 +82,14 @@ func (l Look) Judge(o Object) Finding {
 	worst, missing := l.judgeGone(o), 0
 	// serves says, for each template that some pods have, whether one of them is ready.
 	serves := map[string]bool{}
-	if len(o.Ailing) > 0 || l.before(o.UID).Ails {
-		l.Next.Pods[Key(o.UID)] = protocol.PodSight{Ails: true}
+	up := slices.ContainsFunc(o.Pods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && pods.Is(&pod, corev1.PodReady) })
+	// A dependent's own sight says whether it has ailed, and when a look has first found a pod of it ready.
+	own := protocol.PodSight{Ails: len(o.Ailing) > 0 || l.before(o.UID).Ails, ReadySince: l.before(o.UID).ReadySince}
+	if up && own.ReadySince == 0 {
+		own.ReadySince = l.Now.Unix()
+	}
+	if own.Ails || o.Dependent && own.ReadySince != 0 {
+		l.Next.Pods[Key(o.UID)] = own
 	}
 	for i := range o.Pods {
 		pod := &o.Pods[i]
@@ -98,6 +106,8 @@ func (l Look) Judge(o Object) Finding {
 	}
 	serving := len(serves) > 0 && !slices.Contains(slices.Collect(maps.Values(serves)), false)
 	switch {
+	case o.Dependent && worst.Verdict == protocol.VerdictPass && !up && !o.State.Done && !own.Ails && own.ReadySince != 0:
+		return Finding{Verdict: protocol.VerdictUnknown, Text: "has no ready pod left: " + o.State.Detail}
 	case o.Dependent, worst.Verdict == protocol.VerdictFail:
 	case o.Stopped:
 		return Finding{Verdict: protocol.VerdictUnknown, Text: "has been scaled to no pods"}
@@ -105,6 +115,8 @@ func (l Look) Judge(o Object) Finding {
 		return Finding{Verdict: protocol.VerdictUnknown, Text: "has no pod of this revision"}
 	case o.State.Untried:
 		return Finding{Verdict: protocol.VerdictUnknown, Text: "has no pod of this revision: " + o.State.Warning}
+	case o.State.Done && o.Rewritten:
+		return Finding{Verdict: protocol.VerdictStarting, Text: "has been changed more than once since the last look"}
 	case o.State.Done:
 	case o.State.Failed || !o.Workload:
 		return Finding{Verdict: protocol.VerdictFail, Text: "is no longer ready: " + o.State.Detail}
@@ -177,8 +189,8 @@ func (l Look) judgePod(o Object, pod *corev1.Pod) Finding {
 	now := sightOf(pod)
 	now.Ails = before.Ails || slices.Contains(o.Ailing, pod.UID) || !known && l.before(o.UID).Ails
 	// The cluster restarts containers when it resizes them, and when their node is back from a reboot.
-	disturbed := before.Recovers || known && now.Size != before.Size || now.Restarts > before.Restarts && rebooted(pod)
-	now.Recovers = pods.Lost(pod) || resizing(pod) || disturbed && now.ReadySince == 0
+	disturbed := before.Recovers || known && now.Size != before.Size || now.Restarts > before.Restarts && l.rebooted(pod, before)
+	now.Recovers = pods.Lost(pod) || now.Size != 0 && resizing(pod) || disturbed && now.ReadySince == 0
 	// A client may still be finding its way back to what has changed, for which each of its containers may restart once.
 	spare := before.Spare - (now.Restarts - before.Restarts)
 	if l.Before == nil && o.Dependent {
@@ -203,7 +215,7 @@ func (l Look) judgePod(o Object, pod *corev1.Pod) Finding {
 		return fail("has a container that has restarted")
 	case pods.Is(pod, corev1.PodReady) && before.ReadySince != 0 && now.ReadySince != before.ReadySince && !disturbed:
 		return fail(redact.Sprintf("was not ready for a time, until %s", clock(now.ReadySince)))
-	case pods.Blameless(pod, l.Now), o.State.Done && before.ReadySince == 0:
+	case pods.Blameless(pod, l.Now), o.State.Done && !o.Paused && before.ReadySince == 0:
 	case now.Recovers && unreadyFor < l.Patience:
 		return Finding{Verdict: protocol.VerdictStarting, Text: redact.Sprintf("waits for the pod %s, which the cluster has restarted", pod.Name)}
 	case now.Spare > 0 && unreadyFor < l.Patience:
@@ -230,6 +242,9 @@ func sightOf(pod *corev1.Pod) (sight protocol.PodSight) {
 			sizes = append(sizes, c.Resources.String()...)
 		}
 	}
+	if len(sizes) > 0 && pods.Is(pod, corev1.PodResizePending) {
+		sizes = append(sizes, corev1.PodResizePending...) // The restart comes when the node has room.
+	}
 	sight.Size = crc32.ChecksumIEEE(sizes)
 	// A lost node changes the condition Ready, and leaves this one alone. So does a readiness gate.
 	condition := corev1.ContainersReady
@@ -242,15 +257,18 @@ func sightOf(pod *corev1.Pod) (sight protocol.PodSight) {
 	return sight
 }
 
+// resizing leaves out a resize that is pending or has failed, as those may stay for good.
 func resizing(pod *corev1.Pod) bool {
-	return pods.Is(pod, corev1.PodResizePending) || pods.Is(pod, corev1.PodResizeInProgress)
+	return pods.Is(pod, corev1.PodResizeInProgress) && pods.Condition(pod, corev1.PodResizeInProgress).Reason != corev1.PodReasonError
 }
 
-// rebooted reports whether a container has ended with nobody there to see how.
-func rebooted(pod *corev1.Pod) bool {
+// rebooted reports whether a container has lately ended with nobody there to see how. Its status tells of that until it ends again.
+func (l Look) rebooted(pod *corev1.Pod, before protocol.PodSight) bool {
+	since := max(before.ReadySince, l.Now.Add(-l.Patience).Unix())
 	return slices.ContainsFunc(pods.Containers(pod), func(c corev1.ContainerStatus) bool {
 		end := c.LastTerminationState.Terminated
-		return end != nil && (end.Reason == "Unknown" || end.Reason == "ContainerStatusUnknown")
+		recent := c.State.Running == nil && c.State.Terminated == nil || c.State.Running != nil && c.State.Running.StartedAt.Unix() > since
+		return end != nil && recent && (end.Reason == "Unknown" || end.Reason == "ContainerStatusUnknown")
 	})
 }
 

@@ -65,11 +65,26 @@ func TestASoakBlamesAVersionOnlyForWhatItsPodsHaveDone(t *testing.T) {
 	deleted := func(pod *corev1.Pod) {
 		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(ago(-25*time.Second)), new(int64(30))
 	}
+	sidecarRebooted := func(age time.Duration) change {
+		return func(pod *corev1.Pod) {
+			sidecar := corev1.ContainerStatus{RestartCount: 1}
+			sidecar.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{Reason: "Unknown"}
+			sidecar.State.Running = &corev1.ContainerStateRunning{StartedAt: ago(age)}
+			pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, sidecar)
+		}
+	}
+	pending := with(corev1.PodResizePending, "True")
 	const pass, fail, starting = protocol.VerdictPass, protocol.VerdictFail, protocol.VerdictStarting
 	for name, c := range map[string]struct {
 		looks []change
 		want  []protocol.Verdict
 	}{
+		"its node reboots": {
+			[]change{all(), all(sidecarRebooted(2*time.Second), restarts, readyAgain)}, []protocol.Verdict{pass, pass},
+		},
+		"it restarts after an old reboot":  {[]change{sidecarRebooted(2 * time.Minute), restarts}, []protocol.Verdict{pass, fail}},
+		"it restarts, as a resize waits":   {[]change{pending, restarts}, []protocol.Verdict{pass, fail}},
+		"its resize finds room":            {[]change{pending, all(restarts, readyAgain)}, []protocol.Verdict{pass, pass}},
 		"it has restarted before the soak": {[]change{restarts, all()}, []protocol.Verdict{pass, pass}},
 		"it restarts":                      {[]change{all(), restarts}, []protocol.Verdict{pass, fail}},
 		"it is unready between two looks":  {[]change{all(), readyAgain, all()}, []protocol.Verdict{pass, fail, pass}},
@@ -129,6 +144,34 @@ func TestWhatASoakMakesOfADependentsNewPodAndOfAGate(t *testing.T) {
 	require.Equal(t, protocol.VerdictFail, second(Object{Dependent: true}, replaced(time.Hour)))
 	require.Equal(t, protocol.VerdictPass, second(Object{Dependent: true, Ailing: []types.UID{"one"}}, replaced(time.Hour)))
 	require.Equal(t, protocol.VerdictFail, second(Object{}, func(pod *corev1.Pod) { pod.Status.Conditions[0].LastTransitionTime = ago(time.Second) }))
+}
+
+func TestNoTimeCountsWhileAWorkloadsStateHidesItsPods(t *testing.T) {
+	up := corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "one", CreationTimestamp: ago(time.Hour)}}
+	up.Status.ContainerStatuses = make([]corev1.ContainerStatus, 1)
+	down := *up.DeepCopy()
+	readiness(corev1.ConditionTrue, time.Hour)(&up)
+	readiness(corev1.ConditionFalse, time.Minute)(&down)
+	done := ready.State{Done: true}
+	serves := Object{Dependent: true, State: done, Pods: []corev1.Pod{up}}
+	for name, c := range map[string]struct {
+		looks []Object
+		want  protocol.Verdict
+	}{
+		"it is paused":                    {[]Object{{Paused: true, State: done, Pods: []corev1.Pod{down}}}, protocol.VerdictFail},
+		"it was changed and changed back": {[]Object{{Rewritten: true, State: done, Pods: []corev1.Pod{up}}}, protocol.VerdictStarting},
+		"a dependent gets no new pod":     {[]Object{serves, {Dependent: true}, {Dependent: true}}, protocol.VerdictUnknown},
+		"a dependent never had one":       {[]Object{{Dependent: true}, {Dependent: true}}, protocol.VerdictPass},
+		"a dependent is scaled to none":   {[]Object{serves, {Dependent: true, State: done}}, protocol.VerdictPass},
+	} {
+		look, verdict := Look{Now: now, Patience: 5 * time.Minute}, protocol.VerdictPass
+		for _, o := range c.looks {
+			look.Before, look.Next = look.Next, &protocol.Sight{Pods: map[string]protocol.PodSight{}}
+			o.UID, o.Workload = "workload", true
+			verdict = look.Judge(o).Verdict
+		}
+		require.Equal(t, c.want, verdict, name)
+	}
 }
 
 func TestAnEvictionCountsWhenItsEventComesLateOrItsPodWasNeverSeenReady(t *testing.T) {

@@ -111,6 +111,7 @@ func (w watching) read(
 	if found.Pods, err = pods.Of(ctx, w.Cluster, live); err != nil {
 		return found, err
 	}
+	found.Paused = kube.Child(live.Object, "spec", "paused") == true
 	if found.UID = live.GetUID(); w.Unsettled(found) {
 		if found.Events, err = w.Pods.EventsOfPods(ctx, live); err != nil {
 			return found, err
@@ -125,6 +126,8 @@ func (w watching) read(
 		}
 		return found, nil
 	}
+	seen := cmp.Or(w.Before, &protocol.Sight{}).Generations[health.Key(found.UID)]
+	found.Rewritten = seen > 0 && live.GetGeneration() > seen+1
 	minReady, _ := kube.Child(live.Object, "spec", "minReadySeconds").(int64)
 	found.MinReady = time.Duration(minReady) * time.Second
 	if found.Pods, found.Outgoing, err = pods.ByTemplate(ctx, w.Cluster, live, found.Pods); err != nil {
