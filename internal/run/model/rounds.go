@@ -72,8 +72,8 @@ func (r Rounds) Next() Round {
 	next.last = r.Served+next.Pause >= r.For
 	for i, lane := range r.Lanes[1:] {
 		pace := r.Paces[i+1]
-		// A check that has just failed keeps its pace, or it would use up what is tolerated at once.
-		closes := next.last && !r.blind() && !lane.Done && lane.Last.Verdict != protocol.VerdictFail
+		// A check that has just failed keeps its pace, or it would use up what is tolerated at once. So does one that has had no sample.
+		closes := next.last && !r.blind() && !lane.Done && lane.Last.Verdict != protocol.VerdictFail && lane.Last.Verdict != ""
 		if (closes || lane.Waited+next.Pause >= pace.Every) && (!lane.Done || !pace.Once) {
 			next.Checks = append(next.Checks, pace.Check)
 		}

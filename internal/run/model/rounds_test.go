@@ -22,12 +22,13 @@ func TestWhatSamplesComeTo(t *testing.T) {
 		check, health string
 		job           bool
 		failures      int
-		outage        time.Duration
+		outage, every time.Duration
 		want          protocol.Verdict
 		at            time.Duration
 	}{
 		"all passes":                               {want: protocol.VerdictPass, at: 120 * time.Second},
 		"the first sample waits for its turn":      {check: "f", want: protocol.VerdictFail, at: 30 * time.Second},
+		"so it does in a soak that is shorter":     {every: 5 * time.Minute, want: protocol.VerdictPass, at: 5 * time.Minute},
 		"the last sample counts":                   {check: "pppf", want: protocol.VerdictFail, at: 120 * time.Second},
 		"a failure is tolerated":                   {check: "pf", failures: 1, want: protocol.VerdictPass, at: 120 * time.Second},
 		"a second one is not":                      {check: "fpf", failures: 1, want: protocol.VerdictFail, at: 90 * time.Second},
@@ -43,7 +44,8 @@ func TestWhatSamplesComeTo(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := NewRounds(protocol.Trial{
-				For: api.Duration(2 * time.Minute), Failures: c.failures, Unknowns: 4, Checks: []protocol.Pace{{Check: "c", Every: api.Duration(30 * time.Second), Once: c.job}},
+				For: api.Duration(2 * time.Minute), Failures: c.failures, Unknowns: 4,
+				Checks: []protocol.Pace{{Check: "c", Every: api.Duration(cmp.Or(c.every, 30*time.Second)), Once: c.job}},
 			}, &protocol.SoakState{})
 			next := func(letters *string, check string) protocol.Sample {
 				verdict := verdicts[cmp.Or(*letters, "p")[0]]
