@@ -224,6 +224,27 @@ func TestAPasswordThatOnlyAPodStillHoldsIsNotShown(t *testing.T) {
 	}
 }
 
+func TestAPasswordThatTheStackFileNoLongerHasIsMasked(t *testing.T) {
+	r := newRollout(t)
+	r.Chart("db", "{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Release.Name }} }, data: {{ toJson .Values }} }")
+	r.Chart("api", deployment(app("until [ -e /tmp/crash ]; do sleep 0.3; done; echo token $OLD $LEFT $DB_PASSWORD; exit 7",
+		"envFrom: [{configMapRef: {name: db}}, {configMapRef: {name: left}}]")))
+	stack := func(soak, old, more string) {
+		r.asks(soak, "{name: db, chart: ./db, set: [OLD="+old+"]}, {name: api, chart: ./api, needs: [db]}"+more)
+	}
+	stack("1s", "old"+marker, ", {name: left, chart: ./db, set: [LEFT=left"+marker+"]}")
+	r.Must("deploy")
+	r.Kubectl("set", "env", "deployment/api", "DB_PASSWORD=hand"+marker)
+	r.Kubectl("rollout", "status", "deployment/api")
+	r.Eventually("the old pod is gone", func() bool { return len(strings.Fields(r.Kubectl("get", "pods", "-o", "name"))) == 1 })
+	stack("", "second", "")
+	r.Must("deploy")
+	stack("1m", "third", "")
+	deploy := r.soaking()
+	r.exec("api", "touch /tmp/crash")
+	deploy.Wait().Exits(1).Says("token [redacted] [redacted] [redacted]").NeverSays(marker)
+}
+
 func TestAnUnselectedDependentThatOnceHadAHardStartIsWatchedAndMasked(t *testing.T) {
 	r := newRollout(t)
 	r.Chart("db", "{apiVersion: v1, kind: ConfigMap, metadata: {name: db}, data: {WORD: {{ .Values.word }}, v: v{{ .Values.v }} }}")

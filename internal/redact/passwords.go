@@ -13,7 +13,7 @@ import (
 )
 
 const secretWords = `(?:passwords?|passwd|passphrase|(?:\b|_|require)(?:pass|pwd?)|(?-i:[a-z]P(?:ass|wd?))|tokens?|secret|credentials?|` +
-	`(?:api|access|secret|private|encryption|signing|master|license)[-_]?key(?:[-_]?base)?)`
+	`(?:api|access|account|secret|private|encryption|signing|master|license)[-_]?key(?:[-_]?base)?)`
 
 // SecretKey matches a key that names a secret, and MayHoldPassword each text that has one, or a login in a URL.
 var (

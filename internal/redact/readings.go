@@ -44,6 +44,9 @@ var base64Lines = regexp.MustCompile(`(?m)[A-Za-z0-9+/]{60,}$|^[ \t]*[A-Za-z0-9+
 
 var indentation = regexp.MustCompile(`^[ \t]*`)
 
+// Piece is the least that a container runtime stores of a long line in one piece. Other output may come between two.
+const Piece = 8 << 10
+
 func readingsOf(text string, torn bool) []reading {
 	all := []reading{{text: text, origin: func(i int) int { return i }, torn: torn}}
 	for _, escaping := range escapings {
@@ -68,6 +71,10 @@ func readingsOf(text string, torn bool) []reading {
 			origins = append(origins, len(text))
 			all = append(all, reading{text: string(plain), origin: func(i int) int { return origins[i] }, torn: torn})
 		}
+	}
+	for from := 0; torn && len(text) > Piece && from < len(text); from += Piece {
+		start := from
+		all = append(all, reading{text: text[start:min(start+Piece, len(text))], origin: func(i int) int { return start + i }, torn: true})
 	}
 	for _, at := range base64Lines.FindAllStringIndex(text, -1) {
 		from := at[0] + len(indentation.FindString(text[at[0]:]))

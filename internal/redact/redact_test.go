@@ -136,6 +136,7 @@ func TestAPasswordIsFoundInEachUsualLayout(t *testing.T) {
 		"it's-doubled":              "x password: 'it''s-doubled'",
 		"ghp_wholeLogin":            "url = https://ghp_wholeLogin@git.example.com/a.git",
 		strings.Repeat("eyJ0", 200): "token: " + strings.Repeat("eyJ0", 200),
+		"in-azure==":                "AccountName=a;AccountKey=in-azure==;EndpointSuffix=x",
 		"in-xml":                    "<password>in-xml</password>",
 		"in-a-map":                  map[string]any{"passwords": map[string]any{"admin": "in-a-map"}},
 		"after-a-flag":              map[string]any{"args": []any{"--password", "after-a-flag"}},

@@ -47,7 +47,7 @@ func (r *Reader) Explain(ctx context.Context, live *unstructured.Unstructured, f
 		return r.ExplainPod(ctx, worst, final)
 	}
 	warning := telling(r.Events(ctx, live), Trouble{})
-	if (final || warning != "") && r.Learn(ctx, time.Time{}, nil) != nil {
+	if (final || warning != "") && r.Learn(ctx, Holdings{}) != nil {
 		return ""
 	}
 	if worst != nil {
@@ -63,7 +63,11 @@ func (r *Reader) ExplainPod(ctx context.Context, pod *corev1.Pod, final bool) re
 	trouble := TroubleOf(pod)
 	event, log := telling(r.Events(ctx, pod), trouble), redact.Text("")
 	if event != "" || trouble.rank > unready {
-		if err := r.Learn(ctx, trouble.Run.since(), secretsOf(pod)); err != nil {
+		held := holdingsOf(pod, trouble.Run.since(), hasScratch(pod))
+		if event != "" { // It may have a probe's output, from any run of any container.
+			held = holdingsOf(pod, firstStart(pod), true)
+		}
+		if err := r.Learn(ctx, held); err != nil {
 			why := withheld
 			if _, rotated := errors.AsType[RotatedError](err); rotated {
 				why = redact.Own(err.Error())
@@ -144,7 +148,11 @@ func telling(events []corev1.Event, t Trouble) redact.Text {
 				return strings.HasPrefix(strings.ToLower(e.Message), string(probe)+" probe")
 			})
 			_, why, _ := strings.Cut(failure.Message, ":")
-			return redact.Join(": ", "it was killed, as its "+probe+" probe has failed", quotedOutput(why))
+			killed := "it was killed, as its " + probe + " probe has failed"
+			if lastSeen(kill).Before(t.Run.Started) {
+				killed = "in an earlier run " + killed
+			}
+			return redact.Join(": ", killed, quotedOutput(why))
 		}
 	}
 	event := newest(func(e corev1.Event) bool {

@@ -20,8 +20,8 @@ import (
 const (
 	// maxLines and maxBytes bound what is read of the end of one log.
 	maxLines, maxBytes = 2000, 1 << 20
-	// piece is the least that a runtime stores of a long line in one piece. The kubelet counts each as a line.
-	piece = 8 << 10
+	// piece is what the kubelet counts as a line of a long one.
+	piece = redact.Piece
 	// rotationCheck is how often the kubelet looks for logs to rotate. It serves only the newest file, and does not say so.
 	rotationCheck = 10 * time.Second
 )
@@ -85,7 +85,7 @@ type Log struct {
 type Line struct {
 	Time time.Time
 	Text string
-	// torn says that it may lack its beginning.
+	// torn says that it may lack its beginning, or have a piece of another line.
 	torn bool
 }
 
@@ -136,14 +136,15 @@ func (r *Reader) stream(ctx context.Context, run Run, follow bool, into *tail) {
 func (t *tail) parse(run Run) (log Log) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	pieces, first := 0, true
+	pieces, first, torn := 0, true, false
 	for text := range strings.Lines(string(t.data)) {
 		text, ended := strings.CutSuffix(text, "\n")
 		stamp, rest, _ := strings.Cut(text, " ")
+		torn = torn || len(rest) >= piece // The container's other stream may have ended it, and its rest may be any later line.
 		switch at, err := time.Parse(time.RFC3339Nano, stamp); {
 		case !ended && (!t.whole || run.End == nil):
 		case err == nil:
-			log.Lines = append(log.Lines, Line{Time: at.UTC(), Text: rest})
+			log.Lines = append(log.Lines, Line{Time: at.UTC(), Text: rest, torn: torn})
 		case first && t.overflowed:
 			log.Lines = append(log.Lines, Line{Text: text})
 		}
@@ -153,7 +154,7 @@ func (t *tail) parse(run Run) (log Log) {
 		// Only one who has been there from the start can tell a quiet beginning from one that was rotated away.
 		late := t.asked.Sub(run.Started) > rotationCheck && log.Lines[0].Time.Sub(run.Started) > rotationCheck
 		log.Cut = t.overflowed || pieces >= maxLines || late
-		log.Lines[0].torn = log.Cut
+		log.Lines[0].torn = log.Lines[0].torn || log.Cut
 	}
 	return log
 }
@@ -172,7 +173,7 @@ func (r *Reader) Log(ctx context.Context, run Run) Log {
 	if len(log.Lines) == 0 {
 		return Log{}
 	}
-	err := r.Learn(ctx, run.since(), secretsOf(run.Pod))
+	err := r.Learn(ctx, holdingsOf(run.Pod, run.since(), hasScratch(run.Pod)))
 	if _, rotated := errors.AsType[RotatedError](err); rotated {
 		return Log{Lines: []Line{{Time: log.Lines[len(log.Lines)-1].Time, Text: "(" + err.Error() + ")"}}}
 	} else if err != nil {

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 func TestOnlyTheClusterExcusesAPod(t *testing.T) {
@@ -72,4 +74,37 @@ func TestAContainerMayKnowWhatItsPodsInitContainersHaveRead(t *testing.T) {
 	require.Equal(t, late, run.since())
 	run.Pod.Status.InitContainerStatuses = []corev1.ContainerStatus{sidecar, {Name: "not yet started"}}
 	require.Equal(t, early, run.since())
+}
+
+func TestAValueIsMaskedWhereTheOtherStreamHasCutItsLine(t *testing.T) {
+	var masker redact.Masker
+	masker.Text("first-half+second-half")
+	padding := strings.Repeat(".", 2*piece-len("first-half"))
+	log := read(0, "0 start", "1 "+padding+"first-halfwarning", "2 another", "3 +second-half and more")
+	require.Equal(t, padding+redact.Mask+"warning", masker.Message(log.Lines[1].Quoted()))
+	require.Equal(t, redact.Mask+" and more", masker.Message(log.Lines[3].Quoted()))
+}
+
+func TestARestartedContainerMayHoldWhatAnEarlierRunHasRead(t *testing.T) {
+	at := func(seconds int64) metav1.Time { return metav1.NewTime(time.Unix(seconds, 0)) }
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: at(100)}}
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 3}}
+	changed := func(created, written int64) bool {
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: at(created)}}
+		secret.ManagedFields = []metav1.ManagedFieldsEntry{{Time: new(at(written)), FieldsV1: metav1.NewFieldsV1(`{"f:data":{}}`)}}
+		return holdingsOf(pod, at(300).Time, hasScratch(pod)).Changed(SecretUse{}, secret)
+	}
+	require.False(t, changed(50, 200), "it can keep nothing")
+	pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	require.True(t, changed(50, 200))
+	require.False(t, changed(50, 60), "it was written before the pod was")
+	require.False(t, changed(200, 200), "the pod has waited for it")
+}
+
+func TestAProbeIsBlamedOnlyForTheRunThatItHasKilled(t *testing.T) {
+	crash := Trouble{Run: Run{Started: started, End: &corev1.ContainerStateTerminated{}}}
+	for after, want := range map[time.Duration]string{time.Minute: "it was killed", -time.Minute: "in an earlier run it was killed"} {
+		kill := corev1.Event{Reason: "Killing", Message: "failed liveness probe", LastTimestamp: metav1.NewTime(started.Add(after))}
+		require.Equal(t, want+", as its liveness probe has failed", telling([]corev1.Event{kill}, crash).String())
+	}
 }

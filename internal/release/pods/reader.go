@@ -21,8 +21,8 @@ const maxFollowed = 50
 // a failing pod at once, and its log with it. It is safe for concurrent use.
 type Reader struct {
 	Cluster *kube.Cluster
-	// Learn makes all known that must be masked, for a container that has started at a time. Unless it has, no pod is quoted.
-	Learn func(ctx context.Context, started time.Time, uses []SecretUse) error
+	// Learn makes all known that must be masked, with what a pod holds. Unless it has, no pod is quoted.
+	Learn func(ctx context.Context, held Holdings) error
 
 	mu sync.Mutex
 	// seen has each pod as it was before its deletion began, and tails what its containers have printed, by Run.ID.

@@ -9,6 +9,42 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// Holdings are what a pod may have printed. They are empty where no pod is quoted.
+type Holdings struct {
+	Containers []corev1.Container
+	Secrets    []SecretUse
+	// Created is when the pod was. Started is when the container was, and zero or in 1970 if it has yet to be.
+	Created, Started time.Time
+	// Inherits says that it may have something from earlier runs, whose starts are no longer known.
+	Inherits bool
+}
+
+// holdingsOf takes whether what is quoted can outlast a container's run.
+func holdingsOf(pod *corev1.Pod, started time.Time, lasting bool) Holdings {
+	restarted := slices.ContainsFunc(Containers(pod), func(c corev1.ContainerStatus) bool { return c.RestartCount > 0 })
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	return Holdings{containers, secretsOf(pod), pod.CreationTimestamp.Time, started, lasting && restarted}
+}
+
+// hasScratch reports whether a container can leave a file for its next run.
+func hasScratch(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.EmptyDir != nil || v.Ephemeral != nil || v.PersistentVolumeClaim != nil
+	})
+}
+
+// firstStart returns the earliest that a pod's status tells of.
+func firstStart(pod *corev1.Pod) (first time.Time) {
+	for _, c := range Containers(pod) {
+		for _, run := range RunsOf(pod, c) {
+			if run.Started.Unix() > 0 && (first.IsZero() || run.Started.Before(first)) {
+				first = run.Started
+			}
+		}
+	}
+	return first
+}
+
 // SecretUse is a Secret that a pod can read from its environment or its volumes.
 type SecretUse struct {
 	Namespace, Name string
@@ -25,14 +61,18 @@ func (e RotatedError) Error() string {
 		" has changed since it started, or cannot be read: kubectl logs shows it unmasked"
 }
 
-// ChangedSince reports whether the Secret may have held something else at a time. A key that is removed leaves no time behind.
-func (u SecretUse) ChangedSince(secret *corev1.Secret, started time.Time) bool {
+// Changed reports whether a Secret may have held something else when the pod has read it. A key that is removed leaves no time behind.
+func (h Holdings) Changed(u SecretUse, secret *corev1.Secret) bool {
+	started := h.Started
+	if h.Inherits { // The first run may have waited for the Secret.
+		started = slices.MaxFunc([]time.Time{h.Created, secret.CreationTimestamp.Time}, time.Time.Compare)
+	}
 	written := slices.ContainsFunc(secret.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		fields := string(entry.FieldsV1.GetRawBytes())
 		return entry.Time != nil && entry.Time.After(started) && (strings.Contains(fields, `"f:data"`) || strings.Contains(fields, `"f:stringData"`))
 	})
 	lacks := slices.ContainsFunc(u.Keys, func(key string) bool { _, has := secret.Data[key]; return !has })
-	return written || lacks || secret.CreationTimestamp.After(started)
+	return written || lacks || secret.CreationTimestamp.After(h.Started)
 }
 
 func secretsOf(pod *corev1.Pod) (uses []SecretUse) {

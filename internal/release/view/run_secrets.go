@@ -37,9 +37,9 @@ type RunSecrets struct {
 
 	known      redact.Masker
 	fromBundle sync.Once
-	// learning is held for a look at the cluster. The last one has begun at lookedAt.
-	learning sync.Mutex
-	lookedAt time.Time
+	// learning is held for a look at the cluster. The last one has begun at lookedAt, and has read the revisions in force since back.
+	learning       sync.Mutex
+	lookedAt, back time.Time
 	// read has the UIDs of records, the names of sources, the IDs of releases and the digests of charts that are known.
 	read sync.Map
 }
@@ -80,14 +80,20 @@ func (r *RunSecrets) masker() *redact.Masker {
 
 // Learn reads what is new in the run's records and sources. After an error, nothing that a pod has printed may be
 // shown. What the run may not read, it does not hold.
-func (r *RunSecrets) Learn(ctx context.Context) error {
+func (r *RunSecrets) Learn(ctx context.Context) error { return r.learn(ctx, time.Time{}) }
+
+// learn also reads each revision that has been in force since a time, unless that is zero.
+func (r *RunSecrets) learn(ctx context.Context, since time.Time) error {
 	asked, namespaces := time.Now(), map[string][]api.Release{}
 	for _, spec := range r.releases() {
 		namespaces[spec.RecordNamespace()] = append(namespaces[spec.RecordNamespace()], spec)
 	}
 	r.learning.Lock()
 	defer r.learning.Unlock()
-	if asked.Sub(r.lookedAt) < time.Duration(len(namespaces))*freshPerNamespace {
+	back := cmp.Or(r.back, asked)
+	if !since.IsZero() && since.Before(back) {
+		back = since
+	} else if asked.Sub(r.lookedAt) < time.Duration(len(namespaces))*freshPerNamespace {
 		return nil
 	}
 	began, names := time.Now(), slices.Collect(maps.Keys(namespaces))
@@ -97,15 +103,27 @@ func (r *RunSecrets) Learn(ctx context.Context) error {
 		if err != nil {
 			return ofTheRoad(err)
 		}
-		return kube.Each(len(specs), func(j int) error {
-			history := histories[names[i]+"/"+specs[j].Name]
-			return cmp.Or(r.readRecords(ctx, history), r.readSources(ctx, specs[j]), r.readPackedChart(ctx, specs[j]))
+		maps.DeleteFunc(histories, func(_ string, history record.History) bool { return !r.owns(specs, history) })
+		own := slices.Collect(maps.Values(histories))
+		return kube.Together(func() error {
+			return kube.Each(len(own), func(j int) error { return r.readRecords(ctx, own[j], back) })
+		}, func() error {
+			return kube.Each(len(specs), func(j int) error {
+				return cmp.Or(r.readSources(ctx, specs[j]), r.readPackedChart(ctx, specs[j]))
+			})
 		})
 	})
 	if err == nil {
-		r.lookedAt = began
+		r.lookedAt, r.back = began, back
 	}
 	return err
+}
+
+// owns reports whether a release is among some of the stack's, or has left its file and is still there.
+func (r *RunSecrets) owns(specs []api.Release, history record.History) bool {
+	newest := history.Newest()
+	claimed := r.Stack.Name != "" && newest.MarkOrEmpty().Claim.Stack == r.Stack.Name
+	return claimed || slices.ContainsFunc(specs, func(spec api.Release) bool { return spec.Name == newest.Name })
 }
 
 func ofTheRoad(err error) error {
@@ -136,8 +154,8 @@ func (r *RunSecrets) readPackedChart(ctx context.Context, spec api.Release) erro
 	return nil
 }
 
-// readRecords goes back to the last revision that has been replaced after it had worked.
-func (r *RunSecrets) readRecords(ctx context.Context, history record.History) error {
+// readRecords goes back to the last revision that has been replaced after it had worked, and on to the one that was in force at a time.
+func (r *RunSecrets) readRecords(ctx context.Context, history record.History, back time.Time) error {
 	for _, head := range slices.Backward(history) {
 		if _, known := r.read.Load(head.Meta.UID); !known {
 			body, err := record.NewStore(r.Cluster, r.Driver, head.Meta.Namespace, head.Name).Body(ctx, head)
@@ -150,7 +168,7 @@ func (r *RunSecrets) readRecords(ctx context.Context, history record.History) er
 			}
 			r.read.Store(head.Meta.UID, true)
 		}
-		if head.Status == release.StatusSuperseded {
+		if head.Status == release.StatusSuperseded && head.Meta.CreationTimestamp.Time.Before(back) {
 			break
 		}
 	}
@@ -179,16 +197,20 @@ func (r *RunSecrets) readSources(ctx context.Context, spec api.Release) error {
 	return nil
 }
 
-// LearnOf is Learn for a container that has started at a time, or has yet to, for which the kubelet may give 1970.
-// It fails if that may hold what a Secret no longer does.
-func (r *RunSecrets) LearnOf(ctx context.Context, started time.Time, uses []pods.SecretUse) error {
-	return kube.Together(func() error { return r.Learn(ctx) }, func() error {
+// LearnOf is Learn for a pod. It fails if that may hold what a Secret no longer does.
+func (r *RunSecrets) LearnOf(ctx context.Context, held pods.Holdings) error {
+	var containers any
+	encoded, _ := json.Marshal(held.Containers) // They have been decoded from JSON.
+	_ = json.Unmarshal(encoded, &containers)
+	r.known.Passwords(containers)
+	uses := held.Secrets
+	return kube.Together(func() error { return r.learn(ctx, held.Created) }, func() error {
 		return kube.Each(len(uses), func(i int) error {
 			secret, err := r.readSecret(ctx, uses[i].Namespace, uses[i].Name)
-			if started.Unix() <= 0 || ofTheRoad(err) != nil || fault.Absent(err) && uses[i].Optional {
+			if held.Started.Unix() <= 0 || ofTheRoad(err) != nil || fault.Absent(err) && uses[i].Optional {
 				return ofTheRoad(err)
 			}
-			if err != nil || uses[i].ChangedSince(secret, started) {
+			if err != nil || held.Changed(uses[i], secret) {
 				return pods.RotatedError{Secret: uses[i].Name}
 			}
 			return nil
