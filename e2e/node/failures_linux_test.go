@@ -33,6 +33,7 @@ func deployFailures(e *harness.Env, failures map[string]failure) {
 			stack += fmt.Sprintf("  - {name: %s, chart: ./%[1]s}\n", name)
 		}
 		e.Stack(stack)
+		e.Kubectl("delete", "jobs", "--all", "--wait=false") // A deploy would wait for the hooks of the last try.
 		for _, release := range e.Run("deploy", "-o", "json").Exits(1).Status().Releases {
 			e.T.Logf("%s: %s", release.Name, release.Message)
 			has := func(text string) bool { return strings.Contains(release.Message, text) }

@@ -2,6 +2,8 @@ package steps_test
 
 import (
 	"context"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -23,11 +25,17 @@ func TestAnyWorkerMasksThePasswordsAmongASubchartsDefaults(t *testing.T) {
 				file("Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0"+dependencies+"}"),
 				file("charts/db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}"),
 				file("charts/db/values.yaml", "{password: battery-staple, engine: postgresql}"),
+				file("charts/db/templates/map.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: db}}"),
 				file("charts/db/charts/cache/Chart.yaml", "{apiVersion: v2, name: cache, version: 1.0.0}"),
 				file("charts/db/charts/cache/values.yaml", "{token: correct-horse}"),
 			})
 			require.NoError(t, err)
 			r.Spec.Chart, r.Spec.HelmVersion = api.Chart{Archive: archive}, helm
+			if helm == api.Helm4 {
+				remote := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(archive) }))
+				t.Cleanup(remote.Close)
+				r.Spec.Chart = api.Chart{Ref: remote.URL + "/app-1.0.0.tgz"}
+			}
 			r.Deploy()
 			require.NoError(t, r.NewRun().Attempt(func(ctx context.Context, a *steps.Attempt) error {
 				err := a.View().Secrets.Run.Learn(ctx)

@@ -138,7 +138,38 @@ func (r *RunSecrets) readPackedChart(ctx context.Context, spec api.Release) erro
 	if _, known := r.read.Load(spec.ID()); known || len(spec.Chart.Archive) == 0 {
 		return nil
 	}
-	chart, err := r.Charts.Describe(ctx, spec.Chart.Archive)
+	err := r.readChart(ctx, spec.Chart.Archive)
+	if err == nil {
+		r.read.Store(spec.ID(), true)
+	}
+	return err
+}
+
+// readRemoteChart does the same for a revision that has subcharts which its chart does not declare. Any other's record has their defaults.
+func (r *RunSecrets) readRemoteChart(ctx context.Context, head record.Head, body *record.Body) error {
+	at := slices.IndexFunc(r.Stack.Releases, func(spec api.Release) bool {
+		return spec.Name == head.Name && spec.RecordNamespace() == head.Meta.Namespace && spec.Chart.Ref != ""
+	})
+	if at < 0 || !strings.Contains(body.Manifest, "# Source: "+body.ChartMetadata().Name+"/charts/") {
+		return nil
+	}
+	if _, declares := body.CRDs(); declares {
+		return nil
+	}
+	request := fetch.Request{Chart: r.Stack.Releases[at].Chart, Repositories: r.Stack.Repositories}
+	request.Chart.Version, request.Chart.Digest = body.ChartMetadata().Version, ""
+	request.ReadSecret = func(ctx context.Context, name string) (map[string][]byte, error) {
+		return ReadSource(ctx, r.Cluster, r.Stack.Releases[at].Namespace, api.ValuesFrom{Secret: name})
+	}
+	fetched, err := r.Charts.Fetch(ctx, request)
+	if err != nil {
+		return ofTheRoad(err)
+	}
+	return r.readChart(ctx, fetched.Archive)
+}
+
+func (r *RunSecrets) readChart(ctx context.Context, archive []byte) error {
+	chart, err := r.Charts.Describe(ctx, archive)
 	if ofTheRoad(err) != nil {
 		return err
 	}
@@ -150,7 +181,6 @@ func (r *RunSecrets) readPackedChart(ctx context.Context, spec api.Release) erro
 		}
 	}
 	r.read.Store(chart.ContentDigest, true)
-	r.read.Store(spec.ID(), true)
 	return nil
 }
 
@@ -161,7 +191,7 @@ func (r *RunSecrets) readRecords(ctx context.Context, history record.History, ba
 			body, err := record.NewStore(r.Cluster, r.Driver, head.Meta.Namespace, head.Name).Body(ctx, head)
 			if err == nil {
 				addRecord(&r.known, body, redact.MayHoldPassword.MatchString)
-				err = r.readLookedUp(ctx, head.MarkOrEmpty().LookedUp)
+				err = cmp.Or(r.readLookedUp(ctx, head.MarkOrEmpty().LookedUp), r.readRemoteChart(ctx, head, body))
 			}
 			if ofTheRoad(err) != nil && fault.Classify(err).Cause != fault.CauseConflict { // That one has been pruned.
 				return err
