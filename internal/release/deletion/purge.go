@@ -31,16 +31,20 @@ func ClaimsOf(ctx context.Context, cluster *kube.Cluster, objects []kube.Object)
 		if err != nil {
 			return nil, nil, redact.Errorf("list the claims of %s: %w", set, err)
 		}
+		ofPods := claimsOfPods(set, list.Items)
+		owns := func(owner metav1.OwnerReference) bool {
+			return owner.Kind == statefulSetKind.Kind && owner.Name == set.GetName()
+		}
 		for _, found := range list.Items {
 			claim := Claim(found.Namespace, found.Name)
 			claim.SetUID(found.UID)
 			known := func(other kube.Object) bool { return other.GetUID() == found.UID }
 			switch {
 			case slices.ContainsFunc(kept, known), slices.ContainsFunc(going, known):
-			case !claims(set, found.Name), found.DeletionTimestamp != nil, apply.OwnerOf(&found).Name != "":
-			case kube.Child(set.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete":
+			case found.DeletionTimestamp != nil, apply.OwnerOf(&found).Name != "":
+			case slices.ContainsFunc(found.OwnerReferences, owns):
 				going = append(going, claim)
-			default:
+			case ofPods[found.Name]:
 				kept = append(kept, claim)
 			}
 		}
@@ -48,15 +52,39 @@ func ClaimsOf(ctx context.Context, cluster *kube.Cluster, objects []kube.Object)
 	return kept, going, nil
 }
 
-// ClaimsLeftBy returns the claims that stay of the StatefulSets which some revisions have had. The newest form of each decides.
+// claimsOfPods names the claims of a StatefulSet's replicas, and those that follow them without a gap, as it may have
+// had more. Any other claim only looks like one of its own, such as a copy with a date at the end.
+func claimsOfPods(set kube.Object, all []metav1.PartialObjectMetadata) map[string]bool {
+	exists, names := map[string]bool{}, map[string]bool{}
+	for _, claim := range all {
+		exists[claim.Name] = true
+	}
+	first, _ := kube.Child(set.Object, "spec", "ordinals", "start").(int64)
+	replicas, _ := kube.Child(set.Object, "spec", "replicas").(int64)
+	templates, _ := kube.Child(set.Object, "spec", "volumeClaimTemplates").([]any)
+	for _, template := range templates {
+		for pod := first; ; pod++ {
+			name := fmt.Sprintf("%v-%s-%d", kube.Child(template, "metadata", "name"), set.GetName(), pod)
+			if pod >= first+replicas && !exists[name] {
+				break
+			}
+			names[name] = true
+		}
+	}
+	return names
+}
+
+// ClaimsLeftBy returns the claims that stay of the StatefulSets which some revisions have had.
 func ClaimsLeftBy(ctx context.Context, cluster *kube.Cluster, ever []apply.Earlier) ([]kube.Object, error) {
 	var sets []kube.Object
 	for _, o := range slices.Backward(ever) {
-		templates := kube.Child(o.Object.Object, "spec", "volumeClaimTemplates")
 		known := func(set kube.Object) bool {
-			return set.Key() == o.Key() && reflect.DeepEqual(kube.Child(set.Object, "spec", "volumeClaimTemplates"), templates)
+			differs := func(field string) bool {
+				return !reflect.DeepEqual(kube.Child(set.Object, "spec", field), kube.Child(o.Object.Object, "spec", field))
+			}
+			return set.Key() == o.Key() && !slices.ContainsFunc([]string{"volumeClaimTemplates", "replicas", "ordinals"}, differs)
 		}
-		if templates != nil && !slices.ContainsFunc(sets, known) {
+		if !slices.ContainsFunc(sets, known) {
 			sets = append(sets, o.Object)
 		}
 	}
@@ -128,7 +156,8 @@ func (j Judge) judgeAbandoned(ctx context.Context, item Item, fates map[types.UI
 func (j Judge) claimedBy(ctx context.Context, claim Item) (*Ground, error) {
 	for _, resource := range []schema.GroupVersionResource{
 		appsv1.SchemeGroupVersion.WithResource("statefulsets"), appsv1.SchemeGroupVersion.WithResource("deployments"),
-		batchv1.SchemeGroupVersion.WithResource("cronjobs"),
+		appsv1.SchemeGroupVersion.WithResource("daemonsets"), batchv1.SchemeGroupVersion.WithResource("cronjobs"),
+		batchv1.SchemeGroupVersion.WithResource("jobs"),
 	} {
 		users, err := j.Cluster.Client(kube.Named(schema.GroupKind{}, resource, claim.GetNamespace(), "")).List(ctx, metav1.ListOptions{})
 		if err != nil {
@@ -136,10 +165,21 @@ func (j Judge) claimedBy(ctx context.Context, claim Item) (*Ground, error) {
 		}
 		for _, user := range users.Items {
 			stays := user.GetDeletionTimestamp() == nil && (!j.Leaving[apply.OwnerOf(&user)] || HasPolicy(&user))
-			if o := (kube.Object{Unstructured: &user}); stays && Uses(o, claim.Key()) {
+			if o := (kube.Object{Unstructured: &user}); stays && !spent(o) && Uses(o, claim.Key()) {
 				return &Ground{o.String() + " needs it"}, nil
 			}
 		}
 	}
 	return nil, nil
+}
+
+// spent reports whether an object is a Job that has ended, or one whose CronJob decides for it.
+func spent(o kube.Object) bool {
+	conditions, _ := kube.Child(o.Object, "status", "conditions").([]any)
+	ended := slices.ContainsFunc(conditions, func(condition any) bool {
+		kind := kube.Child(condition, "type")
+		return (kind == "Complete" || kind == "Failed") && kube.Child(condition, "status") == "True"
+	})
+	owner := metav1.GetControllerOf(o)
+	return o.Is(kube.JobKind) && (ended || owner != nil && owner.Kind == "CronJob")
 }
