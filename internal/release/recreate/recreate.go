@@ -47,6 +47,8 @@ func (r Recreator) Way(ctx context.Context, o kube.Object, live *unstructured.Un
 		return wayOfWorkload(o, live), nil
 	case o.Is(kube.SecretKind) && slices.Contains(r.LookedUp, o.GetNamespace()+"/"+o.GetName()):
 		return apply.Way{Never: "the chart reads its values from it"}, nil
+	case o.GetKind() == "ConfigMap" && hasOthersKeys(o, live):
+		return apply.Way{Never: "somebody has added keys to it"}, nil
 	}
 	judge, err := r.Deletions(ctx)
 	if err != nil {
@@ -63,9 +65,23 @@ func (r Recreator) Way(ctx context.Context, o kube.Object, live *unstructured.Un
 	case o.GetKind() == "Service":
 		way.Note = "it gets another address, and has none for a moment"
 	case !merge.BuiltIn(live):
-		way.Note, way.Stops = "what its operator has made for it goes too, so pods may stop", true
+		way.Note, way.Stops = "what others have set in it and what its operator has made for it go too, so pods may stop", true
 	}
 	return way, nil
+}
+
+// hasOthersKeys reports whether a ConfigMap has a key that somebody else has set, and that its replacement would lack.
+func hasOthersKeys(o kube.Object, live *unstructured.Unstructured) bool {
+	foreign := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager }
+	for _, field := range []string{"data", "binaryData"} {
+		keys, _ := live.Object[field].(map[string]any)
+		for key := range keys {
+			if kube.Child(o.Object, field, key) == nil && slices.ContainsFunc(kube.Managers(live, field, key), foreign) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func wayOfWorkload(o kube.Object, live *unstructured.Unstructured) apply.Way {
@@ -84,6 +100,9 @@ func wayOfWorkload(o kube.Object, live *unstructured.Unstructured) apply.Way {
 	adds := slices.ContainsFunc(claimTemplates(o.Unstructured), func(name string) bool { return !slices.Contains(had, name) })
 	if adds || text(o.Unstructured, "spec", "serviceName") != text(live, "spec", "serviceName") {
 		way.Note, way.Stops = "it keeps its claims, and its pods stop one after the other", true
+	}
+	if len(deletion.ScaledAway(live, o.Unstructured)) > 0 {
+		way.Note += "; but whenScaled deletes the claims of the replicas that go"
 	}
 	if len(had) > 0 {
 		way.Note += "; a claim that exists keeps its size and its class"
