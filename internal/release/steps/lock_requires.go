@@ -8,18 +8,18 @@ import (
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/release/draft"
+	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
-// awaitRequired waits, with no lock, for the releases that a change requires. What changes nothing goes on.
+// awaitRequired waits, with no lock, for the releases that a new revision requires. Anything else goes on.
 func (l *locking) awaitRequired(ctx context.Context) error {
 	wait := l.wait.Within(l.Spec.Timeout)
 	for first := true; l.in.Goal == protocol.GoalDeploy && len(l.Spec.Requires) > 0; first = false {
 		late := wait.Left(time.Second) <= 0
 		unmet, err := l.Unmet(ctx, l.engine.Driver)
 		switch {
-		case err != nil, unmet == "", first && l.changesNothing(ctx):
+		case err != nil, unmet == "", first && l.makesNoRevision(ctx):
 			if err == nil && !first {
 				l.drafter.Discovery.Renew() // It may have brought kinds.
 			}
@@ -35,11 +35,13 @@ func (l *locking) awaitRequired(ctx context.Context) error {
 	return nil
 }
 
-// changesNothing is false for an input that cannot be read: the required release may be what brings it.
-func (l *locking) changesNothing(ctx context.Context) bool {
+// makesNoRevision is false for an input that cannot be read: the required release may be what brings it.
+func (l *locking) makesNoRevision(ctx context.Context) bool {
 	if cmp.Or(l.prepare(ctx), l.readHistory(ctx)) != nil {
 		return false
 	}
-	effect, err := l.drafter.Effect(ctx, l.wanted, l.situation())
-	return err == nil && effect != draft.EffectChanges
+	situation := l.situation()
+	diagnosis := decide.Deploy(situation, l.wanted.Input)
+	same, err := l.drafter.Matches(ctx, l.wanted, situation.History, diagnosis)
+	return err == nil && same || diagnosis.Standing == decide.Resumable || diagnosis.Standing == decide.Overtaken
 }
