@@ -2,11 +2,17 @@ package apply
 
 import (
 	"context"
+	"reflect"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
+	"github.com/helmflow/helmflow/internal/redact"
 )
 
 // CRDs creates the objects of a chart's crds/ directory that are missing, and with update patches the others. As in Helm
@@ -41,7 +47,7 @@ func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool, sa
 			if _, err := w.MigrateStored(ctx, o, live); err != nil {
 				return err
 			}
-			if live, err = PatchUnrecorded(ctx, w.Cluster, o, live, false); err == nil {
+			if live, err = w.update(ctx, o, live); err == nil {
 				_, err = w.Unify(ctx, o, live)
 			}
 			return err
@@ -53,6 +59,62 @@ func (w Writer) CRDs(ctx context.Context, objects []kube.Object, update bool, sa
 		}
 		return nil
 	})
+}
+
+// update patches a CRD, unless the apiserver would only put its own defaults back.
+func (w Writer) update(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if o.Is(kube.CRDKind) && !differs(o, live) {
+		after, err := PatchUnrecorded(ctx, w.Cluster, o, live, true)
+		content := func(crd *unstructured.Unstructured) []any {
+			return []any{crd.Object["spec"], crd.GetLabels(), crd.GetAnnotations()}
+		}
+		if err != nil || reflect.DeepEqual(content(after), content(live)) {
+			return live, err
+		}
+	}
+	return PatchUnrecorded(ctx, w.Cluster, o, live, false)
+}
+
+// Unserved returns the refusal of an object in a version that one of some CRDs does not serve, if there is one.
+func Unserved(objects, crds []kube.Object) error {
+	for _, crd := range crds {
+		kinds := DefinedKinds(crd.Unstructured)
+		for _, o := range objects {
+			if len(kinds) > 0 && o.Is(kinds[0].GroupKind()) && !slices.Contains(kinds, o.GroupVersionKind()) {
+				version := redact.Own(o.GroupVersionKind().Version)
+				return fault.Failf(api.ReasonRefused, "%s is in the version %s, which the chart's %s does not serve", o, version, crd)
+			}
+		}
+	}
+	return nil
+}
+
+// Loosens reports whether a CRD loses a rule that compares an object with its former self.
+func Loosens(before, after *unstructured.Unstructured) bool {
+	return slices.ContainsFunc(versionsOf(after, "served"), func(version string) bool {
+		kept := transitionRules(map[string]any(schemaIn(after, version)), "")
+		had := transitionRules(map[string]any(schemaIn(before, version)), "")
+		return slices.ContainsFunc(had, func(rule string) bool { return !slices.Contains(kept, rule) })
+	})
+}
+
+// transitionRules returns each with its path.
+func transitionRules(node any, path string) (rules []string) {
+	switch node := node.(type) {
+	case map[string]any:
+		for key, value := range node {
+			rules = append(rules, transitionRules(value, path+"/"+key)...)
+		}
+	case []any:
+		for _, item := range node {
+			rules = append(rules, transitionRules(item, path)...)
+		}
+	case string:
+		if strings.HasSuffix(path, "/x-kubernetes-validations/rule") && strings.Contains(node, "oldSelf") {
+			return []string{path + " " + node}
+		}
+	}
+	return rules
 }
 
 // tryUpdate returns the refusal that a CRD's update would meet. One that does not change costs no request.

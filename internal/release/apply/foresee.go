@@ -84,6 +84,42 @@ func (c *Change) foresee(ctx context.Context, live []*unstructured.Unstructured)
 	return err
 }
 
+// Invalid returns the refusal that the creation of an object of a built-in kind is sure to meet, if there is one.
+func Invalid(ctx context.Context, cluster *kube.Cluster, o kube.Object) (refusal, _ error) {
+	if !merge.BuiltIn(o.Unstructured) && !o.Is(kube.CRDKind) {
+		return nil, nil
+	}
+	_, err := Writer{Cluster: cluster, DryRun: true}.Create(warn.To(ctx, func(redact.Text) {}), o)
+	switch {
+	case err != nil && !exists(err) && unanswered(err):
+		return nil, err
+	case byValidation(err):
+		return err, nil
+	}
+	return nil, nil
+}
+
+// TryRedefined is the dry run of an object whose CRD is yet to change. The old schema judges it, so only another owner
+// and an immutable field count. live may be nil.
+func (c *Change) TryRedefined(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (refusal, _ error) {
+	if live == nil {
+		return nil, nil
+	}
+	_, err := c.Converge(warn.To(ctx, func(redact.Text) {}), o, live)
+	_, immutable := errors.AsType[immutableError](err)
+	switch {
+	case err == nil:
+	case immutable && apierrors.IsInvalid(err): // The new schema may well admit its replacement.
+		way, err := c.Recreator.Way(ctx, o, live)
+		way.Recreates = true
+		c.tell(o, way)
+		return nil, err
+	case immutable, fault.Classify(err).Reason == api.ReasonOwner:
+		return err, nil
+	}
+	return nil, nil
+}
+
 // unanswered reports whether a dry run has failed on its way, and not for what the revision may yet mend.
 func unanswered(err error) bool {
 	treatment := fault.Classify(err)
@@ -137,6 +173,10 @@ func (c *Change) Certain(o kube.Object, err error) bool {
 		admits := func(other kube.Object) bool { return other.Key().Group == "admissionregistration.k8s.io" }
 		return !immutable.byWebhook || !slices.ContainsFunc(c.Target, admits)
 	}
-	byValidation := apierrors.IsInvalid(err) && !usedUp.MatchString(err.Error()) && !strings.Contains(err.Error(), "denied ")
-	return reason == api.ReasonConflict || reason == api.ReasonOwner || byValidation && merge.BuiltIn(o.Unstructured)
+	return reason == api.ReasonConflict || reason == api.ReasonOwner || byValidation(err) && merge.BuiltIn(o.Unstructured)
+}
+
+// byValidation reports whether a refusal is for what an object is in itself, and not for a policy or for what others hold.
+func byValidation(err error) bool {
+	return apierrors.IsInvalid(err) && !usedUp.MatchString(err.Error()) && !strings.Contains(err.Error(), "denied ")
 }

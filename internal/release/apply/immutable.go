@@ -126,6 +126,13 @@ func (c *Change) immutableIn(err error, o kube.Object, live *unstructured.Unstru
 		return redact.Quote(message)
 	case slices.Contains(fields, "spec") && len(touched) > 0:
 		fields = touched // It does not say which of a StatefulSet's.
+		differing := slices.DeleteFunc(slices.Clone(touched), func(field string) bool {
+			path := strings.Split(field, ".")
+			return within(kube.Child(o.Object, path...), kube.Child(live.Object, path...))
+		})
+		if len(differing) > 0 {
+			fields = differing
+		}
 	}
 	return redact.Own(strings.Join(slices.Compact(fields), ", "))
 }

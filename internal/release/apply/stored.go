@@ -73,6 +73,12 @@ func (w Writer) MigrateStored(ctx context.Context, o kube.Object, live *unstruct
 	} else if lost != "" {
 		return refuse(redact.Sprintf("%s has no place for %s; convert that object first, as the chart's upgrade notes say", to, lost))
 	}
+	// The update cannot be tried before the rewriting, but a creation can.
+	if invalid, err := Invalid(ctx, w.Cluster, o); err != nil {
+		return Way{}, err
+	} else if invalid != nil {
+		return Way{}, immutableError{error: invalid}
+	}
 	way := Way{Note: redact.Sprintf("its %d objects are rewritten from %s to %s", len(objects), from, to)}
 	if w.DryRun {
 		return way, nil

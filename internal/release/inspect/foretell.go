@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"helm.sh/helm/v3/pkg/release"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -37,13 +38,36 @@ func (p *planning) foretell(body *record.Body, change *apply.Change, o kube.Obje
 		p.warn("this could not be checked, and a deploy would wait for it: %v", refusal)
 	case fault.Classify(refusal).Reason != api.ReasonOwner && p.hookMayClear(body, o):
 		p.mayFail("unless a hook clears the way: %v", refusal)
+	case fault.Classify(refusal).Reason != api.ReasonOwner && slices.Contains(p.loosened, o.GroupVersionKind()):
+		p.mayFail("unless its new CRD allows it: %v", refusal)
 	case change.Certain(o, refusal):
 		p.fail("%v", refusal)
-	case enabled:
+	case enabled && !lacks(refusal):
 		p.mayFail("unless the release's other changes allow it: %v", refusal)
 	default:
 		p.found.Doubts = append(p.found.Doubts, p.Mask(redact.Of(refusal)))
 	}
+}
+
+// lacks reports whether an object was refused for want of its namespace or its service account.
+func lacks(refusal error) bool {
+	return refusal != nil && (fault.Absent(refusal) || fault.Classify(refusal).Cause == fault.CauseServiceAccount)
+}
+
+// bringsWhatLacks reports whether a refusal is only for a namespace or an account that the release creates, as a dry run
+// creates neither. The namespace of a first install is judged by previewNamespaces.
+func (p *planning) bringsWhatLacks(body *record.Body, o kube.Object, refusal error) bool {
+	if !lacks(refusal) {
+		return false
+	}
+	kind, name := "Namespace", o.GetNamespace()
+	if !fault.Absent(refusal) {
+		kind = "ServiceAccount"
+		name, _ = kube.Child(o.Object, "spec", "serviceAccountName").(string)
+	}
+	return name == "" || kind == "Namespace" && name == p.Spec.Namespace && p.found.Revision == 0 ||
+		slices.ContainsFunc(p.found.Objects, func(other protocol.ObjectChange) bool { return other.Kind == kind && other.Name == name }) ||
+		slices.ContainsFunc(body.Hooks, func(h release.Hook) bool { return h.Kind == kind && h.Name == name })
 }
 
 func (p *planning) mayFail(format string, args ...any) {

@@ -42,8 +42,10 @@ type planning struct {
 	heard   map[redact.Text]bool
 	// ways has, under heardMu too, what it takes to change the objects that cannot simply be changed.
 	ways map[kube.Key]apply.Way
-	// redefined are the kinds whose CRD the plan changes.
-	redefined []schema.GroupVersionKind
+	// redefined are the kinds whose CRD the plan changes, and loosened those of them that lose a rule against changes.
+	redefined, loosened []schema.GroupVersionKind
+	// updatedCRDs are those of crds/ that the plan writes.
+	updatedCRDs []kube.Object
 }
 
 // plan says what a deploy would do.

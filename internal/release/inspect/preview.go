@@ -44,7 +44,8 @@ func (p *planning) list(o kube.Object, before, after *unstructured.Unstructured)
 		change.Destructive = deletion.Holder(o.Key().GroupKind)
 	case diff.Same(before, after):
 		return
-	case len(deletion.ScaledAway(before, after)) > 0:
+	}
+	if before != nil && after != nil && len(deletion.ScaledAway(before, after)) > 0 {
 		for _, claim := range deletion.ScaledAway(before, after) {
 			p.list(claim, claim.Unstructured, nil)
 		}
@@ -83,6 +84,7 @@ func (p *planning) preview(ctx context.Context, body *record.Body, history recor
 	if err := p.previewUnknown(ctx, unknown); err != nil {
 		return err
 	}
+	p.foretellUnserved(ctx, change.Target)
 	shipped, err := p.Shipped(ctx, p.wanted, body, change.Dropped(), history)
 	if err != nil {
 		return err
@@ -148,6 +150,17 @@ func (p *planning) previewHook(ctx context.Context, body *record.Body, h hook.Ho
 		p.warn("the hook %s could not be checked: %v", h.Title(), err)
 		return nil
 	}
+	objects, _ := kube.Parse(h.Manifest) // InTheWay has parsed them.
+	for _, object := range objects {
+		bound, _ := p.Cluster.Resolve(ctx, []*unstructured.Unstructured{object}, p.Spec.Namespace) // Its kind may yet come.
+		for _, o := range bound {
+			if invalid, err := apply.Invalid(ctx, p.Cluster, o); err != nil {
+				return err
+			} else if invalid != nil {
+				p.fail("%s hook: %v", h.Event, invalid)
+			}
+		}
+	}
 	deletion.Warn(ctx, items...)
 	for _, item := range items {
 		switch {
@@ -196,7 +209,9 @@ func (p *planning) previewTargets(ctx context.Context, body *record.Body, change
 			return err
 		}
 		if slices.Contains(p.redefined, o.GroupVersionKind()) {
-			after[i], err = change.Guess(ctx, o, before[i])
+			if refusals[i], err = change.TryRedefined(ctx, o, before[i]); err == nil {
+				after[i], err = change.Guess(ctx, o, before[i])
+			}
 			return err
 		}
 		after[i], err = change.Converge(ctx, o, before[i])
@@ -205,10 +220,7 @@ func (p *planning) previewTargets(ctx context.Context, body *record.Body, change
 			if treatment.OfTheRoad() && treatment.Cause != fault.CauseWebhook && treatment.Cause != fault.CauseTerminating {
 				return err
 			}
-			// A new namespace or service account does not exist yet, as a dry run creates neither.
-			if !fault.Absent(err) && treatment.Cause != fault.CauseServiceAccount {
-				refusals[i] = err
-			}
+			refusals[i] = err
 		}
 		// A new object reads better as the chart wrote it, without the server's defaults.
 		if err != nil || before[i] == nil {
@@ -237,6 +249,7 @@ func (p *planning) previewTargets(ctx context.Context, body *record.Body, change
 	var readOnly error
 	for i, o := range change.Target {
 		switch {
+		case p.bringsWhatLacks(body, o, refusals[i]):
 		case apierrors.IsForbidden(refusals[i]) && fault.Classify(refusals[i]).Cause == fault.CauseForbidden:
 			readOnly = refusals[i]
 		case refusals[i] != nil:
@@ -253,6 +266,9 @@ func (p *planning) previewTargets(ctx context.Context, body *record.Body, change
 func (p *planning) noteSchema(before, after *unstructured.Unstructured) {
 	if before != nil && after != nil && !reflect.DeepEqual(kube.Child(before.Object, "spec", "versions"), kube.Child(after.Object, "spec", "versions")) {
 		p.redefined = append(p.redefined, apply.DefinedKinds(after)...)
+		if apply.Loosens(before, after) {
+			p.loosened = append(p.loosened, apply.DefinedKinds(after)...)
+		}
 	}
 }
 

@@ -1,10 +1,12 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/helmflow/helmflow/api"
@@ -42,6 +44,19 @@ func (p *planning) previewUnknown(ctx context.Context, objects []kube.Object) er
 	return nil
 }
 
+// foretellUnserved covers the objects in a version that the chart's own crds/ take away.
+func (p *planning) foretellUnserved(ctx context.Context, objects []kube.Object) {
+	refusal := apply.Unserved(objects, p.updatedCRDs)
+	if refusal == nil {
+		return
+	}
+	if asks, err := p.Renderer.Mentioned(ctx, p.wanted.Chart.Archive, []string{"APIVersions"}); err != nil || len(asks) > 0 {
+		p.mayFail("unless the chart then chooses another version: %v", refusal)
+	} else {
+		p.fail("%v", refusal)
+	}
+}
+
 func (p *planning) ownCRDs(ctx context.Context) ([]*unstructured.Unstructured, error) {
 	if p.wanted == nil || !p.wanted.Chart.HasCRDs || p.Spec.CRDs == api.CRDsSkip {
 		return nil, nil
@@ -73,7 +88,8 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 	}
 	for i, o := range targets {
 		switch live, after := compared[i].live, compared[i].after; {
-		case compared[i].refusal != nil && newRevision && p.Spec.CRDs == api.CRDsUpdate && apply.Refused(compared[i].refusal):
+		case newRevision && p.Spec.CRDs == api.CRDsUpdate && apply.Refused(compared[i].refusal),
+			newRevision && p.history.NextVerb() == protocol.VerbInstall && live == nil && apierrors.IsInvalid(compared[i].refusal):
 			p.fail("%v", compared[i].refusal)
 		case compared[i].refusal != nil:
 			p.warn("%s could not be compared with crds/: %v", o, compared[i].refusal)
@@ -83,6 +99,7 @@ func (p *planning) previewCRDs(ctx context.Context, newRevision bool) (*kube.API
 				p.found.Objects[j].Unowned = true // Only namespaces and these are listed so far.
 			}
 			p.noteSchema(live, after)
+			p.updatedCRDs = append(p.updatedCRDs, o)
 		case diff.Same(live, after):
 		case newRevision:
 			p.warn("%s differs from the chart's crds/, and stays as it is; set crds: update to change it", o)
@@ -124,6 +141,9 @@ func (p *planning) compareCRDs(ctx context.Context, targets []kube.Object) ([]co
 			after = apply.GuessUnrecorded(o, live)
 		} else if err == nil && live != nil {
 			after, err = apply.PatchUnrecorded(ctx, p.Cluster, o, live, true)
+		} else if err == nil {
+			invalid, failure := apply.Invalid(ctx, p.Cluster, o)
+			err = cmp.Or(failure, invalid)
 		}
 		if err != nil && fault.Classify(err).OfTheRoad() {
 			return err

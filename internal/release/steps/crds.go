@@ -100,6 +100,12 @@ func foreseeUpgrade(ctx context.Context, a *Attempt, in *draft.Input, revision i
 			return err
 		}
 	}
+	if refusal := apply.Unserved(known, crds); refusal != nil {
+		asks, err := d.Renderer.Mentioned(ctx, in.Chart.Archive, []string{"APIVersions"})
+		if err != nil || len(asks) == 0 { // Else the chart may choose another version once this one is gone.
+			return cmp.Or(err, refusal)
+		}
+	}
 	change.Target, _ = kube.Distinct(known)
 	if _, err := change.Check(ctx, false); err != nil {
 		return err
