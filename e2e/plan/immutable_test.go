@@ -107,10 +107,12 @@ func TestWhatHoldsDataIsNeverRecreated(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)
 	e.Stack("releases: [{name: r, chart: ./c, wait: false, onImmutableChange: recreate}]")
-	e.Chart("c", claim("data", "slow"))
+	const settings = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {a: %s}}"
+	e.Chart("c", claim("data", "slow")+fmt.Sprintf(settings, "old"))
 	e.Must("deploy")
-	e.Chart("c", claim("data", "fast"))
-	e.Run("plan").Exits(1).Says("it is never recreated")
+	e.Kubectl("patch", "configmap/settings", "-p", `{"immutable": true, "data": {"theirs": "x"}}`)
+	e.Chart("c", claim("data", "fast")+fmt.Sprintf(settings, "new"))
+	e.Run("plan").Exits(1).Says("never recreated, as it holds data", "never recreated, as somebody has added keys")
 	e.Run("deploy").Exits(1).Says("it is never recreated")
 	e.WantDid("delete", "persistentvolumeclaims", 0)
 }
@@ -175,11 +177,36 @@ func TestACRDThatDropsAStoredVersionHasItsObjectsRewritten(t *testing.T) {
 	e.Run("deploy").Exits(1).Says("first deploy a version of the chart that has both")
 	versions("v1beta1", "v1")
 	e.Must("deploy")
+	e.Write("c/crds/widgets.yaml", crd(e, "size: {type: nmber}"))
+	e.Run("plan").Exits(1).Says("nmber")
 	versions("v1")
+	e.Chart("c", "{apiVersion: "+group(e)+"/v1beta1, kind: Widget, metadata: {name: own}}")
+	e.Run("plan").Exits(1).Says("Widget/own is in the version v1beta1")
+	e.Run("deploy").Exits(1).Says("Widget/own is in the version v1beta1")
+	e.Chart("c", "")
 	e.Must("plan").Says("rewritten from v1beta1 to v1")
 	e.Must("deploy")
 	require.JSONEq(t, `["v1"]`, e.Kubectl("get", "crd", "widgets."+group(e), "-o", "jsonpath={.status.storedVersions}"))
 	require.Contains(t, e.Kubectl("get", "--raw", "/apis/"+group(e)+"/v1/namespaces/"+e.Namespace+"/widgets/w"), `"size":3`)
+}
+
+func TestAPlanSeesACustomResourcesImmutableFieldWhileItsCRDChanges(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	const fixed = `class: {type: string, x-kubernetes-validations: [{rule: "self == oldSelf"}]}`
+	e.Write("c/crds/widgets.yaml", crd(e, fixed))
+	e.Chart("c", "{apiVersion: "+group(e)+`/v1, kind: Widget, metadata: {name: w}, spec: {class: "{{ .Values.class }}"}}`)
+	e.Stack("releases: [{name: r, chart: ./c, wait: false, crds: update, set: [class=old]}]")
+	e.Must("deploy")
+	e.Must("deploy", "--redeploy")
+	for _, write := range e.Writes() {
+		require.False(t, write.Resource == "customresourcedefinitions" && write.Verb == "patch", "an unchanged CRD is patched")
+	}
+	e.Write("c/crds/widgets.yaml", crd(e, fixed+", size: {type: integer}"))
+	e.Run("plan", "--set", "r:class=new").Exits(1).Says("spec.class")
+	e.Must("plan", "--set", "r:class=new", "--recreate").Says("DESTRUCTIVE: recreate Widget")
+	e.Write("c/crds/widgets.yaml", crd(e, "class: {type: string}"))
+	e.Must("plan", "--set", "r:class=new").Says("unless its new CRD allows it")
 }
 
 func TestAPasswordThatTheChartLooksUpAndAWorkloadToKeepAreNeverRecreated(t *testing.T) {

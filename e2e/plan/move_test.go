@@ -140,6 +140,8 @@ func TestAnObjectThatMovesLosesWhatOnlyItsFormerReleaseHasSet(t *testing.T) {
 	e.Must("deploy")
 	e.Chart("a", "")
 	e.Chart("b", workload("Deployment", ""))
+	stack("{name: a, chart: ./a}, {name: b, chart: ./b}, {name: c, chart: ./b}")
+	e.Run("plan").Exits(1).Says("is also in the release")
 	stack("{name: a, chart: ./a, needs: [b]}, {name: b, chart: ./b}")
 	e.Must("deploy").NeverSays("belongs to")
 	require.Empty(t, e.Kubectl("get", "deployment/app", "-o", "jsonpath={..command}"))

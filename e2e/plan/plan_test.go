@@ -151,6 +151,13 @@ spec: {policyName: %[1]s, validationActions: [Deny]}
 	e.Stack(`releases: [{name: web, chart: ./web}, {name: homeless, namespace: nowhere, chart: ./app}]`)
 	t.Log(e.Run("plan").Exits(1).Says("2 will fail", "field is immutable", "the policy says no", "belongs to no Helm release", "the namespace nowhere does not exist", "+   a: new").Stdout)
 
+	e.Chart("new", fmt.Sprintf(configMap, "a, namespace: monitoring")+failingHook+`---
+{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {serviceAccountName: nobody, containers: [{name: a, image: a}]}}`)
+	e.Write("new/crds/widgets.yaml", crd(e, "size: {type: nmber}"))
+	e.Stack(`releases: [{name: new, chart: ./new}]`)
+	e.Run("plan").Exits(1).Says(`"monitoring" not found`, `"nobody" not found`, "not a key", "nmber").NeverSays("unless")
+
+	e.Stack(`releases: [{name: web, chart: ./web}, {name: homeless, namespace: nowhere, chart: ./app}]`)
 	e.Chart("web", `{{ fail "no good" }}`)
 	e.Run("plan", "--exit-code").Exits(1).Says("no good", "homeless: install")
 }

@@ -31,6 +31,10 @@ func TestAReleaseWaitsForWhatItRequires(t *testing.T) {
 	stack(">=2", "1s")
 	e.Must("deploy").Says("unchanged")
 	e.Run("deploy", "--set", "r:message=new").Exits(1).Says("which runs app-1.0.0")
+	e.Stack(`releases: [{name: r, chart: ./app, timeout: 5s, drift: {mode: correct}, requires: [{release: ` + e.Namespace + `/absent}]}]`)
+	e.Kubectl("delete", "configmap/r")
+	e.Must("deploy")
+	require.NotEmpty(t, uidOf(e, "configmap/r"))
 
 	stack("1.x", "1s")
 	e.Chart("next", "")
@@ -85,8 +89,11 @@ func TestAPurgeTakesTheClaimsOfEveryRevisionAndNobodyElses(t *testing.T) {
 	e := harness.New(t)
 	e.Stack(`releases: [{name: r, chart: ./c, set: [selector=db]}]
 environments: {production: {clusters: [{name: ` + e.Context() + `}]}, preview: {clusters: [{name: ` + e.Context() + `}]}}`)
-	e.Chart("c", workload("StatefulSet", "replicas: 3\n  "+claimTemplate))
+	e.Chart("c", workload("StatefulSet", "replicas: 4\n  "+claimTemplate))
 	e.Must("deploy", "-e", "production")
+	apply(e, claim("data-app-20270104", "slow")+`---
+{apiVersion: batch/v1, kind: Job, metadata: {name: export}, spec: {suspend: true, template: {spec: {restartPolicy: Never,
+  volumes: [{name: v, persistentVolumeClaim: {claimName: data-app-3}}], containers: [{name: a, image: "registry.example.com/app:1"}]}}}}`)
 	e.Chart("c", "")
 	e.Must("deploy", "-e", "production")
 	e.Must("destroy", "--yes", "-e", "production").Says("data-app-0")
@@ -98,10 +105,22 @@ environments: {production: {clusters: [{name: ` + e.Context() + `}]}, preview: {
 		return e.Kubectl("get", "pvc", "-o", "go-template={{range .items}}{{if not .metadata.deletionTimestamp}}{{.metadata.name}} {{end}}{{end}}")
 	}
 	e.Must("destroy", "--yes", "--purge", "-e", "preview")
-	require.Equal(t, "data-app-0 data-app-1 data-app-2 ", left())
+	require.Equal(t, "data-app-0 data-app-1 data-app-2 data-app-20270104 data-app-3 ", left())
 	e.Eventually("the pods are gone", func() bool { return e.Kubectl("get", "pods", "-o", "name") == "" })
 	e.Must("destroy", "--yes", "--purge", "-e", "production")
-	require.Equal(t, "data-app-1 data-app-2 ", left())
+	require.Equal(t, "data-app-1 data-app-2 data-app-20270104 data-app-3 ", left())
+}
+
+func TestAPurgeTakesTheClaimsThatARecreationHasOrphaned(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	set := workload("StatefulSet", "persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}\n  "+claimTemplate)
+	e.Stack("releases: [{name: r, chart: ./c, onImmutableChange: recreate, set: [selector=db]}]")
+	for _, name := range []string{"data", "store"} {
+		e.Chart("c", strings.Replace(set, "name: data", "name: "+name, 1))
+		e.Must("deploy")
+	}
+	e.Must("destroy", "--yes", "--purge").Says("Deleted PersistentVolumeClaim " + e.Namespace + "/data-app-0")
 }
 
 func TestASummaryHasEachContainersImageAndTheClaimsThatScalingDeletes(t *testing.T) {
@@ -112,4 +131,6 @@ func TestASummaryHasEachContainersImageAndTheClaimsThatScalingDeletes(t *testing
 	e.Stack("releases: [{name: r, chart: ./c, set: [selector=db, replicas=2, tag=1]}]")
 	e.Must("deploy")
 	e.Must("plan", "--summary", "--set", "r:replicas=1,tag=2").Says("DESTRUCTIVE: delete PersistentVolumeClaim "+e.Namespace+"/data-app-1", "registry.example.com/app 1 → 2")
+	e.Must("plan", "--summary", "--recreate", "--set", "r:replicas=1,selector=new").
+		Says("recreate StatefulSet", "delete PersistentVolumeClaim "+e.Namespace+"/data-app-1")
 }
