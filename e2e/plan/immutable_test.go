@@ -117,6 +117,19 @@ func TestWhatHoldsDataIsNeverRecreated(t *testing.T) {
 	e.WantDid("delete", "persistentvolumeclaims", 0)
 }
 
+func TestAServiceIsNotRecreatedWithAPortThatAnotherHolds(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	const service = "{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {%s, ports: [{port: 80, nodePort: %s}]}}"
+	apply(e, fmt.Sprintf(service, "other", "type: NodePort", "null"))
+	e.Stack("releases: [{name: r, chart: ./c, onImmutableChange: recreate}]")
+	e.Chart("c", fmt.Sprintf(service, "app", "clusterIP: None", "null"))
+	e.Must("deploy")
+	e.Chart("c", fmt.Sprintf(service, "app", "type: NodePort", e.Kubectl("get", "service/other", "-o", "jsonpath={..nodePort}")))
+	e.Run("deploy").Exits(1).Says("is left as it is")
+	e.WantDid("delete", "services", 0)
+}
+
 func TestAHookMayClearTheWay(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)

@@ -111,6 +111,16 @@ environments: {production: {clusters: [{name: ` + e.Context() + `}]}, preview: {
 	require.Equal(t, "data-app-1 data-app-2 data-app-20270104 data-app-3 ", left())
 }
 
+func TestAPurgeSparesTheClaimsOfAStatefulSetThatTheReleaseNeverMade(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	apply(e, claim("data-app-0", "slow"))
+	e.Chart("c", workload("StatefulSet", claimTemplate)+failingHook)
+	e.Stack("releases: [{name: r, chart: ./c, set: [selector=db]}]")
+	e.Run("deploy").Exits(1)
+	e.Must("destroy", "--yes", "--purge").NeverSays("data-app-0")
+}
+
 func TestAPurgeTakesTheClaimsThatARecreationHasOrphaned(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)
@@ -131,6 +141,10 @@ func TestASummaryHasEachContainersImageAndTheClaimsThatScalingDeletes(t *testing
 	e.Stack("releases: [{name: r, chart: ./c, set: [selector=db, replicas=2, tag=1]}]")
 	e.Must("deploy")
 	e.Must("plan", "--summary", "--set", "r:replicas=1,tag=2").Says("DESTRUCTIVE: delete PersistentVolumeClaim "+e.Namespace+"/data-app-1", "registry.example.com/app 1 → 2")
+	e.Chart("shifted", workload("StatefulSet", "replicas: 2\n  ordinals: {start: 1}\n  "+
+		"persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}\n  "+claimTemplate))
+	e.Write("shifted.yaml", "{apiVersion: helmflow/v1, name: "+e.Namespace+", releases: [{name: r, chart: ./shifted, set: [selector=db]}]}")
+	e.Must("plan", "--summary", "-f", "shifted.yaml").Says("delete PersistentVolumeClaim " + e.Namespace + "/data-app-0")
 	e.Must("plan", "--summary", "--recreate", "--set", "r:replicas=1,selector=new").
 		Says("recreate StatefulSet", "delete PersistentVolumeClaim "+e.Namespace+"/data-app-1")
 }

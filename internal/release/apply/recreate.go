@@ -2,7 +2,9 @@ package apply
 
 import (
 	"context"
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -69,7 +71,7 @@ func (c *Change) recreate(ctx context.Context, o kube.Object, live *unstructured
 	}
 	// A dry run validates and admits the new object before it finds the old one in its way.
 	_, err = Writer{Cluster: c.Cluster, DryRun: true}.Create(ctx, o)
-	if takenByOld := Refused(err) && usedUp.MatchString(err.Error()); err != nil && !exists(err) && !takenByOld {
+	if takenByOld := Refused(err) && usedUpBy(live, err); err != nil && !exists(err) && !takenByOld {
 		return nil, immutableError{redact.Errorf("%s is left as it is, as its replacement would be refused: %w", o, err), byWebhook}
 	}
 	if way.Recreates = true; c.DryRun {
@@ -89,6 +91,18 @@ func (c *Change) recreate(ctx context.Context, o kube.Object, live *unstructured
 
 // usedUp matches a refusal for want of something that another object holds.
 var usedUp = regexp.MustCompile(`already allocated|exceeded quota`)
+
+var takenPort = regexp.MustCompile(`nodePort: Invalid value: (\d+): provided port is already allocated`)
+
+// usedUpBy reports whether a refusal may be for want of something that a live object holds.
+func usedUpBy(live *unstructured.Unstructured, err error) bool {
+	taken := takenPort.FindStringSubmatch(err.Error())
+	if taken == nil {
+		return usedUp.MatchString(err.Error())
+	}
+	ports, _ := kube.Child(live.Object, "spec", "ports").([]any)
+	return slices.ContainsFunc(ports, func(port any) bool { return fmt.Sprint(kube.Child(port, "nodePort")) == taken[1] })
+}
 
 // create makes an object. A workload that takes the place of another, which may be nil, goes on with that one's
 // pods. A run may have died in between, so it looks for them whenever it has expected to find the workload.

@@ -152,12 +152,19 @@ func (j Judge) findOwners(ctx context.Context, namespace string, secrets bool, o
 func ScaledAway(before, after *unstructured.Unstructured) (going []kube.Object) {
 	was, _ := kube.Child(before.Object, "spec", "replicas").(int64)
 	now, set := kube.Child(after.Object, "spec", "replicas").(int64)
-	if !set || kube.Child(after.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") != "Delete" {
+	if !set {
+		now = was
+	}
+	if kube.Child(after.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") != "Delete" {
 		return nil
 	}
 	first, _ := kube.Child(before.Object, "spec", "ordinals", "start").(int64)
+	start, _ := kube.Child(after.Object, "spec", "ordinals", "start").(int64)
 	templates, _ := kube.Child(before.Object, "spec", "volumeClaimTemplates").([]any)
-	for pod := first + now; pod < first+was; pod++ {
+	for pod := first; pod < first+was; pod++ {
+		if pod >= start && pod < start+now {
+			continue
+		}
 		for _, template := range templates {
 			going = append(going, Claim(before.GetNamespace(), fmt.Sprintf("%v-%s-%d", kube.Child(template, "metadata", "name"), before.GetName(), pod)))
 		}

@@ -127,9 +127,12 @@ func (v *View) Earlier(ctx context.Context, history record.History, backwards bo
 	return all, nil
 }
 
-// EverHad returns the workloads of all revisions that are on record, the oldest first.
+// EverHad returns the workloads of all revisions on record that may have written any, the oldest first.
 func (v *View) EverHad(ctx context.Context, history record.History) (all []apply.Earlier, _ error) {
 	for _, head := range history {
+		if head.MarkOrEmpty().Reach == record.ReachNothing {
+			continue
+		}
 		objects, err := v.storedIn(ctx, head)
 		if err != nil && !errors.Is(err, record.ErrCorrupt) {
 			return nil, err
