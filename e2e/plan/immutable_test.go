@@ -215,6 +215,8 @@ func TestAPlanSeesACustomResourcesImmutableFieldWhileItsCRDChanges(t *testing.T)
 	for _, write := range e.Writes() {
 		require.False(t, write.Resource == "customresourcedefinitions" && write.Verb == "patch", "an unchanged CRD is patched")
 	}
+	e.Kubectl("annotate", "widgets."+group(e), "w", "note=by-hand")
+	require.Regexp(t, `- +note: by-hand`, e.Must("plan", "--set", "r:class=new", "--recreate").Stdout)
 	e.Write("c/crds/widgets.yaml", crd(e, fixed+", size: {type: integer}"))
 	e.Run("plan", "--set", "r:class=new").Exits(1).Says("spec.class")
 	e.Must("plan", "--set", "r:class=new", "--recreate").Says("DESTRUCTIVE: recreate Widget")

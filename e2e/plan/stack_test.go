@@ -119,6 +119,10 @@ func TestAPurgeSparesTheClaimsOfAStatefulSetThatTheReleaseNeverMade(t *testing.T
 	e.Stack("releases: [{name: r, chart: ./c, set: [selector=db]}]")
 	e.Run("deploy").Exits(1)
 	e.Must("destroy", "--yes", "--purge").NeverSays("data-app-0")
+
+	e.Helm("install", "r", "./c", "--set", "selector=db", "--no-hooks")
+	e.Helm("uninstall", "r", "--keep-history")
+	e.Must("destroy", "--dry-run", "--purge").NeverSays("data-app-0")
 }
 
 func TestAPurgeTakesTheClaimsThatARecreationHasOrphaned(t *testing.T) {

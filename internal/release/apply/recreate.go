@@ -13,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
@@ -77,6 +78,9 @@ func (c *Change) recreate(ctx context.Context, o kube.Object, live *unstructured
 	if way.Recreates = true; c.DryRun {
 		way.Note = redact.Join("; ", cause, way.Note)
 		c.tell(o, way)
+		if !merge.BuiltIn(o.Unstructured) {
+			return o.Unstructured, nil // Nothing that others have set stays.
+		}
 		return c.wanted(ctx, o, false)(live)
 	}
 	warn.Printf(ctx, "%s is recreated (%s)", o, redact.Join("; ", cause, way.Note))

@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 
+	"helm.sh/helm/v3/pkg/release"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/helmflow/helmflow/api"
@@ -18,8 +19,8 @@ import (
 // created for it. They are kept unless the call's rules say that it purges. With deletes it does that.
 func (b *Batch) abandoned(ctx context.Context, call protocol.Call, releases []api.Release, deletes bool) ([]protocol.Finding, error) {
 	var ids []string
-	for _, release := range releases {
-		ids = append(ids, release.ID())
+	for _, spec := range releases {
+		ids = append(ids, spec.ID())
 	}
 	all, _, err := b.list(ctx, call, ids)
 	if err != nil || len(all) == 0 {
@@ -78,6 +79,9 @@ func addRecords(ctx context.Context, one listed, uids map[string]bool) error {
 
 // claimsOf asks the revisions of a release that is installed, and else the ledger.
 func claimsOf(ctx context.Context, one listed) (claims []kube.Object, _ error) {
+	if newest := one.History.Newest(); newest.Status == release.StatusUninstalled && newest.Mark == nil {
+		return nil, nil // Helm has uninstalled it, and nobody has noted which claims were its own then.
+	}
 	if len(one.History) > 0 {
 		ever, err := one.EverHad(ctx, one.History)
 		if err != nil {

@@ -119,7 +119,9 @@ func (l *locking) unlessUnshown(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pass := func(digest string) string { return engine.Pass(secret+l.in.Leave.Secret, l.Spec.ID(), newest.Revision, digest) }
+	pass := func(digest string) string {
+		return engine.Pass(secret+l.in.Leave.Secret, l.Spec.ID(), newest.Revision, digest)
+	}
 	if *l.in.Approved == pass(l.digest()) || *l.in.Approved == pass("") {
 		return nil
 	}
