@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/helmflow/helmflow/internal/fault"
@@ -38,7 +39,7 @@ func Parse(manifest string) ([]*unstructured.Unstructured, error) {
 		}
 		object := &unstructured.Unstructured{}
 		// The decoder's own error would quote the whole document.
-		if err := yaml.Unmarshal(raw, &object.Object); err != nil {
+		if err := unmarshal(raw, &object.Object); err != nil {
 			return nil, fault.Permanentf("object %d of the manifest is not a map", len(objects)+1)
 		}
 		var err error
@@ -46,6 +47,18 @@ func Parse(manifest string) ([]*unstructured.Unstructured, error) {
 			return nil, err
 		}
 	}
+}
+
+// unmarshal reads JSON, and keeps integers exact. Each whole number becomes one, as the cluster returns it, also if it is written 1.0.
+func unmarshal(raw []byte, object *map[string]any) error {
+	if err := json.Unmarshal(raw, object); err != nil {
+		return err
+	}
+	raw, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(raw, object)
 }
 
 func flatten(objects []*unstructured.Unstructured, object *unstructured.Unstructured) ([]*unstructured.Unstructured, error) {

@@ -99,3 +99,14 @@ func TestAFieldsManagersAreFoundThroughTheKeysOfLists(t *testing.T) {
 	require.Len(t, Managers(live, "spec"), 2)
 	require.Empty(t, Managers(live, "spec", "type"))
 }
+
+func TestAManifestKeepsEachCharacterAndEachDigit(t *testing.T) {
+	const object = `{"apiVersion": "v1", "kind": "A", "text": "a\u0085b\u007f", "long": 1234567890123456789, "whole": 2.0, "part": 0.5}`
+	for _, manifest := range []string{object, "---\n" + object} {
+		parsed, err := Parse(manifest)
+		require.NoError(t, err)
+		require.Equal(t, map[string]any{
+			"apiVersion": "v1", "kind": "A", "text": "a\u0085b\u007f", "long": int64(1234567890123456789), "whole": int64(2), "part": 0.5,
+		}, parsed[0].Object)
+	}
+}
