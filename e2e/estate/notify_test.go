@@ -260,6 +260,21 @@ func TestARollbackToTheNewestRevisionLeavesItsCommitGreen(t *testing.T) {
 	s.awaitKinds(to, "github", "pending success pending success failure")
 }
 
+func TestADeployThatAnOrderCutsShortLeavesItsCommitNotGreen(t *testing.T) {
+	t.Parallel()
+	s := newEstate(t)
+	to := s.notified()
+	s.Stack("notify: [{github: {tokenEnv: TOKEN}}]\nreleases: [{name: web, chart: ./app}]\n" + onEU)
+	for _, action := range []string{"skip", "uninstall"} {
+		deploy := s.Start("deploy", "--set", "web:image=does-not-exist")
+		deploy.Await("ImagePullBackOff")
+		s.Must("remediate", s.Namespace+"/web", "--action", action, "--by", "eve")
+		deploy.Wait().Exits(0)
+	}
+	s.awaitKinds(to, "github", "pending error pending error")
+	require.Contains(t, to.Got("github")[3].Text, "uninstall asked by eve")
+}
+
 func TestAFreezeLeavesWhatIsOwedToOtherReceiversToTheNextCommand(t *testing.T) {
 	t.Parallel()
 	s := newEstate(t)

@@ -45,7 +45,7 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 		return int(code)
 	}
 	err = cmp.Or(control.NoNamespace(err), err)
-	f := failure{Error: err.Error(), ExitCode: exitFailed}
+	f := failure{Error: a.advice(err.Error()), ExitCode: exitFailed}
 	f.Faults, _ = errors.AsType[stackfile.Faults](err)
 	switch {
 	case a.interrupted.Err() != nil:
@@ -68,5 +68,5 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 
 // sayf writes a line of progress or advice. Losing it must not change the outcome.
 func (a *app) sayf(format string, args ...any) {
-	_ = report.Lines(a.stderr, fmt.Sprintf(format, args...))
+	_ = report.Lines(a.stderr, a.advice(fmt.Sprintf(format, args...)))
 }

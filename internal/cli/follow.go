@@ -175,10 +175,11 @@ func (a *app) follow(interrupted context.Context, s *session, run *control.Run, 
 			shown = status.Approval
 			progress.Note(report.Approval(shown))
 		}
-		progress.Update(status)
+		progress.Update(a.withAdvice(status))
 		return true
 	})
 	progress.Close()
+	status = a.withAdvice(status)
 	if ctx.Err() == nil {
 		return status, err
 	}

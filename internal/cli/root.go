@@ -32,6 +32,8 @@ type app struct {
 	interrupted context.Context
 	debug       bool
 	config      string
+	// kubeconfig is the command's flag of that name.
+	kubeconfig string
 	// stackText is what has been read of a stack file on stdin.
 	stackText bytes.Buffer
 	// releases counts those of the command's run.
@@ -57,7 +59,7 @@ func Main(args []string, server statedir.Server) int {
 		if err := cmp.Or(cmd.ValidateFlagGroups(), a.applySettings(cmd)); err != nil {
 			return err
 		}
-		started = true
+		started, a.kubeconfig = true, given(cmd, "kubeconfig")
 		return nil
 	}
 	cmd, err := root.ExecuteContextC(warn.OfDelays(a.interrupted, func(text string) { a.sayf("%s", text) }))

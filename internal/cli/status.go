@@ -96,6 +96,7 @@ func (o *statusOptions) showRun(ctx context.Context, a *app, s *session, run *co
 		status, err = a.follow(ctx, s, run, false)
 	} else {
 		status, err = run.Status(ctx)
+		status = a.withAdvice(status)
 	}
 	if err != nil {
 		return err
@@ -146,6 +147,7 @@ func (o *statusOptions) showRelease(ctx context.Context, a *app, id string) erro
 	}
 	result := releaseResult{Finding: finding}
 	for _, e := range open {
+		e.Release.Message = a.advice(e.Release.Message)
 		result.Runs = append(result.Runs, engagement{e.Run.ID, e.Release})
 	}
 	return a.print(o.run.output, result, func() error {

@@ -129,7 +129,9 @@ func (r *Rollout) remediate(o *Order) (string, error) {
 	case o.Action == api.ActionRollback && r.MayBeUndone():
 		return r.orderUndoing(o)
 	case o.Action == api.ActionSkip && o.Cluster != "" && members[0].MayBeSkipped():
-		r.drop(members[0], Ending{Phase: api.PhaseSkipped, Message: "skipped " + protocol.Asker(o.Signal)})
+		skipped := Ending{Phase: api.PhaseSkipped, Message: "skipped " + protocol.Asker(o.Signal)}
+		r.drop(members[0], skipped)
+		r.noteUndelivered([]protocol.Trouble{{Cluster: o.Cluster, State: string(skipped.Phase), Message: clause(skipped.Message, causeText)}}, 0)
 		return o.Cluster + " is skipped", nil
 	case len(members) > 1:
 		return "", fmt.Errorf("the action %s needs a release: send it from that one's page, or name it", o.Action)

@@ -167,6 +167,7 @@ func (r *Rollout) takeResult(m *Member, result protocol.Result) {
 	}
 	changed, cut := protocol.FewTroubles(slices.Concat(r.Changed, result.Changed))
 	r.Changed, r.MoreChanged = changed, r.MoreChanged+result.MoreChanged+cut
+	r.noteUndelivered(result.Undelivered, result.MoreUndelivered)
 	message := protocol.Joined("; ", result.Summary, result.Cause)
 	if Counts(result.Phase) {
 		message = cmp.Or(result.Cause, result.Summary)

@@ -92,6 +92,11 @@ func LastNews(run protocol.Run, result protocol.Result) protocol.News {
 	case api.PhaseInterrupted, "":
 		news.Event, news.Summary = api.EventInterrupted, "was interrupted, and the same command finishes it"
 	default:
+		if len(result.Undelivered) > 0 {
+			news.Event, news.Summary, news.Cause = api.EventCancelled, "was cut short by an order", ""
+			news.Troubles, news.More, news.Next = result.Undelivered, result.MoreUndelivered, lookAt(run, result.Undelivered)
+			break
+		}
 		news.Event, news.Summary, news.Cause, news.Next = api.EventSucceeded, "has succeeded", protocol.Joined("; ", result.Summary, result.Terms), ""
 		news.Changed, news.More = result.Changed, result.MoreChanged
 	}
@@ -130,4 +135,22 @@ func (s *Stack) changed() (all []protocol.Trouble) {
 		}
 	}
 	return all
+}
+
+// undelivered returns the releases that an order has skipped or uninstalled instead. One whose failed soak was skipped has its input.
+func (s *Stack) undelivered() []protocol.Trouble {
+	return filter(slices.Concat(s.troubles(api.PhaseUninstalled), s.troubles(api.PhaseSkipped)), func(t protocol.Trouble) bool {
+		c := s.child(t.Release)
+		if c.Status.Phase == api.PhaseSkipped {
+			return c.node.Skip == nil && c.Status.Reason != api.ReasonSoak
+		}
+		operation := cmp.Or(c.node.Operation, s.Operation)
+		return operation == api.OperationDeploy || operation == api.OperationRollback
+	})
+}
+
+// noteUndelivered notes what an order has kept from getting its input.
+func (r *Rollout) noteUndelivered(some []protocol.Trouble, more int) {
+	few, cut := protocol.FewTroubles(slices.Concat(r.Undelivered, some))
+	r.Undelivered, r.MoreUndelivered = few, r.MoreUndelivered+more+cut
 }

@@ -133,9 +133,11 @@ type RolloutState struct {
 	Budget    Budget
 	Undoing   Undoing
 	Probes    Probes
-	// Changed and MoreChanged are as in its Result.
-	Changed     []protocol.Trouble
-	MoreChanged int
+	// Changed and Undelivered, with their counts, are as in its Result.
+	Changed         []protocol.Trouble
+	MoreChanged     int
+	Undelivered     []protocol.Trouble `json:",omitempty"`
+	MoreUndelivered int                `json:",omitempty"`
 	// Ending is how the run will end once the visits under way have.
 	Ending Ending
 	// Confirming says that the commit is in its first round, which changes nothing.
@@ -237,6 +239,7 @@ func (r *Rollout) finish(ending Ending) {
 		result.Releases = append(result.Releases, fmt.Sprintf("%s %s: %s", m.Status.Name, m.Status.Phase, m.Status.Message))
 	}
 	result.Changed, result.MoreChanged, result.Terms = r.Changed, r.MoreChanged, termsOf(r.Selection, r.Verdicts)
+	result.Undelivered, result.MoreUndelivered = r.Undelivered, r.MoreUndelivered
 	r.Result, r.News, r.Question = &result, ending.Message, Question{}
 	r.goTo(StageEnding)
 	r.notify(LastNews(r.Run, result))

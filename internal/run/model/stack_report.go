@@ -204,6 +204,7 @@ func (s *Stack) result() protocol.Result {
 	}
 	result.Troubles, result.More = protocol.FewTroubles(troubles)
 	result.Changed, result.MoreChanged = protocol.FewTroubles(s.changed())
+	result.Undelivered, result.MoreUndelivered = protocol.FewTroubles(s.undelivered())
 	result.Terms = termsOf(s.Selection, nil)
 	if s.Undo != nil {
 		result = s.undone()

@@ -176,7 +176,7 @@ func (s *Stack) undone() protocol.Result {
 				unproven = fmt.Sprintf(", %s to revision %d, which no soak has verified", c.node.ID, c.Undo.Revision)
 			}
 		default:
-			left = append(left, fmt.Sprintf("%s (%s)", c.node.ID, clause(c.Status.Message, 300)))
+			left = append(left, fmt.Sprintf("%s: %s", c.node.ID, clause(c.Status.Message, 300)))
 			result.Undone = result.Undone && (phase == api.PhaseSkipped || phase == api.PhaseSuperseded)
 		}
 	}
@@ -184,7 +184,7 @@ func (s *Stack) undone() protocol.Result {
 		left = append(left[:namedLeftovers], fmt.Sprintf("and %d more", more))
 	}
 	parts := []string{
-		protocol.Labelled("it could not be undone: ", s.Outcome.Message), protocol.Labelled("not undone: ", strings.Join(left, ", ")),
+		protocol.Labelled("it could not be undone: ", s.Outcome.Message), protocol.Labelled("not undone: ", strings.Join(left, "; ")),
 	}
 	if len(taken) > 0 {
 		names := strings.Join(taken[:min(len(taken), namedLeftovers)], ", ")

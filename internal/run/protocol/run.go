@@ -47,14 +47,15 @@ func (c Cluster) Address(release api.Release) string {
 	address := release.RecordNamespace() + "/" + release.Name
 	switch {
 	case c.Context != "":
-		return address + " --kube-context " + shellWord(c.Context)
+		return address + " --kube-context " + ShellWord(c.Context)
 	case c.Name != "" && c.Name != NoContext:
-		return shellWord(c.Name + ":" + address)
+		return ShellWord(c.Name + ":" + address)
 	}
 	return address
 }
 
-func shellWord(text string) string {
+// ShellWord quotes a text for a shell, if it needs that.
+func ShellWord(text string) string {
 	if plainWord.MatchString(text) {
 		return text
 	}
@@ -218,6 +219,9 @@ type Result struct {
 	Changed     []Trouble `json:"changed,omitempty"`
 	MoreChanged int       `json:"moreChanged,omitempty"`
 	Terms       string    `json:"terms,omitempty"`
+	// Undelivered has some of the releases and clusters that an order has kept from getting their input.
+	Undelivered     []Trouble `json:"undelivered,omitempty"`
+	MoreUndelivered int       `json:"moreUndelivered,omitempty"`
 }
 
 // CheckInput asks which of some releases need no work.

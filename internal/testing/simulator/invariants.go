@@ -289,7 +289,8 @@ func (w *world) checkNews(result protocol.Result) {
 	w.require(count(func(n protocol.News) bool { return n.Event == api.EventStarted }) == 1, "the start is not told once")
 	w.require(count(func(n protocol.News) bool { return n.Last }) == 1 && w.news[len(w.news)-1].Last, "the end is not told once, and last")
 	succeeded := w.news[len(w.news)-1].Event == api.EventSucceeded
-	w.require(succeeded == (result.Phase.ExitCode() == 0), "a run that is %s is told as %s", result.Phase, w.news[len(w.news)-1].Event)
+	delivered := result.Phase.ExitCode() == 0 && len(result.Undelivered) == 0
+	w.require(succeeded == delivered, "a run that is %s is told as %s", result.Phase, w.news[len(w.news)-1].Event)
 }
 
 func (w *world) checkAnswers() {
