@@ -98,6 +98,9 @@ func TestAWholeClusterIsFrozenWithNoStackFile(t *testing.T) {
 	require.NotContains(t, e.Kubectl("get", "namespaces"), later)
 	e.Must(append(install, "--override", "it is urgent")...)
 	e.Run(append(install, "--set", "message=later")...).Exits(3).Says("a restore")
+	listed := bare.Must("list", "-A").Stdout
+	require.Regexp(t, `/late +deployed, partly frozen`, listed)
+	require.Regexp(t, `/web +deployed, frozen`, listed)
 	bare.Must("unfreeze", "-n", "kube-system")
 	bare.Must("unfreeze", "-n", empty)
 	e.Must("upgrade", "--install", "new", "./app", "-n", empty)

@@ -47,7 +47,11 @@ func orderTable(orders []api.Order) table {
 }
 
 func describeFreeze(freeze protocol.Freeze) string {
-	return oneLine(hold.In(time.Local).Describe(freeze), 2*messageWidth)
+	text := oneLine(hold.In(time.Local).Describe(freeze), 2*messageWidth)
+	if freeze.Partial {
+		return "partly " + text + "; whoever is confined to this namespace is not held until that freeze is set again"
+	}
+	return text
 }
 
 // frozen gathers the releases that each freeze holds.

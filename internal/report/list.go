@@ -123,7 +123,9 @@ func List(w io.Writer, rows []Listed) error {
 		} else if row.Verified {
 			row.Status += ", verified"
 		}
-		if held.add(row.name(), row.Freeze); row.Freeze != nil {
+		if held.add(row.name(), row.Freeze); row.Freeze != nil && row.Freeze.Partial {
+			row.Status += ", partly frozen"
+		} else if row.Freeze != nil {
 			row.Status += ", frozen"
 		}
 		chart := joinSet("-", row.Chart, row.Version)

@@ -177,8 +177,13 @@ func (b *Batch) addFreezeHistory(ctx context.Context, in protocol.InspectInput, 
 // showFreezes adds to each finding about a stack's releases the freeze that holds it.
 func (b *Batch) showFreezes(ctx context.Context, call protocol.Call, releases []api.Release, besides []string, findings []protocol.Finding) {
 	found, err := b.freezes(ctx, call.Context, releases, besides)
-	for i := range findings {
-		findings[i].Freeze = found.Longest(freeze.ScopeOf(call), findings[i].ID())
+	storage := map[string]string{}
+	for _, release := range releases {
+		storage[release.ID()] = release.StorageNamespace
+	}
+	for i, finding := range findings {
+		release := api.Release{Name: finding.Name, Namespace: finding.Namespace, StorageNamespace: storage[finding.ID()]}
+		findings[i].Freeze = found.Shown(freeze.ScopeOf(call), release)
 		if err != nil && !findings[i].Failed() {
 			findings[i].Warnings = append(findings[i].Warnings, "whether it is frozen is not known: "+err.Error())
 		}

@@ -93,6 +93,21 @@ func (s Set) Longest(scope Scope, release string) *protocol.Freeze {
 	return hold.Longest(time.Now(), s.Over(scope, release))
 }
 
+// Shown is Longest for people. A freeze of the whole cluster is Partial in a namespace that it has not reached.
+func (s Set) Shown(scope Scope, release api.Release) *protocol.Freeze {
+	firm := Set{}
+	for namespace, entries := range s {
+		firm[namespace] = new(slices.DeleteFunc(slices.Clone(*entries), func(e entry) bool {
+			return e.Selection == protocol.WholeCluster && namespace != release.RecordNamespace()
+		}))
+	}
+	longest := s.Longest(scope, release.ID())
+	if longest != nil && firm.Longest(scope, release.ID()) == nil {
+		longest.Partial = true
+	}
+	return longest
+}
+
 // manyNamespaces is where one list costs less than reading each.
 const manyNamespaces = 8
 

@@ -20,6 +20,8 @@ type Freeze struct {
 	Since  time.Time `json:"since"`
 	// Until is zero if it has no end.
 	Until time.Time `json:"until,omitzero"`
+	// Partial says that the release's namespace has no copy of it, so that it holds nobody who is confined to that. It is never stored.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // Lasts reports whether the freeze still holds at a time.
