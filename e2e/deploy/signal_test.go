@@ -99,13 +99,16 @@ func TestRetryReplacesARunningHookWhileUnblockAndExtendLeaveItAlone(t *testing.T
 	e.Must("remediate", id, "--release", "app", "--action", "extend")
 	e.WantDid("delete", "jobs", 0)
 
-	e.Must("remediate", id, "--release", "app", "--action", "retry")
+	e.Must("remediate", id, "--release", "app", "--action", "retry", "--by", "eve")
 	e.Eventually("the migration is created again", func() bool { return e.Did("create", "jobs") == 2 })
 	e.AwaitRunning("hook=app-migrate")
 	e.Finish("hook=app-migrate", true)
 	run.Wait().Exits(0).Phases("app:deployed web:deployed")
 	e.WantHistory("app", "1:superseded 2:failed 3:deployed")
 	e.WantDid("create", "jobs", 2)
+	if history := e.Must("history", "-o", "json").Stdout; strings.Count(history, `"by": "eve"`) != 1 {
+		t.Errorf("want one revision by eve in %s", history)
+	}
 }
 
 // killedHelm leaves revision 2 pending-upgrade, with its migration running.

@@ -40,6 +40,8 @@ func situation(heads ...record.Head) decide.Situation {
 
 func TestDeployDecidesByTheNewestRevision(t *testing.T) {
 	old, same, a := helms("deployed", time.Hour), ours("deployed", protocol.VerbInstall, "a"), decide.Input{Digest: "a"}
+	flagged, stacked := ours("deployed", protocol.VerbInstall, "a"), ours("deployed", protocol.VerbInstall, "a")
+	flagged.Mark.Made, stacked.Mark.Made = protocol.Made{Complete: "chart", Stackless: true}, protocol.Made{Complete: "chart"}
 	for name, c := range map[string]struct {
 		decide.Situation
 		in   decide.Input
@@ -57,6 +59,11 @@ func TestDeployDecidesByTheNewestRevision(t *testing.T) {
 		"redeploy":                      {situation(same), decide.Input{Digest: "a", Redeploy: true}, decide.Outdated},
 		"post-rendered by a program":    {situation(same), decide.Input{Digest: "a", Opaque: true}, decide.Unproven},
 		"reused values":                 {situation(same), decide.Input{Digest: "b", Reuses: true}, decide.Unproven},
+		"a stack follows flags":         {situation(flagged), decide.Input{Digest: "b", StackChart: "chart"}, decide.Unproven},
+		"with the same input":           {situation(flagged), decide.Input{Digest: "a", StackChart: "chart"}, decide.Unchanged},
+		"with an edited chart":          {situation(flagged), decide.Input{Digest: "b", StackChart: "edited"}, decide.Outdated},
+		"flags follow flags":            {situation(flagged), decide.Input{Digest: "b"}, decide.Outdated},
+		"a stack follows a stack":       {situation(stacked), decide.Input{Digest: "b", StackChart: "chart"}, decide.Outdated},
 		"deployed by Helm":              {situation(old), a, decide.Unproven},
 		"left open with the same input": {situation(old, ours("pending-upgrade", protocol.VerbUpgrade, "a")), a, decide.Resumable},
 		"left open with other input":    {situation(old, ours("pending-upgrade", protocol.VerbUpgrade, "b")), a, decide.Abandoned},

@@ -92,6 +92,8 @@ type Input struct {
 	HasIntegers bool
 	// Reuses means that a different digest does not prove different values, as they draw on the deployed ones.
 	Reuses bool
+	// StackChart is the digest of the chart's content, if a stack asks for it.
+	StackChart string
 	// Redeploy asks for a new revision in any case.
 	Redeploy bool
 }
@@ -104,6 +106,12 @@ func (in Input) Allows(serverSide bool) bool {
 // Made reports whether the revision with that mark was made from this input.
 func (in Input) Made(mark record.Mark) bool {
 	return record.SameInput(mark.Digest, in.Digest) && in.Allows(mark.ServerSide)
+}
+
+// mayRestate reports whether a stack may only say in other words what flags have asked for. The chart must be the same, as a
+// render does not show all of one, and a revision that has failed its tests is no model.
+func (in Input) mayRestate(mark record.Mark) bool {
+	return in.StackChart != "" && mark.Made.Complete == in.StackChart && mark.Stackless() && mark.Tests != record.TestsFailed
 }
 
 // Deploy tells how a release stands to its input.
@@ -128,7 +136,7 @@ func Deploy(s Situation, in Input) Diagnosis {
 		return Diagnosis{Outdated, "serverSideApply changed"}
 	case record.SameInput(mark.Digest, in.Digest) && !in.Opaque && (mark.Digest == in.Digest || !in.HasIntegers):
 		return Diagnosis{Standing: Unchanged}
-	case mark.Digest == "" || record.SameInput(mark.Digest, in.Digest) || in.Reuses:
+	case mark.Digest == "" || record.SameInput(mark.Digest, in.Digest) || in.Reuses || in.mayRestate(mark):
 		return Diagnosis{Standing: Unproven}
 	}
 	return Diagnosis{Outdated, "the chart, the values or their rendering changed"}

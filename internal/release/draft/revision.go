@@ -40,7 +40,7 @@ type Revision struct {
 func (d *Drafter) Revision(ctx context.Context, history record.History, step protocol.DecisionStep) (*Revision, error) {
 	decision := step.Decision
 	r := &Revision{Mark: record.Mark{Verb: decision.Verb, Source: decision.Source, Outlasting: decision.Outlasting}}
-	r.Mark.Origin, r.Mark.Automatic = protocol.OnRecord(d.Run.Origin), decision.Automatic
+	r.Mark.Origin, r.Mark.Automatic = protocol.OnRecord(d.originOf(history, step)), decision.Automatic
 	var err error
 	if decision.Source > 0 {
 		err = d.copyInto(ctx, r, history)
@@ -81,6 +81,18 @@ func (d *Drafter) Revision(ctx context.Context, history record.History, step pro
 		}
 	}
 	return r, nil
+}
+
+// originOf credits a revision to the person who has had the run try again, if one has.
+func (d *Drafter) originOf(history record.History, step protocol.DecisionStep) api.Origin {
+	origin := d.Run.Origin
+	for _, order := range step.Orders {
+		retries := order.Name == api.SignalRemediate && (order.Action == api.ActionRetry || order.Action == api.ActionUnblock)
+		if retries && step.Asked == "asked "+protocol.Asker(order.Signal) && history.Newest().MarkOrEmpty().Owner.Run == d.Run.ID {
+			origin.Actor, origin.Reason = cmp.Or(order.By, "an operator"), order.Reason
+		}
+	}
+	return origin
 }
 
 // claimOf returns a new revision's claim. An undoing takes a takeover back, and a run with no stack commits none.
@@ -171,7 +183,7 @@ func (d *Drafter) images(body *record.Body) (shown []string) {
 }
 
 func (d *Drafter) made(in *Input) protocol.Made {
-	made := protocol.Made{Provenance: d.Spec.Provenance, Content: in.Chart.FilesDigest}
+	made := protocol.Made{Provenance: d.Spec.Provenance, Content: in.Chart.FilesDigest, Stackless: d.Run.Stack == ""}
 	made.Dependencies, made.Complete = in.Chart.Dependencies, in.Chart.ContentDigest
 	if made.Overridden = made.Overridden || d.Run.Stack == ""; d.Spec.Chart.Ref != "" {
 		made.Version, made.Archive = in.Chart.Version, in.Chart.Digest

@@ -162,6 +162,9 @@ func (s Source) Input(ctx context.Context, pin protocol.Chart) (*Input, error) {
 	in.Opaque, in.Reuses = len(helm.PostRenderer) > 0, helm.Reuse != api.ReuseNone
 	in.Digest, err = digest(in.Chart.ContentDigest, in.Merged, s.Spec, helm)
 	in.Digest = record.WithShape(in.Digest, values.Shape(in.helm, in.Layers, in.Merged))
+	if s.Run.Stack != "" {
+		in.StackChart = in.Chart.ContentDigest
+	}
 	in.HasIntegers = values.HasIntegers(in.Merged)
 	return in, err
 }

@@ -122,6 +122,9 @@ func (m Mark) With(orders []api.Order) Mark {
 	return m
 }
 
+// Stackless reports whether no stack has rendered the revision. An older mark shows that only until a stack has had it.
+func (m Mark) Stackless() bool { return m.Made.Stackless || m.Made.Overridden && m.Claim.Stack == "" }
+
 // Ordered is what the orders add to the revision's description, where Helm shows it.
 func (m Mark) Ordered() string {
 	var words []string

@@ -127,6 +127,7 @@ func (l *locking) forUnchanged(ctx context.Context) (protocol.Decision, error) {
 	}
 	if upkeep.Claim {
 		mark := newest.MarkOrEmpty()
+		mark.Made.Stackless = mark.Stackless()
 		if l.Rules.Provisional && l.TakesOver(l.history) {
 			err = l.beginTakeover(ctx, l.history)
 		} else if l.TakesOver(l.history) || l.history.Claim().Stack != "" { // Its variables alone make it nobody's.

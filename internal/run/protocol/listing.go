@@ -18,6 +18,8 @@ type Made struct {
 	// A revision of an older helmflow has neither.
 	Dependencies []api.Dependency `json:"dependencies,omitempty"`
 	Complete     string           `json:"complete,omitempty"`
+	// Stackless says that no stack has rendered it, whichever has had it since.
+	Stackless bool `json:"stackless,omitempty"`
 }
 
 // Listing is what a release's newest revision runs.
