@@ -35,6 +35,8 @@ type Release struct {
 	Provenance Provenance `json:"provenance,omitzero"`
 	// KeptVars names those of its variables that were left to what runs. It is not deployed if one has been given another value since.
 	KeptVars []string `json:"keptVars,omitempty"`
+	// KeptInstalled says that it was installed when they were read. It is not brought back if it has been uninstalled since.
+	KeptInstalled bool `json:"keptInstalled,omitempty"`
 }
 
 // Provenance says how a stack file has led to a release. It goes into the release's

@@ -64,13 +64,63 @@ func TestAKeptVariableNeverFallsBackToTheFile(t *testing.T) {
 	story("in a state", `{name: db, state: $(vars.v)}`, func(e *harness.Env) {
 		e.Must("deploy")
 		e.Must("deploy", "--var", "v=absent", "-l", "name=db")
+		e.Must("deploy", "--keep-vars")
+		e.WantHistory("db", "")
+		e.Must("deploy", "--keep-vars", "--var", "v=present")
+		e.Helm("uninstall", "db")
 		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot, "db has been uninstalled")
 		e.Must("deploy", "--keep-vars", "-l", "name=other")
-		e.Must("deploy", "--keep-vars", "--var", "v=present")
 		e.Must("deploy", "--var", "v=absent")
 		e.Must("deploy", "--keep-vars")
 		e.Must("plan", "--keep-vars", "--exit-code")
 		require.NotContains(e.T, e.Helm("list", "-q"), "db")
+	})
+	story("absent from the start, and then ignored", `{name: db, state: $(vars.v)}`, func(e *harness.Env) {
+		db := func(args ...string) { e.Must(append([]string{"deploy", "-l", "name=db"}, args...)...) }
+		db("--var", "v=absent")
+		db("--keep-vars")
+		e.WantHistory("db", "")
+		db()
+		db("--var", "v=ignored")
+		db("--keep-vars", "--redeploy")
+		e.WantHistory("db", "1:deployed")
+		db()
+		db("--keep-vars", "--redeploy")
+		e.WantHistory("db", "1:superseded 2:deployed")
+	})
+	story("with no namespace for a record", `{name: db, namespace: not-made, state: $(vars.v)}`, func(e *harness.Env) {
+		e.Must("deploy", "--var", "v=absent", "-l", "name=db")
+		e.Run("deploy", "--keep-vars").Exits(refused).Says(cannot, "no namespace holds a record of db")
+	})
+	story("after an uninstall", plain+`, {name: cache-$(vars.v)}`, func(e *harness.Env) {
+		e.Must("deploy", "--var", "v=blue")
+		e.Helm("uninstall", "db", "cache-blue")
+		e.Must("deploy", "--keep-vars")
+		require.Equal(e.T, "blue", e.Message("db"))
+		e.Must("destroy", "--yes", "--var", "v=blue")
+		e.Stack("vars: {v: present}\nreleases: [{name: cache-$(vars.v), chart: ./app}]")
+		e.Must("deploy", "--keep-vars", "-o", "json").Phases("cache-blue:deployed")
+	})
+	race := func(e *harness.Env, meanwhile ...string) {
+		late, goOn := startsLate(e, "other", "--prune")
+		e.NewMachine().Must(append([]string{"deploy"}, meanwhile...)...)
+		goOn()
+		late.Wait().Exits(3).Says("since --keep-vars read")
+	}
+	story("installed meanwhile", `{name: db, state: $(vars.v)}`, func(e *harness.Env) {
+		e.Must("deploy", "--var", "v=absent")
+		race(e, "--var", "v=present")
+		e.WantHistory("db", "1:deployed")
+	})
+	story("made absent meanwhile", `{name: db, state: $(vars.v)}`, func(e *harness.Env) {
+		e.Must("deploy")
+		race(e, "--var", "v=absent")
+		e.WantHistory("db", "")
+	})
+	story("renamed meanwhile", `{name: db-$(vars.v)}`, func(e *harness.Env) {
+		e.Must("deploy", "--var", "v=blue")
+		race(e, "--var", "v=green")
+		e.WantHistory("db-green", "1:deployed")
 	})
 	story("after an upgrade by flags", plain, func(e *harness.Env) {
 		e.Must("deploy", "--var", "v=1")
@@ -143,15 +193,20 @@ func TestADeployPutsBackNoVariableThatHasChangedSinceItWasKept(t *testing.T) {
 		s := newEstate(t)
 		twoPipelines(s, "a", "")
 		s.Must(append([]string{"deploy", "--var", "api=1"}, first...)...)
-		// The command reads this file after it has asked the clusters, and before it starts its run.
-		pipe := filepath.Join(s.Dir, "slow.yaml")
-		s.Check(syscall.Mkfifo(pipe, 0o600))
-		late := s.Start("deploy", "--keep-vars", "--var", "api=2", "--values", "api:slow.yaml")
-		writer, err := os.OpenFile(pipe, os.O_WRONLY, 0)
-		s.Check(err)
+		late, goOn := startsLate(s.Env, "api", "--var", "api=2")
 		s.NewMachine().Must("deploy", "--keep-vars", "--var", "web=2")
-		s.Check(writer.Close())
+		goOn()
 		late.Wait().Exits(3).Says("its variable web has changed since --keep-vars read it")
 		require.Equal(t, "2", s.on["eu"].Message("web"))
 	}
+}
+
+// startsLate holds a deploy with --keep-vars at a values file, which it reads after it has asked the clusters and before its run starts.
+func startsLate(e *harness.Env, release string, args ...string) (late *harness.Process, goOn func()) {
+	pipe := filepath.Join(e.Dir, "slow.yaml")
+	e.Check(syscall.Mkfifo(pipe, 0o600))
+	late = e.Start(append([]string{"deploy", "--keep-vars", "--values", release + ":slow.yaml"}, args...)...)
+	writer, err := os.OpenFile(pipe, os.O_WRONLY, 0)
+	e.Check(err)
+	return late, func() { e.Check(writer.Close()) }
 }

@@ -52,7 +52,9 @@ func (o *deployOptions) do(ctx context.Context, a *app) error {
 			if err := s.Prune(ctx, request.Stacks()); err != nil {
 				return err
 			}
+			o.guardOrphans(request.Stacks())
 		}
+		a.recordOmitted(ctx, s, request.Stacks())
 		request.Operation, request.Concurrency, request.Redeploy = api.OperationDeploy, int(o.concurrency), o.redeploy
 		o.restraint.apply(&request)
 		return a.carryOut(ctx, s, request, o.run)

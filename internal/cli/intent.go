@@ -24,6 +24,8 @@ type intentFlags struct {
 	target                    targetFlags
 	lock, writeLock, from     string
 	prune, recreate, keepVars bool
+	// resolved is the stack, once it has been read.
+	resolved *stackfile.Resolved
 	// override is the reason that --override gives. Each command adds that flag itself.
 	override reason
 }
@@ -98,7 +100,7 @@ func (f *intentFlags) with(ctx context.Context, a *app, do func(*session, contro
 	if err != nil {
 		return err
 	}
-	request.Selection = selection(f.stack, resolved, f.from)
+	f.resolved, request.Selection = resolved, selection(f.stack, resolved, f.from)
 	for _, stack := range request.Stacks() {
 		stack.Selected = len(f.stack.Selectors) > 0
 		for i := 0; f.recreate && i < len(stack.Releases); i++ {

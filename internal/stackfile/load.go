@@ -97,6 +97,8 @@ type Resolved struct {
 	Vars, Given map[string]string
 	// Warnings are about flags that have no effect, and receivers that are left out.
 	Warnings []string
+	// Kept names the variables that were left to Options.Running.
+	Kept []string
 }
 
 // Approval names the waves that wait for approval before they start.

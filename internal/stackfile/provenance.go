@@ -49,22 +49,30 @@ func (l *loader) noteFields(d *draft, deployed bool) {
 }
 
 // provenance follows the reading of all that a chosen release has.
-func (l *loader) provenance(d *draft, overridden bool) (p api.Provenance) {
+func (l *loader) provenance(d *draft, overridden bool) api.Provenance {
+	p := d.scope.varsOf(d.filling.uses)
 	p.Overridden, p.Files = overridden && l.Environment != "", d.filesDigest
 	p.Sources, d.uncompared = l.sourceDigests(d), l.uncompared(d)
 	size := 0
-	for _, name := range slices.Sorted(slices.Values(d.filling.uses)) {
-		if p.Vars == nil {
-			p.Vars = map[string]string{}
-		}
-		m := d.scope.lookup("vars." + name)
-		if p.Vars[name] = m.Text; m.given {
-			p.Given = append(p.Given, name)
-		}
-		size += len(name) + len(p.Vars[name])
+	for name, value := range p.Vars {
+		size += len(name) + len(value)
 	}
 	if size > maxReleaseVars {
 		l.fault(d.at, "the variables of release %s take more than the limit of %d KiB: put long ones into files, under valuesFrom", d.name, maxReleaseVars>>10)
+	}
+	return p
+}
+
+// varsOf returns the values that some variables have in the scope, and which of them were given.
+func (s *scope) varsOf(names []string) (p api.Provenance) {
+	for _, name := range slices.Sorted(slices.Values(names)) {
+		if p.Vars == nil {
+			p.Vars = map[string]string{}
+		}
+		m := s.lookup("vars." + name)
+		if p.Vars[name] = m.Text; m.given {
+			p.Given = append(p.Given, name)
+		}
 	}
 	return p
 }
@@ -125,8 +133,13 @@ func (l *loader) noteUnused(drafts []draft, selected []api.Release) {
 	}
 	for i := 0; i < len(selected) && len(unused) > 0; i++ {
 		p := &selected[i].Provenance
-		own := p.Vars
-		p.Vars, p.Given = maps.Clone(unused), slices.Sorted(slices.Values(slices.AppendSeq(p.Given, maps.Keys(unused))))
-		maps.Copy(p.Vars, own)
+		if selected[i].State == api.StateIgnored && len(p.Vars) == 0 {
+			continue // Nothing is written for it.
+		}
+		more := maps.Clone(unused)
+		maps.DeleteFunc(more, func(name, _ string) bool { _, own := p.Vars[name]; return own })
+		p.Given = slices.Sorted(slices.Values(slices.AppendSeq(p.Given, maps.Keys(more))))
+		maps.Copy(more, p.Vars)
+		p.Vars = more
 	}
 }

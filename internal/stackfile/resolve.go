@@ -53,7 +53,7 @@ func (l *loader) resolve(ctx context.Context, stack *stackSpec) *Resolved {
 	resolved := &Resolved{
 		Name:        string(stack.Name.value),
 		Environment: l.Environment,
-		Vars:        l.commonVars(), Given: l.givenVars(),
+		Vars:        l.commonVars(), Given: l.givenVars(), Kept: l.keptNames(),
 		Approval: Approval{Waves: env.Approval.waves(), Timeout: api.Duration(env.Approval.Timeout), SkipUnchanged: env.Approval.SkipUnchanged},
 		Windows:  l.windows(env.Windows, true), Notify: receivers, Lasting: lasting,
 		Budget: l.budget(&env.Rollout),
@@ -183,6 +183,8 @@ func (l *loader) releases(ctx context.Context, cluster *Cluster, drafts []draft,
 		release.Soak = l.soak(drafts[i].Soak, drafts[i].scope, present && chosen[i])
 		if l.noteFields(&drafts[i], present && chosen[i]); present && !l.StructureOnly {
 			l.readContent(ctx, &release, &drafts[i], flags[i], chosen[i], repositories)
+		} else if chosen[i] && !l.StructureOnly && !l.ChartsOnly {
+			l.noteOmitted(&release, &drafts[i])
 		}
 		if chosen[i] {
 			cluster.Stack.Releases, cluster.Sources[release.ID()] = append(cluster.Stack.Releases, release), drafts[i].source()
@@ -214,6 +216,5 @@ func (l *loader) readContent(ctx context.Context, release *api.Release, d *draft
 	}
 	l.reportMissing(&d.filling)
 	l.checkReinstall(d)
-	release.Provenance = l.provenance(d, len(flags) > 0)
-	release.KeptVars = l.keptVars(release.Provenance)
+	l.noteKept(release, d, l.provenance(d, len(flags) > 0))
 }

@@ -64,6 +64,8 @@ func (b *Batch) Answer(ctx context.Context, in protocol.InspectInput) (page prot
 			b.showFreezes(ctx, in.Call, releases, in.Besides, findings)
 		}
 		return whole(findings, err)
+	case protocol.QuestionOmit:
+		return whole(nil, b.omit(ctx, in.Call, releases))
 	case protocol.QuestionFreeze, protocol.QuestionUnfreeze:
 		return whole(b.setFreeze(ctx, in, releases))
 	}

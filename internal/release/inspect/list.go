@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -24,12 +26,17 @@ func (s *Inspection) list(ctx context.Context) (protocol.Finding, error) {
 	if err != nil {
 		return finding, err
 	}
+	finding.LastGiven = books.LastGiven(s.Run, history)
 	head := history.SinceUninstall().Newest()
 	if head.Revision == 0 {
 		if len(history) > 0 {
 			finding.Reason = books.Unsettled()
 		}
-		finding.Removed = books.Removed()
+		finding.Removed = books.Removed(s.Run)
+		if books.Stamp == 0 && len(history) == 0 {
+			_, err := s.Cluster.Typed.CoreV1().Namespaces().Get(ctx, s.Spec.RecordNamespace(), metav1.GetOptions{})
+			finding.NoNamespace = fault.Absent(err) // Whoever may not read it could not create it either.
+		}
 		return finding, nil
 	}
 	mark, claim := head.MarkOrEmpty(), history.Claim()

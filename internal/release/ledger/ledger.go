@@ -33,6 +33,8 @@ type Ledger struct {
 	// Windows and Receivers are those of the release's stack, for the commands that have no stack file.
 	Windows   *api.Windows   `json:"windows,omitempty"`
 	Receivers []api.Receiver `json:"receivers,omitempty"`
+	// Omission has the variables of a deploy that has made no revision to hold them.
+	Omission *Omission `json:"omission,omitempty"`
 
 	// Stamp is the cluster's count of writes when the ledger was last written, or 0 if it never was.
 	Stamp uint64 `json:"-"`

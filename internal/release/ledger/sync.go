@@ -90,7 +90,7 @@ func (e *Entry) noteVars(made api.Provenance) {
 	if len(made.Vars) == 0 {
 		return
 	}
-	e.Vars, e.Given = map[string]string{}, made.Given[:min(len(made.Given), maxVars)]
+	e.Vars, e.Given = map[string]string{}, made.Given
 	names := slices.Sorted(maps.Keys(made.Vars))
 	for _, name := range names[:min(len(names), maxVars)] {
 		e.Vars[name] = protocol.Excerpt(made.Vars[name], maxVar)

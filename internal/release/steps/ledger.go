@@ -26,6 +26,7 @@ func (l keeper) edit(history record.History, then func(*ledger.Ledger)) lease.Ed
 		}
 		if l.Rules.Deploys && books.Had.Run == l.Run.ID {
 			books.Windows, books.Receivers = l.Rules.Windows, l.Receivers
+			books.Include(l.Run, l.Spec)
 		}
 		return nil
 	}

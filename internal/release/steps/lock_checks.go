@@ -2,11 +2,8 @@ package steps
 
 import (
 	"context"
-	"slices"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/fault"
-	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/release/record"
@@ -76,20 +73,12 @@ func (l *locking) checkExpected(context.Context) error {
 	return decide.Expected(l.history, l.books, l.Party(), l.in.Goal, l.in.Target)
 }
 
-// checkKeptVars keeps a deploy from putting back a variable that another run has changed since it was read.
+// checkKeptVars keeps a deploy from installing, upgrading or uninstalling by a variable that another run has changed since it was read.
 func (l *locking) checkKeptVars(context.Context) error {
-	running, wanted := l.books.Running(l.history), l.Spec.Provenance
-	if l.in.Goal != protocol.GoalDeploy || l.history.Newest().OwnedBy(l.owner) {
+	last := l.books.Last()
+	begun := l.history.Newest().OwnedBy(l.owner) || last.Verb == protocol.VerbUninstall && last.By(l.Run.ID)
+	if begun || l.in.Goal != protocol.GoalDeploy && !l.removes() {
 		return nil
 	}
-	for _, name := range l.Spec.KeptVars {
-		value, has := running.Vars[name]
-		given, kept := slices.Contains(running.Given, name), slices.Contains(wanted.Given, name)
-		if given && !has {
-			return fault.Supersededf("its last change is not final, or was made without the stack file; pass --var %s=VALUE", redact.Own(name))
-		} else if given && !kept || kept && has && value != wanted.Vars[name] {
-			return fault.Supersededf("its variable %s has changed since --keep-vars read it; run the command again", redact.Own(name))
-		}
-	}
-	return nil
+	return l.books.CheckKept(l.Run, l.history, l.Spec)
 }

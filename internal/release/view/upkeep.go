@@ -44,6 +44,7 @@ func (v *View) Upkeep(ctx context.Context, history record.History) (u Upkeep, er
 	u.Deletes = books.Pending() && (books.Due(history) || books.Last().State == ledger.Open && !books.Last().Undoes && !v.Party().Stackless)
 	u.Enter = books.Unjoined(v.Party()) || books.Awaited() || books.Due(history) || books.Last().Proof.Rejection != "" ||
 		v.Rules.Deploys && (!reflect.DeepEqual(books.Windows, v.Rules.Windows) || !reflect.DeepEqual(books.Receivers, v.Receivers))
+	u.Enter = u.Enter || v.Rules.Deploys && books.Omits(v.Run)
 	if u.Test, err = v.untested(ctx, history.Newest()); err != nil || u.Test || cmp.Or(v.Spec.Drift.Mode, api.DriftOff) == api.DriftOff {
 		return u, err
 	}

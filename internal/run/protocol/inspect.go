@@ -56,6 +56,8 @@ const (
 	// QuestionAbandoned asks which claims and namespaces a destroy leaves, and QuestionPurge deletes them.
 	QuestionAbandoned Question = "abandoned"
 	QuestionPurge     Question = "purge"
+	// QuestionOmit puts on record the variables by which the releases are absent or ignored. It has no findings.
+	QuestionOmit Question = "omit"
 	// QuestionFreeze and QuestionUnfreeze are answered with how each release stands afterwards.
 	QuestionFreeze   Question = "freeze"
 	QuestionUnfreeze Question = "unfreeze"
@@ -66,7 +68,7 @@ func (q Question) Patience() time.Duration {
 	switch q {
 	case QuestionHome, QuestionFind:
 		return 2 * time.Second // A command's own work is still to come.
-	case QuestionKnown, QuestionHistory, QuestionDiff:
+	case QuestionKnown, QuestionHistory, QuestionDiff, QuestionOmit:
 		return brief.Limit
 	}
 	return 0
@@ -213,8 +215,12 @@ type Finding struct {
 	// Source is the revision that a rollback goes back to.
 	Source int `json:"sourceRevision,omitempty"`
 
-	// Removed says that a release which has no Listing was uninstalled on request.
+	// Removed says that a release which has no Listing was uninstalled on request, by no variables that are on record.
 	Removed bool `json:"removed,omitempty"`
+	// NoNamespace says that it has no place for a record.
+	NoNamespace bool `json:"noNamespace,omitempty"`
+	// LastGiven has the variables that the asking stack has last had for it, whether it is installed or not.
+	LastGiven api.Provenance `json:"lastGiven,omitzero"`
 	// Freeze is the one that holds the release longest.
 	Freeze *Freeze `json:"freeze,omitempty"`
 	// Input is the digest of what a plan was made from. It never leaves the worker.
