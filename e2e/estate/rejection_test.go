@@ -66,7 +66,7 @@ environments: {production: {rollout: {soak: {for: 1s, checks: [errors], unknowns
 	deploy.Wait().Exits(0)
 	stack("v2", "present")
 	row := s.Run("deploy", "-e", "production", "-o", "json").Exits(1).Status().Clusters[0].Message
-	require.Contains(t, row, "/new (it has no earlier good revision")
+	require.Regexp(t, "/new: it has no earlier good revision; [^;]* --action uninstall;", row)
 	require.Contains(t, row, "to revision 1, which no soak has verified")
 	require.NotContains(t, row, "gone")
 }
