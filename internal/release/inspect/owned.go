@@ -60,6 +60,29 @@ func Owned(
 	return owned, nil
 }
 
+// Owners returns the stack of each release. It is empty for one that has none, or whose records may not be read.
+func Owners(ctx context.Context, e *engine.Engine, releases []api.Release) ([]string, error) {
+	cluster, err := e.Cluster("")
+	if err != nil {
+		return nil, err
+	}
+	byNamespace := map[string][]int{}
+	for i, release := range releases {
+		byNamespace[release.RecordNamespace()] = append(byNamespace[release.RecordNamespace()], i)
+	}
+	owners, namespaces := make([]string, len(releases)), slices.Collect(maps.Keys(byNamespace))
+	return owners, kube.Each(len(namespaces), func(n int) error {
+		histories, err := record.All(ctx, cluster, e.Driver, namespaces[n])
+		if apierrors.IsForbidden(err) || cluster.Admit(namespaces[n]) != nil {
+			return nil
+		}
+		for _, i := range byNamespace[namespaces[n]] {
+			owners[i] = histories[namespaces[n]+"/"+releases[i].Name].Reinstated().Claim().Stack
+		}
+		return err
+	})
+}
+
 // everywhere reads the whole cluster, as the empty namespace, or where it may not, some namespaces.
 func everywhere(cluster *kube.Cluster, namespaces []string, read func(namespace string) error) error {
 	if allowed := cluster.AllowedNamespaces(); len(allowed) > 0 {
@@ -117,6 +140,7 @@ func Locate(ctx context.Context, e *engine.Engine, call protocol.Call, name api.
 
 // Known answers protocol.QuestionInstalled and protocol.QuestionKnown. namespaces are as in Owned. For a single namespace it reads
 // only that one's ledgers, but still lists all records: a release's may lie in another.
+// With no stack, what is known includes protocol.AnyRelease of each namespace that has had a freeze.
 func Known(ctx context.Context, e *engine.Engine, in protocol.InspectInput, namespaces []string) (known []protocol.Finding, _ error) {
 	ctx = kube.ReadOnly(ctx)
 	cluster, err := e.Cluster(in.Call.Context)
@@ -136,6 +160,13 @@ func Known(ctx context.Context, e *engine.Engine, in protocol.InspectInput, name
 				namespace, name, _ := strings.Cut(id, "/")
 				found[id] = protocol.Finding{Namespace: namespace, Name: name}
 			}
+		}
+		if err != nil || !gone || stack != "" {
+			return err
+		}
+		logged, err := freeze.Logged(ctx, cluster, namespace)
+		for _, namespace := range logged {
+			found[namespace+"/"+protocol.AnyRelease] = protocol.Finding{Namespace: namespace, Name: protocol.AnyRelease}
 		}
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"strings"
 	"time"
 
 	"go.temporal.io/sdk/client"
@@ -11,6 +12,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -22,20 +24,28 @@ var ErrEnded = errors.New("it has already ended")
 
 // Signal sends one of the signals of package api.
 func (r *Run) Signal(ctx context.Context, name string, signal api.Signal) error {
-	order, err := asOrder(signal)
+	order, err := r.asOrder(ctx, name, signal)
 	if err != nil {
 		return err
 	}
 	return r.signalled(r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, order))
 }
 
-// asOrder gives a signal an ID, by which it counts once, and as a program's.
-func asOrder(signal api.Signal) (converter.RawValue, error) {
-	payload, err := converter.GetDefaultDataConverter().ToPayload(signal)
-	if err == nil {
-		payload.Metadata[protocol.OrderID] = []byte(rand.Text())
+// asOrder gives a signal an ID, by which it counts once, and as a program's. Under a policy it also gets its receipt.
+func (r *Run) asOrder(ctx context.Context, name string, signal api.Signal) (none converter.RawValue, _ error) {
+	receipt, err := r.receipt(ctx, name, signal)
+	if err != nil {
+		return none, err
 	}
-	return converter.NewRawValue(payload), err
+	payload, err := converter.GetDefaultDataConverter().ToPayload(signal)
+	if err != nil {
+		return none, err
+	}
+	payload.Metadata[protocol.OrderID] = []byte(rand.Text())
+	if receipt != nil {
+		payload.Metadata[protocol.OrderReceipt] = receipt
+	}
+	return converter.NewRawValue(payload), nil
 }
 
 func (r *Run) signalled(err error) error {
@@ -53,11 +63,13 @@ type Answer struct {
 	// Given is false if no worker has answered. The order then waits in the run's history, as a signal.
 	Given bool
 	Text  string
+	// AwaitsMore says that an approval is not the last which its wave needs.
+	AwaitsMore bool
 }
 
 // Order is Signal with an answer. A refusal is an ErrInput.
 func (r *Run) Order(ctx context.Context, name string, signal api.Signal) (answer Answer, err error) {
-	order, err := asOrder(signal)
+	order, err := r.asOrder(ctx, name, signal)
 	if err != nil {
 		return answer, err
 	}
@@ -76,6 +88,6 @@ func (r *Run) Order(ctx context.Context, name string, signal api.Signal) (answer
 		// Temporal may have Updates turned off, or no worker is up.
 		return answer, r.signalled(r.client.Temporal.SignalWorkflow(ctx, r.ID, "", name, order))
 	}
-	answer.Given = true
+	answer.Given, answer.AwaitsMore = true, name == api.SignalApprove && strings.Contains(answer.Text, model.AwaitsMore)
 	return answer, nil
 }
