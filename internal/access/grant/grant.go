@@ -102,7 +102,7 @@ var (
 	// questionRights has those questions that take more than Read. A rendered revision shows what its lookups have found.
 	questionRights = map[protocol.Question]policy.Right{
 		protocol.QuestionFreeze: policy.Operate, protocol.QuestionUnfreeze: policy.Override,
-		protocol.QuestionPurge: policy.Deploy, protocol.QuestionRender: policy.Deploy,
+		protocol.QuestionPurge: policy.Deploy, protocol.QuestionRender: policy.Deploy, protocol.QuestionOmit: policy.Deploy,
 	}
 	// notAsked are questions that only a worker puts.
 	notAsked = []protocol.Question{protocol.QuestionCarry, protocol.QuestionCorrect}
