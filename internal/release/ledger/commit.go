@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/helmflow/helmflow/internal/release/record"
@@ -143,6 +144,14 @@ func (l *Ledger) Unproven() bool {
 func (l *Ledger) Unsettled() string {
 	if last := l.Last(); last.State == Open && len(last.Runs) > 0 {
 		return "was deployed by the run " + last.LastRun() + ", which has not succeeded everywhere"
+	}
+	// A rollback runs none of a deploy's hooks, so it has passed no more than its source.
+	for at := len(l.Entries) - 1; at >= 0 && l.Entries[at].Verb == protocol.VerbRollback; {
+		at = positionOf(l.Entries[:at], l.Entries[at].Source)
+		if at >= 0 && l.Entries[at].deploys() && l.Entries[at].Outcome != Done {
+			const failed = "was rolled back to revision %d, whose deploy has not succeeded (--redeploy tries that again)"
+			return fmt.Sprintf(failed, l.Entries[at].Revision)
+		}
 	}
 	return ""
 }

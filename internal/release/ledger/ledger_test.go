@@ -367,3 +367,16 @@ func TestAFailedUpgradeThatMayHaveChangedObjectsLeavesItsGivenVariablesUnknown(t
 		require.Equal(t, want, k.Running(history).Vars, reach)
 	}
 }
+
+func TestARollbackHasPassedNoMoreThanTheDeployThatItCopies(t *testing.T) {
+	k := installed().deploy(plain("second"), "v2")
+	k.Entries[1].Outcome = FailedEarly
+	for _, c := range []struct {
+		source int
+		passed bool
+	}{{2, false}, {3, false}, {1, true}, {4, false}} {
+		k.write(plain("person"), &record.Mark{Run: "person", Verb: protocol.VerbRollback, Source: c.source})
+		require.Equal(t, c.passed, k.Unsettled() == "", "to revision %d: %s", c.source, k.Unsettled())
+	}
+	require.Empty(t, k.deploy(plain("again"), "v2").Unsettled())
+}
