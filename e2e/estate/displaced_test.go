@@ -34,6 +34,20 @@ func (s *shop) keepsDisplaced() bool {
 	return s.Kubectl("get", "secret", "helmflow.displaced.db", "--ignore-not-found", "-o", "name") != ""
 }
 
+// killWhileTheSecretIsGone runs a deploy whose undoing makes the Secret db anew.
+func (s *shop) killWhileTheSecretIsGone() {
+	s.Proxy.Intercept(func(r faultproxy.Request) faultproxy.Fault {
+		if r.Verb == "create" && r.Resource == "secrets" && r.Name == "db" && !r.DryRun {
+			return faultproxy.Unavailable()
+		}
+		return faultproxy.Pass()
+	})
+	deploy := s.startDeploy()
+	s.Eventually("the Secret has gone", func() bool { return s.Kubectl("get", "secret", "db", "--ignore-not-found") == "" })
+	deploy.Kill()
+	s.fail("eu", faultproxy.Pass())
+}
+
 func TestARevertFindsAPasswordThatAFailedRevisionHasDropped(t *testing.T) {
 	s := newShop(t)
 	s.Write("app/templates/password.yaml", keptPassword)
@@ -138,16 +152,7 @@ func TestAnUndoingKeepsOthersKeysWhereObjectsAreWrittenWhole(t *testing.T) {
 			s.asks(undoes+", "+oneWave, "name: db, set: [claim=true, password=bmV3, message=bad], "+how)
 			if how == "helmVersion: 3" {
 				s.answer("eu", broken)
-				s.Proxy.Intercept(func(r faultproxy.Request) faultproxy.Fault {
-					if r.Verb == "create" && r.Resource == "secrets" && r.Name == "db" && !r.DryRun {
-						return faultproxy.Unavailable()
-					}
-					return faultproxy.Pass()
-				})
-				deploy := s.startDeploy()
-				s.Eventually("the Secret has gone", func() bool { return s.Kubectl("get", "secret", "db", "--ignore-not-found") == "" })
-				deploy.Kill()
-				s.fail("eu", faultproxy.Pass())
+				s.killWhileTheSecretIsGone()
 			}
 			s.answer("eu", broken)
 			s.deploy().Exits(1).Says("rolled-back").NeverSays("stays as it was changed")
@@ -274,17 +279,23 @@ func TestADroppedPasswordOutlastsThePruningOfRecordsUnlessItHasComeBack(t *testi
 
 func TestAnUndoingGivesBackWhatAnAdoptionHasWrittenOver(t *testing.T) {
 	for name, fails := range map[string]string{
-		"in its soak":      "",
-		"and is destroyed": ", wait: true",
-		"at its install":   ", onInstallFailure: uninstall, test: true, values: [{test: {enabled: true, outcome: fail}}]",
+		"in its soak":           "",
+		"though it is killed":   "",
+		"once it is allowed to": "",
+		"and is destroyed":      ", wait: true",
+		"at its install":        ", onInstallFailure: uninstall, test: true, values: [{test: {enabled: true, outcome: fail}}]",
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
-			s.Write("app/templates/adopts.yaml", `{{ if .Values.adopts }}
+			template := `{{ if .Values.adopts }}
 {apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: new, more: x}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: settings, labels: {tier: new}}, data: {mode: new}}
-{{ end }}`)
+{{ end }}`
+			if name != "in its soak" && name != "and is destroyed" {
+				template = strings.ReplaceAll(template, "{apiVersion: v1,", "{apiVersion: v1, immutable: true,")
+			}
+			s.Write("app/templates/adopts.yaml", template)
 			if fails == "" {
 				s.asks(undoes+", "+oneWave, "name: db")
 				s.deploy().Exits(0)
@@ -293,6 +304,14 @@ func TestAnUndoingGivesBackWhatAnAdoptionHasWrittenOver(t *testing.T) {
 			s.Kubectl("create", "configmap", "settings", "--from-literal=mode=old")
 			s.asks(undoes+", "+oneWave, "name: db, takeOwnership: true, set: [adopts=true]"+fails)
 			s.answer("eu", broken)
+			switch name {
+			case "though it is killed":
+				s.killWhileTheSecretIsGone()
+			case "once it is allowed to":
+				s.Kubectl("patch", "secret", "db", "-p", `{"metadata": {"finalizers": ["example.com/held"]}}`)
+				s.deploy().Exits(1).Says("stays saved", "finalizer")
+				s.Kubectl("patch", "secret", "db", "-p", `{"metadata": {"finalizers": null}}`)
+			}
 			s.deploy().Exits(1)
 			if name == "and is destroyed" {
 				s.Must("destroy", "--yes")

@@ -41,6 +41,8 @@ type Change struct {
 	// Undoes says that revisions are being taken back, and Displaced has what they have displaced, the oldest first.
 	Undoes    bool
 	Displaced []Displaced
+	// SaveWhole is needed by a PutBack that is no dry run. Unlike Save, it fails unless it has saved.
+	SaveWhole Saver
 	// Recreator knows how to replace what cannot be changed in place. It does so only with Recreates, and may otherwise be nil.
 	Recreator Recreator
 	Recreates bool

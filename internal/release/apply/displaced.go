@@ -25,6 +25,8 @@ type Displaced struct {
 	UID        types.UID `json:"uid"`
 	// Back is the merge patch that puts it back.
 	Back json.RawMessage `json:"back,omitempty"`
+	// Whole says that Back is the entire object, which is deleted in order to be made anew.
+	Whole bool `json:"whole,omitempty"`
 	// Values has those of a Secret or a ConfigMap that somebody else had set, and Dropped those of the keys that it has lost, in base64.
 	Values  map[string]string `json:"values,omitempty"`
 	Dropped map[string]string `json:"dropped,omitempty"`

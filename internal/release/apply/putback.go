@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
@@ -21,6 +22,7 @@ import (
 
 // PutBack returns to each object what has been displaced from it, and warns of one that stays as it is. A target gets only
 // its values, as the rest is for its manifest to say. tell may be nil.
+// It ends with a refusal if an adopted object has not got its data back, as a success would drop the only copy.
 func (c *Change) PutBack(ctx context.Context, tell func(o kube.Object, before, after *unstructured.Unstructured)) error {
 	var stubs []*unstructured.Unstructured
 	for _, d := range c.Displaced {
@@ -33,24 +35,78 @@ func (c *Change) PutBack(ctx context.Context, tell func(o kube.Object, before, a
 		return err
 	}
 	objects, _ = kube.Distinct(objects)
+	var unreturned error
 	for _, o := range objects {
-		refusal, err := kube.Try(ctx, func() error { return c.putBack(kube.About(ctx, o), o, tell) })
-		if err != nil {
+		owesData := false
+		refusal, err := kube.Try(ctx, func() error {
+			ctx := kube.About(ctx, o)
+			live, err := c.Cluster.Get(ctx, o)
+			if err != nil || live != nil && c.Release.OwnedByAnother(live) {
+				return err
+			}
+			found, err := c.asFound(ctx, o, live)
+			owesData = found != nil
+			switch {
+			case owesData && (live == nil || live.Object["immutable"] == true):
+				return c.remakeAsFound(ctx, o, live, found, tell)
+			case err != nil || live == nil:
+				return err
+			}
+			return c.putBack(ctx, o, live, tell)
+		})
+		switch {
+		case err != nil:
 			return err
-		} else if refusal != nil {
+		case refusal != nil && owesData:
+			const owed = "%s cannot get back the data that it had before it was adopted, which stays saved for the next try: %v"
+			unreturned = cmp.Or(unreturned, fault.Failf(api.ReasonRefused, owed, o, refusal))
+		case refusal != nil:
 			warn.Printf(ctx, "%s stays as it was changed: %v", o, refusal)
 		}
 	}
-	return nil
+	return unreturned
 }
 
-func (c *Change) putBack(ctx context.Context, o kube.Object, tell func(o kube.Object, before, after *unstructured.Unstructured)) error {
-	before, err := c.Cluster.Get(ctx, o)
-	if before == nil || c.Release.OwnedByAnother(before) {
-		return err
+func (c *Change) isTarget(o kube.Object) bool {
+	return slices.ContainsFunc(c.Target, func(target kube.Object) bool { return target.Key() == o.Key() })
+}
+
+// asFound returns an adopted Secret or ConfigMap as it is to be given back, if its data has to change for that. If live
+// is nil, that is so only for one that was deleted in order to be made anew.
+func (c *Change) asFound(ctx context.Context, o kube.Object, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if !o.Is(kube.SecretKind, kube.ConfigMapKind) || c.isTarget(o) {
+		return nil, nil
 	}
-	displaced, owed := c.DisplacedFrom(before), c.Owed(before)
-	isTarget := slices.ContainsFunc(c.Target, func(target kube.Object) bool { return target.Key() == o.Key() })
+	if live == nil {
+		at := slices.IndexFunc(c.Displaced, func(d Displaced) bool { return d.Whole && d.Names(o.Unstructured) })
+		if at < 0 {
+			return nil, nil
+		}
+		found := &unstructured.Unstructured{}
+		return found, found.UnmarshalJSON(c.Displaced[at].Back)
+	}
+	displaced := c.DisplacedFrom(live)
+	if !slices.ContainsFunc(displaced, func(d Displaced) bool { return d.Back != nil }) {
+		return nil, nil
+	}
+	found, err := asBefore(warn.To(ctx, func(redact.Text) {}), o, live, displaced)
+	if err != nil {
+		return nil, err
+	}
+	found = merge.WithValues(found, c.Owed(live))
+	changes, _ := difference(live.Object, found.Object)
+	_, data := changes["data"]
+	_, binaryData := changes["binaryData"]
+	if !data && !binaryData {
+		return nil, nil
+	}
+	return found, nil
+}
+
+func (c *Change) putBack(
+	ctx context.Context, o kube.Object, before *unstructured.Unstructured, tell func(o kube.Object, before, after *unstructured.Unstructured),
+) error {
+	displaced, owed, isTarget := c.DisplacedFrom(before), c.Owed(before), c.isTarget(o)
 	if isTarget && c.mayRemake(o, before) { // It gets any other value when it is made anew.
 		maps.DeleteFunc(owed, func(key, value string) bool { return kube.Child(before.Object, "data", key) != value })
 	}
@@ -119,7 +175,7 @@ func (c *Change) putValuesBack(
 func asBefore(ctx context.Context, o kube.Object, live *unstructured.Unstructured, displaced []Displaced) (*unstructured.Unstructured, error) {
 	encoded, err := live.MarshalJSON()
 	for _, d := range slices.Backward(displaced) {
-		if err == nil && d.Back != nil {
+		if err == nil && d.Back != nil && !d.Whole {
 			encoded, err = jsonpatch.MergePatch(encoded, d.Back)
 		}
 	}

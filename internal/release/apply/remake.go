@@ -10,9 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/merge"
+	"github.com/helmflow/helmflow/internal/warn"
 )
 
 // mayRemake reports whether an undoing makes an immutable Secret or ConfigMap anew, should its data have to change.
@@ -54,6 +56,56 @@ func (c *Change) remake(ctx context.Context, o kube.Object, live *unstructured.U
 		return nil, redact.Errorf("patch %s: %w", o, err)
 	}
 	return made, nil
+}
+
+// remakeAsFound replaces an adopted object that has become immutable, or has gone for that reason if live is nil.
+func (c *Change) remakeAsFound(
+	ctx context.Context, o kube.Object, live, found *unstructured.Unstructured,
+	tell func(o kube.Object, before, after *unstructured.Unstructured),
+) error {
+	const note = "it has become immutable, and gets back what it had before it was adopted"
+	if live != nil && len(live.GetFinalizers()) > 0 {
+		return fault.Permanentf("it is immutable, and is made anew only once it has no finalizer")
+	}
+	for _, field := range []string{"uid", "resourceVersion", "creationTimestamp", "managedFields"} {
+		unstructured.RemoveNestedField(found.Object, "metadata", field)
+	}
+	// A dry run validates and admits the new object before it finds the old one in its way.
+	_, err := c.Cluster.Client(o).Create(ctx, found, metav1.CreateOptions{FieldManager: merge.Restorer, DryRun: dryRunOption(true)})
+	if err != nil && !exists(err) && (live == nil || !usedUp.MatchString(err.Error())) {
+		return redact.Errorf("create %s: %w", o, err)
+	}
+	if c.DryRun {
+		c.tell(o, Way{Recreates: live != nil, Note: note})
+		if tell != nil {
+			tell(o, live, found)
+		}
+		return nil
+	}
+	warn.Printf(ctx, "%s is recreated (%s)", o, redact.Own(note))
+	if live != nil {
+		if err := c.saveAndDelete(ctx, o, live, found); err != nil {
+			return err
+		}
+	}
+	if _, err = c.Cluster.Client(o).Create(ctx, found, metav1.CreateOptions{FieldManager: merge.Restorer}); err != nil {
+		return redact.Errorf("create %s: %w", o, err)
+	}
+	return nil
+}
+
+// saveAndDelete first saves what is to take an object's place, as the run may die while that is gone.
+func (c *Change) saveAndDelete(ctx context.Context, o kube.Object, live, successor *unstructured.Unstructured) error {
+	whole, err := displacedOf(live, successor.Object)
+	if err != nil {
+		return err
+	}
+	displaced := c.DisplacedFrom(live)
+	whole.Whole, whole.Revision = true, displaced[len(displaced)-1].Revision
+	if err := c.SaveWhole(ctx, []Displaced{whole}); err != nil {
+		return err
+	}
+	return c.Cluster.Delete(ctx, o, live.GetUID(), metav1.DeletePropagationBackground)
 }
 
 // createWith makes a Secret or a ConfigMap that has others' values from the start.

@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/apply"
 	"github.com/helmflow/helmflow/internal/release/ledger"
@@ -52,6 +54,23 @@ func (l keeper) saver(revision int) apply.Saver {
 	}
 }
 
+// wholeSaver keeps the newest copy of each object that is about to be made anew.
+func (l keeper) wholeSaver(history record.History) apply.Saver {
+	return func(ctx context.Context, more []apply.Displaced) error {
+		refusal, err := l.editDisplaced(ctx, history, func(kept []apply.Displaced) []apply.Displaced {
+			for _, d := range more {
+				stub := kube.Stub(d.APIVersion, d.Kind, d.Namespace, d.Name)
+				kept = slices.DeleteFunc(kept, func(old apply.Displaced) bool { return old.Whole && old.Names(stub) })
+			}
+			return append(kept, more...)
+		})
+		if refusal != nil {
+			return fault.Permanentf("no copy of it can be saved: %v", refusal)
+		}
+		return err
+	}
+}
+
 // editDisplaced also drops what no undoing can reach any more. The owners are the records that pruning spares for now.
 func (l keeper) editDisplaced(
 	ctx context.Context, history record.History, edit func([]apply.Displaced) []apply.Displaced,
@@ -88,6 +107,7 @@ func (l keeper) putBack(ctx context.Context, history record.History, after int) 
 	if err != nil || len(change.Displaced) == 0 {
 		return err
 	}
+	change.SaveWhole = l.wholeSaver(history)
 	if err := change.PutBack(ctx, nil); err != nil {
 		return err
 	}
@@ -103,19 +123,23 @@ func (o *owned) applyAndPutBack(ctx context.Context, change *apply.Change, absen
 	if o.head.Mark.Undoes {
 		o.lock.Doubt() // Another worker may have saved something.
 	}
-	err := o.Undo(ctx, change, *o.head.Mark)
-	if err == nil && change.Undoes {
-		err = change.PutBack(ctx, nil)
-	}
-	if err != nil {
+	if err := o.Undo(ctx, change, *o.head.Mark); err != nil {
 		return nil, err
+	}
+	change.SaveWhole = o.wholeSaver(o.history)
+	var refusal error // An undoing takes back all that it can.
+	if change.Undoes {
+		refusal = change.PutBack(ctx, nil)
+	}
+	if refusal != nil && !apply.Refused(refusal) {
+		return nil, refusal
 	}
 	written, err := change.Apply(ctx, absent)
 	switch {
 	case err != nil || len(change.Displaced) == 0:
 		return written, err
 	case change.Undoes:
-		return written, o.forgetReturned(ctx, o.history, written)
+		return written, cmp.Or(o.forgetReturned(ctx, o.history, written), refusal)
 	}
 	return written, change.PutBack(ctx, nil)
 }
