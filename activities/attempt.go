@@ -10,9 +10,9 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/access/grant"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/access/grant"
 )
 
 const (
@@ -27,7 +27,7 @@ type attempt struct {
 	*activities
 	tenant
 	// grant is nil without a policy.
-	grant *grant.Grant
+	grant  *grant.Grant
 	call   protocol.Call
 	policy protocol.Policy
 	// clock is Temporal's, which all workers share. started and heard are by it, as are the times in progress.

@@ -3,12 +3,12 @@
 package activities
 
 import (
-	"sync"
 	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 

@@ -45,7 +45,9 @@ type listener struct {
 // listen begins with the signals that were unread at a restart. Temporal's own cancellation, of root, counts as a cancel.
 func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 	admitted := l.take
-	l.take = func(ctx workflow.Context, order api.Order) *model.Order { return admitted(ctx, model.Unsigned(l.run, order)) }
+	l.take = func(ctx workflow.Context, order api.Order) *model.Order {
+		return admitted(ctx, model.Unsigned(l.run, order))
+	}
 	for _, signal := range unread {
 		l.take(ctx, l.read(ctx, signal.Name, signal.Payload))
 	}

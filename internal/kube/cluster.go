@@ -3,11 +3,11 @@
 package kube
 
 import (
-	"strings"
-	"maps"
 	"context"
+	"maps"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 

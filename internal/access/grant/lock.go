@@ -1,16 +1,16 @@
 package grant
 
 import (
-	"crypto/hmac"
 	"cmp"
+	"crypto/hmac"
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/access/policy"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/redact"
 )
 
 var errUnordered = fault.Refusedf("nobody with the right has asked for that")

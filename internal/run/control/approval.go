@@ -1,10 +1,10 @@
 package control
 
 import (
-	"maps"
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"sync"

@@ -1,12 +1,12 @@
 package control
 
 import (
-	"os"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,10 +17,10 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
+	"github.com/helmflow/helmflow/internal/access/proof"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/run/outcome"
 	"github.com/helmflow/helmflow/internal/run/protocol"
-	"github.com/helmflow/helmflow/internal/access/proof"
 )
 
 // DefaultWorkerTimeout is how long a cluster's queue may go unserved before that is an error.

@@ -1,11 +1,11 @@
 package model
 
 import (
-	"strings"
 	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/helmflow/helmflow/api"

@@ -1,10 +1,10 @@
 package protocol
 
 import (
-	"strings"
 	"crypto/ed25519"
 	"encoding/base64"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/helmflow/helmflow/api"

@@ -15,11 +15,11 @@ func Brief(text string) string { return OneLine(text, MaxReason) }
 
 // Freeze is what people see of one.
 type Freeze struct {
-	By     string    `json:"by,omitempty"`
+	By string `json:"by,omitempty"`
 	// Verified says that a policy has found who that is.
-	Verified bool `json:"verified,omitempty"`
-	Reason string    `json:"reason"`
-	Since  time.Time `json:"since"`
+	Verified bool      `json:"verified,omitempty"`
+	Reason   string    `json:"reason"`
+	Since    time.Time `json:"since"`
 	// Until is zero if it has no end.
 	Until time.Time `json:"until,omitzero"`
 	// Partial says that the release's namespace has no copy of it, so that it holds nobody who is confined to that. It is never stored.

@@ -247,11 +247,11 @@ type Finding struct {
 	Versions *Versions `json:"versions,omitempty"`
 	Undoable *Undoable `json:"undoable,omitempty"`
 	// Vetted answers QuestionVet, for all releases.
-	Vetted *Vetted `json:"vetted,omitempty"`
+	Vetted  *Vetted         `json:"vetted,omitempty"`
 	Preview *ClusterPreview `json:"preview,omitempty"`
-	Logs   []Log   `json:"logs,omitempty"`
-	Past   []Past  `json:"past,omitempty"`
-	Home   *Home   `json:"home,omitempty"`
+	Logs    []Log           `json:"logs,omitempty"`
+	Past    []Past          `json:"past,omitempty"`
+	Home    *Home           `json:"home,omitempty"`
 
 	Objects  []ObjectChange `json:"objects,omitempty"`
 	Hooks    []string       `json:"hooks,omitempty"`

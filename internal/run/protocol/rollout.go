@@ -18,12 +18,12 @@ type RolloutInput struct {
 
 // Wave is a group of stacks that run side by side.
 type Wave struct {
-	Number        int          `json:"number"`
-	NeedsApproval bool         `json:"needsApproval,omitempty"`
+	Number        int  `json:"number"`
+	NeedsApproval bool `json:"needsApproval,omitempty"`
 	// Approvers is how many people must give it, where a policy says so.
-	Approvers int `json:"approvers,omitempty"`
-	Stacks        []StackInput `json:"stacks"`
-	MaxParallel   int          `json:"maxParallel,omitempty"`
+	Approvers   int          `json:"approvers,omitempty"`
+	Stacks      []StackInput `json:"stacks"`
+	MaxParallel int          `json:"maxParallel,omitempty"`
 	// Unreachable says, by cluster, why the starter could not hand a stack over.
 	Unreachable map[string]string `json:"unreachable,omitempty"`
 	// Late lists those of them that the starter still tries, and will send a HandOver for.
