@@ -21,7 +21,9 @@ import (
 const rememberedGrants = 1024
 
 // unguarded are the activities that ask nothing of the cluster for a run. Upload verifies its own request.
-var unguarded = []string{protocol.FindWorker.Name, protocol.AwaitRelease.Name, protocol.EvictHolder.Name, protocol.Upload.Name}
+var unguarded = []string{
+	protocol.FindWorker.Name, protocol.AwaitRelease.Name, protocol.AwaitStack.Name, protocol.EvictHolder.Name, protocol.Upload.Name,
+}
 
 // guard stands before every other activity of a worker that has a policy.
 type guard struct {
