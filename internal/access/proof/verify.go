@@ -1,13 +1,14 @@
 package proof
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -96,6 +97,13 @@ func (v *Verifier) verify(ctx context.Context, issuer, text string) (all claims,
 // claims are a token's, as JSON has them.
 type claims map[string]any
 
+// UnmarshalJSON keeps each digit of a number: as floats, two long IDs may be equal.
+func (c *claims) UnmarshalJSON(text []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	return decoder.Decode((*map[string]any)(c))
+}
+
 func (c claims) have(wanted map[string]string) bool {
 	for name, value := range wanted {
 		if !slices.Contains(c.values(name), value) {
@@ -112,11 +120,9 @@ func (c claims) values(name string) (texts []string) {
 		list = []any{c[name]}
 	}
 	for _, value := range list {
-		switch value := value.(type) {
-		case string, bool:
+		switch value.(type) {
+		case string, bool, json.Number:
 			texts = append(texts, fmt.Sprint(value))
-		case float64:
-			texts = append(texts, strconv.FormatFloat(value, 'f', -1, 64))
 		}
 	}
 	return texts
