@@ -78,11 +78,16 @@ func (g *Grant) asAsked(p *policy.Policy, step *protocol.LockStep, node protocol
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(books.Entries, func(e ledger.Entry) bool { return e.Revision == step.Expect && e.By(g.Run.ID) }) {
-		return nil // It follows a failure of its own, and leaves alone whatever has come since.
+	again := len(g.ordered(p, step.Release, api.ActionRetry, api.ActionUnblock)) > 0
+	own := slices.IndexFunc(books.Entries, func(e ledger.Entry) bool { return e.Revision == step.Expect && e.By(g.Run.ID) })
+	switch {
+	case own < 0:
+		step.Expect = node.Expect
+	case again || !books.Entries[own].Good():
+		return nil // It follows a failure of its own or an order, and leaves alone whatever has come since.
 	}
-	step.Expect, step.Redeploy = node.Expect, g.Input.Redeploy
-	if unheld && len(g.ordered(p, step.Release, api.ActionRetry, api.ActionUnblock)) == 0 {
+	step.Redeploy = g.Input.Redeploy
+	if unheld && !again {
 		step.Heed = &protocol.Heed{Besides: g.Input.Besides}
 	}
 	return nil
