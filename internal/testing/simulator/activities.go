@@ -13,9 +13,14 @@ import (
 
 // answer is what an activity finds on a cluster, and does there. It follows package batch.
 func (w *world) answer(c *cluster, job model.Job) (out any, failure model.Ending) {
-	switch in := job.Input.(type) {
+	switch job.Input.(type) {
 	case protocol.None:
 		return protocol.Worker{Version: protocol.Version}, failure
+	case protocol.Execution:
+		return nil, failure
+	}
+	job.Input = w.narrowed(c, job.Input)
+	switch in := job.Input.(type) {
 	case protocol.Announcement:
 		return w.claim(c), failure
 	case protocol.HolderInput:
@@ -23,8 +28,6 @@ func (w *world) answer(c *cluster, job model.Job) (out any, failure model.Ending
 			out = protocol.Holder{Execution: protocol.Execution{WorkflowID: in.WorkflowID, RunID: "older"}, Run: "older"}
 		}
 		return out, failure
-	case protocol.Execution:
-		return nil, failure
 	case protocol.HoldInput:
 		return w.findHold(c, in), failure
 	}
@@ -96,7 +99,7 @@ func (w *world) preview(c *cluster, in protocol.PreviewInput) (seen protocol.Clu
 		}
 		seen.Changes = append(seen.Changes, api.Change{Release: id, Action: "upgrade", To: c.mark(id)})
 		seen.Marks, seen.Hold = append(seen.Marks, c.mark(id)), w.hold(c)
-		if in.Passes {
+		if in.Passes && (in.Approves == nil || in.Approves([]string{c.mark(id)})) {
 			seen.Passes[id] = c.mark(id)
 		}
 	}

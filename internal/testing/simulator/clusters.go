@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/helmflow/helmflow/api"
+	"github.com/helmflow/helmflow/internal/access/grant"
 	"github.com/helmflow/helmflow/internal/release/decide"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
@@ -30,6 +31,9 @@ type cluster struct {
 	// overtaken is when its Stack has learned of the newer run.
 	overtaken  time.Time
 	handedOver bool
+	// grant is nil without a policy. entitled is what the invariants remember of its orders.
+	grant    *grant.Grant
+	entitled []entitledOrder
 }
 
 // work is one release on a cluster during one run.
@@ -227,6 +231,7 @@ func (w *world) soak(c *cluster, in protocol.SoakInput) (protocol.SoakState, mod
 	if c.Down.has(w.now) {
 		return in.State, outage
 	}
+	w.narrowed(c, protocol.SampleInput{Call: in.Call})
 	if moved := c.moved(in.Trial.Subjects); moved.Phase != "" {
 		return in.State, moved
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -210,9 +209,18 @@ func (w *world) order(o order) {
 	if o.Direct {
 		f = w.flow(protocol.ClusterWorkflowID(w.id, o.Cluster))
 	}
+	if f == nil || f.closed {
+		return
+	}
+	w.senders++
+	o.By = fmt.Sprintf("<%d>", w.senders-1)
+	signed, sent := w.sign(o)
+	if !sent {
+		return
+	}
 	w.happen(f, func() {
-		o.By = fmt.Sprintf("<%d>", len(w.orders))
+		o.By = signed.By
 		w.orders = append(w.orders, &sentOrder{order: o, flow: f, inUndoing: w.Rollout && w.top.rollout.Stage == model.StageUndoing})
-		f.core.Take(api.Order{Name: o.Name, At: w.now, Signal: o.Signal})
+		f.core.Take(signed)
 	})
 }

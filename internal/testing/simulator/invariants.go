@@ -19,6 +19,9 @@ type watch struct {
 	told   []string
 	news   []protocol.News
 	orders []*sentOrder
+	// senders counts those who have tried to give one. removed says that the run's starter has left the policy.
+	senders int
+	removed bool
 	// obeyed has the senders of the orders that a release has carried out.
 	obeyed []string
 	// faulted says that a release, a soak or a person has said no.
@@ -81,7 +84,7 @@ func (w *world) note(words ...string) {
 }
 
 var (
-	senders     = regexp.MustCompile(`the release answers (<\d+>)`)
+	senders     = regexp.MustCompile(`the release answers (<\d+>(?: \(unverified\))?)`)
 	nothingToDo = regexp.MustCompile(`wave (\d) has nothing to do`)
 )
 
@@ -110,7 +113,10 @@ func (w *world) callApprover(asked api.Approval) {
 	wave := w.Waves[asked.Wave-1]
 	name := map[string]string{"approves": api.SignalApprove, "rejects": api.SignalReject}[wave.Approver]
 	signal := api.Signal{Wave: asked.Wave, Preview: asked.Preview, Action: api.ActionUnblock}
-	if name != "" {
+	if name == "" {
+		return
+	}
+	for range max(w.demanded(), 1) {
 		w.at(w.now.Add(time.Duration(wave.Ponders)*tick), 0, func() { w.order(order{Name: name, Signal: signal}) })
 	}
 }

@@ -131,6 +131,7 @@ func (r *release) obey(o protocol.Entered) {
 		r.close(record.ReachAll)
 	}
 	if good := r.lastGood(r.history); r.writing && phase == api.PhaseRolledBack && good.Revision > 0 && !r.history.Newest().Deployed() {
+		r.guardRollback(true)
 		r.cluster.beginRollback(r.stored, r.me, good)
 		r.cluster.finishRollback(r.stored, r.me)
 		r.undone = true

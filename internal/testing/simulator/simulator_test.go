@@ -87,7 +87,8 @@ func (s story) hasNoRace() bool {
 			troubles++
 		}
 	}
-	return len(s.Orders) == 0 && troubles+min(len(s.Before), 1) <= 1 && s.DiesAt == 0 && s.Meanwhile == nil
+	removes := s.Access != nil && s.Access.RemovedAt > 0
+	return !removes && len(s.Orders) == 0 && troubles+min(len(s.Before), 1) <= 1 && s.DiesAt == 0 && s.Meanwhile == nil
 }
 
 // TestSimulator plays a sample of stories, or as many as -rapid.checks says. It prints the shortest that fails.
@@ -310,5 +311,37 @@ func TestAClusterThatWasCancelledAheadChangesNothingForARestartedUndoing(t *test
 			require.True(t, w.clusters["c0"].releases["shop/r0"].undone)
 			require.Equal(t, policy == api.RolloutPause, len(w.clusters["c0"].releases["shop/r0"].books.Rejections) > 0)
 		}
+	}
+}
+
+func TestAForgedRetryDoesNotRedeployWhatARunHasInherited(t *testing.T) {
+	s := story{Needs: [][]int{nil}, Rollout: true, Before: []Job{{Mishap: KilledInSoak}}, Access: &access{}}
+	s.Waves = []wave{{Clusters: []place{{Fates: []fate{deploys}, Soak: protocol.VerdictPass, Frozen: span{1, 200}}}}}
+	for moment := 1; moment < 80; moment++ {
+		s.Access.Forged = append(s.Access.Forged, forgery{At: moment, Goal: protocol.GoalDeploy, Redeploy: true, Informed: true})
+	}
+	withAnyLuck(t, s, 3, func(w *world) { require.Equal(t, api.PhaseUnchanged, w.follower.Status(nil).Releases[0].Phase) })
+}
+
+func TestASignedRunStopsOnlyForWantOfARight(t *testing.T) {
+	approve := func(from sender) order { return order{At: 30, Name: api.SignalApprove, Sender: from} }
+	for name, c := range map[string]struct {
+		orders    []order
+		removedAt int
+		want      api.Phase
+	}{
+		"two approvers":       {[]order{approve(""), approve("")}, 0, api.PhaseDeployed},
+		"the starter is gone": {[]order{approve(""), approve("")}, 31, api.PhaseFailed},
+		"one, twice":          {[]order{approve(sendsTwice)}, 0, api.PhaseCancelled},
+		"one, and others who may not": {
+			[]order{approve(""), approve(unsigned), approve(mayOnlyDeploy), approve(ofAnotherStack), approve(theStartersJob)}, 0, api.PhaseCancelled,
+		},
+	} {
+		s := story{Needs: [][]int{nil}, Rollout: true, Orders: c.orders, Access: &access{Approvals: 2, RemovedAt: c.removedAt}}
+		s.Waves = []wave{{Approver: "sleeps", Clusters: []place{{Fates: []fate{deploys}}}}}
+		s.Access.Forged = []forgery{{At: 40, Goal: protocol.GoalDeploy, Informed: true}}
+		w := play(t, s, name, func(*world) {})
+		require.Equal(t, c.want, w.phase(), name)
+		require.Equal(t, c.want == api.PhaseDeployed, w.clusters["c0"].releases["shop/r0"].shipped, name)
 	}
 }

@@ -53,6 +53,7 @@ func (r *release) lock() {
 	switch {
 	case r.undoes:
 		r.lockForRollback()
+	case !r.mayLock():
 	case r.in.Resumed != nil && r.in.Resumed.Decision != nil:
 		r.resume()
 	default:
@@ -140,6 +141,7 @@ func (r *release) begin() {
 	owner, resumes := record.Owner{Turn: r.signed().Turn}, r.resumes()
 	if !resumes {
 		r.writes(r)
+		r.guardChange()
 		r.close(record.ReachAll)
 	}
 	switch newest := r.history.Newest(); {
@@ -266,6 +268,7 @@ func (r *release) remedy(reason api.Reason) {
 			r.end(api.PhaseFailed, reason, "it has failed, and nothing is rolled back")
 			return
 		}
+		r.guardRollback(true)
 		r.cluster.beginRollback(r.stored, r.signed(), good)
 	}
 	r.dead = r.Main.Mishap == KilledInRemedy && reason == api.ReasonSoak
@@ -293,8 +296,11 @@ func (r *release) lockForRollback() {
 	case !exists || decide.Expected(r.history, r.read(r.me), r.me, protocol.GoalRollback, target) != nil:
 		r.end(api.PhaseSuperseded, "", "somebody has changed it")
 		return
+	case !r.mayLock():
+		return
 	default:
 		r.rollsBack(r, versionOf(source))
+		r.guardRollback(false)
 		r.close(record.ReachAll)
 		r.cluster.beginRollback(r.stored, r.signed(), source)
 	}

@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -39,6 +40,8 @@ type story struct {
 	SkipUnchanged, NoWait, Override bool    `json:",omitempty"`
 	Closed                          span    `json:",omitzero"`
 	Orders                          []order `json:",omitempty"`
+	// Access is set if the clusters have a policy. Only the main run meets it.
+	Access *access `json:",omitempty"`
 	// Luck seeds how long everything takes.
 	Luck uint64 `json:",omitempty"`
 	// ContinueEvery is how many workflow tasks lie between two continues-as-new, and RestartAt when an upgrade comes.
@@ -96,7 +99,35 @@ type order struct {
 	At   int
 	Name string
 	api.Signal
-	Direct bool `json:",omitempty"`
+	Direct bool   `json:",omitempty"`
+	Sender sender `json:",omitempty"`
+}
+
+// sender is who gives an order under a policy. The zero value signs it, and has the right.
+type sender string
+
+const (
+	unsigned       sender = "does not sign"
+	mayOnlyDeploy  sender = "may only deploy"
+	ofAnotherStack sender = "has rights for another stack"
+	theStartersJob sender = "is a job of the starter's"
+	sendsTwice     sender = "sends it twice"
+)
+
+// access is a policy that demands some Approvals, and loses the run's starter at RemovedAt.
+type access struct {
+	Approvals, RemovedAt int       `json:",omitempty"`
+	Forged               []forgery `json:",omitempty"`
+}
+
+// forgery is a lock's step that somebody with no identity asks for, under the run's grant. The scope's run "own" is that run.
+type forgery struct {
+	At, Cluster, Release int
+	Goal                 protocol.Goal
+	protocol.Target
+	Force, Redeploy, Remedies, Heeds bool `json:",omitempty"`
+	// Informed says that they have read the release's revisions, and have asked for its pass.
+	Informed bool `json:",omitempty"`
 }
 
 func (s story) places() (all []place) {
@@ -159,7 +190,41 @@ func drawStory(t *rapid.T) (s story) {
 	}
 	s.Luck = rapid.Uint64().Draw(t, "luck")
 	s.ContinueEvery, s.RestartAt = rapid.IntRange(1, 40).Draw(t, "continues"), moments.Draw(t, "restart")
+	if seldom(t, 3, yes) {
+		s.drawAccess(t)
+	}
 	return s
+}
+
+func (s *story) drawAccess(t *rapid.T) {
+	s.Access = &access{RemovedAt: seldom(t, 5, moments), Forged: rapid.SliceOfN(rapid.Custom(s.drawForgery), 0, 12).Draw(t, "forged")}
+	senders := rapid.SampledFrom([]sender{unsigned, mayOnlyDeploy, ofAnotherStack, theStartersJob, sendsTwice})
+	for i := range s.Orders {
+		s.Orders[i].Sender = seldom(t, 2, senders)
+	}
+	if s.Rollout {
+		s.Access.Approvals = seldom(t, 2, rapid.IntRange(1, 2))
+	}
+	if s.Access.Approvals == 0 {
+		return
+	}
+	s.SkipUnchanged = false
+	for i, w := range s.Waves {
+		s.Waves[i].Approver, s.Waves[i].Ponders = cmp.Or(w.Approver, "approves"), max(w.Ponders, 1)
+	}
+}
+
+func (s story) drawForgery(t *rapid.T) (f forgery) {
+	goals := []protocol.Goal{protocol.GoalDeploy, protocol.GoalRollback, protocol.GoalUninstall, protocol.GoalUnblock, protocol.GoalRepeat}
+	f.At, f.Goal = moments.Draw(t, "at"), rapid.SampledFrom(goals).Draw(t, "goal")
+	f.Cluster, f.Release = rapid.IntRange(0, len(s.places())-1).Draw(t, "cluster"), rapid.IntRange(0, len(s.Needs)-1).Draw(t, "release")
+	f.Revision, f.Expect = seldom(t, 2, rapid.IntRange(1, 3)), seldom(t, 2, rapid.IntRange(1, 3))
+	f.Undoes.Run = rapid.SampledFrom([]string{"own", "", "first", "run-1"}).Draw(t, "scope")
+	for _, flag := range []*bool{&f.Undoes.Committed, &f.Undoes.Open, &f.Force, &f.Redeploy, &f.Heeds, &f.Informed} {
+		*flag = rapid.Bool().Draw(t, "flag")
+	}
+	f.Remedies = seldom(t, 5, yes)
+	return f
 }
 
 func (s *story) drawOtherJobs(t *rapid.T) {
@@ -269,12 +334,18 @@ func (s story) canReject() bool {
 
 func (s story) provisional() bool { return s.canReject() || len(s.Waves) > 1 && s.Main.Cluster == 0 }
 
+// demanded returns how many approvals the clusters' policy wants.
+func (s story) demanded() int { return cmp.Or(s.Access, &access{}).Approvals }
+
 // input is what a command would start the run with.
 func (s story) input(run protocol.Run) protocol.RolloutInput {
 	in := protocol.RolloutInput{
 		Version: protocol.Version, Run: run,
 		Operation: api.OperationDeploy, Audience: &protocol.Audience{}, Restraint: protocol.Restraint{NoWait: s.NoWait},
 		Rollout: api.Rollout{MaxFailures: s.MaxFailures, OnFailure: s.OnFailure, SkipUnchanged: s.SkipUnchanged},
+	}
+	if s.Access != nil {
+		in.Run.Grant, in.Run.Guarded = "grant", true
 	}
 	if s.Override {
 		in.Override = &api.Signal{By: "the starter", Reason: "a hotfix"}
@@ -293,6 +364,7 @@ func (s story) input(run protocol.Run) protocol.RolloutInput {
 	clusters := 0
 	for i, w := range s.Waves {
 		wave := protocol.Wave{Number: i + 1, NeedsApproval: w.Approver != "", MaxParallel: w.MaxParallel}
+		wave.Approvers = s.demanded()
 		wave.Unreachable = map[string]string{}
 		for _, p := range w.Clusters {
 			name := clusterName(clusters)

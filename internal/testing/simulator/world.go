@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/helmflow/helmflow/internal/access/policy"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/precedence"
@@ -43,6 +44,8 @@ type world struct {
 	flows    []*flow
 	clusters map[string]*cluster
 	follower *model.Follower
+	// policy is that of all clusters, or nil.
+	policy *policy.Policy
 	watch
 }
 
@@ -68,6 +71,9 @@ func newWorld(s story, e *estate, told []string) *world {
 	}
 	in := s.input(protocol.Run{ID: w.id, Stack: "shop", StartedAt: at(0)})
 	w.refused, in.Waves[0].Stacks[0].Mended = w.rejectedElsewhere()
+	if s.Access != nil {
+		w.admit(in)
+	}
 	if s.Rollout {
 		w.top = w.start(w.id, "", &model.Rollout{RolloutInput: in})
 		w.follower = model.FollowRollout(decode[model.Rollout](w.top.input))
