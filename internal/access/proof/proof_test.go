@@ -44,7 +44,8 @@ func write(t *testing.T, text []byte) string {
 }
 
 func policyOf(key ssh.PublicKey) *policy.Policy {
-	return &policy.Policy{Identities: []policy.Identity{{Name: "job", OIDC: &policy.OIDC{}}, {Name: "ada", SSHKey: ssh.FingerprintSHA256(key)}}}
+	ada := policy.Identity{Name: "ada", SSHKey: ssh.FingerprintSHA256(key)}
+	return &policy.Policy{Identities: []policy.Identity{{Name: "job", OIDC: &policy.OIDC{}}, ada}}
 }
 
 // startAgent serves an empty keyring, and has SSH_AUTH_SOCK lead to it.
@@ -108,7 +109,8 @@ func TestASignatureHoldsOnlyForItsStatementAndForHelmflow(t *testing.T) {
 	stranger, public := testidentity.NewKey(t), key.PublicKey().Marshal()
 	inNamespace := func(namespace string) []byte {
 		hash := sha512.Sum512(statement)
-		return append([]byte("SSHSIG"), ssh.Marshal(struct{ Namespace, Reserved, Kind, Hash string }{namespace, "", "sha512", string(hash[:])})...)
+		fields := struct{ Namespace, Reserved, Algorithm, Hash string }{namespace, "", "sha512", string(hash[:])}
+		return append([]byte("SSHSIG"), ssh.Marshal(fields)...)
 	}
 	over := func(data []byte, algorithm string) Signed {
 		return Signed{Statement: statement, Key: public, Signature: must(key.SignWithAlgorithm(rand.Reader, data, algorithm))}
@@ -122,7 +124,7 @@ func TestASignatureHoldsOnlyForItsStatementAndForHelmflow(t *testing.T) {
 	}{
 		"for Git":             {over(inNamespace("git"), ssh.KeyAlgoRSASHA512), "signature is wrong"},
 		"the bare statement":  {over(statement, ssh.KeyAlgoRSASHA512), "signature is wrong"},
-		"a changed statement": {Signed{Statement: []byte(`{"cluster":"staging"}`), Key: public, Signature: good.Signature}, "signature is wrong"},
+		"a changed statement": {Signed{Statement: []byte(`{}`), Key: public, Signature: good.Signature}, "signature is wrong"},
 		"by another key":      {Signed{Statement: statement, Key: public, Signature: strange.Signature}, "signature is wrong"},
 		"with SHA-1":          {over(inNamespace("helmflow"), ssh.KeyAlgoRSA), "SHA-1"},
 		"only a key":          {Signed{Statement: statement, Key: public}, "no signature"},

@@ -13,7 +13,8 @@ import (
 func TestARunTakesOnlyItsOwnFreshReceipts(t *testing.T) {
 	name, key := NewGrant()
 	_, otherKey := NewGrant()
-	order := api.Order{Name: api.SignalApprove, At: time.Date(2027, 1, 4, 9, 0, 0, 0, time.UTC), Signal: api.Signal{By: "bob"}, Verified: true}
+	given := time.Date(2027, 1, 4, 9, 0, 0, 0, time.UTC)
+	order := api.Order{Name: api.SignalApprove, At: given, Signal: api.Signal{By: "bob"}, Verified: true}
 	receipt := Receipt(key, order)
 	for what, c := range map[string]struct {
 		grant   string

@@ -325,6 +325,7 @@ func TestAForgedRetryDoesNotRedeployWhatARunHasInherited(t *testing.T) {
 
 func TestASignedRunStopsOnlyForWantOfARight(t *testing.T) {
 	approve := func(from sender) order { return order{At: 30, Name: api.SignalApprove, Sender: from} }
+	mayNot := []order{approve(unsigned), approve(mayOnlyDeploy), approve(ofAnotherStack), approve(theStartersJob)}
 	for name, c := range map[string]struct {
 		orders    []order
 		removedAt int
@@ -333,9 +334,7 @@ func TestASignedRunStopsOnlyForWantOfARight(t *testing.T) {
 		"two approvers":       {[]order{approve(""), approve("")}, 0, api.PhaseDeployed},
 		"the starter is gone": {[]order{approve(""), approve("")}, 31, api.PhaseFailed},
 		"one, twice":          {[]order{approve(sendsTwice)}, 0, api.PhaseCancelled},
-		"one, and others who may not": {
-			[]order{approve(""), approve(unsigned), approve(mayOnlyDeploy), approve(ofAnotherStack), approve(theStartersJob)}, 0, api.PhaseCancelled,
-		},
+		"one, and others":     {append(mayNot, approve("")), 0, api.PhaseCancelled},
 	} {
 		s := story{Needs: [][]int{nil}, Rollout: true, Orders: c.orders, Access: &access{Approvals: 2, RemovedAt: c.removedAt}}
 		s.Waves = []wave{{Approver: "sleeps", Clusters: []place{{Fates: []fate{deploys}}}}}
