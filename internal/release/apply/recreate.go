@@ -2,7 +2,9 @@ package apply
 
 import (
 	"context"
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -11,6 +13,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/merge"
 	"github.com/helmflow/helmflow/internal/warn"
 )
 
@@ -58,7 +61,10 @@ func (c *Change) recreate(ctx context.Context, o kube.Object, live *unstructured
 	refuse := func(wayOut redact.Text) (*unstructured.Unstructured, error) {
 		return nil, immutableError{fault.Failf(api.ReasonRefused, "%s cannot be changed in place (%s); %s", o, cause, wayOut), byWebhook}
 	}
+	remakes := c.mayRemake(o, live)
 	switch {
+	case remakes:
+		way = Way{Note: "it gets its earlier values back, and keeps those that others have set"}
 	case way.Never != "":
 		return refuse("it is never recreated, as " + way.Never + ": put the field back, or give the object another name")
 	case !c.Recreates:
@@ -66,15 +72,21 @@ func (c *Change) recreate(ctx context.Context, o kube.Object, live *unstructured
 	}
 	// A dry run validates and admits the new object before it finds the old one in its way.
 	_, err = Writer{Cluster: c.Cluster, DryRun: true}.Create(ctx, o)
-	if takenByOld := Refused(err) && usedUp.MatchString(err.Error()); err != nil && !exists(err) && !takenByOld {
+	if takenByOld := Refused(err) && usedUpBy(live, err); err != nil && !exists(err) && !takenByOld {
 		return nil, immutableError{redact.Errorf("%s is left as it is, as its replacement would be refused: %w", o, err), byWebhook}
 	}
 	if way.Recreates = true; c.DryRun {
 		way.Note = redact.Join("; ", cause, way.Note)
 		c.tell(o, way)
+		if !merge.BuiltIn(o.Unstructured) {
+			return o.Unstructured, nil // Nothing that others have set stays.
+		}
 		return c.wanted(ctx, o, false)(live)
 	}
 	warn.Printf(ctx, "%s is recreated (%s)", o, redact.Join("; ", cause, way.Note))
+	if remakes {
+		return c.remake(ctx, o, live)
+	}
 	if err := c.Recreator.Clear(ctx, o, live); err != nil {
 		return nil, err
 	}
@@ -84,9 +96,24 @@ func (c *Change) recreate(ctx context.Context, o kube.Object, live *unstructured
 // usedUp matches a refusal for want of something that another object holds.
 var usedUp = regexp.MustCompile(`already allocated|exceeded quota`)
 
+var takenPort = regexp.MustCompile(`nodePort: Invalid value: (\d+): provided port is already allocated`)
+
+// usedUpBy reports whether a refusal may be for want of something that a live object holds.
+func usedUpBy(live *unstructured.Unstructured, err error) bool {
+	taken := takenPort.FindStringSubmatch(err.Error())
+	if taken == nil {
+		return usedUp.MatchString(err.Error())
+	}
+	ports, _ := kube.Child(live.Object, "spec", "ports").([]any)
+	return slices.ContainsFunc(ports, func(port any) bool { return fmt.Sprint(kube.Child(port, "nodePort")) == taken[1] })
+}
+
 // create makes an object. A workload that takes the place of another, which may be nil, goes on with that one's
 // pods. A run may have died in between, so it looks for them whenever it has expected to find the workload.
 func (c *Change) create(ctx context.Context, o kube.Object, replaced *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if c.restores(o) {
+		return c.createWith(ctx, o, c.Owed(o.Unstructured))
+	}
 	if c.DryRun || c.Recreator == nil || c.absent[o.Key()] && replaced == nil {
 		return c.writer().Create(ctx, o)
 	}

@@ -33,6 +33,8 @@ type Ledger struct {
 	// Windows and Receivers are those of the release's stack, for the commands that have no stack file.
 	Windows   *api.Windows   `json:"windows,omitempty"`
 	Receivers []api.Receiver `json:"receivers,omitempty"`
+	// Omission has the variables of a deploy that has made no revision to hold them.
+	Omission *Omission `json:"omission,omitempty"`
 
 	// Stamp is the cluster's count of writes when the ledger was last written, or 0 if it never was.
 	Stamp uint64 `json:"-"`
@@ -121,7 +123,7 @@ type Object struct {
 	Name       string `json:"name"`
 	// Kept says that it stays for good. It is listed so that a revision which brings it back knows it.
 	Kept bool `json:"kept,omitempty"`
-	// UID is that of a StatefulSet's claim.
+	// UID is that of a StatefulSet's claim, or of what waits for its deletion.
 	UID string `json:"uid,omitempty"`
 	// Offered names the release that it stays for. It then waits for no deletion.
 	Offered string `json:"for,omitempty"`
