@@ -38,10 +38,9 @@ func newWorker(t *testing.T, run *testrelease.Run, namespace string) testWorker 
 	store, err := clusterstore.Open(config, namespace, "test")
 	require.NoError(t, err)
 	a := &activities{
-		config:   Config{Client: noWorkflows{}, Kube: config},
-		engine:   run.Engine,
-		sessions: &steps.Sessions{Engine: run.Engine},
-		store:    store,
+		config:     Config{Client: noWorkflows{}, Kube: config},
+		unadmitted: tenant{engine: run.Engine, sessions: &steps.Sessions{Engine: run.Engine}},
+		store:      store,
 	}
 	a.realm.Store(new("test"))
 	var suite testsuite.WorkflowTestSuite
