@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -39,9 +40,10 @@ func (f *policyFile) follow(ctx context.Context, logger *slog.Logger) {
 		if !bytes.Equal(seen, before) || !first && bytes.Equal(seen, taken) {
 			continue
 		}
+		was := f.Load()
 		if err := f.read(); err != nil {
 			logger.Error("the policy is not valid, so the last good one stays", "error", err.Error())
-		} else if !first {
+		} else if !first || !reflect.DeepEqual(was, f.Load()) {
 			logger.Info("the policy has changed", "identities", len(f.Load().Identities))
 		}
 		taken, first = seen, false
