@@ -144,6 +144,11 @@ func TestTwoTenantsShareWorkersAndCannotReachEachOther(t *testing.T) {
 			require.Equal(t, "system:serviceaccount:"+namespace+":deployer", write.As, write.URI)
 		}
 	}
+	stack("shop", "shop", "")
+	g.as("shop").Must("drift", "--every", "1h")
+	g.as("bank").Run("drift", "--every", "1h").Exits(1).Says("acts as another account")
+	g.as("shop").Must("drift", "--remove")
+	stack("bank", "bank", "")
 	before, bank := g.releaseWrites(), g.Namespace+"-bank"
 	g.as("shop").Run("plan").Exits(1).Says("shop has no rights for the stack bank")
 	g.as("shop").Run("list", "-A").Exits(1).Says("only for some stacks")
@@ -182,7 +187,8 @@ func TestAPolicysApprovalsBindWhateverTheStackSays(t *testing.T) {
 	deploy.Wait().Exits(0)
 	g.as("bob").Must("history").Says("ada", "approved by bob", "approved by eve")
 
-	// Neither another name for the stack nor having none gets past them.
+	// Neither another name for the stack nor having none gets past them, also once Helm has wiped the records' marks.
+	g.Helm("upgrade", "app", "./app")
 	for _, args := range [][]string{{"upgrade", "app", "./app", "--set", "message=two"}, {"deploy", "-f", "other.yaml"}} {
 		g.Write("other.yaml", "{apiVersion: helmflow/v1, name: other, releases: [{name: app, chart: ./app, takeOwnership: true, set: [a=b]}]}")
 		waits := g.as("dev").Start(args...)
@@ -190,7 +196,7 @@ func TestAPolicysApprovalsBindWhateverTheStackSays(t *testing.T) {
 		g.job.Must("reject", waits.RunID(), "--by", "bob")
 		waits.Wait().Exits(3).Says("by bob (unverified)")
 	}
-	g.WantHistory("app", "1:deployed")
+	g.WantHistory("app", "1:superseded 2:deployed")
 
 	destroy := g.as("dev").Start("destroy", "--yes", "--purge")
 	g.as("bob").Must("approve", destroy.RunID()).Says("UNINSTALL")
