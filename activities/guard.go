@@ -12,7 +12,10 @@ import (
 	"github.com/helmflow/helmflow/internal/access/proof"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/bundle/clusterstore"
+	"github.com/helmflow/helmflow/internal/release/batch"
 	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/ready"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/release/steps"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -156,10 +159,7 @@ func (g *guard) editGrant(ctx context.Context, name string, edit func(*grant.Gra
 func (g *guard) lock(ctx context.Context, step *steps.Attempt, in *protocol.LockStep) (decision protocol.Decision, err error) {
 	granted, policy, id := attemptOf(ctx).grant, g.policy.Load(), in.Release.ID()
 	facts := grant.Facts{
-		Ledger: func() (*ledger.Ledger, error) {
-			_, books, err := step.Records(ctx, false)
-			return books, err
-		},
+		Records: func() (record.History, *ledger.Ledger, error) { return step.Records(ctx, false) },
 		Undoable: func(scope protocol.Scope) (protocol.Undoable, error) {
 			history, books, err := step.Records(ctx, false)
 			if err != nil {
@@ -174,18 +174,39 @@ func (g *guard) lock(ctx context.Context, step *steps.Attempt, in *protocol.Lock
 	if decision, err = steps.AcquireLock(ctx, step, *in); err != nil {
 		return decision, err
 	}
-	if decision.Work == protocol.WorkCreate {
-		_, books, err := step.Records(ctx, true)
+	if decision.Locked && in.Continues == nil {
+		history, books, err := step.Records(ctx, true)
 		if err != nil {
 			return protocol.Decision{}, err
 		}
-		if err := granted.Spent(policy, id, decision, books); err != nil {
+		if err := granted.Spent(policy, id, decision, history, books); err != nil {
 			return protocol.Decision{}, err
 		}
 	}
 	decision.Chart = granted.Sealed(id, decision.Chart)
 	decision.Seal = granted.SealOf(id, activity.GetInfo(ctx).WorkflowExecution.RunID, decision)
 	return decision, nil
+}
+
+// recordVerdict is Batch.RecordVerdict within a grant, if there is one.
+func recordVerdict(b *batch.Batch, ctx context.Context, in protocol.VerdictInput) (none protocol.None, err error) {
+	granted := attemptOf(ctx).grant
+	if granted == nil || in.Rejection == "" || in.Wave {
+		return b.RecordVerdict(ctx, in)
+	}
+	for i, claimed := range in.Subjects {
+		onRecord := func(step *steps.Attempt) (protocol.Subject, error) {
+			history, books, err := step.Records(ctx, false)
+			if err != nil {
+				return claimed, err
+			}
+			return granted.Subject(claimed, history, books), nil
+		}
+		if in.Subjects[i], err = batch.InStep(ctx, b, in.Call.For(claimed.Release), ready.Silent, onRecord); err != nil {
+			return none, err
+		}
+	}
+	return b.RecordVerdict(ctx, in)
 }
 
 func fetchChart(ctx context.Context, step *steps.Attempt, call protocol.Call) (protocol.Chart, error) {

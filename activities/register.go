@@ -153,7 +153,7 @@ func (a *activities) register() {
 
 	addBatch(a, protocol.FindUnverified, (*batch.Batch).FindUnverified)
 	addBatch(a, protocol.TakeSamples, (*batch.Batch).TakeSamples)
-	addBatch(a, protocol.RecordVerdict, (*batch.Batch).RecordVerdict)
+	addBatch(a, protocol.RecordVerdict, recordVerdict)
 	addBatch(a, protocol.RemoveJobs, (*batch.Batch).RemoveJobs)
 	addBatch(a, protocol.Vet, (*batch.Batch).Vet)
 	addBatch(a, protocol.Reserve, (*batch.Batch).Reserve)

@@ -278,12 +278,26 @@ func TestAWorkflowCannotStretchAnOpenRunsGrant(t *testing.T) {
 	o.Stack("releases: [{name: app, chart: ./app, set: [message=one]}]")
 	o.as("ada").Must("deploy")
 	o.Stack("releases: [{name: app, chart: ./app, set: [message=two]}]\n" +
-		"environments: {production: {rollout: {soak: {for: 1h}}, clusters: [{name: " + o.Namespace + "}]}}")
-	run := o.as("ada").Start("deploy", "-e", "production", "--redeploy").RunID()
-	o.Eventually("it soaks", func() bool { return strings.Contains(o.job.Must("status", run).Stdout, "soak") && len(o.Locks()) == 0 })
+		"environments: {production: {approval: {waves: [1]}, rollout: {soak: {for: 1h}}, clusters: [{name: " + o.Namespace + "}]}}")
+	deploy := o.as("ada").Start("deploy", "-e", "production", "--redeploy")
+	run := deploy.RunID()
 	signed, err := outcome.Input[protocol.RolloutInput](t.Context(), o.temporal, run, "")
 	o.Check(err)
 	call := protocol.Call{Release: api.Release{Name: "app", Namespace: o.Namespace}, Run: signed.Run}
+	committed := []protocol.Subject{{Release: call.Release.ID(), Revision: 1, Verb: protocol.VerbInstall}}
+	verdict := calling(t, protocol.RecordVerdict, protocol.VerdictInput{Call: call, Subjects: committed, Rejection: "made up"})
+	require.Contains(t, o.call(verdict)[0], "wants 1 to approve the run")
+
+	// A freeze holds the run once it is approved.
+	deploy.Await("helmflow approve")
+	o.as("ada").Must("freeze", "-e", "production", "--reason", "audit", "--until", "1h")
+	o.as("bob").Must("approve", run)
+	retry := protocol.LockStep{Call: call, Goal: protocol.GoalDeploy, Target: protocol.Target{Expect: 1}}
+	require.Contains(t, o.call(verdict, calling(t, protocol.AcquireLock, retry))[1], "frozen")
+	require.Empty(t, o.Ledger("app").Last().Proof.Rejection)
+	o.as("ada").Must("unfreeze", "-e", "production")
+
+	o.Eventually("it soaks", func() bool { return strings.Contains(o.job.Must("status", run).Stdout, "soak") && len(o.Locks()) == 0 })
 	other := call.For(o.Namespace + "/other")
 	rollback := protocol.Decision{Work: protocol.WorkCreate, Verb: protocol.VerbRollback, Revision: 3, Source: 1}
 	second := protocol.RevisionStep{Call: call, Revision: protocol.Ref{Number: 2}}

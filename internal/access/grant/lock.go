@@ -10,6 +10,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/redact"
 	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -17,8 +18,8 @@ var errUnordered = fault.Refusedf("nobody with the right has asked for that")
 
 // Facts tell of a release. They are asked only where a step wants more than its request, so an ordinary one reads nothing.
 type Facts struct {
-	// Ledger is in step with the records.
-	Ledger   func() (*ledger.Ledger, error)
+	// Records returns them with a ledger that is in step.
+	Records  func() (record.History, *ledger.Ledger, error)
 	Undoable func(protocol.Scope) (protocol.Undoable, error)
 }
 
@@ -70,32 +71,50 @@ func (g *Grant) asAsked(p *policy.Policy, step *protocol.LockStep, node protocol
 		step.Approved = cmp.Or(step.Approved, new(string))
 	}
 	step.Revision, step.Undoes, step.IfBroken = node.Revision, node.Undoes, false
-	unheld := step.Heed == nil && !g.Input.Exempt()
+	heed, unheld := &protocol.Heed{Besides: g.Input.Besides}, step.Heed == nil && !g.Input.Exempt()
+	if step.Heed != nil {
+		step.Heed = heed // Where a freeze may lie is not for a workflow to say.
+	}
 	if !unheld && step.Expect == node.Expect && (g.Input.Redeploy || !step.Redeploy) {
 		return nil
 	}
-	books, err := facts.Ledger()
+	history, books, err := facts.Records()
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(books.Entries, func(e ledger.Entry) bool { return e.Revision == step.Expect && e.By(g.Run.ID) }) {
-		return nil // It follows a failure of its own, and leaves alone whatever has come since.
+	// What follows a failure of its own leaves alone whatever has come since.
+	if !g.hasHad(books, step.Expect) {
+		step.Expect, step.Redeploy = node.Expect, g.Input.Redeploy
 	}
-	step.Expect, step.Redeploy = node.Expect, g.Input.Redeploy
-	if unheld && len(g.ordered(p, step.Release, api.ActionRetry, api.ActionUnblock)) == 0 {
-		step.Heed = &protocol.Heed{Besides: g.Input.Besides}
+	expected, _ := history.Find(step.Expect)
+	if unheld && !g.owns(expected) && len(g.ordered(p, step.Release, api.ActionRetry, api.ActionUnblock)) == 0 {
+		step.Heed = heed
 	}
 	return nil
 }
 
+// hasHad reports whether the run has begun or inherited a revision.
+func (g *Grant) hasHad(books *ledger.Ledger, revision int) bool {
+	return slices.ContainsFunc(books.Entries, func(e ledger.Entry) bool { return e.Revision == revision && e.By(g.Run.ID) })
+}
+
+// owns reports whether the run has worked on a revision under the lock. A ledger does not tell that: a run inherits
+// an entry by a mere verdict, and its signer has chosen its ID.
+func (g *Grant) owns(head record.Head) bool {
+	owner := head.MarkOrEmpty().Owner
+	return owner.Run == g.Run.ID && owner.RunStarted.Equal(g.Started)
+}
+
 // remedy is Lock for what takes a failure back. That goes on where the run's starter has left the policy.
 func (g *Grant) remedy(p *policy.Policy, step *protocol.LockStep, facts Facts) error {
-	books, err := facts.Ledger()
+	history, books, err := facts.Records()
 	if err != nil {
 		return err
 	}
 	release, _ := g.release(step.Release.ID())
-	deploys, own := g.deploys() == nil, books.Last().By(g.Run.ID)
+	own := g.owns(history.Newest())
+	// It takes back the work of others only once it has the approvals that the policy demands.
+	deploys := g.deploys() == nil && (own || g.approvedBy(p, g.demanded(p)) == nil)
 	owed := deploys && books.Owed() == step.Goal
 	switch step.Goal {
 	case protocol.GoalUninstall:
@@ -105,7 +124,9 @@ func (g *Grant) remedy(p *policy.Policy, step *protocol.LockStep, facts Facts) e
 		}
 		return nil
 	case protocol.GoalRollback:
-		byPolicy := owed || deploys && (g.Undoes || release.OnUpgradeFailure == api.FailureRollback)
+		undoes := step.Undoes.Run != "" && !g.scope(step.Undoes).Committed
+		follows := release.OnUpgradeFailure == api.FailureRollback && (books.Last().By(g.Run.ID) || g.hasHad(books, step.Expect))
+		byPolicy := owed || deploys && (g.Undoes && undoes || follows && (undoes || step.Undoes.Run == ""))
 		if !byPolicy && len(g.ordered(p, release, api.ActionRollback)) == 0 {
 			return errUnordered
 		}
@@ -131,16 +152,30 @@ func (g *Grant) undo(step *protocol.LockStep, facts Facts) error {
 	return nil
 }
 
-// Spent refuses a revision beyond those that the request, its retries and its orders account for.
-func (g *Grant) Spent(p *policy.Policy, id string, decision protocol.Decision, books *ledger.Ledger) error {
+// Spent refuses a revision or an uninstall beyond those that the request, its retries and its orders account for.
+// It also refuses a run that bears the ID of an earlier one, whose work would count as its own.
+func (g *Grant) Spent(p *policy.Policy, id string, decision protocol.Decision, history record.History, books *ledger.Ledger) error {
+	if slices.ContainsFunc(history, func(head record.Head) bool { return head.MarkOrEmpty().Owner.Run == g.Run.ID && !g.owns(head) }) {
+		return fault.Refusedf("an earlier run has had the ID %.200q", g.Run.ID)
+	}
 	release, _ := g.release(id)
-	back := decision.Verb == protocol.VerbRollback
-	left := 1 + release.Retries + len(g.ordered(p, release))
+	back, uninstalls := decision.Verb == protocol.VerbRollback, decision.Verb == protocol.VerbUninstall && decision.Begins
+	if decision.Work != protocol.WorkCreate && !uninstalls {
+		return nil
+	}
+	left := 1 + len(g.ordered(p, release))
+	if !uninstalls {
+		left += release.Retries
+	}
 	if back && g.deploys() == nil {
 		left++ // The release's own rollback may fail, and the run's undoing follow.
 	}
 	for _, e := range books.Entries {
-		if len(e.Runs) > 0 && e.Runs[0] == g.Run.ID && e.Verb != protocol.VerbUninstall && (e.Verb == protocol.VerbRollback) == back {
+		alike := e.Verb != protocol.VerbUninstall && (e.Verb == protocol.VerbRollback) == back
+		if uninstalls {
+			alike = e.Verb == protocol.VerbUninstall && e.Outcome == ledger.Done
+		}
+		if alike && len(e.Runs) > 0 && e.Runs[0] == g.Run.ID {
 			left--
 		}
 	}
@@ -148,6 +183,17 @@ func (g *Grant) Spent(p *policy.Policy, id string, decision protocol.Decision, b
 		return fault.Refusedf("the run's request has been carried out already")
 	}
 	return nil
+}
+
+// Subject returns a revision on trial as its ledger has it. A verdict rejects only what is open, or the run's own.
+func (g *Grant) Subject(claimed protocol.Subject, history record.History, books *ledger.Ledger) protocol.Subject {
+	entry, _ := books.Unverified(history.Newest())
+	rejects := claimed.Verb != "" && (entry.State == ledger.Open || g.owns(history.Newest()))
+	claimed.Verb = ""
+	if rejects {
+		claimed.Verb = entry.Verb
+	}
+	return claimed
 }
 
 // Sealed returns a chart as one that has been resolved for a release of this run.

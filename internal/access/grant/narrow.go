@@ -68,7 +68,8 @@ func ClaimOf(input any) Claim {
 	case *protocol.UndoInput:
 		return ofRun(&in.Call, func(g *Grant, p *policy.Policy) error {
 			in.Scope = g.scope(in.Scope)
-			if in.Remedy != protocol.GoalRollback || !g.Undoes && len(g.ordered(p, api.Release{}, api.ActionRollback)) == 0 {
+			byPolicy := g.Undoes && g.approvedBy(p, g.demanded(p)) == nil
+			if in.Remedy != protocol.GoalRollback || !byPolicy && len(g.ordered(p, api.Release{}, api.ActionRollback)) == 0 {
 				in.Remedy = ""
 			}
 			return g.deploys()
@@ -82,9 +83,9 @@ func ClaimOf(input any) Claim {
 	case *protocol.DriftInput:
 		return Claim{Grant: in.Call.Run.Grant, narrow: func(g *Grant, p *policy.Policy) error { return g.check(p, in) }}
 	case *protocol.TrackInput:
-		return ofNews(&in.Call.Run)
+		return ofNews(&in.Call.Run, in.Audience.Posts)
 	case *protocol.DeliverInput:
-		return ofNews(&in.Message.Run)
+		return ofNews(&in.Message.Run, nil)
 	}
 	return Claim{}
 }
@@ -110,10 +111,14 @@ func ofRevision(call *protocol.Call) Claim {
 	return claim
 }
 
-func ofNews(run *protocol.Run) Claim {
+// ofNews is that of a message, or of its incident, which is noted in the homes of some posts.
+func ofNews(run *protocol.Run, posts []protocol.Post) Claim {
 	return Claim{Grant: run.Grant, Finishes: true, narrow: func(g *Grant, _ *policy.Policy) error {
 		if len(g.Receivers) == 0 {
 			return ErrNone
+		}
+		for i := range posts {
+			posts[i].Homes = g.homes(posts[i].Homes)
 		}
 		run.Origin = g.Run.Origin
 		if g.Run.Stack != "" { // A run that has none tells of its releases'.
@@ -121,6 +126,25 @@ func ofNews(run *protocol.Run) Claim {
 		}
 		return nil
 	}}
+}
+
+// homes leaves of some namespaces those that the request names, or else returns one that it does.
+func (g *Grant) homes(claimed []string) []string {
+	var own []string
+	for _, release := range cmp.Or(g.Schedule, &protocol.DriftInput{}).Releases {
+		own = append(own, release.RecordNamespace())
+	}
+	if g.Input != nil {
+		for _, node := range g.Input.Nodes {
+			own = append(own, node.Release().RecordNamespace())
+		}
+		own = append(own, g.Input.Besides...)
+	}
+	claimed = slices.DeleteFunc(claimed, func(home string) bool { return !slices.Contains(own, home) })
+	if len(claimed) == 0 {
+		return own[:min(len(own), 1)]
+	}
+	return claimed
 }
 
 // call leaves of a call only what the run itself finds out, and what makes it do less.

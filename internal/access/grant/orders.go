@@ -90,9 +90,16 @@ func (g *Grant) approvals(p *policy.Policy, marks []string) (found []Order) {
 	return found
 }
 
-// Approved returns an error while the run lacks approvals that the policy demands, whatever they have shown.
+// Approved returns an error while the run lacks approvals that it needs even to change nothing, whatever they have shown.
 func (g *Grant) Approved(p *policy.Policy) error {
-	if has, wants := len(g.approvals(p, nil)), g.demanded(p); has < wants {
+	if g.Input.Shown != nil {
+		return g.approvedBy(p, g.approvers(p))
+	}
+	return g.approvedBy(p, g.demanded(p))
+}
+
+func (g *Grant) approvedBy(p *policy.Policy, wants int) error {
+	if has := len(g.approvals(p, nil)); has < wants {
 		return fault.Refusedf("the policy wants %d to approve the run, and %d have", wants, has)
 	}
 	return nil

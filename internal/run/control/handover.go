@@ -142,6 +142,9 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []*deliv
 			}
 			d.request = protocol.Request{Receivers: request.Receivers, NeedsApproval: wave.NeedsApproval}
 			in.Restraint, in.Windows = rollout.Restraint, rollout.Windows
+			if wave.NeedsApproval && !rollout.SkipUnchanged {
+				in.Shown = &protocol.Shown{} // The cluster learns that its Stack never starts without an approval.
+			}
 			d.request.Input = &in
 			d.request.Undoes = rollout.OnFailure == api.RolloutRollback || rollout.OnFailure == api.RolloutRollbackWave
 			deliveries = append(deliveries, d)
