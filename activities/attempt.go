@@ -10,8 +10,8 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/access/grant"
 	"github.com/helmflow/helmflow/internal/redact"
+	"github.com/helmflow/helmflow/internal/release/grant"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 

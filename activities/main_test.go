@@ -39,7 +39,7 @@ func newWorker(t *testing.T, run *testrelease.Run, namespace string) testWorker 
 	require.NoError(t, err)
 	a := &activities{
 		config:     Config{Client: noWorkflows{}, Kube: config},
-		unadmitted: tenant{run.Engine, &steps.Sessions{Engine: run.Engine}},
+		unadmitted: tenant{engine: run.Engine, sessions: &steps.Sessions{Engine: run.Engine}},
 		store:      store,
 	}
 	a.realm.Store(new("test"))

@@ -6,10 +6,10 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/helmflow/helmflow/internal/access/grant"
 	"github.com/helmflow/helmflow/internal/chart/fetch"
 	"github.com/helmflow/helmflow/internal/kube"
 	"github.com/helmflow/helmflow/internal/release/engine"
+	"github.com/helmflow/helmflow/internal/release/grant"
 	"github.com/helmflow/helmflow/internal/release/steps"
 )
 

@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/helmflow/helmflow/api"
-	"github.com/helmflow/helmflow/internal/access/grant"
 	"github.com/helmflow/helmflow/internal/access/policy"
 	"github.com/helmflow/helmflow/internal/fault"
+	"github.com/helmflow/helmflow/internal/release/grant"
 	"github.com/helmflow/helmflow/internal/release/ledger"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
