@@ -27,12 +27,13 @@ quick:
 	tools/install test
 	go test -vet=off $$(go list ./... | grep -Ev '/e2e/|/testcluster$$|/clusterstore$$')
 
-# Each package of end-to-end tests runs a cluster of its own, so they take turns.
+# Each package of end-to-end tests runs a cluster of its own, so they take turns. Those of estate mostly wait for soaks.
 test: build
 	tools/install test
 	go test -vet=off $$(go list ./... | grep -v /e2e/)
 	go -C deploy/renovate test -vet=off .
-	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 30m $$(go list ./e2e/... | grep -v /e2e/node)
+	go test -vet=off -count=1 -p 1 -parallel 4 -timeout 30m $$(go list ./e2e/... | grep -Ev '/e2e/(node|estate)')
+	go test -vet=off -count=1 -parallel 7 -timeout 30m ./e2e/estate
 
 # These tests mostly wait for pods.
 test-node: build

@@ -81,7 +81,9 @@ func (g *guard) follow(ctx context.Context, held *heldGrant) error {
 				return old, nil // Another worker has come first.
 			}
 			next := *old
-			next.Binding, next.Format = bound, protocol.Version
+			if next.Binding = bound; bound.First != old.First && old.First != "" {
+				next.Format = protocol.Version // Each upgrade restarts it once.
+			}
 			return &next, nil
 		})
 		if err != nil || stored == nil {

@@ -127,6 +127,7 @@ func TestAMessageArrivesUnderOneIDThroughAnOutageAndAWorkersDeath(t *testing.T) 
 	mu.Unlock()
 	s.startWorker("eu")
 	s.Must("pause", deploy.RunID())
+	s.awaitKinds(to, "webhook", "started override approval paused")
 	s.Check(s.client().TerminateWorkflow(t.Context(), deploy.RunID(), "", "a test"))
 	s.awaitKinds(to, "webhook", "started override approval paused interrupted")
 }

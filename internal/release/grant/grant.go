@@ -22,7 +22,7 @@ const readingTime = time.Hour
 // Grant is a request that has been admitted. Once stored it is only replaced, never changed.
 type Grant struct {
 	protocol.Request
-	// Format is the protocol.Version of the worker that has bound it.
+	// Format is the protocol.Version of the worker that has admitted it, or last bound it anew.
 	Format int        `json:"format"`
 	Who    policy.Who `json:"who"`
 	// Stacks are the request's own, and those that have owned its releases when it came.

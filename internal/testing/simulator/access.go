@@ -12,6 +12,7 @@ import (
 	"github.com/helmflow/helmflow/internal/fault"
 	"github.com/helmflow/helmflow/internal/release/grant"
 	"github.com/helmflow/helmflow/internal/release/ledger"
+	"github.com/helmflow/helmflow/internal/release/record"
 	"github.com/helmflow/helmflow/internal/run/model"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
@@ -37,7 +38,7 @@ func (w *world) admit(in protocol.RolloutInput) {
 			}
 			granted, err := grant.Admit(w.policy, request, []policy.Who{identity.Who("")}, []string{in.Run.Stack})
 			w.require(err == nil, "the run is not admitted: %v", err)
-			w.clusters[request.Cluster].grant = granted
+			granted.Started, w.clusters[request.Cluster].grant = w.party.RunStarted, granted
 		}
 	}
 	if w.Access.RemovedAt > 0 {
@@ -136,7 +137,7 @@ func (w *world) guardLock(c *cluster, step *protocol.LockStep) error {
 	id := step.Release.ID()
 	s := c.site.releases[id]
 	facts := grant.Facts{
-		Ledger:   func() (*ledger.Ledger, error) { return s.read(w.party), nil },
+		Records:  func() (record.History, *ledger.Ledger, error) { return s.history, s.read(w.party), nil },
 		Undoable: func(scope protocol.Scope) (protocol.Undoable, error) { return s.undoable(id, scope, w.party), nil },
 	}
 	if err := grant.ClaimOf(step).Narrow(c.grant, w.policy); err != nil {
@@ -146,7 +147,8 @@ func (w *world) guardLock(c *cluster, step *protocol.LockStep) error {
 }
 
 func (w *world) spent(c *cluster, id string, verb protocol.Verb) error {
-	return c.grant.Spent(w.policy, id, protocol.Decision{Work: protocol.WorkCreate, Verb: verb}, c.site.releases[id].read(w.party))
+	s := c.site.releases[id]
+	return c.grant.Spent(w.policy, id, protocol.Decision{Work: protocol.WorkCreate, Verb: verb}, s.history, s.read(w.party))
 }
 
 // mayLock passes the release's own step through the guard, and ends the release if that refuses.
