@@ -6,22 +6,16 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"maps"
 	"slices"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/helmflow/helmflow/api"
 	"github.com/helmflow/helmflow/internal/access/policy"
 	"github.com/helmflow/helmflow/internal/access/proof"
 	"github.com/helmflow/helmflow/internal/bundle"
 	"github.com/helmflow/helmflow/internal/fault"
-	"github.com/helmflow/helmflow/internal/kube"
-	"github.com/helmflow/helmflow/internal/release/engine"
 	"github.com/helmflow/helmflow/internal/release/grant"
 	"github.com/helmflow/helmflow/internal/release/inspect"
-	"github.com/helmflow/helmflow/internal/release/lease"
 	"github.com/helmflow/helmflow/internal/run/protocol"
 )
 
@@ -211,42 +205,11 @@ func (a *admission) stacks(ctx context.Context, account, bundleID string) ([]str
 	if a.Run.Stack == "" {
 		stacks = stacks[1:]
 	}
-	owners, err := ownersOf(ctx, a.tenantFor(account).engine, releases)
+	owners, err := inspect.Owners(ctx, a.tenantFor(account).engine, releases)
 	for _, owner := range owners {
 		stacks = append(stacks, cmp.Or(owner, a.Run.Stack))
 	}
 	return slices.Compact(slices.Sorted(slices.Values(stacks))), err
-}
-
-// ownersOf returns each release's stack. Where Helm has wiped that from the records, the ledger still has it.
-func ownersOf(ctx context.Context, e *engine.Engine, releases []api.Release) ([]string, error) {
-	owners, err := inspect.Owners(ctx, e, releases)
-	if err != nil {
-		return nil, err
-	}
-	cluster, err := e.Cluster("")
-	if err != nil {
-		return nil, err
-	}
-	unowned := map[string][]int{}
-	for i, release := range releases {
-		if owners[i] == "" {
-			unowned[release.RecordNamespace()] = append(unowned[release.RecordNamespace()], i)
-		}
-	}
-	namespaces := slices.Collect(maps.Keys(unowned))
-	return owners, kube.Each(len(namespaces), func(n int) error {
-		ledgers, _, err := lease.Ledgers(ctx, cluster, namespaces[n], "")
-		if apierrors.IsForbidden(err) || cluster.Admit(namespaces[n]) != nil {
-			return nil // The run cannot touch them either.
-		}
-		for _, i := range unowned[namespaces[n]] {
-			if books := ledgers[namespaces[n]+"/"+releases[i].Name]; books != nil {
-				owners[i] = books.LastStack().Stack
-			}
-		}
-		return err
-	})
 }
 
 // keepBundle keeps a run's bundle for it, with the charts in it if it asks for that.

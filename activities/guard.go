@@ -191,7 +191,7 @@ func (g *guard) lock(ctx context.Context, step *steps.Attempt, in *protocol.Lock
 }
 
 // recordVerdict is Batch.RecordVerdict within a grant, if there is one.
-func recordVerdict(b *batch.Batch, ctx context.Context, in protocol.VerdictInput) (none protocol.None, err error) {
+func recordVerdict(ctx context.Context, b *batch.Batch, in protocol.VerdictInput) (none protocol.None, err error) {
 	granted := attemptOf(ctx).grant
 	if granted == nil || in.Rejection == "" || in.Wave {
 		return b.RecordVerdict(ctx, in)
@@ -204,7 +204,7 @@ func recordVerdict(b *batch.Batch, ctx context.Context, in protocol.VerdictInput
 			}
 			return granted.Subject(claimed, history, books), nil
 		}
-		if in.Subjects[i], err = batch.InStep(ctx, b, in.Call.For(claimed.Release), ready.Silent, onRecord); err != nil {
+		if in.Subjects[i], err = batch.InStep(ctx, b, in.For(claimed.Release), ready.Silent, onRecord); err != nil {
 			return none, err
 		}
 	}

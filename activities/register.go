@@ -153,7 +153,9 @@ func (a *activities) register() {
 
 	addBatch(a, protocol.FindUnverified, (*batch.Batch).FindUnverified)
 	addBatch(a, protocol.TakeSamples, (*batch.Batch).TakeSamples)
-	addBatch(a, protocol.RecordVerdict, recordVerdict)
+	addBatch(a, protocol.RecordVerdict, func(b *batch.Batch, ctx context.Context, in protocol.VerdictInput) (protocol.None, error) {
+		return recordVerdict(ctx, b, in)
+	})
 	addBatch(a, protocol.RemoveJobs, (*batch.Batch).RemoveJobs)
 	addBatch(a, protocol.Vet, (*batch.Batch).Vet)
 	addBatch(a, protocol.Reserve, (*batch.Batch).Reserve)

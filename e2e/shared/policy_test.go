@@ -205,6 +205,21 @@ func TestAPolicysApprovalsBindWhateverTheStackSays(t *testing.T) {
 	g.WantHistory("app", "")
 }
 
+func TestAWaveWithNoPolicyCanBeApprovedBesideOneThatHasOne(t *testing.T) {
+	t.Parallel()
+	g, plain := newGuarded(t, temporal, "", "ada, may: [deploy, approve]"), newTeam(t)
+	plain.worker()
+	g.Stack(fmt.Sprintf(`releases: [{name: app, chart: ./app}]
+environments: {production: {approval: {waves: [2]},
+  clusters: [{name: %s}, {name: %s, wave: 2, releases: {app: {set: [message=second]}}}]}}`, g.Namespace, plain.Namespace))
+	ada := g.as("ada").With("HELMFLOW_CLUSTER=", "HELMFLOW_WORKER_KEY=")
+	deploy := ada.Start("deploy", "-e", "production")
+	deploy.Await("helmflow approve")
+	ada.Must("approve", deploy.RunID())
+	deploy.Wait() // Both are one real cluster, so the first wave has lost its release.
+	require.Equal(t, "second", g.Message("app"))
+}
+
 func TestAJobDeploysWithItsOwnToken(t *testing.T) {
 	t.Parallel()
 	issuer, other := testidentity.NewIssuer(t), testidentity.NewIssuer(t)

@@ -65,7 +65,7 @@ func (g *Grant) sign() {
 	name := g.Who.String()
 	g.Run.Origin.Actor, g.Run.Origin.Verified, g.Run.Guarded = name, true, true
 	if in := g.Input; in != nil {
-		in.Run, in.Asked.By, in.FromRollout, in.Restart = g.Run, name, protocol.FromRollout{Shown: in.Shown}, protocol.Restart{}
+		in.Run, in.Asked.By, in.FromRollout, in.Restart = g.Run, name, protocol.FromRollout{}, protocol.Restart{}
 		if in.Override != nil {
 			in.Override.By = name
 		}

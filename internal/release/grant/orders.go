@@ -45,6 +45,9 @@ func (g *Grant) With(p *policy.Policy, asked *Grant, signers []policy.Who, now t
 	case approves:
 		order.By = asked.Who.Name // Its run counts the names.
 	}
+	if order.Name == api.SignalApprove && order.Wave != g.Wave {
+		return g, order.Order, nil // It only vouches for the approver, to a wave that has no policy.
+	}
 	next := *g
 	next.Orders = append(slices.Clip(g.Orders), order)
 	return &next, order.Order, nil
@@ -92,7 +95,7 @@ func (g *Grant) approvals(p *policy.Policy, marks []string) (found []Order) {
 
 // Approved returns an error while the run lacks approvals that it needs even to change nothing, whatever they have shown.
 func (g *Grant) Approved(p *policy.Policy) error {
-	if g.Input.Shown != nil {
+	if g.AlwaysAsks {
 		return g.approvedBy(p, g.approvers(p))
 	}
 	return g.approvedBy(p, g.demanded(p))

@@ -60,7 +60,8 @@ func Owned(
 	return owned, nil
 }
 
-// Owners returns the stack of each release. It is empty for one that has none, or whose records may not be read.
+// Owners returns the stack of each release, or the last that it has had, since Helm wipes a claim. It is empty for one that has
+// had none, or whose records may not be read.
 func Owners(ctx context.Context, e *engine.Engine, releases []api.Release) ([]string, error) {
 	cluster, err := e.Cluster("")
 	if err != nil {
@@ -72,12 +73,23 @@ func Owners(ctx context.Context, e *engine.Engine, releases []api.Release) ([]st
 	}
 	owners, namespaces := make([]string, len(releases)), slices.Collect(maps.Keys(byNamespace))
 	return owners, kube.Each(len(namespaces), func(n int) error {
-		histories, err := record.All(ctx, cluster, e.Driver, namespaces[n])
-		if apierrors.IsForbidden(err) || cluster.Admit(namespaces[n]) != nil {
-			return nil
+		if cluster.Admit(namespaces[n]) != nil {
+			return nil //nolint:nilerr // No run can touch those either.
 		}
+		var ledgers map[string]*ledger.Ledger
+		histories, err := record.All(ctx, cluster, e.Driver, namespaces[n])
 		for _, i := range byNamespace[namespaces[n]] {
-			owners[i] = histories[namespaces[n]+"/"+releases[i].Name].Reinstated().Claim().Stack
+			id := namespaces[n] + "/" + releases[i].Name
+			owners[i] = histories[id].Reinstated().Claim().Stack
+			if owners[i] == "" && ledgers == nil && err == nil {
+				ledgers, _, err = lease.Ledgers(ctx, cluster, namespaces[n], "")
+			}
+			if owners[i] == "" && ledgers[id] != nil {
+				owners[i] = ledgers[id].LastStack().Stack
+			}
+		}
+		if apierrors.IsForbidden(err) {
+			return nil
 		}
 		return err
 	})

@@ -71,15 +71,18 @@ func TestAnUpgradeThatIsSureToFailWritesNoCRD(t *testing.T) {
 			} else {
 				require.ErrorContains(t, err, c.refusal)
 			}
-			wrote := false
+			wrote, patches := false, 0
 			for _, request := range run.Proxy.Requests()[before:] {
-				ofCRD := request.Resource == "customresourcedefinitions"
-				wrote = wrote || ofCRD && request.IsWrite() && !request.DryRun
-				if c.crds == widget+gadget {
-					require.False(t, request.DryRun || request.Name == "login", "an ordinary upgrade asks for %v", request)
+				wrote = wrote || request.Resource == "customresourcedefinitions" && request.IsWrite()
+				if request.DryRun || request.Verb == "patch" {
+					patches++
 				}
+				require.False(t, c.crds == widget+gadget && request.Name == "login", "an ordinary upgrade asks for %v", request)
 			}
-			if c.crds != widget+gadget {
+			if c.crds == widget+gadget {
+				require.False(t, wrote)
+				require.LessOrEqual(t, patches, 2, "each CRD gets a dry run in place of its patch, and nothing else gets one")
+			} else {
 				require.Equal(t, c.refusal == "", wrote)
 			}
 		})

@@ -119,7 +119,7 @@ func (r *Run) receipt(ctx context.Context, name string, signal api.Signal) (rece
 		}
 	}
 	var mu sync.Mutex
-	err = run.each(ctx, r.client, signal, func(stack *Stack) error {
+	admit := func(stack *Stack) error {
 		request := protocol.Request{Run: protocol.Run{Grant: run.Grant}, Workflow: r.ID, Order: &api.Order{Name: name, Signal: signal}}
 		request.Marks = r.shown[stack.Target.Name].Marks
 		admission, err := r.client.admit(ctx, stack.Target, request, nil)
@@ -129,7 +129,11 @@ func (r *Run) receipt(ctx context.Context, name string, signal api.Signal) (rece
 			receipt = admission.Receipt
 		}
 		return err
-	})
+	}
+	err = run.each(ctx, r.client, signal, admit)
+	if err == nil && receipt == nil { // None that it is for has a policy, so the run's other clusters vouch for it.
+		err = run.each(ctx, r.client, api.Signal{}, admit)
+	}
 	r.shown = nil
 	return receipt, err
 }

@@ -140,10 +140,10 @@ func inputs(request Request) (rollout protocol.RolloutInput, deliveries []*deliv
 			if request.Operation == api.OperationUninstall && wave.NeedsApproval {
 				d.uploads = true // For its preview.
 			}
-			d.request = protocol.Request{Receivers: request.Receivers, NeedsApproval: wave.NeedsApproval}
+			d.request = protocol.Request{Receivers: request.Receivers, NeedsApproval: wave.NeedsApproval, Wave: wave.Number}
 			in.Restraint, in.Windows = rollout.Restraint, rollout.Windows
 			if wave.NeedsApproval && !rollout.SkipUnchanged {
-				in.Shown = &protocol.Shown{} // The cluster learns that its Stack never starts without an approval.
+				d.request.AlwaysAsks = true
 			}
 			d.request.Input = &in
 			d.request.Undoes = rollout.OnFailure == api.RolloutRollback || rollout.OnFailure == api.RolloutRollbackWave

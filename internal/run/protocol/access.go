@@ -32,6 +32,9 @@ type Request struct {
 	// NeedsApproval and Undoes say what the run's rollout has: an approval before this cluster, and a policy that takes work back.
 	NeedsApproval bool `json:"needsApproval,omitempty"`
 	Undoes        bool `json:"undoes,omitempty"`
+	// AlwaysAsks says that the approval is needed even to change nothing. Wave is the number of the cluster's.
+	AlwaysAsks bool `json:"alwaysAsks,omitempty"`
+	Wave       int  `json:"wave,omitempty"`
 	// Carry asks what QuestionCarry does.
 	Carry *Terms `json:"carry,omitempty"`
 	// OrderKey is the seed of the key that signs the receipts for the run's orders.

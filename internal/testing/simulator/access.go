@@ -34,7 +34,7 @@ func (w *world) admit(in protocol.RolloutInput) {
 			}
 			request := protocol.Request{
 				Cluster: stack.Cluster.Name, Run: in.Run, Input: &stack, OrderKey: make([]byte, ed25519.SeedSize),
-				NeedsApproval: wave.NeedsApproval, Undoes: w.undoesByPolicy(),
+				Wave: wave.Number, NeedsApproval: wave.NeedsApproval, Undoes: w.undoesByPolicy(),
 			}
 			granted, err := grant.Admit(w.policy, request, []policy.Who{identity.Who("")}, []string{in.Run.Stack})
 			w.require(err == nil, "the run is not admitted: %v", err)
