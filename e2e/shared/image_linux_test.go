@@ -2,6 +2,7 @@ package shared
 
 import (
 	"path/filepath"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,7 +34,10 @@ func deployThroughImage(t *testing.T, binary string) {
 	admin.Must("deploy", "-o", "json").Phases("operator:deployed database:deployed api:deployed frontend:deployed")
 	admin.Must("plan", "--exit-code")
 	admin.Must("destroy", "--yes", apps)
-	everywhere.terminate().Exits(0).NeverSays(`"level":"ERROR"`, `"level":"WARN"`)
+	logged := everywhere.terminate().Exits(0).NeverSays(`"level":"ERROR"`).Says(`"level":"WARN","msg":"there is no policy`)
+	if warnings := strings.Count(logged.Stderr, `"level":"WARN"`); warnings != 1 {
+		t.Errorf("the worker has warned %d times:\n%s", warnings, logged.Stderr)
+	}
 
 	confined := install(e.Namespace+"-shop", "rbac.namespaces={shop}")
 	team := job.With("HELMFLOW_CLUSTER=" + confined.namespace)

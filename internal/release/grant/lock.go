@@ -118,9 +118,9 @@ func (g *Grant) remedy(p *policy.Policy, step *protocol.LockStep, facts Facts) e
 	}
 	release, _ := g.release(step.Release.ID())
 	own := g.owns(history.Newest())
-	// It takes back the work of others only once it has the approvals that the policy demands.
+	// It takes back the work of others only once it has the approvals that the policy demands, or where that is owed already.
 	deploys := g.deploys() == nil && (own || g.approvedBy(p, g.demanded(p)) == nil)
-	owed := deploys && books.Owed() == step.Goal
+	owed := g.deploys() == nil && books.Owed() == step.Goal
 	switch step.Goal {
 	case protocol.GoalUninstall:
 		byPolicy := books.Base() == 0 && (owed || deploys && own && release.OnInstallFailure == api.FailureUninstall)

@@ -96,7 +96,7 @@ func (s *shared) upload(ctx context.Context, cluster protocol.Cluster, in protoc
 			result, err = runShort[protocol.UploadResult](ctx, s.temporal, cluster, shortRun{workflow: protocol.UploadWorkflow}, restartTimeout, in)
 		}
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, ErrUnreachable) {
 		s.workers.Delete(cluster.Name) // They may have another key by now, or a policy.
 	}
 	return result, err
