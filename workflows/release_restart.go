@@ -30,6 +30,7 @@ func (r *release) recallIntent() {
 		}
 		r.intent.undoes = &undoes
 	}
+	r.orders.committed = was.Decision != nil || was.Failed > 0
 	r.orders.reclaiming = was.Decision != nil && !was.Closed
 }
 

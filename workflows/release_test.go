@@ -34,6 +34,8 @@ type script struct {
 	fails map[string]error
 	// marks stand for what any cluster would do now. Nil is one change.
 	marks []string
+	// resumed is how far the release had come before a restart.
+	resumed *protocol.Resumed
 }
 
 func newScript() *script {
@@ -90,7 +92,8 @@ func (s *script) upgrade(t *testing.T, policy api.Policy) api.ReleaseStatus {
 		s.steps, s.calls = append(s.steps, call.Step), append(s.calls, call)
 	})
 
-	s.ExecuteWorkflow(protocol.ReleaseWorkflow, protocol.ReleaseInput{Release: api.Release{Name: "app", Namespace: "shop", Policy: policy}})
+	release := api.Release{Name: "app", Namespace: "shop", Policy: policy}
+	s.ExecuteWorkflow(protocol.ReleaseWorkflow, protocol.ReleaseInput{Release: release, Resumed: s.resumed})
 	var status api.ReleaseStatus
 	if err := s.GetWorkflowResult(&status); !outcome.Of(err, &status) {
 		t.Fatalf("the workflow ended without a status: %v", err)
@@ -172,6 +175,22 @@ func TestPauseEndsAsAFailureAfterItsTimeout(t *testing.T) {
 	want(t, status, api.PhaseFailed, "nobody ended the pause")
 	if took := status.FinishedAt.Sub(started).Round(time.Hour); took != 24*time.Hour {
 		t.Errorf("the pause took %s", took)
+	}
+}
+
+// If it gave way, it would be started afresh, and its migration would run again with nobody having asked.
+func TestAPauseAfterAFailureIgnoresAnEarlyYieldAlsoAfterARestart(t *testing.T) {
+	failed := &protocol.Resumed{
+		Lock: protocol.LockStep{Goal: protocol.GoalDeploy}, Decision: &protocol.Decision{Verb: protocol.VerbUpgrade, Revision: 2},
+		Failed: 2, Failure: "on purpose", Closed: true,
+	}
+	for _, resumed := range []*protocol.Resumed{nil, failed} {
+		for _, yield := range []string{`{"early": true, "paused": true}`, `{"early": true, "to": "next"}`} {
+			s := newScript()
+			s.resumed, s.fails[migration] = resumed, stepError(protocol.ErrorPermanent)
+			s.signalAfter(time.Minute, string(protocol.YieldSignal), yield)
+			want(t, s.upgrade(t, api.Policy{OnUpgradeFailure: api.FailurePause}), api.PhaseFailed, "nobody ended the pause")
+		}
 	}
 }
 

@@ -100,9 +100,10 @@ func (r *release) signal(name string, payload []byte) {
 	switch {
 	case r.ended:
 	case name == string(protocol.YieldSignal):
-		if !r.writing && decode[protocol.Yield](payload).Paused {
+		committed := r.writing || r.in.Resumed != nil && r.in.Resumed.Decision != nil
+		if !committed && decode[protocol.Yield](payload).Paused {
 			r.end(api.PhaseCancelled, api.ReasonHeld, "its run is paused")
-		} else if !r.writing {
+		} else if !committed {
 			r.end(api.PhaseSuperseded, "", "gave way")
 		}
 	default:

@@ -263,6 +263,13 @@ func TestOrdersThatHaveWaitedForARestartKeepTheirTurn(t *testing.T) {
 	require.False(t, w.clusters["c1"].releases["shop/r0"].shipped)
 }
 
+func TestAReleaseThatHasPausedGetsNoSecondRevisionFromARestartInAPause(t *testing.T) {
+	s := story{Needs: [][]int{nil}, Rollout: true, Waves: []wave{{Clusters: []place{{Fates: []fate{pauses}}}}}, RestartAt: 102}
+	s.Orders = []order{{At: 94, Name: api.SignalPause}, {At: 134, Name: api.SignalResume}}
+	w := play(t, s, "with a restart", func(w *world) { w.at(at(s.RestartAt), 0, w.restart) })
+	require.Equal(t, api.PhaseFailed, w.phase())
+}
+
 func TestACancelHoldsForAReleaseThatAFreezeTurnsAway(t *testing.T) {
 	s := story{Needs: [][]int{nil, nil}, Waves: []wave{{Clusters: []place{{Fates: []fate{deploys, deploys}, Frozen: span{5, 50}}}}}}
 	for moment := 5; moment < 25; moment++ {
