@@ -58,7 +58,8 @@ func (l listener) listen(root, ctx workflow.Context, unread []protocol.Unread) {
 	taken := map[string]*model.Order{}
 	once := func(ctx workflow.Context, name string, raw converter.RawValue) *model.Order {
 		id, receipt := string(raw.Payload().GetMetadata()[protocol.OrderID]), raw.Payload().GetMetadata()[protocol.OrderReceipt]
-		if signed, ok := l.run.Admitted(receipt, workflow.Now(ctx)); ok { //workflowcheck:ignore Verifying is deterministic.
+		signed, valid := l.run.Admitted(receipt, workflow.Now(ctx)) //workflowcheck:ignore Verifying is deterministic.
+		if valid {
 			if taken[string(receipt)] == nil {
 				taken[string(receipt)] = admitted(ctx, l.readSigned(ctx, signed))
 			}
