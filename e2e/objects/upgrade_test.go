@@ -128,8 +128,10 @@ func TestARefusedChangeDoesNotBlockTheWayBack(t *testing.T) {
 
 func TestARollbackUndoesAllThatItCan(t *testing.T) {
 	l := newLab(t, "onUpgradeFailure: rollback")
-	l.deploy(configMap("a", "data: {k: one}"), deployment("", "args: [good]", ""))
-	l.fails(configMap("a", "immutable: true, data: {k: two}"), deployment("", "args: [bad]", ""), refused).Says("did not finish", "immutable")
+	l.deploy(configMap("a", "data: {k: one}"), claim("c", ""), deployment("", "args: [good]", ""))
+	bound := claim("c", "volumeName: v") // It can be set once, and a claim is never made anew.
+	l.fails(configMap("a", "immutable: true, data: {k: two}"), bound, deployment("", "args: [bad]", ""), refused).Says("did not finish", "immutable")
+	l.want("configmap/a", ".data.k", "one")
 	l.want("deploy/w", ".spec.template.spec.containers[0].args[0]", "good")
 }
 
