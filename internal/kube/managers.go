@@ -3,6 +3,7 @@ package kube
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,6 +24,11 @@ func Managers(live *unstructured.Unstructured, path ...string) (entries []metav1
 		}
 	}
 	return entries
+}
+
+// ManagedByOthers reports whether any of a field's Managers is not helmflow's own.
+func ManagedByOthers(live *unstructured.Unstructured, path ...string) bool {
+	return slices.ContainsFunc(Managers(live, path...), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != FieldManager })
 }
 
 // manages follows a path through a set of managed fields, in the FieldsV1 format.

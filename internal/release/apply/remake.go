@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,9 +19,7 @@ import (
 // mayRemake reports whether an undoing makes an immutable Secret or ConfigMap anew, should its data have to change.
 // It does not if a finalizer could keep the object from going, or if others have set binary data, which is not saved.
 func (c *Change) mayRemake(o kube.Object, live *unstructured.Unstructured) bool {
-	other := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager }
-	return c.restores(o) && live.Object["immutable"] == true && len(live.GetFinalizers()) == 0 &&
-		!slices.ContainsFunc(kube.Managers(live, "binaryData"), other)
+	return c.restores(o) && live.Object["immutable"] == true && len(live.GetFinalizers()) == 0 && !kube.ManagedByOthers(live, "binaryData")
 }
 
 // othersValues returns those values that others have set, or are owed, and that an object is to have afterwards.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -103,11 +102,8 @@ func SpareFilled(items []Item) {
 
 // filledIn reports whether an item is a Secret or a ConfigMap in which somebody else has set a value.
 func filledIn(item Item) bool {
-	if !item.Is(kube.SecretKind, kube.ConfigMapKind) {
-		return false
-	}
-	writers := slices.Concat(kube.Managers(item.Live, "data"), kube.Managers(item.Live, "binaryData"))
-	return slices.ContainsFunc(writers, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager })
+	return item.Is(kube.SecretKind, kube.ConfigMapKind) &&
+		(kube.ManagedByOthers(item.Live, "data") || kube.ManagedByOthers(item.Live, "binaryData"))
 }
 
 // findOwners notes the objects whose deletion would take one of a namespace's claims along, and if asked one of its Secrets.

@@ -175,11 +175,6 @@ func (j Judge) claimedBy(ctx context.Context, claim Item) (*Ground, error) {
 
 // spent reports whether an object is a Job that has ended, or one whose CronJob decides for it.
 func spent(o kube.Object) bool {
-	conditions, _ := kube.Child(o.Object, "status", "conditions").([]any)
-	ended := slices.ContainsFunc(conditions, func(condition any) bool {
-		kind := kube.Child(condition, "type")
-		return (kind == "Complete" || kind == "Failed") && kube.Child(condition, "status") == "True"
-	})
 	owner := metav1.GetControllerOf(o)
-	return o.Is(kube.JobKind) && (ended || owner != nil && owner.Kind == "CronJob")
+	return o.Is(kube.JobKind) && (finished(o.Unstructured) || owner != nil && owner.Kind == "CronJob")
 }

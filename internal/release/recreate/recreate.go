@@ -72,11 +72,10 @@ func (r Recreator) Way(ctx context.Context, o kube.Object, live *unstructured.Un
 
 // hasOthersKeys reports whether a ConfigMap has a key that somebody else has set, and that its replacement would lack.
 func hasOthersKeys(o kube.Object, live *unstructured.Unstructured) bool {
-	foreign := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != kube.FieldManager }
 	for _, field := range []string{"data", "binaryData"} {
 		keys, _ := live.Object[field].(map[string]any)
 		for key := range keys {
-			if kube.Child(o.Object, field, key) == nil && slices.ContainsFunc(kube.Managers(live, field, key), foreign) {
+			if kube.Child(o.Object, field, key) == nil && kube.ManagedByOthers(live, field, key) {
 				return true
 			}
 		}
